@@ -1,7 +1,10 @@
 """From a new function to its first result in a warm process, against Triton. Needs a GPU."""
 
 import os
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Callable
 
 import fresh
@@ -10,6 +13,7 @@ from harness import Trial, compare, judge, wall_time
 import kaio
 
 N = 1024
+ROUNDS = 30
 
 
 def main() -> None:
@@ -32,18 +36,25 @@ def main() -> None:
     def with_triton() -> float:
         return first_result(fresh.TRITON, lambda f, y: triton.jit(f)[(4,)](2.0, x, y, N))
 
-    def after_its_own(trial: Trial) -> Trial:
-        return lambda: (trial(), trial())[1]
+    def after(action: Callable[[], object], trial: Trial) -> Trial:
+        return lambda: (action(), trial())[1]
 
-    # Whatever runs just after a Triton compile takes over a thousand page faults. Timing each
-    # contender after a compile of its own charges it with its own after-effects only.
     name = torch.cuda.get_device_name()
-    trials = {"kaio": after_its_own(with_kaio), "Triton": after_its_own(with_triton)}
-    times = compare(f"Function to first result, {name}", trials, 30, "ms")
-    judge("time over Triton's", times["kaio"] / times["Triton"], must=1 / 3, aim=1 / 5)
     trials = {"kaio": with_kaio, "Triton": with_triton}
-    times = compare("The same, with no compile of its own before each", trials, 30, "ms")
-    judge("time over Triton's", times["kaio"] / times["Triton"])
+    times = compare(f"Function to first result, taking turns, {name}", trials, ROUNDS, "ms")
+    judge("time over Triton's", times["kaio"] / times["Triton"], must=1 / 3, aim=1 / 5)
+
+    # Triton starts ptxas as a child process. The controls show what that costs whoever comes next.
+    child = [sys.executable, "-S", "-c", ""]
+    trials = {
+        "kaio after kaio": after(with_kaio, with_kaio),
+        "kaio after a pause": after(lambda: time.sleep(times["Triton"] / 1e3), with_kaio),
+        "kaio after any child process": after(lambda: subprocess.run(child, check=True), with_kaio),
+        "kaio after Triton": after(with_triton, with_kaio),
+        "Triton after Triton": after(with_triton, with_triton),
+    }
+    times = compare("The same, by what ran just before", trials, ROUNDS, "ms")
+    judge("each after its own", times["kaio after kaio"] / times["Triton after Triton"])
 
 
 if __name__ == "__main__":

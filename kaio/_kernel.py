@@ -114,9 +114,8 @@ class Kernel(Launchable):
 
     def _trace(self, specs: Specs, **options: Any) -> Traced:
         with _compile_lock:
-            return trace(
-                self._function, specs, Options(block=self._block, fma=self._fma, **options)
-            )
+            settings = Options(block=self._block, fma=self._fma, **options)
+            return trace(self._function, specs, settings, self.__signature__)
 
     def _module(self, specs: Specs, default_float: ScalarType, target: str) -> PtxModule:
         key = specs, default_float, Target(target)

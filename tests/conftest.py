@@ -7,7 +7,11 @@ import pytest
 
 import kaio
 import kaio.emit
+from kaio.runtime._executable import Executable
 from tests import ptxas
+
+# Wrappers are then made at a kernel's first launch, so that every second launch tests one.
+Executable.has_run = True
 
 
 def pytest_addoption(parser):

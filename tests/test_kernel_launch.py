@@ -8,6 +8,7 @@ import pytest
 
 import kaio
 from kaio import ArgumentError, Array, Array2D, InvalidConfigError, f32, i32, i64
+from kaio.runtime._executable import Executable
 
 
 @kaio.kernel
@@ -170,6 +171,16 @@ def test_a_repeated_call_skips_the_general_path(device, monkeypatch):
     k[2, 8](2.0, x[:4], y[4:])
     k[1, 8](4.0, x[::4], y[1::4])
     assert y.to_host().tolist() == [2, 5, 2, 1, 4, 7, 4, 3]
+
+
+def test_the_wrapper_waits_for_a_second_launch(device, monkeypatch):
+    monkeypatch.setattr(Executable, "has_run", False)
+    k, x = kaio.kernel(saxpy.__wrapped__), device.alloc_from(np.ones(8), f32)
+    counts = []
+    for _ in range(3):
+        k[1, 8](1.0, x, x)
+        counts.append(sum(map(len, k._wrappers.values())))
+    assert (counts, x.to_host().tolist()) == ([0, 1, 1], [8] * 8)
 
 
 def test_a_changed_closure_value_recompiles(device):

@@ -32,12 +32,17 @@ def are_traced(values: Any) -> bool:
     return active_builder.get() is not None and has_traced_values(values)
 
 
-def trace(function: Any, arguments: Sequence[tuple[str, Spec]], options: Options) -> Traced:
+def trace(
+    function: Any,
+    arguments: Sequence[tuple[str, Spec]],
+    options: Options,
+    signature: inspect.Signature | None = None,
+) -> Traced:
     """Compile `function` for arguments of these kinds. The module is not yet validated."""
     if type(function) is not FunctionType:
         raise CompileError(f"a kernel must be a plain function, not {function!r}")
     try:
-        return contextvars.copy_context().run(_trace, function, arguments, options)
+        return contextvars.copy_context().run(_trace, function, arguments, options, signature)
     except (Exception, Refusal) as error:
         failure = compile_error(error, function)
         # The tracer's own frames are noise, but a user's exception is worth keeping.
@@ -46,7 +51,10 @@ def trace(function: Any, arguments: Sequence[tuple[str, Spec]], options: Options
 
 
 def _trace(
-    function: FunctionType, arguments: Sequence[tuple[str, Spec]], options: Options
+    function: FunctionType,
+    arguments: Sequence[tuple[str, Spec]],
+    options: Options,
+    signature: inspect.Signature | None,
 ) -> Traced:
     code = Builder(options)
     state = Trace(code)
@@ -60,7 +68,7 @@ def _trace(
         values = code.once(
             "arguments", lambda: {n: parameters.argument(n, s) for n, s in arguments}
         )
-        bound = inspect.BoundArguments(inspect.signature(function), values)
+        bound = inspect.BoundArguments(signature or inspect.signature(function), values)
         traceable(function)(*bound.args, **bound.kwargs)
         module = assemble(code, function, bound.signature, name, parameters.declared, arguments)
     finally:

@@ -23,6 +23,8 @@ _barrier_words: dict[tuple[Backend, int], Allocation] = {}
 class Executable:
     """With `checked`, a launch waits so that it can report a fault and keep the context."""
 
+    has_run = False
+
     def __init__(
         self, device: Device, image: Image, kernel: ir.Kernel, checked: bool = False
     ) -> None:

@@ -81,7 +81,9 @@ def launch_traced(
         return executable.pack(parameters)
 
     run(executable, setup, grid, start, pack, arrays, regions, signature.written)
-    if regions or not (arrays or setup.device):  # the default device may change
+    # Many kernels run only once, and a first result should not wait for a wrapper.
+    is_first, executable.has_run = not executable.has_run, True
+    if is_first or regions or not (arrays or setup.device):  # the default device may change
         return None
     return make_wrapper(
         arguments,
