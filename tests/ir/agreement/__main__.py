@@ -1,0 +1,5 @@
+import sys
+
+from tests.ir.agreement.sweep import main
+
+sys.exit(main())
