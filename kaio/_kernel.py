@@ -86,9 +86,7 @@ class Kernel(Launchable):
             x, y, z = as_dims(n, "number of threads")
             block = self._block or _COVERING_BLOCKS[len(n) - 1 if isinstance(n, tuple) else 0]
             grid = as_grid((-(-x // block[0]), -(-y // block[1]), -(-z // block[2])))
-            launcher = self._launcher(grid, Setup(block))
-            if plain:
-                self._remember((n,), launcher)
+            launcher = self._launcher(grid, Setup(block), (n,) if plain else None)
         return launcher
 
     def specialize(self, /, **params: Any) -> "Specialization":

@@ -199,8 +199,11 @@ def _with_shortcut(unchanged: Callable[[], bool], reads: list[Any]) -> Callable[
             tests.append(f"holder{n}.__code__ is seen{n}")
         else:
             tests.append(f"read{n}(holder{n}, key{n}, UNSET) is seen{n}")
+    test = " and ".join(tests) or "True"
     # A copy, since CPython tunes a code object to the globals that it last ran with.
-    return FunctionType(_shortcut_code(" and ".join(tests) or "True").replace(), names)
+    checker = FunctionType(_shortcut_code(test).replace(), names)
+    vars(checker)["shortcut"] = test, names  # a launch wrapper saves even the call
+    return checker
 
 
 @lru_cache(maxsize=256)

@@ -44,13 +44,13 @@ Record = tuple[memoryview, Any, Any, int]
 class Direct(NamedTuple):
     """The parts of a `Start`, for generated code that can't spare the time of a call.
 
-    Take a record from `spare`. Pack into it, by the format `header`, the grid's x, y and z, `fixed`
-    and the stream, and after them the parameters. Call `launch(config, function, pointers, None)`
+    Take a record from `spare`. Pack into it, by the format `header`, `make_head(grid)` and
+    the stream, and after them the parameters. Call `launch(config, function, pointers, None)`
     and put the record back. If that is not 0, nothing was launched and `Start` must take over.
     """
 
     header: str
-    fixed: bytes
+    make_head: Callable[[Dim3], bytes]
     spare: list[Record]
     launch: Callable[..., int]
     function: Any

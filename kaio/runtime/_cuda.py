@@ -27,8 +27,8 @@ _UNSUPPORTED_PTX_VERSION = 222
 #: After one of these the context is lost, for torch and every other library too.
 _STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
 _JIT_LOG_BYTES = 16384
-#: A CUlaunchConfig: the grid; the block and the shared bytes; the stream; no attributes.
-_CONFIG = "<3I20sQ16x"
+#: A CUlaunchConfig: the grid, the block and the shared bytes; the stream; no attributes.
+_CONFIG = "<32sQ16x"
 _CONFIG_BYTES = struct.calcsize(_CONFIG)
 
 
@@ -122,6 +122,10 @@ class CudaBackend:
         if status:
             raise self.error(function, status)
         return outputs[0] if outputs else None
+
+    def is_current(self) -> bool:
+        status, found = self.driver.cuCtxGetCurrent()
+        return not status and int(found) == int(self.context)
 
     def call(self, function: str, *arguments: Any) -> Any:
         """Call the driver with the primary context current, then restore the thread's own."""
@@ -282,11 +286,14 @@ class CudaEntry:
         )
 
     def direct(self, block: Dim3, shared_bytes: int) -> Direct | None:
-        if self._backend.launch_ex is None:
+        if self._backend.launch_ex is None or not self._backend.is_current():
             return None
-        fixed = struct.pack("<4I4x", *block, shared_bytes)
+
+        def make_head(grid: Dim3) -> bytes:
+            return struct.pack("<7I", *grid, *block, shared_bytes)
+
         function = ctypes.c_void_p.from_param(int(self._function))
-        return Direct(_CONFIG, fixed, self._spare, self._backend.launch_ex, function)
+        return Direct(_CONFIG, make_head, self._spare, self._backend.launch_ex, function)
 
     def _opt_in(self, shared_bytes: int) -> None:
         name = "MAX_DYNAMIC_SHARED_SIZE_BYTES"

@@ -12,8 +12,9 @@ from kaio.runtime._device import Device
 
 Launcher = Callable[..., None]
 
-#: Launches and returns True if the arguments are like those it was made for, else returns False.
-Wrapper = Callable[[Dim3, tuple[Any, ...]], bool]
+#: Given a grid and a fallback, makes a launcher for calls like the one that the wrapper was made
+#: for. That returns None once it has launched, and passes any other call on to the fallback.
+Wrapper = Callable[[Dim3, Callable[..., Any]], Callable[..., Any]]
 
 _CACHED_CONFIGURATIONS = 512
 _WRAPPERS_PER_SETUP = 16
@@ -61,8 +62,8 @@ class Launchable(abc.ABC):
                 f"{self.__name__}[...] takes a grid and a block, not {config!r}: "
                 f"write {self._spellings()}"
             )
-        launcher = self._launcher(as_grid(grid), Setup(as_block(block)))
-        return self._remember(config, launcher) if is_plain(grid) and is_plain(block) else launcher
+        key = config if is_plain(grid) and is_plain(block) else None
+        return self._launcher(as_grid(grid), Setup(as_block(block)), key)
 
     def configure(
         self,
@@ -83,13 +84,8 @@ class Launchable(abc.ABC):
         vars(launcher)["_stream"] = stream  # its handle must stay valid
         return launcher
 
-    def _remember(self, key: Any, launcher: Launcher) -> Launcher:
-        if len(self._launchers) >= _CACHED_CONFIGURATIONS:
-            self._launchers.clear()
-        self._launchers[key] = launcher
-        return launcher
-
-    def _launcher(self, grid: Dim3, setup: Setup) -> Launcher:
+    def _launcher(self, grid: Dim3, setup: Setup, key: Any = None) -> Launcher:
+        """Make a launcher. Under `key` goes whichever launcher suits the latest call best."""
         if self._block not in (None, setup.block):
             raise InvalidConfigError(
                 f"{self.__name__} was compiled for the block {self._block}, "
@@ -100,19 +96,37 @@ class Launchable(abc.ABC):
         # An empty grid is checked like any other, but must never reach a wrapper's launch.
         wrappers = [] if 0 in grid else self._wrappers.setdefault(setup, [])
         plain_count = self._plain_count
+        favourite: Wrapper | None = None
+        first_try: Launcher
 
-        def launcher(*args: Any, **kwargs: Any) -> None:
+        def search(*args: Any, **kwargs: Any) -> None:
+            nonlocal favourite, first_try
             if kwargs or len(args) != plain_count:
                 args = self._in_order(args, kwargs)
             for wrapper in wrappers:
-                if wrapper(grid, args):
+                if wrapper(grid, _decline)(*args) is None:
+                    if wrapper is not favourite and plain_count >= 0:
+                        favourite, first_try = wrapper, wrapper(grid, search)
+                        self._publish(first_try, key)
                     return
             made = self._launch(setup, grid, args)
             if made is not None and made not in wrappers:
                 wrappers[:] = [made, *wrappers[: _WRAPPERS_PER_SETUP - 1]]
 
+        first_try = search
+
+        def launcher(*args: Any, **kwargs: Any) -> None:
+            first_try(*args, **kwargs)
+
+        return self._publish(launcher, key)
+
+    def _publish(self, launcher: Launcher, key: Any) -> Launcher:
         launcher.__name__ = launcher.__qualname__ = self.__name__
         vars(launcher)["__signature__"] = self.__signature__
+        if key is not None:
+            if len(self._launchers) >= _CACHED_CONFIGURATIONS:
+                self._launchers.clear()
+            self._launchers[key] = launcher
         return launcher
 
     def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -132,6 +146,10 @@ class Launchable(abc.ABC):
                 ) from None
             tail = self._tails[shape] = [(p.name, p.default) for p in parameters[len(args) :]]
         return (*args, *[kwargs.get(name, default) for name, default in tail])
+
+
+def _decline(*_: Any) -> bool:
+    return False
 
 
 def is_plain(dims: Any) -> bool:

@@ -39,28 +39,29 @@ _INTEGER_CODES |= {"u8": "B", "u16": "H", "u32": "I", "u64": "Q"}
 _FLOAT_CODES = {"f16": "e", "f32": "f", "f64": "d"}
 
 _TEMPLATE = """\
-def wrapper(grid, args):
-    try:
-        {body}
-    except Exception:
-        return False
-    start(grid, stream, params)
-    return True
+def wrapper(grid, fallback):
+    {prologue}
+    def launcher(*args, **kwargs):
+        while not kwargs:
+            try:
+                {checks}
+            except Exception:
+                break
+            {launch}
+            return
+        return fallback(*args, **kwargs)
+    return launcher
 """
 
-# torch has nearly always made the context current. If not, the driver refuses the function as
-# another context's, and `start` switches to the right one.
-_DIRECT_TEMPLATE = """\
-def wrapper(grid, args):
-    try:
-        {body}
-    except Exception:
-        return False
-    if launch(config, function, pointers, None):
-        start(grid, stream, bytes(memory[header_bytes:]))
-    spare.append(record)
-    return True
-"""
+_LAUNCH = ["start(grid, stream, params)"]
+
+# The context was current when the wrapper was made. If it no longer is, the driver refuses the
+# function as another context's, and `start` switches to the right one.
+_DIRECT_LAUNCH = [
+    "if launch(config, function, pointers, None):",
+    "    start(grid, stream, bytes(memory[header_bytes:]))",
+    "spare.append(record)",
+]
 
 
 def make_wrapper(
@@ -88,11 +89,13 @@ def make_wrapper(
     writer.tensors()
     writer.overlap(optimistic, aliased)
     writer.stream(setup.stream, tensors, has_buffers)
-    writer.require("is_current()")
-    direct = executable.direct(setup) if tensors else None
+    writer.still_current(is_current)
+    direct = executable.direct(setup)
     layout = writer.pack(executable, direct)
-    source = (_DIRECT_TEMPLATE if direct else _TEMPLATE).format(
-        body="\n        ".join(writer.lines)
+    source = _TEMPLATE.format(
+        prologue="head = make_head(grid)" if direct else "",
+        checks=("\n" + " " * 16).join(writer.lines),
+        launch=("\n" + " " * 12).join(_DIRECT_LAUNCH if direct else _LAUNCH),
     )
     key = source, layout, setup, *writer.identities
     wrapper = executable.wrappers.get(key)
@@ -100,14 +103,13 @@ def make_wrapper(
         names = writer.globals
         packer = struct.Struct(layout)
         names["__builtins__"] = vars(builtins)
-        names.update(start=start, is_current=is_current, pack=packer.pack)
+        names.update(start=start, pack=packer.pack)
         if direct:
             names.update(direct._asdict(), pack_into=packer.pack_into)
             names["header_bytes"] = struct.calcsize(direct.header)
         if len(executable.wrappers) >= _CACHED_WRAPPERS:
             executable.wrappers.clear()
-        # The code is copied, since CPython tunes it to the globals that it last ran with.
-        wrapper = executable.wrappers[key] = FunctionType(_compile(source).replace(), names)
+        wrapper = executable.wrappers[key] = FunctionType(_copy(_compile(source)), names)
     return wrapper
 
 
@@ -115,6 +117,12 @@ def make_wrapper(
 def _compile(source: str) -> CodeType:
     module = compile(source, "<kaio launch wrapper>", "exec")
     return next(constant for constant in module.co_consts if isinstance(constant, CodeType))
+
+
+def _copy(code: CodeType) -> CodeType:
+    """CPython tunes code to the globals that it last ran with, so each wrapper has its own."""
+    constants = [_copy(item) if isinstance(item, CodeType) else item for item in code.co_consts]
+    return code.replace(co_consts=tuple(constants))
 
 
 class _Tensor(NamedTuple):
@@ -166,7 +174,12 @@ class _Writer:
         return names
 
     def require(self, condition: str) -> None:
-        self.lines.append(f"if not ({condition}): return False")
+        self.lines.append(f"if not ({condition}): break")
+
+    def still_current(self, is_current: Callable[[], bool]) -> None:
+        quick, names = getattr(is_current, "shortcut", ("False", {}))
+        self.globals.update(names, is_current=is_current)
+        self.require(f"{quick} or is_current()")
 
     def argument(self, name: str, argument: Argument) -> None:
         if isinstance(argument, ConstArgument):
@@ -255,9 +268,12 @@ class _Writer:
     def _tensor_layout(self, tensor: _Tensor, is_vector: bool) -> None:
         array, assumed, name, address, sizes, strides = tensor
         itemsize, shape = array.dtype.itemsize, f"({''.join(size + ', ' for size in sizes)})"
-        self.lines.append(
-            f"{sizes[0]} = {name}.numel()" if is_vector else f"{shape} = {name}.shape"
-        )
+        if is_vector:  # nbytes takes half the time of numel()
+            nbytes = self._let(f"{name}.nbytes")
+            self.lines.append(f"{sizes[0]} = {nbytes} // {itemsize}")
+        else:
+            nbytes = " * ".join([*sizes, str(itemsize)])
+            self.lines.append(f"{shape} = {name}.shape")
         self.lines.append(f"{address} = {name}.data_ptr()")
         alignment = VECTOR_BYTES if assumed.aligned else itemsize
         self.require(f"{address} and not {address} & {alignment - 1}")
@@ -266,8 +282,7 @@ class _Writer:
                 self.require(f"{name}.is_contiguous()")
             if assumed.aligned and len(sizes) > 1:
                 self.require(f"not {sizes[-1]} % {VECTOR_BYTES // itemsize}")
-            end = f"{address} + {' * '.join([*sizes, str(itemsize)])}"
-            self._ranges[array.path] = lambda: [address, end]
+            self._ranges[array.path] = lambda: [address, f"{address} + {nbytes}"]
         else:
             self.lines.append(f"{strides} = {name}.stride()")
             layout = f"{address}, {shape}, {strides}"
@@ -302,8 +317,8 @@ class _Writer:
         values = ", ".join(value for _, value in self._parameters)
         if direct:
             # With no record to spare it declines, and the general path's launch leaves one.
-            self.lines += ["memory, config, pointers, _ = record = spare.pop()", "x, y, z = grid"]
-            self.lines.append(f"pack_into(memory, 0, x, y, z, fixed, stream, {values})")
+            self.lines.append("memory, config, pointers, _ = record = spare.pop()")
+            self.lines.append(f"pack_into(memory, 0, head, stream, {values})")
         else:
             self.lines.append(f"params = pack({values})")
         return f"{layout}{executable.nbytes - end}x"
