@@ -68,7 +68,7 @@ class Annotations:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._scope: dict[str, Any] = {}
-        self._fields: dict[type, tuple[Rule, ...]] = {}
+        self.field_rules: dict[type, tuple[Rule, ...]] = {}
         with contextlib.suppress(NameError):  # from Python 3.14, reading them evaluates them
             self._capture_scope()
 
@@ -107,9 +107,11 @@ class Annotations:
 
     def of_fields(self, kind: type) -> tuple[Rule, ...]:
         """Return the rules of a NamedTuple's or dataclass's fields, in order."""
-        if kind not in self._fields:
-            self._fields[kind] = tuple(self._field(kind, name) for name in field_names(kind) or ())
-        return self._fields[kind]
+        if kind not in self.field_rules:
+            self.field_rules[kind] = tuple(
+                self._field(kind, name) for name in field_names(kind) or ()
+            )
+        return self.field_rules[kind]
 
     def _field(self, kind: type, name: str) -> Rule:
         for owner in kind.__mro__:

@@ -64,6 +64,23 @@ class Kernel(Launchable):
     def __repr__(self) -> str:
         return f"<kernel {self._function.__qualname__}>"
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from kaio import _pickling
+
+        return _pickling.reduce(self)
+
+    def __copy__(self) -> "Kernel":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Kernel":
+        return self
+
+    @functools.cached_property
+    def _stand_in(self) -> FunctionType:
+        from kaio import _pickling
+
+        return _pickling.stand_in(self)
+
     def _spellings(self) -> str:
         return f"{self.__name__}.over(n)(...), {super()._spellings()}"
 

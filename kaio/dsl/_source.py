@@ -18,6 +18,8 @@ _FUTURE_FLAGS = __future__.annotations.compiler_flag
 #: The text of a kernel's file as it was when the kernel was decorated.
 _remembered: WeakKeyDictionary[CodeType, Sequence[str]] = WeakKeyDictionary()
 _remembered_files: dict[str, Sequence[str]] = {}
+#: Texts that came with pickled kernels, by the name that the file had in the other process.
+_adopted: dict[str, list[Sequence[str]]] = {}
 
 
 class Source(NamedTuple):
@@ -34,6 +36,24 @@ def remember_source(function: Any) -> None:
         _remembered_files[code.co_filename] = earlier or lines
 
 
+def adopt_source(filename: str, lines: Sequence[str]) -> None:
+    texts = _adopted.setdefault(filename, [])
+    if lines not in texts:
+        texts.insert(0, lines)
+
+
+def texts_of(function: FunctionType) -> Iterator[Sequence[str]]:
+    """Yield the texts that a function may have been made from, the likeliest first."""
+    code = function.__code__
+    seen: list[Sequence[str]] = []
+    kept = _remembered.get(code, ()), _remembered_files.get(code.co_filename, ())
+    for lines in (*kept, *_adopted.get(code.co_filename, ()), None):
+        lines = _current_lines(function) if lines is None else lines
+        if lines and not any(lines is other for other in seen):
+            seen.append(lines)
+            yield lines
+
+
 def _current_lines(function: FunctionType) -> Sequence[str]:
     filename = function.__code__.co_filename
     try:
@@ -47,17 +67,13 @@ def _current_lines(function: FunctionType) -> Sequence[str]:
 
 def find_source(function: FunctionType) -> Source | str:
     """Return a function's definition, or the reason why there is none to trust."""
-    code = function.__code__
-    texts = [_remembered.get(code), _remembered_files.get(code.co_filename), None]
-    tried: list[Sequence[str]] = []
-    for lines in texts:
-        lines = _current_lines(function) if lines is None and len(tried) == 2 else lines or ()
-        if lines and not any(lines is other for other in tried):
-            for node, imports in _candidates(function, lines):
-                if _compiles_to(code, node, imports):
-                    return Source(node, lines)
-        tried.append(lines)
-    if any(tried):
+    code, has_text = function.__code__, False
+    for lines in texts_of(function):
+        has_text = True
+        for node, imports in _candidates(function, lines):
+            if _compiles_to(code, node, imports):
+                return Source(node, lines)
+    if has_text:
         return f"{code.co_filename} has changed since it was imported"
     return f"Python keeps no source for {code.co_filename}"
 

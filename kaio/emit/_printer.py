@@ -75,6 +75,12 @@ def _kernel(kernel: ir.Kernel, annotate: bool, files: dict[str, int] | None) -> 
         yield f".minnctapersm {kernel.min_blocks}"
     if kernel.max_registers:
         yield f".maxnreg {kernel.max_registers}"
+    if kernel.explicit_cluster:
+        yield ".explicitcluster"
+    if kernel.required_cluster:
+        yield f".reqnctapercluster {', '.join(map(str, kernel.required_cluster))}"
+    if kernel.max_cluster_rank:
+        yield f".maxclusterrank {kernel.max_cluster_rank}"
     yield "{"
     registers: dict[str, ir.Type] = {}
     body = list(_body(kernel, annotate, files, registers))

@@ -154,6 +154,12 @@ class Kernel:
     #: What a launcher needs to know beyond the PTX, for a kernel that was traced from Python.
     interface: object = field(default=None, eq=False, repr=False)
     loc: Loc | None = field(default=None, eq=False, repr=False)
+    #: `.reqnctapercluster`: the only cluster shape that it may be launched with.
+    required_cluster: tuple[int, int, int] | None = None
+    #: `.explicitcluster`: it can't be launched without a cluster shape.
+    explicit_cluster: bool = False
+    #: `.maxclusterrank`: the most blocks in its cluster.
+    max_cluster_rank: int | None = None
 
     def instructions(self) -> list[Instr]:
         return [statement for statement in self.body if type(statement) is Instr]

@@ -183,6 +183,14 @@ def _resources(module: PtxModule, kernel: Kernel) -> Iterator[_Problem]:
     ):
         limits = f"{target.max_threads} threads, in at most {target.max_block}"
         yield None, f"the block shape {block} is outside the limits of {target}: {limits}"
+    if (
+        kernel.required_cluster or kernel.explicit_cluster or kernel.max_cluster_rank
+    ) and target.sm < 90:
+        yield None, f"a cluster requires sm_90+, target is {target}"
+    if kernel.required_cluster and kernel.max_cluster_rank:
+        yield None, "a kernel can't have both a required cluster shape and a maximum size"
+    if min(kernel.required_cluster or (1,)) < 1:
+        yield None, f"the cluster shape {kernel.required_cluster} has no blocks"
     if kernel.max_registers is not None and not 1 <= kernel.max_registers <= target.max_registers:
         yield None, f"the register cap must be 1 to {target.max_registers}"
     if kernel.min_blocks is not None and kernel.min_blocks < 1:

@@ -2,13 +2,24 @@
 
 import math
 import struct
-from typing import cast
+from typing import Any, cast
 
 from kaio import ir
 from kaio.ir._nodes import Space
 from kaio.parse._tokens import Tokens
 
 SPACES = (".global", ".const", ".shared", ".local")
+_SHAPES = {
+    ".reqntid": "required_block",
+    ".maxntid": "max_block",
+    ".reqnctapercluster": "required_cluster",
+}
+_NUMBERS = {
+    ".minnctapersm": "min_blocks",
+    ".maxnreg": "max_registers",
+    ".maxclusterrank": "max_cluster_rank",
+}
+_FLAGS = {".explicitcluster": "explicit_cluster"}
 _TYPES = {f".{type_}": type_ for type_ in ir.Type}
 
 
@@ -47,6 +58,23 @@ def parse_params(tokens: Tokens) -> list[ir.Param]:
         name, sizes = tokens.name(), _dimensions(tokens)
         params.append(ir.Param(name, type_, math.prod(sizes) if sizes else None, align))
     return params
+
+
+def parse_tuning(tokens: Tokens) -> dict[str, Any]:
+    """Parse the directives between a kernel's parameters and its body, as Kernel's fields."""
+    fields: dict[str, Any] = {}
+    while tokens.peek() in _SHAPES or tokens.peek() in _NUMBERS or tokens.peek() in _FLAGS:
+        directive = tokens.take()
+        if directive in _FLAGS:
+            fields[_FLAGS[directive]] = True
+        elif directive in _NUMBERS:
+            fields[_NUMBERS[directive]] = tokens.integer()
+        else:
+            sizes = [tokens.integer()]
+            while len(sizes) < 3 and tokens.accept(","):
+                sizes.append(tokens.integer())
+            fields[_SHAPES[directive]] = (*sizes, 1, 1)[:3]
+    return fields
 
 
 def parse_variables(tokens: Tokens, extern: bool = False) -> list[ir.Variable]:

@@ -1,14 +1,13 @@
 """Parses a module: its header, variables and kernels."""
 
 import re
-from typing import Any
 from urllib.parse import unquote
 
 from kaio import ir
 from kaio._errors import ValidationError
 from kaio.ir._targets import Version
 from kaio.parse._body import BodyParser
-from kaio.parse._declarations import SPACES, parse_params, parse_variables
+from kaio.parse._declarations import SPACES, parse_params, parse_tuning, parse_variables
 from kaio.parse._tokens import Tokens
 
 _OLDEST_TARGET = ir.Target("sm_70")
@@ -45,16 +44,6 @@ def parse_ptx(text: str, *, target: str | None = None, filename: str = "<ptx>") 
     return ir.PtxModule(own_target, kernels, variables, version)
 
 
-def parse_entries(text: str, filename: str = "<ptx>") -> dict[str, ir.Kernel]:
-    """Parse only the head of each kernel, so that PTX with any instruction can be launched."""
-    tokens, entries = Tokens(text, filename), {}
-    while tokens.peek():
-        if tokens.take() == ".entry":
-            loc, name = tokens.loc(), tokens.name()
-            entries[name] = ir.Kernel(name, parse_params(tokens), **_tuning(tokens), loc=loc)
-    return entries
-
-
 def _source_files(tokens: Tokens) -> dict[int, str]:
     """Collect the `.file` directives, which may come after the code that refers to them."""
     files = {}
@@ -88,25 +77,9 @@ def _header(tokens: Tokens) -> tuple[Version | None, ir.Target]:
     return version, target
 
 
-def _tuning(tokens: Tokens) -> dict[str, Any]:
-    """Parse the directives between a kernel's parameters and its body, as Kernel's fields."""
-    shapes = {".reqntid": "required_block", ".maxntid": "max_block"}
-    numbers = {".minnctapersm": "min_blocks", ".maxnreg": "max_registers"}
-    fields: dict[str, Any] = {}
-    while tokens.peek() in shapes or tokens.peek() in numbers:
-        directive, values = tokens.take(), [tokens.integer()]
-        while directive in shapes and len(values) < 3 and tokens.accept(","):
-            values.append(tokens.integer())
-        if directive in shapes:
-            fields[shapes[directive]] = (*values, 1, 1)[:3]
-        else:
-            fields[numbers[directive]] = values[0]
-    return fields
-
-
 def _kernel(tokens: Tokens, files: dict[int, str]) -> ir.Kernel:
     loc, name = tokens.loc(), tokens.name()
-    params, tuning = parse_params(tokens), _tuning(tokens)
+    params, tuning = parse_params(tokens), parse_tuning(tokens)
     if tokens.peek().startswith("."):
         tokens.fail(f"the directive {tokens.peek()} is not supported")
     body = BodyParser(tokens, files)

@@ -25,6 +25,10 @@ _NAME = re.compile(r"[A-Za-z][\w$]*|[_$%][\w$]+", re.ASCII)
 _LONGEST_NUMBER = 400
 
 
+def is_name(token: str) -> bool:
+    return _NAME.fullmatch(token) is not None
+
+
 class Tokens:
     """A cursor over the tokens of a text. The token after the last is the empty string."""
 

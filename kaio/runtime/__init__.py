@@ -1,8 +1,22 @@
-"""Devices, their memory and their modules, on a GPU or on the simulator."""
+"""Devices, their memory, streams and modules, on a GPU or on the simulator."""
 
-from kaio.runtime._backend import DeviceInfo
+from kaio.runtime._backend import DeviceInfo, MemoryInfo
 from kaio.runtime._buffer import Buffer
-from kaio.runtime._device import Device, Stream
-from kaio.runtime._module import Function, Module
+from kaio.runtime._device import Device
+from kaio.runtime._function import Function, Occupancy
+from kaio.runtime._graph import Graph
+from kaio.runtime._module import Module
+from kaio.runtime._streams import Event, Stream
 
-__all__ = ["Buffer", "Device", "DeviceInfo", "Function", "Module", "Stream"]
+__all__ = [
+    "Buffer",
+    "Device",
+    "DeviceInfo",
+    "Event",
+    "Function",
+    "Graph",
+    "MemoryInfo",
+    "Module",
+    "Occupancy",
+    "Stream",
+]

@@ -89,7 +89,7 @@ class Arguments:
         if rule is not None:
             raise ArgumentError(
                 f"argument {path!r} must be an array, but is of type {type_name(value)}: "
-                "pass a kaio.Buffer, a NumPy array or a torch tensor"
+                "pass a kaio.Buffer, a NumPy array, or an array of torch, CuPy, JAX or numba"
             )
         if isinstance(value, tuple) or field_names(type(value)) is not None:
             return self._struct(path, StructRule(type(value)), value, depth)

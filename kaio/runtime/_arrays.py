@@ -1,17 +1,24 @@
 """One description for every kind of array that a launch accepts."""
 
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kaio._dtypes import ScalarType
-from kaio._errors import ArgumentError
+from kaio._errors import ArgumentError, KaioError
 from kaio._signature import ArraySpec
-from kaio.runtime import _host, _torch
+from kaio.runtime import _cupy, _dlpack, _host, _torch
+from kaio.runtime._backend import DEFAULT_STREAM, LEGACY_STREAM
 from kaio.runtime._buffer import Buffer
 from kaio.runtime._device import Device
+from kaio.runtime._dispatch import Access, Foreign
 from kaio.runtime._layout import Shape, byte_range, classify, contiguous_strides, ranges_overlap
+
+#: Their arrays are immutable, which the capsules that they give can't say.
+_IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "tensorflow")
 
 
 class ArrayArgument:
@@ -19,6 +26,10 @@ class ArrayArgument:
 
     A host array starts out described as its contiguous copy, at address 0. Staging moves it.
     """
+
+    read_only = False
+    #: What must be kept until the device is done with it, for a library with no known stream.
+    keep: object = None
 
     def __init__(
         self,
@@ -36,7 +47,7 @@ class ArrayArgument:
         self.shape = shape
         self.strides = strides
         self.address = address
-        #: None for a host array.
+        #: None for a host array, and for an empty one that does not say.
         self.device = device
         #: A host array's memory.
         self.host: NDArray[Any] | None = None
@@ -49,7 +60,7 @@ class ArrayArgument:
     def on_host(cls, path: str, value: Any, array: NDArray[Any]) -> "ArrayArgument":
         dtype = _host.element_type(array, f"argument {path!r}")
         argument = cls(path, value, dtype, array.shape, contiguous_strides(array.shape))
-        argument.host = array
+        argument.host, argument.read_only = array, not array.flags.writeable
         return argument
 
     @property
@@ -63,11 +74,32 @@ class ArrayArgument:
     def overlaps(self, other: "ArrayArgument") -> bool:
         return self.region is other.region and ranges_overlap(self.byte_range, other.byte_range)
 
+    def refuse_writing(self) -> ArgumentError:
+        copy = "such as its .copy()" if isinstance(self.value, np.ndarray) else "such as a Buffer"
+        return ArgumentError(
+            f"argument {self.path!r} is read-only, but the kernel writes to it: "
+            f"pass a writable array, {copy}"
+        )
 
-def describe_array(path: str, value: Any) -> ArrayArgument | None:
-    """Describe an array. Return None if the value is not one."""
-    what = f"argument {path!r}"
+
+def dependencies(
+    arrays: Iterable[tuple[ArrayArgument, bool]],
+) -> tuple[list[Access], list[Foreign]]:
+    """Sort device arrays, each with whether it is written, into kaio's own and the others."""
+    accesses, foreign = [], []
+    for array, writes in arrays:
+        if isinstance(array.value, Buffer):
+            accesses.append(array.value._access(writes))
+        elif array.stream is not None:
+            foreign.append(Foreign(array.value, array.stream, array.keep))
+    return accesses, foreign
+
+
+def describe_array(path: str, value: Any, what: str = "") -> ArrayArgument | None:
+    """Describe an array, which errors call `what`. Return None if the value is not one."""
+    what = what or f"argument {path!r}"
     if isinstance(value, Buffer):
+        value._lease.check(what)
         layout = value._spec.dtype, value._shape, value._strides, value._address
         return ArrayArgument(path, value, *layout, value._device)
     if isinstance(value, np.ndarray):
@@ -75,24 +107,111 @@ def describe_array(path: str, value: Any) -> ArrayArgument | None:
     if _torch.is_tensor(value):
         if not value.is_cuda:
             return ArrayArgument.on_host(path, value, _torch.host_view(value, what))
-        return _describe_cuda_tensor(path, value, what)
-    if any(hasattr(type(value), name) for name in ("__cuda_array_interface__", "__dlpack__")):
-        raise ArgumentError(
-            f"{what} is a {type_name(value)}, which kaio can't take: "
-            "pass a kaio.Buffer, a NumPy array or a torch tensor"
-        )
-    return None
+        array = _describe_tensor(path, value, what)
+    elif _cupy.is_array(value):
+        array = _describe_cupy(path, value, what)
+    elif _offers(value, "__dlpack__") or _offers(value, "__cuda_array_interface__"):
+        array = _describe_by_protocol(path, value, what)
+    else:
+        return None
+    if array.address % array.dtype.itemsize:
+        raise ArgumentError(f"{what} is not aligned to its {array.dtype} elements: pass a copy")
+    return array
 
 
-def _describe_cuda_tensor(path: str, tensor: Any, what: str) -> ArrayArgument:
+def _offers(value: Any, name: str) -> bool:
+    """Whether it has an attribute, found without running any of its code."""
+    if isinstance(value, type):
+        return False
+    return hasattr(type(value), name) or name in getattr(value, "__dict__", ())
+
+
+def _describe_tensor(path: str, tensor: Any, what: str) -> ArrayArgument:
     dtype, address = _torch.element_type(tensor, what), _torch.address(tensor, what)
-    if address % dtype.itemsize:
-        raise ArgumentError(f"{what} is not aligned to its {dtype} elements: pass tensor.clone()")
     ordinal = tensor.get_device()
     shape = tuple(tensor.shape)
     argument = ArrayArgument(path, tensor, dtype, shape, tensor.stride(), address, Device(ordinal))
     argument.stream = _torch.stream_reader()(ordinal)
     return argument
+
+
+def _describe_cupy(path: str, array: Any, what: str) -> ArrayArgument:
+    dtype, ordinal = _device_element_type(array.dtype, what), array.data.device_id
+    strides = _in_elements(array.shape, array.strides, dtype, what)
+    device = Device(ordinal)
+    argument = ArrayArgument(path, array, dtype, array.shape, strides, array.data.ptr, device)
+    argument.stream = _cupy.stream_reader()(ordinal).ptr
+    return argument
+
+
+def _describe_by_protocol(path: str, value: Any, what: str) -> ArrayArgument:
+    try:
+        if _offers(value, "__dlpack__"):
+            return _describe_dlpack(path, value, what)
+        return _describe_interface(path, value, what)
+    except KaioError:
+        raise
+    except Exception as error:  # the library's own, of any class
+        raise ArgumentError(
+            f"{what} is a {type_name(value)} whose memory can't be had "
+            f"({type(error).__name__}: {error}): pass a kaio.Buffer or a NumPy array"
+        ) from error
+
+
+def _describe_dlpack(path: str, value: Any, what: str) -> ArrayArgument:
+    kind, ordinal = map(int, value.__dlpack_device__())
+    if kind not in (_dlpack.CPU, _dlpack.CUDA_HOST, _dlpack.CUDA, _dlpack.CUDA_MANAGED):
+        raise ArgumentError(f"{what} is neither on the host nor on a CUDA GPU: move it first")
+    on_host = kind in (_dlpack.CPU, _dlpack.CUDA_HOST)
+    lent = _dlpack.borrow(value, what, None if on_host else LEGACY_STREAM)
+    _, dtype, address, shape, strides, read_only = lent
+    read_only |= type(value).__module__.partition(".")[0] in _IMMUTABLE_LIBRARIES
+    if on_host:
+        bits = _dlpack.bits_at(lent, dtype.itemsize, address, shape, strides, read_only)
+        return ArrayArgument.on_host(path, value, bits.view(dtype.dtype))
+    argument = ArrayArgument(path, value, dtype, shape, strides, address, Device(ordinal))
+    argument.read_only, argument.keep, argument.stream = read_only, lent, DEFAULT_STREAM
+    if not read_only and _offers(value, "__cuda_array_interface__"):
+        # DLPack can't make the library's later work wait, but this may name its stream.
+        interface = getattr(value, "__cuda_array_interface__", {})
+        argument.stream = interface.get("stream") or DEFAULT_STREAM
+    return argument
+
+
+def _describe_interface(path: str, value: Any, what: str) -> ArrayArgument:
+    from kaio.runtime._cuda._context import find_pointer
+
+    interface = value.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise ArgumentError(f"{what} has a mask, which would be lost: pass its values alone")
+    dtype = _device_element_type(np.dtype(interface["typestr"]), what)
+    shape = tuple(map(operator.index, interface["shape"]))
+    strides = _in_elements(shape, interface.get("strides"), dtype, what)
+    pointer, read_only = interface["data"]
+    argument = ArrayArgument(path, value, dtype, shape, strides)
+    argument.read_only = bool(read_only)
+    if 0 not in shape:
+        argument.address = int(pointer or 0)
+        if (ordinal := find_pointer(argument.address)) is None:
+            raise ArgumentError(f"{what} points to {argument.address:#x}, which is on no GPU")
+        argument.device, argument.keep = Device(ordinal), value
+        argument.stream = int(interface.get("stream") or DEFAULT_STREAM)
+    return argument
+
+
+def _device_element_type(dtype: np.dtype[Any], what: str) -> ScalarType:
+    if not dtype.isnative:
+        raise ArgumentError(f"{what} is byte-swapped, and a GPU can't read it: convert it first")
+    return _host.native_element_type(dtype, what)
+
+
+def _in_elements(shape: Shape, byte_strides: Any, dtype: ScalarType, what: str) -> Shape:
+    if byte_strides is None:
+        return contiguous_strides(shape)
+    pairs = list(zip(shape, map(operator.index, byte_strides), strict=True))
+    if any(stride % dtype.itemsize and size > 1 for size, stride in pairs):
+        raise ArgumentError(f"{what} has strides that split its {dtype} elements: pass a copy")
+    return tuple(stride // dtype.itemsize for _, stride in pairs)
 
 
 def type_name(value: object) -> str:

@@ -3,12 +3,13 @@
 Addresses and streams are plain integers. Every method may be called from any thread.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kaio import ir
 from kaio._errors import KernelError
 from kaio.ir import Target
 
@@ -20,6 +21,10 @@ Start = Callable[[Dim3, int, bytes], None]
 
 #: CUDA's legacy default stream, which is also torch's default.
 DEFAULT_STREAM = 0
+#: Its other name, which the exchange protocols insist on.
+LEGACY_STREAM = 1
+#: This handle means a different stream in each thread.
+PER_THREAD_STREAM = 2
 
 
 class DeviceInfo(NamedTuple):
@@ -35,6 +40,42 @@ class DeviceInfo(NamedTuple):
     max_threads: int = Target.max_threads
     max_block: Dim3 = Target.max_block
     max_grid: Dim3 = Target.max_grid
+    threads_per_multiprocessor: int = 2048
+
+    @property
+    def max_cluster(self) -> int:
+        """The most blocks in a cluster, or 0 on a device that has no clusters."""
+        major = self.compute_capability[0]
+        return 0 if major < 9 else 16 if major in (9, 10) else PORTABLE_CLUSTER
+
+
+#: Larger clusters must be opted into.
+PORTABLE_CLUSTER = 8
+
+
+class MemoryInfo(NamedTuple):
+    """A device's memory, in bytes."""
+
+    #: What kaio has allocated and not yet freed.
+    used: int
+    #: That, and what it keeps for later allocations.
+    reserved: int
+    #: What no program has taken.
+    free: int
+
+
+class LaunchShape(NamedTuple):
+    block: Dim3
+    shared_bytes: int = 0
+    cooperative: bool = False
+    cluster: Dim3 | None = None
+
+
+class JitOptions(NamedTuple):
+    opt_level: int | None = None
+    max_registers: int | None = None
+    line_info: bool = True
+    target: Target | None = None
 
 
 #: Memory for one launch; C pointers to its `config` and its `pointers`; the latter as an integer.
@@ -44,9 +85,9 @@ Record = tuple[memoryview, Any, Any, int]
 class Direct(NamedTuple):
     """The parts of a `Start`, for generated code that can't spare the time of a call.
 
-    Take a record from `spare`. Pack into it, by the format `header`, `make_head(grid)` and
-    the stream, and after them the parameters. Call `launch(config, function, pointers, None)`
-    and put the record back. If that is not 0, nothing was launched and `Start` must take over.
+    Take a record from `spare`. Pack into it, by the format `header`, `make_head(grid)` and the
+    stream, and after them the parameters. Call `launch(config, function, pointers, None)` and put
+    the record back. If that is not 0, nothing was launched and `Start` must take over.
     """
 
     header: str
@@ -64,57 +105,119 @@ class Entry(Protocol):
     #: Registers per thread, or 0 where none are assigned.
     registers: int
     static_shared: int
+    #: The cluster that it was compiled for, and whether it can't run without one.
+    required_cluster: Dim3 | None
+    needs_cluster: bool
 
-    def prepare(self, block: Dim3, shared_bytes: int, cooperative: bool) -> Start:
+    def allow_shared(self, shared_bytes: int) -> None:
+        """Opt into this much dynamic shared memory. What was allowed before stays allowed."""
+
+    def prepare(self, shape: LaunchShape) -> Start:
         """Do once all that does not change between launches of this shape."""
 
     def direct(self, block: Dim3, shared_bytes: int) -> Direct | None:
-        """Return the parts of a prepared launch that is not cooperative, if it has any."""
+        """Return the parts of a prepared launch with no other settings, if it has any."""
 
-    def resident_blocks(self, threads: int, shared_bytes: int) -> int:
-        """How many blocks of a prepared shape the device can run at the same time."""
+    def blocks_per_multiprocessor(self, threads: int, shared_bytes: int) -> int: ...
 
 
 class Image(Protocol):
     """Loaded code. It is unloaded when it is collected, if not before."""
 
+    #: What the compiler said about it.
+    log: str
+
     def entry(self, name: str, offsets: tuple[int, ...], nbytes: int) -> Entry:
         """Return a kernel whose parameters lie at these offsets, in `nbytes` bytes."""
+
+    def kernels(self) -> dict[str, ir.Kernel]:
+        """Return the head of each kernel. Machine code gives its parameters as bytes."""
+
+    def symbol(self, name: str) -> tuple[int, int] | None:
+        """Return the address and the size of a global or constant variable."""
 
     def unload(self) -> None: ...
 
 
+class Mark(Protocol):
+    """A point in the work of a stream."""
+
+    def is_done(self) -> bool: ...
+
+    def synchronize(self) -> None: ...
+
+    def seconds_since(self, earlier: Any) -> float:
+        """Both marks must be timed, and done."""
+
+
 class Backend(Protocol):
     info: DeviceInfo
+    #: The GPU's number, or None for the simulator.
+    ordinal: int | None
     #: A launch has finished when it returns, and a trap leaves the device usable.
     synchronous: bool
     #: Asked in turn when a fault has cost the context. The first error that one gives is raised.
     fault_reporters: list[Callable[[], KernelError | None]]
 
-    def allocate(self, nbytes: int) -> int: ...
+    def allocate(self, nbytes: int, stream: int) -> int:
+        """Return memory that later work on that stream may use."""
 
-    def free(self, address: int) -> None:
-        """Free memory once the work queued on it is done. Never raises, so finalisers can."""
+    def free(self, address: int, nbytes: int, after: Sequence[Mark]) -> None:
+        """Free memory after the default stream's work and those marks. It never raises."""
+
+    def memory(self) -> MemoryInfo: ...
+
+    def trim(self) -> None:
+        """Give back the memory that is kept for later allocations."""
+
+    def allocate_pinned(self, nbytes: int) -> Bytes:
+        """Return host memory that copies need not wait for. It is freed with its last view."""
+
+    def is_pinned(self, data: Bytes) -> bool: ...
 
     def allocate_mapped(self, nbytes: int) -> tuple[int, Bytes]:
         """Return memory that both sides can access, even after a fault. It is never freed."""
+
+    def expose(self, address: int, nbytes: int) -> int:
+        """Return the address by which other libraries can reach this memory."""
 
     def zero(self, address: int, nbytes: int, stream: int) -> None: ...
 
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None: ...
 
-    def write(self, address: int, data: Bytes, stream: int) -> None:
-        """Copy to the device after the stream's work, and wait for that."""
+    def write(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
+        """Copy to the device after the stream's work. Not to wait, the data must be pinned."""
 
-    def read(self, address: int, data: Bytes, stream: int) -> None:
-        """Copy from the device after the stream's work, and wait for that."""
+    def read(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
+        """Copy from the device after the stream's work. Not to wait, the data must be pinned."""
 
-    def load_ptx(self, text: str) -> Image: ...
+    def load_ptx(self, text: str, options: JitOptions | None = None) -> Image:
+        """Load ASCII text. With options, the image has a log."""
+
+    def load_binary(self, data: bytes, kind: str, options: JitOptions) -> Image:
+        """Load a cubin or a fatbin, whose parts are known to lie within the data."""
+
+    def create_stream(self, priority: int) -> int: ...
+
+    def destroy_stream(self, stream: int) -> None:
+        """Its work still runs. It never raises."""
+
+    def can_use(self, stream: int) -> bool: ...
 
     def synchronize(self, stream: int | None = None) -> None:
         """Wait for a stream, or for all of them."""
 
-    def order(self, first: int, then: int) -> None:
-        """Make later work on the stream `then` wait for what is now queued on `first`."""
+    def is_done(self, stream: int) -> bool: ...
+
+    def mark(self, stream: int, timed: bool = False) -> Mark:
+        """Mark the end of the work that is now queued on a stream."""
+
+    def wait(self, stream: int, mark: Any) -> None:
+        """Make a stream's later work wait for a mark."""
 
     def is_capturing(self, stream: int) -> bool: ...
+
+    def begin_capture(self, stream: int) -> None: ...
+
+    def end_capture(self, stream: int) -> Callable[[int], None]:
+        """Return what queues the captured work on a stream."""

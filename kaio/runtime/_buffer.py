@@ -1,8 +1,9 @@
 """Typed arrays in a device's memory."""
 
+import functools
 import math
 import operator
-import weakref
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -10,32 +11,40 @@ from numpy.typing import NDArray
 
 from kaio._dtypes import ScalarType, scalar_type
 from kaio._errors import ArgumentError
-from kaio.runtime._backend import DEFAULT_STREAM, Backend
-from kaio.runtime._host import as_bytes, convert, element_type, host_data
-from kaio.runtime._layout import (
-    Shape,
-    as_shape,
-    byte_range,
-    classify,
-    contiguous_strides,
-    ranges_overlap,
-)
-from kaio.runtime._strided_copy import copy_strided
+from kaio.runtime import _export
+from kaio.runtime._dispatch import Access, Allocation, Tracked
+from kaio.runtime._layout import Shape, as_shape, byte_range, classify, contiguous_strides
+from kaio.runtime._streams import handle_on
 
 if TYPE_CHECKING:
     from kaio.runtime._device import Device
 
-#: Up to this many bytes, reading a strided view's gaps too is quicker than gathering it first.
-_SMALL_SPAN = 1 << 22
+
+class Lease:
+    """The hold that a buffer and all its views have on their memory, which can end early."""
+
+    #: The memory, once lent to a library that never says when it is done with it.
+    pledged: Tracked | None = None
+
+    def __init__(self, memory: Tracked) -> None:
+        self.memory: Tracked | None = memory
+
+    def check(self, what: str) -> Tracked:
+        memory = self.memory
+        if memory is None:
+            raise ArgumentError(f"{what} was freed, and can't be used any more")
+        return memory
+
+    def free(self) -> None:
+        self.memory = None
 
 
-class Allocation:
-    """Device memory, which is freed when the last view of it is gone."""
+@functools.cache
+def _transfer() -> ModuleType:
+    """Copies take every kind of array, Buffers among them, so they can't be imported first."""
+    from kaio.runtime import _transfer
 
-    def __init__(self, backend: Backend, nbytes: int) -> None:
-        self.address = backend.allocate(nbytes) if nbytes else 0
-        if nbytes:
-            weakref.finalize(self, backend.free, self.address).atexit = False
+    return _transfer
 
 
 class Buffer:
@@ -47,14 +56,14 @@ class Buffer:
     def __init__(
         self,
         device: "Device",
-        owner: object,
+        lease: Lease,
         dtype: ScalarType,
         address: int,
         shape: Shape,
         strides: Shape,
     ) -> None:
         self._device = device
-        self._owner = owner
+        self._lease = lease
         self._address = address
         self._shape = shape
         self._strides = strides
@@ -63,11 +72,17 @@ class Buffer:
 
     @classmethod
     def _allocate(cls, device: "Device", shape: Shape, dtype: ScalarType) -> "Buffer":
-        memory = Allocation(device._backend, math.prod(shape) * dtype.itemsize)
-        return cls(device, memory, dtype, memory.address, shape, contiguous_strides(shape))
+        memory = Allocation(device._dispatcher, math.prod(shape) * dtype.itemsize)
+        return cls(device, Lease(memory), dtype, memory.address, shape, contiguous_strides(shape))
 
     def _view(self, dtype: ScalarType, address: int, shape: Shape, strides: Shape) -> "Buffer":
-        return Buffer(self._device, self._owner, dtype, address, shape, strides)
+        self._lease.check("this Buffer")
+        return Buffer(self._device, self._lease, dtype, address, shape, strides)
+
+    def _access(self, writes: bool) -> Access:
+        memory = self._lease.check("this Buffer")
+        # Launches count as reading a module's variables, so that they need not wait for each other.
+        return Access(memory, *self._range, writes or not isinstance(memory, Allocation))
 
     @property
     def device(self) -> "Device":
@@ -104,13 +119,31 @@ class Buffer:
 
     def __repr__(self) -> str:
         strides = "" if self._contiguous else f", strides={self._strides}"
-        return f"Buffer({self._spec.dtype}, shape={self._shape}{strides}, device={self._device})"
+        place = f"device={self._device}{', freed' if self._lease.memory is None else ''}"
+        return f"Buffer({self._spec.dtype}, shape={self._shape}{strides}, {place})"
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise ArgumentError("a Buffer is in device memory: call .to_host() for a NumPy array")
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("a Buffer can't be pickled or deep-copied: use .to_host() or .copy()")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _export.dlpack_device(self)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return _export.dlpack(self, stream, max_version, dl_device, copy)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return _export.cuda_array_interface(self)
 
     def __getitem__(self, index: Any) -> "Buffer":
         """Return a view, as NumPy's basic indexing would. One element is a view with no axes."""
@@ -160,54 +193,35 @@ class Buffer:
     def to_host(self, dtype: Any = None) -> NDArray[Any]:
         """Wait for the work queued on this buffer, and return a copy as a NumPy array."""
         wanted = self._spec.dtype if dtype is None else scalar_type(dtype)
-        low, high = self._range
-        if not self._contiguous and high - low > _SMALL_SPAN:
-            return self.copy().to_host(wanted)
-        span = np.empty((high - low) // self.dtype.itemsize, self.dtype)
-        if span.size:
-            self._device._backend.read(low, as_bytes(span), DEFAULT_STREAM)
-        if self._contiguous:
-            return convert(span.reshape(self._shape), wanted)
-        strides = [stride * span.itemsize for stride in self._strides]
-        view = np.ndarray(self._shape, self.dtype, span, self._address - low, strides)
-        return convert(view, wanted)
+        array: NDArray[Any] = _transfer().to_host(self, wanted)
+        return array
 
     def copy(self) -> "Buffer":
         """Return a contiguous copy on the same device."""
-        result = Buffer._allocate(self._device, self._shape, self._spec.dtype)
-        result._assign(self)
-        return result
+        return self._device.alloc_from(self)
 
-    def copy_from(self, data: Any) -> None:
-        """Overwrite this buffer with host data or a Buffer of the same shape.
+    def copy_from(self, data: Any, *, stream: Any = None, wait: bool = True) -> None:
+        """Overwrite this buffer with host data or a device array of the same shape.
 
         Values are converted to its dtype. Floats for an integer buffer, and integers that it
-        can't hold, are an ArgumentError.
+        can't hold, are an ArgumentError. With `wait=False`, a copy from pinned memory may still
+        be under way when the call returns.
         """
-        dtype = self._spec.dtype
-        if not isinstance(data, Buffer):
-            data = host_data(data)
-        elif data._device is not self._device or data._spec.dtype is not dtype:
-            data = data.to_host()
-        if data.shape != self._shape:
-            raise ArgumentError(f"can't copy data of shape {data.shape} into {self!r}")
-        if isinstance(data, Buffer):
-            self._assign(data.copy() if ranges_overlap(self._range, data._range) else data)
-        elif data.size:
-            _check_values_fit(data, dtype)
-            if self._contiguous:
-                raw = as_bytes(convert(data, dtype))
-                self._device._backend.write(self._address, raw, DEFAULT_STREAM)
-            else:
-                self._assign(self._device.alloc_from(data, dtype))
+        with self._on(stream):
+            _transfer().copy_from(self, data, wait)
 
-    def _assign(self, source: "Buffer") -> None:
-        if not self.size:
-            return
-        if self._contiguous and source._contiguous:
-            self._device._backend.copy(self._address, source._address, self.nbytes, DEFAULT_STREAM)
-        else:
-            copy_strided(self, source)
+    def copy_to(self, out: Any, *, stream: Any = None, wait: bool = True) -> None:
+        """Overwrite a host or device array of the same shape, as `copy_from` does this buffer."""
+        with self._on(stream):
+            _transfer().copy_to(self, out, wait)
+
+    def _on(self, stream: Any) -> Any:
+        handle = None if stream is None else handle_on(self._device, stream)
+        return self._device._dispatcher.using(handle)
+
+    def free(self) -> None:
+        """Give up the memory, for all its views. Queued work, graphs and exports keep it."""
+        self._lease.free()
 
 
 def _basic_index(item: Any) -> Any:
@@ -216,14 +230,3 @@ def _basic_index(item: Any) -> Any:
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return operator.index(item)
     raise ArgumentError(f"a Buffer is indexed by ints and slices, not by {type(item).__name__}")
-
-
-def _check_values_fit(data: NDArray[Any], dtype: ScalarType) -> None:
-    given = element_type(data, "the data")
-    if dtype.is_float or given is dtype:
-        return
-    if given.is_float:
-        raise ArgumentError(f"can't copy {given} into a Buffer of {dtype}: convert it first")
-    least, most = int(data.min()), int(data.max())
-    if least < dtype.min or most > dtype.max:
-        raise ArgumentError(f"values from {least} to {most} don't fit in a Buffer of {dtype}")

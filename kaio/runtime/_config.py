@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from kaio._errors import InvalidConfigError
 from kaio.ir import Target
 from kaio.runtime._backend import Dim3
-from kaio.runtime._device import Device, Stream
+from kaio.runtime._device import Device
+from kaio.runtime._streams import Stream, stream_handle
 
 Dims = int | tuple[int, ...]
 
@@ -21,6 +22,7 @@ class Setup(NamedTuple):
     stream: int | None = None
     device: Device | None = None
     cooperative: bool = False
+    cluster: Dim3 | None = None
 
 
 def _is_integer(value: object) -> bool:
@@ -72,26 +74,21 @@ def as_block(value: Any) -> Dim3:
     return block
 
 
-def as_setup(block: Dim3, shared_bytes: Any, stream: Any, device: Any, cooperative: Any) -> Setup:
-    if not _is_integer(shared_bytes) or shared_bytes < 0:
-        raise InvalidConfigError(f"shared_bytes must be an int, 0 or more, not {shared_bytes!r}")
+def as_shared_bytes(value: Any) -> int:
+    if not _is_integer(value) or value < 0:
+        raise InvalidConfigError(f"shared_bytes must be an int, 0 or more, not {value!r}")
+    return operator.index(value)
+
+
+def as_setup(
+    block: Dim3, shared_bytes: Any, stream: Any, device: Any, cooperative: Any, cluster: Any
+) -> Setup:
     device = None if device is None else Device(device)
     if isinstance(stream, Stream):
         if device not in (None, stream.device):
             raise InvalidConfigError(f"{stream!r} can't run a launch on {device}")
         device = stream.device
-    handle = None if stream is None else _stream_handle(stream)
-    return Setup(block, operator.index(shared_bytes), handle, device, bool(cooperative))
-
-
-def _stream_handle(stream: Any) -> int:
-    if isinstance(stream, Stream):
-        return stream._handle
-    if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1])
-    if hasattr(stream, "cuda_stream"):  # torch, before it took up the protocol
-        return int(stream.cuda_stream)
-    raise InvalidConfigError(
-        f"stream must be a device's .stream or an object with __cuda_stream__, such as a "
-        f"torch.cuda.Stream, not {stream!r}"
-    )
+    if cluster is not None and 0 in (cluster := as_dims(cluster, "cluster")):
+        raise InvalidConfigError(f"the cluster {cluster} has no blocks")
+    handle = None if stream is None else stream_handle(stream)
+    return Setup(block, as_shared_bytes(shared_bytes), handle, device, bool(cooperative), cluster)

@@ -1,25 +1,29 @@
 """Devices and their streams."""
 
 import functools
+import math
 import numbers
 import os
 import re
 import sys
 import threading
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from numpy.typing import NDArray
 
 from kaio import ir
 from kaio._dtypes import scalar_type
-from kaio._errors import ArgumentError, DeviceNotFoundError, PtxLoadError, ValidationError
-from kaio.emit import emit_ptx
-from kaio.runtime._backend import DEFAULT_STREAM, Backend, DeviceInfo, Image
+from kaio._errors import ArgumentError, DeviceNotFoundError, ValidationError
+from kaio.runtime._backend import DEFAULT_STREAM, Backend, DeviceInfo, Image, JitOptions, MemoryInfo
 from kaio.runtime._buffer import Buffer
-from kaio.runtime._host import host_data
+from kaio.runtime._dispatch import Dispatcher
 from kaio.runtime._layout import as_shape
+from kaio.runtime._streams import Stream
 
 if TYPE_CHECKING:
+    from kaio.runtime._graph import Graph
     from kaio.runtime._module import Module
 
 _SPELLINGS = 'write 0 or "cuda:0" for a GPU, and "sim" or "sim:sm_80" for the simulator'
@@ -30,19 +34,20 @@ _lock = threading.RLock()
 _devices: dict[tuple[str, bool], "Device"] = {}
 
 
-class Stream:
-    """A queue of work on a device."""
+Paths = Iterable[str | os.PathLike[str]]
 
-    def __init__(self, device: "Device", handle: int) -> None:
-        self.device = device
-        self._handle = handle
 
-    def __repr__(self) -> str:
-        return f"<Stream {self._handle:#x} of {self.device}>"
+class Jit(TypedDict, total=False):
+    """How code is compiled as it is loaded. Machine code has been already."""
 
-    def synchronize(self) -> None:
-        """Wait for the work queued so far."""
-        self.device._backend.synchronize(self._handle)
+    #: 0 to 4, which is the default.
+    opt_level: int | None
+    #: Per thread.
+    max_registers: int | None
+    #: Keep source lines for profilers and fault messages. The default is to.
+    line_info: bool
+    #: Compile as for this target, which the device must be able to run.
+    target: str | None
 
 
 class Device:
@@ -57,6 +62,7 @@ class Device:
     _name: str
     _checks: bool
     _backend: Backend
+    _dispatcher: Dispatcher
     #: Loads code that nobody closes. An image that drops out lives on while it is in use.
     _cached_image: Callable[[str], Image]
 
@@ -75,7 +81,7 @@ class Device:
     def _open(self, name: str, checks: bool) -> None:
         kind, _, detail = name.partition(":")
         if kind == "cuda":
-            from kaio.runtime._cuda import CudaBackend
+            from kaio.runtime._cuda._backend import CudaBackend
 
             self._backend = CudaBackend(int(detail))
         else:
@@ -83,6 +89,7 @@ class Device:
 
             self._backend = SimulatorBackend(ir.Target(detail), checks)
         self._name, self._checks = name, checks
+        self._dispatcher = Dispatcher(self._backend)
         self.stream = Stream(self, DEFAULT_STREAM)
 
         @functools.lru_cache(_CACHED_IMAGES)
@@ -100,13 +107,43 @@ class Device:
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(Device, checks=self._checks), (self._name,)
 
+    @staticmethod
+    def count() -> int:
+        """Return the number of GPUs, which is 0 where there is no driver."""
+        from kaio.runtime._cuda._context import start_driver
+
+        try:
+            return start_driver(0)[1]
+        except DeviceNotFoundError:
+            return 0
+
     def info(self) -> DeviceInfo:
         """Return the device's name, target, memory and limits."""
         return self._backend.info
 
     def synchronize(self) -> None:
         """Wait for all work on the device, and raise the error if a kernel has failed."""
-        self._backend.synchronize()
+        self._dispatcher.synchronize()
+
+    def create_stream(self, priority: int = 0) -> Stream:
+        """Return a new stream. One of a higher priority has its blocks started first."""
+        if not isinstance(priority, numbers.Integral) or not 0 <= priority < 2**31:
+            raise ArgumentError(f"priority must be an int, 0 or more, not {priority!r}")
+        return Stream(self, self._backend.create_stream(int(priority)))
+
+    def capture(self) -> "Graph":
+        """Return a graph, into which its `with` block captures kaio's work on this device."""
+        from kaio.runtime._graph import Graph
+
+        return Graph(self)
+
+    def memory(self) -> MemoryInfo:
+        """Return how much memory kaio uses and reserves, and how much is free."""
+        return self._backend.memory()
+
+    def trim_memory(self) -> None:
+        """Wait for the device, and give back the memory that is kept for later buffers."""
+        self._dispatcher.trim()
 
     def alloc_empty(self, shape: int | tuple[int, ...], dtype: Any) -> Buffer:
         """Return a new buffer whose contents are unspecified."""
@@ -116,43 +153,89 @@ class Device:
         """Return a new buffer of zeros."""
         buffer = self.alloc_empty(shape, dtype)
         if buffer.nbytes:
-            self._backend.zero(buffer._address, buffer.nbytes, DEFAULT_STREAM)
+            zero = functools.partial(self._backend.zero, buffer._address, buffer.nbytes)
+            self._dispatcher.submit(zero, None, [buffer._access(writes=True)])
         return buffer
 
     def alloc_from(self, data: Any, dtype: Any = None) -> Buffer:
-        """Return a copy of host data or of a Buffer, converted to `dtype` if that is given."""
-        if not (isinstance(data, Buffer) and dtype is None):
-            data = host_data(data.to_host() if isinstance(data, Buffer) else data, dtype)
-        buffer = self.alloc_empty(data.shape, data.dtype)
-        buffer.copy_from(data)
-        return buffer
+        """Return a copy of host data or a device array, converted to `dtype` if that is given."""
+        from kaio.runtime._transfer import alloc_from
 
-    def load_ptx(self, text: str) -> "Module":
-        """Load PTX text, or raise PtxLoadError with the line at fault."""
-        from kaio.parse._module import parse_entries
-        from kaio.runtime._module import Module
+        return alloc_from(self, data, dtype)
 
-        if not isinstance(text, str):
-            raise ArgumentError(f"load_ptx takes PTX as a str, not {type(text).__name__}")
-        if "\0" in text:
-            line = text.count("\n", 0, text.index("\0")) + 1
-            raise PtxLoadError(f"this is not PTX text: it has a NUL in line {line}")
-        if not text.strip():
-            raise PtxLoadError("the PTX text is empty")
-        return Module(self, self._backend.load_ptx(text), parse_entries(text))
+    def alloc_pinned(self, shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        """Return a NumPy array in pinned memory, which is quicker to copy and need not be awaited.
 
-    def load_module(self, module: ir.PtxModule) -> "Module":
+        Its contents are unspecified.
+        """
+        sizes, element = as_shape(shape), scalar_type(dtype)
+        nbytes = math.prod(sizes) * element.itemsize
+        data = self._backend.allocate_pinned(nbytes or element.itemsize)
+        return data[:nbytes].view(element.dtype).reshape(sizes)
+
+    def load_module(self, module: ir.PtxModule, **jit: Unpack[Jit]) -> "Module":
         """Validate, emit and load a module of the IR."""
-        from kaio.runtime._module import Module
+        from kaio.runtime._loading import load_module
 
-        if not isinstance(module, ir.PtxModule):
-            raise ArgumentError(
-                f"load_module takes a kaio.ir.PtxModule, not {type(module).__name__}: "
-                "use kernel.ir() to get one, or load_ptx for text"
-            )
-        module.validate()
-        image = self._backend.load_ptx(emit_ptx(module, line_info=True))
-        return Module(self, image, {kernel.name: kernel for kernel in module.kernels})
+        return load_module(self, module, self._jit_options(jit))
+
+    def load_ptx(self, text: str | bytes, **jit: Unpack[Jit]) -> "Module":
+        """Load PTX text, or raise PtxLoadError with the line at fault."""
+        from kaio.runtime._loading import load_ptx
+
+        return load_ptx(self, text, self._jit_options(jit))
+
+    def load_cubin(self, data: bytes, **jit: Unpack[Jit]) -> "Module":
+        """Load machine code for this GPU."""
+        from kaio.runtime._loading import load_binary
+
+        return load_binary(self, data, "cubin", self._jit_options(jit))
+
+    def load_fatbin(self, data: bytes, **jit: Unpack[Jit]) -> "Module":
+        """Load whichever code in a fatbin suits this GPU best."""
+        from kaio.runtime._loading import load_binary
+
+        return load_binary(self, data, "fatbin", self._jit_options(jit))
+
+    def load_cuda(
+        self,
+        source: str | bytes,
+        *,
+        include_dirs: Paths = (),
+        instantiate: Iterable[str] = (),
+        flags: Iterable[str] = (),
+        **jit: Unpack[Jit],
+    ) -> "Module":
+        """Compile CUDA C++ with NVRTC, and load it.
+
+        `instantiate` names instances of templates, such as "scale<float>". `flags` go to NVRTC.
+        """
+        from kaio.runtime._loading import load_cuda
+
+        return load_cuda(self, source, self._jit_options(jit), include_dirs, instantiate, flags)
+
+    def load_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        include_dirs: Paths = (),
+        instantiate: Iterable[str] = (),
+        flags: Iterable[str] = (),
+        **jit: Unpack[Jit],
+    ) -> "Module":
+        """Load a file of PTX, CUDA source, a cubin or a fatbin, which its contents tell apart."""
+        from kaio.runtime._loading import load_file
+
+        for_cuda = {"include_dirs": include_dirs, "instantiate": instantiate, "flags": flags}
+        return load_file(self, path, self._jit_options(jit), **for_cuda)
+
+    def _jit_options(self, given: Jit) -> JitOptions:
+        from kaio.runtime._loading import jit_options
+
+        defaults = JitOptions()._asdict()
+        if unknown := given.keys() - defaults.keys():
+            raise ArgumentError(f"{min(unknown)!r} is not a JIT option: use {', '.join(defaults)}")
+        return jit_options(self, **{**defaults, **given})
 
 
 def _canonical_name(which: object) -> str:

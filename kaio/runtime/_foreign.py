@@ -1,72 +1,78 @@
-"""Launches PTX that kaio did not trace, of which only the declared parameter types are known."""
+"""Launches code that kaio did not trace, of which only the declared parameter types are known."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kaio import ir
-from kaio._dtypes import f16, f32, f64
-from kaio._errors import ArgumentError
-from kaio.runtime import _scalars
-from kaio.runtime._arrays import ArrayArgument, describe_array, type_name
 from kaio.runtime._backend import Dim3
 from kaio.runtime._config import Setup
 from kaio.runtime._executable import Executable
-from kaio.runtime._launch import choose_device, run
+from kaio.runtime._launch import choose_device, run, wants_wrapper
+from kaio.runtime._launchable import Wrapper
+from kaio.runtime._parameters import FLOATS, Packed, pack_parameter
 from kaio.runtime._staging import plan_regions
+from kaio.runtime._wrapper import FLOAT_CODES, INTEGER_CODES, Writer
 
-_FLOATS = {ir.Type.f16: f16, ir.Type.f32: f32, ir.Type.f64: f64}
+#: Each parameter's name, its declaration, and the argument.
+Given = list[tuple[str, ir.Param, Any]]
 
 
 def launch_foreign(
-    executable: Executable, given: list[tuple[str, ir.Param, Any]], setup: Setup, grid: Dim3
-) -> None:
-    parameters = [_parameter(*item) for item in given]
-    arrays = [parameter for parameter in parameters if isinstance(parameter, ArrayArgument)]
+    executable: Executable, given: Given, setup: Setup, grid: Dim3, is_open: Callable[[], bool]
+) -> Wrapper | None:
+    parameters = [pack_parameter(*item) for item in given]
+    arrays = [array for parameter in parameters for _, array in parameter.pointers]
     choose_device(arrays, executable.device)
     # The code may write through any pointer, so all that can be copied back is.
-    written = {a.path for a in arrays if a.host is not None and a.host.flags.writeable}
+    written = {array.path for array in arrays if not array.read_only}
     regions = plan_regions(arrays, written)
     start = executable.prepare(setup, waits=bool(regions))
+    if 0 in grid:
+        return None
 
     def pack() -> bytes:
-        return executable.pack(
-            [p if isinstance(p, bytes) else p.address.to_bytes(8, "little") for p in parameters]
-        )
+        return executable.pack([parameter.resolved() for parameter in parameters])
 
-    if 0 not in grid:
-        run(executable, setup, grid, start, pack, arrays, regions, written)
+    run(executable, setup, grid, start, pack, arrays, regions, written)
+    if not wants_wrapper(executable, regions):
+        return None
+    writer = _write(given, parameters, written)
+    return None if writer is None else writer.finish(setup, executable, start, is_open)
 
 
-def _parameter(name: str, param: ir.Param, value: Any) -> bytes | ArrayArgument:
-    declared = f".{param.type}{'' if param.count is None else f'[{param.count}]'}"
+def _write(given: Given, parameters: list[Packed], written: set[str]) -> Writer | None:
+    writer = Writer(written)
+    names = writer.source.unpack("args", len(given))
+    for name, (path, param, value), packed in zip(names, given, parameters, strict=True):
+        if not packed.pointers:
+            writer.source.require_type(name, value)
+            writer.parameters.append(_scalar(writer, name, path, param, value))
+        elif (array := packed.pointers[0][1]).value is value:
+            address, *_ = writer.arrays.add(name, array, array.spec._replace(aligned=False))
+            writer.parameters.append(("q", address))
+        else:  # a struct that holds arrays
+            return None
+    writer.arrays.finish()
+    return writer
 
-    def refuse(problem: str) -> ArgumentError:
-        return ArgumentError(f"argument {name!r} is declared {declared}, but {problem}")
 
-    is_integer = param.count is None and param.type.is_integer
-    if (array := describe_array(name, value)) is not None:
-        if not is_integer or param.nbytes != 8:
-            raise refuse("is an array, which needs a 64-bit pointer: check the arguments' order")
-        host = array.host
-        if array.spec.layout != "contiguous" or not (host is None or host.flags.c_contiguous):
-            raise refuse("is not contiguous, and only its pointer is passed: pass a copy")
-        return array
-    if param.count is None and param.type in _FLOATS and isinstance(value, int | float):
-        return _scalars.encode(name, _FLOATS[param.type], value)
-    if is_integer and isinstance(value, int):
-        if not -(1 << param.type.bits - 1) <= value < 1 << param.type.bits:
-            raise refuse(f"{_scalars.show(value)} is out of its range")
-        return (value % (1 << param.type.bits)).to_bytes(param.nbytes, "little")
-    if isinstance(value, np.generic) and _scalars.is_number(value):
-        dtype = _scalars.own_type(value) or f64
-        if dtype.itemsize != param.nbytes:
-            raise refuse(f"is {dtype}, which has {dtype.itemsize} bytes and not {param.nbytes}")
-        # Compilers declare half-precision and 8-bit floats as integers, having no better type.
-        untyped = param.type.kind == "bits" or (is_integer and param.nbytes <= 2)
-        if not untyped and _FLOATS.get(param.type) is not (dtype if dtype.is_float else None):
-            raise refuse(f"is {dtype}: convert it first")
-        return value.tobytes()
-    if isinstance(value, float) and param.type.kind == "bits":
-        raise refuse("is a Python float: say which type is meant, as in np.float32(...)")
-    raise refuse(f"is of type {type_name(value)}")
+def _scalar(writer: Writer, name: str, path: str, param: ir.Param, value: Any) -> tuple[str, str]:
+    if param.type in FLOATS and type(value) is float:
+        return FLOAT_CODES[FLOATS[param.type].name], name
+    if param.type.is_integer and type(value) is int and param.nbytes <= 8:
+        return INTEGER_CODES[f"{'i' if value < 0 else 'u'}{param.type.bits}"], name
+    if isinstance(value, np.generic) and value.dtype.kind in "iu":
+        return INTEGER_CODES[f"{value.dtype.kind}{8 * value.itemsize}"], name
+    if type(value) is np.float32:
+        return FLOAT_CODES["f32"], name
+    encode = writer.source.refer(functools.partial(_without_pointers, path, param))
+    return f"{param.nbytes}s", f"{encode}({name})"
+
+
+def _without_pointers(path: str, param: ir.Param, value: Any) -> bytes | None:
+    """For a value that holds an array, give what the wrapper fails to pack."""
+    packed = pack_parameter(path, param, value)
+    return None if packed.pointers else packed.data

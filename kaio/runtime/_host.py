@@ -8,16 +8,19 @@ from numpy.typing import NDArray
 
 from kaio._dtypes import BY_NUMPY_DTYPE, ScalarType, scalar_type
 from kaio._errors import ArgumentError
-from kaio.runtime import _torch
 from kaio.runtime._backend import Bytes
 
 
 def element_type(array: NDArray[Any], what: str) -> ScalarType:
     """Return the type of an array's elements, whatever their byte order."""
-    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    dtype = array.dtype
+    return native_element_type(dtype if dtype.isnative else dtype.newbyteorder(), what)
+
+
+def native_element_type(dtype: np.dtype[Any], what: str) -> ScalarType:
     if dtype not in BY_NUMPY_DTYPE:
         raise ArgumentError(
-            f"{what} has the dtype {array.dtype}, which kaio does not support: "
+            f"{what} has the dtype {dtype}, which kaio does not support: "
             "convert it to a boolean, integer or real floating-point type"
         )
     return BY_NUMPY_DTYPE[dtype]
@@ -35,9 +38,7 @@ def plain_array(array: NDArray[Any], what: str) -> NDArray[Any]:
 def host_data(data: Any, dtype: Any = None) -> NDArray[Any]:
     """Return anything array-like as a contiguous array of a type that kaio supports."""
     wanted = None if dtype is None else scalar_type(dtype)
-    if _torch.is_tensor(data):
-        data = _torch.host_view(data.resolve_neg(), "the data")
-    elif isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray):
         data = plain_array(data, "the data")
     try:
         if wanted is not None and wanted.is_integer and isinstance(data, int | list | tuple):

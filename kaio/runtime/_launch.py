@@ -4,17 +4,18 @@ import struct
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from kaio._errors import ArgumentError, InvalidConfigError
+from kaio._errors import ArgumentError
 from kaio._signature import ArraySpec, Signature, leaves
 from kaio.runtime._arguments import Arguments, ScalarArgument
-from kaio.runtime._arrays import ArrayArgument
-from kaio.runtime._backend import DEFAULT_STREAM, Dim3, Start
+from kaio.runtime._arrays import ArrayArgument, dependencies
+from kaio.runtime._backend import Dim3, Start
 from kaio.runtime._config import Setup
 from kaio.runtime._device import Device
 from kaio.runtime._executable import Executable
 from kaio.runtime._launchable import Wrapper
 from kaio.runtime._staging import Region, plan_regions
-from kaio.runtime._wrapper import make_wrapper
+from kaio.runtime._streams import check_usable
+from kaio.runtime._wrapper import TracedWriter
 
 
 class Compiled(NamedTuple):
@@ -81,20 +82,18 @@ def launch_traced(
         return executable.pack(parameters)
 
     run(executable, setup, grid, start, pack, arrays, regions, signature.written)
-    # Many kernels run only once, and a first result should not wait for a wrapper.
+    if not wants_wrapper(executable, regions) or not (
+        setup.device or any(a.device for a in arrays)
+    ):
+        return None  # with no device given, the default one may change
+    writer = TracedWriter(arguments, assumed, optimistic.signature, aliased)
+    return writer.finish(setup, executable, start, compiled.is_current)
+
+
+def wants_wrapper(executable: Executable, regions: list[Region]) -> bool:
+    """Many kernels run only once, and a first result should not wait for a wrapper."""
     is_first, executable.has_run = not executable.has_run, True
-    if is_first or regions or not (arrays or setup.device):  # the default device may change
-        return None
-    return make_wrapper(
-        arguments,
-        assumed,
-        setup,
-        executable,
-        start,
-        compiled.is_current,
-        optimistic.signature,
-        aliased,
-    )
+    return not (is_first or regions)
 
 
 def run(
@@ -107,38 +106,31 @@ def run(
     regions: list[Region],
     written: Collection[str],
 ) -> None:
-    """Copy host arrays in, launch in order with the buffers' other work, and copy back."""
-    device, backend = executable.device, executable.device._backend
-    streams = setup.stream, *(array.stream for array in arrays), DEFAULT_STREAM
-    stream = next(stream for stream in streams if stream is not None)
-    fenced = False
-    if stream != DEFAULT_STREAM:
-        if backend.synchronous:
-            raise InvalidConfigError(f"{device} has only its own stream: leave out stream=")
-        if not backend.is_capturing(stream):
-            # All other work on a Buffer goes through the default stream.
-            fenced = any(array.device and array.stream is None for array in arrays)
-        elif regions:
+    """Copy host arrays in, launch in order with the device arrays' other work, and copy back."""
+    dispatcher, backend = executable.device._dispatcher, executable.device._backend
+    if setup.stream is not None:
+        check_usable(executable.device, setup.stream)
+
+    def work(stream: int) -> None:
+        if regions and backend.is_capturing(stream):
             path = next(array.path for array in arrays if array.host is not None)
             raise ArgumentError(
                 f"argument {path!r} is a host array, which a CUDA graph can't capture: "
                 "move it to the device first"
             )
-    try:
-        for region in regions:
-            region.upload(backend, stream)
-        if fenced:
-            backend.order(DEFAULT_STREAM, stream)
-        start(grid, stream, pack())
-        if fenced:
-            backend.order(stream, DEFAULT_STREAM)
-        if regions:
-            backend.synchronize(stream)
-        if executable.signature is None:
+        try:
             for region in regions:
-                region.check_unwritten(backend, stream)
-        for region in regions:
-            region.download(backend, stream, written)
-    finally:
-        for region in regions:
-            region.release()
+                region.upload(dispatcher, stream)
+            start(grid, stream, pack())
+            if regions:
+                backend.synchronize(stream)
+            if executable.signature is None:
+                for region in regions:
+                    region.check_unwritten(backend, stream)
+            for region in regions:
+                region.download(backend, stream, written)
+        finally:
+            for region in regions:
+                region.release()
+
+    executable.submit(work, setup.stream, *dependencies((a, a.path in written) for a in arrays))

@@ -70,6 +70,7 @@ class Launchable(abc.ABC):
         grid: Dims,
         block: Dims | None = None,
         *,
+        cluster: Dims | None = None,
         shared_bytes: int = 0,
         stream: Any = None,
         device: Device | int | str | None = None,
@@ -79,7 +80,7 @@ class Launchable(abc.ABC):
         if block is None and self._block is None:
             raise InvalidConfigError(f"{self.__name__} declares no block, so pass block=...")
         shape = as_block(self._block if block is None else block)
-        setup = as_setup(shape, shared_bytes, stream, device, cooperative)
+        setup = as_setup(shape, shared_bytes, stream, device, cooperative, cluster)
         launcher = self._launcher(as_grid(grid), setup)
         vars(launcher)["_stream"] = stream  # its handle must stay valid
         return launcher

@@ -3,14 +3,14 @@
 import struct
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from kaio._errors import KernelError, OutOfBoundsError
 from kaio._signature import Field, Log, Site
-from kaio.runtime._backend import Backend, Bytes, Dim3, Start
-from kaio.runtime._buffer import Allocation
+from kaio.runtime._backend import DEFAULT_STREAM, Backend, Bytes
+from kaio.runtime._dispatch import Allocation, Dispatcher
 
 #: The room for the print records of one launch.
 PRINT_BYTES = 1 << 20
@@ -25,30 +25,46 @@ def prints(sites: Sites) -> bool:
     return any(site.kind == "print" for site in sites)
 
 
-def run_and_report(
-    backend: Backend, sites: Sites, start: Start, grid: Dim3, stream: int, params: tuple[bytes, ...]
-) -> None:
-    """Launch with a new log, wait, print, and raise the fault if there is one.
+class WaitedLog:
+    """A log in device memory, which the host reads once the kernel is done."""
 
-    The log's address goes between the two parts of `params`.
-    """
-    log = np.zeros(Log.RECORDS + PRINT_BYTES * prints(sites), np.uint8)
-    # A trap costs a GPU its context, so there the thread at fault only exits.
-    struct.pack_into("<I", log.data, Log.TRAP, backend.synchronous)
-    struct.pack_into("<Q", log.data, Log.CAPACITY, log.nbytes - Log.RECORDS)
-    memory = Allocation(backend, log.nbytes)
-    backend.write(memory.address, log, stream)
+    def __init__(self, dispatcher: Dispatcher, sites: Sites, stream: int = DEFAULT_STREAM) -> None:
+        self._backend, self._sites = dispatcher.backend, sites
+        self._blank = np.zeros(Log.RECORDS + PRINT_BYTES * prints(sites), np.uint8)
+        # A trap costs a GPU its context, so there the thread at fault only exits.
+        struct.pack_into("<I", self._blank.data, Log.TRAP, self._backend.synchronous)
+        struct.pack_into("<Q", self._blank.data, Log.CAPACITY, self._blank.nbytes - Log.RECORDS)
+        self._memory = Allocation(dispatcher, self._blank.nbytes, stream)
+        self.address = self._memory.address
+        self._backend.write(self.address, self._blank, stream)
+
+    def report(self, stream: int, reuse: bool) -> KernelError | None:
+        """Wait for the stream, print, and return the fault if there is one."""
+        log = np.empty_like(self._blank)
+        self._backend.read(self.address, log, stream)
+        if reuse:
+            self._backend.write(self.address, self._blank, stream)
+        _print_records(log, self._sites)
+        return _fault(log, self._sites)
+
+
+def run_and_report(
+    backend: Backend,
+    run: Callable[[], None],
+    logs: Sequence[WaitedLog],
+    stream: int,
+    reuse: bool = False,
+) -> None:
+    """Queue work, wait for its logs, print, and raise the first fault if there is one."""
     stopped = None
     try:
-        start(grid, stream, memory.address.to_bytes(8, "little").join(params))
+        run()
     except KernelError as error:
         if not backend.synchronous:
             raise
         stopped = error
-    backend.read(memory.address, log, stream)
-    del memory
-    _print_records(log, sites)
-    if fault := _fault(log, sites) or stopped:
+    faults = [log.report(stream, reuse) for log in logs]
+    if fault := next(filter(None, faults), stopped):
         raise fault
 
 

@@ -1,33 +1,77 @@
-"""Loaded modules and their functions."""
+"""Loaded modules and their variables."""
 
-import inspect
-import keyword
-from typing import Any, Self
+import math
+import threading
+import weakref
+from collections.abc import Collection, Mapping
+from typing import Any, NoReturn, Self
 
 from kaio import ir
-from kaio._errors import InvalidConfigError, PtxLoadError
-from kaio.runtime._backend import Dim3, Image
-from kaio.runtime._config import Setup
+from kaio._dtypes import scalar_type
+from kaio._errors import ArgumentError, PtxLoadError
+from kaio.runtime import _names
+from kaio.runtime._backend import Image
+from kaio.runtime._buffer import Buffer, Lease
 from kaio.runtime._device import Device
+from kaio.runtime._dispatch import Tracked
 from kaio.runtime._executable import Executable
-from kaio.runtime._foreign import launch_foreign
-from kaio.runtime._launch import Compiled, launch_traced
-from kaio.runtime._launchable import Launchable, Wrapper
-from kaio.runtime._precompiled import bind_precompiled, check_assumptions
+from kaio.runtime._function import Function
+from kaio.runtime._layout import as_shape, contiguous_strides
+
+
+class _Variables(Tracked):
+    """The memory of a module's variables, which lasts as long as its image."""
+
+    def __init__(self, image: Image) -> None:
+        super().__init__()
+        self._image = image
+
+
+class _VariablesLease(Lease):
+    def check(self, what: str) -> Tracked:
+        if self.memory is None:
+            raise PtxLoadError(f"{what} is a variable of a module that is closed")
+        return super().check(what)
+
+    def free(self) -> None:
+        raise ArgumentError("this Buffer is a module's variable, which only its close() frees")
 
 
 class Module:
-    """Code on a device, made by `Device.load_ptx` or `Device.load_module`."""
+    """Code on a device, made by one of `Device`'s `load_` methods.
 
-    def __init__(self, device: Device, image: Image, kernels: dict[str, ir.Kernel]) -> None:
+    `log` is what the compilers said about it.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        image: Image,
+        kernels: dict[str, ir.Kernel],
+        variables: Collection[str] | None,
+        aliases: Mapping[str, str] | None = None,
+        log: str = "",
+    ) -> None:
+        """`variables` is None where their names can't be listed."""
         self.device = device
+        self.log = f"{log}\n{image.log}".strip()
         self._image = image
         self._kernels = kernels
+        self._variable_names = variables
+        self._aliases = aliases or {}
+        self._lease = _VariablesLease(_Variables(image))
+        self._functions: dict[str, Function] = {}
+        self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._closing = threading.Lock()
         self._closed = False
 
     def __repr__(self) -> str:
         state = "closed " if self._closed else ""
-        return f"<{state}Module on {self.device}: {', '.join(self._kernels)}>"
+        names = ", ".join(map(_names.source_name, self._kernels))
+        return f"<{state}Module on {self.device}: {names}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a Module belongs to its process: load it again in the other one")
 
     def __enter__(self) -> Self:
         self._check_open()
@@ -43,62 +87,55 @@ class Module:
         if self._closed:
             raise PtxLoadError("this module is closed: load it again to use it")
 
-    def function(self, name: str) -> "Function":
-        """Return the kernel of that name."""
+    def function(self, name: str) -> Function:
+        """Return a kernel, by its symbol or by its name in C++ if only one has that."""
         self._check_open()
-        if not isinstance(name, str) or name not in self._kernels:
-            there_are = ", ".join(self._kernels) or "none"
-            raise PtxLoadError(f"the module has no function {name!r}; it has: {there_are}")
-        return Function(self, self._kernels[name])
+        symbol = _names.find(name, self._kernels, self._aliases, "function")
+        if symbol not in self._functions:
+            executable = Executable(self.device, self._image, self._kernels[symbol])
+            executable.graphs = self._graphs
+            if self._variable_names is None or self._variable_names:
+                executable.variables = self._lease.memory
+            self._functions[symbol] = Function(self, self._kernels[symbol], executable)
+        return self._functions[symbol]
+
+    def get_global(
+        self, name: str, dtype: Any, shape: int | tuple[int, ...] | None = None
+    ) -> Buffer:
+        """Return a Buffer over a global or constant variable, which it must fill exactly."""
+        self._check_open()
+        element = scalar_type(dtype)
+        address, nbytes = self._find_variable(name)
+        sizes = (nbytes // element.itemsize,) if shape is None else as_shape(shape)
+        if math.prod(sizes) * element.itemsize != nbytes:
+            wanted = f"a whole number of {element}" if shape is None else f"{sizes} of {element}"
+            raise ArgumentError(f"the variable {name!r} has {nbytes} bytes, which is not {wanted}")
+        if address % element.itemsize:
+            raise ArgumentError(f"the variable {name!r} is not aligned for {element}")
+        return Buffer(self.device, self._lease, element, address, sizes, contiguous_strides(sizes))
+
+    def _find_variable(self, name: str) -> tuple[int, int]:
+        if isinstance(name, str) and name.isprintable() and name:
+            if found := self._image.symbol(self._aliases.get(name, name)):
+                return found
+            if self._variable_names is None:
+                raise PtxLoadError(
+                    f"the module has no variable {name!r}. Its names are compressed, so they "
+                    "can't be listed: one in a C++ namespace goes by its mangled name"
+                )
+        symbol = _names.find(name, self._variable_names or (), self._aliases, "variable")
+        if found := self._image.symbol(symbol):
+            return found
+        raise PtxLoadError(f"the variable {name!r} is declared, but the compiler left it out")
 
     def close(self) -> None:
         """Wait for the device and unload. If an error is pending, raise it and stay open."""
-        if not self._closed:
+        with self._closing:
+            if self._closed:
+                return
             self.device.synchronize()
-            self._image.unload()
-            self._closed = True
-
-
-class Function(Launchable):
-    """A kernel of a module. One that was traced from Python takes that function's arguments."""
-
-    def __init__(self, module: Module, kernel: ir.Kernel) -> None:
-        self._module = module
-        self._params = kernel.params
-        self._executable = Executable(module.device, module._image, kernel)
-        traced = self._executable.signature
-        signature = traced.python if traced else _python_signature(kernel.params)
-        super().__init__(kernel.name, signature, kernel.required_block)
-
-    def __repr__(self) -> str:
-        return f"<Function {self.__name__} on {self._module.device}>"
-
-    def _launch(self, setup: Setup, grid: Dim3, values: tuple[Any, ...]) -> Wrapper | None:
-        module, executable, signature = self._module, self._executable, self._executable.signature
-        module._check_open()
-        if setup.device not in (None, module.device):
-            raise InvalidConfigError(
-                f"{self.__name__} is loaded on {module.device}, and can't run on {setup.device}"
-            )
-        setup = setup._replace(device=module.device)
-        if signature is None:
-            names = self.__signature__.parameters
-            launch_foreign(
-                executable, [*zip(names, self._params, values, strict=True)], setup, grid
-            )
-            return None
-        arguments = bind_precompiled(signature, values)
-
-        def only_version(device: Device, distinct: bool) -> Compiled:
-            check_assumptions(self.__name__, signature, arguments, distinct)
-            return Compiled(executable, signature, module._is_open)
-
-        return launch_traced(arguments, setup, grid, only_version)
-
-
-def _python_signature(params: tuple[ir.Param, ...]) -> inspect.Signature:
-    names = [param.name for param in params]
-    if not all(name.isidentifier() and not keyword.iskeyword(name) for name in names):
-        names = [f"param_{index}" for index in range(len(names))]
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    return inspect.Signature([inspect.Parameter(name, kind) for name in names])
+            variables = self._lease.check("this")
+            # Graphs and other libraries still use it, and the last of them unloads it.
+            if not (self._graphs or variables.lent or variables.captured):
+                self._image.unload()
+            self._closed, self._lease.memory = True, None

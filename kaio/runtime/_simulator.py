@@ -1,36 +1,72 @@
 """The backend for the simulator. It is given the same PTX text as the driver."""
 
-import contextlib
+import itertools
 import threading
+import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from kaio import ir
-from kaio._errors import KernelError, PtxLoadError, ValidationError
+from kaio._errors import KernelError, OutOfMemoryError, PtxLoadError, ValidationError
 from kaio.ir._nodes import place
 from kaio.ir._queries import static_variables
 from kaio.parse import parse_ptx
-from kaio.runtime._backend import Bytes, DeviceInfo, Dim3, Start
+from kaio.runtime._backend import (
+    DEFAULT_STREAM,
+    Bytes,
+    DeviceInfo,
+    Dim3,
+    JitOptions,
+    LaunchShape,
+    Mark,
+    MemoryInfo,
+    Start,
+)
 from kaio.sim import Memory, Program
 
 # The simulator has no multiprocessors. It reports an H100's, so that grids sized from them and
 # the limit on cooperative launches are like a real device's.
 _MULTIPROCESSORS = 132
-_THREADS_PER_MULTIPROCESSOR = 2048
 _BLOCKS_PER_MULTIPROCESSOR = 32
 _WARP = 32
 
+# Negative, so that no handle of the driver's is ever taken for one of these.
+_stream_numbers = itertools.count(-2, -1)
+
+Action = Callable[[], object]
+
+
+class SimulatorMark:
+    def __init__(self) -> None:
+        self._time = time.perf_counter()
+
+    def is_done(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        return
+
+    def seconds_since(self, earlier: "SimulatorMark") -> float:
+        return self._time - earlier._time
+
 
 class SimulatorBackend:
-    """It has one stream, whose work is done as it is queued."""
+    """The work of every stream is done as it is queued."""
 
+    ordinal: int | None = None
     synchronous = True
 
     def __init__(self, target: ir.Target, checks: bool) -> None:
         self._memory = Memory()
         self._checks = checks
         #: Keeps the work of several threads in one order, as a stream would.
-        self.queue = threading.RLock()
+        self._queue = threading.RLock()
+        self._streams = {DEFAULT_STREAM}
+        self._captures: dict[int, list[Action]] = {}
+        #: The size of each pinned array, by its address.
+        self._pinned: dict[int, int] = {}
         self.fault_reporters: list[Callable[[], KernelError | None]] = []
         self.info = DeviceInfo(
             name=f"kaio simulator ({target})",
@@ -41,33 +77,64 @@ class SimulatorBackend:
             max_shared=target.max_shared,
         )
 
-    def allocate(self, nbytes: int) -> int:
+    def run(self, stream: int, action: Action) -> None:
+        if stream in self._captures:
+            self._captures[stream].append(action)
+        else:
+            with self._queue:
+                action()
+
+    def allocate(self, nbytes: int, stream: int) -> int:
         return self._memory.allocate(nbytes)
 
-    def free(self, address: int) -> None:
-        with contextlib.suppress(Exception):
+    def free(self, address: int, nbytes: int, after: Sequence[Mark]) -> None:
+        try:
             self._memory.free(address)
+        except Exception:
+            return
+
+    def memory(self) -> MemoryInfo:
+        used = self._memory.used
+        return MemoryInfo(used, used, self._memory.capacity - used)
+
+    def trim(self) -> None:
+        return
+
+    def allocate_pinned(self, nbytes: int) -> Bytes:
+        try:
+            data: Bytes = np.empty(nbytes, np.uint8)
+        except (MemoryError, ValueError):
+            raise OutOfMemoryError(
+                f"can't pin {nbytes} bytes of the host's memory", nbytes
+            ) from None
+        self._pinned[data.ctypes.data] = nbytes
+        weakref.finalize(data, self._pinned.pop, data.ctypes.data, None).atexit = False
+        return data
+
+    def is_pinned(self, data: Bytes) -> bool:
+        address = data.ctypes.data
+        return any(0 <= address - start < size for start, size in self._pinned.copy().items())
 
     def allocate_mapped(self, nbytes: int) -> tuple[int, Bytes]:
-        address = self.allocate(nbytes)
+        address = self._memory.allocate(nbytes)
         return address, self._memory.bytes_at(address, nbytes)
 
+    def expose(self, address: int, nbytes: int) -> int:
+        return int(self._memory.bytes_at(address, nbytes).ctypes.data)
+
     def zero(self, address: int, nbytes: int, stream: int) -> None:
-        with self.queue:
-            self._memory.bytes_at(address, nbytes).fill(0)
+        self.run(stream, lambda: self._memory.fill(address, nbytes, 0))
 
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
-        self.write(target, self._memory.bytes_at(source, nbytes), stream)
+        self.run(stream, lambda: self._memory.copy(target, source, nbytes))
 
-    def write(self, address: int, data: Bytes, stream: int) -> None:
-        with self.queue:
-            self._memory.bytes_at(address, data.nbytes)[:] = data
+    def write(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
+        self.run(stream, lambda: self._memory.write(address, data))
 
-    def read(self, address: int, data: Bytes, stream: int) -> None:
-        with self.queue:
-            data[:] = self._memory.bytes_at(address, data.nbytes)
+    def read(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
+        self.run(stream, lambda: self._memory.read(address, data))
 
-    def load_ptx(self, text: str) -> "SimulatorImage":
+    def load_ptx(self, text: str, options: JitOptions | None = None) -> "SimulatorImage":
         module, target = parse_ptx(text), self.info.target
         try:
             module.validate()
@@ -80,18 +147,56 @@ class SimulatorBackend:
             )
         return SimulatorImage(self, module, Program(module, self._memory, checks=self._checks))
 
+    def load_binary(self, data: bytes, kind: str, options: JitOptions) -> "SimulatorImage":
+        raise PtxLoadError(
+            f"the simulator runs PTX, and a {kind} holds machine code for a GPU: "
+            "load the CUDA source, or what nvcc -ptx makes of it"
+        )
+
+    def create_stream(self, priority: int) -> int:
+        stream = next(_stream_numbers)
+        self._streams.add(stream)
+        return stream
+
+    def destroy_stream(self, stream: int) -> None:
+        self._streams.discard(stream)
+
+    def can_use(self, stream: int) -> bool:
+        return stream in self._streams
+
     def synchronize(self, stream: int | None = None) -> None:
-        with self.queue:
+        with self._queue:
             return
 
-    def order(self, first: int, then: int) -> None:
-        self.synchronize(first)
+    def is_done(self, stream: int) -> bool:
+        return True
+
+    def mark(self, stream: int, timed: bool = False) -> SimulatorMark:
+        return SimulatorMark()
+
+    def wait(self, stream: int, mark: SimulatorMark) -> None:
+        return
 
     def is_capturing(self, stream: int) -> bool:
-        return False
+        return stream in self._captures
+
+    def begin_capture(self, stream: int) -> None:
+        self._captures[stream] = []
+
+    def end_capture(self, stream: int) -> Callable[[int], None]:
+        actions = self._captures.pop(stream)
+
+        def replay(stream: int) -> None:
+            with self._queue:
+                for action in actions:
+                    self.run(stream, action)
+
+        return replay
 
 
 class SimulatorImage:
+    log = ""
+
     def __init__(self, backend: SimulatorBackend, module: ir.PtxModule, program: Program) -> None:
         self.backend = backend
         self.program = program
@@ -100,9 +205,18 @@ class SimulatorImage:
         self._finalizer.atexit = False
 
     def entry(self, name: str, offsets: tuple[int, ...], nbytes: int) -> "SimulatorEntry":
-        kernel = next(kernel for kernel in self._module.kernels if kernel.name == name)
+        kernel = self.kernels()[name]
         static_shared = place(static_variables(self._module, kernel, "shared"))[1]
-        return SimulatorEntry(self, name, static_shared)
+        return SimulatorEntry(self, kernel, static_shared)
+
+    def kernels(self) -> dict[str, ir.Kernel]:
+        return {kernel.name: kernel for kernel in self._module.kernels}
+
+    def symbol(self, name: str) -> tuple[int, int] | None:
+        try:
+            return self.program.symbol(name)
+        except KeyError:
+            return None
 
     def unload(self) -> None:
         self._finalizer()
@@ -112,24 +226,31 @@ class SimulatorEntry:
     max_threads = ir.Target.max_threads
     registers = 0
 
-    def __init__(self, image: SimulatorImage, name: str, static_shared: int) -> None:
+    def __init__(self, image: SimulatorImage, kernel: ir.Kernel, static_shared: int) -> None:
         self._image = image
-        self._name = name
+        self._name = kernel.name
         self.static_shared = static_shared
+        self.required_cluster = kernel.required_cluster
+        self.needs_cluster = kernel.explicit_cluster
 
-    def resident_blocks(self, threads: int, shared_bytes: int) -> int:
-        by_threads = _THREADS_PER_MULTIPROCESSOR // (threads + -threads % _WARP)
-        by_memory = self._image.backend.info.max_shared // (self.static_shared + shared_bytes or 1)
-        return _MULTIPROCESSORS * min(by_threads, by_memory, _BLOCKS_PER_MULTIPROCESSOR)
+    def allow_shared(self, shared_bytes: int) -> None:
+        return
+
+    def blocks_per_multiprocessor(self, threads: int, shared_bytes: int) -> int:
+        info = self._image.backend.info
+        by_threads = info.threads_per_multiprocessor // (threads + -threads % _WARP)
+        by_memory = info.max_shared // (self.static_shared + shared_bytes or 1)
+        return min(by_threads, by_memory, _BLOCKS_PER_MULTIPROCESSOR)
 
     def direct(self, block: Dim3, shared_bytes: int) -> None:
         return None
 
-    def prepare(self, block: Dim3, shared_bytes: int, cooperative: bool) -> Start:
+    def prepare(self, shape: LaunchShape) -> Start:
         image, name = self._image, self._name
+        block, shared_bytes, cooperative, cluster = shape
 
         def start(grid: Dim3, stream: int, params: bytes) -> None:
-            with image.backend.queue:
-                image.program.launch(name, grid, block, shared_bytes, params, cooperative)
+            arguments = name, grid, block, shared_bytes, params, cooperative, cluster
+            image.backend.run(stream, lambda: image.program.launch(*arguments))
 
         return start

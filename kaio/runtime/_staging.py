@@ -17,7 +17,7 @@ from kaio._errors import ArgumentError
 from kaio._signature import VECTOR_BYTES
 from kaio.runtime._arrays import ArrayArgument
 from kaio.runtime._backend import Backend, Bytes
-from kaio.runtime._buffer import Allocation
+from kaio.runtime._dispatch import Allocation, Dispatcher
 from kaio.runtime._host import as_bytes, bytes_at, convert
 from kaio.runtime._layout import may_overlap_itself
 
@@ -38,17 +38,17 @@ class Region:
                 argument.address = array.ctypes.data - span[0] + span[0] % VECTOR_BYTES
                 argument.strides = tuple(stride // array.itemsize for stride in array.strides)
 
-    def upload(self, backend: Backend, stream: int) -> None:
+    def upload(self, dispatcher: Dispatcher, stream: int) -> None:
         if self._span is None:
             argument, array = self._members[0]
             data, padding = as_bytes(convert(array, argument.dtype)), 0
         else:
             low, high = self._span
             data, padding = bytes_at(low, high - low), low % VECTOR_BYTES
-        self._memory = Allocation(backend, padding + data.nbytes)
+        self._memory = Allocation(dispatcher, padding + data.nbytes, stream)
         self._start, self._nbytes = self._memory.address + padding, data.nbytes
         if data.nbytes:
-            backend.write(self._start, data, stream)
+            dispatcher.backend.write(self._start, data, stream)
         for argument, _ in self._members:
             argument.address += self._memory.address
 
@@ -75,27 +75,20 @@ class Region:
         data: Bytes = np.empty(self._nbytes, np.uint8)
         backend.read(self._start, data, stream)
         if not np.array_equal(data, as_bytes(convert(array, argument.dtype))):
-            raise _read_only_error(argument)
+            raise argument.refuse_writing()
 
     def release(self) -> None:
         """Free the memory now, not when the cycle with its arguments is collected."""
         vars(self).pop("_memory", None)
 
 
-def _read_only_error(argument: ArrayArgument) -> ArgumentError:
-    return ArgumentError(
-        f"argument {argument.path!r} is read-only, but the kernel writes to it: "
-        "pass a writable array, such as its .copy()"
-    )
-
-
 def plan_regions(arrays: list[ArrayArgument], written: Collection[str]) -> list[Region]:
     """Decide how the host arrays travel, and update their descriptions to match."""
     views: dict[tuple[Any, ...], list[HostArray]] = {}
     for argument in arrays:
+        if argument.read_only and argument.path in written:
+            raise argument.refuse_writing()
         if (array := argument.host) is not None:
-            if argument.path in written and not array.flags.writeable:
-                raise _read_only_error(argument)
             identity = array.ctypes.data, array.shape, array.strides, array.dtype
             views.setdefault(identity, []).append((argument, array))
     regions = []

@@ -1,13 +1,13 @@
 """Copies between views with any strides, by a kernel with a thread for each element."""
 
 import functools
+import math
 import struct
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from kaio.runtime._backend import DEFAULT_STREAM
-
-if TYPE_CHECKING:
-    from kaio.runtime._buffer import Buffer
+from kaio.runtime._arrays import ArrayArgument
+from kaio.runtime._backend import LaunchShape
+from kaio.runtime._device import Device
 
 _THREADS = 256
 
@@ -62,14 +62,16 @@ def _ptx(bits: int, ndim: int) -> str:
     )
 
 
-def copy_strided(target: "Buffer", source: "Buffer") -> None:
-    """Copy between buffers of one device, dtype and shape that are neither empty nor overlap."""
-    itemsize = target.dtype.itemsize
-    words = [target.size, target._address, source._address]
-    for size, into, out_of in zip(target.shape, target._strides, source._strides, strict=True):
+def strided_copy(
+    device: Device, target: ArrayArgument, source: ArrayArgument
+) -> Callable[[int], None]:
+    """Return what queues a copy between arrays of one dtype and shape, not empty or overlapping."""
+    itemsize, count = target.dtype.itemsize, math.prod(target.shape)
+    words = [count, target.address, source.address]
+    for size, into, out_of in zip(target.shape, target.strides, source.strides, strict=True):
         words += [size, into * itemsize, out_of * itemsize]
     params = struct.pack(f"<{len(words)}q", *words)
-    image = target.device._cached_image(_ptx(8 * itemsize, target.ndim))
+    image = device._cached_image(_ptx(8 * itemsize, len(target.shape)))
     entry = image.entry("copy_strided", tuple(range(0, len(params), 8)), len(params))
-    start = entry.prepare((_THREADS, 1, 1), 0, cooperative=False)
-    start((-(-target.size // _THREADS), 1, 1), DEFAULT_STREAM, params)
+    start = entry.prepare(LaunchShape((_THREADS, 1, 1)))
+    return lambda stream: start((-(-count // _THREADS), 1, 1), stream, params)

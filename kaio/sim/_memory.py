@@ -70,7 +70,7 @@ class Memory:
     def __init__(self, capacity: int = 64 << 30) -> None:
         self.capacity = capacity
         self._allocations: dict[int, Storage] = {}
-        self._used = 0
+        self.used = 0
         self._turn = 0
         # Reentrant, because the garbage collector may free a buffer in the middle of `allocate`.
         self._lock = threading.RLock()
@@ -79,7 +79,7 @@ class Memory:
         """Return the address of `nbytes` new bytes, which read as NaNs until they are written."""
         refusal = f"can't allocate {nbytes} bytes on the simulator"
         with self._lock:
-            left = self.capacity - self._used
+            left = self.capacity - self.used
             if nbytes > left:
                 raise OutOfMemoryError(f"{refusal}: {left} of {self.capacity} are free", nbytes)
             if len(self._allocations) == len(_SLOTS):
@@ -93,7 +93,7 @@ class Memory:
                 self._turn += 1
             self._turn += 1
             self._allocations[slot] = storage
-            self._used += nbytes
+            self.used += nbytes
         return slot << SLOT_BITS
 
     def free(self, address: int) -> None:
@@ -101,7 +101,7 @@ class Memory:
             if address % (1 << SLOT_BITS) or self.find(address) is None:
                 raise ValueError(f"{address:#x} is not the address of a live allocation")
             nbytes = self._allocations.pop(address >> SLOT_BITS).nbytes
-            self._used -= nbytes
+            self.used -= nbytes
 
     def find(self, address: int) -> Storage | None:
         """Return the allocation whose slot an address is in, even if it is past the end."""
@@ -113,6 +113,18 @@ class Memory:
         if storage is None or not 0 <= nbytes <= storage.nbytes - offset:
             raise OutOfBoundsError(f"{nbytes} bytes at {self.describe(address)} are out of bounds")
         return storage.bytes_at(offset, nbytes)
+
+    def read(self, address: int, data: Array) -> None:
+        data[:] = self.bytes_at(address, data.nbytes)
+
+    def write(self, address: int, data: Array) -> None:
+        self.bytes_at(address, data.nbytes)[:] = data
+
+    def fill(self, address: int, nbytes: int, value: int) -> None:
+        self.bytes_at(address, nbytes).fill(value)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        self.write(target, self.bytes_at(source, nbytes))
 
     def describe(self, address: int) -> str:
         """Say where an address lies, in terms of the nearest allocation."""

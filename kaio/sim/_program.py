@@ -74,6 +74,7 @@ class Program:
         shared_bytes: int,
         params: bytes,
         cooperative: bool = False,
+        cluster: Shape | None = None,
     ) -> None:
         """Run a kernel to its end. `shared_bytes` is the size of the dynamic shared memory."""
         kernel = self._decode(name)
@@ -86,6 +87,7 @@ class Program:
         launch = Launch(
             name, kernel.layout, self.memory, grid, block, shared_bytes, storage, self._launches
         )
+        launch.cluster = cluster or (1, 1, 1)
         with np.errstate(all="ignore"):
             run_grid(kernel, launch, cooperative)
 

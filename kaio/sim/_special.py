@@ -1,5 +1,6 @@
 """Special registers, and other values that follow from a thread's position."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -29,19 +30,31 @@ def _uniform(function: Callable[[Wave], int]) -> _Source:
     return lambda wave: np.uint32(function(wave))
 
 
+def _block_index(wave: Wave, block: Array, axis: int) -> Value:
+    return coordinates(block, wave.launch.grid)[axis]
+
+
+def _rank_in_cluster(wave: Wave, block: Array) -> Value:
+    width, height, _ = cluster = wave.launch.cluster
+    x, y, z = (_block_index(wave, block, axis) % cluster[axis] for axis in range(3))
+    return x + width * (y + height * z)
+
+
 def _along(axis: int) -> dict[str, _Source]:
-    block_index = _of_block(lambda wave, block: coordinates(block, wave.launch.grid)[axis])
-    grid_size = _uniform(lambda wave: wave.launch.grid[axis])
+    def in_clusters(part: int) -> _Source:
+        return _of_block(
+            lambda w, b: divmod(_block_index(w, b, axis), w.launch.cluster[axis])[part]
+        )
+
     sources = {
         "tid": _of_thread(lambda wave, thread: coordinates(thread, wave.launch.block)[axis]),
         "ntid": _uniform(lambda wave: wave.launch.block[axis]),
-        "ctaid": block_index,
-        "nctaid": grid_size,
-        # Each block is a cluster of its own.
-        "clusterid": block_index,
-        "nclusterid": grid_size,
-        "cluster_ctaid": _uniform(lambda _: 0),
-        "cluster_nctaid": _uniform(lambda _: 1),
+        "ctaid": _of_block(lambda wave, block: _block_index(wave, block, axis)),
+        "nctaid": _uniform(lambda wave: wave.launch.grid[axis]),
+        "clusterid": in_clusters(0),
+        "nclusterid": _uniform(lambda wave: wave.launch.grid[axis] // wave.launch.cluster[axis]),
+        "cluster_ctaid": in_clusters(1),
+        "cluster_nctaid": _uniform(lambda wave: wave.launch.cluster[axis]),
     }
     return {f"%{name}.{'xyz'[axis]}": source for name, source in sources.items()}
 
@@ -63,8 +76,8 @@ _SPECIAL: dict[str, _Source] = {
     "%dynamic_smem_size": _uniform(lambda wave: wave.launch.dynamic_shared_bytes),
     "%total_smem_size": _uniform(lambda wave: wave.shared_bytes),
     "%gridid": lambda wave: np.uint64(wave.launch.serial),
-    "%cluster_ctarank": _uniform(lambda _: 0),
-    "%cluster_nctarank": _uniform(lambda _: 1),
+    "%cluster_ctarank": _of_block(_rank_in_cluster),
+    "%cluster_nctarank": _uniform(lambda wave: math.prod(wave.launch.cluster)),
 }
 
 FIXED: dict[str, _Source] = {

@@ -34,6 +34,7 @@ class Launch:
     serial: int
     #: Simulated nanoseconds, which are also cycles.
     time: int = 0
+    cluster: Shape = (1, 1, 1)
 
 
 def coordinates(index: Value, shape: Shape) -> tuple[Value, Value, Value]:

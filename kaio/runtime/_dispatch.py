@@ -1,0 +1,269 @@
+"""Chooses the stream for each piece of work, and orders it with the other work on its arrays.
+
+The default stream is the hub. Work there on a Buffer is not recorded, so that it costs nothing,
+and work on another stream first waits for the default one. That work leaves a `Use` on the
+allocation, for which later work that conflicts with it waits, as does freeing the memory.
+"""
+
+import collections
+import contextlib
+import gc
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from kaio._errors import InvalidConfigError, OutOfMemoryError
+from kaio.runtime._backend import DEFAULT_STREAM, LEGACY_STREAM, Backend, Mark
+
+#: Beyond this many uses of one allocation, those of a stream are merged.
+_MOST_USES = 32
+#: Beyond this, an allocation waits for the device so that parked memory can be freed.
+_MOST_PARKED_BYTES = 256 << 20
+
+
+class Use(NamedTuple):
+    low: int
+    high: int
+    writes: bool
+    stream: int
+    mark: Mark
+
+
+class Tracked:
+    """Device memory whose uses are ordered. This base class does not own it."""
+
+    #: Another library has a view of it, whose work kaio can't see.
+    lent = False
+    #: That library named a stream other than the default, which may since have been destroyed.
+    lent_aside = False
+    #: A graph may use it.
+    captured = False
+
+    def __init__(self) -> None:
+        self.uses: list[Use] = []
+
+
+class Allocation(Tracked):
+    """Device memory, which is freed after its uses once nothing refers to it."""
+
+    nbytes = 0
+
+    def __init__(self, dispatcher: "Dispatcher", nbytes: int, stream: int = DEFAULT_STREAM) -> None:
+        super().__init__()
+        self._dispatcher = dispatcher
+        self.address = dispatcher.allocate(nbytes, stream) if nbytes else 0
+        self.nbytes = nbytes
+
+    def __del__(self) -> None:
+        if self.nbytes and self.lent_aside:
+            self._dispatcher.parked.append((self.address, self.nbytes))
+        elif self.nbytes:
+            marks = [use.mark for use in self.uses]
+            self._dispatcher.backend.free(self.address, self.nbytes, marks)
+
+
+class Access(NamedTuple):
+    memory: Tracked
+    low: int
+    high: int
+    writes: bool
+
+
+class Foreign(NamedTuple):
+    """Memory that kaio does not own."""
+
+    value: Any
+    #: The stream that its library works on, if it has one.
+    stream: int | None
+    #: What must be kept until the work is done, unless that stream's order makes it safe to free.
+    keep: object = None
+
+
+class Recording:
+    """What a graph needs of the work that was captured into it."""
+
+    def __init__(self) -> None:
+        self.accesses: set[Access] = set()
+        self.foreign: list[Foreign] = []
+        self.kept: list[object] = []
+        #: The logs of the launches that print or are checked, which a replay waits for.
+        self.logs: list[Any] = []
+
+
+class Scope(NamedTuple):
+    """The innermost `with stream:` or `with device.capture():`."""
+
+    stream: int
+    recording: Recording | None
+    outer: "Scope | None"
+
+
+class Dispatcher:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
+        #: Dropped memory that some stream may still be using, as addresses and sizes.
+        self.parked: collections.deque[tuple[int, int]] = collections.deque()
+        self._kept: collections.deque[tuple[Mark, list[object]]] = collections.deque()
+        # Reentrant, because dropping what was kept may run any finaliser.
+        self._lock = threading.RLock()
+
+    @property
+    def recording(self) -> Recording | None:
+        scope = self.scope.get()
+        return None if scope is None else scope.recording
+
+    def enter(self, stream: int, recording: Recording | None = None) -> None:
+        """Make a stream current. Within a capture nothing changes, since all goes to the graph."""
+        outer = self.scope.get()
+        if outer is not None and outer.recording is not None:
+            stream, recording = outer.stream, outer.recording
+        self.scope.set(Scope(stream, recording, outer))
+
+    def leave(self) -> None:
+        scope = self.scope.get()
+        self.scope.set(None if scope is None else scope.outer)
+
+    @contextlib.contextmanager
+    def using(self, stream: int | None) -> Iterator[None]:
+        if stream is None:
+            yield
+            return
+        self.enter(stream)
+        try:
+            yield
+        finally:
+            self.leave()
+
+    def refuse_in_capture(self, action: str) -> None:
+        if self.recording is not None:
+            raise InvalidConfigError(
+                f"can't {action} while a graph is captured, since none of its work has run: "
+                "do that after the with block"
+            )
+
+    def allocate(self, nbytes: int, stream: int) -> int:
+        backend = self.backend
+        can_wait = self.recording is None
+        if can_wait and sum(size for _, size in self.parked.copy()) > _MOST_PARKED_BYTES:
+            self.synchronize()
+        try:
+            return backend.allocate(nbytes, stream)
+        except OutOfMemoryError:
+            if not can_wait or nbytes > backend.info.total_memory:
+                raise
+        gc.collect()  # buffers in reference cycles
+        self.trim()
+        return backend.allocate(nbytes, stream)
+
+    def trim(self) -> None:
+        self.synchronize()
+        self.backend.synchronize()  # for what that has just freed
+        self.backend.trim()
+
+    def synchronize(self, stream: int | None = None) -> None:
+        self.refuse_in_capture("wait for the device")
+        waiting = len(self.parked) if stream is None else 0
+        with self._lock:
+            parked = [self.parked.popleft() for _ in range(min(waiting, len(self.parked)))]
+        self.backend.synchronize(stream)
+        for address, nbytes in parked:
+            self.backend.free(address, nbytes, ())
+        self._drop_what_is_done()
+
+    def choose(self, asked: int | None, foreign: Sequence[Foreign]) -> int:
+        scope = self.scope.get()
+        if scope is not None and (asked is None or scope.recording is not None):
+            return scope.stream
+        if asked is not None:
+            return asked
+        # A library that has left the default stream has a reason to, such as a capture.
+        return next((stream for stream in _streams_of(foreign) if stream), DEFAULT_STREAM)
+
+    def submit(
+        self,
+        work: Callable[[int], object],
+        asked: int | None,
+        accesses: Sequence[Access],
+        foreign: Sequence[Foreign] = (),
+    ) -> None:
+        """Call `work` with the stream to queue on, and order what it queues."""
+        backend, stream = self.backend, self.choose(asked, foreign)
+        if (recording := self.recording) is not None:
+            work(stream)
+            recording.accesses.update(accesses)
+            for access in accesses:
+                access.memory.captured = True
+            recording.foreign += foreign
+            recording.kept.append(work)
+            return
+        others = set(_streams_of(foreign)) - {stream} if foreign else set()
+        if backend.is_capturing(stream):
+            # The graph is another library's, and may depend on nothing outside it.
+            others, accesses, foreign = set(filter(backend.is_capturing, others)), (), ()
+        for other in others | {DEFAULT_STREAM} if accesses and stream else others:
+            backend.wait(stream, backend.mark(other))
+        plans = [self._plan(access, stream) for access in accesses]
+        for mark in {use.mark for _, awaited in plans for use in awaited}:
+            backend.wait(stream, mark)
+        work(stream)
+        kept = [item.keep for item in foreign if item.keep is not None]
+        if not (others or kept or (accesses and stream)):
+            for access, awaited in plans:
+                self._note(access, awaited, stream, None)
+            return
+        done = backend.mark(stream)
+        if stream and any(access.memory.lent for access in accesses):
+            others.add(DEFAULT_STREAM)
+        for other in others:
+            backend.wait(other, done)
+        for access, awaited in plans:
+            self._note(access, awaited, stream, done if stream else None)
+        if kept:
+            self._drop_what_is_done()
+            self._kept.append((done, kept))
+
+    def _plan(self, access: Access, stream: int) -> tuple[Access, list[Use]]:
+        """Return the access as it will be noted, and the uses that it must wait for."""
+        memory, low, high, writes = access
+        if not memory.uses or stream == DEFAULT_STREAM:
+            return access, memory.uses
+        if len(memory.uses) > _MOST_USES:
+            with self._lock:
+                memory.uses = [use for use in memory.uses if not use.mark.is_done()]
+        if len(memory.uses) > _MOST_USES // 2:
+            for use in memory.uses:
+                if use.stream == stream:
+                    low, high, writes = min(low, use.low), max(high, use.high), writes | use.writes
+        # Waiting within a stream is free, and lets this use stand for the earlier one.
+        awaited = [
+            use
+            for use in memory.uses
+            if use.low < high and low < use.high and (writes or use.writes or use.stream == stream)
+        ]
+        return Access(memory, low, high, writes), awaited
+
+    def _note(self, access: Access, awaited: list[Use], stream: int, mark: Mark | None) -> None:
+        """Replace the uses that this one covers. With no mark it is on the hub, and covers all."""
+        memory, low, high, writes = access
+        if mark is None and not awaited:
+            return
+        covered = {
+            id(use)
+            for use in awaited
+            if mark is None or (low <= use.low and use.high <= high and writes >= use.writes)
+        }
+        new = [] if mark is None else [Use(low, high, writes, stream, mark)]
+        with self._lock:  # a new list each time, so that readers need no lock
+            memory.uses = [use for use in memory.uses if id(use) not in covered] + new
+
+    def _drop_what_is_done(self) -> None:
+        with self._lock:
+            while self._kept and self._kept[0][0].is_done():
+                self._kept.popleft()
+
+
+def _streams_of(foreign: Sequence[Foreign]) -> list[int]:
+    streams = [item.stream for item in foreign if item.stream is not None]
+    return [DEFAULT_STREAM if stream == LEGACY_STREAM else stream for stream in streams]

@@ -1,0 +1,77 @@
+"""Work that is captured once and replayed as one."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+from kaio._errors import ArgumentError, InvalidConfigError, KaioError
+from kaio.runtime._arrays import describe_array
+from kaio.runtime._device import Device
+from kaio.runtime._dispatch import Foreign, Recording
+from kaio.runtime._log import run_and_report
+from kaio.runtime._streams import handle_on
+
+
+class Graph:
+    """The launches and copies of a `with device.capture() as graph:` block.
+
+    It keeps their arrays and their code alive.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._recording = Recording()
+        self._replay: Callable[[int], None] | None = None
+        self._state = "new"
+
+    def __repr__(self) -> str:
+        return f"<{self._state} Graph of {self.device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a Graph belongs to its process, and can't be pickled or copied")
+
+    def __enter__(self) -> Self:
+        if self._state != "new":
+            raise InvalidConfigError("a graph is captured once: call device.capture() again")
+        self.device._dispatcher.refuse_in_capture("capture another")
+        self._stream = self.device.create_stream()
+        self.device._backend.begin_capture(self._stream._handle)
+        self.device._dispatcher.enter(self._stream._handle, self._recording)
+        self._state = "unfinished"
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.device._dispatcher.leave()
+        self._state = "failed"
+        try:
+            replay = self.device._backend.end_capture(self._stream._handle)
+        except KaioError:
+            if failure is None:  # else the first error is the one that explains it
+                raise
+        else:
+            if failure is None:
+                self._replay, self._state = replay, "captured"
+        del self._stream
+
+    def replay(self, stream: Any = None) -> None:
+        """Queue the captured work. It waits only if a kernel prints or is checked."""
+        dispatcher, recording, replay = self.device._dispatcher, self._recording, self._replay
+        if replay is None:
+            raise InvalidConfigError(
+                f"this graph is {self._state}: replay one whose with block has run to its end"
+            )
+        dispatcher.refuse_in_capture("replay another")
+        asked = None if stream is None else handle_on(self.device, stream)
+
+        def work(stream: int) -> None:
+            run = functools.partial(replay, stream)
+            run_and_report(dispatcher.backend, run, recording.logs, stream, reuse=True)
+
+        dispatcher.submit(work, asked, [*recording.accesses], self._foreign())
+
+    def _foreign(self) -> list[Foreign]:
+        """The libraries' streams as they are now. The graph stands for all that it must keep."""
+        captured = [item for item in self._recording.foreign if item.stream is not None]
+        samples = {(type(item.value), item.stream): item.value for item in captured}
+        arrays = [describe_array("graph", value) for value in samples.values()]
+        return [Foreign(self, None, self), *(Foreign(a.value, a.stream) for a in arrays if a)]

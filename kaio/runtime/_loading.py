@@ -1,0 +1,189 @@
+"""Makes a Module of each format that code comes in."""
+
+import operator
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from kaio import ir
+from kaio._errors import ArgumentError, PtxLoadError
+from kaio.emit import emit_ptx
+from kaio.parse._outline import parse_outline
+from kaio.runtime import _machine_code, _text
+from kaio.runtime._backend import JitOptions
+from kaio.runtime._device import Device
+from kaio.runtime._module import Module
+from kaio.runtime._nvrtc import CudaSource, compile_cuda
+
+_HEADER = re.compile(r"\s*\.version\s+(\d{1,2})\.(\d{1,2})(?:\s+\.target\s+(\w+))?")
+_CUDA_WORDS = re.compile(
+    r"\b__(?:global|device|constant)__\b|^[ \t]*#[ \t]*include\b", re.MULTILINE
+)
+_CUDA_SUFFIXES = (".cu", ".cuh")
+
+
+def jit_options(
+    device: Device, opt_level: Any, max_registers: Any, line_info: Any, target: Any
+) -> JitOptions:
+    chosen, own = None if target is None else ir.Target(target), device.info().target
+    if chosen is not None and not own.includes(chosen):
+        raise PtxLoadError(f"{device} is {own}, and can't run code for the target {chosen}")
+    level = _in_range("opt_level", opt_level, 0, 4)
+    registers = _in_range("max_registers", max_registers, 16, ir.Target.max_registers)
+    return JitOptions(level, registers, bool(line_info), chosen)
+
+
+def _in_range(name: str, value: Any, least: int, most: int) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
+        raise ArgumentError(f"{name} must be an int from {least} to {most}, not {value!r}")
+    return operator.index(value)
+
+
+def _as_bytes(data: Any, kind: str) -> bytes:
+    try:
+        return bytes(memoryview(data))
+    except TypeError:
+        hint = ": load_file takes a path" if isinstance(data, str | os.PathLike) else ""
+        raise ArgumentError(f"{kind} can't be of type {type(data).__name__}{hint}") from None
+
+
+def _binary_kind(data: bytes) -> str | None:
+    return {_machine_code.ELF_MAGIC: "cubin", _machine_code.FATBIN_MAGIC: "fatbin"}.get(data[:4])
+
+
+def _as_text(text: Any, kind: str) -> str:
+    if not isinstance(text, str):
+        data = _as_bytes(text, f"{kind} text")
+        if found := _binary_kind(data):
+            raise PtxLoadError(f"this is a {found}, not {kind} text: use load_{found}")
+        text = _text.decode(data)
+    return _text.tidy(text, kind)
+
+
+def load_ptx(device: Device, text: Any, options: JitOptions) -> Module:
+    return _load_ptx(device, _as_text(text, "PTX"), options)
+
+
+def _load_ptx(device: Device, text: str, options: JitOptions, **extras: Any) -> Module:
+    code = _text.without_comments(text)
+    header = _HEADER.match(code)
+    if header is None:  # the driver would guess at another format
+        line = code.count("\n", 0, len(code) - len(code.lstrip())) + 1
+        hint = (
+            "use load_cuda for CUDA source"
+            if _CUDA_WORDS.search(code)
+            else "load_file takes a path"
+        )
+        raise PtxLoadError(
+            f"PTX starts with .version and a number, but line {line} of this has "
+            f"{code.strip().partition(chr(10))[0][:60]!a} ({hint})"
+        )
+    if options.target is not None and header[3]:
+        major, minor = max((int(header[1]), int(header[2])), options.target.first_ptx)
+        before, between = text[: header.start(1)], text[header.end(2) : header.start(3)]
+        text = f"{before}{major}.{minor}{between}{options.target}{text[header.end(3) :]}"
+    text = _text.ascii_ptx(text)
+    image = device._backend.load_ptx(text, options)
+    kernels, variables = parse_outline(text)
+    return Module(device, image, kernels, [*filter(_machine_code.is_visible, variables)], **extras)
+
+
+def load_module(device: Device, module: ir.PtxModule, options: JitOptions) -> Module:
+    if not isinstance(module, ir.PtxModule):
+        raise ArgumentError(
+            f"load_module takes a kaio.ir.PtxModule, not {type(module).__name__}: "
+            "use kernel.ir() to get one, or load_ptx for text"
+        )
+    if options.target is not None:
+        module = attrs.evolve(module, target=options.target, declared_version=None)
+    module.validate()
+    image = device._backend.load_ptx(emit_ptx(module, line_info=options.line_info), options)
+    variables = [each.name for each in module.variables if each.space in ("global", "const")]
+    return Module(device, image, {kernel.name: kernel for kernel in module.kernels}, variables)
+
+
+def load_binary(device: Device, data: Any, kind: str, options: JitOptions) -> Module:
+    data = _as_bytes(data, f"a {kind}")
+    if not data:
+        raise PtxLoadError(f"the {kind} is empty")
+    if (found := _binary_kind(data)) != kind:
+        raise PtxLoadError(
+            f"this is a {found}, not a {kind}: use load_{found}"
+            if found
+            else f"this is not a {kind}: it starts with {data[:16]!r}"
+        )
+    variables = (_machine_code.check_cubin if kind == "cubin" else _machine_code.check_fatbin)(data)
+    image = device._backend.load_binary(data, kind, options)
+    return Module(device, image, image.kernels(), variables)
+
+
+def load_cuda(
+    device: Device,
+    source: Any,
+    options: JitOptions,
+    include_dirs: Any = (),
+    instantiate: Any = (),
+    flags: Any = (),
+    path: Path | None = None,
+) -> Module:
+    directories = [Path(each) for each in _strings("include_dirs", include_dirs)]
+    names, flags = _strings("instantiate", instantiate), _strings("flags", flags)
+    cuda = CudaSource(_as_text(source, "CUDA"), path, directories, names, flags)
+    own = device.info().target
+    target = options.target or own
+    # Machine code suits a driver older than NVRTC, which would refuse its PTX.
+    native = device._backend.ordinal is not None and target.sm // 10 == own.sm // 10
+    compiled = compile_cuda(cuda, target, native, options)
+    extras: dict[str, Any] = {"aliases": compiled.symbols, "log": compiled.log}
+    if compiled.cubin is None:
+        return _load_ptx(device, compiled.ptx, options._replace(target=None), **extras)
+    image = device._backend.load_binary(compiled.cubin, "cubin", options)
+    kernels, variables = parse_outline(compiled.ptx)
+    return Module(device, image, kernels, [*filter(_machine_code.is_visible, variables)], **extras)
+
+
+def _strings(name: str, values: Any) -> list[str]:
+    is_many = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    items = list(values) if is_many else [values]
+    texts = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
+    if not all(isinstance(text, str) and "\0" not in text for text in texts):
+        raise ArgumentError(f"{name} must be a list of strings, not {values!r}")
+    return texts
+
+
+def load_file(device: Device, path: Any, options: JitOptions, **for_cuda: Any) -> Module:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"load_file takes a path, not {type(path).__name__}")
+    path = Path(path)
+    try:
+        data = path.read_bytes()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise PtxLoadError(f"can't read {str(path)[:200]!r}: {reason}") from None
+    try:
+        return _load_contents(device, path, data, options, for_cuda)
+    except PtxLoadError as error:
+        message = str(error).replace("<ptx>", str(path))
+        raise PtxLoadError(f"can't load {path}: {message}", error.log) from None
+
+
+def _load_contents(
+    device: Device, path: Path, data: bytes, options: JitOptions, for_cuda: dict[str, Any]
+) -> Module:
+    if kind := _binary_kind(data):
+        return load_binary(device, data, kind, options)
+    text = _text.tidy(_text.decode(data), "PTX or CUDA")
+    code = _text.without_comments(text)
+    if re.match(r"\s*\.[a-z]", code):
+        return _load_ptx(device, text, options)
+    if _CUDA_WORDS.search(code) or path.suffix.lower() in _CUDA_SUFFIXES:
+        return load_cuda(device, text, options, **for_cuda, path=path.resolve())
+    raise PtxLoadError(
+        f"it is not PTX, CUDA source, a cubin or a fatbin: it starts with {data[:16]!r}"
+    )
