@@ -118,7 +118,7 @@ def _luggage(kernel: "Kernel") -> _Luggage:
 
 
 def _travelling_with(function: FunctionType) -> Iterator[FunctionType]:
-    """Yield the functions that it can reach and that the other process may not be able to import."""
+    """Yield the functions that it can reach and that another process may fail to import."""
     pending: list[Any] = [function]
     seen: dict[int, Any] = {}
     while pending:

@@ -30,6 +30,7 @@ from kaio.runtime._wrapper_arrays import ArrayChecks
 from kaio.runtime._wrapper_source import Source
 
 _CACHED_WRAPPERS = 256
+_NO_SHORTCUT: tuple[str, dict[str, Any]] = "False", {}
 
 # For these, `struct` rounds and checks ranges exactly as the general path does.
 INTEGER_CODES = {"i8": "b", "i16": "h", "i32": "i", "i64": "q"}
@@ -78,8 +79,7 @@ class Writer:
         self, setup: Setup, executable: Executable, start: Start, is_current: Callable[[], bool]
     ) -> Wrapper:
         source, arrays, direct = self.source, self.arrays, executable.direct(setup)
-        names: dict[str, Any]
-        quick, names = getattr(is_current, "shortcut", ("False", {}))
+        quick, names = getattr(is_current, "shortcut", _NO_SHORTCUT)
         source.require(f"{quick} or is_current()")
         stream, alone = self._stream(setup, executable)
         layout = self._layout(executable, direct.header if direct else "<")

@@ -1,29 +1,12 @@
 import os
 import pickle
-import subprocess
-import sys
-import textwrap
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kaio
 from kaio import Device, f32, u8
-
-
-def run_python(code, **environment):
-    inherited = {name: value for name, value in os.environ.items() if name != "KAIO_DEVICE"}
-    result = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)],
-        env=inherited | environment,
-        cwd=Path(kaio.__file__).parent.parent,
-        capture_output=True,
-        text=True,
-        timeout=100,
-    )
-    assert result.returncode == 0, result.stderr
-    return result
+from tests.runtime.support import run_python
 
 
 def test_every_spelling_of_a_device_gives_the_same_object(device):

@@ -1,0 +1,45 @@
+import gc
+import os
+
+import pytest
+
+import kaio
+from kaio.runtime import _device
+from kaio.runtime._cuda import _bindings, _context
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    """Put a fake driver in the real one's place."""
+    pytest.importorskip("cuda.bindings.driver")
+    from tests.runtime.fake_driver import FakeDriver
+
+    fake = FakeDriver()
+    monkeypatch.setattr(_bindings, "driver", lambda: fake)
+    monkeypatch.setattr(_context, "_started_in", [])
+    simulators = {key: each for key, each in _device._devices.items() if key[0].startswith("sim")}
+    monkeypatch.setattr(_device, "_devices", simulators)
+    monkeypatch.setenv("KAIO_DEVICE", "cuda:0")
+    return fake
+
+
+@pytest.fixture
+def gpu(request):
+    """A device whose work is asynchronous: the real one if there is one, else a fake."""
+    fake = None
+    if os.environ["KAIO_DEVICE"].startswith("sim"):
+        fake = request.getfixturevalue("driver")
+    device = kaio.Device()
+    yield device
+    gc.collect()
+    assert fake is None or not fake.stack, "a context was left current"
+    device.synchronize()
+
+
+@pytest.fixture(params=["sim", "gpu"])
+def either(request, monkeypatch):
+    """Each of the two backends in turn."""
+    if request.param == "gpu":
+        return request.getfixturevalue("gpu")
+    monkeypatch.setenv("KAIO_DEVICE", "sim")
+    return kaio.Device()

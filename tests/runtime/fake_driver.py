@@ -1,0 +1,379 @@
+"""A stand-in for the CUDA driver with two GPUs, whose kernels run on the simulator.
+
+It has the real bindings' types, and is strict about contexts, captures and the order of work.
+"""
+
+import ctypes
+import itertools
+import threading
+
+import numpy as np
+from cuda.bindings import driver as real
+
+import kaio
+from kaio import ir
+from kaio.ir._nodes import place
+from kaio.runtime._backend import LaunchShape
+from kaio.runtime._host import bytes_at
+from kaio.runtime._simulator import SimulatorBackend
+from kaio.sim._memory import SLOT_BITS
+from tests.runtime.fake_queues import Queues
+
+Result = real.CUresult
+TOTAL_MEMORY = 1 << 31
+#: These need no context, or choose one.
+CONTEXT_FREE = ("cuInit", "cuDevice", "cuCtxGet", "cuCtxPush", "cuCtxPop", "cuThread", "cuGetProc")
+CONTEXT_FREE += ("cuPointer",)
+WITH_OUTPUT_ON_FAILURE = ("cuPointerGetAttribute", "cuGetProcAddress")
+
+
+class Refused(Exception):
+    def __init__(self, name):
+        self.status = getattr(Result, f"CUDA_ERROR_{name}")
+
+
+class Gpu:
+    def __init__(self, ordinal, queues):
+        self.ordinal = ordinal
+        self.context = 0x1000 + ordinal
+        self.default = queues.create(self)
+        self.fault = None
+
+    def run(self, action):
+        try:
+            if self.fault is None:
+                action()
+        except kaio.KernelError as error:
+            self.fault = error
+
+
+class FakeDriver:
+    def __init__(self):
+        self.queues = Queues()
+        self.gpus = [Gpu(ordinal, self.queues) for ordinal in range(2)]
+        self.simulator = SimulatorBackend(ir.Target("sm_90a"), checks=False)
+        self.attributes = {
+            "COMPUTE_CAPABILITY_MAJOR": 9,
+            "COMPUTE_CAPABILITY_MINOR": 0,
+            "MULTIPROCESSOR_COUNT": 4,
+            "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": self.simulator.info.max_shared,
+            "MAX_THREADS_PER_MULTIPROCESSOR": 2048,
+            "MEMORY_POOLS_SUPPORTED": 1,
+        }
+        #: The newest PTX that it loads.
+        self.ptx_version = 9, 0
+        #: The name of every function called.
+        self.calls = []
+        #: Streams, events, modules, functions, graphs and pinned memory, by handle.
+        self.objects = {}
+        self._handles = itertools.count(0x2000)
+        self._owners = {}
+        self._thread = threading.local()
+        self._lock = threading.RLock()
+
+    def __getattr__(self, name):
+        if not (name.startswith("cu") and name[2].isupper()):
+            return getattr(real, name)
+        function = getattr(Calls, name)
+
+        def call(*arguments):
+            with self._lock:
+                self.calls.append(name)
+                try:
+                    needs_context = not name.startswith(CONTEXT_FREE)
+                    if needs_context:
+                        self.check()
+                    output = function(self, *arguments)
+                    if needs_context:
+                        self.check()
+                except Refused as refusal:
+                    return refusal.status, *[None] * (name in WITH_OUTPUT_ON_FAILURE)
+                outputs = output if isinstance(output, tuple) else (output,)
+                return Result.CUDA_SUCCESS, *(each for each in outputs if each is not None)
+
+        return call
+
+    @property
+    def stack(self):
+        return vars(self._thread).setdefault("stack", [])
+
+    @property
+    def gpu(self):
+        return self.stack[-1]
+
+    def check(self):
+        if not self.stack:
+            raise Refused("INVALID_CONTEXT")
+        if self.gpu.fault:
+            raise Refused("ILLEGAL_ADDRESS")
+
+    def keep(self, value):
+        handle = next(self._handles)
+        self.objects[handle] = self.gpu, value
+        return handle
+
+    def find(self, handle, anywhere=False):
+        gpu, value = self.objects.get(int(handle), (None, None))
+        if gpu is None or not (anywhere or gpu is self.gpu):
+            raise Refused("INVALID_HANDLE")
+        return value
+
+    def drop(self, handle):
+        self.find(handle)
+        del self.objects[int(handle)]
+
+    def queue(self, stream):
+        return self.gpu.default if int(stream) in (0, 1) else self.find(stream)
+
+    def add(self, stream, item):
+        self.queues.add(self.queue(stream), item)
+
+    def wait_for(self, stream):
+        queue = self.queue(stream)
+        if queue.captured is not None:
+            raise Refused("STREAM_CAPTURE_UNSUPPORTED")
+        queue.run_to(queue.end[1])
+
+    def allocate(self, nbytes):
+        if self.simulator.memory().used + nbytes > TOTAL_MEMORY:
+            raise Refused("OUT_OF_MEMORY")
+        address = self.simulator.allocate(nbytes, 0)
+        self._owners[address >> SLOT_BITS] = self.gpu
+        return address
+
+    def own(self, *addresses):
+        if any(self._owners.get(address >> SLOT_BITS) is not self.gpu for address in addresses):
+            raise Refused("INVALID_VALUE")
+
+    def pinned(self, address):
+        arrays = [value for _, value in self.objects.values() if isinstance(value, np.ndarray)]
+        return any(0 <= address - array.ctypes.data < array.nbytes for array in arrays)
+
+    def launch(self, function, grid, shape, stream, pointers):
+        entry, kernel, limits = self.find(function)
+        if shape.shared_bytes > limits["MAX_DYNAMIC_SHARED_SIZE_BYTES"] or 0 in grid:
+            raise Refused("INVALID_VALUE")
+        offsets, nbytes = place(kernel.params)
+        params = bytearray(nbytes)
+        addresses = (ctypes.c_uint64 * len(offsets)).from_address(pointers)
+        for param, at, address in zip(kernel.params, offsets.values(), addresses, strict=True):
+            params[at : at + param.nbytes] = ctypes.string_at(address, param.nbytes)
+        self.add(stream, lambda: entry.prepare(shape)(grid, 0, bytes(params)))
+
+
+class Calls:
+    """The driver's functions. Each is given the FakeDriver, and returns its outputs."""
+
+    def cuInit(self, flags):
+        return
+
+    def cuGetProcAddress(self, *_):
+        raise Refused("NOT_FOUND")
+
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        return mode
+
+    def cuDeviceGetCount(self):
+        return len(self.gpus)
+
+    def cuDeviceGet(self, ordinal):
+        return ordinal
+
+    def cuDeviceGetName(self, length, ordinal):
+        return f"Fake GPU {ordinal}".encode().ljust(length, b"\0")
+
+    def cuDeviceTotalMem(self, ordinal):
+        return TOTAL_MEMORY
+
+    def cuDeviceGetAttribute(self, which, ordinal):
+        return self.attributes[which.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+
+    def cuDevicePrimaryCtxRetain(self, ordinal):
+        return self.gpus[ordinal].context
+
+    def cuCtxGetCurrent(self):
+        return self.gpu.context if self.stack else 0
+
+    def cuCtxPushCurrent(self, context):
+        self.stack.extend(gpu for gpu in self.gpus if gpu.context == context)
+
+    def cuCtxPopCurrent(self):
+        return self.stack.pop().context
+
+    def cuCtxSynchronize(self):
+        self.queues.drain(self.gpu)
+
+    def cuPointerGetAttribute(self, which, address):
+        if gpu := self._owners.get(address >> SLOT_BITS):
+            return gpu.ordinal
+        if not self.pinned(address):
+            raise Refused("INVALID_VALUE")
+        return 0
+
+    def cuMemPoolCreate(self, properties):
+        assert properties.location.id == self.gpu.ordinal
+        return self.keep("pool")
+
+    def cuMemPoolSetAttribute(self, pool, which, value):
+        self.find(pool)
+
+    def cuMemPoolGetAttribute(self, pool, which):
+        return self.simulator.memory().used
+
+    def cuMemPoolTrimTo(self, pool, nbytes):
+        self.find(pool)
+
+    def cuMemGetInfo(self):
+        return TOTAL_MEMORY - self.simulator.memory().used, TOTAL_MEMORY
+
+    def cuMemAlloc(self, nbytes):
+        return self.allocate(nbytes)
+
+    def cuMemFree(self, address):
+        self.queues.drain(self.gpu)
+        self.simulator.free(address, 0, ())
+
+    def cuMemAllocFromPoolAsync(self, nbytes, pool, stream):
+        address = self.allocate(nbytes)
+        # Until the stream gets here the memory is its last owner's, who may overwrite it.
+        self.add(stream, lambda: self.simulator._memory.fill(address, min(nbytes, 4096), 0xFF))
+        return address
+
+    def cuMemFreeAsync(self, address, stream):
+        self.own(address)
+        self.add(stream, lambda: self.simulator.free(address, 0, ()))
+
+    def cuMemHostAlloc(self, nbytes, flags):
+        address, data = self.simulator.allocate_mapped(nbytes)
+        self.objects[data.ctypes.data] = self.gpu, data
+        self.objects[-data.ctypes.data] = self.gpu, address
+        return data.ctypes.data
+
+    def cuMemHostGetDevicePointer(self, host, flags):
+        return self.find(-host)
+
+    def cuMemFreeHost(self, host):
+        self.simulator.free(self.find(-host), 0, ())
+        self.find(host).fill(0xFF)
+        self.drop(host)
+        self.drop(-host)
+
+    def cuMemsetD8Async(self, address, value, nbytes, stream):
+        self.own(address)
+        self.add(stream, lambda: self.simulator._memory.fill(address, nbytes, value))
+
+    def cuMemcpyDtoDAsync(self, target, source, nbytes, stream):
+        self.own(target, source)
+        self.add(stream, lambda: self.simulator.copy(target, source, nbytes, 0))
+
+    def cuMemcpyHtoDAsync(self, address, host, nbytes, stream):
+        data = bytes_at(host, nbytes) if self.pinned(host) else bytes_at(host, nbytes).copy()
+        self.add(stream, lambda: self.simulator.write(address, data, 0))
+
+    def cuMemcpyDtoHAsync(self, host, address, nbytes, stream):
+        self.add(stream, lambda: self.simulator.read(address, bytes_at(host, nbytes), 0))
+        if not self.pinned(host):
+            self.wait_for(stream)
+
+    def cuStreamCreate(self, flags):
+        assert flags == real.CUstream_flags.CU_STREAM_NON_BLOCKING
+        return self.keep(self.queues.create(self.gpu))
+
+    def cuStreamCreateWithPriority(self, flags, priority):
+        return Calls.cuStreamCreate(self, flags)
+
+    cuStreamDestroy = cuModuleUnload = cuGraphDestroy = cuGraphExecDestroy = FakeDriver.drop
+    cuStreamSynchronize = FakeDriver.wait_for
+
+    def cuStreamQuery(self, stream):
+        if self.queue(stream).pending:
+            raise Refused("NOT_READY")
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        if self.queue(stream).captured is not None:
+            raise Refused("STREAM_CAPTURE_ISOLATION")
+        self.add(stream, tuple(self.find(event, anywhere=True)))
+
+    def cuEventCreate(self, flags):
+        return self.keep([])
+
+    def cuEventRecord(self, event, stream):
+        self.find(event)[:] = self.queue(stream).end
+
+    def cuEventQuery(self, event):
+        queue, count = self.find(event)
+        if queue.done < count:
+            raise Refused("NOT_READY")
+
+    def cuEventSynchronize(self, event):
+        queue, count = self.find(event)
+        queue.run_to(count)
+
+    def cuEventElapsedTime(self, first, second):
+        """One millisecond for each piece of work."""
+        return self.find(second)[1] - self.find(first)[1]
+
+    def cuStreamIsCapturing(self, stream):
+        return int(self.queue(stream).captured is not None)
+
+    def cuStreamBeginCapture(self, stream, mode):
+        self.queue(stream).captured = []
+
+    def cuStreamEndCapture(self, stream):
+        queue = self.queue(stream)
+        items, queue.captured = queue.captured, None
+        return self.keep(items)
+
+    def cuGraphInstantiate(self, graph, flags):
+        return self.keep(self.find(graph))
+
+    def cuGraphLaunch(self, graph, stream):
+        for item in self.find(graph):
+            self.add(stream, item)
+
+    def cuModuleLoadDataEx(self, data, count, names, values):
+        text = data.rstrip(b"\0").decode("ascii")
+        version = text.partition(".version")[2].split()[0]
+        if tuple(map(int, version.split("."))) > self.ptx_version:
+            raise Refused("UNSUPPORTED_PTX_VERSION")
+        return self.keep(self.simulator.load_ptx(text))
+
+    def cuModuleGetFunction(self, module, name):
+        image, name = self.find(module), name.decode()
+        entry = image.entry(name, (), 0)
+        limits = {
+            "MAX_THREADS_PER_BLOCK": 1024,
+            "SHARED_SIZE_BYTES": entry.static_shared,
+            "MAX_DYNAMIC_SHARED_SIZE_BYTES": 49152 - entry.static_shared,
+        }
+        return self.keep((entry, image.kernels()[name], limits))
+
+    def cuModuleGetGlobal(self, module, name):
+        if (found := self.find(module).symbol(name.decode())) is None:
+            raise Refused("NOT_FOUND")
+        self._owners[found[0] >> SLOT_BITS] = self.gpu
+        return found
+
+    def cuFuncGetAttribute(self, which, function):
+        return self.find(function)[2].get(which.name.removeprefix("CU_FUNC_ATTRIBUTE_"), 0)
+
+    def cuFuncSetAttribute(self, function, which, value):
+        self.find(function)[2][which.name.removeprefix("CU_FUNC_ATTRIBUTE_")] = value
+
+    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared_bytes):
+        return self.find(function)[0].blocks_per_multiprocessor(threads, shared_bytes)
+
+    def cuLaunchKernel(self, function, x, y, z, bx, by, bz, shared_bytes, stream, pointers, extra):
+        self.launch(function, (x, y, z), LaunchShape((bx, by, bz), shared_bytes), stream, pointers)
+
+    def cuLaunchKernelEx(self, config, function, pointers, extra):
+        grid = config.gridDimX, config.gridDimY, config.gridDimZ
+        block = config.blockDimX, config.blockDimY, config.blockDimZ
+        shape = LaunchShape(block, config.sharedMemBytes)
+        for attribute in config.attrs:
+            if attribute.id == real.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+                shape = shape._replace(cooperative=True)
+            else:
+                size = attribute.value.clusterDim
+                shape = shape._replace(cluster=(size.x, size.y, size.z))
+        self.launch(function, grid, shape, config.hStream, pointers)
