@@ -70,23 +70,24 @@ def main() -> None:
     x, y = torch.ones(N, device="cuda"), torch.zeros(N, device="cuda")
     device = kaio.Device(0)
     buffers = {"x": device.alloc_from(np.ones(N), f32), "y": device.alloc_zeros(N, f32)}
+    arrays = {"x": cupy.asarray(x), "y": cupy.asarray(y)}
     trials = {
         "kaio": host_time("k[4, 256](1.0, x, y)", k=saxpy, x=x, y=y),
         "kaio, Buffers": host_time("k[4, 256](1.0, x, y)", k=saxpy, **buffers),
+        "kaio, CuPy arrays": host_time("k[4, 256](1.0, x, y)", k=saxpy, **arrays),
         "bare cuLaunchKernel": bare_launch(x, y),
         "CuPy RawKernel": host_time(
             "k((4,), (256,), (a, x, y, n))",
             k=cupy.RawKernel(CUDA_SAXPY, "saxpy"),
             a=np.float32(1),
-            x=cupy.asarray(x),
-            y=cupy.asarray(y),
             n=np.int32(N),
+            **arrays,
         ),
         "Triton": host_time("k[(4,)](1.0, x, y, n)", k=triton_saxpy, x=x, y=y, n=N),
     }
     times = compare(f"Host time of a launch, {device.info().name}", trials, 100, "us")
     each = float(buffers["y"].to_host()[0])
-    assert each > 0 and (y == 4 * each).all(), "some launches did not run"
+    assert each > 0 and (y == 5 * each).all(), "some launches did not run"
     judge("time over Triton's", times["kaio"] / times["Triton"], must=0.5)
     judge("time over CuPy's", times["kaio"] / times["CuPy RawKernel"], aim=1.0)
     judge("time over the bare launch's", times["kaio"] / times["bare cuLaunchKernel"], aim=1.2)

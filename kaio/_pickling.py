@@ -6,7 +6,7 @@ import importlib
 import pickle
 import sys
 from collections.abc import Iterator, Sequence
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kaio._annotations import Rule, StructRule
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _MAIN = ("__main__", "__mp_main__")
 
+_CodeKey = tuple[str, int, bytes]
+
 
 class _Luggage(NamedTuple):
     """What a function loses when it travels by value."""
@@ -30,6 +32,8 @@ class _Luggage(NamedTuple):
     #: Globals that the annotations of other classes may name: types, and modules by their names.
     hints: dict[str, Any]
     sources: list[tuple[str, Sequence[str]]]
+    #: Newer versions of cloudpickle give all code one file name.
+    filenames: dict[_CodeKey, str]
 
 
 def stand_in(kernel: "Kernel") -> FunctionType:
@@ -84,6 +88,12 @@ def _rebuild(kind: "type[Kernel]", function: FunctionType, luggage: _Luggage) ->
         return known
     for filename, lines in luggage.sources:
         adopt_source(filename, lines)
+        # A class that refers back to the kernel has no methods yet, so those keep this name.
+        adopt_source(function.__code__.co_filename, lines)
+    for each in _travelling_with(function):
+        code = each.__code__
+        if (filename := luggage.filenames.get(_key(code), code.co_filename)) != code.co_filename:
+            each.__code__ = _in_file(code, filename)
     for hint, value in luggage.hints.items():
         if hint not in function.__globals__:
             found = importlib.import_module(value) if isinstance(value, str) else value
@@ -93,6 +103,15 @@ def _rebuild(kind: "type[Kernel]", function: FunctionType, luggage: _Luggage) ->
     vars(kernel)["_rules"] = luggage.rules
     kernel._annotations.field_rules.update(luggage.field_rules)
     return kernel
+
+
+def _key(code: CodeType) -> _CodeKey:
+    return code.co_qualname, code.co_firstlineno, code.co_code
+
+
+def _in_file(code: CodeType, filename: str) -> CodeType:
+    constants = [_in_file(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return code.replace(co_filename=filename, co_consts=tuple(constants))
 
 
 def _luggage(kernel: "Kernel") -> _Luggage:
@@ -107,14 +126,16 @@ def _luggage(kernel: "Kernel") -> _Luggage:
             hints[name] = value
         elif isinstance(value, ModuleType) and value.__name__ in ("kaio", "numpy"):
             hints[name] = value.__name__
-    texts = {
-        (function.__code__.co_filename, id(lines)): lines
-        for function in _travelling_with(kernel._function)
-        for lines in texts_of(function)
-    }
-    options = kernel._block, kernel._default_float, kernel._fma, kernel._check
-    fields = {rule.type: kernel._annotations.of_fields(rule.type) for rule in seen}
-    return _Luggage(options, kernel._rules, fields, hints, [(k[0], v) for k, v in texts.items()])
+    functions = [*_travelling_with(kernel._function)]
+    texts = {(f.__code__.co_filename, id(lines)): lines for f in functions for lines in texts_of(f)}
+    return _Luggage(
+        options=(kernel._block, kernel._default_float, kernel._fma, kernel._check),
+        rules=kernel._rules,
+        field_rules={rule.type: kernel._annotations.of_fields(rule.type) for rule in seen},
+        hints=hints,
+        sources=[(filename, lines) for (filename, _), lines in texts.items()],
+        filenames={_key(each.__code__): each.__code__.co_filename for each in functions},
+    )
 
 
 def _travelling_with(function: FunctionType) -> Iterator[FunctionType]:

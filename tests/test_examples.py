@@ -1,5 +1,6 @@
 """Every example checks its own result. These run them as scripts, and on awkward sizes."""
 
+import os
 import runpy
 import struct
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.runtime.support import run_python
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -16,7 +19,16 @@ def load(name):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))
 
 
-@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+IN_ONE_PROCESS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "dask_cluster.py"})
+
+
+def test_dask_workers_run_a_kernel():
+    pytest.importorskip("dask.distributed")
+    result = run_python(EXAMPLES / "dask_cluster.py", KAIO_DEVICE=os.environ["KAIO_DEVICE"])
+    assert result.stdout == "Below 4000, 3711 takes the most Collatz steps: 237\n"
+
+
+@pytest.mark.parametrize("script", IN_ONE_PROCESS, ids=lambda path: path.stem)
 def test_runs_as_a_script(script, tmp_path, monkeypatch, capsys):
     arguments = ["picture.png"] if script.stem == "mandelbrot" else []
     monkeypatch.chdir(tmp_path)

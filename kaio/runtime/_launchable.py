@@ -3,7 +3,7 @@
 import abc
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from kaio._errors import ArgumentError, InvalidConfigError
 from kaio.runtime._backend import Dim3
@@ -19,6 +19,18 @@ Wrapper = Callable[[Dim3, Callable[..., Any]], Callable[..., Any]]
 _CACHED_CONFIGURATIONS = 512
 _WRAPPERS_PER_SETUP = 16
 _VAR_POSITIONAL = inspect.Parameter.VAR_POSITIONAL
+
+
+class _Local:
+    """Stops cloudpickle before it reaches the handles that a launcher holds."""
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError(
+            "a launcher belongs to its process: send the kernel, and give it its grid over there"
+        )
+
+
+_LOCAL = _Local()
 
 
 class Launchable(abc.ABC):
@@ -122,8 +134,8 @@ class Launchable(abc.ABC):
         return self._publish(launcher, key)
 
     def _publish(self, launcher: Launcher, key: Any) -> Launcher:
-        launcher.__name__ = launcher.__qualname__ = self.__name__
-        vars(launcher)["__signature__"] = self.__signature__
+        launcher.__name__, launcher.__qualname__ = self.__name__, f"{self.__name__}.<launcher>"
+        vars(launcher).update(__signature__=self.__signature__, _local=_LOCAL)
         if key is not None:
             if len(self._launchers) >= _CACHED_CONFIGURATIONS:
                 self._launchers.clear()

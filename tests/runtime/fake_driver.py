@@ -61,7 +61,7 @@ class FakeDriver:
             "MEMORY_POOLS_SUPPORTED": 1,
         }
         #: The newest PTX that it loads.
-        self.ptx_version = 9, 0
+        self.ptx_version = 99, 0
         #: The name of every function called.
         self.calls = []
         #: Streams, events, modules, functions, graphs and pinned memory, by handle.

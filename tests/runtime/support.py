@@ -50,6 +50,7 @@ def warm_up(device, dtype=kaio.i32):
     add[1, 4](x, y)
     fill[1, 4](x, 0)
     stall(device.stream, seconds=0)
+    del x, y
     device.synchronize()
 
 

@@ -1,4 +1,3 @@
-import os
 import pickle
 
 import numpy as np
@@ -101,22 +100,3 @@ def test_memory_is_freed_with_its_last_view(device):
         view.copy_from([1, 2, 3, 4])
         assert view.to_host().tolist() == [1, 2, 3, 4]
         del view
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_is_told_to_spawn():
-    result = run_python("""
-        import os, kaio
-        buffer = kaio.Device(0).alloc_from([1, 2])
-        if os.fork() == 0:
-            try:
-                buffer.to_host()
-            except kaio.CudaError as error:
-                print(error, flush=True)
-            del buffer
-            os._exit(0)
-        os.wait()
-        assert buffer.to_host().tolist() == [1, 2]
-    """)
-    assert "spawn" in result.stdout

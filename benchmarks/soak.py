@@ -1,0 +1,75 @@
+"""Whether launches and allocations from 8 threads leave memory flat. Needs a GPU and Linux."""
+
+import gc
+import mmap
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import judge
+
+import kaio
+from kaio import Array, i32, i64
+
+THREADS = 8
+ROUNDS = 10
+LAUNCHES = 1_000_000
+CYCLES = 100_000
+MIB = 1 << 20
+
+
+@kaio.kernel
+def count(step: Array[i32], total: Array[i64]) -> None:
+    kaio.atomic.add(total, 0, i64(step[len(step) - 1]) + 1)
+
+
+def memory(device: kaio.Device) -> tuple[float, float, int]:
+    """Return the process's resident MiB, the GPU's used MiB and the bytes of kaio's buffers."""
+    gc.collect()
+    device.synchronize()
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    state = device.memory()
+    return resident / MIB, (device.info().total_memory - state.free) / MIB, state.used
+
+
+def soak(device: kaio.Device, title: str, times: int, step: Callable[[int, kaio.Buffer], None]):
+    """Half of the threads share the default stream, and the others each have their own."""
+    streams = [device.create_stream() if i % 2 else device.stream for i in range(THREADS)]
+    totals, each = device.alloc_zeros(THREADS, i64), times // THREADS // ROUNDS
+
+    def work(thread: int) -> None:
+        total = totals[thread : thread + 1]
+        with streams[thread]:
+            for turn in range(each):
+                step(turn, total)
+
+    print(f"\n{title}, {device.info().name}: host MiB, GPU MiB and bytes of buffers by round")
+    samples = []
+    with ThreadPoolExecutor(THREADS) as pool:
+        for _ in range(1 + ROUNDS):  # the first fills the caches
+            list(pool.map(work, range(THREADS)))
+            samples.append(memory(device))
+            print("  {:10.1f} {:10.1f} {:10}".format(*samples[-1]))
+    assert totals.to_host().tolist() == [each * (1 + ROUNDS)] * THREADS
+    host, gpu, buffers = (last - first for first, last in zip(samples[0], samples[-1], strict=True))
+    judge("growth on the host, MiB", host, must=4)
+    judge("growth on the GPU, MiB", gpu, must=32)
+    judge("growth of buffers, bytes", buffers, must=0)
+
+
+def main() -> None:
+    device = kaio.Device(0)
+    zeros = device.alloc_zeros(4, i32)
+
+    def launch(_: int, total: kaio.Buffer) -> None:
+        count[1, 1](zeros, total)
+
+    def allocate(turn: int, total: kaio.Buffer) -> None:
+        count[1, 1](device.alloc_zeros(1 << turn % 17, i32), total)
+
+    soak(device, f"{LAUNCHES:,} launches", LAUNCHES, launch)
+    soak(device, f"{CYCLES:,} buffers of 4 bytes to 256 KiB", CYCLES, allocate)
+
+
+if __name__ == "__main__":
+    main()
