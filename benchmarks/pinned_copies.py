@@ -1,6 +1,7 @@
 """The rate of copies between pinned memory and a GPU, against torch's. Needs a GPU."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -28,21 +29,23 @@ def measure(device: kaio.Device, nbytes: int) -> None:
     host, buffer = device.alloc_pinned(nbytes, kaio.u8), device.alloc_empty(nbytes, kaio.u8)
     their_host, tensor = torch.from_numpy(data).pin_memory(), torch.from_numpy(data).cuda()
     host[:] = data
+    side, aside = device.create_stream(), buffer.copy()
     directions = {
-        "to the GPU": (
-            lambda: buffer.copy_from(host, wait=False),
-            lambda: tensor.copy_(their_host, non_blocking=True),
-        ),
-        "from the GPU": (
-            lambda: buffer.copy_to(host, wait=False),
-            lambda: their_host.copy_(tensor, non_blocking=True),
-        ),
+        "to the GPU": (buffer.copy_from, lambda: tensor.copy_(their_host, non_blocking=True)),
+        "from the GPU": (buffer.copy_to, lambda: their_host.copy_(tensor, non_blocking=True)),
     }
     for direction, (ours, theirs) in directions.items():
-        title = f"{nbytes >> 20} MiB {direction}, {device.info().name}"
-        times = compare(title, {"kaio": queued(ours), "torch": queued(theirs)}, 30, "us")
-        print(f"  {'kaio, GB/s':28} {nbytes / times['kaio'] / 1e3:9.1f}")
+        trials = {
+            "kaio": queued(partial(ours, host, wait=False)),
+            "kaio, side stream": queued(
+                partial(getattr(aside, ours.__name__), host, stream=side, wait=False)
+            ),
+            "torch": queued(theirs),
+        }
+        times = compare(f"{nbytes >> 20} MiB {direction}, {device.info().name}", trials, 30, "us")
+        judge("GB/s", nbytes / times["kaio"] / 1e3)
         judge("rate over torch's", times["torch"] / times["kaio"], must=0.95, higher_is_better=True)
+        judge("the same, on a side stream", times["torch"] / times["kaio, side stream"])
         assert np.array_equal(host, data)
         host[:] = 0  # so that the way back has to restore it
 

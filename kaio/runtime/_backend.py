@@ -175,6 +175,9 @@ class Backend(Protocol):
 
     def is_pinned(self, data: Bytes) -> bool: ...
 
+    def owns_pinned(self, array: NDArray[Any]) -> bool:
+        """Whether it is a view from `allocate_pinned`, which outlasts the default stream's work."""
+
     def allocate_mapped(self, nbytes: int) -> tuple[int, Bytes]:
         """Return memory that both sides can access, even after a fault. It is never freed."""
 

@@ -44,7 +44,8 @@ def dlpack(
 
 
 def cuda_array_interface(buffer: "Buffer") -> dict[str, Any]:
-    if buffer.device._backend.ordinal is None:
+    backend = buffer.device._backend
+    if backend.ordinal is None:
         raise AttributeError("a Buffer of the simulator is on no GPU: use DLPack or .to_host()")
     buffer._lease.pledged = _lend(buffer, DEFAULT_STREAM)
     dtype = buffer.dtype
@@ -56,7 +57,8 @@ def cuda_array_interface(buffer: "Buffer") -> dict[str, Any]:
         "typestr": dtype.str if dtype.isbuiltin == 1 else f"<V{dtype.itemsize}",
         "data": (_address(buffer), False),
         "strides": None if buffer._contiguous else strides,
-        "stream": LEGACY_STREAM,
+        # Borrowers make the host wait for a stream that is named, which would end a capture.
+        "stream": None if backend.is_done(DEFAULT_STREAM) else LEGACY_STREAM,
     }
 
 

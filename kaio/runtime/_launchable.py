@@ -135,6 +135,7 @@ class Launchable(abc.ABC):
 
     def _publish(self, launcher: Launcher, key: Any) -> Launcher:
         launcher.__name__, launcher.__qualname__ = self.__name__, f"{self.__name__}.<launcher>"
+        launcher.__module__ = __name__
         vars(launcher).update(__signature__=self.__signature__, _local=_LOCAL)
         if key is not None:
             if len(self._launchers) >= _CACHED_CONFIGURATIONS:

@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kaio._errors import PtxLoadError
+from kaio.runtime import _compression
 
 ELF_MAGIC = b"\x7fELF"
 FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
 
 _CUDA_MACHINE = 190
-_SYMBOL_TABLE, _STRING_TABLE, _NO_BITS = 2, 3, 8
+_SYMBOL_TABLE, _STRING_TABLE, _NOTES, _NO_BITS = 2, 3, 7, 8
+_EXECUTABLE = 4
+#: Code for sm_100 and later comes with a second table.
+_SYMBOL_TABLES = (_SYMBOL_TABLE, 0x70000085)
 _RELOCATION_TABLES = (4, 9)
 #: Global, local and shared memory that starts empty, in code that is yet to be linked.
 _CUDA_NO_BITS = (0x70000007, 0x70000009, 0x7000000A, 0x70000015)
@@ -86,8 +90,12 @@ def check_cubin(data: bytes) -> list[str]:
     for section in sections:
         if section.type not in (_NO_BITS, *_CUDA_NO_BITS):
             reader.part("a section", section.offset, section.size)
-        if section.link >= len(sections):
+        # The second reference of code and of the symbol table is to a symbol.
+        names_section = not (section.flags & _EXECUTABLE or section.type in _SYMBOL_TABLES)
+        if section.link >= len(sections) or (names_section and section.info >= len(sections)):
             raise reader.damaged("a section refers to one that is not there")
+        if section.type == _NOTES:
+            _check_notes(reader, section)
     titles = _strings(reader, sections[names_index])
     names = [reader.string(titles, section.name) for section in sections]
     return [
@@ -96,6 +104,14 @@ def check_cubin(data: bytes) -> list[str]:
         if section.type == _SYMBOL_TABLE
         for name in _variables(reader, section, sections, names)
     ]
+
+
+def _check_notes(reader: _Reader, section: _Section) -> None:
+    at, end = section.offset, section.offset + section.size
+    while at < end:
+        at += 12 + sum(size + -size % 4 for size in reader.fields("a note", at, "<II"))
+    if at > end + 3:
+        raise reader.damaged("a note runs out of its section")
 
 
 def _strings(reader: _Reader, section: _Section) -> bytes:
@@ -112,10 +128,13 @@ def _variables(
         raise reader.damaged("its symbols have the wrong size")
     for section in sections:
         if section.type in _RELOCATION_TABLES:
-            layout = "<12xI8x" if section.type == _RELOCATION_TABLES[0] else "<12xI"
+            layout = "<Q4xI8x" if section.type == _RELOCATION_TABLES[0] else "<Q4xI"
             rows = section.size // struct.calcsize(layout)
-            if any(n >= count for (n,) in reader.table("a section", section.offset, rows, layout)):
-                raise reader.damaged("it refers to a symbol that is not there")
+            for offset, symbol in reader.table("a section", section.offset, rows, layout):
+                if symbol >= count or offset >= sections[section.info].size:
+                    raise reader.damaged("it refers to a symbol or a place that is not there")
+        elif section.flags & _EXECUTABLE and section.info & 0xFFFFFF >= count:
+            raise reader.damaged("it has code for a symbol that is not there")
     for offset, info, index in reader.table("its symbols", table.offset, count, "<IBxH16x"):
         name = reader.string(strings, offset)
         if len(sections) <= index < _FIRST_SPECIAL_SECTION:
@@ -142,11 +161,18 @@ def check_fatbin(data: bytes) -> list[str] | None:
         raise PtxLoadError("this fatbin holds no code")
     names: list[str] | None = None
     while at < len(reader.data):
-        kind, header_bytes, nbytes, packed = reader.fields("an entry", at, "<H2xIQI")
+        entry = reader.fields("an entry", at, "<H2xIQI20xQ8xQ")
+        kind, header_bytes, nbytes, packed, flags, unpacked = entry
         if header_bytes < _FATBIN_ENTRY_BYTES or packed > nbytes:
             raise reader.damaged("an entry has impossible sizes")
-        code = reader.part("an entry", at + header_bytes, nbytes)
-        if kind == _FATBIN_ELF and not packed:
+        code: bytes | None = reader.part("an entry", at + header_bytes, nbytes)
+        if code and packed:
+            if not 0 < unpacked <= _compression.LARGEST:
+                raise reader.damaged("an entry has impossible sizes")
+            code = _compression.unpack(code[:packed], flags, unpacked)
+            if code is not None and len(code) != unpacked:
+                raise reader.damaged("its compressed code can't be unpacked")
+        if kind == _FATBIN_ELF and code is not None:
             if not code.startswith(ELF_MAGIC):
                 raise reader.damaged("a cubin in it has no header")
             names = [*dict.fromkeys([*(names or ()), *check_cubin(code)])]

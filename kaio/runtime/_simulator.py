@@ -5,8 +5,10 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kaio import ir
 from kaio._errors import KernelError, OutOfMemoryError, PtxLoadError, ValidationError
@@ -114,6 +116,9 @@ class SimulatorBackend:
     def is_pinned(self, data: Bytes) -> bool:
         address = data.ctypes.data
         return any(0 <= address - start < size for start, size in self._pinned.copy().items())
+
+    def owns_pinned(self, array: NDArray[Any]) -> bool:
+        return False  # which only ever saves time
 
     def allocate_mapped(self, nbytes: int) -> tuple[int, Bytes]:
         address = self._memory.allocate(nbytes)

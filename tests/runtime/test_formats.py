@@ -16,7 +16,7 @@ from tests import ptxas
 from tests.runtime.test_module import SCALE
 
 SOURCE = """\
-// Größe × 2
+// Größe über 2
 __constant__ float factor[2] = {2, 3};
 __device__ int launches;
 extern "C" __global__ void scale(float* x, int n) {
@@ -29,7 +29,9 @@ BUILDS = {
     "cubin": ["-cubin"],
     "fatbin": ["-fatbin", "-no-compress"],
     "compressed": ["-fatbin", "-Xfatbin=-compress-all"],
+    "quick": ["-fatbin", "-Xfatbin=-compress-all", "--compress-mode=speed"],
 }
+MACHINE_CODE = [name for name in BUILDS if name != "ptx"]
 SAVINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
@@ -78,7 +80,7 @@ def test_a_file_is_told_by_its_contents(device, built, name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["cubin", "fatbin", "compressed"])
+@pytest.mark.parametrize("name", MACHINE_CODE)
 def test_machine_code_has_checked_launches(device, built, name):
     load = device.load_cubin if name == "cubin" else device.load_fatbin
     module, x = load(bytearray((built / name).read_bytes())), device.alloc_zeros(4, f32)
@@ -112,7 +114,7 @@ def test_a_cubin_for_another_gpu(device, tmp_path):
 def test_text_as_people_save_it(device, built, tmp_path, kind, saving):
     text = SOURCE
     if kind == "ptx":
-        text = "// Größe × 2\n" + (built / "ptx").read_text().replace("scale.cu", "größe.cu")
+        text = "// Größe über 2\n" + (built / "ptx").read_text().replace("scale.cu", "größe.cu")
     path = tmp_path / "Zoë's kernels" / "größe.txt"
     path.parent.mkdir()
     path.write_bytes(SAVINGS[saving](text))
@@ -120,7 +122,7 @@ def test_text_as_people_save_it(device, built, tmp_path, kind, saving):
     check_scales(getattr(device, f"load_{kind}")(path.read_bytes()))
 
 
-@pytest.mark.parametrize("name", ["cubin", "fatbin", "compressed"])
+@pytest.mark.parametrize("name", MACHINE_CODE)
 def test_every_truncation_is_refused_before_the_driver_sees_it(driver, built, name):
     gpu, data = kaio.Device(), (built / name).read_bytes()
     load = gpu.load_cubin if name == "cubin" else gpu.load_fatbin
@@ -130,10 +132,12 @@ def test_every_truncation_is_refused_before_the_driver_sees_it(driver, built, na
     assert "cuModuleLoadDataEx" not in driver.calls
 
 
-@pytest.mark.parametrize("name", ["cubin", "fatbin"])
+@pytest.mark.parametrize("name", MACHINE_CODE)
 def test_checking_damaged_machine_code_raises_nothing_else(built, name):
-    check, rng = getattr(_machine_code, f"check_{name}"), random.Random(0)
-    data, refused = (built / name).read_bytes(), 0
+    check = _machine_code.check_cubin if name == "cubin" else _machine_code.check_fatbin
+    data, refused, rng = (built / name).read_bytes(), 0, random.Random(0)
+    if check(data) is None:
+        pytest.skip("needs libzstd and liblz4")
     assert sorted(check(data)) == ["factor", "launches"]
     for _ in range(2000):
         damaged = bytearray(data)

@@ -147,6 +147,7 @@ def test_arrays_of_three_libraries_on_three_streams(device, torch, cupy):
     ours = device.create_stream()
     add[1, 4](x, y)
     x += 0
+    x *= 1
     y *= 1
     warm_up(device)
     with torch.cuda.stream(first), second:

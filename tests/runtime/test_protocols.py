@@ -237,6 +237,17 @@ def test_an_export_makes_the_borrowers_stream_wait(gpu):
     assert ours.is_done()
 
 
+def test_the_interface_names_a_stream_only_while_there_is_work_to_wait_for(gpu):
+    side, x = gpu.create_stream(), gpu.alloc_zeros(4, i32)
+    warm_up(gpu)
+    assert x.__cuda_array_interface__["stream"] is None
+    stall(side)
+    fill.configure(1, 4, stream=side)(x, 1)
+    assert x.__cuda_array_interface__["stream"] == 1
+    gpu.stream.synchronize()
+    assert side.is_done()
+
+
 def test_copies_on_request(gpu):
     x = gpu.alloc_from([1, 2], i32)
     assert np.from_dlpack(x, device="cpu").tolist() == [1, 2]

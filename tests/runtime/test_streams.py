@@ -128,6 +128,32 @@ def test_events_time_the_work_between_them(either):
     assert start.seconds_since(start) == 0
 
 
+def test_pinned_memory_outlasts_a_copy_on_the_default_stream(gpu):
+    x, host = gpu.alloc_zeros(3, i32), gpu.alloc_pinned((2, 3), i32)
+    host[:] = [[1, 2, 3], [0, 0, 0]]
+    warm_up(gpu)
+    stall(gpu.stream)
+    x.copy_from(host[0], wait=False)
+    x.copy_to(host[1], wait=False)
+    assert not host[1].any()
+    x.copy_from(host[1], wait=False)
+    del host
+    assert x.to_host().tolist() == [1, 2, 3]
+
+
+def test_pinned_arrays_of_other_layouts_and_dtypes(either):
+    x, host = either.alloc_zeros(2, i32), either.alloc_pinned(4, i32)
+    floats = either.alloc_pinned(2, kaio.f32)
+    host[:] = [1, 2, 3, 4]
+    x.copy_from(host[::2])
+    x[::-1].copy_to(host[:2])
+    x.copy_to(floats)
+    assert (host.tolist(), floats.tolist()) == ([3, 1, 3, 4], [1, 3])
+    host.flags.writeable = False
+    with pytest.raises(ArgumentError, match="read-only"):
+        x.copy_to(host[:2])
+
+
 def test_pinned_copies_are_queued_and_keep_their_memory(gpu):
     side, x = gpu.create_stream(), gpu.alloc_zeros((2, 3), i32)
     source, result = gpu.alloc_pinned((2, 3), i32), gpu.alloc_pinned((2, 3), i32)

@@ -4,6 +4,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numpy.typing import NDArray
+
 from kaio._errors import DeviceNotFoundError, ValidationError
 from kaio.ir import Target
 from kaio.runtime._backend import DEFAULT_STREAM, Bytes, DeviceInfo, JitOptions, Mark, MemoryInfo
@@ -72,6 +74,9 @@ class CudaBackend:
 
     def is_pinned(self, data: Bytes) -> bool:
         return self._memory.is_pinned(data)
+
+    def owns_pinned(self, array: NDArray[Any]) -> bool:
+        return id(array.base) in self._memory.pinned
 
     def allocate_mapped(self, nbytes: int) -> tuple[int, Bytes]:
         return self._memory.allocate_mapped(nbytes)

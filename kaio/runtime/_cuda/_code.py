@@ -22,7 +22,14 @@ from kaio.runtime._backend import (
     Record,
     Start,
 )
-from kaio.runtime._cuda._context import INVALID_VALUE, NOT_FOUND, OUT_OF_MEMORY, STICKY, Context
+from kaio.runtime._cuda._context import (
+    INVALID_VALUE,
+    NOT_FOUND,
+    OUT_OF_MEMORY,
+    STICKY,
+    UNKNOWN,
+    Context,
+)
 
 _LOG_BYTES = 1 << 14
 _REPORT_BYTES = 1 << 18
@@ -76,7 +83,11 @@ class Loader:
                 "cuModuleLoadDataEx", data, len(chosen), [*chosen], [*chosen.values()]
             )
         except CudaError as error:
-            about_image = 200 <= error.code < 400 or error.code in (INVALID_VALUE, OUT_OF_MEMORY)
+            about_image = 200 <= error.code < 400 or error.code in (
+                INVALID_VALUE,
+                OUT_OF_MEMORY,
+                UNKNOWN,
+            )
             if not about_image or error.code in STICKY:
                 raise
             message = f"{self.info.name} ({self.info.target}) can't load this {kind}: {error}"

@@ -8,7 +8,7 @@ from kaio._errors import CudaError, DeviceNotFoundError, KaioError, KernelError
 from kaio.runtime._cuda import _bindings
 
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED = 1, 2, 3
-INVALID_HANDLE, NOT_FOUND, NOT_READY = 400, 500, 600
+INVALID_HANDLE, NOT_FOUND, NOT_READY, UNKNOWN = 400, 500, 600, 999
 #: After one of these the context is lost, for torch and every other library too.
 STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
 

@@ -22,6 +22,8 @@ class DeviceMemory:
         self._ordinal = ordinal
         self._info = info
         self._used = 0
+        #: The ids of the live arrays from `allocate_pinned`.
+        self.pinned: set[int] = set()
         # Reentrant, because the garbage collector may free a buffer at any point.
         self._lock = threading.RLock()
 
@@ -102,8 +104,14 @@ class DeviceMemory:
         host = self._pin(nbytes, self._context.driver.CU_MEMHOSTALLOC_PORTABLE)
         data = bytes_at(host, nbytes)
         # Every view of the array has the array as its base.
-        weakref.finalize(data, self._context.release, "cuMemFreeHost", host).atexit = False
+        self.pinned.add(id(data))
+        weakref.finalize(data, self._unpin, id(data), host).atexit = False
         return data
+
+    def _unpin(self, identity: int, host: int) -> None:
+        self.pinned.discard(identity)
+        self._context.release("cuStreamSynchronize", DEFAULT_STREAM)
+        self._context.release("cuMemFreeHost", host)
 
     def allocate_mapped(self, nbytes: int) -> tuple[int, Bytes]:
         host = self._pin(nbytes, self._context.driver.CU_MEMHOSTALLOC_DEVICEMAP)
