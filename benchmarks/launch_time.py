@@ -71,10 +71,13 @@ def main() -> None:
     device = kaio.Device(0)
     buffers = {"x": device.alloc_from(np.ones(N), f32), "y": device.alloc_zeros(N, f32)}
     arrays = {"x": cupy.asarray(x), "y": cupy.asarray(y)}
+    aside = saxpy.configure(4, 256, stream=device.create_stream())
+    others = {name: buffer.copy() for name, buffer in buffers.items()}
     trials = {
         "kaio": host_time("k[4, 256](1.0, x, y)", k=saxpy, x=x, y=y),
         "kaio, Buffers": host_time("k[4, 256](1.0, x, y)", k=saxpy, **buffers),
         "kaio, CuPy arrays": host_time("k[4, 256](1.0, x, y)", k=saxpy, **arrays),
+        "kaio, Buffers, side stream": host_time("k(1.0, x, y)", k=aside, **others),
         "bare cuLaunchKernel": bare_launch(x, y),
         "CuPy RawKernel": host_time(
             "k((4,), (256,), (a, x, y, n))",
@@ -88,6 +91,7 @@ def main() -> None:
     times = compare(f"Host time of a launch, {device.info().name}", trials, 100, "us")
     each = float(buffers["y"].to_host()[0])
     assert each > 0 and (y == 5 * each).all(), "some launches did not run"
+    assert others["y"].to_host()[0] == each
     judge("time over Triton's", times["kaio"] / times["Triton"], must=0.5)
     judge("time over CuPy's", times["kaio"] / times["CuPy RawKernel"], aim=1.0)
     judge("time over the bare launch's", times["kaio"] / times["bare cuLaunchKernel"], aim=1.2)

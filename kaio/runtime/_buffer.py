@@ -13,7 +13,7 @@ from kaio._dtypes import ScalarType, scalar_type
 from kaio._errors import ArgumentError
 from kaio.runtime import _export
 from kaio.runtime._backend import DEFAULT_STREAM
-from kaio.runtime._dispatch import Access, Allocation, Tracked
+from kaio.runtime._dispatch import Access, Allocation, Foreign, Tracked
 from kaio.runtime._layout import Shape, as_shape, byte_range, classify, contiguous_strides
 from kaio.runtime._streams import handle_on
 
@@ -208,34 +208,40 @@ class Buffer:
         can't hold, are an ArgumentError. With `wait=False`, a copy from pinned memory may still
         be under way when the call returns.
         """
-        if stream is None and self._is_plain_copy(data):
-            self._device._backend.write(self._address, data, DEFAULT_STREAM, wait)
-            return
-        with self._on(stream):
-            _transfer().copy_from(self, data, wait)
+        if not self._copy_pinned(data, True, stream, wait):
+            with self._on(stream):
+                _transfer().copy_from(self, data, wait)
 
     def copy_to(self, out: Any, *, stream: Any = None, wait: bool = True) -> None:
         """Overwrite a host or device array of the same shape, as `copy_from` does this buffer."""
-        if stream is None and self._is_plain_copy(out) and out.flags.writeable:
-            self._device._backend.read(self._address, out, DEFAULT_STREAM, wait)
-            return
-        with self._on(stream):
-            _transfer().copy_to(self, out, wait)
+        if not self._copy_pinned(out, False, stream, wait):
+            with self._on(stream):
+                _transfer().copy_to(self, out, wait)
 
-    def _is_plain_copy(self, host: Any) -> bool:
-        """Whether a copy needs only the driver. The general path outlasts a megabyte's transfer."""
-        memory = self._lease.memory
-        return (
+    def _copy_pinned(self, host: Any, to_device: bool, stream: Any, wait: bool) -> bool:
+        """Make a plain copy, or return False. The general path outlasts a megabyte's transfer."""
+        backend, dispatcher = self._device._backend, self._device._dispatcher
+        if not (
             type(host) is np.ndarray
-            and self._device._backend.owns_pinned(host)
+            and backend.owns_pinned(host)
             and (host.shape, host.dtype) == (self._shape, self.dtype)
             and host.flags.c_contiguous
+            and (to_device or host.flags.writeable)
             and self._contiguous
-            and host.size > 0
-            and isinstance(memory, Allocation)
-            and not (memory.uses or memory.lent_aside)
-            and self._device._dispatcher.scope.get() is None
-        )
+            and host.size
+        ):
+            return False
+        copy, access = backend.write if to_device else backend.read, self._access(to_device)
+        busy = access.memory.uses or access.memory.lent_aside
+        if stream is None and dispatcher.scope.get() is None and not busy:
+            copy(self._address, host, DEFAULT_STREAM, wait)
+        elif wait:
+            return False
+        else:
+            asked = None if stream is None else handle_on(self._device, stream)
+            work = functools.partial(copy, self._address, host, wait=False)
+            dispatcher.submit(work, asked, [access], [Foreign(host, None, host)])
+        return True
 
     def _on(self, stream: Any) -> Any:
         handle = None if stream is None else handle_on(self._device, stream)

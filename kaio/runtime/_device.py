@@ -129,7 +129,7 @@ class Device:
         """Return a new stream. One of a higher priority has its blocks started first."""
         if not isinstance(priority, numbers.Integral) or not 0 <= priority < 2**31:
             raise ArgumentError(f"priority must be an int, 0 or more, not {priority!r}")
-        return Stream(self, self._backend.create_stream(int(priority)))
+        return Stream(self, self._dispatcher.create_stream(int(priority)))
 
     def capture(self) -> "Graph":
         """Return a graph, into which its `with` block captures kaio's work on this device."""

@@ -8,6 +8,7 @@ allocation, for which later work that conflicts with it waits, as does freeing t
 import collections
 import contextlib
 import gc
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -21,12 +22,16 @@ _MOST_USES = 32
 #: Beyond this, an allocation waits for the device so that parked memory can be freed.
 _MOST_PARKED_BYTES = 256 << 20
 
+_serials = itertools.count(1)
+
 
 class Use(NamedTuple):
     low: int
     high: int
     writes: bool
     stream: int
+    #: Set if the stream is kaio's, and this is one access and not several merged.
+    serial: int | None
     mark: Mark
 
 
@@ -106,6 +111,8 @@ class Dispatcher:
         #: Dropped memory that some stream may still be using, as addresses and sizes.
         self.parked: collections.deque[tuple[int, int]] = collections.deque()
         self._kept: collections.deque[tuple[Mark, list[object]]] = collections.deque()
+        #: Tells kaio's live streams from the destroyed ones whose handles they have.
+        self.serials: dict[int, int] = {}
         # Reentrant, because dropping what was kept may run any finaliser.
         self._lock = threading.RLock()
 
@@ -113,6 +120,15 @@ class Dispatcher:
     def recording(self) -> Recording | None:
         scope = self.scope.get()
         return None if scope is None else scope.recording
+
+    def create_stream(self, priority: int) -> int:
+        stream = self.backend.create_stream(priority)
+        self.serials[stream] = next(_serials)
+        return stream
+
+    def destroy_stream(self, stream: int) -> None:
+        del self.serials[stream]
+        self.backend.destroy_stream(stream)
 
     def enter(self, stream: int, recording: Recording | None = None) -> None:
         """Make a stream current. Within a capture nothing changes, since all goes to the graph."""
@@ -202,27 +218,58 @@ class Dispatcher:
         if backend.is_capturing(stream):
             # The graph is another library's, and may depend on nothing outside it.
             others, accesses, foreign = set(filter(backend.is_capturing, others)), (), ()
+        elif not others and (repeated := self._repeated(accesses, stream)):
+            work(stream)
+            done = backend.mark(stream)
+            with self._lock:
+                for memory, old in repeated:
+                    rest = [use for use in memory.uses if use is not old]
+                    memory.uses = [*rest, Use(*old[:-1], done)]
+            self._keep(foreign, done)
+            return
         for other in others | {DEFAULT_STREAM} if accesses and stream else others:
             backend.wait(stream, backend.mark(other))
         plans = [self._plan(access, stream) for access in accesses]
         for mark in {use.mark for _, awaited in plans for use in awaited}:
             backend.wait(stream, mark)
         work(stream)
-        kept = [item.keep for item in foreign if item.keep is not None]
-        if not (others or kept or (accesses and stream)):
+        keeps = any(item.keep is not None for item in foreign)
+        if not (others or keeps or (accesses and stream)):
             for access, awaited in plans:
-                self._note(access, awaited, stream, None)
+                self._note(access.memory, awaited, None)
             return
         done = backend.mark(stream)
         if stream and any(access.memory.lent for access in accesses):
             others.add(DEFAULT_STREAM)
         for other in others:
             backend.wait(other, done)
-        for access, awaited in plans:
-            self._note(access, awaited, stream, done if stream else None)
-        if kept:
+        for given, (access, awaited) in zip(accesses, plans, strict=True):
+            serial = self.serials.get(stream) if access == given else None
+            use = Use(*access[1:], stream, serial, done) if stream else None
+            self._note(access.memory, awaited, use)
+        self._keep(foreign, done)
+
+    def _repeated(self, accesses: Sequence[Access], stream: int) -> list[tuple[Tracked, Use]]:
+        """Return each access's earlier self on this stream, if nothing since must be awaited."""
+        repeated: dict[int, tuple[Tracked, Use]] = {}
+        serial = self.serials.get(stream)
+        for memory, low, high, writes in accesses if serial else ():
+            own = None
+            for use in memory.uses:
+                if use.serial != serial:
+                    if use.low < high and low < use.high and (writes or use.writes):
+                        return []
+                elif use.low == low and use.high == high and use.writes == writes:
+                    own = use
+            if own is None or memory.lent:
+                return []
+            repeated[id(own)] = memory, own
+        return [*repeated.values()]
+
+    def _keep(self, foreign: Sequence[Foreign], until: Mark) -> None:
+        if kept := [item.keep for item in foreign if item.keep is not None]:
             self._drop_what_is_done()
-            self._kept.append((done, kept))
+            self._kept.append((until, kept))
 
     def _plan(self, access: Access, stream: int) -> tuple[Access, list[Use]]:
         """Return the access as it will be noted, and the uses that it must wait for."""
@@ -244,19 +291,19 @@ class Dispatcher:
         ]
         return Access(memory, low, high, writes), awaited
 
-    def _note(self, access: Access, awaited: list[Use], stream: int, mark: Mark | None) -> None:
-        """Replace the uses that this one covers. With no mark it is on the hub, and covers all."""
-        memory, low, high, writes = access
-        if mark is None and not awaited:
+    def _note(self, memory: Tracked, awaited: list[Use], new: Use | None) -> None:
+        """Replace the uses that a new one covers. None stands for the hub's, which covers all."""
+        if new is None and not awaited:
             return
         covered = {
             id(use)
             for use in awaited
-            if mark is None or (low <= use.low and use.high <= high and writes >= use.writes)
+            if new is None
+            or (new.low <= use.low and use.high <= new.high and new.writes >= use.writes)
         }
-        new = [] if mark is None else [Use(low, high, writes, stream, mark)]
         with self._lock:  # a new list each time, so that readers need no lock
-            memory.uses = [use for use in memory.uses if id(use) not in covered] + new
+            rest = [use for use in memory.uses if id(use) not in covered]
+            memory.uses = rest if new is None else [*rest, new]
 
     def _drop_what_is_done(self) -> None:
         with self._lock:

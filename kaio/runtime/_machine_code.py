@@ -13,14 +13,15 @@ FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
 _CUDA_MACHINE = 190
 _SYMBOL_TABLE, _STRING_TABLE, _NOTES, _NO_BITS = 2, 3, 7, 8
 _EXECUTABLE = 4
-#: Code for sm_100 and later comes with a second table.
-_SYMBOL_TABLES = (_SYMBOL_TABLE, 0x70000085)
 _RELOCATION_TABLES = (4, 9)
 #: Global, local and shared memory that starts empty, in code that is yet to be linked.
 _CUDA_NO_BITS = (0x70000007, 0x70000009, 0x7000000A, 0x70000015)
+#: In these, `info` is the number of another section. In others it may be a symbol's.
+_TIED_TO_A_SECTION = (1, _NOTES, _NO_BITS, *_RELOCATION_TABLES, 0x70000000)
 _OBJECT_SYMBOLS = (1, 13)
 _FIRST_SPECIAL_SECTION = 0xFF00
-_FATBIN_ELF = 2
+_FATBIN_PTX, _FATBIN_ELF = 1, 2
+_SCRAMBLED = 0x10000
 _FATBIN_ENTRY_BYTES = 64
 
 
@@ -90,8 +91,7 @@ def check_cubin(data: bytes) -> list[str]:
     for section in sections:
         if section.type not in (_NO_BITS, *_CUDA_NO_BITS):
             reader.part("a section", section.offset, section.size)
-        # The second reference of code and of the symbol table is to a symbol.
-        names_section = not (section.flags & _EXECUTABLE or section.type in _SYMBOL_TABLES)
+        names_section = section.type in _TIED_TO_A_SECTION and not section.flags & _EXECUTABLE
         if section.link >= len(sections) or (names_section and section.info >= len(sections)):
             raise reader.damaged("a section refers to one that is not there")
         if section.type == _NOTES:
@@ -166,6 +166,8 @@ def check_fatbin(data: bytes) -> list[str] | None:
         if header_bytes < _FATBIN_ENTRY_BYTES or packed > nbytes:
             raise reader.damaged("an entry has impossible sizes")
         code: bytes | None = reader.part("an entry", at + header_bytes, nbytes)
+        if kind not in (_FATBIN_PTX, _FATBIN_ELF) or flags & _SCRAMBLED:
+            code = None
         if code and packed:
             if not 0 < unpacked <= _compression.LARGEST:
                 raise reader.damaged("an entry has impossible sizes")

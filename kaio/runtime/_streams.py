@@ -48,7 +48,7 @@ class Stream:
         self.device = device
         self._handle = handle
         if handle != DEFAULT_STREAM:
-            weakref.finalize(self, device._backend.destroy_stream, handle).atexit = False
+            weakref.finalize(self, device._dispatcher.destroy_stream, handle).atexit = False
 
     def __repr__(self) -> str:
         return f"<Stream {self._handle:#x} of {self.device}>"

@@ -83,6 +83,45 @@ def test_memory_is_not_reused_while_another_stream_still_needs_it(gpu, how):
     assert not any(other.to_host().any() for other in others)
 
 
+def test_repeating_a_launch_on_a_side_stream_waits_for_nothing(driver):
+    gpu = kaio.Device()
+    x, y = gpu.alloc_from([1], i32), gpu.alloc_zeros(1, i32)
+    launcher = add.configure(1, 1, stream=gpu.create_stream())
+    launcher(x, y)
+    driver.calls.clear()
+    launcher(x, y)
+    assert "cuStreamWaitEvent" not in driver.calls
+    fill[1, 1](x, 10)
+    launcher(x, y)
+    assert y.to_host().tolist() == [12]
+
+
+def test_a_repeated_write_waits_for_another_streams_read(gpu):
+    writer, reader = gpu.create_stream(), gpu.create_stream()
+    x, y = gpu.alloc_zeros(4, i32), gpu.alloc_zeros(4, i32)
+    warm_up(gpu)
+    fill.configure(1, 4, stream=writer)(x, 1)
+    stall(reader)
+    add.configure(1, 4, stream=reader)(x, y)
+    fill.configure(1, 4, stream=writer)(x, 2)
+    writer.synchronize()
+    assert y.to_host().tolist() == [1] * 4
+
+
+def test_many_small_writes_are_all_awaited(gpu):
+    writer, reader = gpu.create_stream(), gpu.create_stream()
+    x, y = gpu.alloc_zeros(200, i32), gpu.alloc_zeros(4, i32)
+    warm_up(gpu)
+    stall(writer)
+    with writer:
+        for at in range(0, 160, 4):
+            fill[1, 4](x[at : at + 4], 1)
+        add[1, 4](x[196:], y.copy())
+    assert len(x._lease.memory.uses) < 20
+    with reader:
+        assert x[:160].to_host().all()
+
+
 def test_work_outlives_its_stream(gpu):
     x = gpu.alloc_zeros(4, i32)
     warm_up(gpu)
@@ -232,20 +271,20 @@ def test_the_stream_protocol(gpu):
         fill.configure(1, 1, stream=Foreign(), device="sim")(np.zeros(1), 1)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_work_on_random_streams_acts_as_if_done_in_turn(gpu, request, seed):
     if not is_real(gpu):
         request.getfixturevalue("driver").queues.eagerness = [0, 0.05, 0.5][seed % 3]
     rng = random.Random(seed)
     # With little on the default stream, many uses pile up on each buffer.
-    streams = [gpu.create_stream() for _ in range(3)] * (1 if seed < 3 else 40) + [gpu.stream]
+    streams = [gpu.create_stream() for _ in range(3)] * (1 if seed < 6 else 40) + [gpu.stream]
     models = [np.zeros(64, np.int32) for _ in range(3)]
     buffers = [gpu.alloc_from(model) for model in models]
     graphs, pinned = [], []
 
     def parts():
         (a, b), size = rng.sample(range(3), 2), rng.choice([1, 1, 1, 4, 32])
-        i, j = rng.randrange(64 - size), rng.randrange(64 - size)
+        i, j = (rng.randrange(64 - size) if seed % 2 else rng.choice([0, 2]) for _ in "ij")
         x, y = np.s_[i : i + size], np.s_[j : j + size]
         return buffers[a][x], buffers[b][y], models[a][x], models[b][y]
 

@@ -127,23 +127,24 @@ class CudaBackend:
         return self._context.ask(NOT_READY, "cuStreamQuery", stream) is not None
 
     def mark(self, stream: int, timed: bool = False) -> CudaMark:
-        spare, flags = self._spare_events[timed], self._driver.CUevent_flags
+        spare = self._spare_events[timed]
         try:
             event = spare.pop()
         except IndexError:
+            flags = self._driver.CUevent_flags
             chosen = flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING
             event = self._context.call("cuEventCreate", int(chosen))
         mark = CudaMark(self._context, event, spare)
-        self._context.call("cuEventRecord", event, stream)
+        self._context.call_on(stream, "cuEventRecord", event, stream)
         return mark
 
     def wait(self, stream: int, mark: CudaMark) -> None:
-        self._context.call("cuStreamWaitEvent", stream, mark.event, 0)
+        self._context.call_on(stream, "cuStreamWaitEvent", stream, mark.event, 0)
 
     def is_capturing(self, stream: int) -> bool:
         if stream == DEFAULT_STREAM:
             return False
-        return int(self._context.call("cuStreamIsCapturing", stream)) != 0
+        return int(self._context.call_on(stream, "cuStreamIsCapturing", stream)) != 0
 
     def begin_capture(self, stream: int) -> None:
         # Relaxed, so that other threads and libraries go on as they please.

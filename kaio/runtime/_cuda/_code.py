@@ -25,6 +25,7 @@ from kaio.runtime._backend import (
 from kaio.runtime._cuda._context import (
     INVALID_VALUE,
     NOT_FOUND,
+    NOT_SUPPORTED,
     OUT_OF_MEMORY,
     STICKY,
     UNKNOWN,
@@ -83,18 +84,18 @@ class Loader:
                 "cuModuleLoadDataEx", data, len(chosen), [*chosen], [*chosen.values()]
             )
         except CudaError as error:
-            about_image = 200 <= error.code < 400 or error.code in (
-                INVALID_VALUE,
-                OUT_OF_MEMORY,
-                UNKNOWN,
-            )
-            if not about_image or error.code in STICKY:
+            if not _is_about_the_image(error.code):
                 raise
             message = f"{self.info.name} ({self.info.target}) can't load this {kind}: {error}"
             if error.code in _ADVICE:
                 message += f". {_ADVICE[error.code].format(target=self.info.target)}"
             raise PtxLoadError(f"{message}\n{_text(errors)}".strip(), _text(errors)) from None
         return CudaImage(self, handle, data, f"{_text(errors)}\n{_text(report)}".strip())
+
+
+def _is_about_the_image(code: int) -> bool:
+    others = INVALID_VALUE, OUT_OF_MEMORY, NOT_SUPPORTED, UNKNOWN
+    return code not in STICKY and (200 <= code <= NOT_FOUND or code in others)
 
 
 def _text(log: bytearray) -> str:
@@ -118,7 +119,7 @@ class CudaImage:
         try:
             return self._context.call_aside("cuModuleGetFunction", self._handle, name)
         except CudaError as error:
-            if error.code in STICKY or not 200 <= error.code <= NOT_FOUND:
+            if not _is_about_the_image(error.code):
                 raise
             raise PtxLoadError(f"can't load {name.decode(errors='replace')}: {error}") from None
 

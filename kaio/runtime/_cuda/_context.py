@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from kaio._errors import CudaError, DeviceNotFoundError, KaioError, KernelError
+from kaio.runtime._backend import PER_THREAD_STREAM
 from kaio.runtime._cuda import _bindings
 
-INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED = 1, 2, 3
-INVALID_HANDLE, NOT_FOUND, NOT_READY, UNKNOWN = 400, 500, 600, 999
+INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, INVALID_CONTEXT = 1, 2, 3, 201
+INVALID_HANDLE, NOT_FOUND, NOT_READY, NOT_SUPPORTED, UNKNOWN = 400, 500, 600, 801, 999
 #: After one of these the context is lost, for torch and every other library too.
 STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
 
@@ -64,7 +65,9 @@ class Context:
                 ordinal,
             )
         self.fault_reporters: list[Callable[[], KernelError | None]] = []
-        self._process = os.getpid()
+        self._forked = False
+        if hasattr(os, "register_at_fork"):  # asking for the process's id each time is slow
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
         self._relaxed = self.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self.device = self.invoke("cuDeviceGet", ordinal)
 
@@ -78,7 +81,7 @@ class Context:
         return int(self.invoke("cuDeviceGetAttribute", which, self.device))
 
     def _check_process(self) -> None:
-        if os.getpid() != self._process:
+        if self._forked:
             raise CudaError(_FORKED, NOT_INITIALIZED)
 
     def error(self, function: str, status: Any) -> KaioError:
@@ -97,46 +100,59 @@ class Context:
             message += ": the stream may be another GPU's, or destroyed"
         return CudaError(message, int(status))
 
-    def invoke(self, function: str, *arguments: Any) -> Any:
-        """Call the driver as it stands. Return its output, or a list if there are several."""
-        status, *outputs = getattr(self.driver, function)(*arguments)
+    def _outputs(self, function: str, result: tuple[Any, ...]) -> Any:
+        status, *outputs = result
         if status:
             raise self.error(function, status)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def invoke(self, function: str, *arguments: Any) -> Any:
+        """Call the driver as it stands. Return its output, or a list if there are several."""
+        return self._outputs(function, getattr(self.driver, function)(*arguments))
 
     def is_current(self) -> bool:
         status, found = self.driver.cuCtxGetCurrent()
         return not status and int(found) == self._address
 
-    def call(self, function: str, *arguments: Any) -> Any:
-        """Call the driver with this context current, then restore the thread's own."""
+    def _inside(self, function: str, arguments: tuple[Any, ...]) -> Any:
         self._check_process()
         if self.is_current():
-            return self.invoke(function, *arguments)
+            return getattr(self.driver, function)(*arguments)
         self.invoke("cuCtxPushCurrent", self.handle)
         try:
-            return self.invoke(function, *arguments)
+            return getattr(self.driver, function)(*arguments)
         finally:
             self.driver.cuCtxPopCurrent()
 
-    def call_aside(self, function: str, *arguments: Any) -> Any:
-        """Make a call that is no part of a graph capture in progress, and must not end it."""
+    def _aside(self, function: str, arguments: tuple[Any, ...]) -> Any:
         self._check_process()
         status, previous = self.driver.cuThreadExchangeStreamCaptureMode(self._relaxed)
         try:
-            return self.call(function, *arguments)
+            return self._inside(function, arguments)
         finally:
             if not status:
                 self.driver.cuThreadExchangeStreamCaptureMode(previous)
 
+    def call(self, function: str, *arguments: Any) -> Any:
+        """Call the driver with this context current, then restore the thread's own."""
+        return self._outputs(function, self._inside(function, arguments))
+
+    def call_on(self, stream: int, function: str, *arguments: Any) -> Any:
+        """Make a call about a stream. One that was created knows its context, which saves time."""
+        if stream > PER_THREAD_STREAM and not self._forked:
+            result = getattr(self.driver, function)(*arguments)
+            if result[0] not in (INVALID_CONTEXT, INVALID_HANDLE):
+                return self._outputs(function, result)
+        return self.call(function, *arguments)
+
+    def call_aside(self, function: str, *arguments: Any) -> Any:
+        """Make a call that is no part of a graph capture in progress, and must not end it."""
+        return self._outputs(function, self._aside(function, arguments))
+
     def ask(self, no: int, function: str, *arguments: Any) -> Any:
         """Make a call aside for which the error `no` is an answer, and return None for that."""
-        try:
-            return self.call_aside(function, *arguments)
-        except CudaError as error:
-            if error.code != no or os.getpid() != self._process:
-                raise
-        return None
+        result = self._aside(function, arguments)
+        return None if result[0] == no else self._outputs(function, result)
 
     def release(self, function: str, handle: Any) -> None:
         """Give something back from a finaliser, which may run in a dead context or a fork."""
