@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import judge
 
 import kaio
-from kaio import Array, i32, i64
+from kaio import Array, i64
 
 THREADS = 8
 ROUNDS = 10
@@ -19,8 +19,8 @@ MIB = 1 << 20
 
 
 @kaio.kernel
-def count(step: Array[i32], total: Array[i64]) -> None:
-    kaio.atomic.add(total, 0, i64(step[len(step) - 1]) + 1)
+def count(step: Array[i64], total: Array[i64]) -> None:
+    kaio.atomic.add(total, 0, step[len(step) - 1] + 1)
 
 
 def memory(device: kaio.Device) -> tuple[float, float, int]:
@@ -35,13 +35,12 @@ def memory(device: kaio.Device) -> tuple[float, float, int]:
 def soak(device: kaio.Device, title: str, times: int, step: Callable[[int, kaio.Buffer], None]):
     """Half of the threads share the default stream, and the others each have their own."""
     streams = [device.create_stream() if i % 2 else device.stream for i in range(THREADS)]
-    totals, each = device.alloc_zeros(THREADS, i64), times // THREADS // ROUNDS
+    totals, each = [device.alloc_zeros(2, i64) for _ in streams], times // THREADS // ROUNDS
 
     def work(thread: int) -> None:
-        total = totals[thread : thread + 1]
         with streams[thread]:
             for turn in range(each):
-                step(turn, total)
+                step(turn, totals[thread])
 
     print(f"\n{title}, {device.info().name}: host MiB, GPU MiB and bytes of buffers by round")
     samples = []
@@ -50,7 +49,7 @@ def soak(device: kaio.Device, title: str, times: int, step: Callable[[int, kaio.
             list(pool.map(work, range(THREADS)))
             samples.append(memory(device))
             print("  {:10.1f} {:10.1f} {:10}".format(*samples[-1]))
-    assert totals.to_host().tolist() == [each * (1 + ROUNDS)] * THREADS
+    assert [total.to_host()[0] for total in totals] == [each * (1 + ROUNDS)] * THREADS
     host, gpu, buffers = (last - first for first, last in zip(samples[0], samples[-1], strict=True))
     judge("growth on the host, MiB", host, must=4)
     judge("growth on the GPU, MiB", gpu, must=32)
@@ -59,16 +58,15 @@ def soak(device: kaio.Device, title: str, times: int, step: Callable[[int, kaio.
 
 def main() -> None:
     device = kaio.Device(0)
-    zeros = device.alloc_zeros(4, i32)
 
     def launch(_: int, total: kaio.Buffer) -> None:
-        count[1, 1](zeros, total)
+        count[1, 1](total, total)
 
     def allocate(turn: int, total: kaio.Buffer) -> None:
-        count[1, 1](device.alloc_zeros(1 << turn % 17, i32), total)
+        count[1, 1](device.alloc_zeros(1 << turn % 16, i64), total)
 
     soak(device, f"{LAUNCHES:,} launches", LAUNCHES, launch)
-    soak(device, f"{CYCLES:,} buffers of 4 bytes to 256 KiB", CYCLES, allocate)
+    soak(device, f"{CYCLES:,} buffers of 8 bytes to 256 KiB", CYCLES, allocate)
 
 
 if __name__ == "__main__":
