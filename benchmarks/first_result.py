@@ -13,7 +13,8 @@ from harness import Trial, compare, judge, wall_time
 import kaio
 
 N = 1024
-ROUNDS = 30
+ROUNDS = 200
+CONTROL_ROUNDS = 30
 
 
 def main() -> None:
@@ -53,7 +54,7 @@ def main() -> None:
         "kaio after Triton": after(with_triton, with_kaio),
         "Triton after Triton": after(with_triton, with_triton),
     }
-    times = compare("The same, by what ran just before", trials, ROUNDS, "ms")
+    times = compare("The same, by what ran just before", trials, CONTROL_ROUNDS, "ms")
     judge("each after its own", times["kaio after kaio"] / times["Triton after Triton"])
 
 

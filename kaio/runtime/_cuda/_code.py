@@ -44,6 +44,17 @@ _FIRST_TO_INSPECT = 12040
 #: A CUlaunchConfig: the grid, the block and the shared bytes; the stream; no attributes.
 _CONFIG = "<32sQ16x"
 _CONFIG_BYTES = struct.calcsize(_CONFIG)
+#: Over twice what the driver's compiler takes for a small kernel.
+_COMPILER_HEAP_BYTES = 16 << 20
+
+
+def keep_compiler_heap() -> None:
+    """Spare each compilation the page faults of getting its memory from the system again.
+
+    glibc keeps up to twice the largest mapped block that it has seen freed, so free a large one,
+    as dropping any NumPy array of that size would. Its pages are never touched.
+    """
+    bytes(_COMPILER_HEAP_BYTES)
 
 
 class Loader:
@@ -51,6 +62,7 @@ class Loader:
         self.context = context
         self.info = info
         self.launch_ex = self._find_launch_ex()
+        keep_compiler_heap()
 
     def _find_launch_ex(self) -> Callable[..., int] | None:
         """Return cuLaunchKernelEx as a plain C function, which converts none of its arguments."""

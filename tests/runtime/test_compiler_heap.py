@@ -1,0 +1,37 @@
+"""Memory that the driver's compiler frees must stay with the process."""
+
+import platform
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import ctypes, resource, sys
+from kaio.runtime._cuda._code import keep_compiler_heap
+
+libc = ctypes.CDLL(None)
+libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+if sys.argv[1] == "keep":
+    keep_compiler_heap()
+for _ in range(3):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    blocks = [libc.malloc(1 << 16) for _ in range(110)]
+    for block in blocks:
+        ctypes.memset(block, 1, 1 << 16)
+    for block in blocks:
+        libc.free(block)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+
+def page_faults(mode):
+    return int(subprocess.check_output([sys.executable, "-c", PROGRAM, mode], timeout=60))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_repeated_compilations_take_no_page_faults():
+    usual = page_faults("plain")
+    if usual < 100:
+        pytest.skip("this allocator keeps the memory anyway")
+    assert page_faults("keep") < usual / 10
