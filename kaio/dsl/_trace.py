@@ -36,7 +36,7 @@ def trace(
     function: Any,
     arguments: Sequence[tuple[str, Spec]],
     options: Options,
-    signature: inspect.Signature | None = None,
+    signature: inspect.Signature,
 ) -> Traced:
     """Compile `function` for arguments of these kinds. The module is not yet validated."""
     if type(function) is not FunctionType:
@@ -54,7 +54,7 @@ def _trace(
     function: FunctionType,
     arguments: Sequence[tuple[str, Spec]],
     options: Options,
-    signature: inspect.Signature | None,
+    signature: inspect.Signature,
 ) -> Traced:
     code = Builder(options)
     state = Trace(code)
@@ -68,7 +68,7 @@ def _trace(
         values = code.once(
             "arguments", lambda: {n: parameters.argument(n, s) for n, s in arguments}
         )
-        bound = inspect.BoundArguments(signature or inspect.signature(function), values)
+        bound = inspect.BoundArguments(signature, values)
         traceable(function)(*bound.args, **bound.kwargs)
         module = assemble(code, function, bound.signature, name, parameters.declared, arguments)
     finally:

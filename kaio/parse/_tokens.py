@@ -68,7 +68,7 @@ class Tokens:
             self.unexpected(repr(token))
 
     def name(self) -> str:
-        if not _NAME.fullmatch(self.peek()):
+        if not is_name(self.peek()):
             self.unexpected("a name")
         return self.take()
 

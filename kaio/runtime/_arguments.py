@@ -24,6 +24,11 @@ from kaio.runtime._arrays import ArrayArgument, describe_array, type_name
 _DEEPEST_NESTING = 32
 
 
+def check_depth(path: str, depth: int) -> None:
+    if depth > _DEEPEST_NESTING:
+        raise ArgumentError(f"argument {path!r} is nested too deeply, or contains itself")
+
+
 class ScalarArgument:
     #: These are known only once all the arguments have been seen.
     spec: ScalarSpec
@@ -132,8 +137,7 @@ class Arguments:
                 f"argument {path!r} must be a {rule.type.__name__}, "
                 f"but is of type {type_name(value)}"
             )
-        if depth > _DEEPEST_NESTING:
-            raise ArgumentError(f"argument {path!r} is nested too deeply, or contains itself")
+        check_depth(path, depth)
         kind: type = type(value)
         names = field_names(kind)
         plain: Any = value

@@ -1,4 +1,4 @@
-"""Devices and their streams."""
+"""Devices: choosing one, and making its buffers, streams and modules."""
 
 import functools
 import math

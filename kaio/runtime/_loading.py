@@ -14,7 +14,7 @@ from kaio._errors import ArgumentError, PtxLoadError
 from kaio.emit import emit_ptx
 from kaio.parse._outline import parse_outline
 from kaio.runtime import _machine_code, _text
-from kaio.runtime._backend import JitOptions
+from kaio.runtime._backend import Image, JitOptions
 from kaio.runtime._device import Device
 from kaio.runtime._module import Module
 from kaio.runtime._nvrtc import CudaSource, compile_cuda
@@ -89,8 +89,12 @@ def _load_ptx(device: Device, text: str, options: JitOptions, **extras: Any) -> 
         before, between = text[: header.start(1)], text[header.end(2) : header.start(3)]
         text = f"{before}{major}.{minor}{between}{options.target}{text[header.end(3) :]}"
     text = _text.ascii_ptx(text)
-    image = device._backend.load_ptx(text, options)
-    kernels, variables = parse_outline(text)
+    return _outlined(device, device._backend.load_ptx(text, options), text, **extras)
+
+
+def _outlined(device: Device, image: Image, ptx: str, **extras: Any) -> Module:
+    """Return the module of an image, whose kernels and variables are read from its PTX."""
+    kernels, variables = parse_outline(ptx)
     return Module(device, image, kernels, [*filter(_machine_code.is_visible, variables)], **extras)
 
 
@@ -144,8 +148,7 @@ def load_cuda(
     if compiled.cubin is None:
         return _load_ptx(device, compiled.ptx, options._replace(target=None), **extras)
     image = device._backend.load_binary(compiled.cubin, "cubin", options)
-    kernels, variables = parse_outline(compiled.ptx)
-    return Module(device, image, kernels, [*filter(_machine_code.is_visible, variables)], **extras)
+    return _outlined(device, image, compiled.ptx, **extras)
 
 
 def _strings(name: str, values: Any) -> list[str]:

@@ -63,10 +63,9 @@ class Module:
         self._functions: dict[str, Function] = {}
         self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()
         self._closing = threading.Lock()
-        self._closed = False
 
     def __repr__(self) -> str:
-        state = "closed " if self._closed else ""
+        state = "" if self._is_open() else "closed "
         names = ", ".join(map(_names.source_name, self._kernels))
         return f"<{state}Module on {self.device}: {names}>"
 
@@ -81,10 +80,10 @@ class Module:
         self.close()
 
     def _is_open(self) -> bool:
-        return not self._closed
+        return self._lease.memory is not None
 
     def _check_open(self) -> None:
-        if self._closed:
+        if not self._is_open():
             raise PtxLoadError("this module is closed: load it again to use it")
 
     def function(self, name: str) -> Function:
@@ -131,11 +130,10 @@ class Module:
     def close(self) -> None:
         """Wait for the device and unload. If an error is pending, raise it and stay open."""
         with self._closing:
-            if self._closed:
+            if (variables := self._lease.memory) is None:
                 return
             self.device.synchronize()
-            variables = self._lease.check("this")
             # Graphs and other libraries still use it, and the last of them unloads it.
             if not (self._graphs or variables.lent or variables.captured):
                 self._image.unload()
-            self._closed, self._lease.memory = True, None
+            self._lease.memory = None

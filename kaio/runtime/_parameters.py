@@ -11,12 +11,12 @@ from kaio._dtypes import f16, f32, f64
 from kaio._errors import ArgumentError
 from kaio._signature import field_path
 from kaio.runtime import _scalars
+from kaio.runtime._arguments import check_depth
 from kaio.runtime._arrays import ArrayArgument, describe_array, type_name
 
 FLOATS = {ir.Type.f16: f16, ir.Type.f32: f32, ir.Type.f64: f64}
 
 _POINTER_BYTES = 8
-_DEEPEST_NESTING = 32
 _CTYPES = (ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData)
 _SAY_THE_TYPE = "say which type is meant, as in np.int32(...) or np.float32(...)"
 
@@ -138,8 +138,7 @@ def _aggregate(path: str, value: Any, depth: int) -> Packed:
             else "a struct is a tuple or a dataclass"
         )
         raise ArgumentError(f"argument {path!r} is of type {type_name(value)}: {hint}")
-    if depth > _DEEPEST_NESTING:
-        raise ArgumentError(f"argument {path!r} is nested too deeply, or contains itself")
+    check_depth(path, depth)
     items = enumerate(value) if names is None else ((n, getattr(value, n)) for n in names)
     data, pointers, alignment = b"", [], 1
     for name, item in items:

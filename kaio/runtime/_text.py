@@ -13,7 +13,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 #: An unclosed comment runs to the end, which keeps the search linear.
-COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.DOTALL)
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.DOTALL)
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
@@ -58,7 +58,7 @@ def _line(text: str, offset: int) -> int:
 
 def without_comments(text: str) -> str:
     """Blank out comments and strings, leaving all else where it is."""
-    return COMMENT_OR_STRING.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
+    return _COMMENT_OR_STRING.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
 
 
 def ascii_ptx(text: str) -> str:
