@@ -7,15 +7,9 @@ import pytest
 
 import kaio
 from kaio import ArgumentError, Array, f32
+from tests.runtime.support import add
 
 torch = pytest.importorskip("torch")
-
-
-@kaio.kernel
-def add(x: Array, y: Array):
-    i = kaio.global_idx.x
-    if i < len(y):
-        y[i] += x[i]
 
 
 @kaio.kernel

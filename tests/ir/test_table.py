@@ -11,6 +11,7 @@ from kaio.emit import _printer
 from kaio.ir import Addr, Imm, Instr, Kernel, Label, PtxModule, Reg, Symbol, Target, Vec, isa
 from kaio.parse import parse_ptx
 from tests import ptxas
+from tests.ir.forms import choices_of, known_forms
 
 FORMS_PER_ROW = 12
 
@@ -18,13 +19,8 @@ FORMS_PER_ROW = 12
 def sample_forms(per_row=FORMS_PER_ROW):
     rng = random.Random(0)
     for row in isa.ROWS:
-        choices = [(*slot.choices, None) if slot.optional else slot.choices for slot in row.slots]
-        spellings = list(itertools.product(*choices))
-        for words in rng.sample(spellings, min(per_row, len(spellings))):
-            try:
-                yield isa.form(".".join(filter(None, (row.opcode, *words))))
-            except kaio.ValidationError:
-                continue
+        spellings = list(itertools.product(*choices_of(row)))
+        yield from known_forms(row, rng.sample(spellings, min(per_row, len(spellings))))
 
 
 def register(type_, number=0):

@@ -1,18 +1,18 @@
 """Memory that the driver's compiler frees must stay with the process."""
 
 import platform
-import subprocess
-import sys
 
 import pytest
 
+from tests.runtime.support import run_python
+
 PROGRAM = """
-import ctypes, resource, sys
+import ctypes, os, resource
 from kaio.runtime._cuda._code import keep_compiler_heap
 
 libc = ctypes.CDLL(None)
 libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
-if sys.argv[1] == "keep":
+if os.environ["MODE"] == "keep":
     keep_compiler_heap()
 for _ in range(3):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -26,7 +26,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
 
 def page_faults(mode):
-    return int(subprocess.check_output([sys.executable, "-c", PROGRAM, mode], timeout=60))
+    return int(run_python(PROGRAM, MODE=mode).stdout)
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")

@@ -1,16 +1,16 @@
 """Every row of the instruction table runs, and gives one thread what it gives many."""
 
-import itertools
 import random
 
 import numpy as np
 import pytest
 
-from kaio import PtxLoadError, ValidationError, ir
+from kaio import PtxLoadError, ir
 from kaio.ir import isa
 from kaio.sim import Memory, Program
 from kaio.sim._special import is_simulated
 from kaio.sim.semantics import handler_for
+from tests.ir.forms import choices_of, forms_of, known_forms
 from tests.sim.harness import launch
 
 THREADS = 8
@@ -25,25 +25,11 @@ SPECIAL_BITS = [
 ]
 
 
-def forms_of(row):
-    choices = [(*slot.choices, *[None] * slot.optional) for slot in row.slots]
-    for words in itertools.product(*choices):
-        try:
-            yield isa.form(".".join(filter(None, (row.opcode, *words))))
-        except ValidationError:
-            continue
-
-
 def sample_of(row, count):
     """Return some forms of a row, which between them use most of its modifiers."""
-    generator, found = random.Random(row.pattern), {}
-    for _ in range(3 * count):
-        words = [generator.choice((*s.choices, *[None] * s.optional)) for s in row.slots]
-        try:
-            found[isa.form(".".join(filter(None, (row.opcode, *words))))] = None
-        except ValidationError:
-            continue
-    return list(found)[:count] or [next(forms_of(row))]
+    generator, choices = random.Random(row.pattern), choices_of(row)
+    spellings = ([generator.choice(words) for words in choices] for _ in range(3 * count))
+    return list(dict.fromkeys(known_forms(row, spellings)))[:count] or [next(forms_of(row))]
 
 
 def test_every_row_has_a_handler():

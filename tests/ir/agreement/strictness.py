@@ -1,4 +1,4 @@
-"""What kaio refuses on purpose although ptxas takes it. docs/coverage.md lists these."""
+"""What kaio refuses on purpose although ptxas takes it."""
 
 import re
 
