@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from kaio import ir
-from kaio.ir._operands import Operand
+from kaio.emit._operands import literal_text, operand_text, operands_text
 from kaio.ir._queries import lowest_version
 
 _INDENT = "    "
@@ -54,7 +54,7 @@ def _variable(variable: ir.Variable, in_module: bool) -> str:
     step, data = variable.type.bits // 8, variable.initial
     kind = variable.type if variable.type in ("f32", "f64") else ir.Type.u64
     words = (int.from_bytes(data[at : at + step], "little") for at in range(0, len(data), step))
-    literals = [_literal(ir.Imm(word, kind)) for word in words]
+    literals = [literal_text(ir.Imm(word, kind)) for word in words]
     rows = (_INDENT + ", ".join(literals[at : at + 8]) for at in range(0, len(literals), 8))
     return text + " = {\n" + ",\n".join(rows) + "\n};"
 
@@ -128,42 +128,8 @@ def _body(
                     yield from ("", _INDENT + _comment(loc.text))
                 if files is not None:
                     yield f"{_INDENT}.loc {files.setdefault(loc.file, len(files) + 1)} {loc.line} 0"
-            guard = f"@{_operand(statement.guard, registers)} " if statement.guard else ""
-            operands = " " + _operands(statement.operands, registers) if statement.operands else ""
+            guard = f"@{operand_text(statement.guard, registers)} " if statement.guard else ""
+            operands = (
+                " " + operands_text(statement.operands, registers) if statement.operands else ""
+            )
             yield f"{_INDENT}{guard}{statement.form.mnemonic}{operands};"
-
-
-def _literal(literal: ir.Imm) -> str:
-    if literal.type is ir.Type.f32:
-        return f"0f{literal.bits:08X}"
-    if literal.type is ir.Type.f64:
-        return f"0d{literal.bits:016X}"
-    return f"0x{literal.bits:X}" if literal.bits >= 1 << 24 else str(literal.bits)
-
-
-def _operands(operands: Iterable[Operand], registers: dict[str, ir.Type]) -> str:
-    return ", ".join([_operand(operand, registers) for operand in operands])
-
-
-def _operand(operand: Operand, registers: dict[str, ir.Type]) -> str:
-    """Return an operand's text, noting in `registers` those that it names."""
-    match operand:
-        case ir.Reg():
-            registers[operand.name] = operand.type
-            return operand.name
-        case ir.Imm():
-            return _literal(operand)
-        case ir.Addr(base, offset):
-            return f"[{_operand(base, registers)}{f'+{offset}' if offset else ''}]"
-        case ir.Symbol(name, offset):
-            return f"{name}+{offset}" if offset else name
-        case ir.Special(name):
-            return name
-        case ir.Vec(items):
-            return "{" + _operands(items, registers) + "}"
-        case ir.Pair(first, second):
-            return f"{_operand(first, registers)}|{_operand(second, registers)}"
-        case ir.Not(reg):
-            return "!" + _operand(reg, registers)
-        case ir.Sink():
-            return "_"

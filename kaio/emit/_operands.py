@@ -1,0 +1,42 @@
+"""Prints operands."""
+
+from collections.abc import Iterable
+
+from kaio import ir
+from kaio.ir._operands import Operand
+
+
+def literal_text(literal: ir.Imm) -> str:
+    if literal.type is ir.Type.f32:
+        return f"0f{literal.bits:08X}"
+    if literal.type is ir.Type.f64:
+        return f"0d{literal.bits:016X}"
+    return f"0x{literal.bits:X}" if literal.bits >= 1 << 24 else str(literal.bits)
+
+
+def operands_text(operands: Iterable[Operand], registers: dict[str, ir.Type]) -> str:
+    return ", ".join([operand_text(operand, registers) for operand in operands])
+
+
+def operand_text(operand: Operand, registers: dict[str, ir.Type]) -> str:
+    """Return an operand's text, noting in `registers` those that it names."""
+    match operand:
+        case ir.Reg():
+            registers[operand.name] = operand.type
+            return operand.name
+        case ir.Imm():
+            return literal_text(operand)
+        case ir.Addr(base, offset):
+            return f"[{operand_text(base, registers)}{f'+{offset}' if offset else ''}]"
+        case ir.Symbol(name, offset):
+            return f"{name}+{offset}" if offset else name
+        case ir.Special(name):
+            return name
+        case ir.Vec(items):
+            return "{" + operands_text(items, registers) + "}"
+        case ir.Pair(first, second):
+            return f"{operand_text(first, registers)}|{operand_text(second, registers)}"
+        case ir.Not(reg):
+            return "!" + operand_text(reg, registers)
+        case ir.Sink():
+            return "_"
