@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from attrs import field, frozen
 
 from kaio.ir import isa
-from kaio.ir._operands import Imm, Not, Operand, Reg, registers
+from kaio.ir._operands import CARRY, Imm, Not, Operand, Reg, registers
 from kaio.ir._targets import Target, Version
 from kaio.ir._types import Type
 
@@ -66,7 +66,9 @@ class Instr:
         if self._registers is not None:
             return self._registers
         reads = () if self.guard is None else registers(self.guard)
-        writes: tuple[Reg, ...] = ()
+        if self.form.reads_carry:
+            reads += (CARRY,)
+        writes: tuple[Reg, ...] = (CARRY,) if self.form.writes_carry else ()
         for spec, operand in zip(self.specs(), self.operands, strict=False):
             named = (operand,) if type(operand) is Reg else registers(operand)
             if spec.reads:

@@ -23,6 +23,10 @@ class Reg:
     type: Type = field(converter=_type)
 
 
+#: The flag that `add.cc` writes and `addc` reads. No operand names it, and no PTX name is like it.
+CARRY = Reg("the carry flag", Type.pred)
+
+
 @frozen
 class Imm:
     """A literal: an integer, or the bits of an f32 or f64."""

@@ -33,12 +33,15 @@ class Type(enum.StrEnum):
     tf32 = "tf32"
     e4m3x2 = "e4m3x2"
     e5m2x2 = "e5m2x2"
+    u16x2 = "u16x2"
+    s16x2 = "s16x2"
 
     bits: int
     kind: TypeKind
 
     def __init__(self, name: str) -> None:
         packed = {"bf16": 16, "bf16x2": 32, "tf32": 32, "e4m3x2": 16, "e5m2x2": 16}
+        packed |= {"u16x2": 32, "s16x2": 32}
         kinds: dict[str, TypeKind] = {"b": "bits", "u": "unsigned", "s": "signed", "f": "float"}
         if name == "pred":
             self.bits, self.kind = 1, "pred"

@@ -14,7 +14,7 @@ from kaio._errors import ValidationError
 from kaio.ir import isa
 from kaio.ir._names import is_identifier
 from kaio.ir._nodes import Instr, Kernel, Label, Loc, Param, Pragma, PtxModule, Variable, place
-from kaio.ir._operands import Special
+from kaio.ir._operands import CARRY, Special
 from kaio.ir._queries import static_variables
 from kaio.ir._targets import Target, Version
 from kaio.ir._types import Type
@@ -148,7 +148,7 @@ def _registers(kernel: Kernel, other_names: Iterable[str]) -> Iterator[_Problem]
             known = types.get(reg.name)
             if known is None:
                 types[reg.name] = reg.type
-                if not is_identifier(reg.name) or reg.name in taken:
+                if (not is_identifier(reg.name) or reg.name in taken) and reg is not CARRY:
                     yield instr.loc, f"{reg.name!r} can't be the name of a register"
                 if reg.type.kind == "packed":
                     yield instr.loc, f"register {reg.name} must hold {reg.type} as b{reg.type.bits}"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from attrs import Factory, define
 
 from kaio.ir import Imm, Instr, Kernel, Label, Reg, Symbol, Type
-from kaio.ir._operands import registers
+from kaio.ir._operands import CARRY, registers
 from kaio.ir.isa import Effect
 
 _RETURN = Instr("ret")
@@ -49,7 +49,7 @@ class Flow:
 
     def __init__(self, kernel: Kernel) -> None:
         self.blocks = [BasicBlock(0)]
-        self.types: dict[str, Type] = {}
+        self.types: dict[str, Type] = {CARRY.name: CARRY.type}
         self._link(self._cut(kernel))
         self._rank()
         self._find_live()
@@ -77,6 +77,10 @@ class Flow:
     def _use(self, instr: Instr) -> Use:
         reads = [] if instr.guard is None else [reg.name for reg in registers(instr.guard)]
         writes = []
+        if instr.form.reads_carry:
+            reads.append(CARRY.name)
+        if instr.form.writes_carry:
+            writes.append(CARRY.name)
         specs = instr.specs()
         for position, operand in enumerate(instr.operands):
             if type(operand) is Imm:

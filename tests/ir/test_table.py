@@ -9,6 +9,7 @@ import pytest
 import kaio
 from kaio.emit import _printer
 from kaio.ir import Addr, Imm, Instr, Kernel, Label, PtxModule, Reg, Symbol, Target, Vec, isa
+from kaio.ir._operands import CARRY
 from kaio.parse import parse_ptx
 from tests import ptxas
 from tests.ir.forms import choices_of, known_forms
@@ -46,7 +47,9 @@ def instruction(form):
 def module_of(instructions, target):
     read = {reg: None for each in instructions for reg in each.registers()[0]}
     define = [
-        Instr.of("mov.pred", reg, 0)
+        Instr.of("add.cc.u32", Reg("%sum", "b32"), 0, 0)
+        if reg is CARRY
+        else Instr.of("mov.pred", reg, 0)
         if reg.type == "pred"
         else Instr.of(f"ld.b{reg.type.bits}", reg, Addr(Reg("%address", "b64")))
         for reg in read

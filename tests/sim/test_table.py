@@ -42,10 +42,10 @@ def test_every_special_register_is_simulated():
 
 
 def test_a_form_with_an_unknown_modifier_is_refused_with_its_line():
-    row = isa.Row("add.cc.$T", ">$T $T $T", T="u32")
-    form = isa.Form("add.cc.u32", row, {"cc": "cc", "T": "u32"})
+    row = isa.Row("add.ex.$T", ">$T $T $T", T="u32")
+    form = isa.Form("add.ex.u32", row, {"ex": "ex", "T": "u32"})
     add = ir.Instr(form, [ir.Reg("%r", "u32"), ir.Imm(1), ir.Imm(2)], loc=ir.Loc("k.py", 7))
-    with pytest.raises(PtxLoadError, match=r"k\.py:7: the simulator does not support add\.cc\.u32"):
+    with pytest.raises(PtxLoadError, match=r"k\.py:7: the simulator does not support add\.ex\.u32"):
         Program(ir.PtxModule("sm_90", [ir.Kernel("k", body=[add])]), Memory())
 
 

@@ -8,20 +8,25 @@ _FLOATS = "f16 bf16 f32 f64"
 _TO_INTEGRAL, _TO_FLOAT = "rni rzi rmi rpi", "rn rz rm rp"
 _FP8 = "e4m3x2 e5m2x2"
 _SM80, _SM90 = Needs(80, (7, 0)), Needs(90, (7, 8))
-_SATFINITE = {"satfinite": Needs(80, (8, 1))}
+_SATFINITE = {"satfinite": Needs(70, (8, 1))}
 # sm_90 had these from PTX 7.8, but one version that serves both targets keeps the row simple.
 _SM89 = Needs(89, (8, 1))
 
 
 def _operands(modifiers: Modifiers) -> str:
-    wider = "" if "bf16" in (modifiers["D"], modifiers["A"]) else "+"
-    return f">$D{wider} &$A{wider}" if Type(modifiers["A"]).is_integer else f">$D{wider} $A{wider}"
+    to, source = Type(modifiers["D"]), Type(modifiers["A"])
+    wider = "" if "packed" in (to.kind, source.kind) else "+"
+    if to.is_integer and source.is_integer:
+        return ">$D+ &$A+"
+    return f">$D{wider}" + f" $A{wider}" * (2 if to.endswith("x2") and source is Type.f32 else 1)
 
 
 def _bf16_needs(modifiers: Modifiers) -> Needs:
     pair = modifiers["D"], modifiers["A"]
     if pair == ("f32", "bf16"):
-        return Needs(80, (7, 8) if "ftz" in modifiers else (7, 1))
+        return Needs(80, (7, 1))
+    if pair == ("bf16", "f32"):
+        return _SM80
     return _SM90 if "bf16" in pair else Needs()
 
 
@@ -39,8 +44,6 @@ def _reject_float(modifiers: Modifiers) -> str | None:
         return ".ftz needs an f32 source or destination"
     if "bf16" in pair and "sat" in modifiers:
         return ".sat does not apply to bf16"
-    if "bf16" in pair and ("u8" in pair or "s8" in pair):
-        return "bf16 does not convert to or from 8-bit integers"
     return None
 
 
@@ -57,8 +60,14 @@ def _float(rounding: str, to: str, source: str, optional: bool = False) -> Row:
     )
 
 
-def _from_f32(pattern: str, operands: str, to: str) -> Row:
-    return Row(pattern, operands, needs=_SM80, extra=_SATFINITE, rnd="rn rz", D=to, A="f32")
+def _from_f32(modifiers: str, to: str, needs: Needs, rounding: str = "rn rz") -> Row:
+    pattern = f"cvt.$rnd{modifiers}.$D.$A"
+    return Row(pattern, _operands, needs=needs, extra=_SATFINITE, rnd=rounding, D=to, A="f32")
+
+
+def _pack(to: str, needs: Needs, rest: str = "") -> Row:
+    operands = ">u32+ $A+ $A+" + (" $C+" if rest else "")
+    return Row(f"cvt.pack.sat.$D.$A{rest}", operands, needs=needs, D=to, A="s32", C="b32")
 
 
 ROWS = (
@@ -66,17 +75,19 @@ ROWS = (
     _float(_TO_INTEGRAL, _INTEGERS, _FLOATS),
     _float(_TO_FLOAT, _FLOATS, _INTEGERS),
     *(_float(_TO_INTEGRAL, same, same, optional=True) for same in _FLOATS.split()),
-    _float("", "f32 f64", "f16 bf16"),
+    _float("", "f32 f64", "f16"),
     _float("", "f64", "f32"),
+    _float(_TO_FLOAT, "f16 f32 f64", "bf16", optional=True),
+    _float(_TO_FLOAT, "bf16", "f16", optional=True),
     _float(_TO_FLOAT, "f32 f16 bf16", "f64"),
-    _float(_TO_FLOAT, "f16", "f32"),
-    Row(
-        "cvt.$rnd.satfinite.$D.$A", ">$D $A", needs=Needs(70, (8, 1)), rnd="rn rz", D="f16", A="f32"
-    ),
-    _from_f32("cvt.$rnd{.relu}{.satfinite}.$D.$A", ">$D $A", "f16 bf16"),
-    _from_f32("cvt.$rnd{.relu}{.satfinite}.$D.$A", ">$D $A $A", "f16x2 bf16x2"),
-    Row("cvt.$rnd.$D.$A", ">$D $A", needs=_SM80, rnd="rna", D="tf32", A="f32"),
-    Row("cvt.$rnd.satfinite{.relu}.$D.$A", ">$D $A $A", needs=_SM89, rnd="rn", D=_FP8, A="f32"),
-    Row("cvt.$rnd.satfinite{.relu}.$D.$A", ">$D $A", needs=_SM89, rnd="rn", D=_FP8, A="f16x2"),
-    Row("cvt.$rnd{.relu}.$D.$A", ">$D $A", needs=_SM89, rnd="rn", D="f16x2", A=_FP8),
+    _float(_TO_FLOAT, "f16 bf16", "f32"),
+    _from_f32(".satfinite", "f16", Needs()),
+    _from_f32("{.relu}{.satfinite}", "f16 bf16 f16x2 bf16x2", _SM80),
+    _from_f32("{.satfinite}", "tf32", _SM80, "rna"),
+    _from_f32("{.relu}", "tf32", _SM90),
+    Row("cvt.$rnd.satfinite{.relu}.$D.$A", _operands, needs=_SM89, rnd="rn", D=_FP8, A="f32 f16x2"),
+    Row("cvt.$rnd{.relu}.$D.$A", _operands, needs=_SM89, rnd="rn", D="f16x2", A=_FP8),
+    _pack("u16 s16", Needs(72, (6, 5))),
+    _pack("u8 s8", Needs(72, (6, 5)), ".$C"),
+    _pack("u4 s4 u2 s2", Needs(75, (6, 5)), ".$C"),
 )

@@ -6,6 +6,7 @@ _ROUNDING = "rn rz rm rp"
 _HALF, _BRAIN = "f16 f16x2", "bf16 bf16x2"
 _UNARY, _BINARY, _TERNARY = ">$T $T", ">$T $T $T", ">$T $T $T $T"
 _SM75, _SM80, _SM90 = Needs(75, (7, 0)), Needs(80, (7, 0)), Needs(90, (7, 8))
+_SM86, _OOB = Needs(86, (7, 2)), Needs(90, (8, 1))
 
 
 def _arithmetic(op: str) -> tuple[Row, ...]:
@@ -39,6 +40,8 @@ def _extremum(op: str) -> tuple[Row, ...]:
         Row(op + ".$T", _BINARY, T="f64"),
         Row(op + "{.ftz}{.NaN}.$T", _BINARY, T=_HALF, needs=_SM80),
         Row(op + "{.NaN}.$T", _BINARY, T=_BRAIN, needs=_SM80),
+        Row(op + "{.ftz}{.NaN}.xorsign.abs.$T", _BINARY, T=f"f32 {_HALF}", needs=_SM86),
+        Row(op + "{.NaN}.xorsign.abs.$T", _BINARY, T=_BRAIN, needs=_SM86),
     )
 
 
@@ -51,8 +54,10 @@ ROWS = (
     Row("fma.$rnd{.ftz}{.sat}.$T", _TERNARY, rnd="rn", T=_HALF),
     Row("fma.$rnd{.ftz}.relu.$T", _TERNARY, rnd="rn", T=_HALF, needs=_SM80),
     Row("fma.$rnd{.relu}.$T", _TERNARY, rnd="rn", T=_BRAIN, needs=_SM80),
+    Row("fma.$rnd.oob.sat.$T", _TERNARY, rnd="rn", T=_HALF, needs=_OOB),
+    Row("fma.$rnd.oob{.relu}.$T", _TERNARY, rnd="rn", T=f"{_HALF} {_BRAIN}", needs=_OOB),
     *_rounded("div", _BINARY),
-    *_rounded("rcp", _UNARY),
+    Row("rcp.$rnd{.ftz}.$T", _UNARY, rnd=_ROUNDING, T="f32 f64"),
     *_rounded("sqrt", _UNARY),
     *_sign("neg", Needs()),
     *_sign("abs", Needs(70, (6, 5))),

@@ -5,7 +5,7 @@ import re
 from kaio.ir.isa._table import Effect, Modifiers, Needs, Row
 
 _ELEMENT_BITS = {"f64": 64, "f32": 32, "s32": 32, "tf32": 32, "f16": 16, "bf16": 16}
-_ELEMENT_BITS |= {"e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8, "s4": 4, "u4": 4}
+_ELEMENT_BITS |= {"e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8, "s4": 4, "u4": 4, "b1": 1}
 _REGISTER = {"f64": "f64", "f32": "f32", "s32": "s32", "f16": "f16x2"}
 _FP8, _INT8, _INT4 = "e4m3 e5m2", "s8 u8", "s4 u4"
 _SM75, _SM80 = Needs(75, (6, 5)), Needs(80, (7, 0))
@@ -27,12 +27,16 @@ def _fragments(modifiers: Modifiers) -> str:
 
 def _mma(shapes: str, inputs: str, sums: str, needs: Needs, result: str = "") -> Row:
     volta = (shapes, inputs) == ("m8n8k4", "f16")
+    types = ".$D.$A.$B.$C"
+    if inputs == "b1":
+        types += ".$combine.popc"
+    elif sums in ("s32", "f64"):
+        types = ("{.satfinite}" if sums == "s32" else "{.$rnd}") + types
     return Row(
-        "mma.sync.aligned.$shape.$alayout.$blayout"
-        + ("{.satfinite}" if sums == "s32" else "")
-        + ".$D.$A.$B.$C",
+        "mma.sync.aligned.$shape.$alayout.$blayout" + types,
         _fragments,
         needs=needs,
+        extra={"and": Needs(80, (7, 1))},
         effect=Effect.SYNCHRONIZES,
         scope="warp",
         feature="mma.sync.$shape",
@@ -43,6 +47,8 @@ def _mma(shapes: str, inputs: str, sums: str, needs: Needs, result: str = "") ->
         A=inputs,
         B=inputs,
         C=sums,
+        rnd="rn rz rm rp",
+        combine="xor and",
     )
 
 
@@ -59,6 +65,8 @@ ROWS = (
     _mma("m16n8k16 m16n8k32", _INT8, "s32", _SM80),
     _mma("m8n8k32", _INT4, "s32", _SM75),
     _mma("m16n8k32 m16n8k64", _INT4, "s32", _SM80),
+    _mma("m8n8k128", "b1", "s32", Needs(75, (7, 0))),
+    _mma("m16n8k128 m16n8k256", "b1", "s32", _SM80),
     _mma("m16n8k32", _FP8, "f32", Needs(89, (8, 4))),
     _mma("m16n8k16", _FP8, "f32", Needs(89, (8, 7))),
     _mma("m16n8k16 m16n8k32", _FP8, "f16", Needs(89, (8, 7))),

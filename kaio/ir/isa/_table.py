@@ -186,6 +186,8 @@ class Form:
         if modifiers.get("order") in ("volatile", "relaxed", "acquire", "release"):
             self.effect |= Effect.SYNCHRONIZES
         self.scope = row.scope
+        self.reads_carry = row.opcode in ("addc", "subc", "madc")
+        self.writes_carry = "cc" in modifiers
         #: Whether the instruction can go when nothing reads its results.
         self.removable = self.effect in (Effect.NONE, Effect.READS)
         #: The memory it addresses, without a sub-qualifier; None is generic addressing.

@@ -9,12 +9,36 @@ import numpy as np
 
 from kaio.ir import Type
 from kaio.ir.isa import Form
+from kaio.sim._actions import Step
+from kaio.sim._group import Group
+from kaio.sim._operands import Site
 from kaio.sim._values import DTYPES, Value, bits_of, where
-from kaio.sim.semantics._registry import INTEGERS, Function, computes
+from kaio.sim.semantics._registry import INTEGERS, Function, apply, computes, handles
 
 LOGIC: dict[str, Function] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
-_NOT_FOUND = np.uint32(0xFFFFFFFF)
+_ONES = _NOT_FOUND = np.uint32(0xFFFFFFFF)
+#: What each mode of prmt stands for, by the two low bits of its selector.
+_PERMUTATIONS = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
+
+
+def apply_to_pair(site: Site, function: Function) -> Step:
+    """Return the step that sets `d|p` to the two results of a function of the other operands."""
+    sources, writers = site.scalar_sources(), site.results()
+
+    def step(group: Group) -> None:
+        results = function(*[source(group) for source in sources])
+        for write, result in zip(writers, results, strict=False):
+            write(group, result)
+
+    return step
 
 
 def _width(form: Form) -> int:
@@ -31,18 +55,26 @@ def _logical_not(form: Form) -> Function:
     return lambda a: (a == 0).astype(a.dtype)
 
 
-@computes("lop3", types="b32")
-def _truth_table(form: Form) -> Function:
-    def look_up(a: Value, b: Value, c: Value, table: Value) -> Value:
-        result = np.uint32(0)
-        for row in range(8):
-            if table >> row & 1:
-                result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (
-                    c if row & 1 else ~c
-                )
-        return result
+def _look_up(a: Value, b: Value, c: Value, table: Value) -> Value:
+    result = np.uint32(0)
+    for row in range(8):
+        if table >> row & 1:
+            term = (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+            result = result | term
+    return result
 
-    return look_up
+
+@handles("lop3", "combine", "b32")
+def _truth_table(site: Site) -> Step:
+    if "combine" not in site.form.modifiers:
+        return apply(site, _look_up)
+    combine = LOGIC[site.form.modifiers["combine"]]
+
+    def with_flag(a: Value, b: Value, c: Value, table: Value, other: Value) -> tuple[Value, Value]:
+        result = _look_up(a, b, c, table)
+        return result, combine(result != 0, other)
+
+    return apply_to_pair(site, with_flag)
 
 
 @computes("shl shr", types=INTEGERS)
@@ -62,15 +94,33 @@ def _concatenate(high: Value, low: Value) -> Value:
     return high.astype(np.uint64) << 32 | low
 
 
+def _limited(form: Form, count: Value) -> Value:
+    return np.minimum(count, 32) if form.modifiers["mode"] == "clamp" else count & 31
+
+
 @computes("shf", "side mode", "b32")
 def _funnel_shift(form: Form) -> Function:
-    left, clamps = form.modifiers["side"] == "l", form.modifiers["mode"] == "clamp"
+    left = form.modifiers["side"] == "l"
 
     def shift(low: Value, high: Value, count: Value) -> Value:
-        count = np.minimum(count, 32) if clamps else count & 31
+        count = _limited(form, count)
         return (_concatenate(high, low) >> (32 - count if left else count)).astype(np.uint32)
 
     return shift
+
+
+@computes("bmsk", "mode", "b32")
+def _mask(form: Form) -> Function:
+    return lambda start, length: ~(_ONES << _limited(form, length)) << _limited(form, start)
+
+
+@computes("szext", "mode", "u32 s32")
+def _extend(form: Form) -> Function:
+    def extend(a: Value, length: Value) -> Value:
+        spare = (32 - _limited(form, length)).astype(a.dtype)
+        return a << spare >> spare
+
+    return extend
 
 
 def _bit_length(a: Value) -> Value:
@@ -97,6 +147,21 @@ def _find(form: Form) -> Function:
     def find(a: Value) -> Value:
         length = _bit_length(bits_of(where(a < 0, ~a, a)))
         return where(length == 0, _NOT_FOUND, width - length if as_shift else length - 1)
+
+    return find
+
+
+@computes("fns", types="b32")
+def _find_nth(form: Form) -> Function:
+    def find(mask: Value, base: Value, offset: Value) -> Value:
+        offset = offset.view(np.int32)
+        direction, left = np.sign(offset).view(np.uint32), np.maximum(bits_of(np.abs(offset)), 1)
+        position, found = base, _NOT_FOUND
+        for _ in range(32):
+            is_set = (mask >> position & 1 != 0) & (base < 32)
+            found = where(is_set & (left == 1), position, found)
+            position, left = position + direction, left - is_set
+        return found
 
     return find
 
@@ -145,7 +210,7 @@ def _insert(form: Form) -> Function:
     return insert
 
 
-@computes("prmt", types="b32")
+@computes("prmt", "mode", "b32")
 def _permute(form: Form) -> Function:
     def permute(low: Value, high: Value, selectors: Value) -> Value:
         source, result = _concatenate(high, low), np.uint32(0)
@@ -155,4 +220,7 @@ def _permute(form: Form) -> Function:
             result = result | where(selector & 8 != 0, (byte >> 7) * 0xFF, byte) << 8 * position
         return result
 
-    return permute
+    if "mode" not in form.modifiers:
+        return permute
+    selectors = np.array(_PERMUTATIONS[form.modifiers["mode"]], np.uint32)
+    return lambda low, high, choice: permute(low, high, selectors[choice & 3])

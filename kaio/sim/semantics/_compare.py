@@ -3,15 +3,16 @@
 import operator
 from functools import cache
 
-from kaio.ir import Pair
+import numpy as np
+
+from kaio.ir import Pair, Type
 from kaio.ir.isa import Form
 from kaio.sim._actions import Step
-from kaio.sim._group import Group
 from kaio.sim._operands import Site
-from kaio.sim._values import where
-from kaio.sim.semantics._bits import LOGIC
-from kaio.sim.semantics._formats import FORMATS, format_of
-from kaio.sim.semantics._registry import INTEGERS, Function, apply, computes, handles
+from kaio.sim._values import UNSIGNED, Value, bits_of, where
+from kaio.sim.semantics._bits import LOGIC, apply_to_pair
+from kaio.sim.semantics._formats import F32, FORMATS, format_of, pack, unpack
+from kaio.sim.semantics._registry import FLOATS, INTEGERS, Function, apply, computes, handles
 
 _INTEGER: dict[str, Function] = {
     **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
@@ -36,7 +37,9 @@ _FLOAT: dict[str, Function] = {
 
 @cache
 def _comparison(form: Form) -> Function:
-    format_ = format_of(form.modifiers["T"]) if form.modifiers["T"] in FORMATS else None
+    """Return the test of two values, or of one half of each."""
+    type_name = form.modifiers["T"].removesuffix("x2")
+    format_ = format_of(type_name) if type_name in FORMATS else None
     compare = (_FLOAT if format_ else _INTEGER)[form.modifiers["cmp"]]
     if format_ and "ftz" in form.modifiers:
         return lambda *values: compare(*(format_.flush(format_.widen(v)) for v in values))
@@ -45,26 +48,49 @@ def _comparison(form: Form) -> Function:
     return compare
 
 
-@handles("setp", "cmp combine ftz", f"{INTEGERS} f16 bf16 f32 f64")
+@cache
+def _outcomes(form: Form) -> Function:
+    """Return the function for setp's two results: one per half, or a test and its opposite."""
+    compare, combine = _comparison(form), LOGIC.get(form.modifiers.get("combine", ""))
+
+    def outcomes(a: Value, b: Value, other: Value = None) -> list[Value]:
+        if form.modifiers["T"].endswith("x2"):
+            results = list(map(compare, unpack(a, 2), unpack(b, 2)))
+        else:
+            results = [holds := compare(a, b), ~holds]
+        return [combine(result, other) for result in results] if combine else results
+
+    return outcomes
+
+
+@handles("setp", "cmp combine ftz", f"{INTEGERS} {FLOATS}")
 def _set_predicate(site: Site) -> Step:
-    compare = _comparison(site.form)
-    combine = LOGIC.get(site.form.modifiers.get("combine", ""))
-    if type(site.operands[0]) is not Pair:
-        return apply(site, (lambda a, b, c: combine(compare(a, b), c)) if combine else compare)
-    a, b, *other = site.scalar_sources()
-    writers = site.results()
+    modifiers = site.form.modifiers
+    if type(site.operands[0]) is Pair or "combine" in modifiers or modifiers["T"].endswith("x2"):
+        return apply_to_pair(site, _outcomes(site.form))
+    return apply(site, _comparison(site.form))
 
-    def set_both(group: Group) -> None:
-        holds = compare(a(group), b(group))
-        results = [holds, ~holds]
-        if combine:
-            results = [combine(result, other[0](group)) for result in results]
-        for write, result in zip(writers, results, strict=True):
-            write(group, result)
 
-    return set_both
+@computes("set", "cmp combine ftz D", f"{INTEGERS} {FLOATS}")
+def _set(form: Form) -> Function:
+    outcomes, to = _outcomes(form), Type(form.modifiers["D"])
+    halves = form.modifiers["T"].endswith("x2")
+    if to.is_integer:
+        true = ~UNSIGNED[16 if halves else to.bits].type(0)
+    else:
+        true = bits_of(format_of(to).narrow(np.float64(1)))
+    if halves:
+        return lambda *values: pack(*(holds * true for holds in outcomes(*values)))
+    return lambda *values: outcomes(*values)[0] * true
 
 
 @computes("selp", types=f"{INTEGERS} f32 f64")
 def _select(form: Form) -> Function:
     return lambda a, b, condition: where(condition, a, b)
+
+
+@computes("slct", "ftz C", f"{INTEGERS} f32 f64")
+def _select_by_sign(form: Form) -> Function:
+    if "ftz" in form.modifiers:
+        return lambda a, b, c: where(c > -F32.smallest_normal, a, b)
+    return lambda a, b, c: where(c >= 0, a, b)

@@ -10,14 +10,16 @@ from kaio.sim.semantics._formats import (
     F32,
     TO_INTEGRAL,
     format_of,
+    on_halves,
     pack,
     rectify,
     saturate,
-    unpack,
 )
 from kaio.sim.semantics._registry import Function, computes
 
 TF32_BITS = np.uint32(0xFFFFE000)
+_TF32 = F32._replace(precision=11)
+_NO_BITS = np.uint32(0)
 
 
 @computes("cvt", "rnd ftz sat relu satfinite D A")
@@ -26,10 +28,10 @@ def _convert(form: Form) -> Function:
     if to.is_integer:
         return (_integer_to_integer if source.is_integer else _float_to_integer)(form, to, source)
     if to is Type.tf32:
-        return _to_tf32
+        return _to_tf32(form)
     convert = _to_float(form, to, source)
     if source.endswith("x2"):
-        return lambda a: pack(*map(convert, unpack(a, 2)))
+        return on_halves(convert)
     if to.endswith("x2"):
         return lambda high, low: pack(convert(low), convert(high))
     return convert
@@ -113,7 +115,31 @@ def _to_float(form: Form, to: Type, source: Type) -> Function:
     return convert
 
 
-def _to_tf32(a: Value) -> Value:
-    """Round to nearest, with ties away from zero."""
-    bits = bits_of(a)
-    return where(np.isfinite(a), bits + 0x1000, bits) & TF32_BITS
+def _to_tf32(form: Form) -> Function:
+    rounding = form.modifiers["rnd"]
+
+    def ties_away(a: Value) -> Value:
+        """ptxas does this with integers, so a NaN keeps only its upper bits."""
+        bits = where(np.isfinite(a), bits_of(a) + 0x1000, bits_of(a)) & TF32_BITS
+        if "satfinite" in form.modifiers:
+            return where(np.isfinite(bits.view(np.float32)), bits, bits + TF32_BITS)
+        return bits
+
+    def convert(a: Value) -> Value:
+        x = _TF32.round(F32.widen(a), rounding)
+        x = rectify(x) if "relu" in form.modifiers else x
+        return bits_of(F32.canonical(F32.narrow(x))) & TF32_BITS
+
+    return ties_away if rounding == "rna" else convert
+
+
+@computes("cvt", "pack sat D A C")
+def _saturate_and_pack(form: Form) -> Function:
+    bits = int(form.modifiers["D"][1:])
+    lowest, mask = -(1 << bits - 1) * (form.modifiers["D"][0] == "s"), (1 << bits) - 1
+
+    def convert(high: Value, low: Value, rest: Value = _NO_BITS) -> Value:
+        high, low = (bits_of(x.clip(lowest, lowest + mask)) & mask for x in (high, low))
+        return (rest << bits | high) << bits | low
+
+    return convert

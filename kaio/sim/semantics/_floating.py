@@ -7,8 +7,11 @@ import numpy as np
 from kaio.ir.isa import Form
 from kaio.sim._values import Value, bits_of, where
 from kaio.sim.semantics import _exact
-from kaio.sim.semantics._formats import F32, F64, format_of, pack, rectify, saturate, unpack
+from kaio.sim.semantics._formats import F32, F64, format_of, on_halves, rectify, saturate
 from kaio.sim.semantics._registry import FLOATS, Function, computes
+
+#: The NaN that a tensor copy puts outside its tensor, in f16 and bf16.
+OUT_OF_BOUNDS = 0x7FF7
 
 _ONE = np.float64(1)
 _UPPER_WORD = np.uint64(0xFFFFFFFF_00000000)
@@ -50,10 +53,12 @@ def _in_float64(form: Form, function: Function) -> Function:
             result = clamp(result)
         return format_.canonical(format_.narrow(result, rounding))
 
-    def packed(*values: Value) -> Value:
-        return pack(*map(scalar, *(unpack(value, 2) for value in values)))
+    def unless_out_of_bounds(a: Value, b: Value, c: Value) -> Value:
+        marked = (a & 0x7FFF == OUT_OF_BOUNDS) | (b & 0x7FFF == OUT_OF_BOUNDS)
+        return where(marked, np.uint16(0), scalar(a, b, c))
 
-    return packed if modifiers["T"].endswith("x2") else scalar
+    each: Function = unless_out_of_bounds if "oob" in modifiers else scalar
+    return on_halves(each) if modifiers["T"].endswith("x2") else each
 
 
 def _narrow_arithmetic(opcode: str, rounding: str) -> Function:
@@ -81,7 +86,7 @@ def _double_arithmetic(opcode: str, rounding: str) -> Function:
     return functions[opcode]
 
 
-@computes("add sub mul fma mad div rcp sqrt", "rnd ftz sat relu", FLOATS)
+@computes("add sub mul fma mad div rcp sqrt", "rnd ftz sat relu oob", FLOATS)
 def _arithmetic(form: Form) -> Function:
     modifiers = form.modifiers
     opcode = "fma" if form.opcode == "mad" else form.opcode
@@ -136,9 +141,15 @@ def extremum(opcode: str, propagates_nan: bool) -> Function:
     return choose
 
 
-@computes("min max", "ftz NaN", FLOATS)
+def _xor(a: Value, b: Value) -> Value:
+    return (bits_of(a) ^ bits_of(b)).view(a.dtype)
+
+
+@computes("min max", "ftz NaN xorsign abs", FLOATS)
 def _extremum(form: Form) -> Function:
     function = extremum(form.opcode, "NaN" in form.modifiers)
+    if "xorsign" in form.modifiers:
+        return _in_float64(form, lambda a, b: np.copysign(function(abs(a), abs(b)), _xor(a, b)))
     if form.modifiers["T"] == "f32" and "ftz" not in form.modifiers:
         return lambda a, b: F32.canonical(function(a, b))
     return _in_float64(form, function)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -103,6 +104,11 @@ def pack(*parts: Value) -> Value:
     for position, part in enumerate(parts[1:], 1):
         result = result | part.astype(wide) << bits * position
     return result
+
+
+def on_halves(function: Callable[..., Value]) -> Callable[..., Value]:
+    """Return a function of packed pairs, given one of their unsigned halves."""
+    return lambda *values: pack(*map(function, *(unpack(value, 2) for value in values)))
 
 
 def saturate(x: Value) -> Value:

@@ -5,25 +5,42 @@ import operator
 import numpy as np
 
 from kaio.ir import Type
+from kaio.ir._operands import CARRY
 from kaio.ir.isa import Form
+from kaio.sim._actions import Step
+from kaio.sim._group import Group
+from kaio.sim._operands import Site
 from kaio.sim._values import DTYPES, SIGNED, UNSIGNED, Value, bits_of, where
-from kaio.sim.semantics._registry import INTEGERS, Function, computes
+from kaio.sim.semantics._formats import on_halves
+from kaio.sim.semantics._registry import INTEGERS, Function, computes, handles
 
 _LOW_WORD = 0xFFFFFFFF
 
 
-@computes("add sub", "sat", INTEGERS)
+def _saturated(total: Value) -> Value:
+    return total.clip(-(2**31), 2**31 - 1).astype(np.int32)
+
+
+def _for_type(form: Form, function: Function) -> Function:
+    if form.modifiers["T"] == "s16x2":
+        return on_halves(lambda a, b: bits_of(function(a.view(np.int16), b.view(np.int16))))
+    return on_halves(function) if form.modifiers["T"] == "u16x2" else function
+
+
+@computes("add sub", "sat", f"{INTEGERS} u16x2 s16x2")
 def _add(form: Form) -> Function:
     function = operator.add if form.opcode == "add" else operator.sub
     if "sat" not in form.modifiers:
-        return function
-    return lambda a, b: function(a.astype(np.int64), b).clip(-(2**31), 2**31 - 1).astype(np.int32)
+        return _for_type(form, function)
+    return lambda a, b: _saturated(function(a.astype(np.int64), b))
 
 
-@computes("min max", "relu", INTEGERS)
+@computes("min max", "relu", f"{INTEGERS} u16x2 s16x2")
 def _extremum(form: Form) -> Function:
     function = np.minimum if form.opcode == "min" else np.maximum
-    return (lambda a, b: np.maximum(function(a, b), 0)) if "relu" in form.modifiers else function
+    if "relu" in form.modifiers:
+        return _for_type(form, lambda a, b: np.maximum(function(a, b), 0))
+    return _for_type(form, function)
 
 
 @computes("abs neg", types=INTEGERS)
@@ -70,11 +87,36 @@ def _product_24(half: str) -> Function:
     return lambda a, b: ((a << 8 >> 8).astype(np.int64) * (b << 8 >> 8) >> shift).astype(a.dtype)
 
 
-@computes("mul mad mul24 mad24", "half", INTEGERS)
+@computes("mul mad mul24 mad24", "half sat", INTEGERS)
 def _multiply(form: Form) -> Function:
     half, type_ = form.modifiers["half"], Type(form.modifiers["T"])
     product = _product_24(half) if form.opcode.endswith("24") else _product(half, type_)
+    if "sat" in form.modifiers:
+        return lambda a, b, c: _saturated(product(a, b).astype(np.int64) + c)
     return product if form.opcode.startswith("mul") else lambda a, b, c: product(a, b) + c
+
+
+@handles("add sub mad addc subc madc", "half cc sat", INTEGERS)
+def _with_carry(site: Site) -> Step:
+    """The hardware subtracts by adding the complement, so its flag is set by *not* borrowing."""
+    form, sources, (write,) = site.form, site.scalar_sources(), site.results()
+    half, subtracts = form.modifiers.get("half"), form.opcode.startswith("sub")
+    product = _product(half, Type(form.modifiers["T"])) if half else operator.pos
+
+    def add(group: Group) -> None:
+        *factors, b = (source(group) for source in sources)
+        a, b = product(*factors), ~b if subtracts else b
+        carry = group[CARRY.name] if form.reads_carry else np.bool_(subtracts)
+        if "sat" in form.modifiers:
+            write(group, _saturated(a.astype(np.int64) + b + carry))
+            return
+        a = bits_of(a)
+        total = a + bits_of(b) + carry
+        write(group, total)
+        if form.writes_carry:
+            group[CARRY.name] = (total < a) | (total == a) & carry
+
+    return add
 
 
 @computes("sad", types=INTEGERS)

@@ -1,7 +1,4 @@
-"""Warp-wide matrix multiply and accumulate.
-
-Sums are taken in float64 and rounded once, where tensor cores truncate along the way.
-"""
+"""Warp-wide matrix multiply and accumulate, with the sums that Hopper gives."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +12,7 @@ from kaio.sim._actions import Collective, Team
 from kaio.sim._operands import Site
 from kaio.sim._values import Array, Value, bits_of
 from kaio.sim._wave import WARP
-from kaio.sim.semantics import _exact
+from kaio.sim.semantics import _exact, _tensor_core
 from kaio.sim.semantics._convert import TF32_BITS
 from kaio.sim.semantics._formats import F32, FORMATS, format_of, pack, unpack
 from kaio.sim.semantics._registry import handles
@@ -112,15 +109,28 @@ def _registers(form: Form, elements: list[Array]) -> list[Array]:
     return list(map(pack, held[::2], held[1::2])) if element == "f16" else held
 
 
-def _multiply_add(a: Array, b: Array, c: Array, fused: bool) -> Value:
-    if not fused:
+def _multiply_add(form: Form, a: Array, b: Array, c: Array) -> Value:
+    modifiers = form.modifiers
+    element, sums = modifiers["A"], modifiers["D"]
+    if modifiers.get("combine") == "xor":
+        return a @ (1 - b) + (1 - a) @ b + c
+    if sums == "s32":
         return a @ b + c
-    for k in range(a.shape[-1]):
-        c = _exact.fma_f64(a[..., k, None], b[..., None, k, :], c, "rn")
-    return c
+    if sums == "f64":
+        for k in range(a.shape[-1]):
+            c = _exact.fma_f64(a[..., k, None], b[..., None, k, :], c, modifiers.get("rnd", "rn"))
+        return c
+    if element in ("e4m3", "e5m2"):
+        # Hopper has no such instruction. The halves of each register go through an f16 one in turn.
+        total, upper = np.zeros_like(c), np.arange(a.shape[-1]) % 4 >= 2
+        for half in (~upper, upper):
+            factors = a[..., half], b[..., half, :]
+            total = _tensor_core.multiply_add(*factors, total, "f16", "f16", sums)
+        return _exact.odd_sum(total, c)
+    return _tensor_core.multiply_add(a, b, c, element, element, sums)
 
 
-@handles("mma", "sync aligned shape alayout blayout satfinite D A B C")
+@handles("mma", "sync aligned shape alayout blayout satfinite rnd combine popc D A B C")
 def _mma(site: Site) -> Collective:
     form = site.form
     sources = {name: site.sources(position) for position, name in enumerate("ABC", 1)}
@@ -131,8 +141,7 @@ def _mma(site: Site) -> Collective:
             element = form.modifiers[name]
             elements = [x for _ in readers for x in _elements(next(remaining), element)]
             matrices.append(_fragments(form, name).assemble(elements))
-        a, b, c = matrices
-        d = _multiply_add(a, b, c, fused=form.modifiers["D"] == "f64")
+        d = _multiply_add(form, *matrices)
         return _registers(form, _fragments(form, "D").distribute(d))
 
     readers = [reader for readers in sources.values() for reader in readers]

@@ -1,0 +1,72 @@
+"""How Hopper's tensor cores add up floating-point products.
+
+Each element of the result is one sum, of the exact products and the accumulator. The terms are
+aligned to the largest exponent among them, cut off a fixed number of places below it, and added
+exactly. A product's exponent is the sum of its factors', so its significand may approach 4.
+"""
+
+import numpy as np
+
+from kaio.sim._values import Array
+from kaio.sim.semantics._formats import F32, format_of
+
+#: Stands for the exponent of a zero: twice it is below that of any product, and fits in 16 bits.
+_NO_EXPONENT = -1000
+_LOWEST_EXPONENT = -133
+#: How many sums are worked on at a time, so that they stay in the processor's cache.
+_BATCH = 1 << 14
+
+
+def multiply_add(
+    a: Array, b: Array, c: Array, a_type: str, b_type: str, sum_type: str = "f32"
+) -> Array:
+    """Return `a @ b + c` as one instruction computes it, for stacks of float64 matrices.
+
+    The types are PTX's names, and the result holds values of `sum_type`. tf32 values must have lost
+    their low bits already. fp8 is summed as in wgmma, with fewer places.
+    """
+    places = 13 if a_type in ("e4m3", "e5m2") else 25
+    shape = c.shape
+    a, b = (np.broadcast_to(x, (*shape[:-2], *x.shape[-2:])) for x in (a, b))
+    a, b, c = (x.reshape(-1, *x.shape[-2:]) for x in (a, b, c))
+    a_exponents, b_exponents = _exponents(a, a_type), _exponents(b, b_type)
+    total, top = np.empty(c.shape), np.maximum(_exponents(c, sum_type), _LOWEST_EXPONENT)
+    step = max(_BATCH // (shape[-2] * shape[-1]), 1)
+    for part in (slice(at, at + step) for at in range(0, len(c), step)):
+        # The stack goes last, since NumPy is quick only along a long innermost axis.
+        ours = [x[part] for x in (a, b, c, a_exponents, b_exponents, top)]
+        if len(ours[0]) > shape[-1]:
+            ours = [x.transpose(1, 2, 0).copy().transpose(2, 0, 1) for x in ours]
+        total[part] = _aligned_sum(*ours, places=places)
+    return _normalised(total, sum_type, places).reshape(shape)
+
+
+def _exponents(x: Array, type_name: str) -> Array:
+    smallest = format_of("f32" if type_name == "tf32" else type_name).smallest_normal
+    exponents = (np.maximum(np.abs(x), smallest).view(np.int64) >> 52) - 1023
+    return np.where(x == 0, _NO_EXPONENT, exponents).astype(np.int16)
+
+
+def _aligned_sum(*operands: Array, places: int) -> Array:
+    a, b, c, a_exponents, b_exponents, top = operands
+    for k in range(a.shape[-1]):
+        np.maximum(top, a_exponents[:, :, k, None] + b_exponents[:, None, k], out=top)
+    scale = np.ldexp(1.0, places - np.minimum(top, 512))
+    total, term = np.trunc(c * scale), np.empty_like(scale)
+    for k in range(a.shape[-1]):
+        np.multiply(a[:, :, k, None], b[:, None, k], out=term)
+        term *= scale
+        total += np.trunc(term, out=term)
+    result: Array = total / scale
+    return result
+
+
+def _normalised(total: Array, sum_type: str, places: int) -> Array:
+    if sum_type == "f16":
+        rounded = format_of("f16").round(total, "rn")
+    else:
+        format_ = F32._replace(precision=min(places + 1, F32.precision))
+        overflows = np.abs(total) >= 2.0**128
+        rounded = np.where(overflows, total * np.inf, format_.round(total, "rz"))
+    result: Array = rounded + 0.0
+    return result
