@@ -25,28 +25,35 @@ def asm(mnemonic: str, *inputs: Any) -> Any:
     """
     code = builder()
     form = _form(mnemonic)
-    wanted = [spec for spec in form.operands if spec.reads]
-    specs = list(form.operands)
-    if len(inputs) < len(wanted):
-        specs = [spec for spec in specs if not spec.optional]
-    if len(inputs) != sum(spec.reads for spec in specs):
-        raise Refusal(f"{mnemonic} reads {len(wanted)} operands, and was given {len(inputs)}")
     remaining = iter(inputs)
     operands: list[Operand] = []
     results: list[tuple[isa.OperandSpec, list[Value]]] = []
-    pointer = None
-    for spec in specs:
-        if spec.kind == "address":
-            pointer = _pointer(form, next(remaining))
+    pointers: list[Pointer] = []
+    for spec in _signature(form, inputs):
+        if spec.kind == "sink":
+            operands.append(ir.Sink())
+        elif spec.kind == "address":
+            pointer = _pointer(form, spec, next(remaining))
             operands.append(pointer.operand())
+            # A copy writes its destination, and must not be taken to write its source too.
+            pointers += [] if spec.role == "src" and pointers else [pointer]
         elif spec.writes:
             values = [fresh(_holder(spec)) for _ in range(spec.count or 1)]
             results.append((spec, values))
             registers = [value.register for value in values]
-            operands.append(ir.Vec(registers) if spec.count else registers[0])
+            if spec.paired:
+                flag = fresh(boolean)
+                results.append((spec._replace(type=ir.Type.pred), [flag]))
+                operands.append(ir.Pair(registers[0], flag.register))
+            else:
+                operands.append(ir.Vec(registers) if spec.count else registers[0])
         else:
             operands.append(_input(form, spec, usable(next(remaining))))
-    (pointer or code).emit(mnemonic, *operands)
+    if pointers:
+        roots = frozenset().union(*(pointer.roots for pointer in pointers))
+        pointers[0]._replace(roots=roots).emit(mnemonic, *operands)
+    else:
+        code.emit(mnemonic, *operands)
     returned = []
     for spec, values in results:
         values = [bitcast(v, _scalar_type(spec.type)) if v.dtype is f16 else v for v in values]
@@ -61,9 +68,35 @@ def _form(mnemonic: Any) -> isa.Form:
         form = isa.form(mnemonic)
     except ValidationError as error:
         raise Refusal(str(error)) from None
-    if form.effect is isa.Effect.BRANCHES:
+    if isa.Effect.BRANCHES in form.effect:
         raise Refusal("kaio.asm can't jump\nUse Python's own if, for and while.")
+    for spec in form.operands:
+        if obstacle := _obstacle(spec):
+            raise Refusal(
+                f"kaio.asm can't run {mnemonic}, which {obstacle}\n"
+                "Write the kernel as PTX or with kaio.ir."
+            )
     return form
+
+
+def _obstacle(spec: isa.OperandSpec) -> str | None:
+    if spec.kind == "address":
+        return "takes a tensor map" if spec.count else None
+    if spec.reads and spec.writes:
+        return "changes its registers while later instructions run"
+    return "needs a 128-bit register" if spec.type.bits > 64 else None
+
+
+def _signature(form: isa.Form, inputs: tuple[Any, ...]) -> tuple[isa.OperandSpec, ...]:
+    """Of the lists of operands with so many to read, return one with predicates where given."""
+    read = {specs: [spec for spec in specs if spec.reads] for specs in form.signatures}
+    fitting = [specs for specs in read if len(read[specs]) == len(inputs)]
+    if not fitting:
+        counts = " or ".join(map(str, sorted(set(map(len, read.values())))))
+        raise Refusal(f"{form.mnemonic} reads {counts} operands, and was given {len(inputs)}")
+    flags = [isinstance(item, bool) or getattr(item, "dtype", None) is boolean for item in inputs]
+    alike = (specs for specs in fitting if flags == [spec.type == "pred" for spec in read[specs]])
+    return next(alike, fitting[0])
 
 
 def _scalar_type(type_: ir.Type) -> ScalarType:
@@ -80,27 +113,28 @@ def _holder(spec: isa.OperandSpec) -> ScalarType:
     return f16 if dtype.bits == 16 and dtype is not bf16 else dtype
 
 
-def _pointer(form: isa.Form, item: Any) -> Pointer:
+def _pointer(form: isa.Form, spec: isa.OperandSpec, item: Any) -> Pointer:
     if isinstance(item, ArrayValue):
-        item = item.pointer(writing=isa.Effect.WRITES in form.effect)
+        item = item.pointer(writing=isa.Effect.WRITES in form.effect and spec.role != "src")
     if not isinstance(item, Pointer):
         raise Refusal(
             f"{form.mnemonic} needs an address, not {describe(item)}\n"
             "Give a view that starts at the element, such as x[i:]."
         )
-    builder().vectorised |= item.roots if "vec" in form.modifiers else set()
-    if form.space is None and item.space != "global":
+    if form.modifiers.keys() & {"vec", "num", "src"}:  # it moves several elements at once
+        builder().vectorised |= item.roots
+    if spec.space is None and item.space != "global":
         address = compute(
             i64, f"cvta.{item.space}.u64", typed(bitcast(item.base + item.offset, u32), i64)
         )
         return item._replace(base=address, offset=0)
-    if form.space not in (None, item.space):
+    if spec.space not in (None, item.space):
         raise Refusal(f"{form.mnemonic} can't address an array in {item.space} memory")
     return item
 
 
 def _input(form: isa.Form, spec: isa.OperandSpec, item: Any) -> Operand:
-    if isinstance(item, str) and spec.symbolic and item in isa.SPECIAL_REGISTERS:
+    if isinstance(item, str) and spec.special and item in isa.SPECIAL_REGISTERS:
         return ir.Special(item)
     if not spec.count:
         return _scalar(form, spec, item)

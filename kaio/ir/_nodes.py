@@ -56,10 +56,7 @@ class Instr:
 
     def specs(self) -> tuple[isa.OperandSpec, ...]:
         """The form's operand specs, less the optional ones if those were left out."""
-        specs = self.form.operands
-        if len(self.operands) < len(specs):
-            return tuple(spec for spec in specs if not spec.optional)
-        return specs
+        return self.form.specs(self.operands)
 
     def registers(self) -> _Registers:
         """Return the registers that it reads and those that it writes."""

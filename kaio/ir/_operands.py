@@ -60,10 +60,16 @@ class Symbol:
 
 @frozen
 class Addr:
-    """The memory at `[base+offset]`."""
+    """The memory at `[base+offset]`, or at `[base, {coordinates}]` in a tensor.
 
-    base: Reg | Symbol
+    A literal base is an absolute address in local memory.
+    """
+
+    base: Reg | Symbol | Imm
     offset: int = 0
+    coordinates: "Vec | None" = field(default=None, kw_only=True)
+    #: `[...].unified`: it is the same address on the host and on every GPU.
+    unified: bool = field(default=False, kw_only=True)
 
 
 @frozen
@@ -101,6 +107,8 @@ def registers(operand: Operand) -> tuple[Reg, ...]:
     if type(operand) is Reg:
         return (operand,)
     if type(operand) is Addr:
+        if operand.coordinates:
+            return registers(operand.base) + registers(operand.coordinates)
         return registers(operand.base)
     if type(operand) is Not:
         return (operand.reg,)

@@ -1,8 +1,7 @@
 """Facts derived from a module: its PTX version, and the memory that a kernel uses."""
 
-from kaio.ir import isa
 from kaio.ir._nodes import Kernel, PtxModule, Space, Variable, place
-from kaio.ir._operands import Addr, Special, Symbol
+from kaio.ir._operands import Addr, Symbol
 from kaio.ir._targets import Version
 
 _LARGE_PARAMETERS = 4096
@@ -16,9 +15,8 @@ def lowest_version(module: PtxModule) -> Version:
             versions.add((8, 1))
         for instr in kernel.instructions():
             versions.add(instr.form.first_ptx)
-            for operand in instr.operands:
-                if type(operand) is Special and operand.name in isa.SPECIAL_REGISTERS:
-                    versions.add(isa.SPECIAL_REGISTERS[operand.name][1].ptx)
+            for _, needs in instr.form.operand_needs(instr.operands):
+                versions.add(needs.ptx)
     return max(versions)
 
 

@@ -14,7 +14,7 @@ from kaio._errors import ValidationError
 from kaio.ir import isa
 from kaio.ir._names import is_identifier
 from kaio.ir._nodes import Instr, Kernel, Label, Loc, Param, Pragma, PtxModule, Variable, place
-from kaio.ir._operands import CARRY, Special
+from kaio.ir._operands import CARRY
 from kaio.ir._queries import static_variables
 from kaio.ir._targets import Target, Version
 from kaio.ir._types import Type
@@ -118,13 +118,14 @@ def _kernel_problems(module: PtxModule, kernel: Kernel) -> Iterator[_Problem]:
 
 def _features(module: PtxModule, instr: Instr, supported: set[isa.Form]) -> Iterator[str]:
     used = [] if instr.form in supported else list(instr.form.needs)
-    for operand in instr.operands:
-        if type(operand) is Special and operand.name in isa.SPECIAL_REGISTERS:
-            used.append((operand.name, isa.SPECIAL_REGISTERS[operand.name][1]))
+    used += instr.form.operand_needs(instr.operands)
     declared = module.declared_version
     for feature, needs in used:
         if not needs.met_by(module.target):
             yield f"{feature} requires {needs}, target is {module.target}"
+            return
+        if needs.removed_in(module.target, declared or module.target.first_ptx):
+            yield f"{feature} needs .sync on sm_70+, from .version 6.4"
             return
         if declared and module.target.first_ptx <= declared < needs.ptx:
             needed = _dotted(needs.ptx)

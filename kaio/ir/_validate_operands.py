@@ -1,6 +1,6 @@
 """Whether an instruction's operands fit its form."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from kaio.ir import isa
 from kaio.ir._nodes import Instr
@@ -17,13 +17,16 @@ def operand_problems(instr: Instr, symbols: Symbols) -> Iterator[str]:
     if guard is not None and (type(guard) is not Reg or guard.type is not Type.pred):
         yield f"the guard of {form.mnemonic} must be a pred register, not {_describe(guard)}"
     if len(instr.operands) != len(specs):
-        yield f"{form.mnemonic} takes {len(form.operands)} operands, not {len(instr.operands)}"
+        counts = " or ".join(map(str, sorted({len(specs) for specs in form.signatures})))
+        yield f"{form.mnemonic} takes {counts} operands, not {len(instr.operands)}"
         return
     for position, (spec, operand) in enumerate(zip(specs, instr.operands, strict=True), 1):
         if type(operand) is Reg and operand.type in spec.registers:
             continue
         if spec.kind == "address":
-            problem = _address(operand, form, symbols)
+            problem = _address(operand, spec, form, symbols)
+        elif spec.kind == "sink":
+            problem = None if type(operand) is Sink else f"must be _, not {_describe(operand)}"
         elif spec.kind == "label":
             problem = _label(operand, symbols)
         else:
@@ -32,8 +35,6 @@ def operand_problems(instr: Instr, symbols: Symbols) -> Iterator[str]:
             yield f"operand {position} of {form.mnemonic} {problem}"
     if form.opcode == "mov" and all(type(operand) is Vec for operand in instr.operands):
         yield f"only one operand of {form.mnemonic} may be a vector"
-    if form.scope == "block":
-        yield from _barrier(instr)
 
 
 def _describe(operand: object) -> str:
@@ -57,24 +58,41 @@ def _label(operand: Operand, symbols: Symbols) -> str | None:
     return None
 
 
-def _address(operand: Operand, form: isa.Form, symbols: Symbols) -> str | None:
+def _address(
+    operand: Operand, spec: isa.OperandSpec, form: isa.Form, symbols: Symbols
+) -> str | None:
     if type(operand) is not Addr:
         return f"must be an address, not {_describe(operand)}"
     if not -(2**31) <= operand.offset < 2**31:
         return f"has the offset {operand.offset}, which does not fit in 32 bits"
+    if operand.unified and (form.opcode != "ld" or spec.space not in (None, "global")):
+        return "can't be .unified, which is for loads of global memory"
+    if (operand.coordinates or spec.count) and (problem := _coordinates(operand, spec)):
+        return problem
     base = operand.base
+    if type(base) is Imm:
+        return None if spec.space == "local" else "can be a number only in local memory"
     if type(base) is Symbol:
         space = symbols.get(base.name)
         if space is None or space == "label":
             return f"names {base.name}, which is not declared"
-        if form.space not in (None, space):
+        if spec.space not in (None, space):
             return f"names {base.name}, which is in {space} memory"
         return None
-    widths = (64,) if form.space in (None, "global") else (32, 64)
+    widths = (64,) if spec.space in (None, "global") else (32, 64)
     if type(base) is not Reg or not base.type.is_integer or base.type.bits not in widths:
         needed = " or ".join(map(str, widths))
         return f"needs an integer address of {needed} bits, not {_describe(base)}"
     return None
+
+
+def _coordinates(address: Addr, spec: isa.OperandSpec) -> str | None:
+    given = address.coordinates.items if address.coordinates else ()
+    if len(given) != spec.count or not address.coordinates:
+        return f"must have {spec.count} coordinates, not {len(given)}"
+    if address.offset or type(address.base) is not Reg:
+        return "must find its tensor map in a register, with no offset"
+    return _items(address.coordinates, spec._replace(type=Type.s32))
 
 
 def _value(operand: Operand, spec: isa.OperandSpec, symbols: Symbols) -> str | None:
@@ -87,12 +105,14 @@ def _value(operand: Operand, spec: isa.OperandSpec, symbols: Symbols) -> str | N
         if parts not in (2, 4) or spec.type.bits < 8 * parts:
             return f"can't be split into {parts} parts"
         return _items(operand, spec._replace(type=Type(f"b{spec.type.bits // parts}")))
+    if spec.paired and (type(operand) is not Pair or type(operand.second) is Sink):
+        return f"must be a pair with a predicate, d|p, not {_describe(operand)}"
     if type(operand) is Pair and spec.pairable:
         flag = spec._replace(type=Type.pred)
         return _scalar(operand.first, spec, True) or _scalar(operand.second, flag, True)
     if type(operand) is Not and spec.negatable:
         return _scalar(operand.reg, spec)
-    if type(operand) is Special and spec.symbolic:
+    if type(operand) is Special and spec.special:
         if operand.name not in isa.SPECIAL_REGISTERS:
             return f"names {operand.name}, which is not a special register"
         held = isa.SPECIAL_REGISTERS[operand.name][0]
@@ -117,13 +137,15 @@ def _items(vector: Vec, spec: isa.OperandSpec) -> str | None:
 
 def _scalar(operand: Operand, spec: isa.OperandSpec, droppable: bool = False) -> str | None:
     wanted = spec.type
-    if spec.literal:
-        fits = type(operand) is Imm and operand.type.is_integer
-        return None if fits else f"must be an integer literal, not {_describe(operand)}"
+    if type(operand) is Imm and operand.type.is_integer:
+        if spec.values is not None and operand.bits not in spec.values:
+            return f"must be {_choices(spec.values)}, not {operand.bits}"
+    elif spec.literal:
+        return f"must be an integer literal, not {_describe(operand)}"
     if type(operand) is Reg:
         fits = wanted.accepts(operand.type, wider=spec.wider)
     elif spec.writes:
-        if type(operand) is Sink and droppable:
+        if type(operand) is Sink and (droppable or spec.droppable):
             return None
         return f"must be a register, not {_describe(operand)}"
     elif type(operand) is Imm and operand.type.is_integer:
@@ -138,10 +160,8 @@ def _scalar(operand: Operand, spec: isa.OperandSpec, droppable: bool = False) ->
     return None if fits else f"must be {wanted}, not {_describe(operand)}"
 
 
-def _barrier(instr: Instr) -> Iterator[str]:
-    pairs = zip(instr.specs(), instr.operands, strict=True)
-    barrier, *count = (operand for spec, operand in pairs if spec.reads and not spec.negatable)
-    if type(barrier) is Imm and not 0 <= barrier.bits < 16:
-        yield f"barrier {barrier.bits} does not exist: a block has barriers 0 to 15"
-    if count and type(count[0]) is Imm and count[0].bits % 32:
-        yield f"a barrier's thread count must be a multiple of 32, not {count[0].bits}"
+def _choices(values: Sequence[int]) -> str:
+    if not isinstance(values, range):
+        return " or ".join(map(str, values))
+    multiple = f"a multiple of {values.step} " if values.step > 1 else ""
+    return f"{multiple}from {values[0]} to {values[-1]}"

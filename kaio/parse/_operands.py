@@ -25,12 +25,13 @@ class OperandParser:
         while not tokens.accept(";"):
             if operands and not tokens.accept(","):
                 tokens.unexpected("',' or ';'")
-            operand = self.operand()
+            operands.append(self.operand())
+        for at, operand in enumerate(operands):
             # Some compilers put braces round a single register.
-            specs = form.operands[len(operands) :]
-            if type(operand) is ir.Vec and len(operand.items) == 1 and specs and not specs[0].count:
-                operand = operand.items[0]
-            operands.append(operand)
+            if type(operand) is ir.Vec and len(operand.items) == 1:
+                specs = form.specs(operands)[at:]
+                if specs and not specs[0].count:
+                    operands[at] = operand.items[0]
         return operands
 
     def operand(self) -> Operand:
@@ -38,16 +39,9 @@ class OperandParser:
         if tokens.accept("!"):
             return ir.Not(self._register())
         if tokens.accept("["):
-            base = self._register() if self._scopes.register(tokens.peek()) else self._symbol()
-            address = ir.Addr(base, self._offset())
-            tokens.expect("]")
-            return address
-        if tokens.accept("{"):
-            items = [self._item()]
-            while not tokens.accept("}"):
-                tokens.expect(",")
-                items.append(self._item())
-            return ir.Vec(items)
+            return self._address()
+        if tokens.peek() == "{":
+            return self._braces()
         token = tokens.peek()
         if token in isa.SPECIAL_REGISTERS:
             return ir.Special(tokens.take())
@@ -60,6 +54,30 @@ class OperandParser:
         if not isinstance(first, ir.Imm) and tokens.accept("|"):
             return ir.Pair(first, ir.Sink() if tokens.accept("_") else self._register())
         return first
+
+    def _address(self) -> ir.Addr:
+        tokens = self._tokens
+        base: ir.Reg | ir.Symbol | ir.Imm
+        if not _is_name(tokens.peek()):
+            base = ir.Imm(tokens.integer())
+        else:
+            base = self._register() if self._scopes.register(tokens.peek()) else self._symbol()
+        offset, coordinates = self._offset(), None
+        if tokens.accept(","):
+            coordinates = self._scopes.vector(tokens.peek())
+            tokens.position += coordinates is not None
+            coordinates = coordinates or self._braces()
+        tokens.expect("]")
+        return ir.Addr(base, offset, coordinates=coordinates, unified=tokens.accept(".unified"))
+
+    def _braces(self) -> ir.Vec:
+        tokens = self._tokens
+        tokens.expect("{")
+        items = [self._item()]
+        while not tokens.accept("}"):
+            tokens.expect(",")
+            items.append(self._item())
+        return ir.Vec(items)
 
     def _item(self) -> ir.Reg | ir.Imm | ir.Sink:
         if self._tokens.accept("_"):

@@ -95,7 +95,7 @@ def test_every_problem_is_reported_at_once_with_its_own_line():
         (Instr.of("ld.global.v2.f32", Vec([F]), Addr(RD)), "must be a vector of 2"),
         (Instr.of("ld.global.f32", P, Addr(RD)), "must be f32"),
         (Instr.of("lop3.b32", R, R, R, R, R), "must be an integer literal"),
-        (Instr.of("bar.sync", 16), "barriers 0 to 15"),
+        (Instr.of("bar.sync", 16), "must be from 0 to 15, not 16"),
         (Instr.of("bar.sync", 1, 48), "multiple of 32"),
         (Instr.of("fence.sc.cluster"), "fence.cluster requires sm_90+, target is sm_80"),
         (Pragma('x"; trap; //'), "not plain ASCII text"),

@@ -1,27 +1,23 @@
 """How rows of the instruction table are written, and how a mnemonic finds its row.
 
 A row's *pattern* is written as the manual writes it: `add{.$rnd}{.ftz}.$T`. Braces mark what is
-optional, and `$T` is a slot whose choices the row lists. As in ptxas, modifiers may come in any
-order, except that types and layouts keep theirs.
-
-Its *operands* are separated by spaces, after `$T` has been replaced by the choice made:
-
-    f32       read              >f32    written           <>f32   read and written
-    u8+       may be a wider register                     f32*4   a vector of four
-    !pred     may be negated    >b32|p  may be a pair, with a predicate
-    #u32      a literal         u32?    may be left out   &u64    may be a symbol or a special
-    ~b64      may be a vector of parts that add up to it
-    []        an address        label   a label
+optional, and `$T` is a slot whose choices the row lists. An opcode of several words ends at a
+space: `cp.async .$cache...`. As in ptxas, modifiers may come in any order, except that types (in
+capitals), layouts and state spaces each keep theirs. `_specs` explains a row's *operands*.
 """
 
 import enum
 import re
-from collections.abc import Callable, Mapping
-from functools import cache, cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from kaio.ir._targets import Target, Version
-from kaio.ir._types import Type
+from kaio.ir._operands import Addr, Imm, Not, Operand, Reg, Sink, Special, Vec
+from kaio.ir.isa._needs import Needs
+from kaio.ir.isa._special import SPECIAL_REGISTERS
+from kaio.ir.isa._specs import OperandSpec, Signature, signatures
+
+__all__ = ["Effect", "Form", "Modifiers", "Needs", "Row"]
 
 Modifiers = Mapping[str, str]
 Scope = Literal["thread", "warp", "block"]
@@ -39,82 +35,28 @@ class Effect(enum.Flag):
     EXITS = enum.auto()
 
 
-class Needs(NamedTuple):
-    """What a feature asks of a target: an SM or, if `only` is given, one of those targets."""
-
-    sm: int = 70
-    ptx: Version = (6, 0)
-    only: tuple[str, ...] = ()
-
-    def met_by(self, target: Target) -> bool:
-        if self.only:
-            return any(target.includes(Target(name)) for name in self.only)
-        return target.sm >= self.sm
-
-    def __str__(self) -> str:
-        return " or ".join(self.only) or f"sm_{self.sm}+"
-
-
-class OperandSpec(NamedTuple):
-    """What one operand position of a form takes."""
-
-    kind: Literal["value", "address", "label"]
-    type: Type = Type.b64
-    reads: bool = True
-    writes: bool = False
-    #: The length of a vector operand, or 0 for a scalar.
-    count: int = 0  # type: ignore[assignment]
-    wider: bool = False
-    negatable: bool = False
-    pairable: bool = False
-    literal: bool = False
-    optional: bool = False
-    symbolic: bool = False
-    splittable: bool = False
-    #: The types of the registers that can be the whole operand.
-    registers: frozenset[Type] = frozenset()
-
-
-_OPERAND = re.compile(r"([<>!#&~]*)(\w+)(\+?)(?:\*(\d+))?(\|p)?(\??)")
-
-
-@cache
-def _operand_spec(text: str) -> OperandSpec:
-    if text in ("[]", "label"):
-        return OperandSpec("address" if text == "[]" else "label")
-    match = _OPERAND.fullmatch(text)
-    if match is None:
-        raise ValueError(f"malformed operand {text!r} in the instruction table")
-    marks, name, wider, count, pair, optional = match.groups()
-    fitting = (each for each in Type if Type(name).accepts(each, wider=bool(wider)))
-    return OperandSpec(
-        "value",
-        Type(name),
-        reads=">" not in marks or "<" in marks,
-        writes=">" in marks,
-        count=int(count or 0),
-        wider=bool(wider),
-        negatable="!" in marks,
-        pairable=bool(pair),
-        literal="#" in marks,
-        optional=bool(optional),
-        symbolic="&" in marks,
-        splittable="~" in marks,
-        registers=frozenset(() if count or "#" in marks else fitting),
-    )
-
-
 class Slot(NamedTuple):
     name: str
     choices: tuple[str, ...]
     optional: bool
 
 
+#: Each picks out slots that must be filled in the pattern's order.
+_SEQUENCES: tuple[Callable[[str], bool], ...] = (
+    str.isupper,
+    lambda name: name.endswith("layout"),
+    lambda name: name in ("dst", "src"),
+)
+
+
 class Row:
     """A family of instructions that share a pattern, operand roles and requirements.
 
-    `needs` applies to the whole row. `extra` adds requirements to single modifiers, or is a
-    function of all of them. `reject` returns why a combination that fits the pattern is illegal.
+    `needs` applies to the whole row. `extra` is a function of the modifiers that gives more needs,
+    or a mapping to them from: modifiers, as in "and|or b64", which is b64 with either of the
+    others; "generic", for generic addressing;
+    the role of an operand that may be left out; or "_", for a sink.
+    `reject` returns why a combination that fits the pattern is illegal.
     `feature` is what messages call the instruction, if not by its whole mnemonic.
     """
 
@@ -131,8 +73,9 @@ class Row:
         feature: str = "",
         **choices: str,
     ) -> None:
-        self.pattern = pattern
-        self.opcode = pattern.replace("{", ".").partition(".")[0]
+        opcode, space, _ = pattern.partition(" ")
+        self.pattern = pattern.replace(" ", "")
+        self.opcode = opcode if space else pattern.replace("{", ".").partition(".")[0]
         self.operands = operands
         self.needs = needs
         self.extra = extra or {}
@@ -147,9 +90,10 @@ class Row:
 
     @cached_property
     def slots(self) -> tuple[Slot, ...]:
+        modifiers = self.pattern.removeprefix(self.opcode)
         return tuple(
             Slot(name, tuple(self._choices[name].split()) if variable else (name,), bool(brace))
-            for brace, variable, name in re.findall(r"(\{?)\.(\$?)([\w:]+)", self.pattern)
+            for brace, variable, name in re.findall(r"(\{?)\.(\$?)([\w:]+)", modifiers)
         )
 
     def match(self, words: list[str]) -> dict[str, str] | None:
@@ -162,9 +106,10 @@ class Row:
                     break
             else:
                 return None
-        ordered = [name for name in filled if name.isupper() or name.endswith("layout")]
-        if ordered != [slot.name for slot in self.slots if slot.name in ordered]:
-            return None
+        for in_sequence in _SEQUENCES:
+            ordered = list(filter(in_sequence, filled))
+            if ordered != [slot.name for slot in self.slots if slot.name in ordered]:
+                return None
         return filled if all(slot.optional or slot.name in filled for slot in self.slots) else None
 
 
@@ -181,7 +126,9 @@ class Form:
         #: The choice in each filled slot. A plain modifier such as `ftz` is its own slot.
         self.modifiers = modifiers
         operands = row.operands if isinstance(row.operands, str) else row.operands(modifiers)
-        self.operands = tuple(map(_operand_spec, fill(operands).split()))
+        #: Each list of operands that it can have.
+        self.signatures = signatures(fill(operands), modifiers.get("space", ""))
+        self.operands = self.signatures[0]
         self.effect = row.effect
         if modifiers.get("order") in ("volatile", "relaxed", "acquire", "release"):
             self.effect |= Effect.SYNCHRONIZES
@@ -194,14 +141,47 @@ class Form:
         self.space = modifiers["space"].partition("::")[0] if "space" in modifiers else None
         feature = fill(row.feature) or mnemonic
         needs = [(feature, row.needs)]
+        self._operand_needs: Mapping[str, Needs] = {}
         if callable(row.extra):
             needs.append((feature, row.extra(modifiers)))
         else:
-            chosen = [word for word in modifiers.values() if word in row.extra]
-            needs += [(f"{row.opcode}.{word}", row.extra[word]) for word in chosen]
+            words = set(modifiers.values())
+            for key, need in row.extra.items():
+                chosen = [words.intersection(each.split("|")) for each in key.split()]
+                if all(chosen):
+                    needs.append((".".join((row.opcode, *map(min, chosen))), need))
+            if "generic" in row.extra and self.space is None:
+                needs.append((f"{row.opcode} with a generic address", row.extra["generic"]))
+            roles = {"_", *(spec.role for specs in self.signatures for spec in specs)}
+            self._operand_needs = {key: row.extra[key] for key in roles & row.extra.keys()}
         #: Each feature used, as messages name it, with what it needs.
         self.needs = tuple(needs)
         self.first_ptx = max(need.ptx for _, need in needs)
+
+    def specs(self, operands: Sequence[Operand]) -> Signature:
+        """Return the signature that these operands have, or come nearest to having."""
+        if len(self.signatures) == 1:
+            return self.operands
+        return min(self.signatures, key=lambda specs: _distance(specs, operands))
+
+    def position(self, role: str, operands: Sequence[Operand]) -> int | None:
+        """Return where the operand with that role is among an instruction's, if it is there."""
+        return next((at for at, spec in enumerate(self.specs(operands)) if spec.role == role), None)
+
+    def operand_needs(self, operands: Sequence[Operand]) -> list[tuple[str, Needs]]:
+        """As `needs`, for the features that only the operands show."""
+        found = []
+        for operand in operands:
+            if type(operand) is Special and operand.name in SPECIAL_REGISTERS:
+                found.append((operand.name, SPECIAL_REGISTERS[operand.name][1]))
+            elif type(operand) is Addr and operand.unified:
+                found.append(("a .unified address", Needs(90, (8, 0))))
+        if self._operand_needs:
+            for spec, operand in zip(self.specs(operands), operands, strict=False):
+                role = "_" if type(operand) is Sink else spec.role
+                if needs := self._operand_needs.get(role):
+                    found.append((f"{self.opcode} with the operand {role}", needs))
+        return found
 
     def __repr__(self) -> str:
         return repr(self.mnemonic)
@@ -210,3 +190,17 @@ class Form:
         from kaio.ir.isa import form
 
         return form, (self.mnemonic,)
+
+
+def _distance(specs: Signature, operands: Sequence[Operand]) -> tuple[int, int]:
+    return abs(len(specs) - len(operands)), sum(map(_is_unlike, specs, operands))
+
+
+def _is_unlike(spec: OperandSpec, operand: Operand) -> bool:
+    if type(operand) is Imm:
+        return bool(spec.count)
+    if type(operand) is Reg and not spec.count:
+        return operand.type not in spec.registers
+    if type(operand) is Not:
+        return not spec.negatable
+    return spec.kind == "value" and bool(spec.count) != (type(operand) is Vec)

@@ -61,15 +61,24 @@ def _register(type_, number):
 def _operand(spec, position):
     if spec.kind == "label":
         return "end"
+    if spec.kind == "sink":
+        return "_"
     if spec.kind == "address":
-        return "[%b64_0]"
+        return f"[%b64_0,{_vector(Type.s32, spec.count)}]" if spec.count else "[%b64_0]"
     if spec.count:
-        return "{" + ",".join(_register(spec.type, n) for n in range(spec.count)) + "}"
-    return "1" if spec.literal else _register(spec.type, position)
+        return _vector(spec.type, spec.count)
+    if spec.literal:
+        return str(spec.values[-1] if spec.values else 1)
+    return _register(spec.type, position) + "|%pred_9" * spec.paired
 
 
-def legal(form):
-    return Case(form.mnemonic, tuple(_operand(s, n) for n, s in enumerate(form.operands)))
+def _vector(type_, count):
+    return "{" + ",".join(_register(type_, n) for n in range(count)) + "}"
+
+
+def legal(form, rng):
+    specs = rng.choice(form.signatures)
+    return Case(form.mnemonic, tuple(_operand(spec, n) for n, spec in enumerate(specs)))
 
 
 def _first_target(form):
@@ -82,7 +91,7 @@ def _first_target(form):
 
 def across_targets(form, rng):
     """Yield a form where it first is legal, a target and a version sooner, and anywhere."""
-    case, target = legal(form), _first_target(form)
+    case, target = legal(form, rng), _first_target(form)
     version = max(form.first_ptx, target.first_ptx)
     yield case._replace(target=target, version=version)
     if version > target.first_ptx:
@@ -108,7 +117,7 @@ def _vocabulary(opcode):
     return sorted({word for row in rows for slot in row.slots for word in slot.choices})
 
 
-def _respelt(form, words, change, replaced=None):
+def _respelt(form, rng, words, change, replaced=None):
     """Return the case of a changed mnemonic, with the operands that it would have if legal."""
     mnemonic = ".".join((form.opcode, *words))
     try:
@@ -118,24 +127,24 @@ def _respelt(form, words, change, replaced=None):
             modifiers = {slot: replaced.get(word, word) for slot, word in form.modifiers.items()}
             with contextlib.suppress(Exception):  # the row need not make sense of the new word
                 form = isa.Form(mnemonic, form.row, modifiers)
-    return legal(form)._replace(mnemonic=mnemonic, change=change)
+    return legal(form, rng)._replace(mnemonic=mnemonic, change=change)
 
 
 def _changed_modifier(form, rng):
-    words = form.mnemonic.split(".")[1:]
+    words = form.mnemonic.removeprefix(form.opcode).split(".")[1:]
     own = _vocabulary(form.opcode)
     new = rng.choice(own if own and rng.random() < 0.6 else _COMMON_WORDS)
     change = rng.choice(("add", "replace", "replace", "drop", "move", "repeat")) if words else "add"
     at = rng.randrange(len(words) + (change == "add"))
     if change == "replace":
-        return _respelt(form, [*words[:at], new, *words[at + 1 :]], change, {words[at]: new})
+        return _respelt(form, rng, [*words[:at], new, *words[at + 1 :]], change, {words[at]: new})
     if change in ("add", "repeat"):
         words.insert(at, new if change == "add" else words[at])
     elif change == "move":
         words.insert(rng.randrange(len(words)), words.pop(at))
     else:
         del words[at]
-    return _respelt(form, words, change)
+    return _respelt(form, rng, words, change)
 
 
 def _changed_item(operand, rng):
@@ -155,7 +164,7 @@ def _changed_item(operand, rng):
 
 
 def _changed_operand(form, rng):
-    case = legal(form)
+    case = legal(form, rng)
     operands, roll = list(case.operands), rng.random()
     if roll < 0.02:
         return case._replace(guard=rng.choice(("@%pred_0", "@!%pred_0", "@%b32_0", "@1")))

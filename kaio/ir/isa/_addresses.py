@@ -1,0 +1,63 @@
+"""Conversions and queries of addresses, and advice to the caches."""
+
+from functools import partial
+
+from kaio.ir.isa._needs import CLUSTERS, FERMI
+from kaio.ir.isa._qualifiers import NEEDS, SHARED
+from kaio.ir.isa._table import Effect, Needs, Row
+
+_window = partial(
+    Row,
+    needs=FERMI,
+    extra={**NEEDS, "const": Needs(20, (3, 1)), "param": Needs(70, (7, 7))}
+    | {"param::entry": Needs(70, (8, 3))},
+    space=f"const global local {SHARED} param param::entry",
+    T="u64",
+)
+_in_cluster = partial(Row, needs=CLUSTERS, space="shared::cluster", T="u32 u64")
+# Advice changes no memory, and the effect only keeps it from being removed.
+_advice = partial(Row, operands="[]", needs=FERMI, effect=Effect.SYNCHRONIZES)
+_AMPERE = Needs(80, (7, 4))
+_policy = partial(
+    Row,
+    needs=_AMPERE,
+    primary="L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged",
+    secondary="L2::evict_first L2::evict_unchanged",
+    space="global",
+    T="b64",
+)
+
+ROWS = (
+    _window("cvta.$space.$T", ">$T &$T"),
+    _window("cvta.to.$space.$T", ">$T $T"),
+    _window("isspacep.$space", ">pred u64 / >pred u32"),
+    _in_cluster("mapa{.$space}.$T", lambda m: f">$T {'&' * ('space' in m)}$T rank=u32"),
+    _in_cluster("getctarank{.$space}.$T", lambda m: f">u32 {'&' * ('space' in m)}$T"),
+    _advice("prefetch{.$space}.$level", space="global local", level="L1 L2"),
+    _advice(
+        "prefetch{.$space}.$evict",
+        needs=_AMPERE,
+        space="global",
+        evict="L2::evict_last L2::evict_normal",
+    ),
+    _advice("prefetch{.$space}.tensormap", needs=Needs(90, (8, 0)), space="const param"),
+    _advice("prefetchu.$level", level="L1"),
+    _advice(
+        "applypriority{.$space}.$evict",
+        operands="[] size=#u32{128}",
+        needs=_AMPERE,
+        space="global",
+        evict="L2::evict_normal",
+    ),
+    Row(
+        "discard{.$space}.$level",
+        "[] size=#u32{128}",
+        needs=_AMPERE,
+        effect=Effect.WRITES,
+        space="global",
+        level="L2",
+    ),
+    _policy("createpolicy.range {.$space}.$primary{.$secondary}.$T", ">$T [] u32 u32"),
+    _policy("createpolicy.fractional .$primary{.$secondary}.$T", ">$T fraction=f32?"),
+    _policy("createpolicy.cvt .$level.$T", ">$T $T", level="L2"),
+)
