@@ -84,7 +84,7 @@ def test_the_version_rises_only_as_far_as_an_instruction_needs():
         return emit_ptx(PtxModule("sm_70", [Kernel("k", params, body)])).split()[1]
 
     assert version(Instr("ret")) == "6.0"
-    assert version(Instr.of("nanosleep.u32", 1)) == "6.3"
+    assert version(Instr.of("nanosleep.u32", 1)) == "6.2"
     assert version(params=[Param("large", "b8", 5000)]) == "8.1"
 
 

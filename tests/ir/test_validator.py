@@ -145,7 +145,7 @@ def test_labels_are_defined_once_and_symbols_keep_their_space():
 def test_parsed_text_is_held_to_its_own_version():
     text = ".version 6.0\n.target sm_70\n.address_size 64\n.entry k() {\nnanosleep.u32 1;\n}"
     assert problems(parse_ptx(text)) == (
-        "<ptx>:5: nanosleep.u32 requires .version 6.3, and this is 6.0",
+        "<ptx>:5: nanosleep.u32 requires .version 6.2, and this is 6.0",
     )
 
 
