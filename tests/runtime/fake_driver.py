@@ -333,6 +333,7 @@ class Calls:
 
     def cuModuleLoadDataEx(self, data, count, names, values):
         text = data.rstrip(b"\0").decode("ascii")
+        assert text.endswith("\n"), "the real driver writes past a buffer on such text"
         version = text.partition(".version")[2].split()[0]
         if tuple(map(int, version.split("."))) > self.ptx_version:
             raise Refused("UNSUPPORTED_PTX_VERSION")

@@ -161,3 +161,9 @@ def test_closing(device, scale):
         module.function("scale")
     scale[1, 1](2.0, data, 0)  # another module of the same text
     assert data[0] == 2
+
+
+def test_ptx_need_not_end_in_a_newline(gpu):
+    data = np.ones(4, np.float32)
+    gpu.load_ptx(SCALE.rstrip()).function("scale")[1, 4](2.0, data, 1)
+    assert data.tolist() == [3, 3, 3, 3]

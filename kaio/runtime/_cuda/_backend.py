@@ -101,7 +101,8 @@ class CudaBackend:
             self.synchronize(stream)
 
     def load_ptx(self, text: str, options: JitOptions | None = None) -> CudaImage:
-        return self._loader.load(text.encode() + b"\0", "PTX", options)
+        # With line information, the driver's compiler corrupts the heap unless a newline ends it.
+        return self._loader.load(text.encode() + b"\n\0", "PTX", options)
 
     def load_binary(self, data: bytes, kind: str, options: JitOptions) -> CudaImage:
         return self._loader.load(data, kind, options)
