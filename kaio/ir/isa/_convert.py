@@ -18,6 +18,8 @@ def _operands(modifiers: Modifiers) -> str:
     wider = "" if "packed" in (to.kind, source.kind) else "+"
     if to.is_integer and source.is_integer:
         return ">$D+ &$A+"
+    if (to, source) == ("f32", "f64") and "ftz" in modifiers:
+        return ">$D $A+"
     return f">$D{wider}" + f" $A{wider}" * (2 if to.endswith("x2") and source is Type.f32 else 1)
 
 
@@ -67,7 +69,7 @@ def _from_f32(modifiers: str, to: str, needs: Needs, rounding: str = "rn rz") ->
 
 def _pack(to: str, needs: Needs, rest: str = "") -> Row:
     operands = ">u32+ $A+ $A+" + (" $C+" if rest else "")
-    return Row(f"cvt.pack.sat.$D.$A{rest}", operands, needs=needs, D=to, A="s32", C="b32")
+    return Row(f"cvt.pack .sat.$D.$A{rest}", operands, needs=needs, D=to, A="s32", C="b32")
 
 
 ROWS = (

@@ -1,5 +1,6 @@
 """Floating-point arithmetic in single, double and half precision."""
 
+from kaio.ir.isa._order import led_row
 from kaio.ir.isa._table import Needs, Row
 
 _ROUNDING = "rn rz rm rp"
@@ -70,7 +71,8 @@ ROWS = (
         test="finite infinite number notanumber normal subnormal",
         T="f32 f64",
     ),
-    Row("div.$accuracy{.ftz}.$T", _BINARY, accuracy="approx full", T="f32"),
+    Row("div.approx{.ftz}.$T", _BINARY, T="f32"),
+    led_row("div.full{.ftz}.$T", _BINARY, T="f32"),
     *(
         Row(op + ".approx{.ftz}.$T", _UNARY, T="f32")
         for op in ("rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2")

@@ -25,6 +25,11 @@ def _fragments(modifiers: Modifiers) -> str:
     return ">" + " ".join(fragment(matrix, size) for matrix, size in sizes.items())
 
 
+def _reject(modifiers: Modifiers) -> str | None:
+    steps = [slot for slot in modifiers if slot in ("combine", "popc")]
+    return ".popc must come after .and or .xor" if steps == ["popc", "combine"] else None
+
+
 def _mma(shapes: str, inputs: str, sums: str, needs: Needs, result: str = "") -> Row:
     volta = (shapes, inputs) == ("m8n8k4", "f16")
     types = ".$D.$A.$B.$C"
@@ -37,6 +42,7 @@ def _mma(shapes: str, inputs: str, sums: str, needs: Needs, result: str = "") ->
         _fragments,
         needs=needs,
         extra={"and": Needs(80, (7, 1))},
+        reject=_reject,
         effect=Effect.SYNCHRONIZES,
         scope="warp",
         feature="mma.sync.$shape",

@@ -133,7 +133,7 @@ def _to_tf32(form: Form) -> Function:
     return ties_away if rounding == "rna" else convert
 
 
-@computes("cvt", "pack sat D A C")
+@computes("cvt.pack", "sat D A C")
 def _saturate_and_pack(form: Form) -> Function:
     bits = int(form.modifiers["D"][1:])
     lowest, mask = -(1 << bits - 1) * (form.modifiers["D"][0] == "s"), (1 << bits) - 1

@@ -102,11 +102,11 @@ def _arithmetic(form: Form) -> Function:
     return _in_float64(form, _narrow_arithmetic(opcode, rounding))
 
 
-@computes("div rcp sqrt rsqrt sin cos lg2 ex2 tanh", "approx accuracy ftz", FLOATS)
+@computes("div rcp sqrt rsqrt sin cos lg2 ex2 tanh", "approx full ftz", FLOATS)
 def _approximation(form: Form) -> Function:
     """These give the rounded true value, which is within the error that the hardware may have."""
     function = _APPROXIMATED[form.opcode]
-    if form.modifiers.get("accuracy") == "approx":
+    if form.opcode == "div" and "approx" in form.modifiers:
         # It multiplies by a reciprocal, which is lost if that is subnormal.
         return _in_float64(form, lambda a, b: a * F32.flush(1 / b))
     if form.modifiers["T"] != "f64" or "ftz" not in form.modifiers:
