@@ -41,5 +41,7 @@ def operand_text(operand: Operand, registers: dict[str, ir.Type]) -> str:
             return f"{operand_text(first, registers)}|{operand_text(second, registers)}"
         case ir.Not(reg):
             return "!" + operand_text(reg, registers)
+        case ir.Part(reg, selector, negated):
+            return "-" * negated + operand_text(reg, registers) + (selector and f".{selector}")
         case ir.Sink():
             return "_"

@@ -1,7 +1,7 @@
 """A typed, immutable model of PTX, which can be built by hand, traced or parsed."""
 
 from kaio.ir._nodes import Instr, Kernel, Label, Loc, Param, Pragma, PtxModule, Variable
-from kaio.ir._operands import Addr, Imm, Not, Pair, Reg, Sink, Special, Symbol, Vec
+from kaio.ir._operands import Addr, Imm, Not, Pair, Part, Reg, Sink, Special, Symbol, Vec
 from kaio.ir._targets import Target
 from kaio.ir._types import Type
 
@@ -15,6 +15,7 @@ __all__ = [
     "Not",
     "Pair",
     "Param",
+    "Part",
     "Pragma",
     "PtxModule",
     "Reg",

@@ -99,7 +99,16 @@ class Not:
     reg: Reg
 
 
-Operand = Reg | Imm | Special | Symbol | Addr | Sink | Vec | Pair | Not
+@frozen
+class Part:
+    """`a.b0` or `-a.h1`: what a video instruction selects of a register, and with which sign."""
+
+    reg: Reg
+    selector: str = ""
+    negated: bool = False
+
+
+Operand = Reg | Imm | Special | Symbol | Addr | Sink | Vec | Pair | Not | Part
 
 
 def registers(operand: Operand) -> tuple[Reg, ...]:
@@ -110,7 +119,7 @@ def registers(operand: Operand) -> tuple[Reg, ...]:
         if operand.coordinates:
             return registers(operand.base) + registers(operand.coordinates)
         return registers(operand.base)
-    if type(operand) is Not:
+    if type(operand) is Not or type(operand) is Part:
         return (operand.reg,)
     if type(operand) is Pair:
         return registers(operand.first) + registers(operand.second)

@@ -1,10 +1,11 @@
 """Whether an instruction's operands fit its form."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from kaio.ir import isa
 from kaio.ir._nodes import Instr
-from kaio.ir._operands import Addr, Imm, Not, Operand, Pair, Reg, Sink, Special, Symbol, Vec
+from kaio.ir._operands import Addr, Imm, Not, Operand, Pair, Part, Reg, Sink, Special, Symbol, Vec
 from kaio.ir._types import Type
 
 #: The state space of each variable and parameter in scope, and "label" for each label.
@@ -112,6 +113,12 @@ def _value(operand: Operand, spec: isa.OperandSpec, symbols: Symbols) -> str | N
         return _scalar(operand.first, spec, True) or _scalar(operand.second, flag, True)
     if type(operand) is Not and spec.negatable:
         return _scalar(operand.reg, spec)
+    if type(operand) is Part:
+        if operand.negated and not spec.signable:
+            return "can't have a minus sign"
+        if operand.selector and not re.fullmatch(spec.selectors, operand.selector):
+            return f"can't have the selector .{operand.selector}"
+        return _scalar(operand.reg if spec.signable or spec.selectors else operand, spec)
     if type(operand) is Special and spec.special:
         if operand.name not in isa.SPECIAL_REGISTERS:
             return f"names {operand.name}, which is not a special register"

@@ -1,5 +1,7 @@
 """Parses an instruction's guard and operands."""
 
+import re
+
 import attrs
 
 from kaio import ir
@@ -7,6 +9,8 @@ from kaio.ir import isa
 from kaio.ir._operands import Operand
 from kaio.parse._scopes import Scopes
 from kaio.parse._tokens import Tokens
+
+_SELECTED = re.compile(r"(.+)\.([bh]\d+)")
 
 
 class OperandParser:
@@ -42,6 +46,8 @@ class OperandParser:
             return self._address()
         if tokens.peek() == "{":
             return self._braces()
+        if part := self._part():
+            return part
         token = tokens.peek()
         if token in isa.SPECIAL_REGISTERS:
             return ir.Special(tokens.take())
@@ -69,6 +75,20 @@ class OperandParser:
             coordinates = coordinates or self._braces()
         tokens.expect("]")
         return ir.Addr(base, offset, coordinates=coordinates, unified=tokens.accept(".unified"))
+
+    def _part(self) -> ir.Part | None:
+        """Parse a register with a sign or a selector, if that is what comes next."""
+        tokens, start = self._tokens, self._tokens.position
+        negated = tokens.accept("-")
+        name = tokens.peek()
+        selected = _SELECTED.fullmatch(name) if "." in name else None
+        if (negated or selected) and (
+            reg := self._scopes.register(selected[1] if selected else name)
+        ):
+            tokens.take()
+            return ir.Part(reg, selected[2] if selected else "", negated)
+        tokens.position = start
+        return None
 
     def _braces(self) -> ir.Vec:
         tokens = self._tokens

@@ -37,6 +37,7 @@ _FAMILIES = (
     "mbarrier",
     "copies",
     "matrix",
+    "video",
 )
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ They are separated by spaces, after each `$slot` has been replaced by the choice
     u32{4,8}  u32{0..15}  u32{24..256/8}    the values that a literal may have
     []        an address in the row's `space`, or a generic one if it has none
     [global]  an address in that space                    [global,3]  with three coordinates
+    -u32      may have a minus sign                       u32@part  may have a selector of that kind
     label     a label           size=u32    an operand with a role, to find it by
 
 ` / ` separates whole lists of operands, of which an instruction may have any one.
@@ -52,14 +53,24 @@ class OperandSpec(NamedTuple):
     paired: bool = False
     droppable: bool = False
     special: bool = False
+    signable: bool = False
+    #: A pattern for the selectors that it may have, as in `a.b0`.
+    selectors: str = ""
     #: The values that a literal may have, if not all.
     values: Sequence[int] | None = None
 
 
 Signature = tuple[OperandSpec, ...]
 
+_SELECTORS = {
+    "part": "b[0-3]|h[01]",
+    "halves": "h[0-3]{2}",
+    "bytes": "b[0-7]{4}",
+    "halves_mask": "h(?=.)1?0?",
+    "bytes_mask": "b(?=.)3?2?1?0?",
+}
 _ADDRESS = r"\[([\w:]*)(?:,(\d))?\]"
-_VALUE = r"([<>!#&~_%]*)([a-z]\w+)(\+?)(?:\*(\d+))?(?:\{(.+)\})?(?:\|([pP]))?(\??)"
+_VALUE = r"([-<>!#&~_%]*)([a-z]\w+)(\+?)(?:@(\w+))?(?:\*(\d+))?(?:\{(.+)\})?(?:\|([pP]))?(\??)"
 
 
 @cache
@@ -90,7 +101,7 @@ def _spec(written: str) -> OperandSpec:
     match = re.fullmatch(_VALUE, text)
     if match is None:
         raise ValueError(f"malformed operand {written!r} in the instruction table")
-    marks, name, wider, count, values, pair, optional = match.groups()
+    marks, name, wider, selectors, count, values, pair, optional = match.groups()
     fitting = (each for each in Type if Type(name).accepts(each, wider=bool(wider)))
     return OperandSpec(
         "value",
@@ -110,6 +121,8 @@ def _spec(written: str) -> OperandSpec:
         paired=pair == "P",
         droppable="_" in marks,
         special="%" in marks or "&" in marks,
+        signable="-" in marks,
+        selectors=_SELECTORS[selectors] if selectors else "",
         values=_values(values) if values else None,
     )
 

@@ -10,6 +10,7 @@ from kaio.sim.semantics import (  # noqa: F401 (importing them registers their h
     _integer,
     _memory,
     _mma,
+    _video,
     _warp,
 )
 from kaio.sim.semantics._registry import decode, handler_for
