@@ -106,7 +106,7 @@ class OperandParser:
 
     def _offset(self) -> int:
         tokens = self._tokens
-        return tokens.integer() if tokens.accept("+") or tokens.peek() == "-" else 0
+        return tokens.integer() if tokens.accept("+") else 0
 
     def _symbol(self) -> ir.Symbol:
         tokens = self._tokens
