@@ -1,15 +1,24 @@
 """Prints a module. The text is ASCII and depends on nothing but the module."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 
 from kaio import ir
-from kaio.emit._operands import literal_text, operand_text, operands_text
-from kaio.ir._queries import lowest_version
+from kaio.emit._declarations import (
+    INDENT,
+    declare_registers,
+    head_text,
+    param_text,
+    pragma_text,
+    signature_text,
+    tuning_lines,
+    variable_text,
+)
+from kaio.emit._operands import operand_text, operands_text
+from kaio.ir._nodes import Routine
+from kaio.ir._queries import lowest_version, outer_symbols, routines
+from kaio.ir._targets import dotted
 
-_INDENT = "    "
-_NUMBERED = re.compile(r"(%[a-z]+)(0|[1-9]\d{0,5})")
 _UNSAFE_IN_PATH = re.compile(r'[^ -~]|["%\\]')
 
 
@@ -19,15 +28,44 @@ def emit_ptx(module: ir.PtxModule, *, annotate: bool = False, line_info: bool = 
     `annotate` puts each source line above its instructions, as a comment. `line_info` adds the
     `.file` and `.loc` directives that profilers and the simulator read.
     """
-    major, minor = lowest_version(module)
-    sections = [f".version {major}.{minor}\n.target {module.target}\n.address_size 64"]
-    if module.variables:
-        sections.append("\n".join(_variable(variable, True) for variable in module.variables))
     files: dict[str, int] | None = {} if line_info else None
-    sections += ["\n".join(_kernel(kernel, annotate, files)) for kernel in module.kernels]
+    if module.debug:
+        files = {path: number for number, path in module.debug.files}
+    sections = [
+        _header(module),
+        "\n".join(map(pragma_text, module.pragmas)),
+        "\n".join(_forward_declarations(module)),
+        "\n".join(map(variable_text, module.variables)),
+    ]
+    for routine in routines(module):
+        if isinstance(routine, ir.Kernel) or routine.is_defined:
+            sections.append("\n".join(_Printer(routine, annotate, files).lines()))
+    aliases = (f".alias {f.name}, {f.alias_of};" for f in module.functions if f.alias_of)
+    sections.append("\n".join(aliases))
     if files:
         sections.append("\n".join(f'.file {n} "{_quote(path)}"' for path, n in files.items()))
-    return "\n\n".join(sections) + "\n"
+    for name, lines in module.debug.sections if module.debug else ():
+        sections.append("\n".join((f".section {name}", "{", *lines, "}")))
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _header(module: ir.PtxModule) -> str:
+    if module.old_sm and module.declared_version:  # it may use what later ones have dropped
+        version, target = module.declared_version, f"sm_{module.old_sm}"
+    else:
+        version, target = lowest_version(module), module.target
+    if module.debug:
+        version, target = max(version, module.declared_version or (7, 5)), f"{target}, debug"
+    address_size = "\n.address_size 64" if version >= (2, 3) else ""
+    return f".version {dotted(version)}\n.target {target}{address_size}"
+
+
+def _forward_declarations(module: ir.PtxModule) -> Iterator[str]:
+    yield from (head_text(function) + ";" for function in module.functions)
+    named = {each.symbol.name for variable in module.variables for each in variable.relocations}
+    if len(module.kernels) + len(module.functions) > 1:
+        named.update(*map(outer_symbols, routines(module)))
+    yield from (head_text(kernel) + ";" for kernel in module.kernels if kernel.name in named)
 
 
 def _quote(path: str) -> str:
@@ -43,93 +81,98 @@ def _comment(text: str) -> str:
     return "// " + escaped.rstrip("\\ ")
 
 
-def _variable(variable: ir.Variable, in_module: bool) -> str:
-    visible = in_module and variable.space != "shared"
-    linkage = ".extern " if variable.extern else ".visible " if visible else ""
-    align = f" .align {variable.align}" if variable.align else ""
-    size = "[]" if variable.extern else f"[{variable.count}]"
-    text = f"{linkage}.{variable.space}{align} .{variable.type} {variable.name}{size}"
-    if not variable.initial:
-        return text + ";"
-    step, data = variable.type.bits // 8, variable.initial
-    kind = variable.type if variable.type in ("f32", "f64") else ir.Type.u64
-    words = (int.from_bytes(data[at : at + step], "little") for at in range(0, len(data), step))
-    literals = [literal_text(ir.Imm(word, kind)) for word in words]
-    rows = (_INDENT + ", ".join(literals[at : at + 8]) for at in range(0, len(literals), 8))
-    return text + " = {\n" + ",\n".join(rows) + "\n};"
+class _Printer:
+    """Prints one kernel or function."""
 
+    def __init__(self, routine: Routine, annotate: bool, files: dict[str, int] | None) -> None:
+        self._routine = routine
+        self._annotate = annotate
+        self._files = files
+        self._registers: dict[str, ir.Type] = {}
+        self._labels = [statement.name for statement in routine.body if type(statement) is ir.Label]
+        #: The label of each prototype and list of targets, by its id.
+        self._tables: dict[int, str] = {}
+        self._table_prefix = ""
 
-def _param(param: ir.Param) -> str:
-    align = f" .align {param.align}" if param.align else ""
-    size = "" if param.count is None else f"[{param.count}]"
-    return f"{_INDENT}.param{align} .{param.type} {param.name}{size}"
+    def lines(self) -> Iterator[str]:
+        routine = self._routine
+        yield head_text(routine)
+        if isinstance(routine, ir.Kernel):
+            yield from tuning_lines(routine)
+        yield "{"
+        body = list(self._body())
+        formals = [each.name for each in (*routine.params, *getattr(routine, "results", ()))]
+        for name in formals:
+            self._registers.pop(name, None)
+        others = [each.name for each in routine.variables]
+        others += [each.name for each in routine.call_params]
+        declarations = [
+            *declare_registers(self._registers, (*formals, *others, *self._labels)),
+            *map(variable_text, routine.variables),
+            *(param_text(param) + ";" for param in routine.call_params),
+        ]
+        yield from (INDENT + declaration for declaration in declarations)
+        if declarations and body and body[0]:
+            yield ""
+        yield from body
+        yield "}"
 
-
-def _kernel(kernel: ir.Kernel, annotate: bool, files: dict[str, int] | None) -> Iterator[str]:
-    params = ",\n".join(map(_param, kernel.params))
-    yield f".visible .entry {kernel.name}(" + (f"\n{params}\n)" if params else ")")
-    for directive, shape in ((".reqntid", kernel.required_block), (".maxntid", kernel.max_block)):
-        if shape:
-            yield f"{directive} {', '.join(map(str, shape))}"
-    if kernel.min_blocks:
-        yield f".minnctapersm {kernel.min_blocks}"
-    if kernel.max_registers:
-        yield f".maxnreg {kernel.max_registers}"
-    if kernel.explicit_cluster:
-        yield ".explicitcluster"
-    if kernel.required_cluster:
-        yield f".reqnctapercluster {', '.join(map(str, kernel.required_cluster))}"
-    if kernel.max_cluster_rank:
-        yield f".maxclusterrank {kernel.max_cluster_rank}"
-    yield "{"
-    registers: dict[str, ir.Type] = {}
-    body = list(_body(kernel, annotate, files, registers))
-    declarations = [*_declare(registers), *(_variable(v, False) for v in kernel.variables)]
-    yield from (_INDENT + declaration for declaration in declarations)
-    if declarations and body and body[0]:
-        yield ""
-    yield from body
-    yield "}"
-
-
-def _declare(registers: dict[str, ir.Type]) -> Iterator[str]:
-    """Declare numbered registers as a range, such as %r<9>, and the others by name."""
-    families: defaultdict[str, list[str]] = defaultdict(list)
-    for name in registers:
-        match = _NUMBERED.fullmatch(name)
-        families[match[1] if match else ""].append(name)
-    by_type: defaultdict[ir.Type, list[str]] = defaultdict(list)
-    for prefix, names in sorted(families.items(), reverse=True):
-        if prefix and len({registers[name] for name in names}) == 1:
-            count = 1 + max(int(name[len(prefix) :]) for name in names)
-            by_type[registers[names[0]]].append(f"{prefix}<{count}>")
-        else:
-            for name in names:
-                by_type[registers[name]].append(name)
-    for type_, names in sorted(by_type.items(), key=lambda item: (item[0].bits, item[0])):
-        for at in range(0, len(names), 6):
-            yield f".reg .{type_} {', '.join(names[at : at + 6])};"
-
-
-def _body(
-    kernel: ir.Kernel, annotate: bool, files: dict[str, int] | None, registers: dict[str, ir.Type]
-) -> Iterator[str]:
-    place: tuple[str, int] = ("", 0)
-    for statement in kernel.body:
-        if isinstance(statement, ir.Label):
-            yield f"{statement.name}:"
-        elif isinstance(statement, ir.Pragma):
-            yield f'{_INDENT}.pragma "{statement.text}";'
-        else:
+    def _body(self) -> Iterator[str]:
+        registers, located = self._registers, self._annotate or self._files is not None
+        place: tuple[str, int] = ("", 0)
+        for statement in self._routine.body:
+            if isinstance(statement, ir.Label):
+                yield f"{statement.name}:"
+                continue
+            if isinstance(statement, ir.Pragma):
+                yield INDENT + pragma_text(statement.text)
+                continue
             loc = statement.loc
-            if loc is not None and (annotate or files is not None) and loc[:2] != place:
+            if located and loc is not None and loc[:2] != place:
                 place = loc[:2]
-                if annotate and loc.text:
-                    yield from ("", _INDENT + _comment(loc.text))
-                if files is not None:
-                    yield f"{_INDENT}.loc {files.setdefault(loc.file, len(files) + 1)} {loc.line} 0"
+                yield from self._location(loc)
             guard = f"@{operand_text(statement.guard, registers)} " if statement.guard else ""
-            operands = (
-                " " + operands_text(statement.operands, registers) if statement.operands else ""
-            )
-            yield f"{_INDENT}{guard}{statement.form.mnemonic}{operands};"
+            if isinstance(statement, ir.Instr):
+                operands = statement.operands and " " + operands_text(statement.operands, registers)
+                yield f"{INDENT}{guard}{statement.form.mnemonic}{operands or ''};"
+            else:
+                yield from self._transfer(statement, guard)
+
+    def _location(self, loc: ir.Loc) -> Iterator[str]:
+        if self._annotate and loc.text:
+            yield from ("", INDENT + _comment(loc.text))
+        if (files := self._files) is not None:
+            if loc.file not in files:
+                files[loc.file] = max(files.values(), default=0) + 1
+            yield f"{INDENT}.loc {files[loc.file]} {loc.line} 0"
+
+    def _transfer(self, statement: ir.Call | ir.Switch, guard: str) -> Iterator[str]:
+        """Print a call or an indexed jump, after its prototype or list if that is new."""
+        registers = self._registers
+        table: ir.Function | tuple[str, ...] | None
+        if isinstance(statement, ir.Switch):
+            opcode, directive, table = "brx.idx", ".branchtargets", statement.labels
+            operands = [operand_text(statement.index, registers)]
+        else:
+            opcode, directive, table = "call", ".calltargets", statement.candidates
+            operands = [operand_text(statement.callee, registers)]
+            if statement.results:
+                operands.insert(0, f"({operands_text(statement.results, registers)})")
+            if statement.arguments:
+                operands.append(f"({operands_text(statement.arguments, registers)})")
+        if table is not None:
+            if id(table) not in self._tables:
+                label = self._tables[id(table)] = self._new_table_label()
+                if isinstance(table, ir.Function):
+                    yield f"{INDENT}{label}: .callprototype {signature_text(table)};"
+                else:
+                    yield f"{INDENT}{label}: {directive} {', '.join(table)};"
+            operands.append(self._tables[id(table)])
+        yield f"{INDENT}{guard}{opcode}{'.uni' * statement.uniform} {', '.join(operands)};"
+
+    def _new_table_label(self) -> str:
+        if not self._table_prefix:
+            names, self._table_prefix = repr(self._routine), "$table"
+            while self._table_prefix in names:
+                self._table_prefix += "$" * len(self._table_prefix)
+        return f"{self._table_prefix}{len(self._tables)}"

@@ -1,12 +1,27 @@
 """A typed, immutable model of PTX, which can be built by hand, traced or parsed."""
 
-from kaio.ir._nodes import Instr, Kernel, Label, Loc, Param, Pragma, PtxModule, Variable
+from kaio.ir._nodes import (
+    Call,
+    Function,
+    Instr,
+    Kernel,
+    Label,
+    Loc,
+    Param,
+    Pragma,
+    PtxModule,
+    Relocation,
+    Switch,
+    Variable,
+)
 from kaio.ir._operands import Addr, Imm, Not, Pair, Part, Reg, Sink, Special, Symbol, Vec
 from kaio.ir._targets import Target
 from kaio.ir._types import Type
 
 __all__ = [
     "Addr",
+    "Call",
+    "Function",
     "Imm",
     "Instr",
     "Kernel",
@@ -19,8 +34,10 @@ __all__ = [
     "Pragma",
     "PtxModule",
     "Reg",
+    "Relocation",
     "Sink",
     "Special",
+    "Switch",
     "Symbol",
     "Target",
     "Type",

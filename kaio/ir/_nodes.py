@@ -5,11 +5,13 @@ from typing import Literal, NamedTuple
 from attrs import field, frozen
 
 from kaio.ir import isa
-from kaio.ir._operands import CARRY, Imm, Not, Operand, Reg, registers
+from kaio.ir._operands import CARRY, Imm, Not, Operand, Reg, Sink, Symbol, registers
 from kaio.ir._targets import Target, Version
 from kaio.ir._types import Type
 
 Space = Literal["global", "const", "shared", "local"]
+#: Who else may see a name. "extern" is a function that is defined elsewhere.
+Linkage = Literal["internal", "visible", "weak", "common", "extern"]
 _Registers = tuple[tuple[Reg, ...], tuple[Reg, ...]]
 
 
@@ -89,21 +91,79 @@ class Pragma:
     text: str
 
 
-Statement = Instr | Label | Pragma
+Argument = Reg | Imm | Symbol
+Result = Reg | Sink | Symbol
+
+
+@frozen
+class Call:
+    """`call`. A Symbol among its arguments or results is one of the caller's `call_params`."""
+
+    #: A function, or a register that holds the address of one.
+    callee: Symbol | Reg
+    arguments: tuple[Argument, ...] = field(default=(), converter=tuple[Argument, ...])
+    results: tuple[Result, ...] = field(default=(), converter=tuple[Result, ...])
+    #: For a call through a register: a prototype, or the names of all that it can call.
+    candidates: "Function | tuple[str, ...] | None" = None
+    uniform: bool = False
+    guard: Reg | Not | None = None
+    loc: Loc | None = field(default=None, eq=False, repr=False)
+
+    def registers(self) -> _Registers:
+        reads = (*([self.guard] if self.guard else ()), self.callee, *self.arguments)
+        return (
+            tuple(reg for operand in reads for reg in registers(operand)),
+            tuple(result for result in self.results if type(result) is Reg),
+        )
+
+
+@frozen
+class Switch:
+    """`brx.idx` with its `.branchtargets`: a jump to `labels[index]`."""
+
+    index: Reg | Imm
+    labels: tuple[str, ...]
+    uniform: bool = False
+    guard: Reg | Not | None = None
+    loc: Loc | None = field(default=None, eq=False, repr=False)
+
+    def registers(self) -> _Registers:
+        return (*(registers(self.guard) if self.guard else ()), *registers(self.index)), ()
+
+
+Statement = Instr | Label | Pragma | Call | Switch
 
 
 @frozen
 class Param:
-    """A kernel parameter. With a `count` it is an array, which is how structures are passed."""
+    """A parameter. With a `count` it is an array, which is how structures are passed.
+
+    The last parameter of a function may have the count 0, and then takes an array of any size.
+    """
 
     name: str
     type: Type = field(converter=Type)
     count: int | None = None
     align: int | None = None
+    #: `.ptr`: the memory that a kernel's parameter points into, and how it is aligned there.
+    points_to: Space | Literal["generic"] | None = None
+    pointee_align: int | None = None
 
     @property
     def nbytes(self) -> int:
-        return self.type.bits // 8 * (self.count or 1)
+        return self.type.bits // 8 * (1 if self.count is None else self.count)
+
+
+@frozen
+class Relocation:
+    """An element of a variable that starts out as the address of a variable or function."""
+
+    index: int
+    symbol: Symbol
+    #: Whether the address is generic, rather than in the symbol's own state space.
+    generic: bool = False
+    #: The one byte of the address that the element takes, counted from the lowest.
+    byte: int | None = None
 
 
 @frozen
@@ -119,17 +179,26 @@ class Variable:
     initial: bytes | None = field(default=None, repr=False)
     extern: bool = False
     loc: Loc | None = field(default=None, eq=False, repr=False)
+    #: The elements of `initial` that are replaced by addresses.
+    relocations: tuple[Relocation, ...] = field(default=(), repr=False)
+    #: Only a module's global and const variables have one.
+    linkage: Linkage = "visible"
+    managed: bool = False
 
     @property
     def nbytes(self) -> int:
         return self.type.bits // 8 * self.count
 
 
+def alignment(item: Param | Variable) -> int:
+    return item.align or max(item.type.bits // 8, 1)
+
+
 def place(items: "tuple[Param, ...] | list[Variable]") -> tuple[dict[str, int], int]:
     """Lay items out in order, each aligned. Return their offsets by name, and the total size."""
     offsets, end = {}, 0
     for item in items:
-        offsets[item.name] = end + -end % (item.align or max(item.type.bits // 8, 1))
+        offsets[item.name] = end + -end % alignment(item)
         end = offsets[item.name] + item.nbytes
     return offsets, end
 
@@ -159,9 +228,55 @@ class Kernel:
     explicit_cluster: bool = False
     #: `.maxclusterrank`: the most blocks in its cluster.
     max_cluster_rank: int | None = None
+    #: `.blocksareclusters`: its grid counts clusters.
+    blocks_are_clusters: bool = False
+    #: The `.param` variables through which it passes arguments and takes results.
+    call_params: tuple[Param, ...] = field(default=(), converter=tuple[Param, ...])
+    pragmas: tuple[str, ...] = ()
+    linkage: Linkage = "visible"
 
     def instructions(self) -> list[Instr]:
         return [statement for statement in self.body if type(statement) is Instr]
+
+
+Formal = Param | Reg
+
+
+@frozen
+class Function:
+    """`.func`. One that is extern or an alias has no body. Named `_`, it is a prototype."""
+
+    name: str
+    params: tuple[Formal, ...] = field(default=(), converter=tuple[Formal, ...])
+    body: tuple[Statement, ...] = field(default=(), converter=tuple[Statement, ...])
+    variables: tuple[Variable, ...] = field(default=(), converter=tuple[Variable, ...])
+    results: tuple[Formal, ...] = field(default=(), converter=tuple[Formal, ...])
+    call_params: tuple[Param, ...] = field(default=(), converter=tuple[Param, ...])
+    linkage: Linkage = "internal"
+    #: `.alias`: the function that this is another name for.
+    alias_of: str | None = None
+    noreturn: bool = False
+    #: `.abi_preserve` and `.abi_preserve_control`.
+    preserved_registers: int | None = None
+    preserved_control: int | None = None
+    loc: Loc | None = field(default=None, eq=False, repr=False)
+
+    @property
+    def is_defined(self) -> bool:
+        return self.linkage != "extern" and self.alias_of is None
+
+    def instructions(self) -> list[Instr]:
+        return [statement for statement in self.body if type(statement) is Instr]
+
+
+Routine = Kernel | Function
+
+
+class DebugInfo(NamedTuple):
+    """What `.target debug` needs: the numbered source files, and each DWARF section's lines."""
+
+    files: tuple[tuple[int, str], ...]
+    sections: tuple[tuple[str, tuple[str, ...]], ...]
 
 
 @frozen
@@ -173,6 +288,16 @@ class PtxModule:
     variables: tuple[Variable, ...] = field(default=(), converter=tuple[Variable, ...])
     #: The `.version` that parsed text declared, which validation holds it to.
     declared_version: Version | None = field(default=None, eq=False)
+    functions: tuple[Function, ...] = field(default=(), converter=tuple[Function, ...])
+    pragmas: tuple[str, ...] = ()
+    debug: DebugInfo | None = field(default=None, repr=False)
+    #: The SM that parsed text declared, if it is before sm_70. `target` is then sm_70.
+    declared_sm: int | None = field(default=None, eq=False)
+
+    @property
+    def old_sm(self) -> int | None:
+        """The SM before sm_70 that it was written for, unless it has been retargeted since."""
+        return self.declared_sm if self.declared_version else None
 
     def validate(self) -> None:
         """Raise ValidationError, listing every problem, unless the target can run this module."""

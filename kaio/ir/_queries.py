@@ -1,29 +1,95 @@
-"""Facts derived from a module: its PTX version, and the memory that a kernel uses."""
+"""Facts derived from a module: its PTX version, who calls whom, and the memory a kernel uses."""
 
-from kaio.ir._nodes import Kernel, PtxModule, Space, Variable, place
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from kaio.ir import isa
+from kaio.ir._nodes import (
+    Call,
+    Function,
+    Kernel,
+    Loc,
+    Pragma,
+    PtxModule,
+    Routine,
+    Space,
+    Variable,
+    place,
+)
 from kaio.ir._operands import Addr, Symbol
 from kaio.ir._targets import Version
+from kaio.ir._types import Type
 
 _LARGE_PARAMETERS = 4096
+#: The pragmas that can only be statements.
+BODY_PRAGMAS = {
+    "used_bytes_mask": isa.Needs(50, (8, 3)),
+    "enable_smem_spilling": isa.Needs(ptx=(8, 7)),
+}
 
 
 def lowest_version(module: PtxModule) -> Version:
     """Return the lowest `.version` that serves, so that the oldest possible driver loads it."""
-    versions = {module.target.first_ptx}
-    for kernel in module.kernels:
-        if place(kernel.params)[1] > _LARGE_PARAMETERS:
-            versions.add((8, 1))
-        for instr in kernel.instructions():
+    versions = {module.target.first_ptx, *(needs.ptx for _, _, needs in directives_used(module))}
+    if any(place(kernel.params)[1] > _LARGE_PARAMETERS for kernel in module.kernels):
+        versions.add((8, 1))
+    for routine in routines(module):
+        for instr in routine.instructions():
             versions.add(instr.form.first_ptx)
             for _, needs in instr.form.operand_needs(instr.operands):
                 versions.add(needs.ptx)
     return max(versions)
 
 
-def symbols_used(kernel: Kernel) -> set[str]:
-    """Return the names of the labels, parameters and variables that a kernel's code mentions."""
+def routines(module: PtxModule) -> tuple[Routine, ...]:
+    return (*module.functions, *module.kernels)
+
+
+def directives_used(module: PtxModule) -> Iterator[tuple[Loc | None, str, isa.Needs]]:
+    """Yield each use of a directive that is newer than PTX 6.0, with what it needs."""
+    wide = "the type b128", isa.Needs(70, (8, 3))
+    for variable in module.variables:
+        if variable.type is Type.b128:
+            yield variable.loc, *wide
+        if any(each.byte is not None for each in variable.relocations):
+            yield variable.loc, "a byte of an address as an initial value", isa.Needs(ptx=(7, 1))
+    for routine in routines(module):
+        declared = (*routine.params, *routine.call_params, *routine.variables)
+        if any(item.type is Type.b128 for item in declared):
+            yield routine.loc, *wide
+        if isinstance(routine, Function):
+            yield from _function_directives(routine)
+        else:
+            if routine.required_cluster or routine.explicit_cluster or routine.max_cluster_rank:
+                yield routine.loc, "a cluster", isa.Needs(90, (7, 8))
+            if routine.blocks_are_clusters:
+                yield routine.loc, ".blocksareclusters", isa.Needs(90, (9, 0))
+        for statement in routine.body:
+            if type(statement) is Call and isinstance(statement.candidates, Function):
+                yield from _function_directives(statement.candidates)
+            elif (
+                type(statement) is Pragma and (name := pragma_name(statement.text)) in BODY_PRAGMAS
+            ):
+                yield routine.loc, f"the pragma {name}", BODY_PRAGMAS[name]
+
+
+def pragma_name(text: str) -> str:
+    return text.partition(" ")[0]
+
+
+def _function_directives(function: Function) -> Iterator[tuple[Loc | None, str, isa.Needs]]:
+    if function.alias_of:
+        yield function.loc, ".alias", isa.Needs(30, (6, 3))
+    if function.noreturn:
+        yield function.loc, ".noreturn", isa.Needs(30, (6, 4))
+    if function.preserved_registers is not None or function.preserved_control is not None:
+        yield function.loc, ".abi_preserve", isa.Needs(80, (9, 0))
+
+
+def symbols_used(routine: Routine) -> set[str]:
+    """Return the names of the labels, parameters, variables and functions in its instructions."""
     names = set()
-    for instr in kernel.instructions():
+    for instr in routine.instructions():
         for operand in instr.operands:
             base = operand.base if type(operand) is Addr else operand
             if type(base) is Symbol:
@@ -31,10 +97,90 @@ def symbols_used(kernel: Kernel) -> set[str]:
     return names
 
 
+def outer_symbols(routine: Routine) -> set[str]:
+    """As `symbols_used`, less the routine's own parameters and variables."""
+    results = routine.results if isinstance(routine, Function) else ()
+    own = (*routine.params, *results, *routine.call_params, *routine.variables)
+    return symbols_used(routine) - {item.name for item in own}
+
+
+def shape(function: Function) -> tuple[tuple[int, ...], ...]:
+    """Return what a function and a prototype must share: each scalar's bits, and 0 for arrays."""
+    return tuple(
+        tuple(item.type.bits * (getattr(item, "count", None) is None) for item in items)
+        for items in (function.params, function.results)
+    )
+
+
+class Index:
+    """Looks up a module's names, and follows its calls."""
+
+    def __init__(self, module: PtxModule) -> None:
+        self.module = module
+        self.functions = {function.name: function for function in module.functions}
+        self.variables = {variable.name: variable for variable in module.variables}
+        self._order = {name: position for position, name in enumerate(self.variables)}
+        self._originals: dict[str, Function | None] = {}
+
+    def original(self, name: str) -> Function | None:
+        """Return the function of this name, seen through aliases, if there is one."""
+        function, aliases = self.functions.get(name), []
+        while function and function.alias_of and function.name not in self._originals:
+            self._originals[function.name] = None  # which is where a ring of aliases ends
+            aliases.append(function.name)
+            function = self.functions.get(function.alias_of)
+        if function and function.alias_of:
+            function = self._originals[function.name]
+        self._originals |= dict.fromkeys(aliases, function)
+        return function
+
+    def _functions(self, names: Iterable[str]) -> list[Function]:
+        return list({each.name: each for each in map(self.original, names) if each}.values())
+
+    @cached_property
+    def _address_taken(self) -> dict[object, list[Function]]:
+        names = {each.symbol.name for v in self.module.variables for each in v.relocations}
+        names.update(*map(outer_symbols, routines(self.module)))
+        by_shape: dict[object, list[Function]] = {}
+        for function in self._functions(sorted(names)):
+            by_shape.setdefault(shape(function), []).append(function)
+        return by_shape
+
+    def callees(self, call: Call) -> list[Function]:
+        """Return the functions that a call may reach."""
+        if isinstance(call.candidates, Function):
+            return self._address_taken.get(shape(call.candidates), [])
+        return self._functions(call.candidates or (call.callee.name,))
+
+    def reachable(self, kernel: Kernel) -> list[Routine]:
+        """Return a kernel and all the functions that it may run."""
+        found: list[Routine] = [kernel]
+        seen = set()
+        for routine in found if self.functions else ():
+            for call in routine.body:
+                for callee in self.callees(call) if type(call) is Call else ():
+                    if callee.name not in seen:
+                        seen.add(callee.name)
+                        found.append(callee)
+        return found
+
+    def static_variables(self, kernel: Kernel, space: Space) -> list[Variable]:
+        """Return the variables of a fixed size that take room in `space` when a kernel runs."""
+        reached = self.reachable(kernel)
+        variables = [variable for routine in reached for variable in routine.variables]
+        if space in self._spaces:
+            used = {name for each in reached for name in outer_symbols(each) if name in self._order}
+            variables[:0] = map(
+                self.variables.__getitem__, sorted(used, key=self._order.__getitem__)
+            )
+        return [
+            variable for variable in variables if variable.space == space and not variable.extern
+        ]
+
+    @cached_property
+    def _spaces(self) -> set[str]:
+        return {variable.space for variable in self.module.variables}
+
+
 def static_variables(module: PtxModule, kernel: Kernel, space: Space) -> list[Variable]:
-    """Return the variables of a fixed size that take room in `space` when a kernel runs."""
-    outer = [variable for variable in module.variables if variable.space == space]
-    if outer:
-        used = symbols_used(kernel) - {variable.name for variable in kernel.variables}
-        outer = [variable for variable in outer if variable.name in used]
-    return [v for v in (*outer, *kernel.variables) if v.space == space and not v.extern]
+    return Index(module).static_variables(kernel, space)

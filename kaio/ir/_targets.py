@@ -31,12 +31,32 @@ _ARCHITECTURES = {
     120: _Architecture((8, 7), 99, "af"),
     121: _Architecture((8, 8), 99, "af"),
 }
+#: The first PTX version of each SM before sm_70. Their code can be parsed, and runs on sm_70.
+OLD_TARGETS: dict[int, Version] = {
+    sm: version
+    for version, sms in {
+        (1, 0): (10, 11),
+        (1, 2): (12, 13),
+        (2, 0): (20, 21),
+        (3, 0): (30,),
+        (3, 1): (35,),
+        (4, 0): (32, 50),
+        (4, 1): (37, 52),
+        (4, 2): (53,),
+        (5, 0): (60, 61, 62),
+    }.items()
+    for sm in sms
+}
 _SUFFIX_FIRST_PTX = {"": (6, 0), "a": (8, 0), "f": (8, 8)}
 _NAMES = {
     f"sm_{sm}{suffix}": (sm, suffix)
     for sm, architecture in _ARCHITECTURES.items()
     for suffix in ("", *architecture.suffixes)
 }
+
+
+def dotted(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
 
 
 def _generation(sm: int) -> int:

@@ -2,32 +2,53 @@
 
 - names are legal and declared once, and each register has one type;
 - operands fit their instruction, and the labels and variables that they name exist;
-- every register that is read is written somewhere;
+- calls fit the functions that they name;
+- every register that is read is written somewhere, unless it was declared in parsed text;
 - the target, and the declared PTX version if there is one, have every feature used;
 - parameters, memory, block shapes and register caps are within the target's limits.
 """
 
-import math
-from collections.abc import Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Container, Iterable, Iterator
 
 from kaio._errors import ValidationError
 from kaio.ir import isa
 from kaio.ir._names import is_identifier
-from kaio.ir._nodes import Instr, Kernel, Label, Loc, Param, Pragma, PtxModule, Variable, place
-from kaio.ir._operands import CARRY
-from kaio.ir._queries import static_variables
-from kaio.ir._targets import Target, Version
+from kaio.ir._nodes import Call, Instr, Kernel, Label, Loc, Pragma, PtxModule, Routine, Switch
+from kaio.ir._operands import CARRY, Reg
+from kaio.ir._queries import (
+    BODY_PRAGMAS,
+    Index,
+    directives_used,
+    pragma_name,
+    routines,
+    symbols_used,
+)
+from kaio.ir._targets import OLD_TARGETS, dotted
 from kaio.ir._types import Type
+from kaio.ir._validate_calls import CallChecker, function_problems, undefined
+from kaio.ir._validate_declarations import (
+    Problem,
+    kernel_problems,
+    memory_problems,
+    name_problems,
+    own_variable_problems,
+    variable_problems,
+)
 from kaio.ir._validate_operands import operand_problems
 
-_Problem = tuple[Loc | None, str]
+_Action = Instr | Call | Switch
 
 
 def validate(module: PtxModule) -> None:
-    messages = [_show(loc, text, "module") for loc, text in _module_problems(module)]
-    for kernel in module.kernels:
-        for loc, text in _kernel_problems(module, kernel):
-            messages.append(_show(loc or kernel.loc, text, f"kernel {kernel.name}"))
+    index = Index(module)
+    messages = [_show(loc, text, "module") for loc, text in _module_problems(index)]
+    outer: dict[str, str] = {variable.name: variable.space for variable in module.variables}
+    outer |= {routine.name: "function" for routine in routines(module)}
+    for routine in routines(module):
+        where = f"{type(routine).__name__.lower()} {routine.name}"
+        for loc, text in _routine_problems(index, routine, outer):
+            messages.append(_show(loc or routine.loc, text, where))
     if messages:
         # An unrolled loop repeats its problems word for word.
         raise ValidationError(*dict.fromkeys(messages))
@@ -42,157 +63,125 @@ def _show(loc: Loc | None, text: str, fallback: str) -> str:
     return "\n".join(lines)
 
 
-def _dotted(version: Version) -> str:
-    return f"{version[0]}.{version[1]}"
-
-
-def _module_problems(module: PtxModule) -> Iterator[_Problem]:
-    target, declared = module.target, module.declared_version
-    if declared and declared < target.first_ptx:
-        needed = _dotted(target.first_ptx)
-        yield None, f"{target} requires .version {needed}, and this is {_dotted(declared)}"
-    yield from _declarations((*module.variables, *module.kernels))
+def _module_problems(index: Index) -> Iterator[Problem]:
+    module = index.module
+    declared, old_sm = module.declared_version, module.old_sm
+    first = OLD_TARGETS[old_sm] if old_sm else module.target.first_ptx
+    if declared and declared < first:
+        target = f"sm_{old_sm}" if old_sm else module.target
+        yield None, f"{target} requires .version {dotted(first)}, and this is {dotted(declared)}"
+    yield from name_problems((*module.variables, *routines(module)))
+    yield from variable_problems(index)
     for variable in module.variables:
-        if variable.space == "local":
-            yield variable.loc, f"local variable {variable.name} must be declared in a kernel"
-    constants = [variable for variable in module.variables if variable.space == "const"]
-    yield from _size("constant memory", constants, target.max_constant, target)
+        for each in variable.relocations:
+            if problem := undefined(index, each.symbol.name):
+                yield variable.loc, problem
+    for loc, feature, needs in directives_used(module):
+        if problem := _lack(module, feature, needs):
+            yield loc, problem
+    yield from _pragma_problems(module.pragmas)
 
 
-def _declarations(items: Iterable[Variable | Param | Kernel | Label]) -> Iterator[_Problem]:
-    seen = set()
-    for item in items:
-        loc = getattr(item, "loc", None)
-        if not is_identifier(item.name):
-            yield loc, f"{item.name!r} is not a legal PTX name"
-        if item.name in seen:
-            yield loc, f"{item.name} is defined twice"
-        seen.add(item.name)
-        if isinstance(item, Variable | Param):
-            yield from ((loc, f"{item.name} {problem}") for problem in _storage(item))
+def _pragma_problems(texts: Iterable[str], in_body: bool = False) -> Iterator[Problem]:
+    for text in texts:
+        if not in_body and pragma_name(text) in BODY_PRAGMAS:
+            yield None, f"the pragma {pragma_name(text)} belongs in a body"
+        if not all(" " <= char <= "~" and char not in '"\\' for char in text):
+            yield None, f"the pragma {text!r} is not plain ASCII text"
 
 
-def _storage(item: Variable | Param) -> Iterator[str]:
-    if item.type.kind in ("pred", "packed"):
-        yield f"can't have the type {item.type}: memory holds it as plain bits"
-    if item.align is not None and (item.align < 1 or item.align & item.align - 1):
-        yield f"has the alignment {item.align}, which is not a power of two"
-    extern = isinstance(item, Variable) and item.extern
-    if item.count is not None and item.count < 1 and not extern:
-        yield f"has {item.count} elements, and needs at least one"
-    if isinstance(item, Variable):
-        if extern and item.space != "shared":
-            yield "is extern, which only shared memory can be"
-        if item.initial is not None and item.space not in ("global", "const"):
-            yield f"is in {item.space} memory, which can't be initialised"
-        if len(item.initial or b"") > item.nbytes:
-            yield f"has more initial data than its {item.nbytes} bytes"
-
-
-def _size(what: str, variables: list[Variable], limit: int, target: Target) -> Iterator[_Problem]:
-    size = place(variables)[1]
-    if size > limit:
-        yield variables[-1].loc, f"{what} takes {size} bytes, and {target} allows {limit}"
-
-
-def _kernel_problems(module: PtxModule, kernel: Kernel) -> Iterator[_Problem]:
-    labels = [statement for statement in kernel.body if type(statement) is Label]
-    yield from _declarations((*kernel.params, *kernel.variables, *labels))
-    yield from _resources(module, kernel)
-    symbols: dict[str, str] = {v.name: v.space for v in (*module.variables, *kernel.variables)}
-    symbols |= {param.name: "param" for param in kernel.params}
-    symbols |= {label.name: "label" for label in labels}
+def _routine_problems(index: Index, routine: Routine, outer: dict[str, str]) -> Iterator[Problem]:
+    labels = [statement for statement in routine.body if type(statement) is Label]
+    params = (*routine.params, *getattr(routine, "results", ()), *routine.call_params)
+    yield from name_problems((*params, *routine.variables, *labels))
+    yield from own_variable_problems(routine)
+    if isinstance(routine, Kernel):
+        yield from ((None, problem) for problem in kernel_problems(index, routine))
+        yield from memory_problems(index, routine)
+        yield from _pragma_problems(routine.pragmas)
+    else:
+        yield from ((None, problem) for problem in function_problems(index, routine))
+    own: dict[str, str] = {variable.name: variable.space for variable in routine.variables}
+    own |= {param.name: "param" for param in params if type(param) is not Reg}
+    own |= {label.name: "label" for label in labels}
+    # Copying the module's names for each of many kernels would take quadratic time.
+    symbols = outer | own if len(outer) < 100 else ChainMap(own, outer)
+    calls = CallChecker(index, routine, symbols)
     supported: set[isa.Form] = set()
-    for statement in kernel.body:
+    actions: list[_Action] = []
+    for statement in routine.body:
         if type(statement) is Instr:
-            problems = [*operand_problems(statement, symbols)]
-            problems += _features(module, statement, supported)
-            yield from ((statement.loc, problem) for problem in problems)
-        elif type(statement) is Pragma:
-            if not all(" " <= char <= "~" and char not in '"\\' for char in statement.text):
-                yield None, f"the pragma {statement.text!r} is not plain ASCII text"
-        elif type(statement) is not Label:
-            yield None, f"{statement!r} is not an instruction, a label or a pragma"
-    yield from _registers(kernel, symbols.keys())
+            problems = [*operand_problems(statement, symbols), *calls.instruction(statement)]
+            problems += _features(index.module, statement, supported)
+        elif type(statement) is Call:
+            problems = [*calls.call(statement)]
+        elif type(statement) is Switch:
+            problems = [*calls.switch(statement)]
+        else:
+            if type(statement) is Pragma:
+                yield from _pragma_problems([statement.text], in_body=True)
+            elif type(statement) is not Label:
+                yield None, f"{statement!r} is not an instruction, a label or a pragma"
+            continue
+        actions.append(statement)
+        for problem in problems:
+            yield statement.loc, problem
+    yield from _registers(routine, actions, own, outer)
+
+
+def _lack(module: PtxModule, feature: str, needs: isa.Needs) -> str | None:
+    target, old_sm, declared = module.target, module.old_sm, module.declared_version
+    if not needs.met_by(target) or (old_sm and old_sm < needs.sm):
+        return f"{feature} requires {needs}, target is {f'sm_{old_sm}' if old_sm else target}"
+    if not old_sm and needs.removed_in(target, declared or target.first_ptx):
+        return f"{feature} needs .sync on sm_70+, from .version 6.4"
+    if declared and declared < needs.ptx and (old_sm or declared >= target.first_ptx):
+        return f"{feature} requires .version {dotted(needs.ptx)}, and this is {dotted(declared)}"
+    return None
 
 
 def _features(module: PtxModule, instr: Instr, supported: set[isa.Form]) -> Iterator[str]:
     used = [] if instr.form in supported else list(instr.form.needs)
     used += instr.form.operand_needs(instr.operands)
-    declared = module.declared_version
     for feature, needs in used:
-        if not needs.met_by(module.target):
-            yield f"{feature} requires {needs}, target is {module.target}"
-            return
-        if needs.removed_in(module.target, declared or module.target.first_ptx):
-            yield f"{feature} needs .sync on sm_70+, from .version 6.4"
-            return
-        if declared and module.target.first_ptx <= declared < needs.ptx:
-            needed = _dotted(needs.ptx)
-            yield f"{feature} requires .version {needed}, and this is {_dotted(declared)}"
+        if problem := _lack(module, feature, needs):
+            yield problem
             return
     supported.add(instr.form)
 
 
-def _registers(kernel: Kernel, other_names: Iterable[str]) -> Iterator[_Problem]:
-    types: dict[str, Type] = {}
-    first_read: dict[str, Instr] = {}
-    written = set()
-    taken = set(other_names)
-    for instr in kernel.instructions():
-        reads, writes = instr.registers()
+def _registers(
+    routine: Routine, actions: list[_Action], own: Container[str], outer: Container[str]
+) -> Iterator[Problem]:
+    formals = (*routine.params, *getattr(routine, "results", ()))
+    types: dict[str, Type] = {each.name: each.type for each in formals if type(each) is Reg}
+    first_read: dict[str, _Action] = {}
+    written = {param.name for param in routine.params}
+    for action in actions:
+        reads, writes = action.registers()
         for reg in reads:
-            first_read.setdefault(reg.name, instr)
+            first_read.setdefault(reg.name, action)
         for reg in writes:
             written.add(reg.name)
         for reg in reads + writes:
             known = types.get(reg.name)
             if known is None:
                 types[reg.name] = reg.type
-                if (not is_identifier(reg.name) or reg.name in taken) and reg is not CARRY:
-                    yield instr.loc, f"{reg.name!r} can't be the name of a register"
+                if (not is_identifier(reg.name) or reg.name in own) and reg is not CARRY:
+                    yield action.loc, f"{reg.name!r} can't be the name of a register"
                 if reg.type.kind == "packed":
-                    yield instr.loc, f"register {reg.name} must hold {reg.type} as b{reg.type.bits}"
+                    yield (
+                        action.loc,
+                        f"register {reg.name} must hold {reg.type} as b{reg.type.bits}",
+                    )
             elif known is not reg.type:
-                yield instr.loc, f"register {reg.name} is used as both {known} and {reg.type}"
-    for name, instr in first_read.items():
-        if name not in written:
-            yield instr.loc, f"{instr.form.mnemonic} reads {name}, which is never written"
-
-
-def _resources(module: PtxModule, kernel: Kernel) -> Iterator[_Problem]:
-    target = module.target
-    size = place(kernel.params)[1]
-    if size > target.max_parameter_bytes:
-        yield (
-            None,
-            f"parameters take {size} bytes, and {target} allows {target.max_parameter_bytes}",
-        )
-    shared = static_variables(module, kernel, "shared")
-    yield from _size("static shared memory", shared, target.max_static_shared, target)
-    local = static_variables(module, kernel, "local")
-    yield from _size("local memory", local, target.max_local, target)
-    for variable in kernel.variables:
-        if variable.extern or variable.space not in ("shared", "local"):
-            yield variable.loc, f"{variable.name} must be declared in the module, not in a kernel"
-    if kernel.required_block and kernel.max_block:
-        yield None, "a kernel can't have both a required and a maximum block shape"
-    block = kernel.required_block or kernel.max_block
-    if block and (
-        math.prod(block) > target.max_threads
-        or not all(1 <= n <= most for n, most in zip(block, target.max_block, strict=False))
-    ):
-        limits = f"{target.max_threads} threads, in at most {target.max_block}"
-        yield None, f"the block shape {block} is outside the limits of {target}: {limits}"
-    if (
-        kernel.required_cluster or kernel.explicit_cluster or kernel.max_cluster_rank
-    ) and target.sm < 90:
-        yield None, f"a cluster requires sm_90+, target is {target}"
-    if kernel.required_cluster and kernel.max_cluster_rank:
-        yield None, "a kernel can't have both a required cluster shape and a maximum size"
-    if min(kernel.required_cluster or (1,)) < 1:
-        yield None, f"the cluster shape {kernel.required_cluster} has no blocks"
-    if kernel.max_registers is not None and not 1 <= kernel.max_registers <= target.max_registers:
-        yield None, f"the register cap must be 1 to {target.max_registers}"
-    if kernel.min_blocks is not None and kernel.min_blocks < 1:
-        yield None, "the minimum number of blocks per SM must be at least 1"
+                yield action.loc, f"register {reg.name} is used as both {known} and {reg.type}"
+    if hiding := {name for name in types if name in outer}:
+        called = {action.callee.name for action in actions if type(action) is Call}
+        for name in sorted(hiding & (symbols_used(routine) | called)):
+            yield None, f"{name!r} can't be the name of a register"
+    for name, action in first_read.items():
+        # In text, a declaration vouches for the name, and compilers write undefined values so.
+        if name not in written and not (action.loc and action.loc.ptx_line):
+            reader = action.form.mnemonic if type(action) is Instr else "this"
+            yield action.loc, f"{reader} reads {name}, which is never written"

@@ -34,7 +34,11 @@ def operand_problems(instr: Instr, symbols: Symbols) -> Iterator[str]:
             problem = _value(operand, spec, symbols)
         if problem:
             yield f"operand {position} of {form.mnemonic} {problem}"
-    if form.opcode == "mov" and all(type(operand) is Vec for operand in instr.operands):
+    if (
+        form.opcode == "mov"
+        and specs[0].splittable
+        and all(type(operand) is Vec for operand in instr.operands)
+    ):
         yield f"only one operand of {form.mnemonic} may be a vector"
 
 

@@ -1,4 +1,6 @@
-"""Parses a kernel's body."""
+"""Parses the body of a kernel or function."""
+
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -6,100 +8,142 @@ from kaio import ir
 from kaio._errors import ValidationError
 from kaio.ir import isa
 from kaio.ir._nodes import Statement
-from kaio.parse._declarations import SPACES, parse_type, parse_variables
+from kaio.parse._debug import Locations
+from kaio.parse._heads import parse_param, parse_pragmas
 from kaio.parse._operands import OperandParser
-from kaio.parse._scopes import Scope, Scopes
-from kaio.parse._tokens import Tokens
+from kaio.parse._scopes import Scopes
+from kaio.parse._tokens import Tokens, is_name
+from kaio.parse._transfers import MNEMONICS, TABLE_DIRECTIVES, TransferParser
+from kaio.parse._variables import SPACES, parse_element, parse_variables
 
-_MAX_NESTING = 100
+
+def find_labels(tokens: Tokens) -> dict[int, list[int]]:
+    """Return where each block's own labels are, by where it opens: a jump may precede its label."""
+    labels: dict[int, list[int]] = {}
+    blocks = []
+    for position, token in enumerate(tokens.all):
+        if token == "{":
+            blocks.append(position)
+        elif token == "}":
+            del blocks[-1:]
+        elif token == ":" and blocks and is_name(tokens.all[position - 1]):
+            labels.setdefault(blocks[-1], []).append(position - 1)
+    return labels
 
 
 class BodyParser:
-    def __init__(self, tokens: Tokens, files: dict[int, str]) -> None:
+    def __init__(
+        self, scopes: Scopes, locations: Locations, labels: Mapping[int, Sequence[int]]
+    ) -> None:
         self.statements: list[Statement] = []
         self.variables: list[ir.Variable] = []
-        self._tokens = tokens
-        self._files = files
-        scopes = Scopes()
-        self._scopes = scopes.open
-        self._operands = OperandParser(tokens, scopes)
-        self._source: tuple[str, int] | None = None
+        self.call_params: list[ir.Param] = []
+        self._scopes = scopes
+        self._module = scopes.module
+        self._tokens = scopes.module.tokens
+        self._locations = locations
+        self._label_positions = labels
+        #: The flat name of the label at each position.
+        self._labels: dict[int, str] = {}
+        self._operands = OperandParser(self._tokens, scopes)
+        self._transfers = TransferParser(scopes)
+        self._source: ir.Loc | None = None
 
     def parse_block(self) -> None:
         tokens = self._tokens
-        if len(self._scopes) >= _MAX_NESTING:
-            tokens.fail(f"blocks nest more than {_MAX_NESTING} deep")
         tokens.expect("{")
-        scope = Scope(f"${tokens.position}" if self._scopes else "")
-        self._scopes.append(scope)
-        if scope.suffix:
-            scope.symbols |= self._labels_ahead()
+        for position in self._label_positions.get(tokens.position - 1, ()):
+            self._labels[position] = self._scopes.declare_symbol(tokens.all[position], position)
         while not tokens.accept("}"):
-            self._statement(scope)
-        self._scopes.pop()
+            if tokens.peek() == "{":
+                self._scopes.enter()
+                self.parse_block()
+                self._scopes.leave()
+            elif tokens.peek().startswith("."):
+                self._directive()
+            elif tokens.position in self._labels:
+                self._label()
+            else:
+                self._instruction()
 
-    def _labels_ahead(self) -> set[str]:
-        """Find this block's own labels, since a jump may come before its label."""
-        tokens, labels, depth = self._tokens, set(), 1
-        start = tokens.position
-        while depth:
-            token = tokens.take()
-            depth += (token == "{") - (token == "}")
-            if depth == 1 and tokens.peek() == ":":
-                labels.add(token)
-        tokens.position = start
-        return labels
-
-    def _statement(self, scope: Scope) -> None:
+    def _directive(self) -> None:
         tokens = self._tokens
-        token = tokens.peek()
-        if token == "{":
-            self.parse_block()
+        if tokens.accept(".loc"):
+            self._source = self._locations.parse_loc()
         elif tokens.accept(".reg"):
-            self._declare_registers(scope)
-        elif token in SPACES:
-            for variable in parse_variables(tokens):
-                scope.symbols.add(variable.name)
-                self.variables.append(attrs.evolve(variable, name=variable.name + scope.suffix))
-        elif tokens.accept(".loc"):
-            file, line = tokens.integer(), tokens.integer()
-            tokens.skip_line()
-            self._source = (self._files[file], line) if file in self._files and line else None
+            self._declare_registers()
+        elif tokens.accept(".param"):
+            self._declare_call_params()
+        elif tokens.peek() in (*SPACES, ".align"):
+            self._declare_variables()
         elif tokens.accept(".pragma"):
-            self.statements.append(ir.Pragma(tokens.string()))
-            tokens.expect(";")
-        elif token.startswith("."):
-            tokens.fail(f"the directive {token} is not supported here")
-        elif not tokens.accept(";"):
-            self._label_or_instruction(scope)
+            self.statements += map(ir.Pragma, parse_pragmas(tokens, self._module.header))
+        else:
+            tokens.fail(f"the directive {tokens.peek()} is not supported here")
 
-    def _declare_registers(self, scope: Scope) -> None:
+    def _declare_registers(self) -> None:
         tokens = self._tokens
-        type_ = parse_type(tokens)
+        kind = parse_element(tokens)[:2]
         while True:
-            start, name = tokens.position, tokens.name()
-            if name in (scope.ranges if tokens.peek() == "<" else scope.registers):
-                tokens.fail(f"register {name} is declared twice", start)
+            position, name = tokens.position, tokens.name()
             if tokens.accept("<"):
-                scope.ranges[name] = type_, tokens.integer()
+                self._scopes.declare_range(name, kind, tokens.number(), position)
                 tokens.expect(">")
             else:
-                scope.registers[name] = type_
+                self._scopes.declare_register(name, kind, position)
             if not tokens.accept(","):
                 return tokens.expect(";")
 
-    def _label_or_instruction(self, scope: Scope) -> None:
+    def _declare_call_params(self) -> None:
         tokens = self._tokens
-        loc = tokens.loc()
-        if self._source:
-            loc = ir.Loc(*self._source, ptx_line=loc.line)
+        if self._module.header.version < (2, 0):
+            tokens.fail("a .param in a body is not supported before .version 2.0")
+        element = parse_element(tokens)
+        while True:
+            position, param = tokens.position, parse_param(tokens, element)
+            name = self._scopes.declare_param(param, position)
+            self.call_params.append(attrs.evolve(param, name=name))
+            if not tokens.accept(","):
+                return tokens.expect(";")
+
+    def _declare_variables(self) -> None:
+        module, scopes = self._module, self._scopes
+        for variable, position, item_bytes in parse_variables(module, scopes.symbol):
+            if variable.space in ("shared", "local"):
+                name = scopes.declare_symbol(variable.name, position, None, item_bytes)
+                self.variables.append(attrs.evolve(variable, name=name))
+            else:  # it outlives the call, so it is the module's under a name of its own
+                name = module.fresh(variable.name)
+                scopes.declare_symbol(variable.name, position, name, item_bytes)
+                module.item_bytes[name] = item_bytes
+                module.variables[name] = attrs.evolve(variable, name=name, linkage="internal")
+
+    def _loc(self) -> ir.Loc:
+        source = self._source
+        if source is None:
+            return self._tokens.loc()
+        return ir.Loc(source.file, source.line, "", source.caller, self._tokens.line())
+
+    def _label(self) -> None:
+        tokens = self._tokens
+        label = ir.Label(self._labels[tokens.position], self._loc())
+        tokens.position += 2
+        if tokens.peek() in TABLE_DIRECTIVES:
+            self._transfers.table(label.name)
+        else:
+            self.statements.append(label)
+
+    def _instruction(self) -> None:
+        tokens, loc = self._tokens, self._loc()
         guard = self._operands.guard() if tokens.accept("@") else None
         start, word = tokens.position, tokens.take()
-        if guard is None and tokens.accept(":"):
-            self.statements.append(ir.Label(word + scope.suffix, loc))
-            return
         while tokens.peek().startswith(".") and len(tokens.peek()) > 1:
-            word += tokens.take()
+            tokens.take()
+        if tokens.position > start + 1:
+            word = "".join(tokens.all[start : tokens.position])
+        if word in MNEMONICS:
+            self.statements.append(self._transfers.statement(word, guard, loc))
+            return
         try:
             form = isa.form(word)
         except ValidationError as error:

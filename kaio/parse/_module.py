@@ -1,16 +1,25 @@
-"""Parses a module: its header, variables and kernels."""
+"""Parses a module: its variables, functions and kernels."""
 
-import re
-from urllib.parse import unquote
+from typing import cast
+
+import attrs
 
 from kaio import ir
-from kaio._errors import ValidationError
-from kaio.ir._targets import Version
-from kaio.parse._body import BodyParser
-from kaio.parse._declarations import SPACES, parse_params, parse_tuning, parse_variables
+from kaio._errors import PtxLoadError
+from kaio.ir._nodes import DebugInfo, Linkage, Routine
+from kaio.ir._targets import OLD_TARGETS
+from kaio.ir._validate_calls import is_supplied, signature
+from kaio.parse._body import BodyParser, find_labels
+from kaio.parse._debug import Locations, parse_file, parse_section
+from kaio.parse._header import parse_header
+from kaio.parse._heads import parse_function_head, parse_kernel_head, parse_pragmas
+from kaio.parse._limits import MAX_CHARACTERS
+from kaio.parse._scopes import ModuleScope, Scopes
 from kaio.parse._tokens import Tokens
+from kaio.parse._variables import SPACES, parse_variables
 
-_OLDEST_TARGET = ir.Target("sm_70")
+#: Each linkage directive, and the version that brought it.
+_LINKAGES = {".extern": (1, 0), ".visible": (1, 0), ".weak": (3, 1), ".common": (5, 0)}
 
 
 def parse_ptx(text: str, *, target: str | None = None, filename: str = "<ptx>") -> ir.PtxModule:
@@ -18,70 +27,166 @@ def parse_ptx(text: str, *, target: str | None = None, filename: str = "<ptx>") 
 
     `target` replaces the text's own. Messages call the text `filename`. This does not validate.
     """
-    tokens = Tokens(text, filename)
-    files = _source_files(tokens)
-    version, own_target = _header(tokens)
-    kernels, variables = [], []
-    while tokens.peek():
-        extern = tokens.accept(".extern")
-        if tokens.peek() in (".visible", ".weak", ".common"):
-            tokens.take()
-        if tokens.peek() in SPACES:
-            variables += parse_variables(tokens, extern)
-        elif tokens.accept(".entry"):
-            kernels.append(_kernel(tokens, files))
-        elif tokens.accept(".file"):
-            tokens.skip_line()
-        elif tokens.accept(".section"):
-            while tokens.take() != "}":
-                pass
-        elif tokens.peek() == ".func":
-            tokens.fail("device functions (.func) are not supported")
+    if len(text) > MAX_CHARACTERS:
+        limit = f"the text has {len(text)} characters, and the parser takes {MAX_CHARACTERS}"
+        raise PtxLoadError(f"{filename}:1:1: {limit} (line 1)")
+    module = _ModuleParser(Tokens(text, filename)).parse()
+    if target is None:
+        return module
+    return attrs.evolve(module, target=target, declared_version=None, declared_sm=None)
+
+
+class _ModuleParser:
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self._header = parse_header(tokens)
+        self._scope = ModuleScope(tokens, self._header)
+        self._locations = Locations(tokens)
+        self._labels = find_labels(tokens)
+        #: Where each name was declared that has not been defined yet.
+        self._promised: dict[str, int] = {}
+
+    def parse(self) -> ir.PtxModule:
+        tokens, header = self._tokens, self._header
+        pragmas: list[str] = []
+        sections = []
+        while tokens.peek():
+            if tokens.accept(".file"):
+                parse_file(tokens)
+            elif tokens.accept(".section"):
+                sections.append(parse_section(tokens))
+            elif tokens.accept(".pragma"):
+                pragmas += parse_pragmas(tokens, header)
+            elif tokens.accept(".alias"):
+                self._alias()
+            else:
+                self._declaration()
+        for name, position in self._promised.items():
+            self._leave_undefined(name, position)
+        debug = None
+        if "debug" in header.options:
+            if not sections:
+                tokens.fail("the target has the option debug, and there is no .section")
+            debug = DebugInfo(tuple(self._locations.files.items()), tuple(sections))
+        routines = self._scope.routines.values()
+        functions = [each for each in routines if isinstance(each, ir.Function)]
+        return ir.PtxModule(
+            header.target,
+            [each for each in routines if isinstance(each, ir.Kernel)],
+            self._scope.variables.values(),
+            header.version,
+            sorted(functions, key=lambda function: function.is_defined),
+            tuple(pragmas),
+            debug,
+            header.sm if header.sm in OLD_TARGETS else None,
+        )
+
+    def _declaration(self) -> None:
+        tokens = self._tokens
+        linkage: Linkage = "internal"
+        if tokens.peek() in _LINKAGES:
+            directive = tokens.take()
+            self._header.require(tokens, directive, _LINKAGES[directive])
+            linkage = cast(Linkage, directive[1:])
+        if tokens.peek() in (*SPACES, ".align"):
+            for variable, position, item_bytes in parse_variables(self._scope, self._symbol):
+                self._variable(variable, linkage, position)
+                self._scope.item_bytes[variable.name] = item_bytes
+        elif tokens.peek() in (".entry", ".func"):
+            self._routine(linkage)
+        elif tokens.peek() == ".tex":
+            tokens.fail("textures and surfaces (.tex) are not supported")
         else:
-            tokens.unexpected("a kernel or a variable")
-    if target is not None:
-        return ir.PtxModule(target, kernels, variables)
-    return ir.PtxModule(own_target, kernels, variables, version)
+            tokens.unexpected("a kernel, a function or a variable")
+
+    def _symbol(self, name: str) -> ir.Symbol | None:
+        return ir.Symbol(name) if name in self._scope else None
+
+    def _introduce(self, name: str, position: int) -> None:
+        if name in self._scope:
+            self._tokens.fail(f"{name} is defined twice", position)
+        if name in self._scope.unknown:
+            self._tokens.fail(f"{name} is used before it is declared", self._scope.unknown[name])
+
+    def _variable(self, variable: ir.Variable, linkage: Linkage, position: int) -> None:
+        tokens, name, variables = self._tokens, variable.name, self._scope.variables
+        extern, earlier = linkage == "extern", variables.get(name)
+        if extern and variable.initial is not None:
+            tokens.fail(f"{name} is extern, and can't have an initial value", position)
+        if earlier is None or not (extern or name in self._promised):
+            self._introduce(name, position)
+        elif (
+            (earlier.space, earlier.type) != (variable.space, variable.type)
+            or (earlier.count != variable.count and earlier.count and variable.count)
+            or linkage == "internal"
+        ):
+            tokens.fail(f"this differs from the earlier declaration of {name}", position)
+        elif extern:
+            return
+        if extern:
+            self._promised[name] = position
+        else:
+            self._promised.pop(name, None)
+        if linkage == "common" or (variable.space in ("global", "const") and not extern):
+            variable = attrs.evolve(variable, linkage=linkage)
+        variables[name] = variable
+
+    def _routine(self, linkage: Linkage) -> None:
+        tokens, routines, scopes = self._tokens, self._scope.routines, Scopes(self._scope)
+        position = tokens.position
+        head: Routine = (
+            parse_kernel_head(scopes) if tokens.take() == ".entry" else parse_function_head(scopes)
+        )
+        name, earlier = head.name, routines.get(head.name)
+        if earlier is None or name not in self._promised:
+            self._introduce(name, position)
+        elif _contract(earlier) != _contract(head) or linkage not in (earlier.linkage, "internal"):
+            tokens.fail(f"this differs from the earlier declaration of {name}", position)
+        routines[name] = head = attrs.evolve(head, linkage=earlier.linkage if earlier else linkage)
+        self._promised[name] = position
+        if tokens.accept(";"):
+            return
+        if tokens.peek().startswith("."):
+            tokens.fail(f"the directive {tokens.peek()} is not supported here")
+        if head.linkage == "extern":
+            tokens.fail(f"{name} is extern, and can't have a body")
+        body = BodyParser(scopes, self._locations, self._labels)
+        body.parse_block()
+        del routines[name], self._promised[name]  # they are kept in the order of their bodies
+        routines[name] = attrs.evolve(
+            head, body=body.statements, variables=body.variables, call_params=body.call_params
+        )
+
+    def _alias(self) -> None:
+        tokens, routines = self._tokens, self._scope.routines
+        position, name = tokens.position, tokens.name()
+        alias = routines.get(name)
+        if not isinstance(alias, ir.Function) or name not in self._promised:
+            tokens.fail(f"{name} must be a function that is declared but not defined", position)
+        tokens.expect(",")
+        routines[name] = attrs.evolve(alias, alias_of=tokens.name())
+        del self._promised[name]
+        tokens.expect(";")
+
+    def _leave_undefined(self, name: str, position: int) -> None:
+        """As ptxas does for a whole program, take an extern variable with a size as defined."""
+        variables, routines = self._scope.variables, self._scope.routines
+        if name in variables:
+            if variables[name].count:
+                return
+            if variables[name].space == "shared":
+                variables[name] = attrs.evolve(variables[name], extern=True)
+                return
+        elif isinstance(routines[name], ir.Function):
+            if routines[name].linkage == "extern" or is_supplied(name):
+                routines[name] = attrs.evolve(routines[name], linkage="extern")
+                return
+        elif routines.pop(name).linkage == "extern":
+            return
+        self._tokens.fail(f"{name} is declared, but never defined", position)
 
 
-def _source_files(tokens: Tokens) -> dict[int, str]:
-    """Collect the `.file` directives, which may come after the code that refers to them."""
-    files = {}
-    while tokens.peek():
-        if tokens.take() == ".file":
-            number = tokens.integer()
-            files[number] = unquote(tokens.string())
-    tokens.position = 0
-    return files
-
-
-def _header(tokens: Tokens) -> tuple[Version | None, ir.Target]:
-    tokens.expect(".version")
-    match = re.fullmatch(r"(\d{1,2})\.(\d{1,2})", tokens.peek())
-    if match is None:
-        tokens.unexpected("a version such as 8.0")
-    tokens.take()
-    version: Version | None = int(match[1]), int(match[2])
-    tokens.expect(".target")
-    start, name = tokens.position, tokens.name()
-    if re.fullmatch(r"sm_[2-6]\d", name):  # sm_70 runs all code for the targets before it
-        version, name = None, _OLDEST_TARGET
-    try:
-        target = ir.Target(name)
-    except ValidationError as error:
-        tokens.fail(str(error), start)
-    while tokens.accept(","):
-        tokens.name()
-    if not tokens.accept(".address_size") or tokens.integer() != 64:
-        tokens.fail("kaio needs .address_size 64", tokens.position - 1)
-    return version, target
-
-
-def _kernel(tokens: Tokens, files: dict[int, str]) -> ir.Kernel:
-    loc, name = tokens.loc(), tokens.name()
-    params, tuning = parse_params(tokens), parse_tuning(tokens)
-    if tokens.peek().startswith("."):
-        tokens.fail(f"the directive {tokens.peek()} is not supported")
-    body = BodyParser(tokens, files)
-    body.parse_block()
-    return ir.Kernel(name, params, body.statements, body.variables, **tuning, loc=loc)
+def _contract(routine: Routine) -> object:
+    if isinstance(routine, ir.Function):
+        return signature(routine), routine.noreturn
+    return signature(ir.Function(routine.name, routine.params))

@@ -29,7 +29,8 @@ class OperandParser:
         while not tokens.accept(";"):
             if operands and not tokens.accept(","):
                 tokens.unexpected("',' or ';'")
-            operands.append(self.operand())
+            spec = form.operands[len(operands) :][:1]
+            operands.append(self.operand(bool(spec) and spec[0].kind == "address"))
         for at, operand in enumerate(operands):
             # Some compilers put braces round a single register.
             if type(operand) is ir.Vec and len(operand.items) == 1:
@@ -38,9 +39,10 @@ class OperandParser:
                     operands[at] = operand.items[0]
         return operands
 
-    def operand(self) -> Operand:
+    def operand(self, address: bool = False) -> Operand:
         tokens = self._tokens
-        if tokens.accept("!"):
+        if tokens.peek() == "!" and _is_name(tokens.peek(1)):
+            tokens.take()
             return ir.Not(self._register())
         if tokens.accept("["):
             return self._address()
@@ -55,11 +57,24 @@ class OperandParser:
             if vector := self._scopes.vector(token):
                 tokens.take()
                 return vector
+            if tokens.peek(1) == "[":
+                return self._element(address)
             return attrs.evolve(self._symbol(), offset=self._offset())
         first = self._item()
         if not isinstance(first, ir.Imm) and tokens.accept("|"):
             return ir.Pair(first, ir.Sink() if tokens.accept("_") else self._register())
         return first
+
+    def _element(self, address: bool) -> ir.Addr | ir.Symbol:
+        """Parse `a[1]`, which is that element where memory is expected, and else its address."""
+        tokens, symbol = self._tokens, self._symbol()
+        step = self._scopes.item_bytes(symbol) or tokens.fail(f"{symbol.name} is not an array")
+        tokens.expect("[")
+        if _is_name(tokens.peek()):
+            tokens.fail("a register as an array's index is not supported: compute the address")
+        offset = tokens.integer() * step
+        tokens.expect("]")
+        return ir.Addr(symbol, offset) if address else ir.Symbol(symbol.name, offset)
 
     def _address(self) -> ir.Addr:
         tokens = self._tokens

@@ -1,4 +1,4 @@
-"""Splits PTX into tokens, and reads the literals among them."""
+"""Splits PTX into tokens."""
 
 import bisect
 import re
@@ -6,27 +6,25 @@ from typing import NoReturn
 
 from kaio import ir
 from kaio._errors import PtxLoadError
+from kaio.parse._constants import parse_constant, parse_number
 
 _TOKEN = re.compile(
     r"""
-      (?P<skip> \s+ | //[^\n]* | /\*.*?\*/ )
-    | (?P<unclosed> /\* )
-    | "[^"\n]*"
-    | [A-Za-z_$%] (?: [\w$] | \.(?=\w) | :: )*
-    | \.[A-Za-z_] (?: \w | :: )*
-    | (?: \d+\.\d* | \.\d+ ) (?: [eE][-+]?\d+ )? | \d+[eE][-+]?\d+ | \d\w*
-    | .
+    (?: \s+ | //[^\n]* | /\*.*?\*/ )*+
+    (   [A-Za-z_$%] [\w$]*+ (?: (?: \.(?=\w) | :: ) [\w$]*+ )*+
+      | \.[A-Za-z_] (?: \w+ | :: )*+
+      | (?: \d++\.\d* | \.\d+ ) (?: [eE][-+]?\d+ )? | \d++[eE][-+]?\d+ | \d\w*
+      | "[^"\n]*" | /\*.* | << | >> | [<>=!]= | && | \|\| | . | \Z
+    )
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
-_INTEGER = re.compile(r"(0[xX][\da-fA-F]+|0[bB][01]+|0[0-7]*|[1-9]\d*)U?")
-_FLOAT_BITS = re.compile(r"0[fF][\da-fA-F]{8}|0[dD][\da-fA-F]{16}")
 _NAME = re.compile(r"[A-Za-z][\w$]*|[_$%][\w$]+", re.ASCII)
-_LONGEST_NUMBER = 400
+_LONGEST_MESSAGE = 2000
 
 
 def is_name(token: str) -> bool:
-    return _NAME.fullmatch(token) is not None
+    return _NAME.fullmatch(token) is not None and token != "WARP_SZ"
 
 
 class Tokens:
@@ -37,29 +35,30 @@ class Tokens:
         self.position = 0
         self._text = text
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
-        self._tokens: list[str] = []
+        self.all: list[str] = []
         self._offsets: list[int] = []
         for match in _TOKEN.finditer(text):
-            if match.lastgroup != "skip":
-                self._tokens.append(match[0])
-                self._offsets.append(match.start())
-            if match.lastgroup == "unclosed":
-                self.fail("this comment is never closed", len(self._tokens) - 1)
-        self._tokens.append("")
+            if token := match[1]:
+                self.all.append(token)
+                self._offsets.append(match.start(1))
+        if self.all and self.all[-1].startswith("/*"):
+            self.fail("this comment is never closed", len(self.all) - 1)
+        self.all += "", ""
         self._offsets.append(len(text.rstrip()))
 
-    def peek(self) -> str:
-        return self._tokens[self.position]
+    def peek(self, ahead: int = 0) -> str:
+        """Return the next token, or with 1 the one after it."""
+        return self.all[self.position + ahead]
 
     def take(self) -> str:
-        token = self._tokens[self.position]
+        token = self.all[self.position]
         if not token:
             self.fail("the text ends too soon")
         self.position += 1
         return token
 
     def accept(self, token: str) -> bool:
-        found = self._tokens[self.position] == token
+        found = self.all[self.position] == token
         self.position += found
         return found
 
@@ -85,33 +84,12 @@ class Tokens:
         return literal.bits
 
     def literal(self) -> ir.Imm:
-        negative = self.accept("-")
-        token = self.peek()
-        if token == "WARP_SZ":
-            token = "32"
-        if len(token) > _LONGEST_NUMBER:
-            self.fail("this number is too long")
-        if _INTEGER.fullmatch(token):
-            digits = token.removesuffix("U")
-            value = int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
-            if value >= 2**64:
-                self.fail("this number does not fit in 64 bits")
-            literal = ir.Imm(-value if negative else value)
-        else:
-            literal = self._float(token)
-            literal = ir.Imm(literal.bits ^ negative << literal.type.bits - 1, literal.type)
-        self.position += 1
-        return literal
+        """Read a constant expression."""
+        return parse_constant(self)
 
-    def _float(self, token: str) -> ir.Imm:
-        if _FLOAT_BITS.fullmatch(token):
-            return ir.Imm(int(token[2:], 16), "f32" if token[1] in "fF" else "f64")
-        if (
-            not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", token, re.ASCII)
-            or token.isdigit()
-        ):
-            self.unexpected("a number")
-        return ir.Imm.f64(float(token))
+    def number(self) -> int:
+        """Read a plain integer, where PTX takes no expression."""
+        return parse_number(self)
 
     def line(self, position: int | None = None) -> int:
         offset = self._offsets[self.position if position is None else position]
@@ -120,12 +98,6 @@ class Tokens:
     def loc(self) -> ir.Loc:
         line = self.line()
         return ir.Loc(self.filename, line, ptx_line=line)
-
-    def skip_line(self) -> None:
-        """Skip what is left of the line of the last token taken."""
-        line = self.line(self.position - 1)
-        while self.peek() and self.line() == line:
-            self.position += 1
 
     def unexpected(self, wanted: str) -> NoReturn:
         found = repr(self.peek()[:40]) if self.peek() else "the end of the text"
@@ -137,6 +109,8 @@ class Tokens:
         start = self._line_starts[line - 1]
         column = self._offsets[position] - start + 1
         source = self._text[start : start + 200].partition("\n")[0].strip()
+        if len(message) > _LONGEST_MESSAGE:
+            message = message[:_LONGEST_MESSAGE] + "..."
         raise PtxLoadError(
             f"{self.filename}:{line}:{column}: {message} (line {line})\n    {source}"
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kaio._errors import ArgumentError, PtxLoadError
-from kaio.ir import Kernel, PtxModule, Special
+from kaio.ir import Call, Kernel, PtxModule, Special, Switch
 from kaio.ir._nodes import place
 from kaio.sim._decode import DecodedKernel
 from kaio.sim._grid import run_grid
@@ -19,6 +19,8 @@ class Program:
     """The kernels of a validated module, and its global and const variables."""
 
     def __init__(self, module: PtxModule, memory: Memory, checks: bool = True) -> None:
+        if module.functions or any(variable.relocations for variable in module.variables):
+            raise PtxLoadError("the simulator does not support functions or initial addresses")
         for kernel in module.kernels:
             _require_handlers(kernel)
         self.module = module
@@ -112,6 +114,8 @@ class Program:
 
 
 def _require_handlers(kernel: Kernel) -> None:
+    if any(isinstance(each, Call | Switch) for each in kernel.body):
+        raise PtxLoadError("the simulator does not support call and brx.idx")
     for instr in kernel.instructions():
         missing = None if handler_for(instr.form) else instr.form.mnemonic
         for operand in instr.operands:

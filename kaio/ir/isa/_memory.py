@@ -58,6 +58,13 @@ ROWS = (
     Row("mov.$T", ">~$T &~$T", T="b16 b32 b64"),
     Row("mov.$T", ">~$T ~$T", needs=Needs(70, (8, 3)), T="b128"),
     Row("mov.$T", ">$T %$T", extra={"f64": Needs(13)}, T="pred f32 f64"),
+    Row(
+        "mov.$vec.$T",
+        lambda m: f">$T{vector(m)} $T{vector(m)}",
+        reject=_reject_access,
+        vec="v2 v4",
+        T="b16 b32 b64 u16 u32 u64 s16 s32 s64 f32 f64",
+    ),
     _load(
         "ld{.weak}{.$space}{.$cache}{.$evict}{.$hint}{.$prefetch}{.$vec}.$T",
         space=f"{_COHERENT} const local param param::entry param::func",

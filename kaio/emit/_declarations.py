@@ -1,0 +1,122 @@
+"""Prints the declarations of variables, registers, kernels and functions."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from kaio import ir
+from kaio.emit._operands import literal_text, operand_text
+from kaio.ir._nodes import Formal, Linkage
+
+INDENT = "    "
+_NUMBERED = re.compile(r"(%[a-z]+)(0|[1-9]\d{0,5})")
+
+
+def _linkage(linkage: Linkage) -> str:
+    return "" if linkage == "internal" else f".{linkage} "
+
+
+def _align(align: int | None) -> str:
+    return f" .align {align}" if align else ""
+
+
+def variable_text(variable: ir.Variable) -> str:
+    linked = variable.space in ("global", "const")
+    linkage = _linkage("extern" if variable.extern else variable.linkage if linked else "internal")
+    traits = " .attribute(.managed)" * variable.managed + _align(variable.align)
+    size = "[]" if variable.extern else f"[{variable.count}]"
+    text = f"{linkage}.{variable.space}{traits} .{variable.type} {variable.name}{size}"
+    if variable.initial is None:
+        return text + ";"
+    step, data = variable.type.bits // 8, variable.initial
+    kind = variable.type if variable.type in ("f32", "f64") else ir.Type.u64
+    words = (int.from_bytes(data[at : at + step], "little") for at in range(0, len(data), step))
+    items = [literal_text(ir.Imm(word, kind)) for word in words]
+    for each in variable.relocations:
+        items[each.index : each.index + 1] = [_address(each)]
+    rows = (INDENT + ", ".join(items[at : at + 8]) for at in range(0, len(items), 8))
+    return text + " = {\n" + ",\n".join(rows) + "\n};"
+
+
+def _address(relocation: ir.Relocation) -> str:
+    name, offset = relocation.symbol.name, relocation.symbol.offset
+    text = operand_text(ir.Symbol(f"generic({name})" if relocation.generic else name, offset), {})
+    return text if relocation.byte is None else f"0xFF{'00' * relocation.byte}({text})"
+
+
+def param_text(param: Formal) -> str:
+    if isinstance(param, ir.Reg):
+        return f".reg .{param.type} {param.name}"
+    size = "" if param.count is None else f"[{param.count or ''}]"
+    space = "" if param.points_to == "generic" else f" .{param.points_to}"
+    pointer = f" .ptr{space}{_align(param.pointee_align)}" if param.points_to else ""
+    return f".param{_align(param.align)} .{param.type}{pointer} {param.name}{size}"
+
+
+def _param_list(params: Iterable[Formal]) -> str:
+    lines = ",\n".join(INDENT + param_text(param) for param in params)
+    return f"(\n{lines}\n)" if lines else "()"
+
+
+def signature_text(function: ir.Function) -> str:
+    """Return what follows `.func` or `.callprototype`."""
+    results = f"({', '.join(map(param_text, function.results))}) " if function.results else ""
+    if function.name == "_":
+        text = f"{results}_ ({', '.join(map(param_text, function.params))})"
+    else:
+        text = results + function.name + _param_list(function.params)
+    text += " .noreturn" * function.noreturn
+    if function.preserved_registers is not None:
+        text += f" .abi_preserve {function.preserved_registers}"
+    if function.preserved_control is not None:
+        text += f" .abi_preserve_control {function.preserved_control}"
+    return text
+
+
+def head_text(routine: ir.Kernel | ir.Function) -> str:
+    if isinstance(routine, ir.Function):
+        return f"{_linkage(routine.linkage)}.func {signature_text(routine)}"
+    return f"{_linkage(routine.linkage)}.entry {routine.name}{_param_list(routine.params)}"
+
+
+def tuning_lines(kernel: ir.Kernel) -> Iterator[str]:
+    directives = {
+        ".reqntid": kernel.required_block,
+        ".maxntid": kernel.max_block,
+        ".minnctapersm": kernel.min_blocks,
+        ".maxnreg": kernel.max_registers,
+        ".explicitcluster": kernel.explicit_cluster,
+        ".reqnctapercluster": kernel.required_cluster,
+        ".maxclusterrank": kernel.max_cluster_rank,
+        ".blocksareclusters": kernel.blocks_are_clusters,
+    }
+    for directive, value in directives.items():
+        if value is True:
+            yield directive
+        elif value is not None and value is not False:
+            yield f"{directive} {', '.join(map(str, [value] if isinstance(value, int) else value))}"
+    yield from map(pragma_text, kernel.pragmas)
+
+
+def pragma_text(text: str) -> str:
+    return f'.pragma "{text}";'
+
+
+def declare_registers(registers: dict[str, ir.Type], other_names: Iterable[str]) -> Iterator[str]:
+    """Declare numbered registers as a range, such as %r<9>, and the others by name."""
+    families: defaultdict[str, list[str]] = defaultdict(list)
+    for name in registers:
+        match = _NUMBERED.fullmatch(name)
+        families[match[1] if match else ""].append(name)
+    taken = {match[1] for match in map(_NUMBERED.fullmatch, other_names) if match}
+    by_type: defaultdict[ir.Type, list[str]] = defaultdict(list)
+    for prefix, names in sorted(families.items(), reverse=True):
+        if prefix and prefix not in taken and len({registers[name] for name in names}) == 1:
+            count = 1 + max(int(name[len(prefix) :]) for name in names)
+            by_type[registers[names[0]]].append(f"{prefix}<{count}>")
+        else:
+            for name in names:
+                by_type[registers[name]].append(name)
+    for type_, names in sorted(by_type.items(), key=lambda item: (item[0].bits, item[0])):
+        for at in range(0, len(names), 6):
+            yield f".reg .{type_} {', '.join(names[at : at + 6])};"

@@ -1,0 +1,96 @@
+"""Parses source locations and DWARF sections."""
+
+from urllib.parse import unquote
+
+from kaio import ir
+from kaio.parse._limits import MAX_NESTING
+from kaio.parse._tokens import Tokens, is_name
+
+_DATA_BITS = {".b8": 8, ".b16": 16, ".b32": 32, ".b64": 64}
+
+
+def parse_file(tokens: Tokens) -> tuple[int, str]:
+    """Parse what follows `.file`."""
+    number, path = tokens.number(), unquote(tokens.string())
+    for _ in ("timestamp", "size"):
+        if tokens.accept(","):
+            tokens.number()
+    return number, path
+
+
+class Locations:
+    """Follows the `.loc` directives of a module."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self.files: dict[int, str] = {}
+        #: What each file, line and column last stood for, and how many callers that has.
+        self._seen: dict[tuple[int, int, int], tuple[ir.Loc | None, int]] = {}
+        # `.file` may come after the code that refers to it.
+        start = tokens.position
+        for position in [at for at, token in enumerate(tokens.all) if token == ".file"]:
+            tokens.position = position + 1
+            number, path = parse_file(tokens)
+            if number in self.files:
+                tokens.fail(f"file {number} is declared twice", position)
+            self.files[number] = path
+        tokens.position = start
+
+    def parse_loc(self) -> ir.Loc | None:
+        """Parse what follows `.loc`. Return None if it names no known line."""
+        tokens = self._tokens
+        key = file, line, _ = tokens.number(), tokens.number(), tokens.number()
+        caller, depth = None, 0
+        if tokens.accept(","):
+            tokens.expect("function_name")
+            _reference(tokens)
+            tokens.expect(",")
+            tokens.expect("inlined_at")
+            site = tokens.number(), tokens.number(), tokens.number()
+            if site not in self._seen:
+                tokens.fail("no earlier .loc has this place", tokens.position - 3)
+            caller, depth = self._seen[site]
+            if depth == MAX_NESTING and caller:
+                caller, depth = caller.caller, depth - 1
+        loc = ir.Loc(self.files[file], line, caller=caller) if file in self.files and line else None
+        self._seen[key] = (loc, depth + bool(caller)) if loc else (caller, depth)
+        return loc or caller
+
+
+def _reference(tokens: Tokens) -> None:
+    """Skip a label or a section, with an offset or less another label."""
+    if not is_name(tokens.peek()) and not tokens.peek()[1:2].isalpha():
+        tokens.unexpected("a label or a section")
+    tokens.take()
+    if tokens.accept("+"):
+        tokens.number()
+    elif tokens.accept("-"):
+        tokens.name()
+
+
+def parse_section(tokens: Tokens) -> tuple[str, tuple[str, ...]]:
+    """Parse what follows `.section`, and return its name and lines."""
+    if not tokens.peek().startswith(".") or not is_name(tokens.peek()[1:]):
+        tokens.unexpected("the name of a section")
+    name, lines = tokens.take(), []
+    tokens.expect("{")
+    while not tokens.accept("}"):
+        start = tokens.position
+        if tokens.peek() in _DATA_BITS:
+            _data(tokens, _DATA_BITS[tokens.take()])
+        else:
+            tokens.name()
+            tokens.expect(":")
+        lines.append(f"{tokens.all[start]} {''.join(tokens.all[start + 1 : tokens.position])}")
+    return name, tuple(lines)
+
+
+def _data(tokens: Tokens, bits: int) -> None:
+    if bits >= 32 and tokens.peek() != "-" and not tokens.peek()[:1].isdigit():
+        return _reference(tokens)
+    while True:
+        limit = 2 ** (bits - 1) + 1 if tokens.accept("-") else 2**bits
+        if tokens.number() >= limit:
+            tokens.fail(f"this does not fit in {bits} bits", tokens.position - 1)
+        if not tokens.accept(","):
+            return
