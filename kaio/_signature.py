@@ -143,6 +143,17 @@ class Log:
     RECORDS = 256
 
 
+class DeclaredArray(NamedTuple):
+    """A shared or local array of a kernel's own, in C order."""
+
+    name: str
+    #: The PTX variable that it lies in, and at which byte.
+    variable: str
+    start: int
+    itemsize: int
+    shape: tuple[int, ...]
+
+
 class Signature(NamedTuple):
     """How to launch one traced kernel. It travels as `kaio.ir.Kernel.interface`."""
 
@@ -159,3 +170,5 @@ class Signature(NamedTuple):
     #: The kernel has a grid barrier. It needs a cooperative launch, and a u32 that starts as zero
     #: and is shared by no launch that may run at the same time. The word can be used again as is.
     cooperative: bool
+    #: For the simulator to name in its reports.
+    declared: tuple[DeclaredArray, ...] = ()

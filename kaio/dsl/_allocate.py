@@ -7,7 +7,7 @@ import numpy as np
 
 from kaio import ir
 from kaio._dtypes import ScalarType, i32, i64, scalar_type
-from kaio._signature import VECTOR_BYTES
+from kaio._signature import VECTOR_BYTES, DeclaredArray
 from kaio.dsl._addressing import as_index
 from kaio.dsl._arrays import ArrayValue, contiguous_strides
 from kaio.dsl._builder import builder
@@ -41,6 +41,8 @@ def dynamic_shared(dtype: Any) -> Any:
     length = i64(bounded(nbytes, 0, code.target.max_shared) // element.itemsize)
     base = _address("shared", name)
     label = "dynamic shared memory"
+    most = code.target.max_shared // element.itemsize
+    code.declared.append(DeclaredArray(label, name, 0, element.itemsize, (most,)))
     return ArrayValue(label, element, "shared", base, 0, (length,), (1,), frozenset([name]))
 
 
@@ -121,6 +123,6 @@ def _declare(space: Space, dtype: ScalarType, shape: tuple[int, ...]) -> ArrayVa
     label = target.strip() if assigns and target.strip().isidentifier() else ""
     name = _variable(space, f"{space}_{label or 'array'}", math.prod(shape) * dtype.itemsize).name
     base, steps = _address(space, name), contiguous_strides(shape)
-    return ArrayValue(
-        label or f"the {space} array", dtype, space, base, 0, shape, steps, frozenset([name])
-    )
+    label = label or f"the {space} array"
+    builder().declared.append(DeclaredArray(label, name, 0, dtype.itemsize, shape))
+    return ArrayValue(label, dtype, space, base, 0, shape, steps, frozenset([name]))

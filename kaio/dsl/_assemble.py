@@ -49,6 +49,7 @@ def assemble(
         reserved,
         tuple(code.sites),
         "grid" in hidden,
+        tuple(code.declared),
     )
     inside = [v for v in variables if v.space != "global" and not v.extern]
     kernel = ir.Kernel(
@@ -122,6 +123,13 @@ def _place_shared(
     for at, each in enumerate(body):
         if type(each) is ir.Instr and each.form.opcode == "mov" and each.operands[1] in moved:
             body[at] = attrs.evolve(each, operands=(each.operands[0], moved[each.operands[1]]))
+    starts = {**offsets, dynamic.name: reserved}
+    code.declared = [
+        array._replace(variable=dynamic.name, start=starts[array.variable])
+        if array.variable in starts
+        else array
+        for array in code.declared
+    ]
     kept = [variable for variable in variables if variable.name not in offsets]
     return kept + [dynamic] * (bool(offsets) or dynamic.name in used), reserved
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from kaio import ir
 from kaio._dtypes import ScalarType, f32
-from kaio._signature import Site
+from kaio._signature import DeclaredArray, Site
 from kaio.dsl._refusal import Refusal
 from kaio.ir import isa
 from kaio.ir._names import mangle
@@ -74,6 +74,7 @@ class Builder:
         self.singletons: dict[Any, Any] = {}
         self.sites: dict[Site, int] = {}
         self.variables: list[ir.Variable] = []
+        self.declared: list[DeclaredArray] = []
         #: The arrays that each memory instruction may touch, by the instruction's id.
         self.accesses: dict[int, tuple[ir.Instr, frozenset[str]]] = {}
         #: The arrays whose alignment a vector access relies on.

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from kaio import ir
 from kaio._errors import KernelError
+from kaio._signature import Signature
 from kaio.ir import Target
 
 Dim3 = tuple[int, int, int]
@@ -127,7 +128,9 @@ class Image(Protocol):
     #: What the compiler said about it.
     log: str
 
-    def entry(self, name: str, offsets: tuple[int, ...], nbytes: int) -> Entry:
+    def entry(
+        self, name: str, offsets: tuple[int, ...], nbytes: int, traced: Signature | None = None
+    ) -> Entry:
         """Return a kernel whose parameters lie at these offsets, in `nbytes` bytes."""
 
     def kernels(self) -> dict[str, ir.Kernel]:

@@ -52,7 +52,7 @@ class Executable:
         self._checked = checked
         by_name, nbytes = place(kernel.params)
         offsets = tuple(by_name.values())
-        self.entry = image.entry(kernel.name, offsets, nbytes)
+        self.entry = image.entry(kernel.name, offsets, nbytes, self.signature)
         hidden = bool(self.signature.sites) + self.signature.cooperative if self.signature else 0
         #: Where the parameters that come from arguments lie, and the room that they take.
         self.offsets = offsets[: len(offsets) - hidden]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from kaio import ir
 from kaio._errors import KernelError, OutOfMemoryError, PtxLoadError, ValidationError
+from kaio._signature import Signature
 from kaio.ir._nodes import place
 from kaio.ir._queries import static_variables
 from kaio.parse import parse_ptx
@@ -26,7 +27,8 @@ from kaio.runtime._backend import (
     MemoryInfo,
     Start,
 )
-from kaio.sim import Memory, Program
+from kaio.runtime._known_arrays import known_arrays
+from kaio.sim import KnownArray, Memory, Program
 
 # The simulator has no multiprocessors. It reports an H100's, so that grids sized from them and
 # the limit on cooperative launches are like a real device's.
@@ -61,7 +63,7 @@ class SimulatorBackend:
     synchronous = True
 
     def __init__(self, target: ir.Target, checks: bool) -> None:
-        self._memory = Memory()
+        self._memory = Memory(tracked=checks)
         self._checks = checks
         #: Keeps the work of several threads in one order, as a stream would.
         self._queue = threading.RLock()
@@ -209,10 +211,12 @@ class SimulatorImage:
         self._finalizer = weakref.finalize(self, program.close)
         self._finalizer.atexit = False
 
-    def entry(self, name: str, offsets: tuple[int, ...], nbytes: int) -> "SimulatorEntry":
+    def entry(
+        self, name: str, offsets: tuple[int, ...], nbytes: int, traced: Signature | None = None
+    ) -> "SimulatorEntry":
         kernel = self.kernels()[name]
         static_shared = place(static_variables(self._module, kernel, "shared"))[1]
-        return SimulatorEntry(self, kernel, static_shared)
+        return SimulatorEntry(self, kernel, static_shared, traced and known_arrays(traced, offsets))
 
     def kernels(self) -> dict[str, ir.Kernel]:
         return {kernel.name: kernel for kernel in self._module.kernels}
@@ -231,7 +235,14 @@ class SimulatorEntry:
     max_threads = ir.Target.max_threads
     registers = 0
 
-    def __init__(self, image: SimulatorImage, kernel: ir.Kernel, static_shared: int) -> None:
+    def __init__(
+        self,
+        image: SimulatorImage,
+        kernel: ir.Kernel,
+        static_shared: int,
+        arrays_in: Callable[[bytes], list[KnownArray]] | None,
+    ) -> None:
+        self._arrays_in = arrays_in
         self._image = image
         self._name = kernel.name
         self.static_shared = static_shared
@@ -256,6 +267,7 @@ class SimulatorEntry:
 
         def start(grid: Dim3, stream: int, params: bytes) -> None:
             arguments = name, grid, block, shared_bytes, params, cooperative, cluster
-            image.backend.run(stream, lambda: image.program.launch(*arguments))
+            arrays = self._arrays_in(params) if self._arrays_in else None
+            image.backend.run(stream, lambda: image.program.launch(*arguments, arrays))
 
         return start

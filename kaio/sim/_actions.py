@@ -61,5 +61,13 @@ class Collective(NamedTuple):
     compute: Callable[..., Sequence[Array]]
 
 
-Control = Jump | Exit | Trap | Barrier | Collective
+class Wait(NamedTuple):
+    """Wait until something holds, and then take a step."""
+
+    #: Returns which of a group's lanes may go on.
+    ready: Callable[[Group], Array]
+    step: Step
+
+
+Control = Jump | Exit | Trap | Barrier | Collective | Wait
 Action = Step | Control

@@ -14,6 +14,8 @@ from kaio.sim._group import Group, Subgroup
 from kaio.sim._reports import error_for, roll_call
 from kaio.sim._values import Array, pick, spread
 from kaio.sim._wave import WARP, Wave
+from kaio.sim.checks._knowledge import NOTHING, Knowledge, alike, join
+from kaio.sim.checks._order import Order
 
 _BARRIERS = 16
 _WHOLE_BLOCK = 0
@@ -41,13 +43,19 @@ class Barriers:
         self._wave = wave
         #: By barrier and block, how many warps have arrived without waiting.
         self.passed = np.zeros((_BARRIERS, wave.blocks), np.int64)
+        #: By barrier and block, what those warps published.
+        self._published: dict[tuple[int, int], Knowledge] = {}
 
     def pass_at_once(self, group: Group, barrier: Barrier) -> bool:
         """Whether the group is everyone that a plain barrier could wait for."""
         if group.size != self._wave.living or barrier.threads or barrier.vote:
             return False
         number = barrier.number(group)
-        return bool(not number.ndim and number < _BARRIERS and not self.passed[number].any())
+        if number.ndim or number >= _BARRIERS or self.passed[number].any():
+            return False
+        if self._wave.checks:
+            self._wave.checks.order.synchronize_blocks(None)
+        return True
 
     def release(self, waiters: list[Waiter]) -> list[Array]:
         """Complete what barriers can be, and return which of each waiter's lanes may go on."""
@@ -96,8 +104,31 @@ class Barriers:
         self.passed[number] = np.maximum(passed - completions * needed, 0)
         for arrival in arrivals:
             arrival.released[arrival.positions] = free.ravel()[arrival.warps]
+        if wave.checks:
+            whole = (threads == _WHOLE_BLOCK) | (threads == wave.block_warps * WARP)
+            together = whole & (passed == 0) & (completions > 0)
+            if together.any():
+                wave.checks.order.synchronize_blocks(together.nonzero()[0])
+            self._order_warps(wave.checks.order, number, arrivals, free & ~together[:, None])
         meetings = turn * wave.blocks + np.arange(wave.blocks)[:, None]
         self._tally([a for a in arrivals if a.waiter.barrier.vote], meetings.ravel())
+
+    def _order_warps(
+        self, order: Order, number: int, arrivals: list[_Arrival], free: Array
+    ) -> None:
+        """Order the warps that leave a barrier which is not one for a whole block at once."""
+        lanes = np.concatenate([a.lanes for a in arrivals])
+        waits = np.concatenate([np.full(len(a.lanes), a.waiter.barrier.waits) for a in arrivals])
+        leaving = free.ravel()[self._wave.warp_of[lanes]]
+        lanes, waits = lanes[leaving], waits[leaving]
+        blocks = lanes // self._wave.block_threads
+        for (block,), at in alike(blocks):
+            earlier = self._published.pop((number, block), NOTHING)
+            knowledge = join([earlier, order.publish(lanes[at])])
+            order.learn(lanes[at[waits[at]]], knowledge)
+            if self.passed[number, block]:
+                self._published[number, block] = knowledge
+        order.share_fences(lanes[waits], blocks[waits])
 
     def _thread_counts(self, number: int, arrivals: list[_Arrival]) -> Array:
         """Return how many threads each block's barrier is for."""

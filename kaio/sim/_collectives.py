@@ -1,12 +1,13 @@
 """Brings together the lanes of a warp at a shuffle, vote or other warp-wide instruction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from kaio._errors import BarrierError
 from kaio.ir import Instr
+from kaio.ir.isa import Form
 from kaio.sim._actions import Collective, Team
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._reports import error_for
@@ -40,21 +41,52 @@ def meet(members: Sequence[Member], *, all_or_none: bool = False) -> list[Array]
     if not everyone:
         team = Team(team.id[ready], team.count, team.laneid[ready], team.members[ready])
     runners = [
-        (group if everyone else Subgroup(group, flags.nonzero()[0]), collective)
-        for (group, collective, _), flags in zip(members, ran, strict=True)
+        Member(group if everyone else Subgroup(group, flags.nonzero()[0]), collective, instr)
+        for (group, collective, instr), flags in zip(members, ran, strict=True)
         if everyone or flags.any()
     ]
     _run(runners, team)
     return ran
 
 
-def _run(runners: list[tuple[Group, Collective]], team: Team) -> None:
-    groups = [group for group, _ in runners]
-    read = [[source(group) for source in collective.sources] for group, collective in runners]
+def all_of(size: int, form: Form) -> Callable[[Group], Array]:
+    """Return what finds the lanes whose whole warp, or warpgroup, is in their group."""
+    team = "a warp" if size == WARP else "a warpgroup"
+
+    def ready(group: Group) -> Array:
+        wave = group.wave
+        blocks, threads = np.divmod(wave.lanes, wave.block_threads)
+        teams = blocks * -(-wave.block_threads // size) + threads // size
+        own = pick(teams, group.lanes)
+        living = np.bincount(teams, wave.living_flags() if wave.living < wave.size else None)[own]
+        if (partial := living < size).any():
+            text = f"{form.mnemonic} needs all {size} threads of {team}, and this one has fewer"
+            raise group.fault(BarrierError, int(partial.argmax()), text)
+        complete: Array = np.bincount(own)[own] == size
+        return complete
+
+    def quickly(group: Group) -> Array:
+        whole = group.lanes is None and not group.wave.block_threads % size
+        return np.ones(group.size, bool) if whole else ready(group)
+
+    return quickly
+
+
+def _run(runners: list[Member], team: Team) -> None:
+    groups = [runner.group for runner in runners]
+    read = [[source(group) for source in collective.sources] for group, collective, _ in runners]
     sources = [spread(_join(values, groups), len(team.id)) for values in zip(*read, strict=True)]
-    results = runners[0][1].compute(team, *sources)
+    results = runners[0].collective.compute(team, *sources)
+    if checks := groups[0].wave.checks:
+        if runners[0].instr.form.opcode == "bar":
+            lanes = np.concatenate([group.lane_array() for group in groups])
+            wave = groups[0].wave
+            whole = (team.members == wave.living_masks()[wave.warp_of[lanes]]).all()
+            checks.order.synchronize_warps(lanes, team.id, bool(whole))
+        elif checks.unwritten.origins:
+            checks.follow_collective(runners, team, sources, results)
     start = 0
-    for group, collective in runners:
+    for group, collective, _ in runners:
         for write, result in zip(collective.results, results, strict=False):
             write(group, result[start : start + group.size])
         start += group.size

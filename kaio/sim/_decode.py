@@ -12,6 +12,7 @@ from kaio.sim._group import Group, Subgroup
 from kaio.sim._layout import Layout
 from kaio.sim._operands import Reader, Site, predicate
 from kaio.sim._values import DTYPES, junk
+from kaio.sim.checks._idioms import guessing_loads, orders_some_warps
 from kaio.sim.semantics import decode
 
 _UNDEFINED = {type_: junk(dtype) for type_, dtype in DTYPES.items()}
@@ -31,15 +32,24 @@ class Code(NamedTuple):
     escaping: set[str]
     #: Whether it looks at memory in a way that is meant to see other threads' writes.
     polls: bool
+    #: Whether it does so by reading, and not just by sleeping or fencing.
+    looks: bool
+    stores: bool
     control: Control | None
     guard: Reader | None
 
 
 class DecodedKernel:
-    def __init__(self, kernel: Kernel, layout: Layout) -> None:
+    def __init__(self, kernel: Kernel, layout: Layout, has_calls: bool = False) -> None:
         flow = Flow(kernel)
         self.layout = layout
+        self.blocks = flow.blocks
         self.entry = flow.blocks[0]
+        instrs = [use.instr for block in flow.blocks for use in block.uses()]
+        self.orders_some_warps = orders_some_warps(instrs)
+        #: Whether it has a barrier, and code in which a way round it can be told from a return.
+        self.can_bypass = not has_calls and any(i.form.scope == "block" for i in instrs)
+        self._guesses = guessing_loads(instrs)
         self.undefined = {name: _UNDEFINED[type_] for name, type_ in flow.types.items()}
         self._code: dict[BasicBlock, Code] = {}
 
@@ -51,10 +61,11 @@ class DecodedKernel:
 
     def _decode(self, block: BasicBlock) -> Code:
         live = set(block.live_at_end)
-        steps, polls = [], False
+        steps, polls, looks, stores = [], False, False, False
         for instr, reads, writes in reversed(block.body):
             dead = [name for name in reads + writes if name not in live]
             site = Site(instr, self.layout, dead)
+            site.guesses = id(instr) in self._guesses
             step = decode(site)
             assert callable(step)
             if instr.guard is None:
@@ -63,7 +74,10 @@ class DecodedKernel:
                 step = _guarded(step, predicate(instr.guard))
             live.update(reads)
             steps.append((step, instr, dead))
-            polls = polls or (not instr.form.removable and _polls(site))
+            if not instr.form.removable:
+                looks = looks or _looks(site)
+                polls = polls or looks or instr.form.opcode in _REREADS_MEMORY
+                stores = stores or Effect.WRITES in instr.form.effect
         steps.reverse()
 
         control, guard = None, None
@@ -75,14 +89,13 @@ class DecodedKernel:
         assert not callable(control)
         inherited = {name for before in block.predecessors for name in before.live_at_end}
         escaping = {name for use in block.uses() for name in use.writes} & block.live_at_end
-        return Code(tuple(inherited - block.live_in), steps, escaping, polls, control, guard)
+        dead_on_entry = tuple(inherited - block.live_in)
+        return Code(dead_on_entry, steps, escaping, polls, looks, stores, control, guard)
 
 
-def _polls(site: Site) -> bool:
-    form = site.form
-    if form.opcode in _REREADS_MEMORY:
-        return True
-    return _SYNCHRONIZING_READ in form.effect and site.specs[0].writes and site.result_is_used()
+def _looks(site: Site) -> bool:
+    reads = _SYNCHRONIZING_READ in site.form.effect
+    return reads and site.specs[0].writes and site.result_is_used()
 
 
 def _guarded(step: Step, guard: Reader) -> Step:

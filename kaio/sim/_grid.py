@@ -4,12 +4,16 @@ import math
 
 from kaio._errors import BarrierError, InvalidConfigError
 from kaio.sim._decode import DecodedKernel
+from kaio.sim._memory import Storage
 from kaio.sim._scheduler import Scheduler
 from kaio.sim._wave import BLOCKS_PER_SM, SM_COUNT, WARP, WARPS_PER_SM, Launch, Wave
+from kaio.sim.checks._races import History
+from kaio.sim.checks._wave import Checks
 
 #: Enough lanes to hide the cost of each NumPy call, and few enough to stay in the cache.
 WAVE_LANES = 16384
-_WAVE_BYTES = 16 << 20
+_WAVE_BYTES = 32 << 20
+_SHADOW_FACTOR = 4
 _SHARED_BYTES_PER_SM = 228 << 10
 
 
@@ -20,7 +24,8 @@ def run_grid(kernel: DecodedKernel, launch: Launch, cooperative: bool) -> None:
             f"a cooperative launch of {launch.name} can have {resident_limit} blocks of this size "
             f"on the simulator, not {blocks}: use a smaller grid, and loop over the data"
         )
-    wave_blocks = blocks if cooperative else _blocks_per_wave(launch)
+    wave_blocks = blocks if cooperative else _blocks_per_wave(kernel, launch)
+    history = History(blocks, _unchanging(launch)) if launch.checks else None
     started = 0
     stuck: list[Scheduler] = []
     while started < blocks:
@@ -29,7 +34,11 @@ def run_grid(kernel: DecodedKernel, launch: Launch, cooperative: bool) -> None:
         count = min(wave_blocks, blocks - started, room)
         if not count:
             break
-        scheduler = Scheduler(kernel, Wave(launch, started, count))
+        wave = Wave(launch, started, count)
+        if history:
+            history.end_wave()
+            wave.checks = Checks(wave, history, _reader_columns(kernel, launch))
+        scheduler = Scheduler(kernel, wave)
         started += count
         if not scheduler.run():
             stuck.append(scheduler)
@@ -53,10 +62,29 @@ def _retry(stuck: list[Scheduler]) -> list[Scheduler]:
     return stuck
 
 
-def _blocks_per_wave(launch: Launch) -> int:
-    threads, layout = math.prod(launch.block), launch.layout
-    nbytes = layout.shared_bytes(launch.dynamic_shared_bytes) + threads * layout.local_bytes
-    return max(min(WAVE_LANES // threads, _WAVE_BYTES // max(nbytes, 1)), 1)
+def _unchanging(launch: Launch) -> set[Storage]:
+    """Return the allocations that a kernel is known only to read."""
+    storages: dict[bool, set[Storage]] = {False: set(), True: set()}
+    for array in launch.names.arrays or ():
+        if array.variable is None and (storage := launch.memory.find(array.start)):
+            storages[array.written].add(storage)
+    return storages[False] - storages[True]
+
+
+def _reader_columns(kernel: DecodedKernel, launch: Launch) -> int:
+    """Where some warps can be ordered and others not, each pair of warps has its own readers."""
+    return -(-math.prod(launch.block) // (2 * WARP)) if kernel.orders_some_warps else 1
+
+
+def _blocks_per_wave(kernel: DecodedKernel, launch: Launch) -> int:
+    threads, layout, cluster = math.prod(launch.block), launch.layout, math.prod(launch.cluster)
+    shared = layout.shared_bytes(launch.dynamic_shared_bytes)
+    # Shadows take room too. They count with or without checks, which must not change a schedule.
+    shared *= _SHADOW_FACTOR * (1 + _reader_columns(kernel, launch))
+    blocks = min(
+        WAVE_LANES // threads, _WAVE_BYTES // max(shared + threads * layout.local_bytes, 1)
+    )
+    return max(blocks // cluster, 1) * cluster
 
 
 def _resident_blocks(launch: Launch) -> int:
@@ -64,4 +92,5 @@ def _resident_blocks(launch: Launch) -> int:
     warps = -(-math.prod(launch.block) // WARP)
     shared = max(launch.layout.shared_bytes(launch.dynamic_shared_bytes), 1)
     per_sm = min(BLOCKS_PER_SM, WARPS_PER_SM // warps, _SHARED_BYTES_PER_SM // shared)
-    return SM_COUNT * max(per_sm, 1)
+    cluster = math.prod(launch.cluster)
+    return SM_COUNT * max(per_sm, 1) // cluster * cluster

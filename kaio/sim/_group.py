@@ -5,6 +5,8 @@ never deal with masks. It fetches a register from the wave when it first needs i
 back what it wrote only when it splits or merges.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kaio._errors import KernelError
@@ -16,10 +18,14 @@ from kaio.sim._wave import Wave
 class Fault(Exception):
     """A lane's error, to which the scheduler adds the instruction and the thread."""
 
-    def __init__(self, kind: type[KernelError], lane: int, text: str) -> None:
+    def __init__(
+        self, kind: type[KernelError], lane: int, text: str, notes: Sequence[str] = ()
+    ) -> None:
         self.kind = kind
         self.lane = lane
         self.text = text
+        #: Lines to follow those about the instruction.
+        self.notes = notes
 
 
 class Group(dict[str, Value]):
@@ -53,7 +59,10 @@ class Group(dict[str, Value]):
         return value
 
     def lane_array(self) -> Array:
-        return np.arange(self.size) if self.lanes is None else self.lanes
+        return self.wave.lanes if self.lanes is None else self.lanes
+
+    def lanes_at(self, positions: Array | None) -> Array:
+        return self.lane_array() if positions is None else self.lane_array()[positions]
 
     def fault(self, kind: type[KernelError], position: int, text: str) -> Fault:
         """Return the fault of the lane at a position in this group."""

@@ -4,16 +4,22 @@ The high bits of an address say which allocation it is in, so an overrun can't l
 """
 
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
 from kaio._errors import OutOfBoundsError, OutOfMemoryError
 from kaio.sim._values import JUNK_BYTE, Array, DType, Value
+from kaio.sim._written import Written
 
 SLOT_BITS = 40
 #: Where the other state spaces appear in the generic address space.
 WINDOWS = {"shared": 1 << SLOT_BITS, "local": 2 << SLOT_BITS, "param": 3 << SLOT_BITS}
 WIDEST_ACCESS = 16
+#: A shared address has its block's rank in the cluster from this bit up.
+RANK_SHIFT = 24
+#: The bytes of each block's shared memory that belong to the system.
+RESERVED_SHARED = 1024
 
 _SLOTS = range(16, 1 << 22)
 _PAGE_BITS = 20
@@ -27,8 +33,12 @@ def padded(nbytes: int) -> int:
 class Storage:
     """Bytes that start as junk. A large one is filled a page at a time, as it is first used."""
 
-    def __init__(self, nbytes: int) -> None:
+    def __init__(self, nbytes: int, tracked: bool = False) -> None:
         self.nbytes = nbytes
+        #: Where it starts, if it is in global memory.
+        self.address = 0
+        #: None once all of it counts as written.
+        self.written = Written(nbytes) if tracked and nbytes else None
         self._data = np.empty(padded(nbytes), np.uint8)
         self._views: dict[DType, Array] = {}
         self._unfilled: Array | None = None
@@ -42,6 +52,18 @@ class Storage:
         if self._unfilled is not None and nbytes:
             self._fill(np.arange(offset >> _PAGE_BITS, ((offset + nbytes - 1) >> _PAGE_BITS) + 1))
         return self._data[offset : offset + nbytes]
+
+    def count_as_written(self, offset: int, nbytes: int) -> None:
+        if nbytes == self.nbytes:
+            self.written = None
+        elif self.written and nbytes:
+            self.written.mark_range(offset, nbytes)
+
+    def note_stores(self, offsets: Value, nbytes: int) -> None:
+        if self.written:
+            self.written.mark(offsets, nbytes)
+            if self.written.is_complete():
+                self.written = None
 
     def elements(self, dtype: DType, offsets: Value) -> Array:
         """Return the whole storage as `dtype`, for aligned accesses at these byte offsets."""
@@ -64,11 +86,28 @@ class Storage:
                 self._unfilled = None
 
 
-class Memory:
-    """The global memory of one simulated device."""
+class Piece(NamedTuple):
+    """The lanes of a group whose addresses are in the same storage."""
 
-    def __init__(self, capacity: int = 64 << 30) -> None:
+    #: Their positions in the group. None is all of it.
+    positions: Array | None
+    space: str
+    storage: Storage
+    #: In bytes, as int64.
+    offsets: Value
+
+    def elements(self, dtype: DType) -> tuple[Array, Value]:
+        """Return the storage as an array of `dtype`, and each lane's index in it."""
+        shift = dtype.itemsize.bit_length() - 1
+        return self.storage.elements(dtype, self.offsets), self.offsets >> shift
+
+
+class Memory:
+    """The global memory of one simulated device. If `tracked`, it knows what has been written."""
+
+    def __init__(self, capacity: int = 64 << 30, tracked: bool = True) -> None:
         self.capacity = capacity
+        self._tracked = tracked
         self._allocations: dict[int, Storage] = {}
         self.used = 0
         self._turn = 0
@@ -85,7 +124,7 @@ class Memory:
             if len(self._allocations) == len(_SLOTS):
                 raise OutOfMemoryError(f"{refusal}: {len(_SLOTS)} allocations are live", nbytes)
             try:
-                storage = Storage(nbytes)
+                storage = Storage(nbytes, self._tracked)
             except MemoryError:
                 raise OutOfMemoryError(f"{refusal}: the host is out of memory", nbytes) from None
             # Slots are taken in turn, so that a stale address stays invalid for long.
@@ -94,7 +133,8 @@ class Memory:
             self._turn += 1
             self._allocations[slot] = storage
             self.used += nbytes
-        return slot << SLOT_BITS
+        storage.address = slot << SLOT_BITS
+        return storage.address
 
     def free(self, address: int) -> None:
         with self._lock:
@@ -107,15 +147,21 @@ class Memory:
         """Return the allocation whose slot an address is in, even if it is past the end."""
         return self._allocations.get(address >> SLOT_BITS)
 
-    def bytes_at(self, address: int, nbytes: int) -> Array:
-        """Return a writable view of a range inside one allocation."""
+    def _range(self, address: int, nbytes: int) -> tuple[Storage, int]:
         storage, offset = self.find(address), address % (1 << SLOT_BITS)
         if storage is None or not 0 <= nbytes <= storage.nbytes - offset:
             raise OutOfBoundsError(f"{nbytes} bytes at {self.describe(address)} are out of bounds")
+        return storage, offset
+
+    def bytes_at(self, address: int, nbytes: int) -> Array:
+        """Return a writable view of a range inside one allocation, which then counts as written."""
+        storage, offset = self._range(address, nbytes)
+        storage.count_as_written(offset, nbytes)
         return storage.bytes_at(offset, nbytes)
 
     def read(self, address: int, data: Array) -> None:
-        data[:] = self.bytes_at(address, data.nbytes)
+        storage, offset = self._range(address, data.nbytes)
+        data[:] = storage.bytes_at(offset, data.nbytes)
 
     def write(self, address: int, data: Array) -> None:
         self.bytes_at(address, data.nbytes)[:] = data
@@ -124,7 +170,15 @@ class Memory:
         self.bytes_at(address, nbytes).fill(value)
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
-        self.write(target, self.bytes_at(source, nbytes))
+        (into, offset), (out_of, start) = self._range(target, nbytes), self._range(source, nbytes)
+        into.bytes_at(offset, nbytes)[:] = out_of.bytes_at(start, nbytes)
+        if out_of.written is None:
+            into.count_as_written(offset, nbytes)
+        elif nbytes:
+            if into.written is None:
+                into.written = Written(into.nbytes)
+                into.written.mark_range(0, into.nbytes)
+            into.written.copy_range(offset, out_of.written, start, nbytes)
 
     def describe(self, address: int) -> str:
         """Say where an address lies, in terms of the nearest allocation."""

@@ -10,7 +10,7 @@ from kaio.ir._operands import Operand, registers
 from kaio.ir.isa import SPECIAL_REGISTERS
 from kaio.sim._group import Group
 from kaio.sim._layout import Layout
-from kaio.sim._special import CLOCKS, FIXED_PREFIX, read_time
+from kaio.sim._special import CLOCKS, FIXED_PREFIX, SHARED_WINDOW
 from kaio.sim._values import DTYPES, SIGNED, UNSIGNED, Value, bits_of
 
 Reader = Callable[[Group], Value]
@@ -20,7 +20,7 @@ Writer = Callable[[Group, Value], None]
 class Site:
     """An instruction that is being decoded. Its operands are numbered from 0, as written."""
 
-    __slots__ = ("dead", "form", "instr", "layout", "operands", "specs")
+    __slots__ = ("dead", "form", "guesses", "instr", "layout", "operands", "specs")
 
     def __init__(self, instr: Instr, layout: Layout, dead: Collection[str] = ()) -> None:
         self.instr = instr
@@ -30,6 +30,31 @@ class Site:
         self.layout = layout
         #: Those of its registers that nothing reads afterwards.
         self.dead = dead
+        #: Whether it is a load that only gives a compare-and-swap a value to try.
+        self.guesses = False
+
+    def position(self, role: str) -> int | None:
+        return self.form.position(role, self.operands)
+
+    def at(self, role: str) -> int:
+        position = self.position(role)
+        assert position is not None
+        return position
+
+    def named(self, role: str) -> Reader | None:
+        """Return a reader for the operand that has a role, if the instruction has it."""
+        position = self.position(role)
+        return None if position is None else self.source(position)
+
+    def literal(self, role: str, default: int = 0) -> int:
+        position = self.position(role)
+        operand = Imm(default) if position is None else self.operands[position]
+        assert type(operand) is Imm
+        return operand.bits
+
+    def items(self, position: int) -> tuple[Operand, ...]:
+        operand = self.operands[position]
+        return operand.items if type(operand) is Vec else (operand,)
 
     def source(self, position: int) -> Reader:
         return reader(self.operands[position], self.specs[position].type, self.layout)
@@ -43,17 +68,15 @@ class Site:
 
     def sources(self, position: int, type_: Type | None = None) -> list[Reader]:
         """Return a reader for each item of a vector, or the one of a scalar."""
-        operand, type_ = self.operands[position], type_ or self.specs[position].type
-        items = operand.items if type(operand) is Vec else (operand,)
-        return [reader(item, type_, self.layout) for item in items]
+        type_ = type_ or self.specs[position].type
+        return [reader(item, type_, self.layout) for item in self.items(position)]
 
     def results(self, type_: Type | None = None) -> list[Writer]:
         """Return a writer for each item of the destination, or for both halves of a pair."""
         operand, type_ = self.operands[0], type_ or self.specs[0].type
         if type(operand) is Pair:
             return [writer(operand.first, type_), writer(operand.second, Type.pred)]
-        items = operand.items if type(operand) is Vec else (operand,)
-        return [writer(item, type_) for item in items]
+        return [writer(item, type_) for item in self.items(0)]
 
     def result_is_used(self) -> bool:
         return any(reg.name not in self.dead for reg in registers(self.operands[0]))
@@ -65,14 +88,28 @@ def reader(operand: Operand, type_: Type, layout: Layout) -> Reader:
     if type(operand) is Imm:
         return _literal(operand.bits, operand.type, type_)
     if type(operand) is Symbol:
-        return _literal(layout.symbols[operand.name].address + operand.offset, Type.u64, type_)
+        space, address = layout.symbols[operand.name]
+        read = _literal(address + operand.offset, Type.u64, type_)
+        return _in_own_window(read) if space == "shared" else read
     if type(operand) is Not:
         return predicate(operand)
     assert type(operand) is Special
     if operand.name in CLOCKS:
         shift, dtype = CLOCKS[operand.name], DTYPES[type_]
-        return lambda group: np.uint64(read_time(group.wave) >> shift).astype(dtype)
+        return lambda group: np.uint64(group.wave.launch.clock.read(group.wave) >> shift).astype(
+            dtype
+        )
     return _register(FIXED_PREFIX + operand.name, SPECIAL_REGISTERS[operand.name][0], type_)
+
+
+def _in_own_window(read: Reader) -> Reader:
+    def read_in_cluster(group: Group) -> Value:
+        address = read(group)
+        if group.wave.cluster_blocks == 1:
+            return address
+        return address + group[SHARED_WINDOW].astype(address.dtype)
+
+    return read_in_cluster
 
 
 def predicate(operand: Reg | Not) -> Reader:

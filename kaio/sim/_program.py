@@ -1,5 +1,7 @@
 """A module loaded on a simulated device."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kaio._errors import ArgumentError, PtxLoadError
@@ -9,10 +11,13 @@ from kaio.sim._decode import DecodedKernel
 from kaio.sim._grid import run_grid
 from kaio.sim._layout import Layout, Place
 from kaio.sim._memory import Memory, Storage
+from kaio.sim._names import KnownArray, Names
 from kaio.sim._reports import location
 from kaio.sim._special import is_simulated
 from kaio.sim._wave import Launch, Shape
 from kaio.sim.semantics import handler_for
+
+_WORKSPACE_BYTES = 16
 
 
 class Program:
@@ -32,6 +37,7 @@ class Program:
         self._places: dict[str, Place] = {}
         self._extents: dict[str, tuple[int, int]] = {}
         self._constants = 0
+        self._workspace = 0
         self._launches = 0
         self._closed = False
         try:
@@ -77,8 +83,12 @@ class Program:
         params: bytes,
         cooperative: bool = False,
         cluster: Shape | None = None,
+        arrays: Sequence[KnownArray] | None = None,
     ) -> None:
-        """Run a kernel to its end. `shared_bytes` is the size of the dynamic shared memory."""
+        """Run a kernel to its end. `shared_bytes` is the size of the dynamic shared memory.
+
+        `arrays` are those of a kernel that was traced from Python.
+        """
         kernel = self._decode(name)
         expected = kernel.layout.param_bytes
         if len(params) < expected:
@@ -87,9 +97,23 @@ class Program:
         storage.bytes_at(0, expected)[:] = np.frombuffer(params, np.uint8, expected)
         self._launches += 1
         launch = Launch(
-            name, kernel.layout, self.memory, grid, block, shared_bytes, storage, self._launches
+            name,
+            kernel.layout,
+            self.memory,
+            grid,
+            block,
+            shared_bytes,
+            storage,
+            self._launches,
+            Names(kernel.layout, storage, arrays),
+            self.checks,
+            cluster or (1, 1, 1),
+            explicit_cluster=cluster is not None,
         )
-        launch.cluster = cluster or (1, 1, 1)
+        if cooperative:
+            self._workspace = self._workspace or self._allocate_zeros(_WORKSPACE_BYTES)
+            self.memory.fill(self._workspace, _WORKSPACE_BYTES, 0)
+            launch.workspace = self._workspace
         with np.errstate(all="ignore"):
             run_grid(kernel, launch, cooperative)
 

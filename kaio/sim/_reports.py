@@ -1,5 +1,6 @@
 """The wording of errors: where, which threads, and what they wait for."""
 
+import linecache
 from collections.abc import Iterable
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from kaio._errors import KernelError
 from kaio.ir import Instr
 from kaio.sim._group import Fault
+from kaio.sim._memory import Piece, padded
 from kaio.sim._values import Array
 from kaio.sim._wave import Wave
 
@@ -17,15 +19,33 @@ def location(instr: Instr) -> str:
     return str(instr.loc or "<unknown line>")
 
 
-def error_for(fault: Fault, instr: Instr, wave: Wave) -> KernelError:
-    thread = f"kernel {wave.launch.name}, {wave.name_thread(fault.lane)}"
-    lines = [f"{location(instr)}: {fault.text}, in {thread}"]
-    loc = instr.loc
-    if loc and loc.text:
-        lines.append(f"    {loc.text}")
+def quote(instr: Instr, wave: Wave) -> list[str]:
+    """Return an instruction's source line, where it is known, and the calls that led to it."""
+    loc, lines = instr.loc, []
+    text = loc and loc.text
+    if loc and not text and wave.launch.names.arrays is not None:
+        text = linecache.getline(loc.file, loc.line).strip()
+    if text:
+        lines.append(f"    {text}")
     while loc and (loc := loc.caller):
         lines.append(f"  called from {loc}")
-    return fault.kind("\n".join(lines))
+    return lines
+
+
+def error_for(fault: Fault, instr: Instr, wave: Wave) -> KernelError:
+    thread = f"kernel {wave.launch.name}, {wave.name_thread(fault.lane)}"
+    first = f"{location(instr)}: {fault.text}, in {thread}"
+    return fault.kind("\n".join([first, *quote(instr, wave), *fault.notes]))
+
+
+def name_element(wave: Wave, piece: Piece, offset: int, nbytes: int) -> str:
+    """Name the array and index at an offset in a piece's storage."""
+    launch, space = wave.launch, piece.space
+    stride = {"shared": wave.shared_stride, "local": padded(launch.layout.local_bytes)}.get(space)
+    address = offset % stride if stride else piece.storage.address + offset
+    if name := launch.names.element(space, address, nbytes):
+        return name
+    return f"offset {address} of {space} memory" if stride else launch.memory.describe(address)
 
 
 def name_threads(threads: Array) -> str:

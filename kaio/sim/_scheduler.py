@@ -10,18 +10,19 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from kaio._errors import KernelError
+from kaio._errors import KernelError, RaceError
 from kaio.ir import Instr
-from kaio.sim._actions import Barrier, Collective, Control, Exit, Jump, Trap
+from kaio.sim._actions import Barrier, Collective, Control, Exit, Jump, Trap, Wait
 from kaio.sim._barriers import Barriers, Waiter
 from kaio.sim._collectives import Member, meet
 from kaio.sim._decode import Code, DecodedKernel
 from kaio.sim._flow import BasicBlock
-from kaio.sim._group import Fault, Group
+from kaio.sim._group import Fault, Group, Subgroup
 from kaio.sim._livelock import LivelockWatch, Position
 from kaio.sim._reports import error_for, location, roll_call
 from kaio.sim._values import Array
 from kaio.sim._wave import Wave
+from kaio.sim.checks._bypass import Bypass
 
 _JUMPS_PER_SAMPLE = 256
 _SPARE_REGISTERS = 32
@@ -61,7 +62,9 @@ class Scheduler:
         self._parked: _Groups = {}
         self._barriers = Barriers(wave)
         self._watch = LivelockWatch(wave)
+        self._bypass = Bypass(wave, kernel.blocks) if wave.checks and kernel.can_bypass else None
         self._started = False
+        self._running = kernel.entry
         self._back_jumps = 0
         self._register_limit = _SPARE_REGISTERS
 
@@ -70,37 +73,57 @@ class Scheduler:
         if self._started:
             self._watch.restart()
         self._started = True
-        runnable, block = self._runnable, self._kernel.entry
+        checks = self.wave.checks
         try:
-            while True:
-                while runnable:
-                    block = min(runnable, key=_rank)
-                    self._run_block(block, runnable.pop(block))
-                    if len(self.wave.registers) > self._register_limit:
-                        self._free_registers()
-                    if self._back_jumps >= _JUMPS_PER_SAMPLE and self._repeats():
-                        return False
-                if not self.wave.living:
-                    return True
-                if self._yielded and self._repeats():
-                    return False
-                if not self._end_round():
-                    return False
+            finished = self._run_rounds()
+            if checks:
+                checks.raise_postponed()
+                if finished:
+                    checks.races.visits.check()
+            return finished
+        except KernelError as error:
+            if checks and not isinstance(error, RaceError):
+                checks.raise_postponed()
+            raise
         except KeyboardInterrupt as interrupt:
             wave = self.wave
             blocks = f"{wave.blocks} block{'s' * (wave.blocks > 1)} from {wave.name_block(0)}"
-            place = location(_first(block))
+            place = location(_first(self._running))
             interrupt.add_note(f"kernel {wave.launch.name} was at {place}, running {blocks}")
             raise
 
+    def _run_rounds(self) -> bool:
+        runnable, wave = self._runnable, self.wave
+        while True:
+            while runnable:
+                block = self._running = min(runnable, key=_rank)
+                try:
+                    self._run_block(block, runnable.pop(block))
+                except Fault as fault:
+                    raise error_for(fault, _last(block), wave) from None
+                if len(wave.registers) > self._register_limit:
+                    self._free_registers()
+                if self._back_jumps >= _JUMPS_PER_SAMPLE and self._repeats():
+                    return False
+            if wave.checks:
+                wave.checks.raise_postponed()
+            if not wave.living:
+                return True
+            if (self._yielded and self._repeats()) or not self._end_round():
+                return False
+
     def _run_block(self, block: BasicBlock, group: Group) -> None:
-        code = self._kernel.code(block)
+        code, wave = self._kernel.code(block), self.wave
         self._run_steps(code, group)
-        if self.wave.watched:
+        if wave.watched:
             self._watch.visited.add(block)
+        if code.stores and self._bypass and group.lanes is not None:
+            self._bypass.note_store(block, group.lanes)
         control = code.control
         if control is None:
             return self._go_on(block, group)
+        if wave.checks and any(wave.checks.suspects):
+            wave.checks.follow(_last(block), group)
         if code.guard is not None:
             chosen = code.guard(group)
             count = np.count_nonzero(chosen) if chosen.ndim else group.size * bool(chosen)
@@ -112,16 +135,22 @@ class Scheduler:
         self._act(control, block, group)
 
     def _run_steps(self, code: Code, group: Group) -> None:
-        drop = group.pop
+        drop, checks = group.pop, self.wave.checks
+        unwritten, unfinished = checks.suspects if checks else ((), ())
         for name in code.dead_on_entry:
             drop(name, None)
         for step, instr, dead in code.steps:
             try:
+                if (unwritten or unfinished) and checks:
+                    checks.follow(instr, group)
                 step(group)
             except Fault as fault:
                 raise error_for(fault, instr, self.wave) from None
+            if unwritten and checks:
+                checks.forget(dead, group)
             for name in dead:
                 drop(name, None)
+        self.wave.polls += code.looks
         group.written |= code.escaping
         group.polled |= code.polls
 
@@ -129,14 +158,19 @@ class Scheduler:
         if type(control) is Jump:
             return self._jump(block, group)
         if type(control) is Exit:
+            if self._bypass and group.lanes is not None and group.size < self.wave.living:
+                self._bypass.note_exit(group.lanes)
             return self.wave.retire(group.lanes)
         if type(control) is Trap:
-            fault = group.fault(KernelError, 0, "the kernel executed a trap")
-            raise error_for(fault, _last(block), self.wave)
+            raise group.fault(KernelError, 0, "the kernel executed a trap")
         assert block.last
         group.written.update(block.last.writes)
         if type(control) is Barrier:
+            self._check_bypass(block, group, control)
             done = self._barriers.pass_at_once(group, control)
+        elif type(control) is Wait:
+            if done := bool(control.ready(group).all()):
+                control.step(group)
         else:
             assert type(control) is Collective
             done = meet([Member(group, control, _last(block))], all_or_none=True) is not None
@@ -144,6 +178,10 @@ class Scheduler:
             self._go_on(block, group)
         else:
             _add(self._parked, block, group)
+
+    def _check_bypass(self, block: BasicBlock, group: Group, barrier: Barrier) -> None:
+        if self._bypass and barrier.aligned and barrier.threads is None:
+            self._bypass.check(block, group)
 
     def _go_on(self, block: BasicBlock, group: Group) -> None:
         assert block.following
@@ -169,7 +207,10 @@ class Scheduler:
             group.written.update(block.last.writes)
             control = self._kernel.code(block).control
             if type(control) is Barrier:
+                self._check_bypass(block, group, control)
                 waiters[block] = Waiter(group, control, instr)
+            elif type(control) is Wait:
+                self._end_wait(block, control)
             elif type(control) is Collective:
                 key = block if control.mask is None else instr.form
                 meetings.setdefault(key, {})[block] = Member(group, control, instr)
@@ -181,6 +222,19 @@ class Scheduler:
         while self._yielded:
             _add(self._runnable, *self._yielded.popitem())
         return bool(self._runnable)
+
+    def _end_wait(self, block: BasicBlock, wait: Wait) -> None:
+        group = self._parked[block]
+        ready = wait.ready(group)
+        if ready.any():
+            some = group if ready.all() else Subgroup(group, ready.nonzero()[0])
+            try:
+                wait.step(some)
+            except Fault as fault:
+                raise error_for(fault, _last(block), self.wave) from None
+            if isinstance(some, Subgroup):
+                some.commit()
+            self._unpark(block, ready)
 
     def _unpark(self, block: BasicBlock, free: Array) -> None:
         if free.all():
@@ -195,8 +249,13 @@ class Scheduler:
         yield from (Position("parked", at, g, at.live_at_end) for at, g in self._parked.items())
 
     def _repeats(self) -> bool:
-        self._back_jumps = 0
-        return self._watch.repeats(self._positions(), self._barriers.passed.tobytes())
+        self._back_jumps, wave = 0, self.wave
+        if wave.checks:
+            wave.checks.raise_postponed()
+        barriers = self._barriers.passed.tobytes()
+        if wave.cluster_blocks > 1:
+            barriers += wave.cluster_barriers.state()
+        return self._watch.repeats(self._positions(), barriers)
 
     def _free_registers(self) -> None:
         wave = self.wave
@@ -215,8 +274,14 @@ class Scheduler:
                 doing = f"waiting for other threads in {instr.form.mnemonic}"
             else:
                 instr, doing = _first(block), _DOING[state]
-            whereabouts.append((group.lane_array(), instr, doing))
-        blocks = sorted({int(lanes[0]) // wave.block_threads for lanes, _, _ in whereabouts})
+            for lanes, awaited in wave.mbarriers.waiters(group.lane_array()):
+                whereabouts.append(
+                    (lanes, instr, awaited if awaited and state != "parked" else doing)
+                )
+        firsts: dict[tuple[int, str], int] = {}
+        for lanes, instr, doing in whereabouts:
+            firsts.setdefault((id(instr), doing), int(lanes[0]) // wave.block_threads)
+        blocks = sorted(set(firsts.values()))
         return "\n".join(
             f"in {wave.name_block(block)}:\n{roll_call(wave, block, whereabouts)}"
             for block in blocks

@@ -1,19 +1,21 @@
 """Special registers, and other values that follow from a thread's position."""
 
-import math
+import re
 from collections.abc import Callable
 
 import numpy as np
 
-from kaio.sim._memory import padded
-from kaio.sim._values import Array, Value
+from kaio.ir import Type
+from kaio.ir.isa import SPECIAL_REGISTERS
+from kaio.sim._memory import RANK_SHIFT, RESERVED_SHARED, padded
+from kaio.sim._values import DTYPES, Array, Value
 from kaio.sim._wave import SM_COUNT, WARP, WARPS_PER_SM, Wave, coordinates
 
 #: Fixed values are read like registers, under names that no register can have.
 FIXED_PREFIX = "."
 SHARED_START, LOCAL_START = ".shared", ".local"
-
-_TIME_PER_READING = 1000
+#: The address of a block's own shared memory, among those of its cluster.
+SHARED_WINDOW = ".window"
 
 _Source = Callable[[Wave], Value]
 
@@ -31,13 +33,11 @@ def _uniform(function: Callable[[Wave], int]) -> _Source:
 
 
 def _block_index(wave: Wave, block: Array, axis: int) -> Value:
-    return coordinates(block, wave.launch.grid)[axis]
+    return wave.launch.block_index(block)[axis]
 
 
 def _rank_in_cluster(wave: Wave, block: Array) -> Value:
-    width, height, _ = cluster = wave.launch.cluster
-    x, y, z = (_block_index(wave, block, axis) % cluster[axis] for axis in range(3))
-    return x + width * (y + height * z)
+    return block % wave.cluster_blocks
 
 
 def _along(axis: int) -> dict[str, _Source]:
@@ -59,7 +59,15 @@ def _along(axis: int) -> dict[str, _Source]:
     return {f"%{name}.{'xyz'[axis]}": source for name, source in sources.items()}
 
 
+def _zero(type_: Type) -> _Source:
+    return lambda _: DTYPES[type_].type(0)
+
+
+#: The fourth axis, performance counters, and what a driver sets only for special launches.
+_ZEROS = r"%(\w+\.w|pm\d.*|envreg\d+|current_graph_exec|reserved_smem_offset_\w+)"
+
 _SPECIAL: dict[str, _Source] = {
+    **{n: _zero(type_) for n, (type_, _) in SPECIAL_REGISTERS.items() if re.fullmatch(_ZEROS, n)},
     **_along(0),
     **_along(1),
     **_along(2),
@@ -75,14 +83,21 @@ _SPECIAL: dict[str, _Source] = {
     "%lanemask_gt": _of_thread(lambda _, thread: -2 << thread % WARP),
     "%dynamic_smem_size": _uniform(lambda wave: wave.launch.dynamic_shared_bytes),
     "%total_smem_size": _uniform(lambda wave: wave.shared_bytes),
+    "%aggr_smem_size": _uniform(lambda wave: wave.shared_bytes + RESERVED_SHARED),
+    "%envreg1": _uniform(lambda wave: wave.launch.workspace >> 32),
+    "%envreg2": _uniform(lambda wave: wave.launch.workspace % (1 << 32)),
+    "%reserved_smem_offset_end": _uniform(lambda _: RESERVED_SHARED),
+    "%reserved_smem_offset_cap": _uniform(lambda _: RESERVED_SHARED),
     "%gridid": lambda wave: np.uint64(wave.launch.serial),
     "%cluster_ctarank": _of_block(_rank_in_cluster),
-    "%cluster_nctarank": _uniform(lambda wave: math.prod(wave.launch.cluster)),
+    "%is_explicit_cluster": lambda wave: np.bool_(wave.launch.explicit_cluster),
+    "%cluster_nctarank": _uniform(lambda wave: wave.cluster_blocks),
 }
 
 FIXED: dict[str, _Source] = {
     **{FIXED_PREFIX + name: source for name, source in _SPECIAL.items()},
-    SHARED_START: lambda wave: wave.per_block(np.arange(wave.blocks) * padded(wave.shared_bytes)),
+    SHARED_START: lambda wave: wave.per_block(np.arange(wave.blocks) * wave.shared_stride),
+    SHARED_WINDOW: _of_block(lambda wave, block: _rank_in_cluster(wave, block) << RANK_SHIFT),
     LOCAL_START: lambda wave: (
         np.arange(wave.size) * padded(wave.launch.layout.local_bytes)
         if wave.size > 1
@@ -93,13 +108,6 @@ FIXED: dict[str, _Source] = {
 #: The position of each clock's lowest bit in the 64-bit time.
 CLOCKS = dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), 0)
 CLOCKS |= dict.fromkeys(("%clock_hi", "%globaltimer_hi"), 32)
-
-
-def read_time(wave: Wave) -> int:
-    """Time passes when it is read, so that a loop with a time-out ends and is not a deadlock."""
-    wave.note_change()
-    wave.launch.time += _TIME_PER_READING
-    return wave.launch.time
 
 
 def is_simulated(name: str) -> bool:

@@ -17,6 +17,7 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = npt.NDArray[Any]
 
 UNSIGNED: dict[int, DType] = {bits: np.dtype(f"u{bits // 8}") for bits in (8, 16, 32, 64)}
+UNSIGNED[128] = np.dtype("V16")
 SIGNED: dict[int, DType] = {bits: np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)}
 
 
@@ -29,7 +30,7 @@ def _dtype(type_: Type) -> DType:
 
 
 #: The dtype that instructions see each type as. Half-precision and packed types are plain bits.
-DTYPES: dict[str, DType] = {type_: _dtype(type_) for type_ in Type if type_.bits <= 64}
+DTYPES: dict[str, DType] = {type_: _dtype(type_) for type_ in Type}
 
 #: Every byte of whatever is undefined. It makes a NaN in every floating-point format.
 JUNK_BYTE = 0xFF

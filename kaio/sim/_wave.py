@@ -1,21 +1,30 @@
 """A launch, and the waves of whole blocks that it runs in.
 
-A *lane* is a thread's index in its wave: blocks follow each other, with no gaps.
+A *lane* is a thread's index in its wave: blocks follow each other, with no gaps. Blocks are
+numbered cluster by cluster.
 """
 
 import math
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from attrs import define
+from attrs import Factory, define
 
+from kaio.sim._clock import Clock
 from kaio.sim._layout import Layout
 from kaio.sim._memory import Memory, Storage, padded
+from kaio.sim._names import Names
 from kaio.sim._values import Array, Value
+
+if TYPE_CHECKING:
+    from kaio.sim._clusters import ClusterBarriers
+    from kaio.sim._mbarriers import MBarriers
+    from kaio.sim.checks._wave import Checks
 
 Shape = tuple[int, int, int]
 
-WARP = 32
+WARP, WARPGROUP = 32, 128
 #: The machine that special registers and residency limits describe.
 SM_COUNT, WARPS_PER_SM, BLOCKS_PER_SM = 132, 64, 32
 
@@ -32,9 +41,24 @@ class Launch:
     dynamic_shared_bytes: int
     params: Storage
     serial: int
-    #: Simulated nanoseconds, which are also cycles.
-    time: int = 0
-    cluster: Shape = (1, 1, 1)
+    names: Names
+    #: Whether to look for races and uninitialised reads.
+    checks: bool
+    cluster: Shape
+    #: Whether it was given a cluster, if only of one block.
+    explicit_cluster: bool
+    #: The address of the memory that CUDA's cooperative groups use for a grid's barrier, or 0.
+    workspace: int = 0
+    clock: Clock = Factory(Clock)
+
+    def block_index(self, block: Value) -> tuple[Value, Value, Value]:
+        """Return the coordinates in the grid of the block that has a number."""
+        cluster, (x, y, z) = self.cluster, self.grid
+        which, rank = divmod(block, math.prod(cluster))
+        outer = coordinates(which, (x // cluster[0], y // cluster[1], z // cluster[2]))
+        inner = coordinates(rank, cluster)
+        x, y, z = (outer[axis] * cluster[axis] + inner[axis] for axis in range(3))
+        return x, y, z
 
 
 def coordinates(index: Value, shape: Shape) -> tuple[Value, Value, Value]:
@@ -52,7 +76,11 @@ class Wave:
         self.block_warps = -(-self.block_threads // WARP)
         self.warps = blocks * self.block_warps
         self.size = blocks * self.block_threads
+        self.cluster_blocks = math.prod(launch.cluster)
         self.shared_bytes = launch.layout.shared_bytes(launch.dynamic_shared_bytes)
+        #: From one block's shared memory to the next's.
+        self.shared_stride = padded(self.shared_bytes)
+        self.checks: Checks | None = None
         #: Register values for all lanes. Groups hold newer ones for their own lanes.
         self.registers: dict[str, Value] = {}
         #: The registers whose arrays nothing else refers to, and so may be changed in place.
@@ -63,6 +91,8 @@ class Wave:
         self.living = self.size
         #: Grows whenever memory may have changed, or the clock was read.
         self.changes = 0
+        #: Grows whenever threads look for what others have written.
+        self.polls = 0
         #: Whether stores must find out if they really change memory.
         self.watched = False
         self._exited: list[Array] = []
@@ -73,11 +103,30 @@ class Wave:
 
     @cached_property
     def shared(self) -> Storage:
-        return Storage(self.blocks * padded(self.shared_bytes))
+        return Storage(self.blocks * self.shared_stride, self.launch.checks)
 
     @cached_property
     def local(self) -> Storage:
-        return Storage(self.size * padded(self.launch.layout.local_bytes))
+        return Storage(self.size * padded(self.launch.layout.local_bytes), self.launch.checks)
+
+    @cached_property
+    def mbarriers(self) -> "MBarriers":
+        from kaio.sim._mbarriers import MBarriers
+
+        return MBarriers(self)
+
+    @cached_property
+    def cluster_barriers(self) -> "ClusterBarriers":
+        from kaio.sim._clusters import ClusterBarriers
+
+        return ClusterBarriers(self)
+
+    @cached_property
+    def lanes(self) -> Array:
+        return np.arange(self.size)
+
+    def cluster_of(self, lanes: Array) -> Array:
+        return lanes // (self.block_threads * self.cluster_blocks)
 
     def per_block(self, values: Array) -> Value:
         """Turn an array with an item per block into a value."""
@@ -113,6 +162,10 @@ class Wave:
             masks &= ~self.warp_masks(self._exited.pop())
         return masks
 
+    def living_flags(self) -> Array:
+        flags: Array = self.living_masks()[self.warp_of] >> self.laneid_of & 1 == 1
+        return flags
+
     def retire(self, lanes: Array | None) -> None:
         """Record that some lanes, or all of them, have exited."""
         if lanes is None:
@@ -122,8 +175,8 @@ class Wave:
             self._exited.append(lanes)
 
     def name_block(self, block: int) -> str:
-        return f"block {coordinates(self.first_block + block, self.launch.grid)}"
+        return f"block {self.launch.block_index(self.first_block + int(block))}"
 
     def name_thread(self, lane: int) -> str:
-        block, thread = divmod(lane, self.block_threads)
+        block, thread = divmod(int(lane), self.block_threads)
         return f"{self.name_block(block)}, thread {coordinates(thread, self.launch.block)}"

@@ -11,6 +11,7 @@ from typing import Any
 
 from kaio import ir
 from kaio._errors import CudaError, PtxLoadError
+from kaio._signature import Signature
 from kaio.runtime._backend import (
     DEFAULT_STREAM,
     PORTABLE_CLUSTER,
@@ -124,7 +125,9 @@ class CudaImage:
         self._finalizer = weakref.finalize(self, self._context.release, "cuModuleUnload", handle)
         self._finalizer.atexit = False
 
-    def entry(self, name: str, offsets: tuple[int, ...], nbytes: int) -> "CudaEntry":
+    def entry(
+        self, name: str, offsets: tuple[int, ...], nbytes: int, traced: Signature | None = None
+    ) -> "CudaEntry":
         return CudaEntry(self, self._function(name.encode()), offsets, nbytes)
 
     def _function(self, name: bytes) -> Any:

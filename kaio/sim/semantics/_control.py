@@ -1,13 +1,14 @@
-"""Control flow, block barriers and fences."""
+"""Control flow, barriers and fences."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from kaio.sim._actions import Barrier, Exit, Jump, Step, Trap
+from kaio.sim._actions import Barrier, Exit, Jump, Step, Trap, Wait
 from kaio.sim._group import Group
 from kaio.sim._operands import Site
 from kaio.sim._values import Value
+from kaio.sim.checks._stamps import SCOPES
 from kaio.sim.semantics._registry import handles
 
 _TALLIES: dict[str, Callable[[Value, Value], Value]] = {
@@ -27,7 +28,7 @@ def _exit(site: Site) -> Exit:
     return Exit()
 
 
-@handles("trap")
+@handles("trap brkpt")
 def _trap(site: Site) -> Trap:
     return Trap()
 
@@ -49,10 +50,60 @@ def _barrier(site: Site) -> Barrier:
     return Barrier(sources[0], threads, True, aligned, vote, tally)
 
 
-@handles("membar fence", "order within")
+def _nothing(group: Group) -> None:
+    return
+
+
+def at_once(step: Step) -> Wait:
+    """Return the action of an instruction that is for a warp, but need not wait for it."""
+    return Wait(lambda group: np.ones(group.size, bool), step)
+
+
+@handles("barrier.cluster.arrive", "order aligned")
+def _cluster_arrive(site: Site) -> Wait:
+    return at_once(lambda group: group.wave.cluster_barriers.arrive(group))
+
+
+@handles("barrier.cluster.wait", "order aligned")
+def _cluster_wait(site: Site) -> Wait:
+    return Wait(
+        lambda group: group.wave.cluster_barriers.ready(group),
+        lambda group: group.wave.cluster_barriers.leave(group),
+    )
+
+
+@handles("membar fence", "order within mbarrier_init restrict")
 def _fence(site: Site) -> Step:
-    """Every store is visible to all threads at once, so there is nothing to order."""
-    return lambda group: None
+    """Every store is visible at once, so only the checks have a use for a fence."""
+    scope = SCOPES[site.form.modifiers["within"]]
+
+    def fence(group: Group) -> None:
+        if group.wave.checks:
+            group.wave.checks.order.fence(group.lane_array(), scope)
+
+    return fence
+
+
+@handles("membar.proxy fence.proxy", "proxy space order within restrict")
+def _proxy_fence(site: Site) -> Step:
+    def fence(group: Group) -> None:
+        if group.wave.checks:
+            group.wave.checks.races.fence_proxy(group.lane_array())
+
+    modifiers = site.form.modifiers
+    orders_shared = modifiers["proxy"].startswith("async") and modifiers.get("space") != "global"
+    return fence if orders_shared else _nothing
+
+
+@handles("griddepcontrol pmevent", "action mask")
+def _signal(site: Site) -> Step:
+    """Launches run one after another, and nothing counts events."""
+    return _nothing
+
+
+@handles("setmaxnreg", "action sync aligned", "u32")
+def _set_registers(site: Site) -> Wait:
+    return at_once(_nothing)
 
 
 @handles("nanosleep", types="u32")
@@ -60,6 +111,6 @@ def _sleep(site: Site) -> Step:
     duration = site.source(0)
 
     def sleep(group: Group) -> None:
-        group.wave.launch.time += int(duration(group).max())
+        group.wave.launch.clock.sleep(int(duration(group).max()))
 
     return sleep

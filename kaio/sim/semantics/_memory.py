@@ -1,19 +1,22 @@
-"""Moves, loads and stores. Caches and ordering qualifiers change nothing here."""
+"""Moves, loads and stores.
+
+Caches change nothing here. A multimem address is an ordinary one, as for a group of one device.
+"""
 
 import numpy as np
 
 from kaio.ir import Type, Vec
-from kaio.ir.isa import Form
+from kaio.sim import _traffic
 from kaio.sim._actions import Step
-from kaio.sim._addressing import Access, Piece
+from kaio.sim._addressing import Access
 from kaio.sim._group import Group
 from kaio.sim._operands import Site
-from kaio.sim._values import DTYPES, DType, Value, pick, same_bits
+from kaio.sim._values import DTYPES, JUNK_BYTE, UNSIGNED, Value, spread
 from kaio.sim.semantics._formats import pack, unpack
-from kaio.sim.semantics._registry import INTEGERS, apply, handles
+from kaio.sim.semantics._registry import FLOATS, INTEGERS, apply, handles
 
-_ACCESS_SLOTS = "weak order within space cache nc evict prefetch vec"
-_DATA = f"b8 u8 s8 {INTEGERS} f32 f64"
+_ACCESS_SLOTS = "weak mmio order within space cache nc evict hint prefetch vec"
+_DATA = f"b8 u8 s8 b128 {INTEGERS} {FLOATS}"
 
 
 def _unchanged(value: Value) -> Value:
@@ -38,64 +41,50 @@ def _move(site: Site) -> Step:
     return split
 
 
-@handles("cvta", "to space", "u64")
-def _convert_address(site: Site) -> Step:
-    assert site.form.space
-    start = np.uint64(site.layout.windows[site.form.space])
-    if not start:
-        return apply(site, _unchanged)
-    return apply(
-        site, (lambda a: a - start) if "to" in site.form.modifiers else lambda a: a + start
-    )
+@handles("mov", types="b128")
+def _move_wide(site: Site) -> Step:
+    """NumPy has no arithmetic of this width, so parts are joined and split as bytes."""
+    counts = len(site.items(0)), len(site.items(1))
+    result, source = (Type(f"b{128 // count}") for count in counts)
+    writers, parts = site.results(result), site.sources(1, source)
+
+    def move(group: Group) -> None:
+        rows = np.stack([spread(part(group), group.size) for part in parts], axis=1)
+        for write, column in zip(writers, rows.view(UNSIGNED[result.bits]).T, strict=True):
+            write(group, column.copy())
+
+    return move
 
 
-def _element(form: Form) -> DType:
-    return DTYPES[form.modifiers["T"]]
-
-
-def _gather(piece: Piece, dtype: DType, count: int) -> list[Value]:
-    elements, index = piece.elements(dtype)
-    if index.ndim:
-        return [elements[item:].take(index) for item in range(count)]
-    return [elements[index + item] for item in range(count)]
-
-
-@handles("ld", _ACCESS_SLOTS, _DATA)
+@handles("ld ldu multimem.ld_reduce", f"{_ACCESS_SLOTS} op acc", _DATA)
 def _load(site: Site) -> Step:
-    dtype, writers = _element(site.form), site.results()
-    count = len(writers)
-    access = Access(site, 1, count * dtype.itemsize)
+    dtype, writers, results = DTYPES[site.form.modifiers["T"]], site.results(), site.items(0)
+    access = Access(site, 1, len(writers) * dtype.itemsize)
 
     def load(group: Group) -> None:
-        pieces = access.locate(group)
-        if len(pieces) == 1:
-            values = _gather(pieces[0], dtype, count)
-        else:
-            values = [np.empty(group.size, dtype) for _ in writers]
-            for piece in pieces:
-                for value, part in zip(values, _gather(piece, dtype, count), strict=True):
-                    value[piece.positions] = part
+        values, origins = _traffic.read(group, access.locate(group), access.role, dtype)
+        _traffic.pass_on(group, results, origins)
         for write, value in zip(writers, values, strict=True):
             write(group, value)
 
     return load
 
 
-@handles("st", _ACCESS_SLOTS, _DATA)
+@handles("st multimem.st", _ACCESS_SLOTS, _DATA)
 def _store(site: Site) -> Step:
-    dtype, sources = _element(site.form), site.sources(1)
-    access = Access(site, 0, len(sources) * dtype.itemsize)
+    dtype, sources, operands = DTYPES[site.form.modifiers["T"]], site.sources(1), site.items(1)
+    access = Access(site, 0, len(sources) * dtype.itemsize, writes=True)
 
     def store(group: Group) -> None:
-        wave = group.wave
-        for piece in access.locate(group):
-            elements, index = piece.elements(dtype)
-            for item, source in enumerate(sources):
-                value, items = pick(source(group), piece.positions), elements[item:]
-                before = items[index] if wave.watched else None
-                # Of lanes that store to one address, the last wins.
-                items[index] = value[-1] if value.ndim > index.ndim else value
-                if before is None or not same_bits(before, items[index]):
-                    wave.note_change()
+        values, origins = [read(group) for read in sources], _traffic.origins_of(group, operands)
+        _traffic.write(group, access.locate(group), access.role, values, origins)
 
     return store
+
+
+@handles("discard", "space level")
+def _discard(site: Site) -> Step:
+    access = Access(site, 0, site.literal("size"), writes=True)
+    count = access.role.nbytes
+    junk = [np.uint8(JUNK_BYTE)] * count
+    return lambda group: _traffic.write(group, access.locate(group), access.role, junk)

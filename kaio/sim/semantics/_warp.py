@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from kaio.sim._actions import Collective, Step, Team
+from kaio.sim._group import Group
 from kaio.sim._operands import Site
 from kaio.sim._values import Array, Value, junk, pick
 from kaio.sim._wave import WARP
@@ -23,9 +24,17 @@ _REDUCTIONS: dict[str, Function] = {
 }
 
 
+def _active(group: Group) -> Array:
+    return _ballot(pick(group.wave.warp_of, group.lanes), pick(group.wave.laneid_of, group.lanes))
+
+
 def _collective(site: Site, compute: Callable[..., Sequence[Array]]) -> Collective:
-    """Decode an instruction whose first operand is its result, and whose last is the mask."""
-    *sources, mask = site.scalar_sources()
+    """Decode an instruction whose first operand is its result, and whose last may be the mask.
+
+    An old one has no mask, and is for the lanes that happen to run it together.
+    """
+    sources = site.scalar_sources()
+    mask = _active if site.position("mask") is None else sources.pop()
     return Collective(mask, sources, site.results(), compute)
 
 
@@ -49,9 +58,16 @@ def _synchronize(site: Site) -> Collective:
 @handles("activemask", types="b32")
 def _active_mask(site: Site) -> Step:
     (write,) = site.results()
-    return lambda g: write(
-        g, _ballot(pick(g.wave.warp_of, g.lanes), pick(g.wave.laneid_of, g.lanes))
-    )
+    return lambda group: write(group, _active(group))
+
+
+@handles("elect", "sync")
+def _elect(site: Site) -> Collective:
+    def elect(team: Team) -> Sequence[Array]:
+        leader = np.log2(team.members & -team.members).astype(np.uint32)
+        return leader, leader == team.laneid
+
+    return _collective(site, elect)
 
 
 @handles("shfl", "sync mode", "b32")

@@ -1,0 +1,39 @@
+"""Simulated time, in nanoseconds that are also cycles. It passes when it is read.
+
+So a loop with a time-out ends, and is no deadlock. But libraries also read the clock to decide how
+long to sleep between polls. While polls go on and nothing changes, time therefore runs faster and
+faster, and after days it stands still, which lets the deadlock show.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kaio.sim._wave import Wave
+
+_STEP = 1000
+_STEADY_READINGS = 1000
+#: Not a power of two, whose multiples would soon leave the 32-bit clock unchanged.
+_GROWTH = 1.1
+_LAST_READING = 1270
+
+
+class Clock:
+    def __init__(self) -> None:
+        self._now = 0
+        self._idle_readings = 0
+        self._changes = self._polls = 0
+
+    def read(self, wave: "Wave") -> int:
+        if wave.changes != self._changes:
+            self._idle_readings = 0
+        elif wave.polls != self._polls:
+            self._idle_readings += 1
+        if self._idle_readings < _LAST_READING:
+            self._now += int(_STEP * _GROWTH ** max(self._idle_readings - _STEADY_READINGS, 0))
+            wave.note_change()
+        self._changes, self._polls = wave.changes, wave.polls
+        return self._now % (1 << 64)
+
+    def sleep(self, duration: int) -> None:
+        if self._idle_readings < _LAST_READING:
+            self._now += duration

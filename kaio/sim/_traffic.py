@@ -1,0 +1,100 @@
+"""Reads and writes memory that has been located, and shows each access to the checks."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from kaio.ir._operands import Operand
+from kaio.sim._group import Group
+from kaio.sim._memory import Piece
+from kaio.sim._values import Array, DType, Value, bits_of, pick, same_bits, spread
+from kaio.sim._wave import Wave
+from kaio.sim.checks._stamps import Role
+
+#: For each item that lanes move, the unwritten memory that it came from. See `checks._unwritten`.
+Origins = list[Array] | None
+
+
+def _gather(piece: Piece, dtype: DType, count: int) -> list[Value]:
+    elements, index = piece.elements(dtype)
+    if index.ndim:
+        return [elements[item:].take(index) for item in range(count)]
+    return [elements[index + item] for item in range(count)]
+
+
+def _some(values: Array | None, piece: Piece) -> Array | None:
+    return None if values is None else pick(values, piece.positions)
+
+
+def read(
+    group: Group, pieces: list[Piece], role: Role, dtype: DType, agents: Array | None = None
+) -> tuple[list[Value], Origins]:
+    """Return the items of `dtype` that make up each lane's access."""
+    checks, count, origins = group.wave.checks, role.nbytes // dtype.itemsize, None
+    for piece in pieces:
+        if checks and piece.space not in ("param", "const"):
+            lanes = group.lanes_at(piece.positions)
+            if found := checks.read(lanes, piece, role, count, _some(agents, piece)):
+                origins = origins or list(np.zeros((count, group.size), np.int64))
+                for whole, part in zip(origins, found, strict=True):
+                    whole[... if piece.positions is None else piece.positions] = part
+    if len(pieces) == 1:
+        return _gather(pieces[0], dtype, count), origins
+    values = [np.empty(group.size, dtype) for _ in range(count)]
+    for piece in pieces:
+        for value, part in zip(values, _gather(piece, dtype, count), strict=True):
+            value[piece.positions] = part
+    return values, origins
+
+
+def write(
+    group: Group,
+    pieces: list[Piece],
+    role: Role,
+    values: Sequence[Value],
+    origins: Origins = None,
+    agents: Array | None = None,
+) -> None:
+    wave = group.wave
+    for piece in pieces:
+        own = [pick(value, piece.positions) for value in values]
+        if wave.checks:
+            lanes = group.lanes_at(piece.positions)
+            store, holds = partial(_scatter, wave, piece, own), partial(_holds, piece, own, lanes)
+            found = origins and [pick(each, piece.positions) for each in origins]
+            wave.checks.write(lanes, piece, role, store, holds, found, _some(agents, piece))
+        else:
+            _scatter(wave, piece, own)
+        piece.storage.note_stores(piece.offsets, role.nbytes)
+
+
+def _scatter(wave: Wave, piece: Piece, values: list[Value]) -> None:
+    elements, index = piece.elements(values[0].dtype)
+    for item, value in enumerate(values):
+        items = elements[item:]
+        before = items[index] if wave.watched else None
+        # Of lanes that store to one address, the last wins.
+        items[index] = value[-1] if value.ndim > index.ndim else value
+        if before is None or not same_bits(before, items[index]):
+            wave.note_change()
+
+
+def _holds(piece: Piece, values: list[Value], lanes: Array) -> Array:
+    held = _gather(piece, values[0].dtype, len(values))
+    same = [spread(bits_of(a) == bits_of(b), len(lanes)) for a, b in zip(held, values, strict=True)]
+    holds: Array = np.logical_and.reduce(same)
+    return holds
+
+
+def origins_of(group: Group, operands: Sequence[Operand]) -> Origins:
+    checks = group.wave.checks
+    if checks and checks.unwritten.origins:
+        return checks.unwritten.of(operands, group.lane_array())
+    return None
+
+
+def pass_on(group: Group, results: Sequence[Operand], origins: Origins) -> None:
+    """Note which of the registers that were just loaded hold unwritten memory."""
+    if origins and group.wave.checks:
+        group.wave.checks.unwritten.load(results, group.lane_array(), origins)

@@ -1,0 +1,119 @@
+"""Asynchronous copies and MMAs take effect at once, and count as unfinished until waited for."""
+
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+
+from kaio._errors import RaceError
+from kaio.ir import Instr
+from kaio.ir._operands import registers
+from kaio.sim._group import Fault
+from kaio.sim._memory import Piece
+from kaio.sim._reports import location
+from kaio.sim._values import Array, pick
+from kaio.sim._wave import WARPGROUP, Wave
+from kaio.sim.checks._knowledge import Knowledge, alike
+from kaio.sim.checks._order import Order
+from kaio.sim.checks._queues import Queue
+from kaio.sim.checks._races import Races
+from kaio.sim.checks._stamps import Kind, Role, Timeline, acting_for
+
+
+class Asynchrony:
+    def __init__(self, wave: Wave, timeline: Timeline, order: Order, races: Races) -> None:
+        self._wave = wave
+        self._timeline = timeline
+        self._order = order
+        self._races = races
+        #: Their work is some lanes, and the tick before which their agents' accesses were made.
+        self._queues = defaultdict[Kind, Queue[tuple[Array, int]]](lambda: Queue(wave.size))
+        #: For each register that a `wgmma` is still writing: by lane, 1 + the number of its group.
+        self.accumulators: dict[str, Array] = {}
+        self._writers: dict[str, Instr] = {}
+
+    @cached_property
+    def _copies(self) -> Queue[tuple[Array, Piece, Role]]:
+        return Queue(self._wave.size)
+
+    @cached_property
+    def _handed_over(self) -> Array:
+        """For each lane, the mbarrier that it last asked to track its copies, and when."""
+        return np.zeros((2, self._wave.size), np.int64)
+
+    def agents(self, lanes: Array, kind: Kind) -> Array:
+        threads = self._order.actors[lanes]
+        agents: Array = acting_for(threads & -WARPGROUP if kind is Kind.MMA else threads, kind)
+        return agents
+
+    def begin_copy(self, lanes: Array, piece: Piece, role: Role) -> None:
+        self._copies.add(lanes, (lanes, piece, role))
+
+    def begin(self, lanes: Array, kind: Kind) -> None:
+        """Put the accesses that the lanes' agents have just made in their open groups."""
+        self._queues[kind].add(lanes, (lanes, self._timeline.now))
+
+    def commit(self, lanes: Array, kind: Kind) -> None:
+        (self._copies if kind is Kind.COPY else self._queues[kind]).commit(lanes)
+
+    def wait_for_copies(self, lanes: Array, newest: int) -> None:
+        for (own, piece, role), ended in self._copies.wait(lanes, newest):
+            self._races.land(own[ended], _part(piece, ended), role)
+        self._learn(lanes, *self._handed_over[:, lanes])
+        self._handed_over[1, lanes] = 0
+
+    def hand_over_copies(self, lanes: Array, agents: Array) -> None:
+        """Leave it to mbarriers to say when the lanes' copies have been made."""
+        self._handed_over[0, lanes] = agents
+        for (own, piece, role), ended in self._copies.drain(lanes):
+            some = own[ended]
+            self._races.land(some, _part(piece, ended), role, self._handed_over[0, some])
+        self._handed_over[1, lanes] = self._timeline.now
+
+    def wait(self, lanes: Array, kind: Kind, newest: int) -> None:
+        queue = self._queues[kind]
+        ticks = np.zeros(self._wave.size, np.int64)
+        for (own, tick), ended in queue.wait(lanes, newest):
+            ticks[own[ended]] = tick
+        self._learn(lanes, self.agents(lanes, kind), ticks[lanes])
+        if kind is Kind.MMA and not queue:
+            self.accumulators.clear()
+
+    def _learn(self, lanes: Array, agents: Array, ticks: Array) -> None:
+        some = ticks.nonzero()[0]
+        for (agent, tick), at in alike(agents[some], ticks[some]):
+            self._order.learn(lanes[some[at]], Knowledge.of_actor(agent, tick))
+
+    def begin_accumulating(self, lanes: Array, instr: Instr) -> None:
+        self.begin(lanes, Kind.MMA)
+        groups = self._queues[Kind.MMA].committed[lanes] + 1
+        for reg in registers(instr.operands[0]):
+            self._mark(reg.name, lanes, groups, instr)
+
+    def _mark(self, name: str, lanes: Array, groups: Array, writer: Instr) -> None:
+        if name not in self.accumulators:
+            self.accumulators[name] = np.zeros(self._wave.size, np.int64)
+        self.accumulators[name][lanes], self._writers[name] = groups, writer
+
+    def follow(self, instr: Instr, lanes: Array) -> None:
+        """Refuse the use of unfinished results. A move only renames one, as compilers do."""
+        reads, writes = instr.registers()
+        opcode, completed = instr.form.opcode, self._queues[Kind.MMA].completed[lanes]
+        accumulates = set(writes) if opcode == "wgmma.mma_async" else set()
+        groups, writer = np.zeros_like(lanes), None
+        for reg in reads:
+            if reg.name in self.accumulators and reg not in accumulates:
+                own = self.accumulators[reg.name][lanes]
+                if (busy := own > completed).any():
+                    groups, writer = np.maximum(groups, own), self._writers[reg.name]
+                    if opcode != "mov":
+                        text = f"{reg.name} is read before the wgmma that writes it was waited for"
+                        notes = [f"{location(writer)}: that wgmma", "Wait with wgmma.wait_group."]
+                        raise Fault(RaceError, int(lanes[busy.argmax()]), text, notes)
+        for reg in () if accumulates else writes:
+            if writer or reg.name in self.accumulators:
+                self._mark(reg.name, lanes, groups, writer or self._writers[reg.name])
+
+
+def _part(piece: Piece, chosen: Array) -> Piece:
+    return piece._replace(offsets=pick(piece.offsets, chosen.nonzero()[0]))

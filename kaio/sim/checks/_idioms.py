@@ -1,0 +1,44 @@
+"""What the checks need to know of a kernel's code before it runs."""
+
+from collections.abc import Sequence
+
+from kaio.ir import Instr, Reg
+
+_RENAMES = ("mov", "cvt")
+
+
+def guessing_loads(instrs: Sequence[Instr]) -> set[int]:
+    """Return the ids of the loads that give a compare-and-swap the value to expect.
+
+    A loop round `atomicCAS` starts with a plain load. A stale value only costs it another turn.
+    """
+    pending = [
+        instr.operands[position]
+        for instr in instrs
+        if instr.form.opcode == "atom"
+        and (position := instr.form.position("expected", instr.operands)) is not None
+    ]
+    writers: dict[object, list[Instr]] = {}
+    for instr in instrs if pending else ():
+        if instr.form.opcode in ("ld", *_RENAMES) and type(instr.operands[0]) is Reg:
+            writers.setdefault(instr.operands[0], []).append(instr)
+    loads = set()
+    while pending:
+        for instr in writers.pop(pending.pop(), ()):
+            if instr.form.opcode == "ld":
+                loads.add(id(instr))
+            else:
+                pending.append(instr.operands[1])
+    return loads
+
+
+def orders_some_warps(instrs: Sequence[Instr]) -> bool:
+    """Whether a thread can be ordered after some warps of its block, and not after others."""
+    return any(
+        instr.form.opcode.startswith("mbarrier.arrive")
+        or (
+            instr.form.opcode in ("bar", "barrier")
+            and instr.form.position("threads", instr.operands) is not None
+        )
+        for instr in instrs
+    )

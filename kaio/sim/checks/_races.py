@@ -1,0 +1,345 @@
+"""Finds pairs of accesses, one of them a write, that nothing orders."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kaio.sim._memory import Piece, Storage
+from kaio.sim._values import Array, spread
+from kaio.sim._wave import WARP, Wave
+from kaio.sim.checks._flags import Flags
+from kaio.sim.checks._order import Order
+from kaio.sim.checks._pages import PagedShadow
+from kaio.sim.checks._race_reports import RaceReports
+from kaio.sim.checks._shadow import Plane, PlaneKey, Shadow
+from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Scope, Timeline, index_of, kind_of
+from kaio.sim.checks._visits import Visits
+
+_READS, _WRITES = (False, False), (True, False)
+_MOST_DEFERRED = 1 << 20
+_REMEMBERED_STORES = 16
+
+
+class Watched:
+    """What is kept about one storage."""
+
+    def __init__(self, shadow: Shadow) -> None:
+        self.shadow = shadow
+        self.flags = Flags()
+        #: Whether it has had an atomic whose scope leaves out some who can reach it.
+        self.narrow = False
+
+
+class History:
+    """What outlasts a wave."""
+
+    def __init__(self, blocks: int, unchanging: set[Storage]) -> None:
+        self.timeline = Timeline(blocks)
+        #: None for an allocation that the kernel is known not to write.
+        self.allocations: dict[Storage, Watched | None] = dict.fromkeys(unchanging)
+
+    def end_wave(self) -> None:
+        for watched in self.allocations.values():
+            if watched and isinstance(watched.shadow, PagedShadow):
+                watched.shadow.end_wave()
+
+
+class _Batch:
+    """The accesses of some lanes at one instruction. Most arrays have an item for each cell."""
+
+    def __init__(
+        self, watched: Watched, piece: Piece, role: Role, lanes: Array, agents: Array | None
+    ) -> None:
+        self.watched, self.piece, self.role = watched, piece, role
+        self.lanes, self.agents = lanes, agents
+        self.offsets = spread(piece.offsets, len(lanes))
+        self.tick = 0
+
+    @cached_property
+    def cells(self) -> Array:
+        return self.watched.shadow.cells(self.offsets, self.role.nbytes)
+
+    def per_cell(self, values: Array) -> Array:
+        count = len(self.cells) // len(values)
+        return values if count == 1 else values.repeat(count)
+
+    @cached_property
+    def cell_lanes(self) -> Array:
+        return self.per_cell(self.lanes)
+
+    def position(self, at: int) -> int:
+        return at * len(self.lanes) // len(self.cells)
+
+
+class _EqualStore(NamedTuple):
+    """A store of the value that other threads stored too."""
+
+    tick: int
+    lanes: Array
+    offsets: Array
+
+
+class Races:
+    """`agents` are the actors that make an access, where those are not the lanes' own threads."""
+
+    def __init__(self, wave: Wave, history: History, order: Order, columns: int) -> None:
+        self._wave = wave
+        self._history = history
+        self._timeline = history.timeline
+        self._order = order
+        self._columns = columns
+        self.reports = RaceReports(wave, self._timeline)
+        self.visits = Visits(wave, order, self._timeline, self.reports)
+        #: Shared reads are recorded only if a write comes before the next barrier.
+        self._deferred: list[_Batch] = []
+        self._deferred_lanes = 0
+        self._equal_stores: defaultdict[Storage, deque[_EqualStore]] = defaultdict(
+            lambda: deque(maxlen=_REMEMBERED_STORES)
+        )
+        #: For each cluster, the tick of its last proxy fence.
+        self._proxy_fences = np.zeros(wave.blocks // wave.cluster_blocks, np.int64)
+
+    @cached_property
+    def _shared(self) -> Watched:
+        return Watched(Shadow(self._wave.shared.nbytes, self._columns))
+
+    def _batch(self, lanes: Array, piece: Piece, role: Role, agents: Array | None) -> _Batch | None:
+        watched: Watched | None = None
+        if piece.space == "shared":
+            watched = self._shared
+        elif piece.space == "global":
+            allocations = self._history.allocations
+            if piece.storage not in allocations:
+                allocations[piece.storage] = Watched(PagedShadow(piece.storage.nbytes))
+            watched = allocations[piece.storage]
+        if watched is None:
+            return None
+        batch = _Batch(watched, piece, role, lanes, agents)
+        batch.tick = self._timeline.tick(role)
+        reach = Scope.DEVICE
+        if piece.space == "shared":
+            reach = Scope.CLUSTER if self._wave.cluster_blocks > 1 else Scope.BLOCK
+            if reach is Scope.CLUSTER or agents is not None:
+                self.visits.note(lanes, batch.offsets, self._stamps(batch))
+        watched.narrow |= Scope.NONE < role.scope < reach
+        return batch
+
+    def _stamps(self, batch: _Batch) -> Array:
+        actors = self._order.actors.take(batch.lanes) if batch.agents is None else batch.agents
+        return actors << self._timeline.shift | batch.tick
+
+    def read(self, lanes: Array, piece: Piece, role: Role, agents: Array | None = None) -> None:
+        batch = self._batch(lanes, piece, role, agents)
+        if batch is None:
+            return
+        for key, plane in self._rivals(batch):
+            self._check_read(batch, key, plane)
+        if piece.space == "shared" and role.proxied:
+            self._check_proxy(batch)
+        if piece.space == "shared" and not role.scope and agents is None:
+            vars(batch).pop("cells", None)  # they may have been split by the time it is recorded
+            vars(batch).pop("cell_lanes", None)
+            self._deferred.append(batch)
+            self._deferred_lanes += len(lanes)
+            if self._deferred_lanes > _MOST_DEFERRED:
+                self._record_deferred()
+        else:
+            self._record(batch)
+        if role.scope:
+            batch.watched.flags.acquire(self._wave, self._order, lanes, batch.offsets, role)
+
+    def write(
+        self,
+        lanes: Array,
+        piece: Piece,
+        role: Role,
+        store: Callable[[], None],
+        holds: Callable[[], Array],
+        agents: Array | None = None,
+    ) -> None:
+        """Check a store, and make it. `holds` says for each lane whether memory has its value."""
+        batch = self._batch(lanes, piece, role, agents)
+        if batch is None:
+            return store()
+        shares = self._check_write(batch, holds)
+        store()
+        if self._record(batch) and not role.scope:
+            if not (agreed := holds()).all():
+                loser = int(agreed.argmin())
+                winner = (batch.offsets == batch.offsets[loser]).nonzero()[0][-1]
+                raise self._race(batch, loser, self._stamps(batch)[winner])
+            shares = True
+        if shares:
+            self._equal_stores[piece.storage].append(_EqualStore(batch.tick, lanes, batch.offsets))
+        if role.scope:
+            batch.watched.flags.release(self._wave, self._order, lanes, batch.offsets, role)
+
+    def update(self, lanes: Array, piece: Piece, role: Role, agents: Array | None = None) -> None:
+        """Check an atomic update."""
+        if batch := self._batch(lanes, piece, role, agents):
+            self._check_write(batch, None)
+            self._record(batch)
+
+    def hand_off(self, lanes: Array, piece: Piece, role: Role, wrote: Array, reads: bool) -> None:
+        """Pass on the order that an atomic update gives."""
+        shared = piece.space == "shared"
+        if watched := self._shared if shared else self._history.allocations.get(piece.storage):
+            wave, order, offsets = self._wave, self._order, spread(piece.offsets, len(lanes))
+            watched.flags.release(wave, order, lanes[wrote], offsets[wrote], role)
+            if reads:
+                watched.flags.acquire(wave, order, lanes, offsets, role)
+
+    def land(self, lanes: Array, piece: Piece, role: Role, agents: Array | None = None) -> None:
+        """Record that copies which were in flight have been made, as of now."""
+        batch = self._batch(lanes, piece, role, agents)
+        assert batch
+        cells = batch.cells
+        batch.watched.shadow.plane(_WRITES).clear(cells)
+        if self._record(batch):
+            self._equal_stores[piece.storage].append(_EqualStore(batch.tick, lanes, batch.offsets))
+
+    def fence_proxy(self, lanes: Array) -> None:
+        self._proxy_fences[self._wave.cluster_of(lanes)] = self._timeline.now
+
+    def _is_settled(self, piece: Piece, tick: int) -> bool:
+        alone = piece.space == "shared" and self._wave.cluster_blocks == 1
+        return alone and tick < self._order.settled
+
+    def _rivals(self, batch: _Batch) -> list[tuple[PlaneKey, Plane]]:
+        """Return the planes that may have an access that conflicts with these."""
+        role, watched = batch.role, batch.watched
+        return [
+            (key, plane)
+            for key, plane in watched.shadow.planes.items()
+            if (role.writes or key[0])
+            and (watched.narrow or not (role.scope and key[1]))
+            and not (plane.only_threads and self._is_settled(batch.piece, plane.newest))
+        ]
+
+    def _unordered(self, batch: _Batch, key: PlaneKey, plane: Plane) -> list[tuple[Array, Array]]:
+        """For each layer, return where in the batch's cells it has a rival, and those stamps."""
+        role, cells, found = batch.role, batch.cells, []
+        cached = batch.piece.space == "global" and not role.writes and not role.scope
+        for layer in plane.layers:
+            stamps = layer.take(cells, axis=0).ravel()
+            at = stamps.nonzero()[0]
+            everywhere = len(at) == len(stamps) and plane.columns == 1
+            stamps, at = stamps if everywhere else stamps[at], at // plane.columns
+            lanes = batch.cell_lanes if everywhere else batch.cell_lanes[at]
+            ordered = self._order.follows(stamps, lanes, cached=cached)
+            if role.scope and key[1] and not ordered.all():
+                ordered |= self._are_atomic(stamps, lanes, role)
+            found.append((at[~ordered], stamps[~ordered]))
+        return found
+
+    def _are_atomic(self, stamps: Array, lanes: Array, role: Role) -> Array:
+        """Return where each of two atomic accesses is within the other's scope."""
+        ticks, which = np.unique(stamps & self._timeline.mask, return_inverse=True)
+        scopes = np.array([min(role.scope, self._timeline.role(t).scope) for t in ticks.tolist()])
+        theirs = stamps >> self._timeline.shift + BLOCK_SHIFT
+        mine, size = self._order.actors[lanes] >> BLOCK_SHIFT, self._wave.cluster_blocks
+        apart = Scope.BLOCK + (theirs != mine).astype(int) + (theirs // size != mine // size)
+        within: Array = apart <= scopes[which]
+        return within
+
+    def _check_read(self, batch: _Batch, key: PlaneKey, plane: Plane) -> None:
+        found = self._unordered(batch, key, plane)
+        at, stamps = max(found, key=lambda each: len(each[0]))
+        if len(at) and key == _WRITES:
+            # Plain writers that are recorded together stored one value, so any of them will do.
+            keep = np.logical_and.reduce([np.isin(at, other) for other, _ in found])
+            keep &= ~self._stored_it_too(batch, at, stamps)
+            at, stamps = at[keep], stamps[keep]
+        if len(at):
+            raise self._race(batch, batch.position(int(at[0])), stamps[0])
+
+    def _stored_it_too(self, batch: _Batch, at: Array, stamps: Array) -> Array:
+        stores, ticks = self._equal_stores[batch.piece.storage], stamps & self._timeline.mask
+        size, result = self._wave.size, np.zeros(len(at), bool)
+        own = batch.per_cell(batch.offsets)[at] * size + batch.cell_lanes[at]
+        is_equal = np.isin(ticks, [store.tick for store in stores])
+        for tick, lanes, offsets in stores:
+            result |= np.isin(own, offsets * size + lanes) & (is_equal | (ticks <= tick))
+        return result
+
+    def _check_write(self, batch: _Batch, holds: Callable[[], Array] | None) -> bool:
+        """Return whether it repeats a store that it is not ordered after."""
+        if batch.piece.space == "shared":
+            self._record_deferred()
+        repeats = None
+        rivals = sorted(self._rivals(batch), key=lambda rival: not rival[0][0])
+        for key, plane in rivals:
+            for at, stamps in self._unordered(batch, key, plane):
+                if not len(at):
+                    continue
+                if repeats is None:
+                    repeats = np.zeros(len(batch.cells), bool)
+                if key[0] and holds:
+                    repeats[at] = batch.per_cell(holds())[at] & self._both_settled(batch, stamps)
+                if not (harmless := repeats[at]).all():
+                    first = harmless.argmin()
+                    raise self._race(batch, batch.position(int(at[first])), stamps[first])
+        if repeats is None and not batch.role.scope:
+            for key, plane in rivals:  # whatever follows this write follows those too
+                if key != _WRITES:
+                    plane.clear(batch.cells)
+        return repeats is not None
+
+    def _both_settled(self, batch: _Batch, stamps: Array) -> Array:
+        """Equal values excuse two stores, or two copies, but not a store and a copy in flight."""
+        by_thread: Array = kind_of(stamps >> self._timeline.shift) == Kind.THREAD
+        return by_thread if batch.agents is None else ~by_thread
+
+    def _check_proxy(self, batch: _Batch) -> None:
+        cells, plane = batch.cells, batch.watched.shadow.planes.get(_WRITES)
+        if plane is None:
+            return
+        stamps = plane.layers[0].take(cells)
+        ticks = stamps & self._timeline.mask
+        fences = self._proxy_fences[self._wave.cluster_of(batch.cell_lanes)]
+        for tick in np.unique(ticks[(ticks >= fences) & (ticks > 0)]).tolist():
+            if not self._timeline.role(tick).instr.form.opcode.startswith("cp."):
+                at = int(((ticks == tick) & (ticks >= fences)).argmax())
+                position = batch.position(at)
+                lane, offset = batch.lanes[position], batch.offsets[position]
+                raise self.reports.unfenced(lane, batch.piece, offset, batch.role, stamps[at])
+
+    def _record_deferred(self) -> None:
+        batches, self._deferred, self._deferred_lanes = self._deferred, [], 0
+        for batch in batches:
+            if not self._is_settled(batch.piece, batch.tick):
+                self._record(batch)
+
+    def _record(self, batch: _Batch) -> bool:
+        """Add a batch to its plane, and return whether it may have shared a cell with another."""
+        role, cells, lanes = batch.role, batch.cells, batch.cell_lanes
+        plane = batch.watched.shadow.plane((role.writes, bool(role.scope)))
+        stamps = batch.per_cell(self._stamps(batch))
+        plane.newest = max(plane.newest, batch.tick)
+        plane.only_threads &= batch.agents is None
+        if plane.columns > 1:
+            column = index_of(stamps >> self._timeline.shift) // (2 * WARP) % plane.columns
+            cells = cells * plane.columns + column
+        follows = self._order.follows_by_clocks if role.scope else self._order.follows
+        layers = plane.layers
+        if len(layers) == 1:
+            old = layers[0].take(cells)
+            if not old.any() or follows(old, lanes).all():
+                layers[0].put(cells, stamps)
+                if (layers[0].take(cells) == stamps).all():
+                    return False
+            layers = plane.both_layers()
+        for layer, beyond, step in zip(layers, (np.greater, np.less), (1, -1), strict=True):
+            old = layer.take(cells)
+            replaced = beyond(stamps, old) | follows(old, lanes)
+            # Where lanes share a cell the last one stays: the highest, and backwards the lowest.
+            layer.put(cells[replaced][::step], stamps[replaced][::step])
+        return bool((layers[0].take(cells) != layers[1].take(cells)).any())
+
+    def _race(self, batch: _Batch, position: int, stamp: int) -> Exception:
+        lane, offset = batch.lanes[position], batch.offsets[position]
+        seen = self._order.follows(np.array([stamp]), np.array([lane]))[0]
+        return self.reports.race(lane, batch.piece, offset, batch.role, stamp, unacquired=seen)

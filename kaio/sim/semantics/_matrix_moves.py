@@ -1,0 +1,87 @@
+"""Loads, stores and transposes of 8 by 8 matrices, which are spread over a warp."""
+
+import numpy as np
+
+from kaio.sim import _traffic
+from kaio.sim._actions import Collective, Wait
+from kaio.sim._addressing import Access
+from kaio.sim._collectives import all_of
+from kaio.sim._group import Group, Subgroup
+from kaio.sim._operands import Site
+from kaio.sim._values import Array, spread
+from kaio.sim._wave import WARP
+from kaio.sim.semantics._registry import handles
+
+_SLOTS = "sync aligned shape num trans space"
+_ROWS, _ROW_BYTES = 8, 16
+_WORD = np.dtype(np.uint32)
+
+
+def _transpose(words: Array) -> Array:
+    """Transpose each matrix, which is 32 consecutive words."""
+    halves = np.ascontiguousarray(words).view(np.uint16).reshape(-1, _ROWS, _ROWS)
+    return halves.swapaxes(1, 2).copy().view(_WORD).reshape(words.shape)
+
+
+def _transpose_origins(origins: Array) -> Array:
+    halves = origins.repeat(2).reshape(-1, _ROWS, _ROWS).swapaxes(1, 2).reshape(-1, 2)
+    either: Array = np.abs(halves).max(axis=1) * np.where((halves > 0).all(axis=1), 1, -1)
+    return either.reshape(origins.shape)
+
+
+def _rows(group: Group, count: int) -> Subgroup:
+    """Return the lanes that give the addresses of rows, once the warp is in step."""
+    wave, lanes = group.wave, group.lane_array()
+    if wave.checks:
+        wave.checks.order.synchronize_warps(lanes, wave.warp_of[lanes], whole=True)
+    return Subgroup(group, (wave.laneid_of[lanes] < count * _ROWS).nonzero()[0])
+
+
+@handles("ldmatrix", _SLOTS, "b16")
+def _load(site: Site) -> Wait:
+    access, writers, results = Access(site, 1, _ROW_BYTES), site.results(), site.items(0)
+    count, transposes = len(writers), "trans" in site.form.modifiers
+
+    def by_register(matrices: Array) -> list[Array]:
+        return list(matrices.reshape(-1, count, WARP).swapaxes(0, 1).reshape(count, -1))
+
+    def load(group: Group) -> None:
+        rows = _rows(group, count)
+        words, origins = _traffic.read(rows, access.locate(rows), access.role, _WORD)
+        matrices = np.stack([spread(word, rows.size) for word in words], axis=1)
+        values = by_register(_transpose(matrices) if transposes else matrices)
+        for write, value in zip(writers, values, strict=True):
+            write(group, value)
+        if origins:
+            found = np.stack(origins, axis=1)
+            found = _transpose_origins(found) if transposes else found
+            _traffic.pass_on(group, results, by_register(found))
+        _rows(group, 0)
+
+    return Wait(all_of(WARP, site.form), load)
+
+
+@handles("stmatrix", _SLOTS, "b16")
+def _store(site: Site) -> Wait:
+    access, sources = Access(site, 0, _ROW_BYTES, writes=True), site.sources(1)
+    operands, transposes = site.items(1), "trans" in site.form.modifiers
+
+    def by_row(registers: list[Array]) -> Array:
+        return np.stack([each.reshape(-1, WARP) for each in registers], axis=1).reshape(-1, 4)
+
+    def store(group: Group) -> None:
+        rows = _rows(group, len(sources))
+        matrices = by_row([spread(read(group), group.size) for read in sources])
+        if origins := _traffic.origins_of(group, operands):
+            found = by_row(origins)
+            origins = list((_transpose_origins(found) if transposes else found).T)
+        words = list((_transpose(matrices) if transposes else matrices).T)
+        _traffic.write(rows, access.locate(rows), access.role, words, origins)
+        _rows(group, 0)
+
+    return Wait(all_of(WARP, site.form), store)
+
+
+@handles("movmatrix", _SLOTS, "b16")
+def _move(site: Site) -> Collective:
+    return Collective(None, [site.source(1)], site.results(), lambda _, words: [_transpose(words)])

@@ -1,0 +1,160 @@
+"""Operations on mbarriers, and the stores that signal them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from kaio._errors import BarrierError
+from kaio.ir.isa import Form
+from kaio.sim import _traffic
+from kaio.sim._actions import Step
+from kaio.sim._addressing import Access
+from kaio.sim._group import Group
+from kaio.sim._mbarriers import MOST, NBYTES, MBarrier
+from kaio.sim._operands import Reader, Site
+from kaio.sim._values import DTYPES, Array, Value, spread
+from kaio.sim.checks._stamps import Scope
+from kaio.sim.semantics._atomic import TYPES, Update
+from kaio.sim.semantics._registry import Function, computes, handles
+
+_SLOTS = "order within space"
+
+#: Each barrier that a group names, with the positions of the lanes that do.
+Named = list[tuple[MBarrier, Array]]
+
+
+class Signal:
+    """An instruction's mbarrier operand."""
+
+    def __init__(self, site: Site) -> None:
+        self.access = Access(site, site.at("mbar"), NBYTES)
+
+    def find(self, group: Group, addresses: Value | None = None) -> Named:
+        access = self.access
+        pieces = access.locate(group) if addresses is None else access.locate_at(group, addresses)
+        return group.wave.mbarriers.find(group, pieces, access.role)
+
+
+def agents_of(group: Group, named: Named) -> Array:
+    agents = np.empty(group.size, np.int64)
+    for barrier, at in named:
+        agents[at] = barrier.agent
+    return agents
+
+
+def credit(group: Group, named: Named, nbytes: Array) -> None:
+    for barrier, at in named:
+        group.wave.mbarriers.credit(barrier, group.lanes_at(at), int(nbytes[at].sum()))
+
+
+def _numbers(read: Reader | None, default: int) -> Callable[[Group], Array]:
+    return lambda g: spread(read(g) if read else np.int64(default), g.size).astype(np.int64)
+
+
+@handles("mbarrier.init", "space", "b64")
+def _initialise(site: Site) -> Step:
+    access, count = Access(site, 0, NBYTES, writes=True), site.source(1)
+    return lambda g: g.wave.mbarriers.initialise(g, access.locate(g), access.role, count(g))
+
+
+@handles("mbarrier.inval", "space", "b64")
+def _invalidate(site: Site) -> Step:
+    signal = Signal(site)
+
+    def invalidate(group: Group) -> None:
+        for barrier, _ in signal.find(group):
+            group.wave.mbarriers.invalidate(barrier)
+
+    return invalidate
+
+
+@handles("mbarrier.expect_tx mbarrier.complete_tx", _SLOTS, "b64")
+def _count_bytes(site: Site) -> Step:
+    signal, amounts = Signal(site), _numbers(site.named("bytes"), 0)
+    sign = 1 if site.form.opcode == "mbarrier.expect_tx" else -1
+
+    def count(group: Group) -> None:
+        nbytes = amounts(group)
+        for barrier, at in signal.find(group):
+            group.wave.mbarriers.expect(barrier, group.lanes_at(at), sign * int(nbytes[at].sum()))
+
+    return count
+
+
+@handles("mbarrier.arrive mbarrier.arrive.expect_tx mbarrier.arrive.noComplete", _SLOTS, "b64")
+@handles("mbarrier.arrive_drop mbarrier.arrive_drop.expect_tx", _SLOTS, "b64")
+@handles("mbarrier.arrive_drop.noComplete", _SLOTS, "b64")
+def _arrive(site: Site) -> Step:
+    signal, (write,), opcode = Signal(site), site.results(), site.form.opcode
+    counts_of, amounts = _numbers(site.named("count"), 1), _numbers(site.named("bytes"), 0)
+
+    def arrive(group: Group) -> None:
+        counts, nbytes, states = counts_of(group), amounts(group), np.empty(group.size, np.uint64)
+        for barrier, at in signal.find(group):
+            phase, lanes = barrier.phase, group.lanes_at(at)
+            states[at] = group.wave.mbarriers.arrive(
+                barrier, lanes, counts[at], nbytes[at], drops="drop" in opcode
+            )
+            if barrier.phase != phase and opcode.endswith("noComplete"):
+                raise group.fault(BarrierError, int(at[-1]), f"{opcode} completes a phase")
+        write(group, states)
+
+    return arrive
+
+
+@computes("mbarrier.pending_count", types="b64")
+def _pending_count(form: Form) -> Function:
+    return lambda state: (state & MOST).astype(np.uint32)
+
+
+@handles("mbarrier.test_wait mbarrier.try_wait", f"parity {_SLOTS}", "b64")
+def _test(site: Site) -> Step:
+    """Neither waits. The loop round them polls, and so lets other threads run."""
+    signal, (write,), phase = Signal(site), site.results(), site.source(2)
+    shift = 0 if "parity" in site.form.modifiers else 32
+
+    def test(group: Group) -> None:
+        parities, passed = spread(phase(group) >> shift, group.size), np.empty(group.size, bool)
+        for barrier, at in signal.find(group):
+            passed[at] = group.wave.mbarriers.test(barrier, group.lanes_at(at), parities[at])
+        write(group, passed)
+
+    return test
+
+
+@handles("cp.async.mbarrier.arrive", "noinc space", "b64")
+def _arrive_after_copies(site: Site) -> Step:
+    signal, counts = Signal(site), "noinc" in site.form.modifiers
+
+    def arrive(group: Group) -> None:
+        wave, named = group.wave, signal.find(group)
+        if wave.checks:
+            wave.checks.asynchrony.hand_over_copies(group.lane_array(), agents_of(group, named))
+        for barrier, at in named:
+            lanes = group.lanes_at(at)
+            wave.mbarriers.credit(barrier, lanes, 0)
+            if counts:
+                wave.mbarriers.arrive(barrier, lanes, np.ones_like(at), np.zeros_like(at))
+
+    return arrive
+
+
+@handles("st.async red.async", f"weak completion vec op {_SLOTS}", TYPES)
+def _store_and_signal(site: Site) -> Step:
+    modifiers, signal = site.form.modifiers, Signal(site)
+    sources, operands = site.sources(1), site.items(1)
+    access = Access(site, 0, len(sources) * DTYPES[modifiers["T"]].itemsize, writes=True)
+    update = Update(modifiers["op"], modifiers["T"], returns=False) if "op" in modifiers else None
+    role = access.role._replace(scope=Scope.CLUSTER if update else Scope.NONE)
+
+    def store(group: Group) -> None:
+        named, values = signal.find(group), [spread(read(group), group.size) for read in sources]
+        pieces, agents = access.locate(group), agents_of(group, named)
+        if update:
+            update.apply(group, pieces, role, values, agents=agents)
+        else:
+            origins = _traffic.origins_of(group, operands)
+            _traffic.write(group, pieces, role, values, origins, agents)
+        credit(group, named, np.full(group.size, role.nbytes))
+
+    return store

@@ -1,0 +1,123 @@
+"""The 128 bytes of a tensor map, laid out as Hopper has them.
+
+NVIDIA does not publish the layout. It comes from what the driver and `tensormap.replace` write,
+and the tests hold it to both.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kaio.sim._values import Array
+
+NBYTES, ALIGNMENT = 128, 64
+#: The element types in the order of their numbers. Two flush subnormal numbers in reductions.
+TYPES = [
+    "u8",
+    "u16",
+    "u32",
+    "s32",
+    "u64",
+    "s64",
+    "f16",
+    "f32",
+    "f32.ftz",
+    "f64",
+    "bf16",
+    "tf32",
+    "tf32.ftz",
+]
+
+
+class Field(NamedTuple):
+    #: Its runs of bits, lowest first, each as a start and a length.
+    runs: tuple[tuple[int, int], ...]
+    #: It holds (value - least) // step.
+    least: int = 0
+    step: int = 1
+
+    def read(self, bits: int) -> int:
+        held = 0
+        for start, length in reversed(self.runs):
+            held = held << length | bits >> start & (1 << length) - 1
+        return held * self.step + self.least
+
+    def write(self, bits: int, value: int) -> int:
+        held = (value - self.least) // self.step
+        for start, length in self.runs:
+            mask = (1 << length) - 1
+            bits, held = bits & ~(mask << start) | (held & mask) << start, held >> length
+        return bits
+
+
+def _field(word: int, bit: int, length: int, least: int = 0) -> Field:
+    return Field(((32 * word + bit, length),), least)
+
+
+#: By the names that `tensormap.replace` uses, with an item for each axis.
+FIELDS = {
+    "global_address": [_field(0, 0, 64)],
+    "rank": [_field(2, 4, 3)],
+    "elemtype": [_field(2, 7, 4)],
+    "interleave_layout": [_field(2, 11, 2)],
+    "swizzle_mode": [_field(2, 13, 2)],
+    "fill_mode": [_field(2, 15, 1)],
+    "global_stride": [Field(((96 + 32 * n, 32), (224 + 4 * n, 4)), step=16) for n in range(4)],
+    "global_dim": [_field(8 + n, 0, 32, least=1) for n in range(5)],
+    "element_stride": [_field(13, 3 * n, 3, least=1) for n in range(5)],
+    "box_dim": [_field(13, 24 + 8 * n, 8, least=1) for n in range(5)],
+}
+
+
+class TensorMap(NamedTuple):
+    """Axes are innermost first."""
+
+    address: int
+    element: str
+    shape: list[int]
+    #: In bytes.
+    strides: list[int]
+    box: list[int]
+    steps: list[int]
+    interleave: int
+    #: The bytes of a row that the pattern spans, or 16 if there is none.
+    swizzle: int
+    fills_with_nan: bool
+
+    @property
+    def itemsize(self) -> int:
+        return self.strides[0]
+
+
+def decode(data: bytes) -> TensorMap | None:
+    """Return None for bytes that are no tensor map."""
+    bits = int.from_bytes(data, "little")
+    held = {name: [field.read(bits) for field in fields] for name, fields in FIELDS.items()}
+    rank, number = held["rank"][0] + 1, held["elemtype"][0]
+    if rank > len(FIELDS["box_dim"]) or number >= len(TYPES):
+        return None
+    itemsize = int("".join(filter(str.isdigit, TYPES[number]))) // 8
+    return TensorMap(
+        held["global_address"][0],
+        TYPES[number],
+        held["global_dim"][:rank],
+        [itemsize, *held["global_stride"]][:rank],
+        held["box_dim"][:rank],
+        held["element_stride"][:rank],
+        held["interleave_layout"][0],
+        16 << held["swizzle_mode"][0],
+        bool(held["fill_mode"][0]),
+    )
+
+
+def replace(data: bytes, name: str, axis: int, value: int) -> bytes:
+    bits = int.from_bytes(data, "little")
+    if axis < len(FIELDS[name]):
+        bits = FIELDS[name][axis].write(bits, value)
+    return bits.to_bytes(len(data), "little")
+
+
+def swizzled(addresses: Array, span: int | Array, phase: int | Array = 0) -> Array:
+    """Return where bytes of shared memory really lie, in a pattern for rows of `span` bytes."""
+    moved: Array = addresses ^ np.left_shift((addresses >> 7) - phase & (span >> 4) - 1, 4)
+    return moved
