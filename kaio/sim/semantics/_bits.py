@@ -161,7 +161,7 @@ def _find_nth(form: Form) -> Function:
             is_set = (mask >> position & 1 != 0) & (base < 32)
             found = where(is_set & (left == 1), position, found)
             position, left = position + direction, left - is_set
-        return found
+        return where(offset == -(2**31), np.uint32(0), found)  # ptxas's code can't negate it
 
     return find
 
@@ -180,11 +180,16 @@ def _reverse(form: Form) -> Function:
     return reverse
 
 
+def _as_count(a: Value, count: Value) -> Value:
+    """PTX allows 0 to 255. The GPU ignores the other bits only in the 32-bit forms."""
+    return count & 0xFF if a.itemsize == 4 else count
+
+
 def _extent(a: Value, start: Value, length: Value) -> tuple[Value, Value]:
     """Return a bit field's start and length, in the type of `a` and cut off at its top."""
     width = 8 * a.itemsize
-    start = np.minimum(start & 0xFF, width)
-    return start.astype(a.dtype), np.minimum(length & 0xFF, width - start).astype(a.dtype)
+    start = np.minimum(_as_count(a, start), width)
+    return start.astype(a.dtype), np.minimum(_as_count(a, length), width - start).astype(a.dtype)
 
 
 @computes("bfe", types=INTEGERS)
@@ -193,7 +198,7 @@ def _extract(form: Form) -> Function:
 
     def extract(a: Value, start: Value, length: Value) -> Value:
         first, kept = _extent(a, start, length)
-        return where(length & 0xFF == 0, zero, a << width - first - kept >> width - kept)
+        return where(_as_count(a, length) == 0, zero, a << width - first - kept >> width - kept)
 
     return extract
 

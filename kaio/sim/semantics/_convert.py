@@ -4,11 +4,12 @@ import numpy as np
 
 from kaio.ir import Type
 from kaio.ir.isa import Form
-from kaio.sim._values import DTYPES, Value, bits_of, where
+from kaio.sim._values import DTYPES, UNSIGNED, Value, anywhere, bits_of, where
 from kaio.sim.semantics import _exact
 from kaio.sim.semantics._formats import (
     F32,
     TO_INTEGRAL,
+    Format,
     format_of,
     on_halves,
     pack,
@@ -48,8 +49,9 @@ def _integer_to_integer(form: Form, to: Type, source: Type) -> Function:
 
 def _widener(form: Form, source: Type) -> Function:
     widen = format_of(source).widen
-    if "ftz" in form.modifiers and source is Type.f32:
-        return lambda a: F32.flush(widen(a))
+    # The GPU's conversion to f16 can't flush, which shows when it rounds away from zero.
+    if "ftz" in form.modifiers and source is Type.f32 and form.modifiers["D"] != "f16":
+        return lambda a: F32.flush(widen(F32.canonical(a)))
     return widen
 
 
@@ -85,8 +87,10 @@ def _integer_widener(to: Type, source: Type, rounding: str) -> Function:
 def _to_float(form: Form, to: Type, source: Type) -> Function:
     modifiers, format_ = form.modifiers, format_of(to)
     rounding = modifiers.get("rnd", "rn")
-    if modifiers == {"D": "f32", "A": "bf16"}:
+    if (to, source) == ("f32", "bf16") and "ftz" not in modifiers:
         return lambda a: a.astype(np.uint32) << 16
+    if to is source and to.bits >= 32 and modifiers.keys() == {"D", "A"}:
+        return lambda a: a
     stages = [
         _integer_widener(to, source, rounding) if source.is_integer else _widener(form, source)
     ]
@@ -99,13 +103,14 @@ def _to_float(form: Form, to: Type, source: Type) -> Function:
         stages.append(rectify)
     if "satfinite" in modifiers:
         stages.append(lambda x: np.minimum(np.maximum(x, -format_.largest), format_.largest))
-    if "ftz" in modifiers and format_ is F32:
-        stages.append(lambda x: F32.flush(F32.round(x, rounding)))
-    stages.append(lambda x: format_.narrow(x, rounding))
-    if to is Type.f64:
-        stages.append(lambda x: x * 1.0)  # quiets a signalling NaN
-    elif not source.is_integer and source is not Type.f64:  # NaNs from f64 keep their payload
-        stages.append(format_.canonical)
+    if "ftz" in modifiers and to is Type.f32:
+        stages.append(lambda x: F32.flush_result(x, rounding))
+    if source.is_integer:
+        stages.append(lambda x: format_.narrow(x, rounding))
+    elif Type.f64 in (to, source):
+        stages.append(lambda x: _keeping_payload(format_.narrow(x, rounding), x, format_))
+    else:
+        stages.append(lambda x: format_.canonical(format_.narrow(x, rounding)))
 
     def convert(value: Value) -> Value:
         for stage in stages:
@@ -113,6 +118,18 @@ def _to_float(form: Form, to: Type, source: Type) -> Function:
         return value
 
     return convert
+
+
+def _keeping_payload(narrowed: Value, x: Value, format_: Format) -> Value:
+    """To or from f64, a NaN becomes quiet, and keeps its sign and the upper bits of its payload."""
+    if not anywhere(x != x):
+        return narrowed
+    width, places = 8 * narrowed.itemsize, format_.precision - 1
+    sign, payload = bits_of(x) >> 63 << width - 1, bits_of(x) << 12 >> 64 - places
+    quiet = (1 << width - 1) - (1 << places - 1)
+    return where(
+        x != x, (sign | quiet | payload).astype(UNSIGNED[width]).view(narrowed.dtype), narrowed
+    )
 
 
 def _to_tf32(form: Form) -> Function:

@@ -86,8 +86,7 @@ def _is_ordinary(x: Value) -> Value:
 def fma_f64(a: Value, b: Value, c: Value, rounding: str) -> Value:
     """Boldo and Melquiond's fma, on significands."""
     if rounding == "rm":  # this also gets the sign of an exact zero right
-        negated = fma_f64(-a, b, -c, "rp")
-        return where(np.isnan(negated), a * b + c, -negated)
+        return -fma_f64(-a, b, -c, "rp")
     (a_digits, a_exponent), (b_digits, b_exponent) = np.frexp(a), np.frexp(b)
     c_digits, c_exponent = np.frexp(c)
     exponent = a_exponent + b_exponent

@@ -7,7 +7,15 @@ import numpy as np
 from kaio.ir.isa import Form
 from kaio.sim._values import Value, bits_of, where
 from kaio.sim.semantics import _exact
-from kaio.sim.semantics._formats import F32, F64, format_of, on_halves, rectify, saturate
+from kaio.sim.semantics._formats import (
+    F32,
+    F64,
+    format_of,
+    on_halves,
+    rectify,
+    saturate,
+    with_nan_of,
+)
 from kaio.sim.semantics._registry import FLOATS, Function, computes
 
 #: The NaN that a tensor copy puts outside its tensor, in f16 and bf16.
@@ -16,6 +24,14 @@ OUT_OF_BOUNDS = 0x7FF7
 _ONE = np.float64(1)
 _UPPER_WORD = np.uint64(0xFFFFFFFF_00000000)
 _UPPER_WORD_NAN = np.uint64(0x7FFFFFFF_00000000).view(np.float64)
+_TURNS_PER_RADIAN = np.float64(np.float32(1 / (2 * np.pi)))
+
+
+def _within_a_turn(radians: Value) -> Value:
+    """The GPU counts turns in f32, so the larger an angle is, the less of it is left."""
+    turns = F32.round(radians * _TURNS_PER_RADIAN, "rz")
+    return np.fmod(turns, 1) * (2 * np.pi)
+
 
 #: What NumPy rounds to nearest correctly, in both float32 and float64.
 _NATIVE: dict[str, Function] = {
@@ -29,8 +45,8 @@ _NATIVE: dict[str, Function] = {
 _APPROXIMATED: dict[str, Function] = {
     **_NATIVE,
     "rsqrt": lambda a: 1 / np.sqrt(a),
-    "sin": np.sin,
-    "cos": np.cos,
+    "sin": lambda a: np.sin(_within_a_turn(a)),
+    "cos": lambda a: np.cos(_within_a_turn(a)),
     "lg2": np.log2,
     "ex2": np.exp2,
     "tanh": np.tanh,
@@ -48,7 +64,7 @@ def _in_float64(form: Form, function: Function) -> Function:
         operands = map(format_.widen, values)
         result = function(*(map(format_.flush, operands) if flushes else operands))
         if flushes:
-            result = format_.flush(format_.widen(format_.narrow(result, rounding)))
+            result = format_.flush_result(result, rounding)
         if clamp:
             result = clamp(result)
         return format_.canonical(format_.narrow(result, rounding))
@@ -72,7 +88,7 @@ def _narrow_arithmetic(opcode: str, rounding: str) -> Function:
     return sums.get(opcode) or _NATIVE[opcode]
 
 
-def _double_arithmetic(opcode: str, rounding: str) -> Function:
+def double_arithmetic(opcode: str, rounding: str) -> Function:
     neutral = np.float64(0.0 if rounding == "rm" else -0.0)
     functions: dict[str, Function] = {
         "add": lambda a, b: _exact.fma_f64(a, _ONE, b, rounding),
@@ -83,7 +99,10 @@ def _double_arithmetic(opcode: str, rounding: str) -> Function:
         "rcp": lambda a: _exact.divide_f64(_ONE, a, rounding),
         "sqrt": lambda a: _exact.sqrt_f64(a, rounding),
     }
-    return functions[opcode]
+    function = _NATIVE[opcode] if rounding == "rn" and opcode != "fma" else functions[opcode]
+    if opcode == "div":
+        return lambda a, b: with_nan_of(function(a, b), a, b)
+    return lambda a, *others: with_nan_of(function(a, *others), *others, a)
 
 
 @computes("add sub mul fma mad div rcp sqrt", "rnd ftz sat relu oob", FLOATS)
@@ -93,9 +112,7 @@ def _arithmetic(form: Form) -> Function:
     rounding = modifiers.get("rnd", "rn")
     plain = rounding == "rn" and modifiers.keys() <= {"rnd", "T"}
     if modifiers["T"] == "f64":
-        return (
-            _NATIVE[opcode] if plain and opcode != "fma" else _double_arithmetic(opcode, rounding)
-        )
+        return double_arithmetic(opcode, rounding)
     if modifiers["T"] == "f32" and plain:
         function = _NATIVE.get(opcode, _exact.fma_f32)
         return lambda *values: F32.canonical(function(*values))
@@ -115,7 +132,7 @@ def _approximation(form: Form) -> Function:
     def on_upper_words(a: Value) -> Value:
         result = F64.flush(function(F64.flush((bits_of(a) & _UPPER_WORD).view(np.float64))))
         upper = (bits_of(result) & _UPPER_WORD).view(np.float64)
-        return where(np.isnan(a) | np.isnan(result), _UPPER_WORD_NAN, upper)
+        return where(np.isnan(result), _UPPER_WORD_NAN, upper)
 
     return on_upper_words
 
@@ -124,7 +141,7 @@ def _approximation(form: Form) -> Function:
 def _sign(form: Form) -> Function:
     function = np.abs if form.opcode == "abs" else np.negative
     if form.modifiers["T"] == "f64":
-        return lambda a: where(a != a, a, function(a))
+        return lambda a: with_nan_of(function(a), a)
     if form.modifiers == {"T": "f32"}:
         return lambda a: F32.canonical(function(a))
     return _in_float64(form, function)
@@ -150,6 +167,8 @@ def _extremum(form: Form) -> Function:
     function = extremum(form.opcode, "NaN" in form.modifiers)
     if "xorsign" in form.modifiers:
         return _in_float64(form, lambda a, b: np.copysign(function(abs(a), abs(b)), _xor(a, b)))
+    if form.modifiers["T"] == "f64":
+        return lambda a, b: with_nan_of(function(a, b), b, a)
     if form.modifiers["T"] == "f32" and "ftz" not in form.modifiers:
         return lambda a, b: F32.canonical(function(a, b))
     return _in_float64(form, function)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kaio.sim._values import DTYPES, UNSIGNED, DType, Value, anywhere, where
+from kaio.sim._values import DTYPES, UNSIGNED, DType, Value, anywhere, bits_of, where
 
 #: Rounding to an integer, by the letter that follows "r" in a rounding modifier.
 TO_INTEGRAL = {"n": np.rint, "z": np.trunc, "m": np.floor, "p": np.ceil}
@@ -47,7 +47,7 @@ class Format(NamedTuple):
         return rounded
 
     def canonical(self, value: Value) -> Value:
-        """Give every NaN the GPU's bits. In f64 the GPU keeps payloads, as the host does."""
+        """Give every NaN the GPU's bits. In f64 it keeps payloads: see `with_nan_of`."""
         if self.nan is None:
             return value
         x = value if value.dtype is self.dtype else value.view(self.dtype)
@@ -57,6 +57,11 @@ class Format(NamedTuple):
     def flush(self, x: Value) -> Value:
         """Replace the float64 values that are subnormal in this format by zeros of their sign."""
         return where(np.abs(x) < self.smallest_normal, x * 0.0, x)
+
+    def flush_result(self, x: Value, rounding: str) -> Value:
+        """As `flush`, for what is still too small when rounded to the full precision."""
+        rounded = self._replace(smallest_normal=self.smallest_normal / 2).round(x, rounding)
+        return where(np.abs(rounded) < self.smallest_normal, x * 0.0, x)
 
 
 # ml_dtypes goes through float32 on its way down from float64, and so rounds twice.
@@ -88,6 +93,20 @@ def format_of(type_name: str) -> Format:
 
 
 F32, F64 = format_of("f32"), format_of("f64")
+
+_QUIET = np.uint64(1 << 51)
+_INVALID = np.uint64(0xFFF8 << 48)
+
+
+def with_nan_of(result: Value, *operands: Value, quiet: bool = True) -> Value:
+    """Give a float64 NaN the bits of the first operand that is one, whatever the host does."""
+    is_nan = result != result
+    if not anywhere(is_nan):
+        return result
+    bits = _INVALID
+    for operand in reversed(operands):
+        bits = where(operand != operand, bits_of(operand), bits)
+    return where(is_nan, (bits | _QUIET if quiet else bits).view(np.float64), result)
 
 
 def unpack(value: Value, parts: int) -> list[Value]:

@@ -11,6 +11,8 @@ from kaio.sim._actions import Collective, Team
 from kaio.sim._operands import Site
 from kaio.sim._values import Array, Value
 from kaio.sim.semantics import _exact, _tensor_core
+from kaio.sim.semantics._floating import double_arithmetic
+from kaio.sim.semantics._formats import F32
 from kaio.sim.semantics._fragments import (
     LANE,
     Fragments,
@@ -19,7 +21,7 @@ from kaio.sim.semantics._fragments import (
     registers_for,
     tiled,
 )
-from kaio.sim.semantics._registry import handles
+from kaio.sim.semantics._registry import Function, handles
 
 
 def _quad_pairs(form: Form, name: str) -> Fragments:
@@ -52,6 +54,16 @@ def _fragments(form: Form, name: str) -> Fragments:
     return tiled(m, k, run) if name == "A" else tiled(m, n, 2)
 
 
+def _in_turn(fma: Function, a: Array, b: Array, total: Array) -> Array:
+    for k in range(a.shape[-1]):
+        total = fma(a[..., k, None], b[..., None, k, :], total)
+    return total
+
+
+def _fma_f32(a: Array, b: Array, c: Array) -> Value:
+    return F32.widen(F32.narrow(_exact.odd_sum(a * b, c)))
+
+
 def _multiply_add(form: Form, a: Array, b: Array, c: Array) -> Value:
     modifiers = form.modifiers
     element, sums = modifiers["A"], modifiers["D"]
@@ -60,9 +72,12 @@ def _multiply_add(form: Form, a: Array, b: Array, c: Array) -> Value:
     if sums == "s32":
         return a @ b + c
     if sums == "f64":
-        for k in range(a.shape[-1]):
-            c = _exact.fma_f64(a[..., k, None], b[..., None, k, :], c, modifiers.get("rnd", "rn"))
-        return c
+        return _in_turn(double_arithmetic("fma", modifiers.get("rnd", "rn")), a, b, c)
+    if modifiers["shape"] == "m8n8k4":
+        # Hopper does Volta's shape with ordinary f32 instructions.
+        if sums == "f16":
+            return _in_turn(_fma_f32, a, b, c)
+        return _exact.odd_sum(_in_turn(_fma_f32, a, b, np.zeros_like(c)), c)
     if element in ("e4m3", "e5m2"):
         # Hopper has no such instruction. The halves of each register go through an f16 one in turn.
         total, upper = np.zeros_like(c), np.arange(a.shape[-1]) % 4 >= 2

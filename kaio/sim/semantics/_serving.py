@@ -8,7 +8,7 @@ import numpy as np
 
 from kaio.sim._values import Array, Value, pick, same_bits
 from kaio.sim.semantics._floating import extremum
-from kaio.sim.semantics._formats import F32, Format, format_of
+from kaio.sim.semantics._formats import F32, Format, format_of, with_nan_of
 from kaio.sim.semantics._registry import FLOATS, Function
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -126,6 +126,19 @@ def _float_sum(format_: Format, flushes: bool) -> _Scan:
     return scan
 
 
+def _double_sum(in_memory: bool) -> _Scan:
+    def add(held: Array, operand: Array) -> Value:
+        if in_memory:
+            return with_nan_of(held + operand, operand, held, quiet=False)
+        return with_nan_of(held + operand, held, operand)
+
+    def scan(queues: _Queues, operand: Array) -> Array:
+        after = _accumulate(queues, operand, np.add)
+        return _in_turns(queues, operand, add) if np.isnan(after).any() else after
+
+    return scan
+
+
 def _float_extremum(format_: Format, op: str) -> _Scan:
     choose = extremum(op, False)
 
@@ -137,7 +150,12 @@ def _float_extremum(format_: Format, op: str) -> _Scan:
 
 @cache
 def scan_for(op: str, type_name: str, flushes: bool) -> _Scan:
-    """`flushes` says whether a sum of f32 takes subnormal numbers for zeros."""
+    """`flushes` says whether a sum of f32 takes subnormal numbers for zeros.
+
+    Global memory's own adder does that, and it also picks among the NaNs of f64 in its own way.
+    """
+    if (op, type_name) == ("add", "f64"):
+        return _double_sum(in_memory=flushes)
     if type_name in FLOATS.split():
         format_ = format_of(type_name)
         if op == "add":
@@ -181,6 +199,8 @@ def apply_unsorted(op: str, type_name: str, elements: Array, index: Array, opera
     if ufunc is None or "f16" in type_name:
         return False
     if type_name == "f32" and _may_flush(operand, elements[index]):
+        return False
+    if type_name == "f64" and not np.isfinite(elements[index] + operand).all():
         return False
     ufunc.at(elements, index, operand)
     if type_name == "f32":
