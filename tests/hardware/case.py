@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+HEADER = ".version 8.7\n.target sm_90a\n.address_size 64"
+
 
 class Case(NamedTuple):
     name: str

@@ -22,7 +22,7 @@ def _record_share(suite, wide, device_name, share):
             results |= {name: (digest, array) for name, array in case.run(device).items()}
         except kaio.KaioError as error:
             failures.append(f"{case.name}: {error}")
-    return device.name, results, failures
+    return device.info().name, results, failures
 
 
 def _record(suite, args):
