@@ -1,4 +1,8 @@
-"""Video instructions. Every source is widened to 64 bits, by its own type, and computed there."""
+"""Video instructions. Every source is widened to 64 bits, by its own type, and computed there.
+
+GPUs no longer have the scalar ones, and ptxas's substitutes differ from the manual when a value is
+out of range. These do as the substitutes do.
+"""
 
 import operator
 from collections.abc import Callable
@@ -10,7 +14,7 @@ from kaio.ir._operands import Operand
 from kaio.ir.isa import Form
 from kaio.sim._actions import Step
 from kaio.sim._operands import Site, reader, writer
-from kaio.sim._values import Value, where
+from kaio.sim._values import Value, bits_of, where
 from kaio.sim.semantics._registry import Function, handles
 
 _OPERATIONS: dict[str, Function] = {
@@ -55,6 +59,16 @@ def _saturated(value: Value, bits: int, type_: str) -> Value:
     return value.clip(lowest, lowest + (1 << bits) - 1)
 
 
+def _scalar_saturated(value: Value, bits: int, form: Form) -> Value:
+    type_ = form.modifiers["D"]
+    if form.opcode in ("vshl", "vshr"):
+        return _saturated(_extract(value, 0, 34, "s32"), 32, type_)
+    if bits < 32:
+        highest = np.int64((1 << bits - (type_ == "s32")) - 1)
+        return where(value < 0, highest, np.minimum(value, highest))
+    return _saturated(value, 32, type_) if type_ == "s32" else np.maximum(value, 0)
+
+
 def _operation(form: Form) -> Function:
     if "compare" not in form.modifiers:
         return _OPERATIONS[form.opcode.rstrip("24")]
@@ -75,19 +89,24 @@ def _step(site: Site, function: Callable[..., Value]) -> Step:
 def _scalar(site: Site) -> Step:
     modifiers, operation = site.form.modifiers, _operation(site.form)
     place, first, second = (_field(_selector(operand)) for operand in site.operands[:3])
-    result_type = modifiers.get("D", "u32")
+    result_type, opcode = modifiers.get("D", modifiers["A"]), site.form.opcode
+    saturates = "sat" in modifiers
+    keeps_a_word = opcode in ("vadd", "vsub") or (saturates and "mode" in modifiers)
 
     def function(a: Value, b: Value, c: Value | None = None) -> Value:
         a, b = _extract(a, *first, modifiers["A"]), _extract(b, *second, modifiers["B"])
         if "mode" in modifiers:
             b = np.minimum(b, 32) if modifiers["mode"] == "clamp" else b & 31
         result = operation(a, b)
-        if "sat" in modifiers:
-            result = _saturated(result, place[1], result_type)
+        if saturates:
+            result = _scalar_saturated(result, place[1], site.form)
         if c is None:
             return result
         if "op" in modifiers:
-            return _SECOND_OPERATIONS[modifiers["op"]](result, _extract(c, 0, 32, result_type))
+            result = _extract(result, 0, 32, "s32") if keeps_a_word else result
+            terms = result, _extract(c, 0, 32, result_type)
+            second_operation = _SECOND_OPERATIONS[modifiers["op"]]
+            return second_operation(*(terms if result_type == "s32" else map(bits_of, terms)))
         return _insert(c, result, *place)
 
     return _step(site, function)
@@ -103,13 +122,13 @@ def _multiply_add(site: Site) -> Step:
     shift = int(modifiers.get("scale", "shr0")[3:])
 
     def function(a: Value, b: Value, c: Value) -> Value:
-        product = _extract(a, *first, modifiers["A"]) * _extract(b, *second, modifiers["B"])
-        c = _extract(c, 0, 32, type_)
+        a, b = _extract(a, *first, modifiers["A"]), _extract(b, *second, modifiers["B"])
+        a, b, c = (_extract(word, 0, 32, "s32") for word in (a, b, c))
+        product = a * b
         total = (-product if minus_a != minus_b else product) + (-c if minus_c else c)
-        total = total + ("po" in modifiers) >> shift
-        if "sat" not in modifiers:
-            return total
-        return _saturated(total if signed else where(total < 0, np.int64(2**32), total), 32, type_)
+        total = total + ("po" in modifiers)
+        total = total >> shift if signed else (bits_of(total) >> shift).view(np.int64)
+        return _saturated(total, 32, type_) if "sat" in modifiers else total
 
     return _step(site, function)
 

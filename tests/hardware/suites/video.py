@@ -45,7 +45,9 @@ def _instructions(row, wide):
     operands = _lanewise_operands if row.opcode[-1] in "24" else _scalar_operands
     found = [f"{form.mnemonic} {each}" for form in forms_of(row) for each in operands(form, random)]
     kept = len(found) if wide else 8 if operands is _lanewise_operands else 60
-    return [found[at] for at in sorted(np.argsort(random.bits(len(found)))[:kept])]
+    chosen = [found[at] for at in sorted(np.argsort(random.bits(len(found)))[:kept])]
+    # CUDA 13.0 merges the wrong half of a scalar result into .h1. ptxas 13.5 has it right.
+    return [text for text in chosen if operands is _lanewise_operands or "%d.h1" not in text]
 
 
 def _kernel(instructions, threads):
