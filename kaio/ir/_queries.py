@@ -119,6 +119,7 @@ class Index:
         self.module = module
         self.functions = {function.name: function for function in module.functions}
         self.variables = {variable.name: variable for variable in module.variables}
+        self.names = {*self.functions, *self.variables, *(each.name for each in module.kernels)}
         self._order = {name: position for position, name in enumerate(self.variables)}
         self._originals: dict[str, Function | None] = {}
 

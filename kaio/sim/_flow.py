@@ -50,7 +50,8 @@ class Flow:
     def __init__(self, kernel: Kernel) -> None:
         self.blocks = [BasicBlock(0)]
         self.types: dict[str, Type] = {CARRY.name: CARRY.type}
-        self._link(self._cut(kernel))
+        self.labels = self._cut(kernel)
+        self._link(self.labels)
         self._rank()
         self._find_live()
 
@@ -76,6 +77,7 @@ class Flow:
 
     def _use(self, instr: Instr) -> Use:
         reads = [] if instr.guard is None else [reg.name for reg in registers(instr.guard)]
+        self.types.update(dict.fromkeys(reads, Type.pred))
         writes = []
         if instr.form.reads_carry:
             reads.append(CARRY.name)
@@ -91,7 +93,7 @@ class Flow:
                     reads.append(reg.name)
                 if spec.writes:
                     writes.append(reg.name)
-                    self.types[reg.name] = reg.type
+                self.types[reg.name] = reg.type
         return Use(instr, reads, writes)
 
     def _link(self, labels: dict[str, BasicBlock]) -> None:

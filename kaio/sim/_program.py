@@ -5,11 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from kaio._errors import ArgumentError, PtxLoadError
-from kaio.ir import Call, Kernel, PtxModule, Special, Switch
-from kaio.ir._nodes import place
+from kaio.ir import PtxModule, Special
+from kaio.ir._nodes import Routine, place
+from kaio.ir._queries import Index, routines
 from kaio.sim._decode import DecodedKernel
 from kaio.sim._grid import run_grid
 from kaio.sim._layout import Layout, Place
+from kaio.sim._link import (
+    function_addresses,
+    initial_bytes,
+    is_lowered,
+    link,
+    require_system_calls,
+)
 from kaio.sim._memory import Memory, Storage
 from kaio.sim._names import KnownArray, Names
 from kaio.sim._reports import location
@@ -24,17 +32,17 @@ class Program:
     """The kernels of a validated module, and its global and const variables."""
 
     def __init__(self, module: PtxModule, memory: Memory, checks: bool = True) -> None:
-        if module.functions or any(variable.relocations for variable in module.variables):
-            raise PtxLoadError("the simulator does not support functions or initial addresses")
-        for kernel in module.kernels:
-            _require_handlers(kernel)
+        self._index = Index(module)
+        require_system_calls(self._index)
+        for routine in routines(module):
+            _require_handlers(routine)
         self.module = module
         self.memory = memory
         self.checks = checks
         self._kernels = {kernel.name: kernel for kernel in module.kernels}
         self._decoded: dict[str, DecodedKernel] = {}
         self._allocations: list[int] = []
-        self._places: dict[str, Place] = {}
+        self._places = function_addresses(self._index)
         self._extents: dict[str, tuple[int, int]] = {}
         self._constants = 0
         self._workspace = 0
@@ -61,7 +69,9 @@ class Program:
             else:
                 continue
             self._extents[variable.name] = address, variable.nbytes
-            initial = np.frombuffer(variable.initial or b"", np.uint8)
+            initial = np.frombuffer(
+                initial_bytes(variable, self._places, self._constants), np.uint8
+            )
             self.memory.bytes_at(address, len(initial))[:] = initial
 
     def _allocate_zeros(self, nbytes: int) -> int:
@@ -124,9 +134,9 @@ class Program:
             if name not in self._kernels:
                 known = ", ".join(self._kernels) or "none"
                 raise PtxLoadError(f"the module has no kernel {name!r}; its kernels are: {known}")
-            kernel = self._kernels[name]
+            kernel, has_calls = link(self._index, self._kernels[name], self._places)
             layout = Layout(self.module, kernel, self._places, self._constants)
-            self._decoded[name] = DecodedKernel(kernel, layout)
+            self._decoded[name] = DecodedKernel(kernel, layout, has_calls)
         return self._decoded[name]
 
     def close(self) -> None:
@@ -137,11 +147,9 @@ class Program:
             self.memory.free(self._allocations.pop())
 
 
-def _require_handlers(kernel: Kernel) -> None:
-    if any(isinstance(each, Call | Switch) for each in kernel.body):
-        raise PtxLoadError("the simulator does not support call and brx.idx")
-    for instr in kernel.instructions():
-        missing = None if handler_for(instr.form) else instr.form.mnemonic
+def _require_handlers(routine: Routine) -> None:
+    for instr in routine.instructions():
+        missing = None if handler_for(instr.form) or is_lowered(instr.form) else instr.form.mnemonic
         for operand in instr.operands:
             if type(operand) is Special and not is_simulated(operand.name):
                 missing = operand.name

@@ -8,6 +8,7 @@ import pytest
 from kaio import PtxLoadError, ir
 from kaio.ir import isa
 from kaio.sim import Memory, Program
+from kaio.sim._link import is_lowered
 from kaio.sim._special import is_simulated
 from kaio.sim.semantics import handler_for
 from tests.ir.forms import choices_of, forms_of, known_forms
@@ -33,8 +34,8 @@ def sample_of(row, count):
 
 
 def test_every_row_has_a_handler():
-    missing = [form for row in isa.ROWS for form in sample_of(row, 40) if not handler_for(form)]
-    assert missing == []
+    forms = (form for row in isa.ROWS for form in sample_of(row, 40))
+    assert [form for form in forms if not handler_for(form) and not is_lowered(form)] == []
 
 
 def test_every_special_register_is_simulated():
@@ -92,4 +93,5 @@ def test_uniform_values_give_what_varying_ones_do():
     rows = [row for row in isa.ROWS if row.effect == isa.Effect.NONE]
     for row in rows:
         for form in sample_of(row, 3):
-            check_uniform_against_varying(form)
+            if not is_lowered(form):
+                check_uniform_against_varying(form)

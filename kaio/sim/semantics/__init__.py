@@ -14,6 +14,7 @@ from kaio.sim.semantics import (  # noqa: F401 (importing them registers their h
     _mbarrier,
     _memory,
     _mma,
+    _system,
     _tensor_copies,
     _video,
     _warp,
