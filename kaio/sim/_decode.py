@@ -7,6 +7,7 @@ import numpy as np
 from kaio.ir import Instr, Kernel
 from kaio.ir.isa import Effect
 from kaio.sim._actions import Control, Step
+from kaio.sim._contract import contracted
 from kaio.sim._flow import BasicBlock, Flow
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._layout import Layout
@@ -41,7 +42,7 @@ class Code(NamedTuple):
 
 class DecodedKernel:
     def __init__(self, kernel: Kernel, layout: Layout, has_calls: bool = False) -> None:
-        flow = Flow(kernel)
+        flow = Flow(contracted(kernel))
         self.layout = layout
         self.blocks = flow.blocks
         self.entry = flow.blocks[0]
