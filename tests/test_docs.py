@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import coverage_page
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -31,3 +33,7 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", read(target), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_coverage_page_is_current():
+    assert read(coverage_page.PAGE) == coverage_page.text(), "run python -m tests.coverage_page"
