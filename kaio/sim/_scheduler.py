@@ -80,6 +80,8 @@ class Scheduler:
                 checks.raise_postponed()
                 if finished:
                     checks.races.visits.check()
+            if finished:
+                self.wave.close()
             return finished
         except KernelError as error:
             if checks and not isinstance(error, RaceError):

@@ -174,6 +174,12 @@ class Wave:
             self.living -= len(lanes)
             self._exited.append(lanes)
 
+    def close(self) -> None:
+        """Let go of the parts that refer back to it, which would wait for the garbage collector."""
+        self.checks = None
+        for name in ("mbarriers", "cluster_barriers"):
+            vars(self).pop(name, None)
+
     def name_block(self, block: int) -> str:
         return f"block {self.launch.block_index(self.first_block + int(block))}"
 

@@ -8,7 +8,7 @@ from kaio.sim import Memory, Program
 # The body starts on line 1 of k.ptx. It finds its arguments in %a0, %a1, ..., its index in the
 # block in %t and in the grid in %i, and the addresses of 32-bit items %i in %e0, %e1, ...
 _HEAD = (
-    ".version 8.7 .target sm_90 .address_size 64 {outside} .visible .entry k({params}) {{ "
+    ".version 8.7 .target sm_90a .address_size 64 {outside} .visible .entry k({params}) {{ "
     ".reg .pred %p<10>; .reg .b16 %h<10>; .reg .b32 %r<40>, %t, %b, %i; .reg .f32 %f<10>; "
     ".reg .b64 %d<10>, %a<10>, %e<10>; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; "
     "mov.u32 %i, %ntid.x; mad.lo.u32 %i, %b, %i, %t; {loads} "
@@ -26,7 +26,9 @@ def module_of(body, arguments=0, outside=""):
     return module
 
 
-def launch(module, *arrays, grid=1, block=1, shared=0, cooperative=False):
+def launch(
+    module, *arrays, grid=1, block=1, shared=0, cooperative=False, cluster=None, checks=True
+):
     """Launch a module's first kernel, and return what each array holds afterwards."""
     memory = Memory()
     addresses = [memory.allocate(array.nbytes) for array in arrays]
@@ -35,7 +37,8 @@ def launch(module, *arrays, grid=1, block=1, shared=0, cooperative=False):
         view[:] = array.ravel().view(np.uint8)
     grid, block = ((*np.atleast_1d(shape).tolist(), 1, 1)[:3] for shape in (grid, block))
     params = np.array(addresses, np.uint64).tobytes()
-    Program(module, memory).launch(module.kernels[0].name, grid, block, shared, params, cooperative)
+    name, cluster = module.kernels[0].name, cluster and (cluster, 1, 1)
+    Program(module, memory, checks).launch(name, grid, block, shared, params, cooperative, cluster)
     return [view.view(a.dtype).reshape(a.shape) for view, a in zip(views, arrays, strict=True)]
 
 

@@ -82,7 +82,7 @@ def test_working_memory_grows_with_neither_the_grid_nor_the_code():
         for n in range(200)
     ]
     for code, grid in ((stages, WAVE_LANES // 256), (stages[:2], 8192)):
-        body = "mov.u64 %d0, 0;" + "\n".join(code) + "st.global.u64 [%a0], %d0;"
+        body = "mov.u64 %d0, 0;" + "\n".join(code) + "red.global.add.u64 [%a0], %d0;"
         tracemalloc.start()
         try:
             run(body, zeros(2), grid=grid, block=256)
@@ -123,7 +123,8 @@ def hand_off(load, producer):
 )
 def test_threads_can_wait_for_a_flag_from_the_last_thread(load, blocks):
     threads = 64 * blocks
-    _, out = run(hand_off(load, threads - 1), zeros(2), zeros(threads), grid=blocks, block=64)
+    config = {"grid": blocks, "block": 64, "checks": "membar" not in load}  # that one is a race
+    _, out = run(hand_off(load, threads - 1), zeros(2), zeros(threads), **config)
     assert (out == 42).all()
 
 

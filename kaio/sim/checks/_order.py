@@ -61,15 +61,19 @@ class Order:
         self._numbered = 0
         self._sweep_at = _SPARE_KNOWLEDGE
 
-    def follows(self, stamps: Array, lanes: Array, *, cached: bool = False) -> Array:
+    def follows(self, stamps: Array, lanes: Array, cached_since: int = 0) -> Array:
         """Return which of these accesses are ordered before what their lanes do now.
 
-        A `cached` read can be stale unless the lane has really acquired what it saw.
+        If caches may have held the memory since some tick, a read can miss a later write unless
+        its lane has really acquired the flag that it saw.
         """
         ordered = self.follows_by_clocks(stamps, lanes)
         if self._numbered and not ordered.all():
             rest = (~ordered).nonzero()[0]
-            numbers = (self._view.known if cached else self._seen)[lanes[rest]]
+            numbers = self._seen[lanes[rest]]
+            if cached_since:
+                stale = stamps[rest] & self._timeline.mask > cached_since
+                numbers = np.where(stale, self._view.known[lanes[rest]], numbers)
             for (number,), some in alike(numbers):
                 ordered[rest[some]] = self.knows(self._knowledge[number], stamps[rest[some]])
         return ordered

@@ -31,6 +31,8 @@ class Watched:
         self.flags = Flags()
         #: Whether it has had an atomic whose scope leaves out some who can reach it.
         self.narrow = False
+        #: The tick of its first plain read, which lets a multiprocessor keep a copy, or 0.
+        self.cached_since = 0
 
 
 class History:
@@ -137,6 +139,8 @@ class Races:
             return
         for key, plane in self._rivals(batch):
             self._check_read(batch, key, plane)
+        if piece.space == "global" and not role.scope:
+            batch.watched.cached_since = batch.watched.cached_since or batch.tick
         if piece.space == "shared" and role.proxied:
             self._check_proxy(batch)
         if piece.space == "shared" and not role.scope and agents is None:
@@ -222,14 +226,14 @@ class Races:
     def _unordered(self, batch: _Batch, key: PlaneKey, plane: Plane) -> list[tuple[Array, Array]]:
         """For each layer, return where in the batch's cells it has a rival, and those stamps."""
         role, cells, found = batch.role, batch.cells, []
-        cached = batch.piece.space == "global" and not role.writes and not role.scope
+        cached_since = 0 if role.writes or role.scope else batch.watched.cached_since
         for layer in plane.layers:
             stamps = layer.take(cells, axis=0).ravel()
             at = stamps.nonzero()[0]
             everywhere = len(at) == len(stamps) and plane.columns == 1
             stamps, at = stamps if everywhere else stamps[at], at // plane.columns
             lanes = batch.cell_lanes if everywhere else batch.cell_lanes[at]
-            ordered = self._order.follows(stamps, lanes, cached=cached)
+            ordered = self._order.follows(stamps, lanes, cached_since)
             if role.scope and key[1] and not ordered.all():
                 ordered |= self._are_atomic(stamps, lanes, role)
             found.append((at[~ordered], stamps[~ordered]))
