@@ -8,6 +8,7 @@ from attrs import Factory, define
 from kaio.ir import Imm, Instr, Kernel, Label, Reg, Symbol, Type
 from kaio.ir._operands import CARRY, registers
 from kaio.ir.isa import Effect
+from kaio.sim._graphs import flow_order
 
 _RETURN = Instr("ret")
 _ENDS_BLOCK = Effect.BRANCHES | Effect.EXITS
@@ -31,6 +32,8 @@ class BasicBlock:
     following: "BasicBlock | None" = None
     target: "BasicBlock | None" = None
     predecessors: "list[BasicBlock]" = Factory(list)
+    #: An edge to a block that is no later in this order closes a loop.
+    order: int = 0
     #: The lowest rank runs first.
     rank: int = 0
     live_in: set[str] = Factory(set)
@@ -108,22 +111,25 @@ class Flow:
                 successor.predecessors.append(block)
 
     def _rank(self) -> None:
-        """Source order reconverges by itself. Lanes that can only trap go first, though.
+        """Lanes meet again if each block runs after all that leads to it, and loops finish first.
 
-        The others may go wrong for want of them, and that must not be what gets reported.
+        Lanes that can only trap go before all, though. The others may go wrong for want of them,
+        and that must not be what gets reported.
         """
+        edges = [[each.index for each in block.successors()] for block in self.blocks]
+        ordered = [self.blocks[index] for index in flow_order(edges)]
         doomed: set[BasicBlock] = set()
-        for block in reversed(self.blocks):
+        for order, block in reversed(list(enumerate(ordered))):
             opcode = block.last.instr.form.opcode if block.last else None
             if opcode not in ("ret", "exit") and doomed.issuperset(block.successors()):
                 doomed.add(block)
-            block.rank = block.index - len(self.blocks) * (block in doomed)
+            block.order, block.rank = order, order - len(self.blocks) * (block in doomed)
 
     def _find_live(self) -> None:
         overwritten = {}
         for block in self.blocks:
             block.live_in, overwritten[block] = _summarise(block.uses())
-        stale = dict.fromkeys(self.blocks)
+        stale = dict.fromkeys(sorted(self.blocks, key=lambda block: block.order))
         while stale:
             block, _ = stale.popitem()
             for successor in block.successors():

@@ -1,9 +1,12 @@
-"""Finds the cycles of a directed graph."""
+"""The cycles of a directed graph, and an order of its nodes that respects them."""
 
-from collections.abc import Callable, Hashable, Iterable
+import heapq
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
+#: Each level of loops takes a pass over its nodes. Deeper ones keep the order of their numbers.
+_DEEPEST_LOOP = 32
 
 
 def components(
@@ -41,3 +44,40 @@ def components(
                 for member in found[-1]:
                     del lowest[member]
     return found
+
+
+def flow_order(edges: Sequence[Sequence[int]]) -> list[int]:
+    """Order the nodes so that each loop is in one piece, and only edges to its head lead back.
+
+    `edges` has each node's successors, and node 0 is the entry. Ties go to the lower number.
+    """
+    nodes = list(range(len(edges)))
+    if all(node < successor for node in nodes for successor in edges[node]):
+        return nodes
+    return _flow_order(nodes, edges, 0)
+
+
+def _flow_order(nodes: list[int], edges: Sequence[Sequence[int]], depth: int) -> list[int]:
+    """`nodes` is a loop with its head first, or the whole graph."""
+    if len(nodes) == 1 or depth > _DEEPEST_LOOP:
+        return [nodes[0], *sorted(nodes[1:])]
+    inside = set(nodes[1:] if depth else nodes)
+    inner = {node: [each for each in edges[node] if each in inside] for node in nodes}
+    parts = {min(part): part for part in components(nodes, inner.__getitem__)}
+    part_of = {node: key for key, part in parts.items() for node in part}
+    onward: dict[int, list[int]] = {key: [] for key in parts}
+    waiting = dict.fromkeys(parts, 0)
+    for node, successors in inner.items():
+        for successor in successors:
+            if part_of[successor] != part_of[node]:
+                onward[part_of[node]].append(part_of[successor])
+                waiting[part_of[successor]] += 1
+    ready, ordered = sorted(key for key, count in waiting.items() if not count), []
+    while ready:
+        key = heapq.heappop(ready)
+        ordered += _flow_order(parts[key], edges, depth + 1)
+        for later in onward[key]:
+            waiting[later] -= 1
+            if not waiting[later]:
+                heapq.heappush(ready, later)
+    return ordered

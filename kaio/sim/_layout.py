@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kaio.ir import Kernel, PtxModule
+from kaio.ir import Kernel, PtxModule, Special, Type, Variable
 from kaio.ir._nodes import place
 from kaio.ir._queries import static_variables
-from kaio.sim._memory import WIDEST_ACCESS, WINDOWS
+from kaio.sim._memory import RESERVED_SHARED, WIDEST_ACCESS, WINDOWS
 
 
 class Place(NamedTuple):
@@ -21,7 +21,11 @@ class Layout:
     def __init__(
         self, module: PtxModule, kernel: Kernel, symbols: Mapping[str, Place], constants: int
     ) -> None:
-        shared, self.static_shared_bytes = place(static_variables(module, kernel, "shared"))
+        #: A GPU keeps the start of shared memory for CUDA's libraries. Here it is there if used.
+        self.reserved_bytes = RESERVED_SHARED * _uses_reserved_memory(kernel)
+        reserved = Variable("the reserved shared memory", "shared", Type.b8, self.reserved_bytes)
+        own = static_variables(module, kernel, "shared")
+        shared, self.static_shared_bytes = place([reserved, *own] if reserved.count else own)
         local, self.local_bytes = place(static_variables(module, kernel, "local"))
         params, self.param_bytes = place(kernel.params)
         dynamic = [variable for variable in module.variables if variable.extern]
@@ -37,3 +41,11 @@ class Layout:
 
     def shared_bytes(self, dynamic: int) -> int:
         return self.dynamic_shared_start + dynamic if dynamic else self.static_shared_bytes
+
+
+def _uses_reserved_memory(kernel: Kernel) -> bool:
+    return any(
+        type(operand) is Special and operand.name.startswith("%reserved_smem_offset")
+        for instr in kernel.instructions()
+        for operand in instr.operands
+    )

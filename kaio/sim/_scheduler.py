@@ -158,7 +158,7 @@ class Scheduler:
 
     def _act(self, control: Control, block: BasicBlock, group: Group) -> None:
         if type(control) is Jump:
-            return self._jump(block, group)
+            return self._move(block, block.target, group)
         if type(control) is Exit:
             if self._bypass and group.lanes is not None and group.size < self.wave.living:
                 self._bypass.note_exit(group.lanes)
@@ -186,13 +186,12 @@ class Scheduler:
             self._bypass.check(block, group)
 
     def _go_on(self, block: BasicBlock, group: Group) -> None:
-        assert block.following
-        _add(self._runnable, block.following, group)
+        self._move(block, block.following, group)
 
-    def _jump(self, block: BasicBlock, group: Group) -> None:
-        target, groups = block.target, self._runnable
+    def _move(self, block: BasicBlock, target: BasicBlock | None, group: Group) -> None:
         assert target
-        if target.index <= block.index:
+        groups = self._runnable
+        if target.order <= block.order:
             if group.polled:  # what it waits for may be up to lanes further on
                 group.polled, groups = False, self._yielded
             else:

@@ -40,6 +40,10 @@ def _rank_in_cluster(wave: Wave, block: Array) -> Value:
     return block % wave.cluster_blocks
 
 
+def _own_shared_bytes(wave: Wave) -> int:
+    return wave.shared_bytes - wave.launch.layout.reserved_bytes
+
+
 def _along(axis: int) -> dict[str, _Source]:
     def in_clusters(part: int) -> _Source:
         return _of_block(
@@ -82,8 +86,8 @@ _SPECIAL: dict[str, _Source] = {
     "%lanemask_ge": _of_thread(lambda _, thread: -1 << thread % WARP),
     "%lanemask_gt": _of_thread(lambda _, thread: -2 << thread % WARP),
     "%dynamic_smem_size": _uniform(lambda wave: wave.launch.dynamic_shared_bytes),
-    "%total_smem_size": _uniform(lambda wave: wave.shared_bytes),
-    "%aggr_smem_size": _uniform(lambda wave: wave.shared_bytes + RESERVED_SHARED),
+    "%total_smem_size": _uniform(_own_shared_bytes),
+    "%aggr_smem_size": _uniform(lambda wave: _own_shared_bytes(wave) + RESERVED_SHARED),
     "%envreg1": _uniform(lambda wave: wave.launch.workspace >> 32),
     "%envreg2": _uniform(lambda wave: wave.launch.workspace % (1 << 32)),
     "%reserved_smem_offset_end": _uniform(lambda _: RESERVED_SHARED),
