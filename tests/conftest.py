@@ -1,5 +1,6 @@
 """Chooses the device that the tests run on, and has ptxas assemble all the PTX that they emit."""
 
+import functools
 import os
 import sys
 
@@ -65,6 +66,7 @@ _unassembled = {}
 _assembled = set()
 
 
+@functools.wraps(_emit_ptx)
 def _recording_emit_ptx(module, **options):
     text = _emit_ptx(module, **options)
     if hash(text) not in _assembled:

@@ -27,7 +27,9 @@ def operand_text(operand: Operand, registers: dict[str, ir.Type]) -> str:
         case ir.Imm():
             return literal_text(operand)
         case ir.Addr(base, offset):
-            text = operand_text(base, registers) + (f"+{offset}" if offset else "")
+            text = operand_text(base, registers) + (
+                f"+{offset}" if offset or operand.plus_zero else ""
+            )
             if operand.coordinates:
                 text += ", " + operand_text(operand.coordinates, registers)
             return f"[{text}].unified" if operand.unified else f"[{text}]"

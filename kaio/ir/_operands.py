@@ -70,6 +70,8 @@ class Addr:
     coordinates: "Vec | None" = field(default=None, kw_only=True)
     #: `[...].unified`: it is the same address on the host and on every GPU.
     unified: bool = field(default=False, kw_only=True)
+    #: Whether text had `+0`, for which ptxas makes other code when it does not optimise.
+    plus_zero: bool = field(default=False, kw_only=True, eq=False, repr=False)
 
 
 @frozen

@@ -83,13 +83,14 @@ class OperandParser:
             base = ir.Imm(tokens.integer())
         else:
             base = self._register() if self._scopes.register(tokens.peek()) else self._symbol()
-        offset, coordinates = self._offset(), None
+        plus, offset, coordinates = tokens.peek() == "+", self._offset(), None
         if tokens.accept(","):
             coordinates = self._scopes.vector(tokens.peek())
             tokens.position += coordinates is not None
             coordinates = coordinates or self._braces()
         tokens.expect("]")
-        return ir.Addr(base, offset, coordinates=coordinates, unified=tokens.accept(".unified"))
+        unified, plus_zero = tokens.accept(".unified"), plus and not offset
+        return ir.Addr(base, offset, coordinates=coordinates, unified=unified, plus_zero=plus_zero)
 
     def _part(self) -> ir.Part | None:
         """Parse a register with a sign or a selector, if that is what comes next."""

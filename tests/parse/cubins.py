@@ -1,24 +1,33 @@
 """Assembles PTX, and reads the code and data of the result."""
 
+import inspect
 import re
 import struct
 import subprocess
 import tempfile
 from pathlib import Path
 
+import kaio.emit
+from kaio.parse import parse_ptx
 from tests import ptxas
 
+#: Without conftest's wrapper, which would assemble everything a second time.
+emit_ptx = inspect.unwrap(kaio.emit.emit_ptx)
 _NO_BITS = 8
 _CODE_AND_DATA = (".text.", ".nv.constant", ".nv.global", ".nv.shared", ".nv.local")
 
 
-def assemble(ptx, *options):
+def _is_new(ptx):
+    return bool(re.search(r"\.version 9", ptx))
+
+
+def assemble(ptx, *options, newest=False):
     """Return (the cubin or None, the log). A target before sm_70 is assembled for sm_70."""
     targets = re.findall(r"\.target[\s\w,]*(?:sm|compute)_([7-9]\d[af]?|1\d\d[af]?)\b", ptx)
     target = f"sm_{targets[-1] if targets else 70}"
     if re.search(r"\.target [\w, ]*debug", ptx):
         options = ("-O0",)
-    program = ptxas.find(13) if re.search(r"\.version 9", ptx) else ptxas.for_target(target)
+    program = ptxas.find(13) if newest or _is_new(ptx) else ptxas.for_target(target)
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(folder, "in.ptx"), Path(folder, "out.cubin")
         source.write_text(ptx + "\n", encoding="ascii")
@@ -40,3 +49,13 @@ def code_and_data(cubin):
             empty = kind == _NO_BITS or name.startswith((".nv.shared", ".nv.local"))
             sections[name] = size if empty or name == ".nv.global" else cubin[start : start + size]
     return sections
+
+
+def changed_by_printing(ptx):
+    """Return the sections of machine code and data that differ after parsing and printing."""
+    before, after = (
+        assemble(text, newest=_is_new(ptx)) for text in (ptx, emit_ptx(parse_ptx(ptx)))
+    )
+    assert before[0] and after[0], before[1] + after[1]
+    before, after = code_and_data(before[0]), code_and_data(after[0])
+    return [name for name in before | after if before.get(name) != after.get(name)]

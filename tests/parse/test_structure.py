@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 import kaio
-from kaio.emit._printer import emit_ptx
 from kaio.parse import parse_ptx
 from tests import ptxas
-from tests.parse.cubins import assemble, code_and_data
+from tests.parse.cubins import assemble, code_and_data, emit_ptx
 
 #: A case that doesn't start with `.version` gets this header.
 HEADER = ".version 8.8 .target sm_90 .address_size 64 "
