@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from kaio.ir import isa
 from kaio.ir._nodes import (
@@ -14,6 +15,7 @@ from kaio.ir._nodes import (
     Routine,
     Space,
     Variable,
+    alignment,
     place,
 )
 from kaio.ir._operands import Addr, Symbol
@@ -121,6 +123,8 @@ class Index:
         self.variables = {variable.name: variable for variable in module.variables}
         self.names = {*self.functions, *self.variables, *(each.name for each in module.kernels)}
         self._order = {name: position for position, name in enumerate(self.variables)}
+        self._callees: dict[int | str, list[Function]] = {}
+        self._uses: dict[int, _Uses] = {}
         self._originals: dict[str, Function | None] = {}
 
     def original(self, name: str) -> Function | None:
@@ -148,21 +152,31 @@ class Index:
         return by_shape
 
     def callees(self, call: Call) -> list[Function]:
-        """Return the functions that a call may reach."""
+        """Return the functions that a call may reach. Calls that are alike get the same list."""
         if isinstance(call.candidates, Function):
-            return self._address_taken.get(shape(call.candidates), [])
-        return self._functions(call.candidates or (call.callee.name,))
+            return self._address_taken.setdefault(shape(call.candidates), [])
+        key = id(call.candidates) if call.candidates else call.callee.name
+        if key not in self._callees:
+            self._callees[key] = self._functions(call.candidates or (call.callee.name,))
+        return self._callees[key]
+
+    def _uses_of(self, routine: Routine) -> "_Uses":
+        if id(routine) not in self._uses:
+            lists = (self.callees(each) for each in routine.body if type(each) is Call)
+            names = outer_symbols(routine) if self.variables else ()
+            variables = [name for name in names if name in self.variables]
+            self._uses[id(routine)] = _Uses(routine, {id(each): each for each in lists}, variables)
+        return self._uses[id(routine)]
 
     def reachable(self, kernel: Kernel) -> list[Routine]:
         """Return a kernel and all the functions that it may run."""
         found: list[Routine] = [kernel]
-        seen = set()
+        seen: set[str | int] = set()
         for routine in found if self.functions else ():
-            for call in routine.body:
-                for callee in self.callees(call) if type(call) is Call else ():
-                    if callee.name not in seen:
-                        seen.add(callee.name)
-                        found.append(callee)
+            for key, callees in self._uses_of(routine).callees.items():
+                if key not in seen:
+                    found += (callee for callee in callees if callee.name not in seen)
+                    seen.update((key, *(callee.name for callee in callees)))
         return found
 
     def static_variables(self, kernel: Kernel, space: Space) -> list[Variable]:
@@ -170,17 +184,34 @@ class Index:
         reached = self.reachable(kernel)
         variables = [variable for routine in reached for variable in routine.variables]
         if space in self._spaces:
-            used = {name for each in reached for name in outer_symbols(each) if name in self._order}
-            variables[:0] = map(
-                self.variables.__getitem__, sorted(used, key=self._order.__getitem__)
-            )
-        return [
-            variable for variable in variables if variable.space == space and not variable.extern
-        ]
+            used = {name for each in reached for name in self._uses_of(each).variables}
+            names = sorted(used, key=self._order.__getitem__)
+            variables[:0] = (self.variables[name] for name in names)
+        return [each for each in variables if each.space == space and not each.extern]
 
     @cached_property
     def _spaces(self) -> set[str]:
         return {variable.space for variable in self.module.variables}
+
+    @cached_property
+    def most_common_shared(self) -> int:
+        """The most static shared memory that a kernel can use besides its own."""
+        owners = (self.module.variables, *(each.variables for each in self.module.functions))
+        return most_bytes(v for each in owners for v in each if v.space == "shared")
+
+
+class _Uses(NamedTuple):
+    #: Kept, so that its id stays its own.
+    routine: Routine
+    #: Each list that `Index.callees` gave, by its id.
+    callees: dict[int, list[Function]]
+    #: The module's variables that it names.
+    variables: list[str]
+
+
+def most_bytes(variables: Iterable[Variable]) -> int:
+    """Return the room that is enough for variables, in any order and at any offset."""
+    return sum(max(each.nbytes + alignment(each) - 1, 0) for each in variables)
 
 
 def static_variables(module: PtxModule, kernel: Kernel, space: Space) -> list[Variable]:

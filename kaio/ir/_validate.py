@@ -95,9 +95,9 @@ def _routine_problems(index: Index, routine: Routine, outer: dict[str, str]) -> 
     params = (*routine.params, *getattr(routine, "results", ()), *routine.call_params)
     yield from name_problems((*params, *routine.variables, *labels))
     yield from own_variable_problems(routine)
+    yield from memory_problems(index, routine)
     if isinstance(routine, Kernel):
         yield from ((None, problem) for problem in kernel_problems(index, routine))
-        yield from memory_problems(index, routine)
         yield from _pragma_problems(routine.pragmas)
     else:
         yield from ((None, problem) for problem in function_problems(index, routine))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from kaio.ir._names import is_identifier
 from kaio.ir._nodes import Function, Kernel, Label, Loc, Param, Routine, Variable, place
 from kaio.ir._operands import Reg
-from kaio.ir._queries import Index
+from kaio.ir._queries import Index, most_bytes
 from kaio.ir._targets import Target
 from kaio.ir._types import Type
 
@@ -121,11 +121,15 @@ def signature_problems(function: Function) -> Iterator[str]:
         yield "a function with a result can't be .noreturn"
 
 
-def memory_problems(index: Index, kernel: Kernel) -> Iterator[Problem]:
+def memory_problems(index: Index, routine: Routine) -> Iterator[Problem]:
     target = index.module.target
-    shared = index.static_variables(kernel, "shared")
-    yield from _size("static shared memory", shared, target.max_static_shared, target)
-    local = [variable for variable in kernel.variables if variable.space == "local"]
+    if isinstance(routine, Kernel):
+        # Following each kernel's calls is slow, and needless if all that it could reach fits.
+        own = [variable for variable in routine.variables if variable.space == "shared"]
+        if most_bytes(own) + index.most_common_shared > target.max_static_shared:
+            shared = index.static_variables(routine, "shared")
+            yield from _size("static shared memory", shared, target.max_static_shared, target)
+    local = [variable for variable in routine.variables if variable.space == "local"]
     yield from _size("local memory", local, target.max_local, target)
 
 

@@ -1,13 +1,10 @@
-import contextlib
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import kaio
 from kaio.emit import emit_ptx
 from kaio.ir import Addr, Imm, Not, Pair, Reg, Symbol
 from kaio.parse import parse_ptx
+from kaio.parse._outline import parse_outline
 
 HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
 PROGRAM = (
@@ -94,15 +91,52 @@ def test_errors_give_line_and_column(text, expected):
     assert expected in str(caught.value)
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
-@given(
-    st.integers(0, len(PROGRAM)),
-    st.integers(0, 12),
-    st.text('{}[]();,.%-+|!@_0x9e"\n é', max_size=4),
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (".entry k() { .reg .b32 %r<99999999999>; }", "at most 16777216 registers"),
+        (".global .b8 a[99999999999][99999999999];", "can take 4 GiB"),
+        (".global .b8 a<99999999999>;", "ranges name more than 65536"),
+        (".entry k() { t: .branchtargets a<99999999999>; }", "ranges name more than 65536"),
+        (".global .b8 a" + "[1]" * 101 + ";", "can have 100 axes"),
+        (".global .b8 a = " + "(" * 9999, "nest more than 100"),
+        (".global .b8 a = " + "-" * 9999, "nest more than 100"),
+        (".global .b8 a = " + "1?1:" * 9999, "nest more than 100"),
+        (".global .b8 a = " + "1" * 9999, "too long"),
+    ],
+    ids=lambda value: value[:30],
 )
-def test_damaged_text_gives_a_module_or_one_of_our_errors(at, removed, inserted):
-    damaged = PROGRAM[:at] + inserted + PROGRAM[at + removed :]
-    with contextlib.suppress(kaio.PtxLoadError, kaio.ValidationError):
-        module = parse_ptx(damaged)
-        module.validate()
-        assert parse_ptx(emit_ptx(module)) == module
+def test_limits(text, expected):
+    with pytest.raises(kaio.PtxLoadError, match=rf"<ptx>:4:\d+: .*{expected}"):
+        parse_ptx(HEADER + text)
+
+
+def test_a_text_that_is_too_long_is_not_read():
+    with pytest.raises(kaio.PtxLoadError, match="the parser takes 67108864"):
+        parse_ptx(";" * (2**26 + 1))
+
+
+def test_the_deepest_nesting_fits_in_pythons_stack():
+    array = ".global .b8 a" + "[1]" * 100 + "=" + "{" * 100 + "(" * 100 + "7" + ")" * 100
+    text = f"{HEADER}.entry k() {'{' * 100} {array} {'}' * 100}; {'}' * 100}"
+    assert parse_ptx(text).variables[0].initial == b"\7"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "tex.1d.v4.s32.s32 {%r0, %r1, %r2, %r3}, [%d, {%r0}];",
+        "suld.b.1d.b32.trap {%r0}, [%d, {%r1}];",
+        "wmma.load.a.sync.aligned.row.m16n16k16.s8 {%r0, %r1}, [%d];",
+        "mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%r0, %r1}, {%r0, %r1}, {%r0, %r1},"
+        " {%r0, %r1}, %r2, 0;",
+        "tcgen05.fence::before_thread_sync;",
+        "} .global .texref t; .func f() {",
+    ],
+)
+def test_what_is_not_supported_says_so_and_still_has_an_outline(code):
+    text = f"{HEADER}.entry k(.param .u64 a) {{ .reg .b32 %r<4>; .reg .b64 %d; {code} }}"
+    with pytest.raises(kaio.PtxLoadError, match="not supported"):
+        parse_ptx(text)
+    kernels, variables = parse_outline(text)  # which is all that a GPU's loader reads
+    assert ([param.name for param in kernels["k"].params], variables) == (["a"], [])

@@ -4,11 +4,12 @@ A subroutine's caller saves its live registers on the stack, jumps there, and is
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import attrs
 
+from kaio._errors import PtxLoadError
 from kaio.ir import (
     Call,
     Function,
@@ -25,7 +26,7 @@ from kaio.ir import (
     Type,
     Vec,
 )
-from kaio.ir._nodes import Formal
+from kaio.ir._nodes import Formal, place
 from kaio.ir._queries import Index
 from kaio.ir.isa import Form
 from kaio.sim._flow import Flow
@@ -38,6 +39,7 @@ from kaio.sim._link._plan import plan
 from kaio.sim._link._stack import STACK_OPCODES, TOP, Stack
 from kaio.sim._link._system import BAD_CALLEE, BAD_INDEX, SYSTEM_CALLS
 
+_MOST_LOCAL_BYTES = 1 << 20
 _CALLEE = Reg("the callee", Type.b64)
 #: Which of a subroutine's calls it returns to.
 _WAY_BACK = Reg("its way back", Type.b32)
@@ -89,6 +91,7 @@ class _Linker:
             each.name: _Subroutine(each, f"entry of {each.name}", []) for each in functions
         }
         self._stack = Stack(sum(frame.nbytes for frame in self._frames.values()))
+        _require_room(kernel, self._frames.values())
         #: By the label that stands for it, each jump to a subroutine with its location.
         self._jumps: dict[str, tuple[_Subroutine, Loc | None]] = {}
 
@@ -250,6 +253,16 @@ class _Linker:
             code.body.append(statement)
             self._stack.pop(code, saved)
         return code
+
+
+def _require_room(kernel: Kernel, frames: Collection[Frame]) -> None:
+    local = [each for frame in frames for each in frame.variables if each.space == "local"]
+    nbytes = place(local)[1] + sum(frame.nbytes for frame in frames)
+    if nbytes > _MOST_LOCAL_BYTES:
+        raise PtxLoadError(
+            f"{kernel.loc}: {kernel.name} and its functions have {nbytes} bytes of local memory "
+            f"and .param variables, and the simulator allows {_MOST_LOCAL_BYTES}"
+        )
 
 
 def _way_back(function: Function) -> Reg:
