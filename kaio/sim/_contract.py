@@ -177,8 +177,12 @@ def _note_sum(at: int, add: Instr, held: dict[Operand, _Term]) -> list[_Term]:
 def _is_copy(instr: Instr, term: _Term) -> bool:
     if instr.guard or not all(type(operand) is Reg for operand in instr.operands):
         return False
-    type_name = term.product.mul.form.modifiers["T"]
-    return instr.form.opcode == "mov" or instr.form.mnemonic == f"neg.{type_name}"
+    mul, mnemonic = term.product.mul, instr.form.mnemonic
+    if mnemonic == "neg.ftz.f32":
+        return _is_alike(instr, mul)
+    # ptxas negates a bf16x2 by computing with it.
+    negates = mnemonic == f"neg.{mul.form.modifiers['T']}" and mnemonic != "neg.bf16x2"
+    return negates or instr.form.opcode == "mov"
 
 
 def _register(product: _Product, role: str) -> Reg:

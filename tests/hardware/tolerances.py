@@ -17,11 +17,13 @@ def _within(name, relative, absolute):
     element = name.removesuffix("x2")
     exponent, fraction = FORMATS[element]
     absolute = max(absolute, 2.0 ** (3 - 2 ** (exponent - 1) - fraction))
+    # The last place may decide whether a result overflows.
+    top = 2.0 ** (2 ** (exponent - 1) - 1) * (2 - 2.0**-fraction)
 
     def agree(got, want):
         agreed = np.ones(got.shape, bool)
         for shift in range(0, width, Type(element).bits):
-            x, y = (as_floats(bits >> shift, element) for bits in (got, want))
+            x, y = (as_floats(bits >> shift, element).clip(-top, top) for bits in (got, want))
             agreed &= np.isclose(x, y, relative, absolute, equal_nan=True)
         return agreed
 

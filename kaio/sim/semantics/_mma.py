@@ -64,6 +64,15 @@ def _fma_f32(a: Array, b: Array, c: Array) -> Value:
     return F32.widen(F32.narrow(_exact.odd_sum(a * b, c)))
 
 
+def _without_tensor_cores(a: Array, b: Array, c: Array, sums: str) -> Value:
+    """Hopper does Volta's shape in ordinary f32, and for f16 sums takes two terms at a time."""
+    terms, zero = (2, -0.0) if sums == "f16" else (4, 0.0)
+    for k in range(0, 4, terms):
+        factors = a[..., k : k + terms], b[..., k : k + terms, :]
+        c = _fma_f32(_in_turn(_fma_f32, *factors, np.full_like(c, zero)), np.ones_like(c), c)
+    return c
+
+
 def _multiply_add(form: Form, a: Array, b: Array, c: Array) -> Value:
     modifiers = form.modifiers
     element, sums = modifiers["A"], modifiers["D"]
@@ -74,10 +83,7 @@ def _multiply_add(form: Form, a: Array, b: Array, c: Array) -> Value:
     if sums == "f64":
         return _in_turn(double_arithmetic("fma", modifiers.get("rnd", "rn")), a, b, c)
     if modifiers["shape"] == "m8n8k4":
-        # Hopper does Volta's shape with ordinary f32 instructions.
-        if sums == "f16":
-            return _in_turn(_fma_f32, a, b, c)
-        return _exact.odd_sum(_in_turn(_fma_f32, a, b, np.zeros_like(c)), c)
+        return _without_tensor_cores(a, b, c, sums)
     if element in ("e4m3", "e5m2"):
         # Hopper has no such instruction. The halves of each register go through an f16 one in turn.
         total, upper = np.zeros_like(c), np.arange(a.shape[-1]) % 4 >= 2

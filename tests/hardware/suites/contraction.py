@@ -1,5 +1,6 @@
 """Products and sums without a rounding modifier, which ptxas may fuse."""
 
+from kaio.ir import Type
 from tests.hardware.case import Random
 from tests.hardware.operands import floats
 from tests.hardware.snippets import case_of
@@ -24,6 +25,9 @@ _AFTER_PRODUCT = [
     "mov.B %r, %d; setp.lt.u32 %p, %i, 40; @%p add.T %r, %t0, %c;",
     "setp.lt.u32 %p, %i, 40; @%p mov.B %t0, %d; add.T %r, %t0, %c;",
     "setp.gt.u32 %p, %i, 2000; @%p ret; add.T %r, %t0, %c;",
+    "setp.lt.u32 %p, %i, 40; @%p st.volatile.shared.B [%own], %d; add.T %r, %t0, %c;",
+    "setp.lt.u32 %p, %i, 40; @%p mov.B %c, %d; add.T %r, %t0, %c;",
+    "membar.cta; add.T %r, %t0, %c;",
     "unused: add.T %r, %t0, %c;",
     "bra on; on: add.T %r, %t0, %c;",
     "mov.B %r, %d; setp.lt.u32 %p, %i, 40; @%p bra on; add.T %r, %t0, %c; on:",
@@ -53,6 +57,13 @@ _F32_ONLY = [
     "mov.T %t1, 0f3FA12345; mul.T %t0, %t1, %t1; add.T %r, %t0, %c;",
     "mul.T %t0, %a, %b; add.rz.T %r, %t0, %c;",
     "mul.T %t0, %a, %b; div.rn.T %t1, %c, %d; add.T %r, %t0, %t1;",
+    "mul.T %t0, %a, %b; div.u32 %t1, %c, %d; add.T %t2, %t0, %c; xor.B %r, %t1, %t2;",
+    "mul.T %t0, %a, %b; div.s32 %t1, %c, %d; add.T %t2, %t0, %c; xor.B %r, %t1, %t2;",
+    "mul.T %t0, %a, %b; rem.s32 %t1, %c, 77; add.T %t2, %t0, %c; xor.B %r, %t1, %t2;",
+    "mul.T %t0, %a, %b; div.s32 %t1, %c, 8; add.T %t2, %t0, %c; xor.B %r, %t1, %t2;",
+    "mul.ftz.T %t0, %a, %b; neg.T %t1, %t0; add.ftz.T %r, %t1, %c;",
+    "mul.ftz.T %t0, %a, %b; neg.ftz.T %t1, %t0; add.ftz.T %r, %t1, %c;",
+    "mul.T %t0, %a, %b; neg.ftz.T %t1, %t0; add.T %r, %t1, %c;",
     "mul.T %t0, %a, %b; rcp.rn.T %t1, %c; add.T %r, %t0, %t1;",
     "mul.T %t0, %a, %b; abs.T %t1, %c; sqrt.rn.T %t1, %t1; add.T %r, %t0, %t1;",
     "mul.T %t0, %a, %b; shfl.sync.bfly.b32 %t1, %c, 1, 31, -1; add.T %r, %t0, %t1;",
@@ -75,8 +86,9 @@ def _expression(random):
 
 
 def cases(wide):
-    for name, bits in {"f32": 32, "f64": 64, "f16": 16, "bf16": 16, "f16x2": 32}.items():
+    for name in ("f32", "f64", "f16", "bf16", "f16x2", "bf16x2"):
         random, element = Random(f"contraction {name}"), name.removesuffix("x2")
+        bits = Type(name).bits
         sources = floats(random, element, (4, 64), -1, 0)
         if element != name:
             sources |= floats(random, element, (4, 64), -1, 0) << 16

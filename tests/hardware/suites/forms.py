@@ -21,6 +21,11 @@ _BLOCK = 256
 _FORMS_PER_KERNEL = 100
 #: About as many forms of a row are kept among the tests.
 _FORMS_PER_ROW = 32
+#: These have rules that show only where two edge cases meet, so they are always run on every pair.
+_DELICATE = (
+    "mul.ftz.f32 mul.rp.ftz.f32 mul.ftz.f16 div.rn.ftz.f32 fma.rn.ftz.f32 "
+    "add.f64 sub.rm.f64 mul.f64 div.rn.f64 fma.rn.f64 min.f64"
+).split()
 
 
 class _Trial(NamedTuple):
@@ -87,8 +92,9 @@ def _trials(row, wide):
     forms = [f for f in forms_of(row) if all(needs.met_by(_TARGET) for _, needs in f.needs)]
     for form in forms:
         kept = _is_chosen(form.mnemonic, -(-len(forms) // _FORMS_PER_ROW))
-        if kept or wide:
-            yield form, _trial(form), 4096 if wide else _BLOCK
+        threads = 4096 if wide else 2048 if form.mnemonic in _DELICATE else _BLOCK * kept
+        if threads:
+            yield form, _trial(form), threads
         variants = [*_with_literals(form, 6 if wide else 1)] if kept else []
         if (kept or wide) and _trial(form, wider=True) != _trial(form):
             variants.append(_trial(form, wider=True))
