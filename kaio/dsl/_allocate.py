@@ -1,5 +1,6 @@
 """Memory that a kernel declares for itself: shared, local, and tables of captured data."""
 
+import ast
 import math
 from typing import Any
 
@@ -117,10 +118,27 @@ def _address(space: str, name: str) -> Value:
     return bounded(address, pointer.min, pointer.max, trailing_zeros(VECTOR_BYTES))
 
 
+def _assigned_name(space: Space) -> str:
+    """Return the name that the current line gives to the array it is declaring, or nothing."""
+    code = builder()
+    loc = code.loc()
+    targets, assigns, values = loc.text.partition("=") if loc else ("", "", "")
+    names = [name.strip() for name in targets.partition(":")[0].split(",")]
+    if not assigns or not all(name.isidentifier() for name in names):
+        return ""
+    if len(names) == 1:
+        return names[0]
+    try:
+        items = getattr(ast.parse(values.strip(), mode="eval").body, "elts", ())
+    except SyntaxError:
+        return ""
+    own = [n for n, item in zip(names, items, strict=False) if f"{space}(" in ast.unparse(item)]
+    earlier = sum(each.space == space and each.loc == loc for each in code.variables)
+    return own[earlier % len(own)] if own else ""
+
+
 def _declare(space: Space, dtype: ScalarType, shape: tuple[int, ...]) -> ArrayValue:
-    loc = builder().loc()
-    target, assigns, _ = loc.text.partition("=") if loc else ("", "", "")
-    label = target.strip() if assigns and target.strip().isidentifier() else ""
+    label = _assigned_name(space)
     name = _variable(space, f"{space}_{label or 'array'}", math.prod(shape) * dtype.itemsize).name
     base, steps = _address(space, name), contiguous_strides(shape)
     label = label or f"the {space} array"

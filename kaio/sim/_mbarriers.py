@@ -149,7 +149,12 @@ class MBarriers:
             text = None
             if barrier := self._at.get(offset):
                 text = f"waiting for phase {barrier.phase} of the mbarrier at {self._name(offset)}"
-                text += f", which lacks {barrier.pending} of {barrier.expected} arrivals"
-                text += f" and {barrier.nbytes} bytes," if barrier.nbytes >= 0 else ""
-                text += f" and got {-barrier.nbytes} bytes too many," * (barrier.nbytes < 0)
+                lacks = [f"{barrier.pending} of {barrier.expected} arrivals"] * (
+                    barrier.pending > 0
+                )
+                lacks += [f"{barrier.nbytes} bytes"] * (barrier.nbytes > 0)
+                text += f", which lacks {' and '.join(lacks)}" * bool(lacks)
+                text += (
+                    f", and got {-barrier.nbytes} bytes too many," if barrier.nbytes < 0 else ","
+                )
             yield lanes[at], text

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,11 @@ from kaio.sim.checks._races import Races
 from kaio.sim.checks._stamps import Kind, Role, Timeline, acting_for
 
 
+class _User(NamedTuple):
+    instr: Instr
+    writes: bool
+
+
 class Asynchrony:
     def __init__(self, wave: Wave, timeline: Timeline, order: Order, races: Races) -> None:
         self._wave = wave
@@ -28,9 +34,9 @@ class Asynchrony:
         self._races = races
         #: Their work is some lanes, and the tick before which their agents' accesses were made.
         self._queues = defaultdict[Kind, Queue[tuple[Array, int]]](lambda: Queue(wave.size))
-        #: For each register that a `wgmma` is still writing: by lane, 1 + the number of its group.
-        self.accumulators: dict[str, Array] = {}
-        self._writers: dict[str, Instr] = {}
+        #: For each register that a `wgmma` is still using: by lane, 1 + the number of its group.
+        self.busy: dict[str, Array] = {}
+        self._users: dict[str, _User] = {}
 
     @cached_property
     def _copies(self) -> Queue[tuple[Array, Piece, Role]]:
@@ -77,42 +83,48 @@ class Asynchrony:
             ticks[own[ended]] = tick
         self._learn(lanes, self.agents(lanes, kind), ticks[lanes])
         if kind is Kind.MMA and not queue:
-            self.accumulators.clear()
+            self.busy.clear()
 
     def _learn(self, lanes: Array, agents: Array, ticks: Array) -> None:
         some = ticks.nonzero()[0]
         for (agent, tick), at in alike(agents[some], ticks[some]):
             self._order.learn(lanes[some[at]], Knowledge.of_actor(agent, tick))
 
-    def begin_accumulating(self, lanes: Array, instr: Instr) -> None:
+    def begin_multiplying(self, lanes: Array, instr: Instr) -> None:
+        """Put a `wgmma` that has just run in the open group, with the registers that it uses."""
         self.begin(lanes, Kind.MMA)
         groups = self._queues[Kind.MMA].committed[lanes] + 1
-        for reg in registers(instr.operands[0]):
-            self._mark(reg.name, lanes, groups, instr)
+        for position in (0, instr.form.position("a", instr.operands)):
+            for reg in () if position is None else registers(instr.operands[position]):
+                self._mark(reg.name, lanes, groups, _User(instr, writes=position == 0))
 
-    def _mark(self, name: str, lanes: Array, groups: Array, writer: Instr) -> None:
-        if name not in self.accumulators:
-            self.accumulators[name] = np.zeros(self._wave.size, np.int64)
-        self.accumulators[name][lanes], self._writers[name] = groups, writer
+    def _mark(self, name: str, lanes: Array, groups: Array, user: _User) -> None:
+        if name not in self.busy:
+            self.busy[name] = np.zeros(self._wave.size, np.int64)
+        self.busy[name][lanes], self._users[name] = groups, user
 
     def follow(self, instr: Instr, lanes: Array) -> None:
-        """Refuse the use of unfinished results. A move only renames one, as compilers do."""
+        """Refuse the use of busy registers. A move only renames one, as compilers do."""
         reads, writes = instr.registers()
         opcode, completed = instr.form.opcode, self._queues[Kind.MMA].completed[lanes]
-        accumulates = set(writes) if opcode == "wgmma.mma_async" else set()
-        groups, writer = np.zeros_like(lanes), None
-        for reg in reads:
-            if reg.name in self.accumulators and reg not in accumulates:
-                own = self.accumulators[reg.name][lanes]
-                if (busy := own > completed).any():
-                    groups, writer = np.maximum(groups, own), self._writers[reg.name]
-                    if opcode != "mov":
-                        text = f"{reg.name} is read before the wgmma that writes it was waited for"
-                        notes = [f"{location(writer)}: that wgmma", "Wait with wgmma.wait_group."]
-                        raise Fault(RaceError, int(lanes[busy.argmax()]), text, notes)
-        for reg in () if accumulates else writes:
-            if writer or reg.name in self.accumulators:
-                self._mark(reg.name, lanes, groups, writer or self._writers[reg.name])
+        if opcode == "wgmma.mma_async":  # which may add to unfinished sums
+            reads, writes = tuple(reg for reg in reads if reg not in writes), ()
+        groups, source = np.zeros_like(lanes), None
+        for regs, verb in ((reads, "read"), (writes, "written")):
+            for name in (reg.name for reg in regs if reg.name in self.busy):
+                user, busy = self._users[name], self.busy[name][lanes] > completed
+                if not busy.any() or (verb == "read" and not user.writes):
+                    continue
+                if opcode != "mov":
+                    use = "writes" if user.writes else "reads"
+                    text = f"{name} is {verb} before the wgmma that {use} it was waited for"
+                    notes = [f"{location(user.instr)}: that wgmma", "Wait with wgmma.wait_group."]
+                    raise Fault(RaceError, int(lanes[busy.argmax()]), text, notes)
+                if verb == "read":
+                    groups, source = np.maximum(groups, self.busy[name][lanes]), user
+        for reg in writes:
+            if source or reg.name in self.busy:
+                self._mark(reg.name, lanes, groups, source or self._users[reg.name])
 
 
 def _part(piece: Piece, chosen: Array) -> Piece:

@@ -185,7 +185,8 @@ class Races:
         """Check an atomic update."""
         if batch := self._batch(lanes, piece, role, agents):
             self._check_write(batch, None)
-            self._record(batch)
+            if self._record(batch) and batch.watched.narrow:  # its own lanes may be too far apart
+                self._check_write(batch, None)
 
     def hand_off(self, lanes: Array, piece: Piece, role: Role, wrote: Array, reads: bool) -> None:
         """Pass on the order that an atomic update gives."""

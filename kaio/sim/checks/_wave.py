@@ -29,7 +29,7 @@ class Checks:
         self.asynchrony = Asynchrony(wave, history.timeline, self.order, self.races)
         self.unwritten = Unwritten(wave)
         #: While either has a register in it, every instruction has to go through `follow`.
-        self.suspects = self.unwritten.origins, self.asynchrony.accumulators
+        self.suspects = self.unwritten.origins, self.asynchrony.busy
 
     def read(
         self, lanes: Array, piece: Piece, role: Role, items: int = 1, agents: Array | None = None
@@ -79,7 +79,7 @@ class Checks:
             if not chosen.any():
                 return
             group = Subgroup(group, chosen.nonzero()[0])
-        if self.asynchrony.accumulators:
+        if self.asynchrony.busy:
             self.asynchrony.follow(instr, group.lane_array())
         if unwritten.origins:
             unwritten.follow(instr, group)

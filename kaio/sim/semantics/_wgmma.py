@@ -115,7 +115,7 @@ def _multiply(site: Site) -> Wait:
             write(group, result)
         if checks := group.wave.checks:
             lanes = group.lane_array()
-            checks.asynchrony.begin_accumulating(lanes, site.instr)
+            checks.asynchrony.begin_multiplying(lanes, site.instr)
             origins = [
                 *(a_origins or ()),
                 *(b_origins or ()),
