@@ -16,7 +16,7 @@ from kaio.emit._declarations import (
 )
 from kaio.emit._operands import operand_text, operands_text
 from kaio.ir._nodes import Routine
-from kaio.ir._queries import lowest_version, outer_symbols, routines
+from kaio.ir._queries import lowest_version, outer_symbols, routines, symbols_used
 from kaio.ir._targets import dotted
 
 _UNSAFE_IN_PATH = re.compile(r'[^ -~]|["%\\]')
@@ -170,9 +170,25 @@ class _Printer:
             operands.append(self._tables[id(table)])
         yield f"{INDENT}{guard}{opcode}{'.uni' * statement.uniform} {', '.join(operands)};"
 
+    def _names(self) -> set[str]:
+        """Return all the names that the body has, or that it must not hide."""
+        routine, tables = self._routine, {}
+        names = symbols_used(routine).union(self._labels)
+        for items in (routine.params, getattr(routine, "results", ()), routine.call_params):
+            names.update(item.name for item in items)
+        names.update(variable.name for variable in routine.variables)
+        for statement in routine.body:
+            if isinstance(statement, ir.Instr | ir.Call | ir.Switch):
+                names.update(reg.name for side in statement.registers() for reg in side)
+            if isinstance(statement, ir.Call):
+                names.add(statement.callee.name)
+                if isinstance(statement.candidates, tuple):
+                    tables[id(statement.candidates)] = statement.candidates
+        return names.union(*tables.values())
+
     def _new_table_label(self) -> str:
         if not self._table_prefix:
-            names, self._table_prefix = repr(self._routine), "$table"
+            names, self._table_prefix = " ".join(self._names()), "$table"
             while self._table_prefix in names:
                 self._table_prefix += "$" * len(self._table_prefix)
         return f"{self._table_prefix}{len(self._tables)}"

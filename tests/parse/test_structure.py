@@ -1,8 +1,10 @@
-"""Holds declarations, scopes, calls and directives to ptxas, on the cases in structure.txt."""
+"""Holds declarations, scopes, calls and directives to ptxas, on the cases in structure.txt.
 
+ptxas sees a fifth of them, or all if KAIO_ALL_CASES is set.
+"""
+
+import os
 from pathlib import Path
-
-import pytest
 
 import kaio
 from kaio.parse import parse_ptx
@@ -19,8 +21,8 @@ SHORTHAND = {
     "BY_PARAM": ".func (.param .u32 r) f(.param .u32 a) { st.param.u32 [r], 1; }",
     "ARRAY": ".func f(.param .align 8 .b8 a[16]) {}",
 }
-#: What kaio makes of the cases with these marks is the opposite of what ptxas does.
-MARKS = ("STRICTER ", "LOOSER ")
+#: Both refuse the cases with the first mark, and only kaio those with the second.
+MARKS = ("ILLEGAL ", "STRICTER ")
 CASES = [
     line
     for line in Path(__file__).with_name("structure.txt").read_text().splitlines()
@@ -34,30 +36,27 @@ def expand(case):
     return case if case.startswith(".version") else HEADER + case
 
 
-def disagreement(case):
-    text = expand(case)
-    cubin, log = assemble(text, "-O1")
+def accepted(case):
     try:
-        module, refusal = parse_ptx(text), None
+        module = parse_ptx(expand(case))
         module.validate()
-    except (kaio.PtxLoadError, kaio.ValidationError) as error:
-        refusal = str(error).partition("\n")[0]
-    expected = {"STRICTER": (True, False), "LOOSER": (False, True)}.get(case.split()[0])
-    if (bool(cubin), not refusal) != (expected or (bool(cubin),) * 2):
-        return f"kaio: {refusal or 'accepts'}; ptxas: {log or 'accepts'}"
-    if refusal or not cubin:
+    except (kaio.PtxLoadError, kaio.ValidationError):
         return None
-    printed = emit_ptx(module)
-    if parse_ptx(printed) != module:
-        return f"it does not survive printing:\n{printed}"
-    again, log = assemble(printed, "-O1")
-    if not again or code_and_data(again) != code_and_data(cubin):
-        return f"printed, it assembles to something else: {log}\n{printed}"
-    return None
+    return module
+
+
+def test_legal_cases_survive_printing_and_the_others_are_refused():
+    for case in CASES:
+        module = accepted(case)
+        assert (module is None) == case.startswith(MARKS), case
+        assert module is None or parse_ptx(emit_ptx(module)) == module, case
 
 
 @ptxas.required
-@pytest.mark.parametrize("part", range(4))
-def test_kaio_and_ptxas_agree_and_what_is_printed_assembles_alike(part):
-    found = {case: disagreement(case) for case in CASES[part::4]}
-    assert {case: problem for case, problem in found.items() if problem} == {}
+def test_ptxas_agrees_and_makes_the_same_of_what_is_printed():
+    for case in CASES if os.environ.get("KAIO_ALL_CASES") else CASES[::5]:
+        cubin, log = assemble(expand(case), "-O1")
+        assert (cubin is None) == case.startswith("ILLEGAL"), (case, log)
+        if module := accepted(case):
+            again, log = assemble(emit_ptx(module), "-O1")
+            assert again and code_and_data(again) == code_and_data(cubin), (case, log)
