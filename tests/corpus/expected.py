@@ -116,6 +116,23 @@ EXPECTED = {
         "thread_pipeline": X + np.roll(X, BLOCK),
         "block_pipeline": np.tile(X.reshape(4, 64).sum(axis=0)[::-1], 4),
     },
+    "idioms": {
+        "tree_sum": _block_sums(BLOCK),
+        "bitonic_sort": _within(BLOCK, np.sort),
+        "swap_loop": _first(2**16),
+        "hash_set": _within(BLOCK, lambda part: len(set(part))),
+        "half_atomics": _within(BLOCK, lambda part: 3 * BLOCK + (part % 2).sum()),
+        "padded_copies": 1 + _within(32, lambda part: np.append(part[1:], part[-1]))[_I ^ 1],
+        "cached_vectors": _within(4, np.flip),
+        "standard_library": _near(
+            lambda x: abs(x + 1j) + np.exp(-x - 1j).real + ((x + 1j) ** 0.5).imag
+        ),
+        "carry_chain": 7 * (X >= 512),
+        "named_barriers": _within(BLOCK, lambda part: np.pad(part[:64] + part[64:], (64, 0))),
+        "pipeline_primitives": (X * (_I % 2 == 0))[::-1],
+        "median": np.sort([np.roll(X, -n) for n in range(7)], axis=0)[3],
+        "bulk_store": _REVERSED,
+    },
     "cub": {
         "sum_by_warps": _block_sums(BLOCK),
         "sum_by_raking": _block_sums(BLOCK),
@@ -134,5 +151,5 @@ EXPECTED = {
     },
 }
 #: The kernels that need more than the oldest target.
-FIRST_SM = {"cluster_swap": 90}
+FIRST_SM = {"cluster_swap": 90, "bulk_store": 90}
 COOPERATIVE = ("grid_sync",)

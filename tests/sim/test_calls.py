@@ -120,6 +120,14 @@ def test_a_fault_in_a_function_names_its_line_and_the_call():
         results("mov.u32 %r0, 0;\n call f, (%a0);", outside)
 
 
+def test_a_stale_guess_for_a_swap_in_a_function_is_no_race():
+    swap = """.global .u32 count; .func (.reg .u32 old) f(.param .u32 a) { .reg .u32 x, y;
+        ld.param.u32 x, [a]; add.u32 y, x, 1; atom.global.cas.b32 old, [count], x, y; }"""
+    body = """ld.global.u32 %r0, [count];
+        again: mov.u32 %r1, %r0; call (%r0), f, (%r1); setp.ne.u32 %p0, %r0, %r1; @%p0 bra again;"""
+    assert sorted(results(body, swap)) == THREADS.tolist()
+
+
 POINTED_AT = """.func (.reg .u32 r) f(.reg .u32 a) { add.u32 r, a, 100; }
     .func (.param .u32 r) g(.param .u32 a) { st.param.u32 [r], 7; }
     .func h() {} .const .u64 table[] = {f, g}; .global .u64 other = h;"""

@@ -20,12 +20,14 @@ def guessing_loads(instrs: Sequence[Instr]) -> set[int]:
     ]
     writers: dict[object, list[Instr]] = {}
     for instr in instrs if pending else ():
-        if instr.form.opcode in ("ld", *_RENAMES) and type(instr.operands[0]) is Reg:
+        opcode, space = instr.form.opcode, instr.form.space
+        sets_register = opcode in ("ld", *_RENAMES) and type(instr.operands[0]) is Reg
+        if sets_register or (opcode, space) == ("st", "local"):  # which passes an argument
             writers.setdefault(instr.operands[0], []).append(instr)
     loads = set()
     while pending:
         for instr in writers.pop(pending.pop(), ()):
-            if instr.form.opcode == "ld":
+            if instr.form.opcode == "ld" and instr.form.space != "local":
                 loads.add(id(instr))
             else:
                 pending.append(instr.operands[1])
