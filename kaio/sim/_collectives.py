@@ -83,7 +83,7 @@ def _run(runners: list[Member], team: Team) -> None:
             wave = groups[0].wave
             whole = (team.members == wave.living_masks()[wave.warp_of[lanes]]).all()
             checks.order.synchronize_warps(lanes, team.id, bool(whole))
-        elif checks.unwritten.origins:
+        elif checks.unwritten.taints:
             checks.follow_collective(runners, team, sources, results)
     start = 0
     for group, collective, _ in runners:

@@ -144,12 +144,12 @@ class Scheduler:
         for step, instr, dead in code.steps:
             try:
                 if (unwritten or unfinished) and checks:
-                    checks.follow(instr, group)
+                    checks.follow(instr, group, step)
                 step(group)
             except Fault as fault:
                 raise error_for(fault, instr, self.wave) from None
             if unwritten and checks:
-                checks.forget(dead, group)
+                checks.unwritten.forget(dead, group.lane_array())
             for name in dead:
                 drop(name, None)
         self.wave.polls += code.looks

@@ -17,6 +17,8 @@ SHARED_START, LOCAL_START = ".shared", ".local"
 #: The address of a block's own shared memory, among those of its cluster.
 SHARED_WINDOW = ".window"
 
+_SHARED_UNIT, _RESERVED_IN_USE = 128, 288
+
 _Source = Callable[[Wave], Value]
 
 
@@ -86,11 +88,13 @@ _SPECIAL: dict[str, _Source] = {
     "%lanemask_ge": _of_thread(lambda _, thread: -1 << thread % WARP),
     "%lanemask_gt": _of_thread(lambda _, thread: -2 << thread % WARP),
     "%dynamic_smem_size": _uniform(lambda wave: wave.launch.dynamic_shared_bytes),
-    "%total_smem_size": _uniform(_own_shared_bytes),
+    "%total_smem_size": _uniform(
+        lambda wave: -(-_own_shared_bytes(wave) // _SHARED_UNIT) * _SHARED_UNIT
+    ),
     "%aggr_smem_size": _uniform(lambda wave: _own_shared_bytes(wave) + RESERVED_SHARED),
     "%envreg1": _uniform(lambda wave: wave.launch.workspace >> 32),
     "%envreg2": _uniform(lambda wave: wave.launch.workspace % (1 << 32)),
-    "%reserved_smem_offset_end": _uniform(lambda _: RESERVED_SHARED),
+    "%reserved_smem_offset_end": _uniform(lambda _: _RESERVED_IN_USE),
     "%reserved_smem_offset_cap": _uniform(lambda _: RESERVED_SHARED),
     "%gridid": lambda wave: np.uint64(wave.launch.serial),
     "%cluster_ctarank": _of_block(_rank_in_cluster),

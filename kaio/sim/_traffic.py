@@ -11,9 +11,8 @@ from kaio.sim._memory import Piece
 from kaio.sim._values import Array, DType, Value, bits_of, pick, same_bits, spread
 from kaio.sim._wave import Wave
 from kaio.sim.checks._stamps import Role
-
-#: For each item that lanes move, the unwritten memory that it came from. See `checks._unwritten`.
-Origins = list[Array] | None
+from kaio.sim.checks._taint import TAINT
+from kaio.sim.checks._unwritten import Taints
 
 
 def _gather(piece: Piece, dtype: DType, count: int) -> list[Value]:
@@ -29,23 +28,23 @@ def _some(values: Array | None, piece: Piece) -> Array | None:
 
 def read(
     group: Group, pieces: list[Piece], role: Role, dtype: DType, agents: Array | None = None
-) -> tuple[list[Value], Origins]:
+) -> tuple[list[Value], Taints]:
     """Return the items of `dtype` that make up each lane's access."""
-    checks, count, origins = group.wave.checks, role.nbytes // dtype.itemsize, None
+    checks, count, taints = group.wave.checks, role.nbytes // dtype.itemsize, None
     for piece in pieces:
         if checks and piece.space not in ("param", "const"):
             lanes = group.lanes_at(piece.positions)
             if found := checks.read(lanes, piece, role, count, _some(agents, piece)):
-                origins = origins or list(np.zeros((count, group.size), np.int64))
-                for whole, part in zip(origins, found, strict=True):
+                taints = taints or list(np.zeros((count, group.size), TAINT))
+                for whole, part in zip(taints, found, strict=True):
                     whole[... if piece.positions is None else piece.positions] = part
     if len(pieces) == 1:
-        return _gather(pieces[0], dtype, count), origins
+        return _gather(pieces[0], dtype, count), taints
     values = [np.empty(group.size, dtype) for _ in range(count)]
     for piece in pieces:
         for value, part in zip(values, _gather(piece, dtype, count), strict=True):
             value[piece.positions] = part
-    return values, origins
+    return values, taints
 
 
 def write(
@@ -53,7 +52,7 @@ def write(
     pieces: list[Piece],
     role: Role,
     values: Sequence[Value],
-    origins: Origins = None,
+    taints: Taints = None,
     agents: Array | None = None,
 ) -> None:
     wave = group.wave
@@ -62,7 +61,7 @@ def write(
         if wave.checks:
             lanes = group.lanes_at(piece.positions)
             store, holds = partial(_scatter, wave, piece, own), partial(_holds, piece, own, lanes)
-            found = origins and [pick(each, piece.positions) for each in origins]
+            found = taints and [pick(each, piece.positions) for each in taints]
             wave.checks.write(lanes, piece, role, store, holds, found, _some(agents, piece))
         else:
             _scatter(wave, piece, own)
@@ -87,14 +86,14 @@ def _holds(piece: Piece, values: list[Value], lanes: Array) -> Array:
     return holds
 
 
-def origins_of(group: Group, operands: Sequence[Operand]) -> Origins:
+def taints_of(group: Group, operands: Sequence[Operand]) -> Taints:
     checks = group.wave.checks
-    if checks and checks.unwritten.origins:
+    if checks and checks.unwritten.taints:
         return checks.unwritten.of(operands, group.lane_array())
     return None
 
 
-def pass_on(group: Group, results: Sequence[Operand], origins: Origins) -> None:
+def pass_on(group: Group, results: Sequence[Operand], taints: Taints) -> None:
     """Note which of the registers that were just loaded hold unwritten memory."""
-    if origins and group.wave.checks:
-        group.wave.checks.unwritten.load(results, group.lane_array(), origins)
+    if taints and group.wave.checks:
+        group.wave.checks.unwritten.assign(results, group.lane_array(), taints)

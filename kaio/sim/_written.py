@@ -50,14 +50,13 @@ class Written:
         self._marked += nbytes * offsets.size
 
     def missing(self, offsets: Value, nbytes: int) -> Array | None:
-        """Return how many bytes of each aligned read are unwritten, or None if there are none."""
+        """Return which bytes of each aligned read are unwritten, or None if there are none."""
         if self._flags is None:
-            return np.full(offsets.size, nbytes)
+            return np.ones((offsets.size, nbytes), bool)
         flags = self._flags.take(cells_of(np.atleast_1d(offsets), nbytes, self._cell))
         if flags.all():
             return None
-        counts: Array = (~flags).reshape(offsets.size, -1).sum(axis=1) * min(self._cell, nbytes)
-        return counts
+        return (~flags).reshape(offsets.size, -1).repeat(min(self._cell, nbytes), axis=1)
 
     def mark_range(self, offset: int, nbytes: int) -> None:
         self._range(offset, nbytes, _WIDEST_CELL)[:] = True

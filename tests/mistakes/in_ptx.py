@@ -58,10 +58,10 @@ mistake(
 )
 mistake(
     "mask_without_the_thread",
-    "shfl.sync.idx.b32 %r1, %t, 0, 31, «-1»⟦0xffff⟧;",
+    "ld.global.u32 %r2, [%a0+64]; shr.b32 %r2, -1, «0»⟦%r2⟧; bar.warp.sync %r2;",
     BarrierError,
     "leaves out its own thread",
-    RAMP & ~31,
+    0 * RAMP,
     tool="synccheck",
 )
 mistake(
@@ -187,6 +187,8 @@ _MMA = f"""{fill(4096)} bfe.u32 %r2, %s, 4, 14; cvt.u64.u32 %d1, %r2; or.b64 %d1
         {{%r4, %r5, %r6, %r7}}, %d1, %d1, 0, 1, 1, 0, 0;
     wgmma.commit_group.sync.aligned;"""
 _MMA_WAIT = "wgmma.wait_group.sync.aligned 0;"
+_MMA_RESULT = f"{_MMA_WAIT} cvt.rzi.u32.f32 %r1, %r4;"
+_MMA_OF_REGISTERS = _MMA.replace("%d1, %d1, 0, 1, 1, 0,", "{%r8, %r8, %r8, %r8}, %d1, 0, 1, 1,")
 mistake(
     "sums_not_waited_for",
     f"{_MMA} «{_MMA_WAIT}»\ncvt.rzi.u32.f32 %r1, %r4; {_MMA_WAIT}",
@@ -197,7 +199,7 @@ mistake(
 )
 mistake(
     "factors_overwritten",
-    f"{_MMA} «{_MMA_WAIT}» bar.sync 0;\nst.shared.u32 [%r0], 0; {_MMA_WAIT} cvt.rzi.u32.f32 %r1, %r4;",
+    f"{_MMA} «{_MMA_WAIT}» bar.sync 0;\nst.shared.u32 [%r0], 0; {_MMA_RESULT}",
     RaceError,
     r"write of smem\[0\].*wgmma\.wait_group",
     0 * RAMP + 16,
@@ -205,8 +207,8 @@ mistake(
 )
 mistake(
     "factors_in_registers_overwritten",
-    f"""mov.u32 %r8, 0x3c003c00; {_MMA.replace("%d1, %d1, 0, 1, 1, 0, 0", "{%r8, %r8, %r8, %r8}, %d1, 0, 1, 1, 0")}
-    «{_MMA_WAIT}» ld.shared.u32 %r8, [%r0]; {_MMA_WAIT} cvt.rzi.u32.f32 %r1, %r4;""",
+    f"""mov.u32 %r8, 0x3c003c00; {_MMA_OF_REGISTERS}
+    «{_MMA_WAIT}» ld.shared.u32 %r8, [%r0]; {_MMA_RESULT}""",
     RaceError,
     "%r8 is written before the wgmma",
     0 * RAMP + 16,
@@ -221,7 +223,6 @@ mistake(
     _REMOTE.format(before=f"«{CLUSTER_SYNC}»⟦bar.sync 0;⟧", after=CLUSTER_SYNC),
     RaceError,
     r"smem\[0\].*block \(0, 0, 0\).*block \(1, 0, 0\)",
-    tool="racecheck",
     **_PAIR,
 )
 mistake(
@@ -229,5 +230,6 @@ mistake(
     _REMOTE.format(before=CLUSTER_SYNC, after=f"«{CLUSTER_SYNC}»"),
     RaceError,
     r"block \(0, 0, 0\) .* may exit.*cluster barrier",
+    tool="racecheck",
     **_PAIR,
 )

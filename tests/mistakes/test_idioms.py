@@ -164,6 +164,45 @@ def result_of(device, body, data, threads, **config):
     return result
 
 
+@pytest.mark.parametrize(
+    "sets_bits",
+    [
+        "ld.shared.u32 %r1, [%s]; lop3.b32 %r1, %r1, -8, 5, 0xea; st.shared.u32 [%s], %r1;",
+        "red.shared.and.b32 [%s], -3; atom.shared.or.b32 %r1, [%s], 5;",
+        "st.shared.u8 [%s], 5;",
+    ],
+)
+@pytest.mark.sim
+def test_written_bits_are_told_from_their_unwritten_neighbours(device, sets_bits):
+    body = f"""{sets_bits} ld.shared.u32 %r1, [%s]; bfe.u32 %r1, %r1, 0, WIDTH;
+    add.u32 %r1, %r1, 1; {report("%r1")}"""
+    assert result_of(device, body.replace("WIDTH", "3"), zeros(1), 1, block=1) == 6
+    with pytest.raises(kaio.UninitializedReadError, match=r"smem\[0\]"):
+        result_of(device, body.replace("WIDTH", "9"), zeros(1), 1, block=1)
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        "shfl.sync.bfly.b32 %r1, %r1, 0, 31, -1;",
+        "mov.b64 %d0, {%t, %r1}; mov.b128 %q0, {%d0, %d0}; mov.b128 {%d1, %d2}, %q0;"
+        "mov.b64 {%r2, %r1}, %d2;",
+        "st.shared.v2.u32 [%r0+1024], {%t, %r1}; ld.shared.u32 %r1, [%r0+1028];",
+        "stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%r0+1024], {%r1};"
+        "ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%r1}, [%r0+1024];",
+        "setp.eq.u32 %p1, %r1, 12345; selp.u32 %r1, 1, 2, %p1; neg.s32 %r1, %r1;",
+        "add.f16x2 %r1, %r1, %r1; add.u32 %r1, %r1, 1;",
+    ],
+)
+@pytest.mark.sim
+def test_unwritten_bits_are_followed_to_the_one_thread_that_stores_them(device, route):
+    body = f"""mad.lo.u32 %r0, %t, 16, %s; setp.ne.u32 %p0, %t, 5; @%p0 st.shared.u32 [%r0], %t;
+    ld.shared.u32 %r1, [%r0]; {route} DROP {report("%r1")}"""
+    result_of(device, body.replace("DROP", "selp.u32 %r1, %r1, 0, %p0;"), zeros(1), 32, block=32)
+    with pytest.raises(kaio.UninitializedReadError, match=r"(?s)smem\[20\].*by .* thread \(5,"):
+        result_of(device, body.replace("DROP", ""), zeros(1), 32, block=32)
+
+
 def test_a_loop_round_compare_and_swap_that_starts_with_a_plain_load(device):
     body = f"""ld.global.u32 %r0, [%a0];
     again: mov.u32 %r1, %r0; add.u32 %r2, %r1, 1; atom.global.cas.b32 %r0, [%a0], %r1, %r2;

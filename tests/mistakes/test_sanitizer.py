@@ -24,6 +24,7 @@ def sanitize(tool, name, version):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
     command = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no"]
+    command += ["--padding", "256"] * (tool == "memcheck")  # or an overrun lands in a neighbour
     command += [sys.executable, "-m", "tests.mistakes", name, version]
     done = subprocess.run(command, capture_output=True, text=True, timeout=100)
     if "Device not supported" in done.stdout:

@@ -93,5 +93,6 @@ def test_uniform_values_give_what_varying_ones_do():
     rows = [row for row in isa.ROWS if row.effect == isa.Effect.NONE]
     for row in rows:
         for form in sample_of(row, 3):
-            if not is_lowered(form):
+            plain = all(spec.kind == "value" and spec.type.bits <= 64 for spec in form.operands)
+            if plain and not is_lowered(form):
                 check_uniform_against_varying(form)

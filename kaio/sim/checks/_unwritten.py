@@ -1,10 +1,7 @@
-"""Follows values that were read from unwritten memory, and reports them once they matter.
+"""Follows bits that were read from unwritten memory, and reports them once they matter.
 
-Compilers and libraries read such values and drop them, so the read alone is no fault. A value
-matters when it decides a jump, forms an address, takes part in an atomic or reaches global memory.
-
-Each lane's value has an *origin*: 0, or the number of the read that it depends on. The number is
-negative if only some of its bytes do.
+Compilers and libraries read such bits and drop them, so the read alone is no fault. They matter
+when they decide a jump, form an address, take part in an atomic or reach global memory.
 """
 
 import bisect
@@ -14,21 +11,25 @@ from typing import NamedTuple
 import numpy as np
 
 from kaio._errors import KernelError, UninitializedReadError
-from kaio.ir import Addr, Imm, Instr, Reg, Vec
+from kaio.ir import Addr, Instr, Reg
 from kaio.ir._operands import registers
 from kaio.ir.isa import Effect
+from kaio.sim._actions import Step
 from kaio.sim._group import Fault, Group
 from kaio.sim._memory import Piece, Storage
 from kaio.sim._reports import error_for, location, name_element, quote
-from kaio.sim._values import Array, Value, bits_of, spread
+from kaio.sim._values import Array, spread
 from kaio.sim._wave import Wave
+from kaio.sim.checks import _taint
+from kaio.sim.checks._taint import is_tainted
+
+#: The taints of the items that lanes move, or None if there are none.
+Taints = list[Array] | None
 
 #: Their handlers say where the data goes.
-_CARRIERS: tuple[str, ...] = ("st", "st.async", "multimem.st", "stmatrix")
-_CARRIERS += ("shfl", "mma", "movmatrix", "wgmma.mma_async")
-#: These may pick out just the written bytes of a value, or put it beside unwritten ones.
-_EXTRACTS = ("and", "shr", "bfe", "prmt", "cvt", "shf")
-_COMBINES = ("bfi", "prmt", "shf")
+_CARRIERS = {"st", "st.async", "multimem.st", "stmatrix"}
+_CARRIERS |= {"shfl", "mma", "movmatrix", "wgmma.mma_async"}
+_HALF_NAN = 0x7FFF
 
 
 class _Read(NamedTuple):
@@ -37,15 +38,27 @@ class _Read(NamedTuple):
     nbytes: int
     lanes: Array
     offsets: Array
+    #: For each lane, whether none of its bytes were written.
+    whole: Array
+
+
+class _Stored(NamedTuple):
+    """The taints in a storage, byte by byte."""
+
+    reads: Array
+    masks: Array
+
+
+def _places(piece: Piece, lanes: Array, nbytes: int) -> Array:
+    return spread(piece.offsets, len(lanes))[:, None] + np.arange(nbytes)
 
 
 class Unwritten:
     def __init__(self, wave: Wave) -> None:
         self._wave = wave
-        #: By register, for those that have any origin in any lane.
-        self.origins: dict[str, Array] = {}
-        #: By byte, for shared and local memory in which such values have been stored.
-        self._stored: dict[Storage, Array] = {}
+        #: By register, for those that are tainted in any lane.
+        self.taints: dict[str, Array] = {}
+        self._stored: dict[Storage, _Stored] = {}
         self._reads: list[_Read] = []
         self._first_numbers = [1]
         #: A fault that the launch can go on from, in case a race turns out to be its cause.
@@ -53,142 +66,136 @@ class Unwritten:
 
     def in_memory(
         self, lanes: Array, piece: Piece, instr: Instr, nbytes: int, items: int = 1
-    ) -> list[Array] | None:
-        """Return the origins of each of the `items` that lanes read, or None if there are none."""
+    ) -> Taints:
+        """Return the taints of each of the `items` that lanes read."""
         written, stored = piece.storage.written, self._stored.get(piece.storage)
-        if stored is None and (written is None or written.missing(piece.offsets, nbytes) is None):
+        missing = written.missing(piece.offsets, nbytes) if written else None
+        if stored is None and missing is None:
             return None
-        width, found = nbytes // items, []
-        for item in range(items):
-            offsets = spread(piece.offsets, len(lanes)) + item * width
-            origins = np.zeros(len(lanes), np.int64)
-            if stored is not None:
-                of_bytes = stored[offsets[:, None] + np.arange(width)]
-                origins = np.abs(of_bytes).max(axis=1) * np.where((of_bytes > 0).all(axis=1), 1, -1)
-            if written and (missing := written.missing(offsets, width)) is not None:
-                at, first = missing.nonzero()[0], self._first_numbers[-1]
-                self._reads.append(_Read(instr, piece, width, lanes[at], offsets[at]))
-                self._first_numbers.append(first + len(at))
-                origins[at] = (first + np.arange(len(at))) * np.where(missing[at] == width, 1, -1)
-            found.append(origins)
-        return found if any(origins.any() for origins in found) else None
-
-    def store(
-        self, lanes: Array, piece: Piece, instr: Instr, nbytes: int, items: list[Array] | None
-    ) -> None:
-        """Note a store of values that have these origins, or none."""
-        if piece.space == "global":
-            return self.postpone(lanes, items, instr, "stored in global memory")
-        if items is not None and piece.storage not in self._stored:
-            self._stored[piece.storage] = np.zeros(piece.storage.nbytes, np.int64)
-        if (stored := self._stored.get(piece.storage)) is not None:
-            places = spread(piece.offsets, len(lanes))[:, None] + np.arange(nbytes)
-            stored[places] = np.stack(items, 1).repeat(nbytes // len(items), 1) if items else 0
-
-    def of(self, operands: Sequence[object], lanes: Array) -> list[Array] | None:
-        """Return the origins of some operands, or None if there are none."""
-        held = [self.origins.get(each.name) if type(each) is Reg else None for each in operands]
-        if all(origins is None for origins in held):
-            return None
-        found = [np.zeros_like(lanes) if origins is None else origins[lanes] for origins in held]
-        return found if any(origins.any() for origins in found) else None
-
-    def load(self, results: Sequence[object], lanes: Array, items: list[Array]) -> None:
-        for result, origins in zip(results, items, strict=True):
-            if type(result) is Reg:
-                self.assign(result.name, lanes, origins)
-
-    def assign(self, name: str, lanes: Array, origins: Value) -> None:
-        held = self.origins.get(name)
-        if held is None and np.any(origins):
-            held = self.origins[name] = np.zeros(self._wave.size, np.int64)
-        if held is not None:
-            held[lanes] = origins
-            if not held.any():
-                del self.origins[name]
-
-    def blame(self, name: str, lanes: Array, value: Array, sources: list[Array] | None) -> None:
-        """Give a matrix's result an origin where it is NaN, which is all that junk can lead to."""
-        origin = max((int(np.abs(origins).max()) for origins in sources or ()), default=0)
-        if value.dtype.kind == "u":  # two halves
-            low, high = ((value >> shift & 0x7FFF) == 0x7FFF for shift in (0, 16))
-            self.assign(name, lanes, origin * ((low & high).astype(int) - (low ^ high)))
+        width, places = nbytes // items, _places(piece, lanes, nbytes)
+        if stored is None:
+            reads, masks = np.zeros(places.shape, np.int64), np.zeros(places.shape, np.uint8)
         else:
-            self.assign(name, lanes, origin * np.isnan(value))
+            reads, masks = stored.reads[places], stored.masks[places]
+        found = []
+        for item in (slice(start, start + width) for start in range(0, nbytes, width)):
+            if missing is not None:
+                flags: Array = np.broadcast_to(missing, places.shape)[:, item]
+                at, first = np.flatnonzero(flags.any(axis=1)), self._first_numbers[-1]
+                offsets, whole = places[at, item.start], flags[at].min(axis=1)
+                self._reads.append(_Read(instr, piece, width, lanes[at], offsets, whole))
+                self._first_numbers.append(first + len(at))
+                reads[at, item], masks[:, item][flags] = first + np.arange(len(at))[:, None], 0xFF
+            found.append(_taint.from_bytes(reads[:, item], masks[:, item]))
+        return found if any(map(is_tainted, found)) else None
 
-    def require(self, lanes: Array, items: list[Array] | None, instr: Instr, use: str) -> None:
-        for origins in items or ():
-            if origins.any():
-                raise self._error(lanes, origins, instr, use)
+    def store(self, lanes: Array, piece: Piece, instr: Instr, nbytes: int, items: Taints) -> None:
+        width = nbytes // len(items or [None])
+        if piece.space == "global":
+            if items and self._wave.launch.names.arrays is None:  # C++ copies padding too
+                items = [_taint.only_whole(taints, width) for taints in items]
+            return self.postpone(lanes, items, instr, "stored in global memory")
+        storage = piece.storage
+        if items and storage not in self._stored:
+            size = storage.nbytes
+            self._stored[storage] = _Stored(np.zeros(size, np.int64), np.zeros(size, np.uint8))
+        if stored := self._stored.get(storage):
+            places = _places(piece, lanes, nbytes)
+            stored.masks[places] = (
+                np.hstack([_taint.masks_of(t, width) for t in items]) if items else 0
+            )
+            if items:
+                stored.reads[places] = np.stack([t["read"] for t in items], 1).repeat(width, 1)
 
-    def postpone(self, lanes: Array, items: list[Array] | None, instr: Instr, use: str) -> None:
-        for origins in items or ():
-            if self.postponed is None and origins.any():
-                self.postponed = self._error(lanes, origins, instr, use)
+    def update(
+        self, lanes: Array, piece: Piece, instr: Instr, nbytes: int, operand: Array
+    ) -> Taints:
+        """Note an atomic that is about to be made, and return the taints of what it finds."""
+        op, found = instr.form.modifiers.get("op"), self.in_memory(lanes, piece, instr, nbytes)
+        if found is None:
+            return None
+        if op not in ("exch", "and", "or") or (piece.space == "global" and op != "exch"):
+            # An atomic on a byte has to take in its neighbour, written or not.
+            self.postpone(lanes, [_taint.only_whole(found[0], nbytes)], instr, "updated")
+            return None
+        self.store(lanes, piece, instr, nbytes, None if op == "exch" else found)
+        if op != "exch":  # libraries set and clear their own bits of a fresh word
+            kept = np.ascontiguousarray(operand if op == "and" else ~operand).view(np.uint8)
+            masks = self._stored[piece.storage].masks
+            np.bitwise_and.at(masks, _places(piece, lanes, nbytes).ravel(), kept)
+        return found
 
-    def follow(self, instr: Instr, group: Group) -> None:
-        """Pass on the origins of an instruction's sources. Call this before it runs."""
+    def of(self, operands: Sequence[object], lanes: Array) -> Taints:
+        held = [self.taints.get(each.name) if type(each) is Reg else None for each in operands]
+        if all(taints is None for taints in held):
+            return None
+        found = [_taint.clean(len(lanes)) if taints is None else taints[lanes] for taints in held]
+        return found if any(map(is_tainted, found)) else None
+
+    def assign(self, results: Sequence[object], lanes: Array, items: Taints) -> None:
+        for at, result in enumerate(results):
+            if type(result) is Reg:
+                self._assign(result.name, lanes, items[at] if items else None)
+
+    def forget(self, names: Sequence[str], lanes: Array) -> None:
+        for name in self.taints.keys() & names:
+            self._assign(name, lanes, None)
+
+    def _assign(self, name: str, lanes: Array, taints: Array | None) -> None:
+        if taints is not None and is_tainted(taints):
+            if name not in self.taints:
+                self.taints[name] = _taint.clean(self._wave.size)
+            self.taints[name][lanes] = taints
+        elif (held := self.taints.get(name)) is not None:
+            held[lanes] = 0
+            if not is_tainted(held):
+                del self.taints[name]
+
+    def blame(
+        self, results: Sequence[object], lanes: Array, values: Sequence[Array], sources: Taints
+    ) -> None:
+        """Taint the results of a matrix instruction where they are NaN, as junk makes them."""
+        read, items = max((taints["read"].max() for taints in sources or ()), default=0), []
+        for value in values if read else ():
+            if value.dtype.kind == "u":
+                low, high = ((value >> shift & _HALF_NAN) == _HALF_NAN for shift in (0, 16))
+            else:
+                low = high = np.isnan(value)
+            items.append(_taint.with_bits(read, low * 0xFFFF + high * 0xFFFF0000))
+        self.assign(results, lanes, items)
+
+    def require(self, lanes: Array, items: Taints, instr: Instr, use: str) -> None:
+        for taints in filter(is_tainted, items or ()):
+            raise self._error(lanes, taints["read"], instr, use)
+
+    def postpone(self, lanes: Array, items: Taints, instr: Instr, use: str) -> None:
+        for taints in filter(is_tainted, items or ()):
+            self.postponed = self.postponed or self._error(lanes, taints["read"], instr, use)
+
+    def follow(self, instr: Instr, step: Step | None, group: Group) -> None:
+        """Pass on the taints of an instruction's sources. Call this before it runs."""
         form, lanes = instr.form, group.lane_array()
         reads, writes = instr.registers()
-        found = self.of(reads, lanes)
-        result: Value = 0
-        if found and form.effect is Effect.NONE:
-            result = self._combine(instr, group, dict(zip(reads, found, strict=True)))
+        found, results = self.of(reads, lanes), None
+        if found and step and form.effect is Effect.NONE:
+            results = _taint.of_results(instr, step, group, dict(zip(reads, found, strict=True)))
         elif found:
-            bases = [
-                reg for each in instr.operands if type(each) is Addr for reg in registers(each)
-            ]
-            self.require(lanes, self.of(tuple(bases), lanes), instr, "used in an address")
+            bases = [r for each in instr.operands if type(each) is Addr for r in registers(each)]
+            self.require(lanes, self.of(bases, lanes), instr, "used in an address")
             if form.opcode not in _CARRIERS:
                 self.require(lanes, found, instr, f"used in {form.mnemonic}")
         if form.opcode not in _CARRIERS:
-            for reg in writes:
-                self.assign(reg.name, lanes, result)
+            self.assign(writes, lanes, results)
 
-    def _combine(self, instr: Instr, group: Group, origins: dict[Reg, Array]) -> Array:
-        form, sources = instr.form, instr.operands[1:]
-        opcode = form.modifiers.get("combine", form.opcode)
-
-        def origin(operand: object) -> Value:
-            return origins.get(operand, 0) if type(operand) is Reg else 0
-
-        if opcode == "selp" and type(sources[2]) is Reg:
-            chosen = np.where(group[sources[2].name], origin(sources[0]), origin(sources[1]))
-            return np.where(origin(sources[2]), origin(sources[2]), chosen)
-        each = np.stack(list(origins.values()))
-        if opcode in _EXTRACTS or (opcode == "mov" and type(instr.operands[0]) is Vec):
-            each = np.maximum(each, 0)
-        packs = opcode in _COMBINES or type(sources[0]) is Vec or form.mnemonic.endswith("x2.f32")
-        result: Array = np.abs(each).max(axis=0)
-        if packs or opcode == "mov":
-            result *= np.where((each > 0).all(axis=0), 1, -1)
-        if opcode in ("and", "or"):
-            for operand in sources[-1:] if "combine" in form.modifiers else sources:
-                result *= ~(_decides(opcode, operand, group) & (origin(operand) == 0))
-        return result
-
-    def _error(self, lanes: Array, origins: Array, instr: Instr, use: str) -> KernelError:
-        wave, at = self._wave, int((origins != 0).argmax())
-        number = abs(int(origins[at]))
-        which = bisect.bisect_right(self._first_numbers, number) - 1
-        read, position = self._reads[which], number - self._first_numbers[which]
+    def _error(self, lanes: Array, numbers: Array, instr: Instr, use: str) -> KernelError:
+        wave, at = self._wave, int((numbers != 0).argmax())
+        which = bisect.bisect_right(self._first_numbers, numbers[at]) - 1
+        read, position = self._reads[which], numbers[at] - self._first_numbers[which]
         element = name_element(wave, read.piece, int(read.offsets[position]), read.nbytes)
-        what = "nothing has written" if origins[at] > 0 else "is not wholly written"
+        what = "nothing has written" if read.whole[position] else "is not wholly written"
         notes = [f"{location(instr)}: the value is {use} by {wave.name_thread(int(lanes[at]))}"]
         if location(instr) != location(read.instr):
             notes += quote(instr, wave)
         text = f"uninitialised read of {element}, which {what}"
         fault = Fault(UninitializedReadError, int(read.lanes[position]), text, notes)
         return error_for(fault, read.instr, wave)
-
-
-def _decides(opcode: str, operand: object, group: Group) -> Value:
-    """Return where one operand of `and` or `or` gives the result, whatever the other is."""
-    if type(operand) is Imm:
-        return np.bool_(opcode == "and" and operand.bits == 0)
-    (reg,) = registers(operand) or (None,)  # type: ignore[arg-type]
-    if reg is None:
-        return np.False_
-    value = group[reg.name]
-    value = value if value.dtype.kind == "b" else bits_of(value)
-    return (value if (opcode == "and") == (type(operand) is Reg) else ~value) == 0

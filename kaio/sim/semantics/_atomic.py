@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kaio.ir._operands import Operand
 from kaio.sim._actions import Step
 from kaio.sim._addressing import Access
 from kaio.sim._group import Group
@@ -22,12 +23,14 @@ TYPES = f"{INTEGERS} {FLOATS} b128"
 class Update:
     """An atomic operation on each of the consecutive items that make up an access."""
 
-    def __init__(self, op: str, type_name: str, returns: bool, flushes: bool = True) -> None:
+    def __init__(
+        self, op: str, type_name: str, results: Sequence[Operand] = (), flushes: bool = True
+    ) -> None:
         self._op = op
         self._packed = type_name.endswith("x2")
         self._type = type_name.removesuffix("x2")
-        self._returns = returns
-        self._flushes = flushes
+        self._results = results
+        self._as_in_memory = flushes or self._type != "f32"
 
     def apply(
         self,
@@ -38,7 +41,7 @@ class Update:
         expected: Array | None = None,
         agents: Array | None = None,
     ) -> list[Array]:
-        """Return what each lane found, which means nothing unless the update `returns`."""
+        """Return what each lane found, which means nothing unless the update has `results`."""
         checks = group.wave.checks
         if self._packed:
             values = [half for value in values for half in unpack(value, 2)]
@@ -47,7 +50,9 @@ class Update:
             positions = piece.positions
             lanes, at = group.lanes_at(positions), ... if positions is None else positions
             if checks:
-                checks.update(lanes, piece, role, None if agents is None else agents[at])
+                own = None if agents is None else agents[at]
+                taints = checks.update(lanes, piece, role, values[0][at], own)
+                checks.unwritten.assign(self._results[:1], lanes, taints)
             compared = [] if expected is None else [expected[at]]
             for item, (value, result) in enumerate(zip(values, found, strict=True)):
                 held = self._serve(group.wave, piece, item, [*compared, pick(value, positions)])
@@ -56,17 +61,17 @@ class Update:
             piece.storage.note_stores(piece.offsets, role.nbytes)
             if checks and agents is None:
                 wrote = found[0][at] == compared[0] if compared else np.ones(len(lanes), bool)
-                checks.races.hand_off(lanes, piece, role, wrote, self._returns)
+                checks.races.hand_off(lanes, piece, role, wrote, bool(self._results))
         return list(map(pack, found[::2], found[1::2])) if self._packed else found
 
     def _serve(self, wave: Wave, piece: Piece, item: int, operands: list[Array]) -> Array | None:
         elements, index = piece.elements(DTYPES[self._type])
         elements = elements[item:]
-        blind = not self._returns and index.ndim and not wave.watched
+        blind = not self._results and index.ndim and not wave.watched
         if blind and apply_unsorted(self._op, self._type, elements, index, operands[0]):
             wave.note_change()
             return None
-        scan = scan_for(self._op, self._type, self._flushes and piece.space == "global")
+        scan = scan_for(self._op, self._type, self._as_in_memory and piece.space == "global")
         found, changed = serve(elements, index, scan, operands)
         if changed:
             wave.note_change()
@@ -81,7 +86,7 @@ def _atomic(site: Site) -> Step:
     access = Access(site, site.at("address"), nbytes, writes=True)
     role = access.role._replace(scope=access.role.scope or Scope.DEVICE)
     writers = site.results() if site.form.opcode == "atom" and site.result_is_used() else []
-    update = Update(modifiers["op"], modifiers["T"], returns=bool(writers))
+    update = Update(modifiers["op"], modifiers["T"], site.items(0) if writers else ())
 
     def run(group: Group) -> None:
         values = [spread(source(group), group.size) for source in sources]

@@ -14,6 +14,8 @@ from kaio.sim._memory import RANK_SHIFT, WIDEST_ACCESS
 from kaio.sim._operands import Site
 from kaio.sim._values import DTYPES, UNSIGNED, Array, spread
 from kaio.sim.checks._stamps import Kind, Scope
+from kaio.sim.checks._taint import clean
+from kaio.sim.checks._unwritten import Taints
 from kaio.sim.semantics._atomic import TYPES, Update
 from kaio.sim.semantics._mbarrier import Signal, agents_of, credit
 from kaio.sim.semantics._registry import handles
@@ -43,13 +45,11 @@ def units_of(lengths: Array) -> tuple[Array, Array]:
     return positions, numbers.astype(np.uint64)
 
 
-def _fetch(
-    group: Group, access: Access, run: Run, agents: Array | None
-) -> tuple[Array, _traffic.Origins]:
+def _fetch(group: Group, access: Access, run: Run, agents: Array | None) -> tuple[Array, Taints]:
     dtype, role = UNSIGNED[8 * run.nbytes], access.role._replace(nbytes=run.nbytes)
     at = np.arange(len(run.positions)) if run.present is None else run.present.nonzero()[0]
     filler = np.frombuffer(run.filler.to_bytes(WIDEST_ACCESS, "little"), dtype)[0]
-    data, origins = np.full(len(run.positions), filler), None
+    data, taints = np.full(len(run.positions), filler), None
     if len(at):
         units = Subgroup(group, run.positions[at])
         pieces = access.playing(role).locate_at(units, run.sources[at])
@@ -57,9 +57,9 @@ def _fetch(
         (values,), found = _traffic.read(units, pieces, role, dtype, own)
         data[at] = run.convert(values) if run.convert else values
         if found:
-            origins = [np.zeros(len(data), np.int64)]
-            origins[0][at] = found[0]
-    return data, origins
+            taints = [clean(len(data))]
+            taints[0][at] = found[0]
+    return data, taints
 
 
 @handles("cp.async", "cache dst src hint prefetch")
@@ -84,12 +84,12 @@ def _small_copy(site: Site) -> Step:
         run = Run(
             positions, addresses[positions] + starts, starts, unit, starts < wanted[positions]
         )
-        data, origins = _fetch(group, source, run, None)
+        data, taints = _fetch(group, source, run, None)
         values = list(data.reshape(size, -1).T)
-        origins = origins and list(origins[0].reshape(size, -1).T)
+        taints = taints and list(taints[0].reshape(size, -1).T)
         pieces = target.locate(group)
         agents = checks.asynchrony.agents(lanes, Kind.COPY) if checks else None
-        _traffic.write(group, pieces, target.role, values, origins, agents)
+        _traffic.write(group, pieces, target.role, values, taints, agents)
         if checks:
             checks.asynchrony.begin_copy(lanes, pieces[0], target.role)
 
@@ -184,7 +184,7 @@ class BulkCopy:
         group: Group,
         run: Run,
         data: Array,
-        origins: _traffic.Origins,
+        taints: Taints,
         agents: Array | None,
         update: tuple[Update, str] | None,
     ) -> None:
@@ -194,11 +194,9 @@ class BulkCopy:
         pieces = self.target.playing(role).locate_at(units, run.targets)
         agents = None if agents is None else agents[run.positions]
         if update is None:
-            return _traffic.write(units, pieces, role, [data], origins, agents)
+            return _traffic.write(units, pieces, role, [data], taints, agents)
         if checks := group.wave.checks:
-            checks.unwritten.postpone(
-                units.lane_array(), origins, role.instr, "reduced into memory"
-            )
+            checks.unwritten.postpone(units.lane_array(), taints, role.instr, "reduced into memory")
         items = data.view(DTYPES[update[1]]).reshape(len(data), -1).T
         update[0].apply(units, pieces, role._replace(scope=Scope.DEVICE), list(items), None, agents)
 
@@ -213,7 +211,10 @@ def _bulk_copy(site: Site) -> Step:
     modifiers, bulk, size = site.form.modifiers, BulkCopy(site), site.source(site.at("size"))
     update = None
     if "op" in modifiers:
-        update = Update(modifiers["op"], modifiers["T"], returns=False), modifiers["T"]
+        update = (
+            Update(modifiers["op"], modifiers["T"], flushes=False),
+            modifiers["T"],
+        )
 
     def copy(group: Group) -> None:
         nbytes = spread(size(group), group.size).astype(np.int64)

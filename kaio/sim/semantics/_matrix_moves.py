@@ -10,6 +10,7 @@ from kaio.sim._group import Group, Subgroup
 from kaio.sim._operands import Site
 from kaio.sim._values import Array, spread
 from kaio.sim._wave import WARP
+from kaio.sim.checks._taint import from_bytes
 from kaio.sim.semantics._registry import handles
 
 _SLOTS = "sync aligned shape num trans space"
@@ -23,10 +24,11 @@ def _transpose(words: Array) -> Array:
     return halves.swapaxes(1, 2).copy().view(_WORD).reshape(words.shape)
 
 
-def _transpose_origins(origins: Array) -> Array:
-    halves = origins.repeat(2).reshape(-1, _ROWS, _ROWS).swapaxes(1, 2).reshape(-1, 2)
-    either: Array = np.abs(halves).max(axis=1) * np.where((halves > 0).all(axis=1), 1, -1)
-    return either.reshape(origins.shape)
+def _transpose_taints(taints: Array) -> Array:
+    flat = taints.ravel()
+    reads = flat["read"].repeat(2).reshape(-1, _ROWS, _ROWS).swapaxes(1, 2).reshape(-1, 2)
+    masks = _transpose(flat["low"].astype(_WORD)).view(np.uint8).reshape(-1, _WORD.itemsize)
+    return from_bytes(reads.repeat(2, axis=1), masks).reshape(taints.shape)
 
 
 def _rows(group: Group, count: int) -> Subgroup:
@@ -47,14 +49,14 @@ def _load(site: Site) -> Wait:
 
     def load(group: Group) -> None:
         rows = _rows(group, count)
-        words, origins = _traffic.read(rows, access.locate(rows), access.role, _WORD)
+        words, taints = _traffic.read(rows, access.locate(rows), access.role, _WORD)
         matrices = np.stack([spread(word, rows.size) for word in words], axis=1)
         values = by_register(_transpose(matrices) if transposes else matrices)
         for write, value in zip(writers, values, strict=True):
             write(group, value)
-        if origins:
-            found = np.stack(origins, axis=1)
-            found = _transpose_origins(found) if transposes else found
+        if taints:
+            found = np.stack(taints, axis=1)
+            found = _transpose_taints(found) if transposes else found
             _traffic.pass_on(group, results, by_register(found))
         _rows(group, 0)
 
@@ -72,11 +74,11 @@ def _store(site: Site) -> Wait:
     def store(group: Group) -> None:
         rows = _rows(group, len(sources))
         matrices = by_row([spread(read(group), group.size) for read in sources])
-        if origins := _traffic.origins_of(group, operands):
-            found = by_row(origins)
-            origins = list((_transpose_origins(found) if transposes else found).T)
+        if taints := _traffic.taints_of(group, operands):
+            found = by_row(taints)
+            taints = list((_transpose_taints(found) if transposes else found).T)
         words = list((_transpose(matrices) if transposes else matrices).T)
-        _traffic.write(rows, access.locate(rows), access.role, words, origins)
+        _traffic.write(rows, access.locate(rows), access.role, words, taints)
         _rows(group, 0)
 
     return Wait(all_of(WARP, site.form), store)

@@ -144,7 +144,7 @@ def _store_and_signal(site: Site) -> Step:
     modifiers, signal = site.form.modifiers, Signal(site)
     sources, operands = site.sources(1), site.items(1)
     access = Access(site, 0, len(sources) * DTYPES[modifiers["T"]].itemsize, writes=True)
-    update = Update(modifiers["op"], modifiers["T"], returns=False) if "op" in modifiers else None
+    update = Update(modifiers["op"], modifiers["T"]) if "op" in modifiers else None
     role = access.role._replace(scope=Scope.CLUSTER if update else Scope.NONE)
 
     def store(group: Group) -> None:
@@ -153,8 +153,8 @@ def _store_and_signal(site: Site) -> Step:
         if update:
             update.apply(group, pieces, role, values, agents=agents)
         else:
-            origins = _traffic.origins_of(group, operands)
-            _traffic.write(group, pieces, role, values, origins, agents)
+            taints = _traffic.taints_of(group, operands)
+            _traffic.write(group, pieces, role, values, taints, agents)
         credit(group, named, np.full(group.size, role.nbytes))
 
     return store

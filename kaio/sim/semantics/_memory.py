@@ -62,8 +62,8 @@ def _load(site: Site) -> Step:
     access = Access(site, 1, len(writers) * dtype.itemsize)
 
     def load(group: Group) -> None:
-        values, origins = _traffic.read(group, access.locate(group), access.role, dtype)
-        _traffic.pass_on(group, results, origins)
+        values, taints = _traffic.read(group, access.locate(group), access.role, dtype)
+        _traffic.pass_on(group, results, None if site.guesses else taints)
         for write, value in zip(writers, values, strict=True):
             write(group, value)
 
@@ -76,8 +76,8 @@ def _store(site: Site) -> Step:
     access = Access(site, 0, len(sources) * dtype.itemsize, writes=True)
 
     def store(group: Group) -> None:
-        values, origins = [read(group) for read in sources], _traffic.origins_of(group, operands)
-        _traffic.write(group, access.locate(group), access.role, values, origins)
+        values, taints = [read(group) for read in sources], _traffic.taints_of(group, operands)
+        _traffic.write(group, access.locate(group), access.role, values, taints)
 
     return store
 

@@ -149,17 +149,17 @@ def _float_extremum(format_: Format, op: str) -> _Scan:
 
 
 @cache
-def scan_for(op: str, type_name: str, flushes: bool) -> _Scan:
-    """`flushes` says whether a sum of f32 takes subnormal numbers for zeros.
+def scan_for(op: str, type_name: str, in_memory: bool) -> _Scan:
+    """`in_memory` is for global memory's own adder.
 
-    Global memory's own adder does that, and it also picks among the NaNs of f64 in its own way.
+    That takes subnormal f32 numbers for zeros, and picks among the NaNs of f64 in its own way.
     """
     if (op, type_name) == ("add", "f64"):
-        return _double_sum(in_memory=flushes)
+        return _double_sum(in_memory)
     if type_name in FLOATS.split():
         format_ = format_of(type_name)
         if op == "add":
-            return _float_sum(format_, flushes and type_name == "f32")
+            return _float_sum(format_, in_memory and type_name == "f32")
         return _float_extremum(format_, op)
     scans: dict[str, _Scan] = {
         "exch": lambda queues, new: new,

@@ -67,7 +67,8 @@ def _round_to_tf32(data: Array) -> Array:
 def _tiles(tensor: TensorMap, starts: Array, shared: Array, loads: bool) -> Run:
     """Return the units of a box for each lane, given its corner and its place in shared memory."""
     itemsize = tensor.itemsize
-    unit = math.gcd(WIDEST_ACCESS, tensor.shape[0] * itemsize)
+    # A load fills in element by element. A store goes on to the end of a row's last 16 bytes.
+    unit = math.gcd(WIDEST_ACCESS, tensor.shape[0] * itemsize) if loads else WIDEST_ACCESS
     steps = [unit // itemsize, *tensor.steps[1:]]
     along = [np.arange(0, size, step) for size, step in zip(tensor.box, steps, strict=True)]
     within = [axis.ravel() for axis in np.meshgrid(*along[::-1], indexing="ij")][::-1]
@@ -89,7 +90,7 @@ def _tiles(tensor: TensorMap, starts: Array, shared: Array, loads: bool) -> Run:
 
 def _reduction(op: str, element: str) -> tuple[Update, str]:
     name = element.removesuffix(".ftz").replace("tf32", "f32")
-    return Update(op, name, returns=False, flushes=element.endswith("ftz")), name
+    return Update(op, name, flushes=element.endswith("ftz")), name
 
 
 @handles("cp.async.bulk.tensor cp.reduce.async.bulk.tensor", f"{BULK_SLOTS} dim mode")
@@ -152,8 +153,8 @@ def _publish(site: Site) -> Wait:
         some = Subgroup(group, firsts)
         offsets = (wave.laneid_of[lanes[firsts]] * WIDEST_ACCESS).astype(np.uint64)
         pieces = source.locate_at(some, source.address(some) + offsets)
-        values, origins = _traffic.read(some, pieces, reads, _CHUNK)
+        values, taints = _traffic.read(some, pieces, reads, _CHUNK)
         pieces = target.locate_at(some, target.address(some) + offsets)
-        _traffic.write(some, pieces, writes, values, origins)
+        _traffic.write(some, pieces, writes, values, taints)
 
     return Wait(all_of(WARP, site.form), copy)

@@ -11,22 +11,9 @@ import numpy as np
 from kaio.sim._values import Array
 
 NBYTES, ALIGNMENT = 128, 64
-#: The element types in the order of their numbers. Two flush subnormal numbers in reductions.
-TYPES = [
-    "u8",
-    "u16",
-    "u32",
-    "s32",
-    "u64",
-    "s64",
-    "f16",
-    "f32",
-    "f32.ftz",
-    "f64",
-    "bf16",
-    "tf32",
-    "tf32.ftz",
-]
+#: The element types, by their numbers in `tensormap.replace`. Reductions flush those with "ftz".
+_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32.ftz", "f64", "bf16")
+_TYPES_WITH_TF32 = (*_TYPES, "tf32", "tf32.ftz")
 
 
 class Field(NamedTuple):
@@ -59,6 +46,7 @@ FIELDS = {
     "global_address": [_field(0, 0, 64)],
     "rank": [_field(2, 4, 3)],
     "elemtype": [_field(2, 7, 4)],
+    "tf32": [_field(2, 16, 1)],
     "interleave_layout": [_field(2, 11, 2)],
     "swizzle_mode": [_field(2, 13, 2)],
     "fill_mode": [_field(2, 15, 1)],
@@ -94,12 +82,12 @@ def decode(data: bytes) -> TensorMap | None:
     bits = int.from_bytes(data, "little")
     held = {name: [field.read(bits) for field in fields] for name, fields in FIELDS.items()}
     rank, number = held["rank"][0] + 1, held["elemtype"][0]
-    if rank > len(FIELDS["box_dim"]) or number >= len(TYPES):
+    if rank > len(FIELDS["box_dim"]) or number >= len(_TYPES):
         return None
-    itemsize = int("".join(filter(str.isdigit, TYPES[number]))) // 8
+    itemsize = int("".join(filter(str.isdigit, _TYPES[number]))) // 8
     return TensorMap(
         held["global_address"][0],
-        TYPES[number],
+        _TYPES[number].replace("f32", "tf32") if held["tf32"][0] else _TYPES[number],
         held["global_dim"][:rank],
         [itemsize, *held["global_stride"]][:rank],
         held["box_dim"][:rank],
@@ -112,6 +100,10 @@ def decode(data: bytes) -> TensorMap | None:
 
 def replace(data: bytes, name: str, axis: int, value: int) -> bytes:
     bits = int.from_bytes(data, "little")
+    if name == "elemtype":  # tf32 is f32 with a flag
+        element = _TYPES_WITH_TF32[value]
+        bits = FIELDS["tf32"][0].write(bits, "tf32" in element)
+        value = _TYPES.index(element.replace("tf32", "f32"))
     if axis < len(FIELDS[name]):
         bits = FIELDS[name][axis].write(bits, value)
     return bits.to_bytes(len(data), "little")

@@ -5,7 +5,6 @@ import re
 import numpy as np
 
 from kaio._errors import KernelError
-from kaio.ir import Reg
 from kaio.sim import _traffic
 from kaio.sim._actions import Wait
 from kaio.sim._addressing import Access
@@ -16,6 +15,7 @@ from kaio.sim._operands import Site
 from kaio.sim._values import UNSIGNED, Array, spread
 from kaio.sim._wave import WARP, WARPGROUP
 from kaio.sim.checks._stamps import Kind
+from kaio.sim.checks._unwritten import Taints
 from kaio.sim.semantics import _tensor_core
 from kaio.sim.semantics._fragments import elements_in, per_register, registers_for, tiled
 from kaio.sim.semantics._registry import handles
@@ -59,7 +59,7 @@ class _SharedMatrix:
         warp = row // _ROWS_PER_WARP if name == "a" else chunks % 4
         self._readers = warp * WARP + chunks // 4 % WARP
 
-    def read(self, group: Group) -> tuple[Array, _traffic.Origins]:
+    def read(self, group: Group) -> tuple[Array, Taints]:
         """Return a matrix for each warpgroup, whose last axis is K."""
         descriptors = spread(self._descriptor(group), group.size).view(np.int64)
         by_warpgroup = descriptors.reshape(-1, WARPGROUP)
@@ -73,10 +73,10 @@ class _SharedMatrix:
         checks, access = group.wave.checks, self._access
         agents = checks.asynchrony.agents(readers.lane_array(), Kind.MMA) if checks else None
         pieces = access.locate_at(readers, addresses.ravel().astype(np.uint32))
-        (chunks,), origins = _traffic.read(readers, pieces, access.role, UNSIGNED[128], agents)
+        (chunks,), taints = _traffic.read(readers, pieces, access.role, UNSIGNED[128], agents)
         elements = np.stack(elements_in(chunks.view(np.uint32), self._element), axis=1)
         matrices = elements.astype(np.float64).reshape(-1, *self._shape)
-        return matrices.swapaxes(1, 2) if self._transposed else matrices, origins
+        return matrices.swapaxes(1, 2) if self._transposed else matrices, taints
 
 
 @handles("wgmma.mma_async", "sync aligned shape D A B satfinite op popc")
@@ -98,8 +98,8 @@ def _multiply(site: Site) -> Wait:
         return fragments.assemble(elements).reshape(-1, m, columns)
 
     def multiply(group: Group) -> None:
-        a, a_origins = shared_a.read(group) if shared_a else (in_registers(group, 1, "A", k), None)
-        b, b_origins = shared_b.read(group)
+        a, a_taints = shared_a.read(group) if shared_a else (in_registers(group, 1, "A", k), None)
+        b, b_taints = shared_b.read(group)
         kept = spread(keeps(group), group.size)[::WARP].repeat(_ROWS_PER_WARP).reshape(-1, m, 1)
         a, b, c = (
             -a if negates else a,
@@ -116,14 +116,12 @@ def _multiply(site: Site) -> Wait:
         if checks := group.wave.checks:
             lanes = group.lane_array()
             checks.asynchrony.begin_multiplying(lanes, site.instr)
-            origins = [
-                *(a_origins or ()),
-                *(b_origins or ()),
-                *(_traffic.origins_of(group, inputs) or ()),
+            taints = [
+                *(a_taints or ()),
+                *(b_taints or ()),
+                *(_traffic.taints_of(group, inputs) or ()),
             ]
-            for reg, result in zip(site.items(0), results, strict=True):
-                if origins and type(reg) is Reg:
-                    checks.unwritten.blame(reg.name, lanes, result, origins)
+            checks.unwritten.blame(site.items(0), lanes, results, taints)
 
     return Wait(all_of(WARPGROUP, form), multiply)
 

@@ -1,0 +1,97 @@
+"""Taints say which bits of each lane's value come from unwritten memory, and through which read."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from kaio.ir import Instr, Reg, Type, Vec
+from kaio.sim._actions import Step
+from kaio.sim._group import Group, Subgroup
+from kaio.sim._memory import WIDEST_ACCESS
+from kaio.sim._values import UNSIGNED, Array, Value, bits_of, spread
+
+#: `read` is a number, which is 0 exactly if no bit is set. Only values of 128 bits use `high`.
+TAINT = np.dtype([("read", "i8"), ("low", "u8"), ("high", "u8")])
+_FIRST_MASK_BYTE = 8
+#: These only move and mask bits, so that the defined ones can be picked out again.
+_BITWISE = {"mov", "selp", "slct", "and", "or", "xor", "not", "lop3", "cvt"}
+_BITWISE |= {"shl", "shr", "shf", "bfe", "bfi", "prmt", "brev"}
+
+
+def clean(size: int) -> Array:
+    return np.zeros(size, TAINT)
+
+
+def is_tainted(taints: Array) -> bool:
+    return bool(taints["read"].any())
+
+
+def from_bytes(reads: Array, masks: Array) -> Array:
+    """Return taints, given for each lane a row of read numbers and one of masks, byte by byte."""
+    taints = clean(len(masks))
+    taints["read"] = (reads * (masks != 0)).max(axis=1)
+    masks_of(taints, masks.shape[1])[:] = masks
+    return taints
+
+
+def masks_of(taints: Array, nbytes: int) -> Array:
+    """Return a row for each lane, with the undefined bits of each byte."""
+    rows = np.ascontiguousarray(taints).view(np.uint8).reshape(len(taints), TAINT.itemsize)
+    return rows[:, _FIRST_MASK_BYTE : _FIRST_MASK_BYTE + nbytes]
+
+
+def with_bits(reads: Value, bits: Array) -> Array:
+    taints = clean(len(bits))
+    taints["read"], taints["low"] = reads * (bits != 0), bits
+    return taints
+
+
+def only_whole(taints: Array, nbytes: int) -> Array:
+    """Return the taints of the lanes in which not one bit is defined."""
+    return np.where((masks_of(taints, nbytes) == 0xFF).all(axis=1), taints, clean(1))
+
+
+def of_results(instr: Instr, step: Step, group: Group, sources: dict[Reg, Array]) -> list[Array]:
+    """Return the taints of the registers that a computing instruction is about to write."""
+    reads = np.max([taints["read"] for taints in sources.values()], axis=0)
+    results, form = instr.registers()[1], instr.form
+    if form.mnemonic == "mov.b128":
+        parts, places = (
+            each.items if type(each) is Vec else (each,) for each in instr.operands[::-1]
+        )
+        taints = [sources[part] if type(part) is Reg else clean(group.size) for part in parts]
+        masks = np.hstack([masks_of(each, WIDEST_ACCESS // len(parts)) for each in taints])
+        split = zip(places, np.hsplit(masks, len(places)), strict=True)
+        return [from_bytes(reads[:, None], part) for place, part in split if type(place) is Reg]
+    if form.opcode in _BITWISE or (form.mnemonic.endswith("x2") and form.opcode != "setp"):
+        return [with_bits(reads, bits) for bits in _changing(step, group, sources, results)]
+    return [with_bits(reads, (reads != 0) * _all_bits(reg)) for reg in results]
+
+
+def _all_bits(reg: Reg) -> Value:
+    return np.uint64((1 << min(reg.type.bits, 64)) - 1)
+
+
+def _changing(
+    step: Step, group: Group, sources: dict[Reg, Array], results: Sequence[Reg]
+) -> list[Array]:
+    """Run a step with each source's undefined bits all 0 and all 1, and see which bits change."""
+    choices = []
+    for reg, taints in sources.items():
+        if is_tainted(taints):
+            value = spread(group[reg.name], group.size)
+            if reg.type is not Type.pred:
+                value = bits_of(value)
+            mask = taints["low"].astype(value.dtype)
+            choices.append([(reg.name, value & ~mask), (reg.name, value | mask)])
+    outcomes = []
+    for values in itertools.product(*choices):
+        trial = Subgroup(group, np.arange(group.size))
+        trial.update(values)
+        step(trial)
+        outcomes.append(
+            [bits_of(spread(trial[r.name], group.size)).astype(UNSIGNED[64]) for r in results]
+        )
+    found = np.array(outcomes)
+    return list(np.bitwise_or.reduce(found ^ found[0]))
