@@ -156,6 +156,19 @@ def test_indexed_jumps():
         results(body.format(6))
 
 
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (f"t: .branchtargets {'a,' * 999} a; a: {'brx.idx %t, t;' * 101}", "101000 possible"),
+        (".param .b8 a[2000000];", "2000000 bytes of local memory"),
+    ],
+    ids=["targets", "local memory"],
+)
+def test_the_limits_of_linking(body, message):
+    with pytest.raises(PtxLoadError, match=message):
+        results(body)
+
+
 def test_alloca_is_aligned_apart_and_freed(both_ways):
     outside = ".func f() { .reg .u32 a; alloca.u32 a, 4000; st.local.u32 [a], 0; }"
     body = """cvt.u64.u32 %d0, %t; add.u64 %d0, %d0, 4; alloca.u64 %d1, %d0; st.local.u32 [%d1], %t;

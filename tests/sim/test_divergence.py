@@ -75,3 +75,13 @@ def test_random_program(seed):
         registers = [i, t, block, 6, i]
         scope["thread"](registers)
         assert [array[i] for array in got] == registers
+
+
+def test_lanes_meet_again_wherever_a_compiler_has_put_the_blocks():
+    body = """mov.u32 %r0, 0; and.b32 %r1, %t, 3; bra test;
+        done: activemask.b32 %r2; st.global.u32 [%e0], %r2; ret;
+        turn: setp.eq.u32 %p0, %r0, 1; @%p0 bra rare;
+        back: add.u32 %r0, %r0, 1;
+        test: setp.lt.u32 %p0, %r0, %r1; @%p0 bra turn; bra done;
+        rare: setp.eq.u32 %p0, %t, 7; @%p0 bra done; bra back;"""
+    assert set(run(body, zeros(32), block=32)[0].tolist()) == {0xFFFFFFFF}

@@ -156,3 +156,10 @@ def test_a_launch_needs_a_known_kernel_and_all_its_parameters():
         program.launch("other", ONE, ONE, 0, bytes(8))
     with pytest.raises(ArgumentError, match="8 bytes of parameters, not 4"):
         program.launch("k", ONE, ONE, 0, bytes(4))
+
+
+def test_the_shared_memory_reserved_for_cudas_libraries_is_apart_from_the_kernels():
+    body = """.shared .u32 own; st.shared.u32 [own], 1; mov.u32 %r0, %reserved_smem_offset_1;
+        st.shared.u32 [%r0], 20; ld.shared.u32 %r1, [own]; ld.shared.u32 %r2, [%r0];
+        add.u32 %r1, %r1, %r2; st.global.u32 [%e0], %r1;"""
+    assert run(body, zeros(1))[0].tolist() == [21]

@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from kaio.ir import Call, Function, Kernel
+from kaio._errors import PtxLoadError
+from kaio.ir import Call, Function, Kernel, Switch
 from kaio.ir._queries import Index
 from kaio.sim._graphs import components
 
@@ -12,6 +13,7 @@ _MOST_GROWTH = 1000
 #: About how many statements a call adds: as a copy, besides the callee's, and as a jump.
 _COPY_SIZE, _JUMP_SIZE = 4, 30
 _DEEPEST_INLINING = 40
+_MOST_TARGETS = 100_000
 
 
 class Plan(NamedTuple):
@@ -21,7 +23,23 @@ class Plan(NamedTuple):
     recursive: set[str]
 
 
+def _require_few_targets(index: Index, kernel: Kernel) -> None:
+    """Each target of each jump takes code, and many jumps may share a long list."""
+    count = sum(
+        len(each.labels if isinstance(each, Switch) else index.callees(each))
+        for routine in index.reachable(kernel)
+        for each in routine.body
+        if isinstance(each, Call | Switch)
+    )
+    if count > _MOST_TARGETS:
+        raise PtxLoadError(
+            f"{kernel.loc}: the calls and indexed jumps of {kernel.name} have {count} possible "
+            f"targets in all, and the simulator allows {_MOST_TARGETS}"
+        )
+
+
 def plan(index: Index, kernel: Kernel) -> Plan:
+    _require_few_targets(index, kernel)
     calls = {
         routine.name: [
             callee.name
