@@ -15,7 +15,7 @@ _SUMMARY = r"(?:ERROR|RACECHECK) SUMMARY: (\d+)"
 _FINDINGS = {
     "memcheck": "Invalid __",
     "initcheck": "Uninitialized __",
-    "racecheck": "Race reported|hazard detected",
+    "racecheck": "Race reported|Potential invalid __shared__",
     "synccheck": "Barrier error|Warp error",
 }
 

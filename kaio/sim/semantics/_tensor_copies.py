@@ -1,6 +1,6 @@
 """Copies of boxes of a tensor, and changes to tensor maps."""
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,20 +12,17 @@ from kaio.sim._addressing import Access
 from kaio.sim._collectives import all_of
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._memory import WIDEST_ACCESS
-from kaio.sim._operands import Site, reader
+from kaio.sim._operands import Reader, Site, reader
 from kaio.sim._values import UNSIGNED, Array, spread
 from kaio.sim._wave import WARP
 from kaio.sim.checks._stamps import Scope
-from kaio.sim.semantics import _tensor_map
+from kaio.sim.semantics import _boxes, _tensor_map
 from kaio.sim.semantics._atomic import Update
-from kaio.sim.semantics._copies import BULK_SLOTS, BulkCopy, Run
+from kaio.sim.semantics._copies import BULK_SLOTS, BulkCopy
 from kaio.sim.semantics._registry import handles
-from kaio.sim.semantics._tensor_map import ALIGNMENT, NBYTES, TensorMap, swizzled
+from kaio.sim.semantics._tensor_map import ALIGNMENT, NBYTES
 
 _CHUNK = UNSIGNED[8 * WIDEST_ACCESS]
-_BOX_ALIGNMENT = 128
-#: What fills a box beyond the tensor if the map asks for NaN, whatever the format.
-_NAN_FILLER = int("7ff7" * 8, 16)
 
 
 def _maps(group: Group, access: Access) -> list[tuple[bytes, Array]]:
@@ -42,50 +39,8 @@ def _maps(group: Group, access: Access) -> list[tuple[bytes, Array]]:
     return [(data, np.array(positions)) for data, positions in found.items()]
 
 
-def _objection(tensor: TensorMap | None, starts: Array, shared: Array, loads: bool) -> str | None:
-    if tensor is None or len(tensor.shape) != starts.shape[1]:
-        return f"this is not the map of a tensor with {starts.shape[1]} axes"
-    if tensor.interleave:
-        return "the simulator does not support interleaved tensor maps"
-    width = tensor.box[0] * tensor.itemsize
-    if width % WIDEST_ACCESS or width > tensor.swizzle > WIDEST_ACCESS:
-        return f"a box's rows must be a multiple of 16 bytes that fits the swizzle, not {width}"
-    if (starts[:, 0] * tensor.itemsize % WIDEST_ACCESS).any():
-        return "a box is misaligned: it must start at a multiple of 16 bytes in its tensor"
-    if (shared % _BOX_ALIGNMENT).any():
-        return "a box is misaligned: it must start at a multiple of 128 bytes in shared memory"
-    return "a box that is stored can't start below 0" if not loads and starts.min() < 0 else None
-
-
-def _round_to_tf32(data: Array) -> Array:
-    words = data.view(np.uint32)
-    rounded = words + 0xFFF + (words >> 13 & 1) & 0xFFFFE000
-    result: Array = np.where(np.isnan(data.view(np.float32)), 0x7FFFE000, rounded).view(data.dtype)
-    return result
-
-
-def _tiles(tensor: TensorMap, starts: Array, shared: Array, loads: bool) -> Run:
-    """Return the units of a box for each lane, given its corner and its place in shared memory."""
-    itemsize = tensor.itemsize
-    # A load fills in element by element. A store goes on to the end of a row's last 16 bytes.
-    unit = math.gcd(WIDEST_ACCESS, tensor.shape[0] * itemsize) if loads else WIDEST_ACCESS
-    steps = [unit // itemsize, *tensor.steps[1:]]
-    along = [np.arange(0, size, step) for size, step in zip(tensor.box, steps, strict=True)]
-    within = [axis.ravel() for axis in np.meshgrid(*along[::-1], indexing="ij")][::-1]
-    indices = starts[:, :, None] + np.stack(within)
-    inside = ((indices >= 0) & (indices < np.array(tensor.shape)[:, None])).all(axis=1).ravel()
-    offsets = (indices * np.array(tensor.strides)[:, None]).sum(axis=1).ravel()
-    in_tensor = offsets.astype(np.uint64) + np.uint64(tensor.address)
-    rows, columns = np.divmod(np.arange(len(within[0])), len(along[0]))
-    pitch = max(tensor.box[0] * itemsize, tensor.swizzle)
-    in_box = swizzled(shared[:, None] + rows * pitch + columns * unit, tensor.swizzle)
-    positions, in_box = np.arange(len(starts)).repeat(len(rows)), in_box.ravel().astype(np.uint64)
-    if not loads:
-        return Run(positions[inside], in_box[inside], in_tensor[inside], unit)
-    convert = _round_to_tf32 if tensor.element.startswith("tf32") else None
-    return Run(
-        positions, in_tensor, in_box, unit, inside, _NAN_FILLER * tensor.fills_with_nan, convert
-    )
+def _columns(group: Group, readers: Sequence[Reader]) -> Array:
+    return np.stack([spread(read(group), group.size) for read in readers], axis=1).astype(np.int64)
 
 
 def _reduction(op: str, element: str) -> tuple[Update, str]:
@@ -101,25 +56,25 @@ def _tensor_copy(site: Site) -> Step:
     corner = [reader(item, Type.s32, site.layout) for item in operand.coordinates.items]
     access, box = Access(site, position, ALIGNMENT), bulk.target if loads else bulk.source
 
+    shifts = [] if (at := site.position("offsets")) is None else site.sources(at)
+    kind = "tiled" if modifiers.get("mode", "tile") == "tile" else "im2col"
+
     def copy(group: Group) -> None:
-        if modifiers.get("mode", "tile") != "tile":
-            raise group.fault(KernelError, 0, "the simulator does not support im2col copies")
         for data, positions in _maps(group, access):
             some, tensor = Subgroup(group, positions), _tensor_map.decode(data)
-            starts = np.stack([spread(read(some), some.size) for read in corner], axis=1)
-            starts = starts.astype(np.int64)
-            shared = spread(box.address(some), some.size).astype(np.int64)
-            if objection := _objection(tensor, starts, shared, loads):
-                first = next(
-                    at
-                    for at in range(some.size)
-                    if _objection(tensor, starts[at : at + 1], shared[at : at + 1], loads)
-                    == objection
-                )
-                raise some.fault(KernelError, first, objection)
-            assert tensor
+            if not tensor or (len(tensor.shape), not tensor.column) != (
+                len(corner),
+                kind == "tiled",
+            ):
+                text = f"this is not the {kind} map of a tensor with {len(corner)} axes"
+                raise some.fault(KernelError, 0, text)
+            starts, shared = _columns(some, corner), _columns(some, [box.address])[:, 0]
+            for text, lanes in _boxes.objections(tensor, starts, shared, loads).items():
+                if lanes.any():
+                    raise some.fault(KernelError, int(lanes.argmax()), text)
+            offsets = _columns(some, shifts) if shifts else 0 * starts
             update = _reduction(modifiers["op"], tensor.element) if "op" in modifiers else None
-            bulk.move(some, _tiles(tensor, starts, shared, loads), update)
+            bulk.move(some, _boxes.units(tensor, starts, offsets, shared, loads), update)
 
     return copy
 

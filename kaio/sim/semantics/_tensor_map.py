@@ -41,9 +41,10 @@ def _field(word: int, bit: int, length: int, least: int = 0) -> Field:
     return Field(((32 * word + bit, length),), least)
 
 
-#: By the names that `tensormap.replace` uses, with an item for each axis.
+#: By the names that `tensormap.replace` uses, if it has any, with an item for each axis.
 FIELDS = {
     "global_address": [_field(0, 0, 64)],
+    "im2col": [_field(2, 0, 1)],
     "rank": [_field(2, 4, 3)],
     "elemtype": [_field(2, 7, 4)],
     "tf32": [_field(2, 16, 1)],
@@ -54,7 +55,20 @@ FIELDS = {
     "global_dim": [_field(8 + n, 0, 32, least=1) for n in range(5)],
     "element_stride": [_field(13, 3 * n, 3, least=1) for n in range(5)],
     "box_dim": [_field(13, 24 + 8 * n, 8, least=1) for n in range(5)],
+    "corners": [_field(14, 0, 16), _field(14, 16, 16)],
+    "pixels": [_field(15, 0, 10, least=1)],
 }
+#: The corners of an im2col map are signed, and have this many bits for each axis, by rank.
+CORNER_BITS = {3: 16, 4: 8, 5: 5}
+
+
+class Column(NamedTuple):
+    """What an im2col copy takes from the images of a tensor."""
+
+    pixels: int
+    #: The bounding box, along all axes but the first and last.
+    lowest: list[int]
+    highest: list[int]
 
 
 class TensorMap(NamedTuple):
@@ -67,14 +81,27 @@ class TensorMap(NamedTuple):
     strides: list[int]
     box: list[int]
     steps: list[int]
+    #: The bytes of each step along the first axis, if that is not one element.
     interleave: int
     #: The bytes of a row that the pattern spans, or 16 if there is none.
     swizzle: int
     fills_with_nan: bool
+    column: Column | None
 
     @property
     def itemsize(self) -> int:
         return self.strides[0]
+
+
+def _column(held: dict[str, list[int]], rank: int) -> Column:
+    bits = CORNER_BITS[rank]
+    sign = 1 << bits - 1
+    lower, upper = (
+        [((corner >> bits * axis) + sign) % (2 * sign) - sign for axis in range(rank - 2)]
+        for corner in held["corners"]
+    )
+    ends = zip(held["global_dim"][1:], upper, strict=False)
+    return Column(held["pixels"][0], lower, [size - 1 + beyond for size, beyond in ends])
 
 
 def decode(data: bytes) -> TensorMap | None:
@@ -82,7 +109,7 @@ def decode(data: bytes) -> TensorMap | None:
     bits = int.from_bytes(data, "little")
     held = {name: [field.read(bits) for field in fields] for name, fields in FIELDS.items()}
     rank, number = held["rank"][0] + 1, held["elemtype"][0]
-    if rank > len(FIELDS["box_dim"]) or number >= len(_TYPES):
+    if rank > len(FIELDS["box_dim"]) or number >= len(_TYPES) or (held["im2col"][0] and rank < 3):
         return None
     itemsize = int("".join(filter(str.isdigit, _TYPES[number]))) // 8
     return TensorMap(
@@ -92,9 +119,10 @@ def decode(data: bytes) -> TensorMap | None:
         [itemsize, *held["global_stride"]][:rank],
         held["box_dim"][:rank],
         held["element_stride"][:rank],
-        held["interleave_layout"][0],
+        16 * held["interleave_layout"][0],
         16 << held["swizzle_mode"][0],
         bool(held["fill_mode"][0]),
+        _column(held, rank) if held["im2col"][0] else None,
     )
 
 
