@@ -32,14 +32,17 @@ def for_target(target):
 required = pytest.mark.skipif(not (find(12) and find(13)), reason="needs NVIDIA's ptxas wheels")
 
 
-def run(ptx, *options, program=None):
-    """Assemble PTX for its own target. Return (succeeded, log)."""
+def run(ptx, *options, program=None, timeout=None):
+    """Assemble PTX for its own target, or sm_70 if that is older. Return (succeeded, log)."""
     target = re.search(r"^\.target (\w+)", ptx, re.MULTILINE)[1]
+    if re.fullmatch(r"sm_[1-6]\d", target):
+        target = "sm_70"
+    if not program and re.search(r"^\.version 9", ptx, re.MULTILINE):
+        program = find(13)
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "kernel.ptx")
         source.write_text(ptx, encoding="ascii")
         command = [program or for_target(target), f"-arch={target}", *options, source]
-        done = subprocess.run(
-            [*command, "-o", Path(folder, "kernel.cubin")], capture_output=True, text=True
-        )
+        command += "-o", Path(folder, "kernel.cubin")
+        done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
     return done.returncode == 0, done.stdout + done.stderr

@@ -79,11 +79,14 @@ class Sink:
     """`_`, a result that is dropped."""
 
 
+Item = Reg | Imm | Special | Sink
+
+
 @frozen
 class Vec:
     """`{a, b, ...}`."""
 
-    items: tuple[Reg | Imm | Sink, ...] = field(converter=tuple[Reg | Imm | Sink, ...])
+    items: tuple[Item, ...] = field(converter=tuple[Item, ...])
 
 
 @frozen
@@ -111,6 +114,12 @@ class Part:
 
 
 Operand = Reg | Imm | Special | Symbol | Addr | Sink | Vec | Pair | Not | Part
+
+
+def specials(operand: Operand) -> list[str]:
+    """Return the names of the special registers in an operand."""
+    items = operand.items if type(operand) is Vec else (operand,)
+    return [item.name for item in items if type(item) is Special]
 
 
 def registers(operand: Operand) -> tuple[Reg, ...]:

@@ -33,6 +33,8 @@ class Type(enum.StrEnum):
     tf32 = "tf32"
     e4m3x2 = "e4m3x2"
     e5m2x2 = "e5m2x2"
+    e4m3x4 = "e4m3x4"
+    e5m2x4 = "e5m2x4"
     u16x2 = "u16x2"
     s16x2 = "s16x2"
 
@@ -41,7 +43,7 @@ class Type(enum.StrEnum):
 
     def __init__(self, name: str) -> None:
         packed = {"bf16": 16, "bf16x2": 32, "tf32": 32, "e4m3x2": 16, "e5m2x2": 16}
-        packed |= {"u16x2": 32, "s16x2": 32}
+        packed |= {"e4m3x4": 32, "e5m2x4": 32, "u16x2": 32, "s16x2": 32}
         kinds: dict[str, TypeKind] = {"b": "bits", "u": "unsigned", "s": "signed", "f": "float"}
         if name == "pred":
             self.bits, self.kind = 1, "pred"
@@ -63,7 +65,7 @@ class Type(enum.StrEnum):
             return True
         if "pred" in (self.kind, register.kind):
             return False
-        wider = wider and self.kind != "packed"
+        wider = wider and self.kind != "packed" and register.bits <= 64
         if register.bits != self.bits and not (wider and register.bits > self.bits):
             return False
         return "bits" in (self.kind, register.kind) or (self.is_integer and register.is_integer)

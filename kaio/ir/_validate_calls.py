@@ -84,7 +84,7 @@ class CallChecker:
         for operand in instr.operands:
             symbol = operand.base if type(operand) is Addr else operand
             if type(symbol) is not Symbol:
-                if self._in_kernel and symbol is not operand and _stores_param(form):
+                if self._in_kernel and symbol is not operand and _is_for_calls(form):
                     yield f"{form.mnemonic} in a kernel must name a .param variable"
                 continue
             name, kind = symbol.name, self._symbols.get(symbol.name)
@@ -103,6 +103,8 @@ class CallChecker:
             elif name in self._call_params:
                 if instr.guard:
                     yield f"{form.mnemonic} of {name} can't have a guard, as it is for a call"
+            elif self._in_kernel and form.modifiers.get("space") == "param::func":
+                yield f"{form.mnemonic} can't name {name}, which is a kernel's parameter"
             elif name in self._outputs:
                 if Effect.READS in form.effect:
                     yield f"{form.mnemonic} can't read the result {name}"
@@ -196,8 +198,9 @@ class CallChecker:
         return f"must be {_describe(wanted)}, not {_describe(given)}"
 
 
-def _stores_param(form: Form) -> bool:
-    return form.space == "param" and Effect.WRITES in form.effect
+def _is_for_calls(form: Form) -> bool:
+    stores = form.space == "param" and Effect.WRITES in form.effect
+    return stores or form.modifiers.get("space") == "param::func"
 
 
 def _describe(param: Param) -> str:

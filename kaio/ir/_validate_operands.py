@@ -10,6 +10,8 @@ from kaio.ir._types import Type
 
 #: The state space of each variable and parameter in scope, and "label" for each label.
 Symbols = Mapping[str, str]
+#: These were narrower in early versions of PTX, and can still be read so.
+_ONCE_NARROW = ("%tid", "%ntid", "%ctaid", "%nctaid", "%gridid")
 
 
 def operand_problems(instr: Instr, symbols: Symbols) -> Iterator[str]:
@@ -21,6 +23,7 @@ def operand_problems(instr: Instr, symbols: Symbols) -> Iterator[str]:
         counts = " or ".join(map(str, sorted({len(specs) for specs in form.signatures})))
         yield f"{form.mnemonic} takes {counts} operands, not {len(instr.operands)}"
         return
+    fitting = True
     for position, (spec, operand) in enumerate(zip(specs, instr.operands, strict=True), 1):
         if type(operand) is Reg and operand.type in spec.registers:
             continue
@@ -28,18 +31,18 @@ def operand_problems(instr: Instr, symbols: Symbols) -> Iterator[str]:
             problem = _address(operand, spec, form, symbols)
         elif spec.kind == "sink":
             problem = None if type(operand) is Sink else f"must be _, not {_describe(operand)}"
+        elif type(operand) is Symbol and spec.symbolic:
+            problem = _variable(operand, spec, form, symbols)
         elif spec.kind == "label":
             problem = _label(operand, symbols)
         else:
-            problem = _value(operand, spec, symbols)
+            problem = _value(operand, spec)
         if problem:
+            fitting = False
             yield f"operand {position} of {form.mnemonic} {problem}"
-    if (
-        form.opcode == "mov"
-        and specs[0].splittable
-        and all(type(operand) is Vec for operand in instr.operands)
-    ):
-        yield f"only one operand of {form.mnemonic} may be a vector"
+    reject = form.row.reject_operands
+    if reject and fitting and (problem := reject(form.modifiers, instr.operands)):
+        yield f"{form.mnemonic} {problem}"
 
 
 def _describe(operand: object) -> str:
@@ -68,8 +71,8 @@ def _address(
 ) -> str | None:
     if type(operand) is not Addr:
         return f"must be an address, not {_describe(operand)}"
-    if not -(2**31) <= operand.offset < 2**31:
-        return f"has the offset {operand.offset}, which does not fit in 32 bits"
+    if not -(2**63) <= operand.offset < 2**63:
+        return f"has the offset {operand.offset}, which does not fit in 64 bits"
     if operand.unified and (form.opcode != "ld" or spec.space not in (None, "global")):
         return "can't be .unified, which is for loads of global memory"
     if (operand.coordinates or spec.count) and (problem := _coordinates(operand, spec)):
@@ -81,7 +84,9 @@ def _address(
         space = symbols.get(base.name)
         if space is None or space == "label":
             return f"names {base.name}, which is not declared"
-        if spec.space not in (None, space):
+        # The checks of calls have more to say of parameters and functions.
+        allowed = (spec.space,) if spec.space else (*form.row.variables, "param", "function")
+        if space not in allowed:
             return f"names {base.name}, which is in {space} memory"
         return None
     widths = (64,) if spec.space in (None, "global") else (32, 64)
@@ -95,13 +100,28 @@ def _coordinates(address: Addr, spec: isa.OperandSpec) -> str | None:
     given = address.coordinates.items if address.coordinates else ()
     if len(given) != spec.count or not address.coordinates:
         return f"must have {spec.count} coordinates, not {len(given)}"
-    if address.offset or type(address.base) is not Reg:
-        return "must find its tensor map in a register, with no offset"
+    if address.offset:
+        return "must find its tensor map with no offset"
     return _items(address.coordinates, spec._replace(type=Type.s32))
 
 
-def _value(operand: Operand, spec: isa.OperandSpec, symbols: Symbols) -> str | None:
+def _variable(
+    symbol: Symbol, spec: isa.OperandSpec, form: isa.Form, symbols: Symbols
+) -> str | None:
+    space = symbols.get(symbol.name, "label")
+    if space == "label":
+        return f"names {symbol.name}, which is not declared"
+    if form.space not in (None, space) and space != "function":
+        return f"names {symbol.name}, which is in {space} memory"
+    if spec.type.bits < (64 if space == "global" else 32):
+        return f"is too narrow for the address of {symbol.name}"
+    return None
+
+
+def _value(operand: Operand, spec: isa.OperandSpec) -> str | None:
     if spec.count:
+        if type(operand) is Sink and spec.droppable:
+            return None
         if type(operand) is not Vec or len(operand.items) != spec.count:
             return f"must be a vector of {spec.count}, not {_describe(operand)}"
         return _items(operand, spec)
@@ -110,11 +130,13 @@ def _value(operand: Operand, spec: isa.OperandSpec, symbols: Symbols) -> str | N
         if parts not in (2, 4) or spec.type.bits < 8 * parts:
             return f"can't be split into {parts} parts"
         return _items(operand, spec._replace(type=Type(f"b{spec.type.bits // parts}")))
+    if type(operand) is Pair and type(operand.first) is type(operand.second) is Sink:
+        return "must have a register in it"
     if spec.paired and (type(operand) is not Pair or type(operand.second) is Sink):
         return f"must be a pair with a predicate, d|p, not {_describe(operand)}"
     if type(operand) is Pair and spec.pairable:
-        flag = spec._replace(type=Type.pred)
-        return _scalar(operand.first, spec, True) or _scalar(operand.second, flag, True)
+        flag = spec._replace(type=Type.pred, droppable=True)
+        return _scalar(operand.first, spec) or _scalar(operand.second, flag)
     if type(operand) is Not and spec.negatable:
         return _scalar(operand.reg, spec)
     if type(operand) is Part:
@@ -123,30 +145,30 @@ def _value(operand: Operand, spec: isa.OperandSpec, symbols: Symbols) -> str | N
         if operand.selector and not re.fullmatch(spec.selectors, operand.selector):
             return f"can't have the selector .{operand.selector}"
         return _scalar(operand.reg if spec.signable or spec.selectors else operand, spec)
-    if type(operand) is Special and spec.special:
-        if operand.name not in isa.SPECIAL_REGISTERS:
-            return f"names {operand.name}, which is not a special register"
-        held = isa.SPECIAL_REGISTERS[operand.name][0]
-        legacy = "." in operand.name and spec.type.bits == 16
-        if not legacy and not spec.type.accepts(held, wider=spec.wider):
-            return f"must be {spec.type}, not {operand.name} ({held})"
-        return None
-    if type(operand) is Symbol and spec.symbolic:
-        if symbols.get(operand.name, "label") == "label":
-            return f"names {operand.name}, which is not declared"
-        return None if spec.type.bits >= 32 else f"is too narrow for the address of {operand.name}"
     return _scalar(operand, spec)
 
 
+def _special(name: str, spec: isa.OperandSpec) -> str | None:
+    if name not in isa.SPECIAL_REGISTERS:
+        return f"names {name}, which is not a special register"
+    held = isa.SPECIAL_REGISTERS[name][0]
+    legacy = name.partition(".")[0] in _ONCE_NARROW and spec.type.is_integer and not spec.count
+    if spec.type.accepts(held, wider=spec.wider) or (legacy and 16 <= spec.type.bits < held.bits):
+        return None
+    return f"must be {spec.type}, not {name} ({held})"
+
+
 def _items(vector: Vec, spec: isa.OperandSpec) -> str | None:
-    if all(type(item) is Sink for item in vector.items):
+    sizes = {item.type.bits for item in vector.items if type(item) is Reg}
+    if not sizes and (spec.writes or spec.computed):
         return "must have a register in it"
-    if len({item.type.bits for item in vector.items if type(item) is Reg}) > 1:
+    if len(sizes) > 1:
         return "mixes registers of different sizes"
-    return next(filter(None, (_scalar(item, spec, True) for item in vector.items)), None)
+    each = spec._replace(count=len(vector.items), computed=False, droppable=not spec.reads)
+    return next(filter(None, (_scalar(item, each) for item in vector.items)), None)
 
 
-def _scalar(operand: Operand, spec: isa.OperandSpec, droppable: bool = False) -> str | None:
+def _scalar(operand: Operand, spec: isa.OperandSpec) -> str | None:
     wanted = spec.type
     if type(operand) is Imm and operand.type.is_integer:
         if spec.values is not None and operand.bits not in spec.values:
@@ -155,8 +177,10 @@ def _scalar(operand: Operand, spec: isa.OperandSpec, droppable: bool = False) ->
         return f"must be an integer literal, not {_describe(operand)}"
     if type(operand) is Reg:
         fits = wanted.accepts(operand.type, wider=spec.wider)
-    elif spec.writes:
-        if type(operand) is Sink and (droppable or spec.droppable):
+    elif type(operand) is Special and spec.special:
+        return _special(operand.name, spec)
+    elif spec.writes or spec.computed:
+        if type(operand) is Sink and spec.droppable:
             return None
         return f"must be a register, not {_describe(operand)}"
     elif type(operand) is Imm and operand.type.is_integer:

@@ -6,7 +6,7 @@ import attrs
 
 from kaio import ir
 from kaio.ir import isa
-from kaio.ir._operands import Operand
+from kaio.ir._operands import Item, Operand
 from kaio.parse._scopes import Scopes
 from kaio.parse._tokens import Tokens
 
@@ -29,17 +29,25 @@ class OperandParser:
         while not tokens.accept(";"):
             if operands and not tokens.accept(","):
                 tokens.unexpected("',' or ';'")
-            spec = form.operands[len(operands) :][:1]
-            operands.append(self.operand(bool(spec) and spec[0].kind == "address"))
-        for at, operand in enumerate(operands):
-            # Some compilers put braces round a single register.
-            if type(operand) is ir.Vec and len(operand.items) == 1:
-                specs = form.specs(operands)[at:]
-                if specs and not specs[0].count:
-                    operands[at] = operand.items[0]
+            spec = form.operands[len(operands) :][:1] if form.row.moves else ()
+            operands.append(self._moved(spec[0]) if spec else self.operand())
         return operands
 
-    def operand(self, address: bool = False) -> Operand:
+    def _moved(self, spec: isa.OperandSpec) -> Operand:
+        """Parse an operand of ld, st or mov, which have more ways to write one."""
+        if self._tokens.peek(1) == "[" and _is_name(self._tokens.peek()):
+            element = self._element()
+            return (
+                ir.Addr(ir.Symbol(element.name), element.offset)
+                if spec.kind == "address"
+                else element
+            )
+        operand = self.operand()
+        if type(operand) is ir.Vec and len(operand.items) == 1 and not spec.count:
+            return operand.items[0] if spec.wider or spec.splittable else operand
+        return operand
+
+    def operand(self) -> Operand:
         tokens = self._tokens
         if tokens.peek() == "!" and _is_name(tokens.peek(1)):
             tokens.take()
@@ -53,20 +61,21 @@ class OperandParser:
         token = tokens.peek()
         if token in isa.SPECIAL_REGISTERS:
             return ir.Special(tokens.take())
+        if f"{token}.x" in isa.SPECIAL_REGISTERS:
+            tokens.take()
+            return ir.Vec([ir.Special(f"{token}.{axis}") for axis in "xyzw"])
         if _is_name(token) and self._scopes.register(token) is None:
             if vector := self._scopes.vector(token):
                 tokens.take()
                 return vector
-            if tokens.peek(1) == "[":
-                return self._element(address)
             return attrs.evolve(self._symbol(), offset=self._offset())
         first = self._item()
-        if not isinstance(first, ir.Imm) and tokens.accept("|"):
+        if isinstance(first, ir.Reg | ir.Sink) and tokens.accept("|"):
             return ir.Pair(first, ir.Sink() if tokens.accept("_") else self._register())
         return first
 
-    def _element(self, address: bool) -> ir.Addr | ir.Symbol:
-        """Parse `a[1]`, which is that element where memory is expected, and else its address."""
+    def _element(self) -> ir.Symbol:
+        """Parse `a[1]`, and return that element's address."""
         tokens, symbol = self._tokens, self._symbol()
         step = self._scopes.item_bytes(symbol) or tokens.fail(f"{symbol.name} is not an array")
         tokens.expect("[")
@@ -74,7 +83,7 @@ class OperandParser:
             tokens.fail("a register as an array's index is not supported: compute the address")
         offset = tokens.integer() * step
         tokens.expect("]")
-        return ir.Addr(symbol, offset) if address else ir.Symbol(symbol.name, offset)
+        return ir.Symbol(symbol.name, offset)
 
     def _address(self) -> ir.Addr:
         tokens = self._tokens
@@ -115,7 +124,9 @@ class OperandParser:
             items.append(self._item())
         return ir.Vec(items)
 
-    def _item(self) -> ir.Reg | ir.Imm | ir.Sink:
+    def _item(self) -> Item:
+        if self._tokens.peek() in isa.SPECIAL_REGISTERS:
+            return ir.Special(self._tokens.take())
         if self._tokens.accept("_"):
             return ir.Sink()
         return self._register() if _is_name(self._tokens.peek()) else self._tokens.literal()

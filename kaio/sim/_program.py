@@ -1,12 +1,14 @@
 """A module loaded on a simulated device."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 
 import numpy as np
 
 from kaio._errors import ArgumentError, PtxLoadError
-from kaio.ir import PtxModule, Special
+from kaio.ir import PtxModule, Special, Vec
 from kaio.ir._nodes import Routine, place
+from kaio.ir._operands import specials
 from kaio.ir._queries import Index, routines
 from kaio.sim._decode import DecodedKernel
 from kaio.sim._grid import run_grid
@@ -151,7 +153,7 @@ def _require_handlers(routine: Routine) -> None:
     for instr in routine.instructions():
         missing = None if handler_for(instr.form) or is_lowered(instr.form) else instr.form.mnemonic
         for operand in instr.operands:
-            if type(operand) is Special and not is_simulated(operand.name):
-                missing = operand.name
+            if type(operand) is Special or type(operand) is Vec:
+                missing = next(filterfalse(is_simulated, specials(operand)), missing)
         if missing:
             raise PtxLoadError(f"{location(instr)}: the simulator does not support {missing}")

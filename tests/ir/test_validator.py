@@ -91,7 +91,7 @@ def test_every_problem_is_reported_at_once_with_its_own_line():
         (Instr.of("ret", guard=R), "must be a pred register"),
         (Instr.of("ld.global.f32", F, RD), "must be an address"),
         (Instr.of("ld.global.f32", F, Addr(R)), "integer address of 64 bits"),
-        (Instr.of("ld.global.f32", F, Addr(RD, 2**31)), "does not fit in 32 bits"),
+        (Instr.of("ld.global.f32", F, Addr(RD, 2**63)), "does not fit in 64 bits"),
         (Instr.of("ld.global.v2.f32", Vec([F]), Addr(RD)), "must be a vector of 2"),
         (Instr.of("ld.global.f32", P, Addr(RD)), "must be f32"),
         (Instr.of("lop3.b32", R, R, R, R, R), "must be an integer literal"),

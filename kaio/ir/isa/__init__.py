@@ -75,7 +75,7 @@ def form(mnemonic: str) -> Form:
                 continue
             modifiers = row.match(words[row.opcode.count(".") + 1 :])
             if modifiers is not None:
-                reason = row.reject(modifiers) if row.reject else None
+                reason = row.reject(modifiers)
                 if reason is None:
                     return Form(mnemonic, row, modifiers)
     raise ValidationError(_refusal(mnemonic, related, reason))

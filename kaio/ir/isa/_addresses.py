@@ -1,10 +1,22 @@
 """Conversions and queries of addresses, and advice to the caches."""
 
+from collections.abc import Sequence
 from functools import partial
 
+from kaio.ir._operands import Imm, Operand
 from kaio.ir.isa._needs import CLUSTERS, FERMI
 from kaio.ir.isa._qualifiers import NEEDS, SHARED
-from kaio.ir.isa._table import Effect, Needs, Row
+from kaio.ir.isa._table import Effect, Modifiers, Needs, Row
+
+
+def _reject_fraction(_: Modifiers, operands: Sequence[Operand]) -> str | None:
+    fraction = operands[-1]
+    if type(fraction) is not Imm:
+        return None
+    # Positive floats are in the order of their bits.
+    one = Imm.f32(1) if fraction.type == "f32" else Imm.f64(1)
+    return None if 0 < fraction.bits <= one.bits else "needs a fraction above 0, and at most 1"
+
 
 _window = partial(
     Row,
@@ -29,7 +41,7 @@ _policy = partial(
 
 ROWS = (
     _window("cvta.$space.$T", ">$T &$T"),
-    _window("cvta.to.$space.$T", ">$T $T"),
+    _window("cvta.to|.$space.$T", ">$T $T"),
     _window("isspacep.$space", ">pred u64 / >pred u32"),
     _in_cluster("mapa{.$space}.$T", lambda m: f">$T {'&' * ('space' in m)}$T rank=u32"),
     _in_cluster("getctarank{.$space}.$T", lambda m: f">u32 {'&' * ('space' in m)}$T"),
@@ -41,7 +53,7 @@ ROWS = (
         evict="L2::evict_last L2::evict_normal",
     ),
     _advice("prefetch{.$space}.tensormap", needs=Needs(90, (8, 0)), space="const param"),
-    _advice("prefetchu.$level", level="L1"),
+    _advice("prefetchu.$level", level="L1", variables="global"),
     _advice(
         "applypriority{.$space}.$evict",
         operands="[] size=#u32{128}",
@@ -57,7 +69,11 @@ ROWS = (
         space="global",
         level="L2",
     ),
-    _policy("createpolicy.range {.$space}.$primary{.$secondary}.$T", ">$T [] u32 u32"),
-    _policy("createpolicy.fractional .$primary{.$secondary}.$T", ">$T fraction=f32?"),
-    _policy("createpolicy.cvt .$level.$T", ">$T $T", level="L2"),
+    _policy("createpolicy.range {.$space}.$primary{.$secondary}.$T", ">u64 [] u32 u32"),
+    _policy(
+        "createpolicy.fractional .$primary{.$secondary}.$T",
+        ">u64 fraction=f32?",
+        reject_operands=_reject_fraction,
+    ),
+    _policy("createpolicy.cvt .$level.$T", ">u64 u64", level="L2"),
 )

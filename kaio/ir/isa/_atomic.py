@@ -10,6 +10,7 @@ from kaio.ir.isa._qualifiers import (
     SCOPES,
     SHARED,
     policy,
+    reject_double_literals,
     reject_half_an_ordering,
     vector,
 )
@@ -48,7 +49,8 @@ def _reject(modifiers: Modifiers) -> str | None:
 def _atomic(opcode: str, op: str, types: str, flags: str = "{.$hint}") -> Row:
     def operands(modifiers: Modifiers) -> str:
         data = "$T" + vector(modifiers)
-        result = f">_{data} " if opcode == "atom" else ""
+        sink = "" if "bf16" in modifiers["T"] else "_"  # ptxas crashes on those
+        result = f">{sink}{data} " if opcode == "atom" else ""
         expected = "expected=$T " if op == "cas" else ""
         return f"{result}[] {expected}value={data}{policy(modifiers)}"
 
@@ -59,6 +61,7 @@ def _atomic(opcode: str, op: str, types: str, flags: str = "{.$hint}") -> Row:
         extra=_EXTRA,
         effect=_UPDATES,
         reject=_reject,
+        variables="global shared" if opcode == "atom" else "global shared local",
         order="relaxed acquire release acq_rel" if opcode == "atom" else "relaxed release",
         within=SCOPES,
         space="global" if "vec" in flags else f"global {SHARED}",
@@ -128,7 +131,12 @@ ROWS = (
         for op, types, flags in (*_OPERATIONS, ("add min max", _HALVES, "{.$acc}{.$vec}"))
     ),
     *(
-        _multimem(f"multimem.st {{.weak}}{_ACCESS}{flags}.$T", effect=Effect.WRITES, T=types)
+        _multimem(
+            f"multimem.st {{.weak}}{_ACCESS}{flags}.$T",
+            effect=Effect.WRITES,
+            reject_operands=reject_double_literals,
+            T=types,
+        )
         for types, flags in (("b32 b64 u32 u64 s32 s64 f64", ""), (f"f32 {_HALVES}", "{.$vec}"))
     ),
     *(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from kaio.ir.isa._needs import HALVES
 from kaio.ir.isa._table import Modifiers, Needs, Row
 
 _ORDERED = "eq ne lt le gt ge"
@@ -20,15 +21,17 @@ def _operands(modifiers: Modifiers) -> str:
     if "D" in modifiers:
         result = ">$D"
     else:
-        result = ">pred" if modifiers["T"] in ("f16", "bf16") else ">pred|p"
-    return f"{result} $T $T" + (" !pred" if "combine" in modifiers else "")
+        result = ">_pred" if modifiers["T"] in ("f16", "bf16") else ">_pred|p"
+    return f"{result} $T $T" + (" pred" if "combine" in modifiers else "")
 
 
 def _needs(modifiers: Modifiers) -> Needs:
     result, compared = modifiers.get("D", "pred"), modifiers["T"]
     if "bf16" in result + compared:
         return _SM90
-    return Needs(70, (6, 5)) if result[0] in "us" and compared.startswith("f16") else Needs()
+    if result[0] in "us" and compared.startswith("f16"):
+        return Needs(53, (6, 5))
+    return HALVES if "f16" in result + compared else Needs()
 
 
 def _row(types: str, results: str = "", ftz: str = "") -> Row:

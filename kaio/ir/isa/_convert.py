@@ -17,7 +17,7 @@ def _operands(modifiers: Modifiers) -> str:
     to, source = Type(modifiers["D"]), Type(modifiers["A"])
     wider = "" if "packed" in (to.kind, source.kind) else "+"
     if to.is_integer and source.is_integer:
-        return ">$D+ &$A+"
+        return ">$D+ %$A+"
     if (to, source) == ("f32", "f64") and "ftz" in modifiers:
         return ">$D $A+"
     return f">$D{wider}" + f" $A{wider}" * (2 if to.endswith("x2") and source is Type.f32 else 1)
@@ -26,7 +26,7 @@ def _operands(modifiers: Modifiers) -> str:
 def _bf16_needs(modifiers: Modifiers) -> Needs:
     pair = modifiers["D"], modifiers["A"]
     if pair == ("f32", "bf16"):
-        return Needs(80, (7, 1))
+        return _SM90 if "ftz" in modifiers else Needs(80, (7, 1))
     if pair == ("bf16", "f32"):
         return _SM80
     return _SM90 if "bf16" in pair else Needs()

@@ -16,7 +16,7 @@ def _small_copy(modifiers: Modifiers) -> str:
     sizes = "4,8,16" if modifiers["cache"] == "ca" else "16"
     return " / ".join(
         f"dst=[$dst] src=[$src] size=#u32{{{sizes}}} {extent}{policy(modifiers)}"
-        for extent in ("", "src_size=u32{0..16}", "ignore_src=!pred")
+        for extent in ("", "src_size=u32{0..16}", "ignore_src=pred")
     )
 
 
@@ -29,13 +29,13 @@ def _bulk_operands(modifiers: Modifiers) -> str:
         if end in modifiers
     ]
     if not rank:
-        operands.append(f"size=u32{{0..{2**32 - 16}/16}}")
+        operands.append(f"size=u32{{0..{2**20 - 16}/16}}")
     if modifiers.get("completion") == COMPLETE_TX:
         operands.append("mbar=[$dst]")
     if modifiers.get("mode") == "im2col":
         operands.append(f"offsets=u16*{rank - 2}")
     if "multicast" in modifiers:
-        operands.append("blocks=b16")
+        operands.append("blocks=u16")
     return " ".join(operands) + policy(modifiers)
 
 
@@ -51,6 +51,7 @@ _bulk = partial(
     needs=_HOPPER,
     effect=_COPIES,
     reject=_reject_flat_im2col,
+    variables="global",
     dim="1d 2d 3d 4d 5d",
     hint=HINT,
     multicast="multicast::cluster",
@@ -143,7 +144,7 @@ ROWS = (
     ),
     _replacement("global_address", "b64", "value=$T"),
     _replacement("rank", "b32", "value=$T{0..4}"),
-    _replacement("box_dim global_dim element_stride", "b32", "axis=#u32{0..4} value=$T"),
+    _replacement("box_dim global_dim element_stride", "b32", "axis=#u32{0..4} value=u32"),
     _replacement("global_stride", "b64", "axis=#u32{0..4} value=$T"),
     _replacement("elemtype", "b32", "value=#$T{0..12}"),
     _replacement("interleave_layout", "b32", "value=#$T{0..2}"),

@@ -2,10 +2,12 @@
 
 from functools import partial
 
+from kaio.ir.isa._mma import fragment_register
 from kaio.ir.isa._qualifiers import NEEDS, OWN_SHARED
 from kaio.ir.isa._table import Effect, Modifiers, Needs, Row
 
 _SYNC = Effect.SYNCHRONIZES
+_FP8 = "e4m3 e5m2"
 _fragments = partial(
     Row, extra=NEEDS, scope="warp", shape="m8n8", num="x1 x2 x4", space=OWN_SHARED, T="b16"
 )
@@ -17,16 +19,16 @@ def _product_operands(modifiers: Modifiers) -> str:
     """A is in shared memory, found by a descriptor, or in registers, and then never transposed."""
     columns = int(modifiers["shape"].removeprefix("m64n").partition("k")[0])
     sums = f"f16x2*{columns // 4}" if modifiers["D"] == "f16" else f"$D*{columns // 2}"
-    rest = "b_desc=b64 scale_d=!pred{0,1}"
+    rest = "b_desc=u64 scale_d=pred{0,1}"
     if modifiers["D"] != "s32":
         rest += " scale_a=#s32{-1,1} scale_b=#s32{-1,1}"
     trans_a = trans_b = ""
     if modifiers["A"] in ("f16", "bf16"):
         trans_a, trans_b = "trans_a=#s32{0,1}", "trans_b=#s32{0,1}"
-    held = "f16x2" if modifiers["A"] == "f16" else "b32"
-    return (
-        f"d=<>{sums} a_desc=b64 {rest} {trans_a} {trans_b} / d=<>{sums} a={held}*4 {rest} {trans_b}"
-    )
+    element = modifiers["A"]
+    held = f"{element}x4" if element in _FP8.split() else fragment_register(element)
+    ways = f"a_desc=u64 {rest} {trans_a}", f"a=^{held}*4 {rest}"
+    return " / ".join(f"d=<>{sums} {way} {trans_b}" for way in ways)
 
 
 def _product(depth: int, inputs: str, sums: str, flags: str = "") -> Row:
@@ -41,7 +43,7 @@ def _product(depth: int, inputs: str, sums: str, flags: str = "") -> Row:
         D=sums,
         A=inputs,
         B=inputs,
-        op="and",
+        combine="and",
     )
 
 
@@ -54,20 +56,20 @@ ROWS = (
     ),
     _fragments(
         f"stmatrix{_FRAGMENTS}",
-        lambda m: f"[] value=b32*{m['num'][1]}",
+        lambda m: f"[] value=^b32*{m['num'][1]}",
         needs=Needs(90, (7, 8)),
         effect=Effect.WRITES | _SYNC,
     ),
     _fragments(
-        "movmatrix.sync.aligned.$shape.trans.$T", ">b32 b32", needs=Needs(75, (7, 8)), effect=_SYNC
+        "movmatrix.sync.aligned.$shape.trans.$T", ">b32 ^b32", needs=Needs(75, (7, 8)), effect=_SYNC
     ),
     _product(16, "f16", "f16 f32"),
     _product(16, "bf16", "f32"),
     _product(8, "tf32", "f32"),
-    _product(32, "e4m3 e5m2", "f16 f32"),
+    _product(32, _FP8, "f16 f32"),
     _product(32, "s8 u8", "s32", "{.satfinite}"),
-    _product(256, "b1", "s32", ".$op.popc"),
+    _product(256, "b1", "s32", ".$combine.popc"),
     _warpgroup("wgmma.fence .sync{.aligned}"),
     _warpgroup("wgmma.commit_group .sync{.aligned}"),
-    _warpgroup("wgmma.wait_group .sync{.aligned}", "pending=#u32"),
+    _warpgroup("wgmma.wait_group .sync{.aligned}", f"pending=#u32{{0..{2**31 - 1}}}"),
 )

@@ -32,6 +32,7 @@ _mbarrier = partial(
     extra=_EXTRA,
     effect=Effect.READS | Effect.WRITES | _SYNC,
     reject=reject_half_an_ordering,
+    variables="shared",
     within="cta cluster",
     space=OWN_SHARED,
     T="b64",
@@ -42,7 +43,7 @@ _wait = partial(_mbarrier, effect=Effect.READS | _SYNC, order="acquire relaxed")
 def _arrivals(opcode: str) -> tuple[Row, ...]:
     def arrival(suffix: str, last: str) -> partial[Row]:
         def operands(modifiers: Modifiers) -> str:
-            state = "_" if modifiers.get("space") == "shared::cluster" else ">_b64"
+            state = "_" if modifiers.get("space") == "shared::cluster" else ">_u64"
             return f"{state} mbar=[] {last}"
 
         pattern = f"{opcode}{suffix} {_ORDERED}"
@@ -86,16 +87,18 @@ ROWS = (
     ),
     *_arrivals("mbarrier.arrive"),
     *_arrivals("mbarrier.arrive_drop"),
-    _wait(f"mbarrier.test_wait {_ORDERED}", ">pred mbar=[] state=b64"),
-    _wait(f"mbarrier.test_wait .parity{_ORDERED}", ">pred mbar=[] phase=u32{0,1}"),
-    _wait(f"mbarrier.try_wait {_ORDERED}", ">pred mbar=[] state=b64 time=u32?", needs=CLUSTERS),
+    _wait(f"mbarrier.test_wait {_ORDERED}", ">pred mbar=[] state=u64"),
+    _wait(f"mbarrier.test_wait .parity|{_ORDERED}", ">pred mbar=[] phase=u32{0,1}"),
+    _wait(f"mbarrier.try_wait {_ORDERED}", ">pred mbar=[] state=u64 time=u32?", needs=CLUSTERS),
     _wait(
-        f"mbarrier.try_wait .parity{_ORDERED}",
+        f"mbarrier.try_wait .parity|{_ORDERED}",
         ">pred mbar=[] phase=u32{0,1} time=u32?",
         needs=CLUSTERS,
     ),
-    _mbarrier("mbarrier.pending_count .$T", ">u32 state=b64", effect=Effect.NONE),
-    _mbarrier("cp.async.mbarrier.arrive {.noinc}{.$space}.$T", "mbar=[]"),
+    _mbarrier("mbarrier.pending_count .$T", ">u32 state=u64", effect=Effect.NONE),
+    _mbarrier(
+        "cp.async.mbarrier.arrive {.noinc}{.$space}.$T", "mbar=[]", variables="global shared local"
+    ),
     *(
         _signalling(f"st.async {scope}{{.$space}}.$completion{{.$vec}}.$T", vec=vec, T=types)
         for scope in ("{.weak}", ".$within")

@@ -1,7 +1,9 @@
 """Moves, loads and stores."""
 
+from collections.abc import Sequence
 from functools import partial
 
+from kaio.ir._operands import Operand, Vec
 from kaio.ir._types import Type
 from kaio.ir.isa._needs import FERMI
 from kaio.ir.isa._qualifiers import HINT, NEEDS, PREFETCH, SCOPES, SHARED, policy, vector
@@ -16,7 +18,6 @@ _EXTRA = {
     "weak|relaxed|acquire|release": Needs(70, (6, 0)),
     "generic": FERMI,
     "ca|cg|cs|lu|cv|wb|wt": FERMI,
-    "f64": Needs(13),
     "nc": Needs(32, (3, 1)),
     "mmio": Needs(70, (8, 2)),
     "b128": Needs(70, (8, 3)),
@@ -36,10 +37,22 @@ def _reject_access(modifiers: Modifiers) -> str | None:
     return None
 
 
+def _special(modifiers: Modifiers) -> str:
+    return "" if Type(modifiers["T"]).kind == "float" else "%"
+
+
+def _reject_two_vectors(_: Modifiers, operands: Sequence[Operand]) -> str | None:
+    both = all(type(operand) is Vec for operand in operands)
+    return "can have only one operand that is a vector" if both else None
+
+
+_move = partial(Row, moves=True)
+_pack = partial(_move, reject_operands=_reject_two_vectors)
 _access = partial(
     Row,
     extra=_EXTRA,
     reject=_reject_access,
+    moves=True,
     vec="v2 v4",
     T=_DATA,
     evict=_EVICTION,
@@ -54,13 +67,13 @@ _store = partial(
 )
 
 ROWS = (
-    Row("mov.$T", ">$T &$T", T="u16 u32 u64 s16 s32 s64"),
-    Row("mov.$T", ">~$T &~$T", T="b16 b32 b64"),
-    Row("mov.$T", ">~$T ~$T", needs=Needs(70, (8, 3)), T="b128"),
-    Row("mov.$T", ">$T %$T", extra={"f64": Needs(13)}, T="pred f32 f64"),
-    Row(
+    _move("mov.$T", ">$T %&$T", T="u16 u32 u64 s16 s32 s64"),
+    _pack("mov.$T", ">~$T %&~$T", T="b16 b32 b64"),
+    _pack("mov.$T", ">~$T %~$T", needs=Needs(70, (8, 3)), T="b128"),
+    _move("mov.$T", lambda m: f">$T {_special(m)}$T", T="pred f32 f64"),
+    _move(
         "mov.$vec.$T",
-        lambda m: f">$T{vector(m)} $T{vector(m)}",
+        lambda m: f">$T{vector(m)} {_special(m)}$T{vector(m)}",
         reject=_reject_access,
         vec="v2 v4",
         T="b16 b32 b64 u16 u32 u64 s16 s32 s64 f32 f64",
@@ -80,7 +93,7 @@ ROWS = (
         "ld.$order.$within{.$space}{.$evict}{.$hint}{.$prefetch}{.$vec}.$T", order="relaxed acquire"
     ),
     _load("ld.mmio.$order.$within{.$space}.$T", order="relaxed", within="sys", space="global"),
-    _load("ldu{.$space}{.$vec}.$T", needs=Needs(ptx=(2, 0)), space="global"),
+    _load("ldu{.$space}{.$vec}.$T", needs=FERMI, space="global"),
     _store(
         "st{.weak}{.$space}{.$cache}{.$evict}{.$hint}{.$vec}.$T",
         space=f"{_COHERENT} local param param::func",

@@ -1,14 +1,23 @@
 """Warp-wide matrix multiply and accumulate: D = A @ B + C, each spread over 32 threads."""
 
 import re
+from collections.abc import Sequence
 
+from kaio.ir._operands import Operand, Sink, Vec
+from kaio.ir.isa._qualifiers import reject_double_literals
 from kaio.ir.isa._table import Effect, Modifiers, Needs, Row
 
 _ELEMENT_BITS = {"f64": 64, "f32": 32, "s32": 32, "tf32": 32, "f16": 16, "bf16": 16}
 _ELEMENT_BITS |= {"e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8, "s4": 4, "u4": 4, "b1": 1}
 _REGISTER = {"f64": "f64", "f32": "f32", "s32": "s32", "f16": "f16x2"}
+_REGISTER |= {"bf16": "bf16x2", "tf32": "tf32"}
 _FP8, _INT8, _INT4 = "e4m3 e5m2", "s8 u8", "s4 u4"
 _SM75, _SM80 = Needs(75, (6, 5)), Needs(80, (7, 0))
+
+
+def fragment_register(element: str) -> str:
+    """Return the type of a register that holds such elements."""
+    return _REGISTER.get(element, "u32")
 
 
 def _fragments(modifiers: Modifiers) -> str:
@@ -19,15 +28,19 @@ def _fragments(modifiers: Modifiers) -> str:
     def fragment(matrix: str, elements: int) -> str:
         element = modifiers[matrix]
         bits = _ELEMENT_BITS[element]
-        return f"{_REGISTER.get(element, 'b32')}*{elements * bits // threads // max(bits, 32)}"
+        register = fragment_register(element)
+        mark = "^" if register == "u32" else ""
+        return f"{mark}{register}*{elements * bits // threads // max(bits, 32)}"
 
     sizes = {"D": m * n, "A": m * k, "B": k * n, "C": m * n}
     return ">" + " ".join(fragment(matrix, size) for matrix, size in sizes.items())
 
 
-def _reject(modifiers: Modifiers) -> str | None:
-    steps = [slot for slot in modifiers if slot in ("combine", "popc")]
-    return ".popc must come after .and or .xor" if steps == ["popc", "combine"] else None
+def _reject_operands(modifiers: Modifiers, operands: Sequence[Operand]) -> str | None:
+    result = operands[0]
+    if modifiers["A"] in _FP8.split() and type(result) is Vec and Sink() in result.items:
+        return "can't drop a part of its result"
+    return reject_double_literals(modifiers, operands)
 
 
 def _mma(shapes: str, inputs: str, sums: str, needs: Needs, result: str = "") -> Row:
@@ -42,9 +55,9 @@ def _mma(shapes: str, inputs: str, sums: str, needs: Needs, result: str = "") ->
         _fragments,
         needs=needs,
         extra={"and": Needs(80, (7, 1))},
-        reject=_reject,
         effect=Effect.SYNCHRONIZES,
         scope="warp",
+        reject_operands=_reject_operands,
         feature="mma.sync.$shape",
         shape=shapes,
         alayout="row col" if volta else "row",

@@ -1,5 +1,8 @@
 """The modifiers that the instructions on memory share."""
 
+from collections.abc import Sequence
+
+from kaio.ir._operands import Imm, Operand, Vec, registers
 from kaio.ir.isa._needs import CLUSTERS, Needs
 from kaio.ir.isa._table import Modifiers
 
@@ -11,7 +14,7 @@ PREFETCH = "L2::64B L2::128B L2::256B"
 COMPLETE_TX = "mbarrier::complete_tx::bytes"
 
 NEEDS = {
-    "shared::cta": Needs(30, (7, 8)),
+    "shared::cta": Needs(ptx=(7, 8)),
     "shared::cluster": CLUSTERS,
     "cluster": CLUSTERS,
     "param::entry": Needs(ptx=(8, 3)),
@@ -30,7 +33,16 @@ def vector(modifiers: Modifiers) -> str:
 
 def policy(modifiers: Modifiers) -> str:
     """The last operand, for the `hint` slot."""
-    return " policy=b64" if "hint" in modifiers else ""
+    return " policy=u64" if "hint" in modifiers else ""
+
+
+def reject_double_literals(modifiers: Modifiers, operands: Sequence[Operand]) -> str | None:
+    """With no register in it, ptxas may take a last operand such as `{0.0, 0.0}` for f64."""
+    last = operands[-1]
+    if modifiers.get("C", modifiers.get("T")) != "f32" or type(last) is not Vec or registers(last):
+        return None
+    doubles = any(type(item) is Imm and item.type == "f64" for item in last.items)
+    return "needs a vector of literals to be written in f32, as 0f3F800000" if doubles else None
 
 
 def reject_half_an_ordering(modifiers: Modifiers) -> str | None:

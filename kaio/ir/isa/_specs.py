@@ -4,7 +4,7 @@ They are separated by spaces, after each `$slot` has been replaced by the choice
 
     f32       read              >f32    written           <>f32   read and written
     u8+       may be a wider register                     f32*4   a vector of four
-    !pred     may be negated    >b32|p  may be a pair     >b32|P  must be a pair
+    ^u32      not a literal     >b32|p  may be a pair     >b32|P  must be a pair
     #u32      a literal         u32?    may be left out   &u64    may be a symbol
     >_b64     may be `_`        _       must be `_`       %u32    may be a special register
     ~b64      may be a vector of parts that add up to it
@@ -14,6 +14,7 @@ They are separated by spaces, after each `$slot` has been replaced by the choice
     -u32      may have a minus sign                       u32@part  may have a selector of that kind
     label     a label           size=u32    an operand with a role, to find it by
 
+A predicate that is read may be negated. In a vector, `^` asks for one register at least.
 ` / ` separates whole lists of operands, of which an instruction may have any one.
 """
 
@@ -54,6 +55,8 @@ class OperandSpec(NamedTuple):
     droppable: bool = False
     special: bool = False
     signable: bool = False
+    #: Whether it can't be a literal.
+    computed: bool = False
     #: A pattern for the selectors that it may have, as in `a.b0`.
     selectors: str = ""
     #: The values that a literal may have, if not all.
@@ -70,7 +73,7 @@ _SELECTORS = {
     "bytes_mask": "b(?=.)3?2?1?0?",
 }
 _ADDRESS = r"\[([\w:]*)(?:,(\d))?\]"
-_VALUE = r"([-<>!#&~_%]*)([a-z]\w+)(\+?)(?:@(\w+))?(?:\*(\d+))?(?:\{(.+)\})?(?:\|([pP]))?(\??)"
+_VALUE = r"([-<>^#&~_%]*)([a-z]\w+)(\+?)(?:@(\w+))?(?:\*(\d+))?(?:\{(.+)\})?(?:\|([pP]))?(\??)"
 
 
 @cache
@@ -110,7 +113,8 @@ def _spec(written: str) -> OperandSpec:
         writes=">" in marks,
         count=int(count or 0),
         wider=bool(wider),
-        negatable="!" in marks,
+        negatable=name == "pred" and ">" not in marks,
+        computed="^" in marks or (name == "b128" and not count),
         pairable=bool(pair),
         literal="#" in marks,
         optional=bool(optional),
@@ -120,7 +124,7 @@ def _spec(written: str) -> OperandSpec:
         role=role,
         paired=pair == "P",
         droppable="_" in marks,
-        special="%" in marks or "&" in marks,
+        special="%" in marks,
         signable="-" in marks,
         selectors=_SELECTORS[selectors] if selectors else "",
         values=_values(values) if values else None,

@@ -25,10 +25,10 @@ def _barriers(opcode: str, aligned: str, needs: Needs) -> tuple[Row, ...]:
             op=op,
         )
         for pattern, operands, op in (
-            (".sync{aligned}", f"{_BARRIER} {_THREADS}?", ""),
-            (".arrive{aligned}", f"{_BARRIER} {_THREADS}", ""),
-            (".red.$op{aligned}.u32", f">u32 {_BARRIER} {_THREADS}? !pred", "popc"),
-            (".red.$op{aligned}.pred", f">pred {_BARRIER} {_THREADS}? !pred", "and or"),
+            ("|.sync{aligned}", f"{_BARRIER} {_THREADS}?", ""),
+            (".arrive|{aligned}", f"{_BARRIER} {_THREADS.replace('{0', '{32')}", ""),
+            (".red|.$op{aligned}.u32", f">u32 {_BARRIER} {_THREADS}? pred", "popc"),
+            (".red|.$op{aligned}.pred", f">pred {_BARRIER} {_THREADS}? pred", "and or"),
         )
     )
 
@@ -53,14 +53,14 @@ ROWS = (
     *_barriers("barrier", "{.aligned}", _MASKED),
     _cluster_barrier("barrier.cluster.arrive {.$order}{.aligned}", order="release relaxed"),
     _cluster_barrier("barrier.cluster.wait {.$order}{.aligned}", order="acquire"),
-    _warp("bar.warp.sync", "mask=b32"),
+    _warp("bar.warp|.sync", "mask=u32"),
     _warp("shfl.sync.$mode.$T", ">$T|p $T b32 b32 mask=u32", mode="up down bfly idx", T="b32"),
-    _warp("vote.sync.$mode.$T", ">$T !pred mask=u32", mode="all any uni", T="pred"),
-    _warp("vote.sync.$mode.$T", ">$T !pred mask=u32", mode="ballot", T="b32"),
+    _warp("vote.sync.$mode.$T", ">$T pred mask=u32", mode="all any uni", T="pred"),
+    _warp("vote.sync.$mode.$T", ">$T pred mask=u32", mode="ballot", T="b32"),
     _warp("match.$mode.sync.$T", ">u32 $T mask=u32", needs=_VOLTA, mode="any", T="b32 b64"),
-    _warp("match.$mode.sync.$T", ">u32|p $T mask=u32", needs=_VOLTA, mode="all", T="b32 b64"),
+    _warp("match.$mode.sync.$T", ">_u32|p $T mask=u32", needs=_VOLTA, mode="all", T="b32 b64"),
     _warp("redux.sync.$op.$T", ">$T $T mask=u32", needs=_AMPERE, op="add min max", T="u32 s32"),
-    _warp("redux.sync.$op.$T", ">$T $T mask=u32", needs=_AMPERE, op="and or xor", T="b32"),
+    _warp("redux.sync.$op.$T", ">u32 u32 mask=u32", needs=_AMPERE, op="and or xor", T="b32"),
     _warp(
         "redux.sync.$op{.abs}{.NaN}.$T",
         ">$T $T mask=u32",
@@ -73,17 +73,18 @@ ROWS = (
         _warp(pattern, operands, needs=Needs(sm, ptx, until=_UNMASKED_UNTIL), mode=mode, T=type_)
         for pattern, operands, sm, ptx, mode, type_ in (
             ("shfl.$mode.$T", ">$T|p $T b32 b32", 30, (3, 0), "up down bfly idx", "b32"),
-            ("vote.$mode.$T", ">$T !pred", 12, (1, 2), "all any uni", "pred"),
-            ("vote.$mode.$T", ">$T !pred", 20, (2, 0), "ballot", "b32"),
+            ("vote.$mode.$T", ">$T pred", 12, (1, 2), "all any uni", "pred"),
+            ("vote.$mode.$T", ">$T pred", 20, (2, 0), "ballot", "b32"),
         )
     ),
     _sync("activemask.$T", ">$T", needs=Needs(30, (6, 2)), T="b32"),
     _sync("membar.$within", extra={"sys": FERMI}, within="cta gl sys"),
     _sync("membar.proxy .$proxy", needs=Needs(60, (7, 5)), proxy="alias"),
+    _sync("membar.proxy .$proxy", needs=Needs(90, (9, 0)), proxy="async"),
     _sync(
         "fence{.$order}.$within",
         needs=_VOLTA,
-        extra={"cluster": CLUSTERS},
+        extra={"cluster": CLUSTERS, "acquire|release": _RESTRICTED},
         order="sc acq_rel acquire release",
         within=SCOPES,
     ),
@@ -108,10 +109,10 @@ ROWS = (
         space="global shared::cta shared::cluster",
     ),
     _tensormap_fence(order="release"),
-    _tensormap_fence("[] size=#u32{128}", order="acquire"),
+    _tensormap_fence("[] size=#u32{128}", order="acquire", variables="global shared local const"),
     _sync("griddepcontrol.$action", needs=CLUSTERS, action="launch_dependents wait"),
     _warp(
-        "setmaxnreg.$action.sync.aligned.$T",
+        "setmaxnreg.$action|.sync.aligned.$T",
         "count=#$T{24..256/8}",
         needs=Needs(ptx=(8, 0), only=KEPT),
         action="inc dec",

@@ -3,7 +3,8 @@
 A row's *pattern* is written as the manual writes it: `add{.$rnd}{.ftz}.$T`. Braces mark what is
 optional, and `$T` is a slot whose choices the row lists. An opcode of several words ends at a
 space: `cp.async .$cache...`. As in ptxas, modifiers may come in any order, except that types (in
-capitals), layouts and state spaces each keep theirs. `_specs` explains a row's *operands*.
+capitals), layouts and state spaces each keep theirs, and that those before a `|` come first:
+`mul.$half|.$T`. `_specs` explains a row's *operands*.
 """
 
 import enum
@@ -12,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from kaio.ir._operands import Addr, Imm, Not, Operand, Reg, Sink, Special, Vec
+from kaio.ir._operands import Addr, Imm, Not, Operand, Reg, Sink, Special, Vec, specials
 from kaio.ir.isa._needs import Needs
 from kaio.ir.isa._special import SPECIAL_REGISTERS
 from kaio.ir.isa._specs import OperandSpec, Signature, signatures
@@ -46,6 +47,7 @@ _SEQUENCES: tuple[Callable[[str], bool], ...] = (
     str.isupper,
     lambda name: name.endswith("layout"),
     lambda name: name in ("dst", "src"),
+    lambda name: name in ("combine", "popc"),
 )
 
 
@@ -56,7 +58,10 @@ class Row:
     or a mapping to them from: modifiers, as in "and|or b64", which is b64 with either of the
     others; "generic", for generic addressing;
     the role of an operand that may be left out; or "_", for a sink.
-    `reject` returns why a combination that fits the pattern is illegal.
+    `reject` returns why a combination that fits the pattern is illegal, and `reject_operands` why
+    operands that each fit their place are.
+    `variables` are the state spaces of the variables that a generic address may name.
+    `moves` marks ld, st and mov, which alone take `a[1]` and a value in braces.
     `feature` is what messages call the instruction, if not by its whole mnemonic.
     """
 
@@ -70,9 +75,14 @@ class Row:
         effect: Effect = Effect.NONE,
         scope: Scope = "thread",
         reject: Callable[[Modifiers], str | None] | None = None,
+        reject_operands: Callable[[Modifiers, Sequence[Operand]], str | None] | None = None,
+        variables: str = "global shared local",
+        moves: bool = False,
         feature: str = "",
         **choices: str,
     ) -> None:
+        head, bar, _ = pattern.partition("|")
+        pattern = pattern.replace("|", "")
         opcode, space, _ = pattern.partition(" ")
         self.pattern = pattern.replace(" ", "")
         self.opcode = opcode if space else pattern.replace("{", ".").partition(".")[0]
@@ -81,7 +91,11 @@ class Row:
         self.extra = extra or {}
         self.effect = effect
         self.scope = scope
-        self.reject = reject
+        self._reject = reject
+        self.reject_operands = reject_operands
+        self.variables = variables.split()
+        self.moves = moves
+        self._leaders = head.count(".") - self.opcode.count(".") if bar else 0
         self.feature = feature
         self._choices = choices
 
@@ -112,6 +126,13 @@ class Row:
                 return None
         return filled if all(slot.optional or slot.name in filled for slot in self.slots) else None
 
+    def reject(self, modifiers: Modifiers) -> str | None:
+        """Return why what `match` found is illegal, if it is."""
+        leaders = [slot.name for slot in self.slots[: self._leaders] if slot.name in modifiers]
+        if leaders != list(modifiers)[: len(leaders)]:
+            return f".{'.'.join(modifiers[name] for name in leaders)} must come first"
+        return self._reject(modifiers) if self._reject else None
+
 
 class Form:
     """A row with its modifiers resolved. There is one per mnemonic, so identity is equality."""
@@ -141,6 +162,8 @@ class Form:
         self.space = modifiers["space"].partition("::")[0] if "space" in modifiers else None
         feature = fill(row.feature) or mnemonic
         needs = [(feature, row.needs)]
+        if "f64" in modifiers.values():
+            needs.append((feature, Needs(13)))
         self._operand_needs: Mapping[str, Needs] = {}
         if callable(row.extra):
             needs.append((feature, row.extra(modifiers)))
@@ -172,8 +195,9 @@ class Form:
         """As `needs`, for the features that only the operands show."""
         found = []
         for operand in operands:
-            if type(operand) is Special and operand.name in SPECIAL_REGISTERS:
-                found.append((operand.name, SPECIAL_REGISTERS[operand.name][1]))
+            if type(operand) is Special or type(operand) is Vec:
+                names = (name for name in specials(operand) if name in SPECIAL_REGISTERS)
+                found += [(name, SPECIAL_REGISTERS[name][1]) for name in names]
             elif type(operand) is Addr and operand.unified:
                 found.append(("a .unified address", Needs(90, (8, 0))))
         if self._operand_needs:

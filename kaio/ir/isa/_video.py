@@ -1,7 +1,9 @@
 """Video instructions: integer arithmetic on the bytes and halves of words."""
 
+from collections.abc import Sequence
 from functools import partial
 
+from kaio.ir._operands import Operand, Part
 from kaio.ir.isa._needs import FERMI
 from kaio.ir.isa._table import Modifiers, Needs, Row
 
@@ -14,6 +16,13 @@ def _scalar_operands(modifiers: Modifiers) -> str:
     if "op" in modifiers:
         return f">u32 {_SOURCES} u32"
     return f">u32 {_SOURCES} / >u32@part {_SOURCES} u32"
+
+
+def _reject_negations(modifiers: Modifiers, operands: Sequence[Operand]) -> str | None:
+    a, b, c = (type(each) is Part and each.negated for each in operands[1:])
+    if "po" in modifiers and (a != b or c):
+        return "can negate neither the product nor the addend"
+    return "can negate the product or the addend, but not both" if a != b and c else None
 
 
 _scalar = partial(
@@ -31,7 +40,7 @@ _scalar = partial(
 def _lanewise(lanes: int, parts: str) -> tuple[Row, ...]:
     row = partial(
         _scalar,
-        operands=f">u32@{parts}_mask u32@{parts} u32@{parts} u32",
+        operands=f">u32@{parts}_mask ^u32@{parts} ^u32@{parts} ^u32",
         needs=Needs(30, (3, 0)),
         reject=lambda m: "a sum is not saturated" if "sat" in m and "op" in m else None,
         op="add",
@@ -56,6 +65,7 @@ ROWS = (
     _scalar(
         "vmad.$D.$A.$B{.po}{.sat}{.$scale}",
         operands=">u32 -u32@part -u32@part -u32",
+        reject_operands=_reject_negations,
         scale="shr7 shr15",
     ),
     *_lanewise(2, "halves"),

@@ -79,7 +79,7 @@ class _SharedMatrix:
         return matrices.swapaxes(1, 2) if self._transposed else matrices, taints
 
 
-@handles("wgmma.mma_async", "sync aligned shape D A B satfinite op popc")
+@handles("wgmma.mma_async", "sync aligned shape D A B satfinite combine popc")
 def _multiply(site: Site) -> Wait:
     form, modifiers = site.form, site.form.modifiers
     m, n, k = map(int, re.findall(r"\d+", modifiers["shape"]))

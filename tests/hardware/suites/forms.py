@@ -51,7 +51,7 @@ def _trial(form, literals=(), wider=False):
         if spec.literal:
             texts.append(str(zlib.crc32(form.mnemonic.encode()) & 0xFF))
             continue
-        negated = "!" * (spec.negatable and len(form.mnemonic) % 2)
+        negated = "!" * (spec.negatable and "combine" in form.modifiers and len(form.mnemonic) % 2)
         texts.append(dict(literals).get(number, f"{negated}%x{number}_{width(spec)}"))
         number += 1
     text = f"{form.mnemonic} {', '.join(texts)};"

@@ -1,6 +1,7 @@
 """Asks kaio and ptxas what they make of cases. A verdict is None, or the reason for refusing."""
 
 import re
+import subprocess
 
 from kaio import PtxLoadError, ValidationError
 from kaio.parse import parse_ptx
@@ -9,13 +10,15 @@ from tests import ptxas
 _SPACES = ("global", "shared", "const")
 _ERROR = re.compile(r"line (\d+); (error|fatal) *: (.*)")
 _FIRST_LINE = 5
+#: In seconds. ptxas loops for ever on some nonsense.
+_PATIENCE = 10
 
 
-def _module(cases):
+def module_text(cases):
     """Return a kernel that has each case on a line of its own, from `_FIRST_LINE`."""
     body = "\n".join(case.text for case in cases)
     major, minor = cases[0].version
-    registers = sorted(set(re.findall(r"%([a-z]\w*?)_\d", body)))
+    registers = sorted(set(re.findall(r"%(pred|[busf]\d\w*?)_\d", body)))
     variables = (f".{space} .align 16 .b8 in_{space}[64];" for space in _SPACES if space in body)
     return (
         f".version {major}.{minor}\n.target {cases[0].target}\n.address_size 64\n"
@@ -28,24 +31,24 @@ def _module(cases):
 
 def kaio_verdict(case):
     try:
-        parse_ptx(_module([case])).validate()
+        parse_ptx(module_text([case])).validate()
     except PtxLoadError as error:
         return str(error).splitlines()[0].split(": ", 1)[1]
     except ValidationError as error:
-        # A lone instruction has nothing to write its sources.
-        real = [problem for problem in error.problems if "never written" not in problem]
-        return real[0].split(": ", 1)[1] if real else None
+        return error.problems[0].split(": ", 1)[1]
     return None
 
 
 def ptxas_verdicts(cases):
     """Return the verdict on each case. They have one target and one version."""
     cases, verdicts = list(cases), {}
-    program = ptxas.find(13) if cases[0].version >= (9, 0) else None
     batches = [cases[at : at + 500] for at in range(0, len(cases), 500)]
     while batches:
         batch = batches.pop()
-        succeeded, log = ptxas.run(_module(batch), "-O0", program=program)
+        try:
+            succeeded, log = ptxas.run(module_text(batch), "-O0", timeout=_PATIENCE)
+        except subprocess.TimeoutExpired:
+            succeeded, log = False, "it never finishes"
         if succeeded:
             verdicts |= dict.fromkeys(batch)
             continue
