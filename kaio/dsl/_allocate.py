@@ -41,7 +41,7 @@ def dynamic_shared(dtype: Any) -> Any:
     nbytes = compute(i32, "sub.s32", total, compute(i32, "mov.u32", RESERVED_SHARED))
     length = i64(bounded(nbytes, 0, code.target.max_shared) // element.itemsize)
     base = _address("shared", name)
-    label = "dynamic shared memory"
+    label = _assigned_name("shared") or "dynamic shared memory"
     most = code.target.max_shared // element.itemsize
     code.declared.append(DeclaredArray(label, name, 0, element.itemsize, (most,)))
     return ArrayValue(label, element, "shared", base, 0, (length,), (1,), frozenset([name]))

@@ -70,6 +70,8 @@ class LaunchShape(NamedTuple):
     shared_bytes: int = 0
     cooperative: bool = False
     cluster: Dim3 | None = None
+    #: It is kaio's own copy, which the simulator lets move memory that nothing has written.
+    is_copy: bool = False
 
 
 class JitOptions(NamedTuple):

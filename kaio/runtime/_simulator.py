@@ -263,11 +263,11 @@ class SimulatorEntry:
 
     def prepare(self, shape: LaunchShape) -> Start:
         image, name = self._image, self._name
-        block, shared_bytes, cooperative, cluster = shape
+        block, shared_bytes, cooperative, cluster, is_copy = shape
 
         def start(grid: Dim3, stream: int, params: bytes) -> None:
             arguments = name, grid, block, shared_bytes, params, cooperative, cluster
             arrays = self._arrays_in(params) if self._arrays_in else None
-            image.backend.run(stream, lambda: image.program.launch(*arguments, arrays))
+            image.backend.run(stream, lambda: image.program.launch(*arguments, arrays, not is_copy))
 
         return start

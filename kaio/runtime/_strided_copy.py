@@ -73,5 +73,5 @@ def strided_copy(
     params = struct.pack(f"<{len(words)}q", *words)
     image = device._cached_image(_ptx(8 * itemsize, len(target.shape)))
     entry = image.entry("copy_strided", tuple(range(0, len(params), 8)), len(params))
-    start = entry.prepare(LaunchShape((_THREADS, 1, 1)))
+    start = entry.prepare(LaunchShape((_THREADS, 1, 1), is_copy=True))
     return lambda stream: start((-(-count // _THREADS), 1, 1), stream, params)

@@ -96,6 +96,7 @@ class Program:
         cooperative: bool = False,
         cluster: Shape | None = None,
         arrays: Sequence[KnownArray] | None = None,
+        checks: bool = True,
     ) -> None:
         """Run a kernel to its end. `shared_bytes` is the size of the dynamic shared memory.
 
@@ -118,7 +119,7 @@ class Program:
             storage,
             self._launches,
             Names(kernel.layout, storage, arrays),
-            self.checks,
+            self.checks and checks,
             cluster or (1, 1, 1),
             explicit_cluster=cluster is not None,
         )

@@ -67,7 +67,7 @@ class Order:
         If caches may have held the memory since some tick, a read can miss a later write unless
         its lane has really acquired the flag that it saw.
         """
-        ordered = self.follows_by_clocks(stamps, lanes)
+        ordered = self._follows_by_clocks(stamps, lanes)
         if self._numbered and not ordered.all():
             rest = (~ordered).nonzero()[0]
             numbers = self._seen[lanes[rest]]
@@ -81,7 +81,7 @@ class Order:
     def knows(self, knowledge: Knowledge, stamps: Array) -> Array:
         return knowledge.covers(stamps >> self._timeline.shift, stamps & self._timeline.mask)
 
-    def follows_by_clocks(self, stamps: Array, lanes: Array) -> Array:
+    def _follows_by_clocks(self, stamps: Array, lanes: Array) -> Array:
         view, actors = self._view, stamps >> self._timeline.shift
         distance = actors ^ self.actors.take(lanes)
         ordered: Array = (distance == 0) | (stamps == 0)

@@ -328,7 +328,7 @@ class Races:
         if plane.columns > 1:
             column = index_of(stamps >> self._timeline.shift) // (2 * WARP) % plane.columns
             cells = cells * plane.columns + column
-        follows = self._order.follows_by_clocks if role.scope else self._order.follows
+        follows = self._order.follows
         layers = plane.layers
         if len(layers) == 1:
             old = layers[0].take(cells)
