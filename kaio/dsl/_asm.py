@@ -41,7 +41,8 @@ def asm(mnemonic: str, *inputs: Any) -> Any:
             values = [fresh(_holder(spec)) for _ in range(spec.count or 1)]
             results.append((spec, values))
             registers = [value.register for value in values]
-            if spec.paired:
+            # A comparison of pairs has a result for each half.
+            if spec.paired or (spec.pairable and form.operands[1].type.endswith("x2")):
                 flag = fresh(boolean)
                 results.append((spec._replace(type=ir.Type.pred), [flag]))
                 operands.append(ir.Pair(registers[0], flag.register))
@@ -88,15 +89,19 @@ def _obstacle(spec: isa.OperandSpec) -> str | None:
 
 
 def _signature(form: isa.Form, inputs: tuple[Any, ...]) -> tuple[isa.OperandSpec, ...]:
-    """Of the lists of operands with so many to read, return one with predicates where given."""
+    """Of the lists of operands with so many to read, return the first that suits their types."""
     read = {specs: [spec for spec in specs if spec.reads] for specs in form.signatures}
     fitting = [specs for specs in read if len(read[specs]) == len(inputs)]
     if not fitting:
         counts = " or ".join(map(str, sorted(set(map(len, read.values())))))
         raise Refusal(f"{form.mnemonic} reads {counts} operands, and was given {len(inputs)}")
-    flags = [isinstance(item, bool) or getattr(item, "dtype", None) is boolean for item in inputs]
-    alike = (specs for specs in fitting if flags == [spec.type == "pred" for spec in read[specs]])
-    return next(alike, fitting[0])
+    return next((specs for specs in fitting if all(map(_suits, read[specs], inputs))), fitting[0])
+
+
+def _suits(spec: isa.OperandSpec, item: Any) -> bool:
+    if isinstance(item, Value):
+        return _fits(item.dtype, spec.type, _scalar_type(spec.type))
+    return isinstance(item, bool) == (spec.type == "pred")
 
 
 def _scalar_type(type_: ir.Type) -> ScalarType:
@@ -166,11 +171,8 @@ def _scalar(
         return ir.Imm(int(value))
     if dtype.bits == 16 and register_type(value.dtype) != "b16":
         value = bitcast(value, f16)
-    return (
-        value.register
-        if in_register or spec.type.kind == "packed" or spec.type == "f16x2"
-        else value.operand
-    )
+    in_register |= spec.computed or spec.type.kind == "packed" or spec.type == "f16x2"
+    return value.register if in_register else value.operand
 
 
 def _fits(given: ScalarType, type_: ir.Type, natural: ScalarType) -> bool:

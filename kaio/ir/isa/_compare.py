@@ -22,7 +22,8 @@ def _operands(modifiers: Modifiers) -> str:
         result = ">$D"
     else:
         result = ">_pred" if modifiers["T"] in ("f16", "bf16") else ">_pred|p"
-    return f"{result} $T $T" + (" pred" if "combine" in modifiers else "")
+    flag = " ^pred" if "bf16" in modifiers.get("D", "") + modifiers["T"] else " pred"
+    return f"{result} $T $T" + (flag if "combine" in modifiers else "")
 
 
 def _needs(modifiers: Modifiers) -> Needs:

@@ -20,6 +20,7 @@ _ELEMENT = Rule(
         r"mixes registers of different sizes|can't be split into",
         r"\{[^}]*%\w+\.b0[^}]*\}",
         r"\{[^}]*%tid[^}]*\}.*must (be a register, not %tid|have a register)",
+        r"^mma.*needs a vector of literals",
         r"^mov\.v4\.\w16 .*, %tid;",
         r"\{0f\w+(,0f\w+)*\}.*must have a register in it",
     ],
@@ -46,15 +47,20 @@ RULES = [
             )
         ]
         + [
+            r"^(ld|st)(?=\S*\.v8)\S*\.[bus](8|16)[. ].*not supported",
             _UNKNOWN + r".*// add \.pred$",
             r"^fence.*// add \.(global|shared|mbarrier_init|sync_restrict)",
             r"^(movmatrix|mma|wgmma).*// add \.(bf16|bf16x2|tf32|b1)$",
         ],
     ),
     Rule(
-        "A missing modifier or operand",
+        "A missing modifier, or an operand too few or too many",
         "testp.f32 %pred_0, %f32_1",
-        [r"^testp\.f\d+ ", r"^(st|red)\.async.*takes 3 operands, not 2"],
+        [
+            r"^(testp\.f\d+|vote(\.sync)?\.pred) ",
+            r"^atom.*takes 3 operands, not 4",
+            r"^(st|red)\.async.*takes 3 operands, not 2",
+        ],
     ),
     Rule(
         "An `f16x2` register as an integer or a predicate",

@@ -24,7 +24,7 @@ class Disagreement(NamedTuple):
 def _place(form, at, spec):
     """Return what decides which operands ptxas takes, so that forms alike in it are tried once."""
     source = form.modifiers.get("A") if "mma" in form.opcode or form.opcode == "cvt" else None
-    return form.opcode, source, at, spec._replace(count=min(spec.count, 3))
+    return form.row, source, at, spec._replace(count=min(spec.count, 3))
 
 
 def generate(rows, forms, seed):
