@@ -1,11 +1,12 @@
 """How the time and memory to parse, validate and print PTX grow when the text grows tenfold."""
 
 import contextlib
+import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
 
-from harness import compare, judge, wall_time
+from harness import compare, judge
 
 import kaio
 from kaio.emit import emit_ptx
@@ -69,6 +70,12 @@ def process(text: str) -> None:
         emit_ptx(module)
 
 
+def cpu_time(text: str) -> float:
+    start = time.process_time()
+    process(text)
+    return time.process_time() - start
+
+
 def peak_bytes(text: str) -> int:
     tracemalloc.start()
     process(text)
@@ -80,9 +87,9 @@ def peak_bytes(text: str) -> int:
 def main() -> None:
     for name, make in TEXTS.items():
         texts = [HEADER + make(size) for size in SIZES]
-        trials = {f"{len(t)} characters": partial(wall_time, partial(process, t)) for t in texts}
+        trials = {f"{len(t)} characters": partial(cpu_time, t) for t in texts}
         (short, long), (small, large) = (
-            compare(name, trials, 3, "ms").values(),
+            compare(name, trials, 5, "ms").values(),
             map(peak_bytes, texts),
         )
         growth = len(texts[1]) / len(texts[0]) / 10  # longer numbers make it a little more than 1
