@@ -135,8 +135,9 @@ def _lack(module: PtxModule, feature: str, needs: isa.Needs) -> str | None:
         return f"{feature} requires {needs}, target is {f'sm_{old_sm}' if old_sm else target}"
     if not old_sm and needs.removed_in(target, declared or target.first_ptx):
         return f"{feature} needs .sync on sm_70+, from .version 6.4"
-    if declared and declared < needs.ptx and (old_sm or declared >= target.first_ptx):
-        return f"{feature} requires .version {dotted(needs.ptx)}, and this is {dotted(declared)}"
+    first = needs.first_ptx(target)
+    if declared and declared < first and (old_sm or declared >= target.first_ptx):
+        return f"{feature} requires .version {dotted(first)}, and this is {dotted(declared)}"
     return None
 
 

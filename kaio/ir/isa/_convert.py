@@ -1,5 +1,8 @@
 """Conversions between types. `D` is the destination type and `A` the source type."""
 
+from collections.abc import Sequence
+
+from kaio.ir._operands import Imm, Operand
 from kaio.ir._types import Type
 from kaio.ir.isa._table import Modifiers, Needs, Row
 
@@ -9,8 +12,7 @@ _TO_INTEGRAL, _TO_FLOAT = "rni rzi rmi rpi", "rn rz rm rp"
 _FP8 = "e4m3x2 e5m2x2"
 _SM80, _SM90 = Needs(80, (7, 0)), Needs(90, (7, 8))
 _SATFINITE = {"satfinite": Needs(70, (8, 1))}
-# sm_90 had these from PTX 7.8, but one version that serves both targets keeps the row simple.
-_SM89 = Needs(89, (8, 1))
+_SM89 = Needs(89, (8, 1), sooner=(90, (7, 8)))
 
 
 def _operands(modifiers: Modifiers) -> str:
@@ -62,9 +64,25 @@ def _float(rounding: str, to: str, source: str, optional: bool = False) -> Row:
     )
 
 
+def _reject_double(modifiers: Modifiers, operands: Sequence[Operand]) -> str | None:
+    source = operands[1]
+    if modifiers["rnd"] == "rna" and type(source) is Imm and source.type is Type.f64:
+        return "needs a literal to be written in f32, as 0f3F800000"
+    return None
+
+
 def _from_f32(modifiers: str, to: str, needs: Needs, rounding: str = "rn rz") -> Row:
     pattern = f"cvt.$rnd{modifiers}.$D.$A"
-    return Row(pattern, _operands, needs=needs, extra=_SATFINITE, rnd=rounding, D=to, A="f32")
+    return Row(
+        pattern,
+        _operands,
+        needs=needs,
+        extra=_SATFINITE,
+        reject_operands=_reject_double,
+        rnd=rounding,
+        D=to,
+        A="f32",
+    )
 
 
 def _pack(to: str, needs: Needs, rest: str = "") -> Row:

@@ -13,6 +13,11 @@ class Needs(NamedTuple):
     only: tuple[str, ...] = ()
     #: The SM and the version from which, when both are reached, the feature is gone.
     until: tuple[int, Version] | None = None
+    #: An SM from which a version before `ptx` has the feature too, and that version.
+    sooner: tuple[int, Version] | None = None
+
+    def first_ptx(self, target: Target) -> Version:
+        return self.sooner[1] if self.sooner and target.sm >= self.sooner[0] else self.ptx
 
     def met_by(self, target: Target) -> bool:
         if self.only:

@@ -28,6 +28,11 @@ UNSUPPORTED = (
         "Blackwell's 4- and 6-bit floats and scale factors",
         "*.e2m1x2 *.e2m3x2 *.e3m2x2 *.ue8m0x2 *.s2f6x2",
     ),
+    Unsupported(
+        "Blackwell's conversions to tf32 and to 8-bit floats",
+        "cvt.rn.satfinite.tf32 cvt.rz.satfinite.tf32 cvt.e4m3x2.bf16x2 cvt.e5m2x2.bf16x2",
+    ),
+    Unsupported("Blackwell's minimum and maximum of three", "min.abs.f32 max.abs.f32"),
     Unsupported("Blackwell's stochastic rounding", "cvt.rs"),
     Unsupported("Blackwell's packed f32 arithmetic", "*.f32x2"),
     Unsupported(

@@ -119,8 +119,9 @@ def _places():
 def across_targets(form, rng):
     case = legal(form, rng)
     yield from where_it_begins(case)
-    target, version = rng.choice(_places())
-    yield case._replace(target=target, version=version)
+    # Some features came sooner to sm_90 than to the first target that has them.
+    for target, version in (rng.choice(_places()), ("sm_90", (7, 8))):
+        yield case._replace(target=target, version=version)
 
 
 def is_at_home(form):

@@ -145,6 +145,11 @@ RULES = [
         [r"^(fence\.(acquire|release)\.(cta|gpu|sys|cluster) |cvt\.\S*ftz\.f32\.bf16).* requires"],
     ),
     Rule(
+        "`mad.f32` with no rounding, as for sm_1x and before PTX 3.2",
+        "mad.f32 %f32_0, %f32_1, %f32_2, %f32_3  // sm_13",
+        [r"^mad\.f32 .*not a known form"],
+    ),
+    Rule(
         "`f64` before sm_13, where ptxas computes it as `f32`",
         "add.f64 %f64_0, %f64_1, %f64_2  // sm_12",
         [r"requires sm_13\+"],

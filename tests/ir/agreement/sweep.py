@@ -79,7 +79,7 @@ def _kind(disagreement):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.ir.agreement", description=__doc__)
     parser.add_argument("names", nargs="*", help="only rows whose pattern begins so, as cp.async")
-    parser.add_argument("--forms", type=int, default=20, help="the most forms of a row")
+    parser.add_argument("--forms", type=int, default=200, help="the most forms of a row")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--show", type=int, default=2, help="examples of each kind of disagreement")
     args = parser.parse_args()
