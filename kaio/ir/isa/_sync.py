@@ -20,7 +20,7 @@ def _barriers(opcode: str, aligned: str, needs: Needs) -> tuple[Row, ...]:
             opcode + "{.cta}" + pattern.format(aligned=aligned),
             operands,
             needs=needs,
-            extra={"cta": Needs(ptx=(7, 8)), "red": FERMI, "threads": FERMI},
+            extra={"cta": Needs(20, (7, 8)), "red|arrive": FERMI},
             scope="block",
             op=op,
         )

@@ -7,9 +7,13 @@ class Unsupported(NamedTuple):
     feature: str
     #: Separated by spaces: an opcode or `*`, and then the modifiers that mark the feature.
     instructions: str
+    #: A modifier that marks another feature.
+    unless: str = ""
 
     def covers(self, mnemonic: str) -> bool:
         first, *words = mnemonic.split(".")
+        if self.unless and self.unless in words:
+            return False
         marks = (each.split(".") for each in self.instructions.split())
         return any(name in (first, "*") and set(rest) <= set(words) for name, *rest in marks)
 
@@ -32,7 +36,7 @@ UNSUPPORTED = (
         "Blackwell's conversions to tf32 and to 8-bit floats",
         "cvt.rn.satfinite.tf32 cvt.rz.satfinite.tf32 cvt.e4m3x2.bf16x2 cvt.e5m2x2.bf16x2",
     ),
-    Unsupported("Blackwell's minimum and maximum of three", "min.abs.f32 max.abs.f32"),
+    Unsupported("Blackwell's minimum and maximum of three", "min.abs.f32 max.abs.f32", "xorsign"),
     Unsupported("Blackwell's stochastic rounding", "cvt.rs"),
     Unsupported("Blackwell's packed f32 arithmetic", "*.f32x2"),
     Unsupported(

@@ -95,6 +95,7 @@ RULES = [
             r"^movmatrix.*(operand 2|not %pred)",
             r"^fence\.proxy\.tensormap\S* \[(16|end|in_param)\]",
             r"^cp\S*\.bulk.*must be an address",
+            r"^cp\S*\.im2col\S*multicast.*operand 5 .* must be u16, not %\w64",
             r"^red\S* _,",
             r"^(mapa|getctarank)\.u\d+ \S+ in_",
         ],
