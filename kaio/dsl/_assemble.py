@@ -11,6 +11,7 @@ from kaio._signature import VECTOR_BYTES, ArraySpec, Signature, Spec, StructSpec
 from kaio.dsl._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._builder import Builder, flatten
 from kaio.dsl._loop_passes import improve_loops
+from kaio.dsl._naming import with_readable_names
 from kaio.dsl._refusal import Refusal
 from kaio.dsl._reports import emit_fault_handlers, hidden_pointer
 from kaio.ir import isa
@@ -55,7 +56,7 @@ def assemble(
     kernel = ir.Kernel(
         name,
         params + [code.singletons["hidden", kind][0] for kind in hidden],
-        body,
+        with_readable_names(code, body),
         inside,
         required_block=code.options.block,
         interface=signature,

@@ -10,6 +10,7 @@ from kaio.dsl._builder import Block, Builder, Code
 from kaio.dsl._merge import Merge, Path, Phi, source_value
 from kaio.dsl._state import Snapshot, Trace, restore
 from kaio.dsl._value import Value, fresh
+from kaio.dsl._variable_names import named
 from kaio.ir import isa
 
 #: Two arms with at most this many instructions, none slow, both run, and the results are selected.
@@ -27,6 +28,7 @@ def give_registers(phis: Sequence[Phi]) -> None:
     for phi in phis:
         place = fresh(phi.value.dtype)
         phi.value.reg, phi.value.block = place.reg, place.block
+        named(phi.value, phi.value.variable)
 
 
 def copy_in_parallel(code: Builder, moves: Sequence[tuple[Value, Any]]) -> None:
@@ -63,6 +65,7 @@ class Join:
         self.edges: list[Edge] = []
         self._trace, self._construct, self._what = trace, construct, what
         self._label: ir.Symbol | None = None
+        self._loc = trace.code.loc()
 
     def jump(self, value: Any = None, origin: str = "", returning: bool = False) -> None:
         """End the current path here. If it is `returning`, the current call's variables end too."""
@@ -71,7 +74,7 @@ class Join:
         origin = origin or (f"after line {loc.line}" if loc else "on one path")
         path = Path(self._trace.snapshot(value, returning), origin)
         if not self.edges:
-            self._label = code.label(self._construct)
+            self._label = code.label(self._construct, self._loc)
         assert self._label is not None
         self.edges.append(Edge(path, value, code.block, [], loc))
         code.body.append(self.edges[-1].moves)

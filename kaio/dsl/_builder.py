@@ -19,7 +19,7 @@ MAX_INSTRUCTIONS = 200_000
 #: Statements, and lists that stand for statements which are filled in later.
 Code = list["Statement | Code"]
 
-_REGISTER_PREFIX = {"pred": "p", "b16": "h", "b32": "r", "b64": "rd", "f32": "f", "f64": "fd"}
+REGISTER_PREFIX = {"pred": "p", "b16": "h", "b32": "r", "b64": "rd", "f32": "f", "f64": "fd"}
 
 
 class Options(NamedTuple):
@@ -56,6 +56,12 @@ class Checkpoint(NamedTuple):
     counts: dict[str, int]
 
 
+class VariableName(NamedTuple):
+    name: str
+    #: How many calls deep the variable is. A parameter of the kernel has 0.
+    depth: int
+
+
 class Builder:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -83,6 +89,9 @@ class Builder:
         self.row_lengths: dict[ir.Reg, str] = {}
         #: Takes +, - and * while code without source runs, since no rewrite fused its products.
         self.sourceless_operator: Callable[..., Any] | None = None
+        #: What the registers and labels stand for, by their provisional names.
+        self.variables_of: dict[str, VariableName] = {}
+        self.constructs: dict[str, tuple[str, ir.Loc | None]] = {}
         self._counts: dict[str, int] = {}
         self._names: set[str] = set()
 
@@ -104,11 +113,22 @@ class Builder:
         return number
 
     def register(self, type_: str) -> ir.Reg:
-        prefix = _REGISTER_PREFIX[type_]
-        return ir.Reg(f"%{prefix}{self._next(prefix)}", type_)
+        prefix = REGISTER_PREFIX[type_]
+        name = f"%{prefix}{self._next(prefix)}"
+        self.variables_of.pop(name, None)  # of a register that was rolled back
+        return ir.Reg(name, type_)
 
-    def label(self, construct: str) -> ir.Symbol:
-        return ir.Symbol(f"${construct}{self._next('$' + construct)}")
+    def name_register(self, reg: ir.Reg, name: str, depth: int = 0) -> None:
+        """Give a register a variable's name, unless it has one from as near the kernel."""
+        known = self.variables_of.get(reg.name)
+        if known is None or depth < known.depth:
+            self.variables_of[reg.name] = VariableName(name, depth)
+
+    def label(self, construct: str, loc: ir.Loc | None = None) -> ir.Symbol:
+        """Return a new label for a part of the construct at `loc`, or at the current line."""
+        name = f"${construct}{self._next('$' + construct)}"
+        self.constructs[name] = construct, loc or self.loc()
+        return ir.Symbol(name)
 
     def place(self, label: ir.Symbol) -> None:
         self.body.append(ir.Label(label.name))

@@ -22,6 +22,7 @@ from kaio.dsl._promote import Number, describe, is_number, natural_type, number,
 from kaio.dsl._refusal import UNSET, Poison, Refusal
 from kaio.dsl._state import Saved, Snapshot, Trace
 from kaio.dsl._value import Value, constant, trailing_zeros
+from kaio.dsl._variable_names import named
 
 
 class Path(NamedTuple):
@@ -132,12 +133,15 @@ class Merge:
             fields = [dict(zip(v.keys, v.values, strict=True)) for v in versions]
             keys = list(dict.fromkeys(key for each in fields for key in each))
             rows = [[each.get(key, UNSET) for key in keys] for each in fields]
-        values = list(rows[0])
+        values, owner = list(rows[0]), None
         # Few slots of a large container differ, so they are found without a Python loop.
         differing = (compress(count(), map(operator.is_not, values, row)) for row in rows[1:])
         for at in sorted(set().union(*differing)):
             column = [row[at] for row in rows]
             values[at] = self._slot(column, lambda at=at: kind.slot(name(), keys[at]))  # type: ignore[misc]
+            if type(key := keys[at]) is not str and owner is None:
+                owner = name()
+            named(values[at], key if type(key) is str else f"{owner}_{at}")
         return Saved(container, kind, keys, values)
 
     def _slot(self, items: Sequence[Any], name: Callable[[], str]) -> Any:

@@ -43,12 +43,15 @@ class Parameters:
         self.declared.append(param)
         reg = ir.Reg(f"%{param.name}{suffix}", register_type(held))
         code.emit(f"ld.param.{param.type}", reg, ir.Addr(ir.Symbol(param.name)))
-        return convert(Value(held, reg, code.entry), dtype)
+        value = convert(Value(held, reg, code.entry), dtype)
+        code.name_register(value.register, name)
+        return value
 
     def _array(self, path: str, spec: ArraySpec) -> ArrayValue:
         itemsize = spec.dtype.itemsize
         generic = self._scalar(f"{path}_ptr", u64)
         base = compute(i64, "cvta.to.global.u64", generic)
+        self._trace.code.name_register(base.register, path)
         base.zeros = trailing_zeros(VECTOR_BYTES if spec.aligned else itemsize)
         row_zeros = trailing_zeros(VECTOR_BYTES // itemsize) if spec.aligned else 0
         shape = [self._scalar(f"{path}_size{axis}", i64) for axis in range(spec.ndim)]

@@ -42,7 +42,7 @@ class Assignments(Expressions):
         """Assign to a target, in Python's order of evaluation."""
         at = place(target)
         if isinstance(target, ast.Name):
-            return [ast.Assign([target], value, **at)]
+            return [ast.Assign([target], hook("named", target, value, target.id), **at)]
         if isinstance(target, ast.Tuple | ast.List):
             parts = [each.value if isinstance(each, ast.Starred) else each for each in target.elts]
             held = [ast.Name(self._temporary(), STORE, **place(part)) for part in parts]

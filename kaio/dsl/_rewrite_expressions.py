@@ -209,7 +209,8 @@ class Expressions:
 
     def _NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         target = self.variable(node.target.id, node)
-        return hook("assign", node, target, self.expression(node.value))
+        value = hook("named", node, self.expression(node.value), node.target.id)
+        return hook("assign", node, target, value)
 
     def _Call(self, node: ast.Call) -> ast.expr:
         at, name = place(node), getattr(node.func, "id", None)

@@ -35,6 +35,7 @@ from kaio.dsl._patterns import match_
 from kaio.dsl._refusal import usable
 from kaio.dsl._state import current
 from kaio.dsl._text import assert_, formatted, join
+from kaio.dsl._variable_names import named
 
 __all__ = [
     "assert_",
@@ -56,6 +57,7 @@ __all__ = [
     "iterate",
     "join",
     "match_",
+    "named",
     "negation",
     "outside_store",
     "product",

@@ -58,7 +58,19 @@ def _unary(name: str) -> Callable[["Value"], "Value"]:
 class Value:
     """An immutable scalar: a constant, or a register and what is known about its content."""
 
-    __slots__ = ("block", "const", "dtype", "hi", "lo", "origin", "reg", "weak", "wraps", "zeros")
+    __slots__ = (
+        "block",
+        "const",
+        "dtype",
+        "hi",
+        "lo",
+        "origin",
+        "reg",
+        "variable",
+        "weak",
+        "wraps",
+        "zeros",
+    )
 
     def __init__(
         self,
@@ -83,6 +95,8 @@ class Value:
         self.wraps = False
         #: It was made from Python numbers alone, so its type yields to a real one.
         self.weak = False
+        #: The name for its register, while it has none yet.
+        self.variable = ""
 
     def but(self, **changes: Any) -> "Value":
         copy = Value(self.dtype, self.reg, self.block, self.lo, self.hi, self.zeros)

@@ -1,5 +1,6 @@
 """Prints the declarations of variables, registers, kernels and functions."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from kaio.emit._operands import literal_text, operand_text
 from kaio.ir._nodes import Formal, Linkage
 
 INDENT = "    "
+_NAMES_PER_LINE = 8
 _NUMBERED = re.compile(r"(%[a-z]+)(0|[1-9]\d{0,5})")
 
 
@@ -118,5 +120,8 @@ def declare_registers(registers: dict[str, ir.Type], other_names: Iterable[str])
             for name in names:
                 by_type[registers[name]].append(name)
     for type_, names in sorted(by_type.items(), key=lambda item: (item[0].bits, item[0])):
-        for at in range(0, len(names), 6):
-            yield f".reg .{type_} {', '.join(names[at : at + 6])};"
+        # Lines break where the first letter changes, so that a new name changes only its own.
+        ordered = sorted(names, key=lambda name: ("<" not in name, name))
+        for _, alike in itertools.groupby(ordered, lambda name: "<" in name or name[:2]):
+            while line := list(itertools.islice(alike, _NAMES_PER_LINE)):
+                yield f".reg .{type_} {', '.join(line)};"

@@ -1,8 +1,9 @@
 """The operands of instructions."""
 
 import struct
+from collections.abc import Callable
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from kaio.ir._types import Type
 
@@ -122,6 +123,9 @@ def specials(operand: Operand) -> list[str]:
     return [item.name for item in items if type(item) is Special]
 
 
+_INNER_OPERANDS = ("base", "coordinates", "first", "second", "reg")
+
+
 def registers(operand: Operand) -> tuple[Reg, ...]:
     """Return the registers that an operand names."""
     if type(operand) is Reg:
@@ -137,3 +141,22 @@ def registers(operand: Operand) -> tuple[Reg, ...]:
     if type(operand) is Vec:
         return tuple(item for item in operand.items if type(item) is Reg)
     return ()
+
+
+def with_registers(operand: Operand, replace: Callable[[Reg], Reg]) -> Operand:
+    """Return an operand with each of its registers replaced."""
+    match operand:
+        case Reg():
+            return replace(operand)
+        case Not(reg):
+            return Not(replace(reg))
+        case Addr(base, offset) if type(base) is not Reg and not operand.coordinates:
+            return operand
+        case Addr(base, offset) if not (operand.coordinates or operand.unified):
+            return Addr(replace(base), offset)  # type: ignore[arg-type]
+        case Vec(items):
+            return Vec([replace(item) if type(item) is Reg else item for item in items])
+        case Addr() | Pair() | Part():
+            parts = {name: getattr(operand, name, None) for name in _INNER_OPERANDS}
+            return evolve(operand, **{n: with_registers(p, replace) for n, p in parts.items() if p})  # type: ignore[arg-type]
+    return operand

@@ -56,7 +56,8 @@ def test_what_it_emits_for_every_row_is_valid(constant):
                     x[1] = u64(value)
 
     ptx = kernel.ptx(target="sm_90a")  # and ptxas assembles it
-    assert [mnemonic for mnemonic, _ in forms if mnemonic not in ptx] == []
+    missing = {mnemonic for mnemonic, _ in forms if mnemonic not in ptx}
+    assert missing <= {"mov.u16", "mov.b16"}  # whose two registers can share a name
 
 
 @pytest.mark.parametrize(

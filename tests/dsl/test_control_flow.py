@@ -1,5 +1,6 @@
 import contextlib
 import enum
+import re
 
 import numpy as np
 import pytest
@@ -304,7 +305,7 @@ def test_try_and_with_work_at_compile_time(x, out):
 
 
 def loops_in(kernel):
-    return kernel.ptx().count("\n$loop")
+    return len(re.findall(r"^\$for_[a-z]+:", kernel.ptx(), re.MULTILINE))
 
 
 def test_unrolling_can_be_chosen():

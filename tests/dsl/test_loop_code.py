@@ -9,7 +9,7 @@ import kaio
 from kaio import Array, Array2D, f32, i32, i64, u32, u64
 
 
-def loop_text(kernel, label="$loop1"):
+def loop_text(kernel, label="$for_j"):
     """Return the instructions from a label to the jump back to it."""
     text = kernel.ptx().partition(f"{label}:\n")[2]
     return text[: text.index(f"bra {label};")]
@@ -103,4 +103,4 @@ def test_an_unrolled_loop_ends_rightly_at_the_top_of_its_type(dtype):
     seen = np.zeros((len(cases), 11), dtype.dtype)
     visit[1, len(cases)](np.array(cases, dtype.dtype), np.zeros(11, dtype.dtype), seen)
     assert seen.tolist() == [[*range(*case), *[0] * 11][:11] for case in cases]
-    assert "$unrolled" in visit.ptx()
+    assert "_unrolled:" in visit.ptx()

@@ -1,5 +1,6 @@
 """f16x2 and bf16x2."""
 
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -132,7 +133,7 @@ def test_a_loop_keeps_a_pair_in_one_register():
             total = total * point + 1
         x.store(0, total)
 
-    loop = horner.ptx().partition("$loop1:")[2].partition("bra $loop1")[0]
+    loop = re.search(r"(?s)\n(\$for\w*):(.*)bra \1;", horner.ptx())[2]
     assert loop.count("fma.rn.f16x2") == 1
     assert "%h" not in loop
 
