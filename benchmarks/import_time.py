@@ -1,4 +1,4 @@
-"""`import kaio` against `import numpy`, each in a new interpreter."""
+"""Importing kaio against `import numpy`, each in a new interpreter."""
 
 import functools
 import subprocess
@@ -6,8 +6,9 @@ import sys
 
 from harness import compare, judge
 
-# kaio imports its compiler and runtime on first use, so that cost is shown as well.
-STATEMENTS = ["import numpy", "import kaio", "from kaio import kernel"]
+# A bare `import kaio` leaves even NumPy for first use, so its types stand for it. The compiler and
+# the runtime come later still, and that cost is shown as well.
+STATEMENTS = ["import numpy", "from kaio import f32", "from kaio import kernel"]
 
 
 def import_time(statement: str) -> float:
@@ -18,7 +19,7 @@ def import_time(statement: str) -> float:
 def main() -> None:
     trials = {statement: functools.partial(import_time, statement) for statement in STATEMENTS}
     times = compare("Import time", trials, 11, "ms")
-    judge("time over NumPy's", times["import kaio"] / times["import numpy"], must=3, aim=2)
+    judge("time over NumPy's", times["from kaio import f32"] / times["import numpy"], must=3, aim=2)
     judge("the same, with the compiler", times["from kaio import kernel"] / times["import numpy"])
 
 

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     )
     from kaio.dsl import range as range  # not in __all__, where it would hide the builtin
     from kaio.runtime import Buffer, Device
+    from kaio.tools import Stats, stats
 
     # To a checker the scalar types are Python's own, so that literals and operators just work.
     boolean = bool
@@ -73,26 +74,18 @@ if TYPE_CHECKING:
     f8e4m3 = float
     f8e5m2 = float
 else:
-    from kaio._dtypes import (
-        bf16,
-        boolean,
-        f8e4m3,
-        f8e5m2,
-        f16,
-        f32,
-        f64,
-        i8,
-        i16,
-        i32,
-        i64,
-        u8,
-        u16,
-        u32,
-        u64,
-    )
-
-    # The compiler and the runtime are imported on first use. Any other public name is the DSL's.
-    _HOMES = {"kernel": "kaio._kernel", "Buffer": "kaio.runtime", "Device": "kaio.runtime"}
+    # Even NumPy waits for first use, since pytest imports this package for its plugin.
+    # Any other public name is the DSL's.
+    _HOMES = {
+        name: home
+        for home, names in {
+            "kaio._dtypes": "boolean i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 f8e4m3 f8e5m2",
+            "kaio._kernel": "kernel",
+            "kaio.runtime": "Buffer Device",
+            "kaio.tools": "Stats stats",
+        }.items()
+        for name in names.split()
+    }
     _SUBPACKAGES = (
         "atomic",
         "bits",
@@ -142,6 +135,7 @@ __all__ = [
     "OutOfMemoryError",
     "PtxLoadError",
     "RaceError",
+    "Stats",
     "UninitializedReadError",
     "ValidationError",
     "asm",
@@ -171,6 +165,7 @@ __all__ = [
     "kernel",
     "local",
     "shared",
+    "stats",
     "thread_idx",
     "u8",
     "u16",

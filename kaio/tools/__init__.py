@@ -1,0 +1,24 @@
+"""Tools that inspect, time and test kernels. Each public name is also an attribute of `kaio`."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kaio.tools._stats import Stats, stats
+else:
+    # pytest imports this package in every run, for the plugin, so each tool waits for its use.
+    _HOMES = {
+        "Stats": "_stats",
+        "stats": "_stats",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+__all__ = ["Stats", "stats"]
