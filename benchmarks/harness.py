@@ -4,6 +4,8 @@ import statistics
 import time
 from collections.abc import Callable
 
+import kaio
+
 #: Runs once and returns the seconds that it took.
 Trial = Callable[[], float]
 
@@ -26,10 +28,24 @@ def compare(title: str, trials: dict[str, Trial], rounds: int, unit: str) -> dic
         first = turn % len(names)
         for name in names[first:] + names[:first]:
             times[name].append(trials[name]() * _UNITS[unit])
+    return _show(title, times, rounds, unit)
+
+
+def compare_on_gpu(
+    title: str, launches: dict[str, Callable[[], object]], rounds: int, unit: str
+) -> dict[str, float]:
+    """As `compare`, on the GPU's own clock and with a cold L2 cache."""
+    timings = kaio.benchmark(launches, repeats=rounds, device=0)
+    assert not any(timing.includes_host for timing in timings.values()), timings
+    times = {name: [each * _UNITS[unit] for each in t.samples] for name, t in timings.items()}
+    return _show(title, times, rounds, unit)
+
+
+def _show(title: str, times: dict[str, list[float]], rounds: int, unit: str) -> dict[str, float]:
     print(f"\n{title} (median and quartiles of {rounds} rounds)")
     medians = {}
-    for name in names:
-        low, medians[name], high = statistics.quantiles(times[name], n=4)
+    for name, samples in times.items():
+        low, medians[name], high = statistics.quantiles(samples, n=4)
         print(f"  {name:28} {medians[name]:9.3f} {unit}  ({low:.3f} to {high:.3f})")
     return medians
 

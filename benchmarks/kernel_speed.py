@@ -9,13 +9,12 @@ import cupy
 import kernel_speed_numba as in_numba
 import numpy as np
 import torch
-from events import device_time
-from harness import compare, judge
+from harness import compare_on_gpu, judge
 
 import kaio
 from examples import heat, matmul, nbody, softmax
 
-ROUNDS = 12
+ROUNDS = 60
 IN_CUDA = cupy.RawModule(
     code=Path(__file__).with_suffix(".cu").read_text(), options=("-std=c++17",)
 )
@@ -92,8 +91,8 @@ def measure(problem: Problem, launches: dict[str, Callable[[], object]]) -> None
         launch()
         error = (problem.out - problem.expected).abs().max() / problem.expected.abs().max()
         assert error < 1e-4, f"{name} has a relative error of {error:.2g} in the {problem.title}"
-    trials = {name: device_time(launch) for name, launch in launches.items()}
-    times = compare(f"{problem.title}, f32, {torch.cuda.get_device_name()}", trials, ROUNDS, "ms")
+    title = f"{problem.title}, f32, {torch.cuda.get_device_name()}"
+    times = compare_on_gpu(title, launches, ROUNDS, "ms")
     speed = {name: time / times["kaio"] for name, time in times.items()}
     judge("speed over CUDA C++'s", speed["CUDA C++"], must=0.95, aim=1.0, higher_is_better=True)
     judge("speed over numba-cuda's", speed["numba-cuda"], must=1.0, higher_is_better=True)

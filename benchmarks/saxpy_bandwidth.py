@@ -3,8 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from events import device_time
-from harness import compare, judge
+from harness import compare_on_gpu, judge
 
 import kaio
 from kaio import Array, f32
@@ -39,8 +38,8 @@ def main() -> None:
         expected = y + 0.5 * x
         launch()
         assert torch.equal(y, expected), name
-    trials = {name: device_time(launch) for name, launch in launches.items()}
-    times = compare(f"saxpy on 2^28 f32, {torch.cuda.get_device_name()}", trials, 30, "ms")
+    title = f"saxpy on 2^28 f32, {torch.cuda.get_device_name()}"
+    times = compare_on_gpu(title, launches, 300, "ms")
     judge("kaio's bandwidth, TB/s", 12 * N / times["kaio"] / 1e9)
     for peer in ("torch", "Triton"):
         speed = times[peer] / times["kaio"]

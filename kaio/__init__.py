@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     )
     from kaio.dsl import range as range  # not in __all__, where it would hide the builtin
     from kaio.runtime import Buffer, Device
-    from kaio.tools import Stats, stats
+    from kaio.tools import Stats, Timing, benchmark, stats
 
     # To a checker the scalar types are Python's own, so that literals and operators just work.
     boolean = bool
@@ -82,7 +82,7 @@ else:
             "kaio._dtypes": "boolean i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 f8e4m3 f8e5m2",
             "kaio._kernel": "kernel",
             "kaio.runtime": "Buffer Device",
-            "kaio.tools": "Stats stats",
+            "kaio.tools": "Stats Timing benchmark stats",
         }.items()
         for name in names.split()
     }
@@ -136,10 +136,12 @@ __all__ = [
     "PtxLoadError",
     "RaceError",
     "Stats",
+    "Timing",
     "UninitializedReadError",
     "ValidationError",
     "asm",
     "barrier",
+    "benchmark",
     "bf16",
     "bf16x2",
     "bitcast",

@@ -42,6 +42,8 @@ class DeviceInfo(NamedTuple):
     max_block: Dim3 = Target.max_block
     max_grid: Dim3 = Target.max_grid
     threads_per_multiprocessor: int = 2048
+    #: The simulator has no cache.
+    l2_bytes: int = 0
 
     @property
     def max_cluster(self) -> int:

@@ -4,11 +4,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kaio.tools._benchmark import benchmark
     from kaio.tools._stats import Stats, stats
+    from kaio.tools._timing import Timing
 else:
     # pytest imports this package in every run, for the plugin, so each tool waits for its use.
     _HOMES = {
         "Stats": "_stats",
+        "Timing": "_timing",
+        "benchmark": "_benchmark",
         "stats": "_stats",
     }
 
@@ -21,4 +25,4 @@ else:
         return sorted({*globals(), *__all__})
 
 
-__all__ = ["Stats", "stats"]
+__all__ = ["Stats", "Timing", "benchmark", "stats"]

@@ -58,6 +58,7 @@ class FakeDriver:
             "MULTIPROCESSOR_COUNT": 4,
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": self.simulator.info.max_shared,
             "MAX_THREADS_PER_MULTIPROCESSOR": 2048,
+            "L2_CACHE_SIZE": 1 << 16,
             "MEMORY_POOLS_SUPPORTED": 1,
         }
         #: The newest PTX that it loads.

@@ -178,4 +178,5 @@ def _describe(context: Context) -> DeviceInfo:
         multiprocessors=context.attribute("MULTIPROCESSOR_COUNT"),
         max_shared=context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         threads_per_multiprocessor=context.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        l2_bytes=context.attribute("L2_CACHE_SIZE"),
     )

@@ -1,0 +1,66 @@
+"""The results of `kaio.benchmark`."""
+
+import statistics
+
+from attrs import frozen
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:#.4g} {unit}"
+
+
+@frozen(repr=False, kw_only=True)
+class Timing:
+    """How long a call took, in seconds. It is made by `kaio.benchmark`."""
+
+    #: In the order in which they were taken.
+    samples: tuple[float, ...]
+    #: The device's name.
+    device: str
+    #: Whether the L2 cache was flushed before each sample.
+    cold: bool
+    #: The samples are the simulator's, and say nothing of a GPU.
+    simulated: bool
+    #: The call waits for the GPU, or is too slow to be queued ahead of it, so host time counts.
+    includes_host: bool
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def quartiles(self) -> tuple[float, float]:
+        """The lower and the upper one."""
+        if len(self.samples) == 1:
+            return self.median, self.median
+        low, _, high = statistics.quantiles(self.samples, n=4, method="inclusive")
+        return low, high
+
+    @property
+    def minimum(self) -> float:
+        return min(self.samples)
+
+    def __repr__(self) -> str:
+        low, high = map(_duration, self.quartiles)
+        count = len(self.samples)
+        text = (
+            f"{_duration(self.median)} (quartiles {low} to {high}, "
+            f"minimum {_duration(self.minimum)}, {count} sample{'s' * (count != 1)})"
+        )
+        if self.simulated:
+            return f"{text} on the simulator: not a GPU's time"
+        host = ", host time included" * self.includes_host
+        return f"{text} on {self.device}, {'cold' if self.cold else 'warm'} L2{host}"
+
+
+class Timings(dict[str, Timing]):
+    """Several contenders' results, which print with each median over the lowest."""
+
+    def __repr__(self) -> str:
+        best = min((timing.median for timing in self.values()), default=0)
+        width = max((len(str(name)) for name in self), default=0)
+        return "\n".join(
+            f"{name!s:{width}} {timing.median / best if best else 1:6.2f}x  {timing}"
+            for name, timing in self.items()
+        )
