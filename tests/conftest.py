@@ -1,6 +1,7 @@
 """Chooses the device that the tests run on, and has ptxas assemble all the PTX that they emit."""
 
 import functools
+import importlib
 import os
 import sys
 
@@ -15,7 +16,9 @@ from tests import ptxas
 Executable.has_run = True
 
 
-def pytest_addoption(parser):
+def pytest_addoption(parser, pluginmanager):
+    if not pluginmanager.has_plugin("kaio"):  # there is no entry point unless kaio is installed
+        pluginmanager.register(importlib.import_module("kaio.tools._pytest_plugin"), "kaio")
     parser.addoption(
         "--device", default="sim", help="where behaviour tests run: sim (default) or cuda:N"
     )
@@ -43,21 +46,14 @@ def device(_choose_device):
     return kaio.Device()
 
 
-@pytest.fixture
-def ptx_snapshot(snapshot):
-    from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
-
-    class PtxFile(SingleFileSnapshotExtension):
-        _write_mode = WriteMode.TEXT
-        file_extension = "ptx"
-
-    return snapshot.use_extension(PtxFile)
-
-
 if "syrupy" not in sys.modules:
 
     @pytest.fixture
     def snapshot():
+        pytest.skip("needs syrupy")
+
+    @pytest.fixture
+    def ptx_snapshot():
         pytest.skip("needs syrupy")
 
 
