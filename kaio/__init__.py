@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     )
     from kaio.dsl import range as range  # not in __all__, where it would hide the builtin
     from kaio.runtime import Buffer, Device
-    from kaio.tools import Stats, Timing, benchmark, stats
+    from kaio.tools import Counts, Profile, Report, Stats, Timing, benchmark, profile, report, stats
 
     # To a checker the scalar types are Python's own, so that literals and operators just work.
     boolean = bool
@@ -82,7 +82,7 @@ else:
             "kaio._dtypes": "boolean i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 f8e4m3 f8e5m2",
             "kaio._kernel": "kernel",
             "kaio.runtime": "Buffer Device",
-            "kaio.tools": "Stats Timing benchmark stats",
+            "kaio.tools": "Counts Profile Report profile report Stats Timing benchmark stats",
         }.items()
         for name in names.split()
     }
@@ -125,6 +125,7 @@ __all__ = [
     "Buffer",
     "CompileError",
     "Const",
+    "Counts",
     "CudaError",
     "Device",
     "DeviceNotFoundError",
@@ -133,8 +134,10 @@ __all__ = [
     "KernelError",
     "OutOfBoundsError",
     "OutOfMemoryError",
+    "Profile",
     "PtxLoadError",
     "RaceError",
+    "Report",
     "Stats",
     "Timing",
     "UninitializedReadError",
@@ -166,6 +169,8 @@ __all__ = [
     "i64",
     "kernel",
     "local",
+    "profile",
+    "report",
     "shared",
     "stats",
     "thread_idx",

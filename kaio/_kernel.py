@@ -23,6 +23,7 @@ from kaio.runtime._device import Device
 from kaio.runtime._executable import Executable
 from kaio.runtime._launch import Compiled, launch_traced
 from kaio.runtime._launchable import Launchable, Launcher, Wrapper, is_plain
+from kaio.runtime._profiling import active_probe
 
 Specs = tuple[tuple[str, Spec], ...]
 
@@ -151,7 +152,7 @@ class Kernel(Launchable):
 
     def _compile(self, arguments: Arguments, device: Device, distinct: bool) -> Compiled:
         asked = self._check or os.environ.get("KAIO_CHECK", "") not in ("", "0")
-        checked = asked or device._backend.synchronous
+        checked = asked or (device._backend.synchronous and active_probe.get() is None)
         specs = arguments.specs()
         key = specs, arguments.default_float, device, checked, distinct
         if (compiled := self._compiled.get(key)) and compiled.is_current():

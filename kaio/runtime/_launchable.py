@@ -120,7 +120,7 @@ class Launchable(abc.ABC):
                 if wrapper(grid, _decline)(*args) is None:
                     if wrapper is not favourite and plain_count >= 0:
                         favourite, first_try = wrapper, wrapper(grid, search)
-                        self._publish(first_try, key)
+                        self._publish(first_try, key, grid, setup)
                     return
             made = self._launch(setup, grid, args)
             if made is not None and made not in wrappers:
@@ -131,12 +131,13 @@ class Launchable(abc.ABC):
         def launcher(*args: Any, **kwargs: Any) -> None:
             first_try(*args, **kwargs)
 
-        return self._publish(launcher, key)
+        return self._publish(launcher, key, grid, setup)
 
-    def _publish(self, launcher: Launcher, key: Any) -> Launcher:
+    def _publish(self, launcher: Launcher, key: Any, grid: Dim3, setup: Setup) -> Launcher:
         launcher.__name__, launcher.__qualname__ = self.__name__, f"{self.__name__}.<launcher>"
         launcher.__module__ = __name__
         vars(launcher).update(__signature__=self.__signature__, _local=_LOCAL)
+        vars(launcher)["_configuration"] = self, grid, setup  # for kaio.profile
         if key is not None:
             if len(self._launchers) >= _CACHED_CONFIGURATIONS:
                 self._launchers.clear()

@@ -28,6 +28,7 @@ from kaio.runtime._backend import (
     Start,
 )
 from kaio.runtime._known_arrays import known_arrays
+from kaio.runtime._profiling import active_probe
 from kaio.sim import KnownArray, Memory, Program
 
 # The simulator has no multiprocessors. It reports an H100's, so that grids sized from them and
@@ -152,7 +153,7 @@ class SimulatorBackend:
                 f"the simulator of {target} can't load PTX for {module.target}: compile for "
                 f'{target}, or use Device("sim:{module.target}")'
             )
-        return SimulatorImage(self, module, Program(module, self._memory, checks=self._checks))
+        return SimulatorImage(self, text, Program(module, self._memory, checks=self._checks))
 
     def load_binary(self, data: bytes, kind: str, options: JitOptions) -> "SimulatorImage":
         raise PtxLoadError(
@@ -204,10 +205,11 @@ class SimulatorBackend:
 class SimulatorImage:
     log = ""
 
-    def __init__(self, backend: SimulatorBackend, module: ir.PtxModule, program: Program) -> None:
+    def __init__(self, backend: SimulatorBackend, text: str, program: Program) -> None:
         self.backend = backend
         self.program = program
-        self._module = module
+        self.text = text
+        self._module = program.module
         self._finalizer = weakref.finalize(self, program.close)
         self._finalizer.atexit = False
 
@@ -268,6 +270,14 @@ class SimulatorEntry:
         def start(grid: Dim3, stream: int, params: bytes) -> None:
             arguments = name, grid, block, shared_bytes, params, cooperative, cluster
             arrays = self._arrays_in(params) if self._arrays_in else None
-            image.backend.run(stream, lambda: image.program.launch(*arguments, arrays, not is_copy))
+            probe = None if is_copy else active_probe.get()
+
+            def launch() -> None:
+                counters = probe.counters if probe else None
+                image.program.launch(*arguments, arrays, not is_copy, counters)
+                if probe:
+                    probe.ptx, probe.entry, probe.dynamic_shared = image.text, name, shared_bytes
+
+            image.backend.run(stream, launch)
 
         return start

@@ -72,6 +72,13 @@ class Access:
 
     def locate_at(self, group: Group, base: Value, offset: int = 0) -> list[Piece]:
         """As `locate`, for unsigned addresses that are not the operand's own."""
+        pieces = self._pieces(group, base, offset)
+        if counters := group.wave.launch.counters:
+            for piece in pieces:
+                counters.access(group, piece, self.role)
+        return pieces
+
+    def _pieces(self, group: Group, base: Value, offset: int) -> list[Piece]:
         if self._space not in (None, "global"):
             assert self._space
             return [self._check(group, None, self._space, 0, _add(base, offset))]

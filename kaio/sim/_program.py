@@ -10,6 +10,7 @@ from kaio.ir import PtxModule, Special, Vec
 from kaio.ir._nodes import Routine, place
 from kaio.ir._operands import specials
 from kaio.ir._queries import Index, routines
+from kaio.sim._counters import Counters
 from kaio.sim._decode import DecodedKernel
 from kaio.sim._grid import run_grid
 from kaio.sim._layout import Layout, Place
@@ -97,6 +98,7 @@ class Program:
         cluster: Shape | None = None,
         arrays: Sequence[KnownArray] | None = None,
         checks: bool = True,
+        counters: Counters | None = None,
     ) -> None:
         """Run a kernel to its end. `shared_bytes` is the size of the dynamic shared memory.
 
@@ -122,6 +124,7 @@ class Program:
             self.checks and checks,
             cluster or (1, 1, 1),
             explicit_cluster=cluster is not None,
+            counters=counters,
         )
         if cooperative:
             self._workspace = self._workspace or self._allocate_zeros(_WORKSPACE_BYTES)

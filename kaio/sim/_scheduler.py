@@ -116,6 +116,8 @@ class Scheduler:
 
     def _run_block(self, block: BasicBlock, group: Group) -> None:
         code, wave = self._kernel.code(block), self.wave
+        if counters := wave.launch.counters:
+            counters.run(block, group)
         self._run_steps(code, group)
         if wave.watched:
             self._watch.visited.add(block)
@@ -128,6 +130,8 @@ class Scheduler:
             wave.checks.follow(_last(block), group)
         if code.guard is not None:
             chosen = code.guard(group)
+            if counters and type(control) in (Jump, Exit):
+                counters.branch(_last(block), group, chosen)
             count = np.count_nonzero(chosen) if chosen.ndim else group.size * bool(chosen)
             if not count:
                 return self._go_on(block, group)

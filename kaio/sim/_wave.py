@@ -19,6 +19,7 @@ from kaio.sim._values import Array, Value
 
 if TYPE_CHECKING:
     from kaio.sim._clusters import ClusterBarriers
+    from kaio.sim._counters import Counters
     from kaio.sim._mbarriers import MBarriers
     from kaio.sim.checks._wave import Checks
 
@@ -49,6 +50,7 @@ class Launch:
     explicit_cluster: bool
     #: The address of the memory that CUDA's cooperative groups use for a grid's barrier, or 0.
     workspace: int = 0
+    counters: "Counters | None" = None
     clock: Clock = Factory(Clock)
 
     def block_index(self, block: Value) -> tuple[Value, Value, Value]:

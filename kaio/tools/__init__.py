@@ -5,11 +5,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kaio.tools._benchmark import benchmark
+    from kaio.tools._counts import Counts
+    from kaio.tools._profile import Profile, profile
+    from kaio.tools._report import Report, report
     from kaio.tools._stats import Stats, stats
     from kaio.tools._timing import Timing
 else:
     # pytest imports this package in every run, for the plugin, so each tool waits for its use.
     _HOMES = {
+        "Counts": "_counts",
+        "Profile": "_profile",
+        "profile": "_profile",
+        "Report": "_report",
+        "report": "_report",
         "Stats": "_stats",
         "Timing": "_timing",
         "benchmark": "_benchmark",
@@ -25,4 +33,14 @@ else:
         return sorted({*globals(), *__all__})
 
 
-__all__ = ["Stats", "Timing", "benchmark", "stats"]
+__all__ = [
+    "Counts",
+    "Profile",
+    "Report",
+    "Stats",
+    "Timing",
+    "benchmark",
+    "profile",
+    "report",
+    "stats",
+]

@@ -1,0 +1,140 @@
+"""`kaio.profile`: runs one launch on the simulator, and counts what each line did."""
+
+import contextvars
+import linecache
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import field, frozen
+
+from kaio._errors import ArgumentError
+from kaio.ir import Loc
+from kaio.runtime import Buffer, Device
+from kaio.runtime._backend import Dim3
+from kaio.runtime._config import Setup
+from kaio.runtime._function import Function
+from kaio.runtime._launchable import Launchable
+from kaio.runtime._profiling import Probe, active_probe
+from kaio.sim import Counters
+from kaio.tools._counts import HEADINGS, Counts, Line, cells
+from kaio.tools._sources import PTX_ITSELF, Place, definition_of, place_of
+
+_WIDEST_SOURCE = 60
+
+
+@frozen(kw_only=True, repr=False)
+class Profile(Counts):
+    """The totals of a launch. `profile["tile["]` adds up the lines that have some text in them."""
+
+    name: str
+    grid: Dim3
+    block: Dim3
+    #: Each line of source that ran, in the order of their files and numbers.
+    lines: tuple[Line, ...]
+    #: The PTX that ran, with its line information, and the counts of its lines by number.
+    ptx: str
+    ptx_lines: Mapping[int, Counts] = field(hash=False)
+    _entry: str
+    _dynamic_shared: int
+    _definition: Place | None
+
+    def __getitem__(self, which: str | int) -> Counts:
+        """Return the sum of the lines that contain some text, or that have a number."""
+        chosen = [
+            line
+            for line in self.lines
+            if (which in line.text if isinstance(which, str) else which == line.line)
+        ]
+        if not chosen:
+            ran = "".join(f"\n  {line.line}: {line.text}" for line in self.lines)
+            raise ArgumentError(
+                f"no line of {self.name} that ran matches {which!r}. These ran:{ran}"
+            )
+        names = [each.name for each in Counts.__attrs_attrs__]
+        return Counts(**{name: sum(getattr(line, name) for line in chosen) for name in names})
+
+    def __repr__(self) -> str:
+        several = len({line.file for line in self.lines}) > 1
+        rows = [["line", *HEADINGS, "source"]]
+        for line in self.lines:
+            number = f"{Path(line.file).name}:{line.line}" if several else str(line.line)
+            cut = len(line.text) > _WIDEST_SOURCE
+            rows.append([number, *cells(line), line.text[:_WIDEST_SOURCE] + "..." * cut])
+        rows.append(["all", *cells(self), ""])
+        widths = [*(max(len(row[at]) for row in rows) for at in range(len(HEADINGS) + 1)), 0]
+        table = ("  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)
+        return "\n".join([f"{self.name}, grid {self.grid}, block {self.block}", *table])
+
+
+def profile(launcher: Callable[..., None], /, *args: Any, **kwargs: Any) -> Profile:
+    """Launch on the simulator, as `launcher(*args, **kwargs)` would, and return what it counted.
+
+    A launcher is what `k[grid, block]`, `k.over(n)` and `k.configure(...)` give.
+    """
+    configuration = getattr(launcher, "_configuration", None)
+    if configuration is None:
+        name = launcher.__name__ if isinstance(launcher, Launchable) else "kernel"
+        raise ArgumentError(
+            f"kaio.profile takes a launcher and its arguments, not {launcher!r}: "
+            f"write kaio.profile({name}[grid, block], ...)"
+        )
+    owner, grid, setup = configuration
+    values, probe = owner._in_order(args, kwargs), Probe(Counters())
+    setup = setup._replace(device=_simulator(owner, setup, values), stream=None)
+
+    def launch() -> None:
+        active_probe.set(probe)
+        owner._launch(setup, grid, values)
+
+    contextvars.copy_context().run(launch)
+    if not probe.ptx:
+        raise ArgumentError(f"{owner.__name__} did not run: its grid is empty, or a graph took it")
+    definition, counted = definition_of(owner), probe.counters.by_place()
+    return Profile(
+        **sum(counted.values(), Counter[str]()),
+        name=owner.__name__,
+        grid=grid,
+        block=setup.block,
+        lines=_lines(counted, definition, probe.ptx),
+        ptx=probe.ptx,
+        ptx_lines={n: Counts(**c) for n, c in _summed(counted, lambda loc: loc.ptx_line).items()},
+        entry=probe.entry,
+        dynamic_shared=probe.dynamic_shared,
+        definition=definition,
+    )
+
+
+def _simulator(owner: Launchable, setup: Setup, values: tuple[Any, ...]) -> Device:
+    if isinstance(owner, Function) and not owner._module.device._backend.synchronous:
+        raise ArgumentError(
+            f'a profile comes from the simulator: load {owner.__name__} on kaio.Device("sim")'
+        )
+    devices = [owner._module.device if isinstance(owner, Function) else setup.device]
+    for name, value in zip(owner.__signature__.parameters, values, strict=True):
+        if hasattr(value, "__cuda_array_interface__"):
+            raise ArgumentError(
+                f"a profile comes from the simulator, and {name!r} is on a GPU: pass a NumPy array"
+            )
+        devices += [value.device] if isinstance(value, Buffer) else []
+    return next((each for each in devices if each and each._backend.synchronous), Device("sim"))
+
+
+def _summed(counted: dict[Loc, Counter[str]], key: Callable[[Loc], Any]) -> dict[Any, Counter[str]]:
+    sums = defaultdict[Any, Counter[str]](Counter)
+    for loc, counts in counted.items():
+        sums[key(loc)].update(counts)
+    return sums
+
+
+def _lines(
+    counted: dict[Loc, Counter[str]], definition: Place | None, ptx: str
+) -> tuple[Line, ...]:
+    own = ptx.split("\n")
+
+    def text(file: str, line: int) -> str:
+        return (own[line - 1] if file == PTX_ITSELF else linecache.getline(file, line)).strip()
+
+    sums = _summed(counted, lambda loc: place_of(loc, definition))
+    return tuple(Line(file=f, line=n, text=text(f, n), **sums[f, n]) for f, n in sorted(sums))

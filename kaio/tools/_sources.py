@@ -1,0 +1,56 @@
+"""Finds the source lines that a kernel's instructions come from."""
+
+import ast
+import inspect
+import linecache
+from collections.abc import Collection
+from typing import Any
+
+from kaio.ir import Loc
+
+#: A file and a line number.
+Place = tuple[str, int]
+#: The file that the parser gives for an instruction with no line information.
+PTX_ITSELF = "<ptx>"
+_CONTEXT_LINES = 2
+
+
+def _functions(lines: list[str]) -> list[ast.FunctionDef]:
+    try:
+        tree = ast.parse("".join(lines))
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+
+
+def _span(function: ast.FunctionDef) -> range:
+    first = min([function.lineno, *(each.lineno for each in function.decorator_list)])
+    return range(first, (function.end_lineno or first) + 1)
+
+
+def definition_at(file: str, first_line: int) -> Place:
+    """Return the `def` line of the function that starts, perhaps with decorators, at a line."""
+    starting = (f for f in _functions(linecache.getlines(file)) if _span(f).start == first_line)
+    return file, next((function.lineno for function in starting), first_line)
+
+
+def definition_of(kernel: Any) -> Place | None:
+    code = getattr(inspect.unwrap(kernel), "__code__", None)
+    return code and definition_at(code.co_filename, code.co_firstlineno)
+
+
+def place_of(loc: Loc, definition: Place | None) -> Place:
+    """A Python kernel's prologue, which loads its parameters, belongs to its `def`."""
+    return definition if definition and loc.file == PTX_ITSELF else (loc.file, loc.line)
+
+
+def excerpt(file: str, used: Collection[int]) -> list[int]:
+    """Return the numbers of the lines to show: whole Python functions, or else the neighbours."""
+    lines = linecache.getlines(file)
+    spans, shown = sorted(map(_span, _functions(lines)), key=len), set(used)
+    for number in used:
+        nearby = range(
+            max(number - _CONTEXT_LINES, 1), min(number + _CONTEXT_LINES, len(lines)) + 1
+        )
+        shown.update(next((span for span in spans if number in span), nearby))
+    return sorted(shown)
