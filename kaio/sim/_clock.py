@@ -5,11 +5,6 @@ long to sleep between polls. While polls go on and nothing changes, time therefo
 faster, and after days it stands still, which lets the deadlock show.
 """
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from kaio.sim._wave import Wave
-
 _STEP = 1000
 _STEADY_READINGS = 1000
 #: Not a power of two, whose multiples would soon leave the 32-bit clock unchanged.
@@ -20,18 +15,21 @@ _LAST_READING = 1270
 class Clock:
     def __init__(self) -> None:
         self._now = 0
+        #: How many readings have moved it on.
+        self.ticks = 0
         self._idle_readings = 0
         self._changes = self._polls = 0
 
-    def read(self, wave: "Wave") -> int:
-        if wave.changes != self._changes:
+    def read(self, changes: int, polls: int) -> int:
+        """Return the time, given how often the launch has changed memory and polled it."""
+        if changes != self._changes:
             self._idle_readings = 0
-        elif wave.polls != self._polls:
+        elif polls != self._polls:
             self._idle_readings += 1
         if self._idle_readings < _LAST_READING:
             self._now += int(_STEP * _GROWTH ** max(self._idle_readings - _STEADY_READINGS, 0))
-            wave.note_change()
-        self._changes, self._polls = wave.changes, wave.polls
+            self.ticks += 1
+        self._changes, self._polls = changes, polls
         return self._now % (1 << 64)
 
     def sleep(self, duration: int) -> None:

@@ -83,7 +83,7 @@ def _run(runners: list[Member], team: Team) -> None:
             wave = groups[0].wave
             whole = (team.members == wave.living_masks()[wave.warp_of[lanes]]).all()
             checks.order.synchronize_warps(lanes, team.id, bool(whole))
-        elif checks.unwritten.taints:
+        elif checks.unwritten.taints or (team.members != _FULL_WARP).any():
             checks.follow_collective(runners, team, sources, results)
     start = 0
     for group, collective, _ in runners:

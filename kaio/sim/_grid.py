@@ -5,7 +5,7 @@ import math
 from kaio._errors import BarrierError, InvalidConfigError
 from kaio.sim._decode import DecodedKernel
 from kaio.sim._memory import Storage
-from kaio.sim._scheduler import Scheduler
+from kaio.sim._scheduler import Outcome, Scheduler
 from kaio.sim._wave import BLOCKS_PER_SM, SM_COUNT, WARP, WARPS_PER_SM, Launch, Wave
 from kaio.sim.checks._races import History
 from kaio.sim.checks._wave import Checks
@@ -14,6 +14,8 @@ from kaio.sim.checks._wave import Checks
 WAVE_LANES = 16384
 _WAVE_BYTES = 32 << 20
 _SHADOW_FACTOR = 4
+#: For how many rounds a wave polls in vain before others get a turn.
+_PATIENCE = 32
 _SHARED_BYTES_PER_SM = 228 << 10
 
 
@@ -26,40 +28,43 @@ def run_grid(kernel: DecodedKernel, launch: Launch, cooperative: bool) -> None:
         )
     wave_blocks = blocks if cooperative else _blocks_per_wave(kernel, launch)
     history = History(blocks, _unchanging(launch)) if launch.checks else None
-    started = 0
-    stuck: list[Scheduler] = []
-    while started < blocks:
-        # Blocks that are stuck may be waiting for later ones, which a GPU would have started.
-        room = resident_limit - sum(scheduler.wave.blocks for scheduler in stuck)
-        count = min(wave_blocks, blocks - started, room)
-        if not count:
-            break
-        wave = Wave(launch, started, count)
-        if history:
-            history.end_wave()
-            wave.checks = Checks(wave, history, _reader_columns(kernel, launch))
-        scheduler = Scheduler(kernel, wave)
-        started += count
-        if not scheduler.run():
-            stuck.append(scheduler)
-        stuck = _retry(stuck)
-    if stuck:
-        lines = [f"deadlock in kernel {launch.name}: no thread can make progress"]
-        lines.append(stuck[0].describe_deadlock())
-        if started < blocks:
-            lines.append(f"{blocks - started} more blocks can't start until some of these finish")
-        raise BarrierError("\n".join(lines))
+    started, room, patience = 0, resident_limit, _PATIENCE
+    waiting: list[Scheduler] = []
+    while started < blocks or waiting:
+        # Blocks that wait may do so for later ones, which a GPU would have started.
+        if count := min(wave_blocks, blocks - started, room):
+            wave = Wave(launch, started, count)
+            if history:
+                history.end_wave()
+                wave.checks = Checks(wave, history, _reader_columns(kernel, launch), kernel.fields)
+            started += count
+            turns = [Scheduler(kernel, wave)]
+            patience = _PATIENCE
+        else:
+            turns = [each for each in waiting if each.changes_seen != launch.changes]
+            patience = _PATIENCE if turns else 2 * patience
+            turns = turns or [each for each in waiting if each.outcome is Outcome.IDLE]
+            if not turns:
+                raise _deadlock(waiting, blocks - started)
+        for scheduler in turns:
+            if scheduler.outcome:
+                waiting.remove(scheduler)
+                room += scheduler.wave.resident_blocks()
+            scheduler.run(patience)
+            if scheduler.outcome is Outcome.DEADLOCKED:
+                raise _deadlock([scheduler], 0)
+            if scheduler.outcome is not Outcome.FINISHED:
+                waiting.append(scheduler)
+                room -= scheduler.wave.resident_blocks()
 
 
-def _retry(stuck: list[Scheduler]) -> list[Scheduler]:
-    """Run waves in turn for as long as any of them changes memory. Return those still stuck."""
-    while stuck:
-        waves = [scheduler.wave for scheduler in stuck]
-        changes = sum(wave.changes for wave in waves)
-        stuck = [scheduler for scheduler in stuck if not scheduler.run()]
-        if changes == sum(wave.changes for wave in waves):
-            break
-    return stuck
+def _deadlock(stuck: list[Scheduler], unstarted: int) -> BarrierError:
+    first = min(stuck, key=lambda scheduler: scheduler.wave.first_block)
+    lines = [f"deadlock in kernel {first.wave.launch.name}: no thread can make progress"]
+    lines.append(first.describe_deadlock())
+    if unstarted:
+        lines.append(f"{unstarted} more blocks can't start until some of these finish")
+    return BarrierError("\n".join(lines))
 
 
 def _unchanging(launch: Launch) -> set[Storage]:

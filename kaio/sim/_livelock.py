@@ -43,7 +43,7 @@ class LivelockWatch:
 
     def restart(self) -> None:
         """Forget the past, because other waves have run, and watch until memory really changes."""
-        self._changes_at_restart = self._wave.changes
+        self._changes_at_restart = self._wave.launch.changes
         self._outline = None
         self._samples = 0
         self._next_watch = 1
@@ -56,13 +56,13 @@ class LivelockWatch:
         begins = self._samples >= self._next_watch
         if not begins and not (wave.watched and self._samples <= self._watch_ends):
             self._outline = None
-            wave.watched = wave.changes == self._changes_at_restart
+            wave.watched = wave.launch.changes == self._changes_at_restart
             return False
         ordered = sorted(positions, key=lambda position: (position.state, position.block.index))
         places = [
             (p.state, p.block, p.group.polled, p.group.lane_array().tobytes()) for p in ordered
         ]
-        outline = (wave.changes, barriers, *places)
+        outline = (wave.launch.changes, wave.launch.clock.ticks, barriers, *places)
         if outline == self._outline and self._same_registers(ordered):
             return True
         if begins:

@@ -1,5 +1,6 @@
 """Says which array an address is in, and at which index."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -36,6 +37,15 @@ class KnownArray(NamedTuple):
         return None if left or 0 in self.shape else tuple(index)
 
 
+def _as_declared(symbol: str) -> str:
+    """Undo C++'s mangling of a variable that is declared in a function."""
+    for match in re.finditer(r"E(\d+)(?=(\w+))", symbol) if symbol.startswith("_ZZ") else ():
+        length, rest = int(match[1]), match[2]
+        if len(rest) >= length and re.fullmatch(r"(_\d+)?", rest[length:]):
+            return rest[:length]
+    return symbol
+
+
 class Names:
     """`arrays` is None for PTX from another compiler, where only symbols have names."""
 
@@ -67,6 +77,7 @@ class Names:
         if not before:
             return None
         start, name = max(before, key=lambda each: each[0])
+        name = _as_declared(name)
         if (address - start) % nbytes:
             return f"byte {address - start} of {name}"
         return f"{name}[{(address - start) // nbytes}] (in {nbytes}-byte elements)"

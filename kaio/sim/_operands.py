@@ -95,11 +95,17 @@ def reader(operand: Operand, type_: Type, layout: Layout) -> Reader:
         return predicate(operand)
     assert type(operand) is Special
     if operand.name in CLOCKS:
-        shift, dtype = CLOCKS[operand.name], DTYPES[type_]
-        return lambda group: np.uint64(group.wave.launch.clock.read(group.wave) >> shift).astype(
-            dtype
-        )
+        return _clock(CLOCKS[operand.name], type_)
     return _register(FIXED_PREFIX + operand.name, SPECIAL_REGISTERS[operand.name][0], type_)
+
+
+def _clock(shift: int, type_: Type) -> Reader:
+    def read(group: Group) -> Value:
+        launch = group.wave.launch
+        now = launch.clock.read(launch.changes, launch.polls)
+        return np.uint64(now >> shift).astype(DTYPES[type_])
+
+    return read
 
 
 def _in_own_window(read: Reader) -> Reader:

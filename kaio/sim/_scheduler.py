@@ -6,6 +6,7 @@ When none is runnable the *round* ends: complete barriers and collectives releas
 groups that yielded go on.
 """
 
+import enum
 from collections.abc import Hashable, Iterator
 
 import numpy as np
@@ -32,6 +33,16 @@ _DOING = {
 }
 
 _Groups = dict[BasicBlock, Group]
+
+
+class Outcome(enum.Enum):
+    FINISHED = enum.auto()
+    #: It has polled in vain for a while, but might yet end by itself, as after a time-out.
+    IDLE = enum.auto()
+    #: Only a store by another wave can help.
+    STUCK = enum.auto()
+    #: All its threads wait for one another.
+    DEADLOCKED = enum.auto()
 
 
 def _add(groups: _Groups, block: BasicBlock, group: Group) -> None:
@@ -63,26 +74,25 @@ class Scheduler:
         self._barriers = Barriers(wave)
         self._watch = LivelockWatch(wave)
         self._bypass = Bypass(wave, kernel.blocks) if wave.checks and kernel.can_bypass else None
-        self._started = False
+        self.outcome: Outcome | None = None
+        #: The launch's count of changes to memory when this wave last ran.
+        self.changes_seen = 0
         self._running = kernel.entry
         self._back_jumps = 0
         self._register_limit = _SPARE_REGISTERS
 
-    def run(self) -> bool:
-        """Run until all threads have exited (True), or until only another wave could help."""
-        if self._started:
+    def run(self, patience: int) -> None:
+        """Run for as long as there is progress, or until `patience` rounds have polled in vain."""
+        if self.outcome:
             self._watch.restart()
-        self._started = True
         checks = self.wave.checks
         try:
-            finished = self._run_rounds()
-            if checks:
-                checks.raise_postponed()
-                if finished:
+            self.outcome = self._run_rounds(patience)
+            self.changes_seen = self.wave.launch.changes
+            if self.outcome is Outcome.FINISHED:
+                if checks:
                     checks.races.visits.check()
-            if finished:
                 self.wave.close()
-            return finished
         except KernelError as error:
             if checks and not isinstance(error, RaceError):
                 checks.raise_postponed()
@@ -94,9 +104,10 @@ class Scheduler:
             interrupt.add_note(f"kernel {wave.launch.name} was at {place}, running {blocks}")
             raise
 
-    def _run_rounds(self) -> bool:
-        runnable, wave = self._runnable, self.wave
-        while True:
+    def _run_rounds(self, patience: int) -> Outcome:
+        runnable, wave, launch, idle_rounds = self._runnable, self.wave, self.wave.launch, 0
+        while idle_rounds < patience:
+            changes, polls = launch.changes, launch.polls
             while runnable:
                 block = self._running = min(runnable, key=_rank)
                 try:
@@ -106,13 +117,17 @@ class Scheduler:
                 if len(wave.registers) > self._register_limit:
                     self._free_registers()
                 if self._back_jumps >= _JUMPS_PER_SAMPLE and self._repeats():
-                    return False
+                    return Outcome.STUCK
             if wave.checks:
                 wave.checks.raise_postponed()
             if not wave.living:
-                return True
-            if (self._yielded and self._repeats()) or not self._end_round():
-                return False
+                return Outcome.FINISHED
+            if self._yielded and self._repeats():
+                return Outcome.STUCK
+            if not self._end_round():
+                return Outcome.DEADLOCKED
+            idle_rounds = idle_rounds + (launch.polls != polls) if launch.changes == changes else 0
+        return Outcome.IDLE
 
     def _run_block(self, block: BasicBlock, group: Group) -> None:
         code, wave = self._kernel.code(block), self.wave
@@ -156,7 +171,7 @@ class Scheduler:
                 checks.unwritten.forget(dead, group.lane_array())
             for name in dead:
                 drop(name, None)
-        self.wave.polls += code.looks
+        self.wave.launch.polls += code.looks
         group.written |= code.escaping
         group.polled |= code.polls
 
@@ -215,7 +230,10 @@ class Scheduler:
                 self._check_bypass(block, group, control)
                 waiters[block] = Waiter(group, control, instr)
             elif type(control) is Wait:
-                self._end_wait(block, control)
+                try:
+                    self._end_wait(block, control)
+                except Fault as fault:
+                    raise error_for(fault, instr, self.wave) from None
             elif type(control) is Collective:
                 key = block if control.mask is None else instr.form
                 meetings.setdefault(key, {})[block] = Member(group, control, instr)
@@ -233,10 +251,7 @@ class Scheduler:
         ready = wait.ready(group)
         if ready.any():
             some = group if ready.all() else Subgroup(group, ready.nonzero()[0])
-            try:
-                wait.step(some)
-            except Fault as fault:
-                raise error_for(fault, _last(block), self.wave) from None
+            wait.step(some)
             if isinstance(some, Subgroup):
                 some.commit()
             self._unpark(block, ready)

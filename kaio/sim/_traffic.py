@@ -8,7 +8,7 @@ import numpy as np
 from kaio.ir._operands import Operand
 from kaio.sim._group import Group
 from kaio.sim._memory import Piece
-from kaio.sim._values import Array, DType, Value, bits_of, pick, same_bits, spread
+from kaio.sim._values import UNSIGNED, Array, DType, Value, pick, same_bits, spread
 from kaio.sim._wave import Wave
 from kaio.sim.checks._stamps import Role
 from kaio.sim.checks._taint import TAINT
@@ -79,10 +79,13 @@ def _scatter(wave: Wave, piece: Piece, values: list[Value]) -> None:
             wave.note_change()
 
 
-def _holds(piece: Piece, values: list[Value], lanes: Array) -> Array:
-    held = _gather(piece, values[0].dtype, len(values))
-    same = [spread(bits_of(a) == bits_of(b), len(lanes)) for a, b in zip(held, values, strict=True)]
-    holds: Array = np.logical_and.reduce(same)
+def _holds(piece: Piece, values: list[Value], lanes: Array, cell: int) -> Array:
+    """Return, for each `cell` bytes of each lane's store, whether memory has that value."""
+    held, stored = (
+        np.stack([spread(item, len(lanes)) for item in items], axis=1).view(UNSIGNED[8 * cell])
+        for items in (_gather(piece, values[0].dtype, len(values)), values)
+    )
+    holds: Array = (held == stored).ravel()
     return holds
 
 

@@ -52,6 +52,10 @@ class Launch:
     workspace: int = 0
     counters: "Counters | None" = None
     clock: Clock = Factory(Clock)
+    #: Grows whenever memory may have changed.
+    changes: int = 0
+    #: Grows whenever threads look for what others have written.
+    polls: int = 0
 
     def block_index(self, block: Value) -> tuple[Value, Value, Value]:
         """Return the coordinates in the grid of the block that has a number."""
@@ -91,16 +95,12 @@ class Wave:
         self.fixed: dict[str, Value] = {}
         #: How many threads have not exited.
         self.living = self.size
-        #: Grows whenever memory may have changed, or the clock was read.
-        self.changes = 0
-        #: Grows whenever threads look for what others have written.
-        self.polls = 0
         #: Whether stores must find out if they really change memory.
         self.watched = False
         self._exited: list[Array] = []
 
     def note_change(self) -> None:
-        self.changes += 1
+        self.launch.changes += 1
         self.watched = False
 
     @cached_property
@@ -167,6 +167,11 @@ class Wave:
     def living_flags(self) -> Array:
         flags: Array = self.living_masks()[self.warp_of] >> self.laneid_of & 1 == 1
         return flags
+
+    def resident_blocks(self) -> int:
+        """Return how many blocks are in clusters that have not finished."""
+        clusters = self.living_masks().reshape(-1, self.cluster_blocks * self.block_warps)
+        return int(clusters.any(axis=1).sum()) * self.cluster_blocks
 
     def retire(self, lanes: Array | None) -> None:
         """Record that some lanes, or all of them, have exited."""

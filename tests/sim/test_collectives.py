@@ -11,7 +11,7 @@ JUNK = 0xFFFFFFFF
 
 def test_a_shuffle_from_a_missing_lane_gives_junk():
     body = f"setp.eq.u32 %p0, %t, 5; @%p0 ret; shfl.sync.down.b32 %r0, %t, 1, 31, -1; {STORE}"
-    (out,) = run(body, zeros(35), block=35)
+    (out,) = run(body, zeros(35), block=35, checks=False)
     assert out.tolist() == [1, 2, 3, 4, JUNK, 0, *range(7, 32), 31, 33, 34, JUNK]
 
 

@@ -1,8 +1,8 @@
 """What the checks need to know of a kernel's code before it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from kaio.ir import Instr, Reg
+from kaio.ir import Addr, Instr, Reg, Vec
 
 _RENAMES = ("mov", "cvt")
 
@@ -32,6 +32,20 @@ def guessing_loads(instrs: Sequence[Instr]) -> set[int]:
             else:
                 pending.append(instr.operands[1])
     return loads
+
+
+def field_loads(blocks: Iterable[Iterable[Instr]]) -> set[int]:
+    """Return the ids of the loads that may take part of a struct: others use their address too."""
+    found = set[int]()
+    for block in blocks:
+        by_base: dict[object, list[Instr]] = {}
+        for instr in block:
+            if instr.form.opcode == "ld" and type(address := instr.operands[1]) is Addr:
+                by_base.setdefault(address.base, []).append(instr)
+        for loads in by_base.values():
+            if len(loads) > 1 or type(loads[0].operands[0]) is Vec:
+                found.update(map(id, loads))
+    return found
 
 
 def orders_some_warps(instrs: Sequence[Instr]) -> bool:

@@ -1,5 +1,6 @@
 """Sparse vector clocks, for the order that barriers of a whole block or warp don't give."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -7,11 +8,13 @@ import numpy as np
 from kaio.sim._values import Array
 from kaio.sim._wave import WARP
 from kaio.sim._written import log2
-from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, kind_of
+from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, is_kind
 
 #: An entry stands for one actor, or for all threads of a warp or of a block.
 ACTOR, WHOLE_WARP, WHOLE_BLOCK = range(3)
 _SHIFTS = 0, log2(WARP), BLOCK_SHIFT
+_SERIALS = itertools.count()
+_REMEMBERED_PARTS = 8
 
 
 def keys_of(actors: Array, level: int) -> Array:
@@ -21,9 +24,15 @@ def keys_of(actors: Array, level: int) -> Array:
 class Knowledge:
     """For some actors, the tick before which all their accesses have happened. Immutable."""
 
-    __slots__ = ("_keys", "_ticks")
+    __slots__ = ("_keys", "_serials", "_ticks")
 
-    def __init__(self, keys: Array, ticks: Array) -> None:
+    def __init__(self, keys: Array, ticks: Array, parts: Iterable["Knowledge"] = ()) -> None:
+        #: Its own number, and those of some that it includes. A poll learns one again and again.
+        older: set[int] = {serial for part in parts for serial in part._serials}
+        self._serials: tuple[int, ...] = (
+            next(_SERIALS),
+            *sorted(older, reverse=True)[:_REMEMBERED_PARTS],
+        )
         order = keys.argsort(kind="stable")
         keys = keys[order]
         firsts = np.ones(len(keys), bool)
@@ -42,7 +51,7 @@ class Knowledge:
             return known
         for level in (WHOLE_BLOCK, WHOLE_WARP, ACTOR):
             if level == ACTOR:
-                known &= kind_of(actors) == Kind.THREAD
+                known &= is_kind(actors, Kind.THREAD)
             keys = keys_of(actors, level)
             at = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
             known |= (self._keys[at] == keys) & (ticks < self._ticks[at])
@@ -56,8 +65,11 @@ def join(parts: Iterable[Knowledge]) -> Knowledge:
     distinct = [part for part in dict.fromkeys(parts) if part is not NOTHING]
     if len(distinct) < 2:
         return distinct[0] if distinct else NOTHING
+    for whole in distinct[0], distinct[-1]:
+        if all(part._serials[0] in whole._serials for part in distinct):
+            return whole
     keys, ticks = [part._keys for part in distinct], [part._ticks for part in distinct]
-    return Knowledge(np.concatenate(keys), np.concatenate(ticks))
+    return Knowledge(np.concatenate(keys), np.concatenate(ticks), distinct)
 
 
 def alike(*columns: Array) -> Iterator[tuple[list[int], Array]]:

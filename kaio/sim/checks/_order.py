@@ -119,16 +119,20 @@ class Order:
         if acquires:
             self._view.known[lanes] = self._seen[lanes]
 
-    def fence(self, lanes: Array, scope: Scope) -> None:
+    def fence(self, lanes: Array, scope: Scope, ticks: Array | None = None) -> None:
+        """Note a fence: now, or one that others made at these ticks before a barrier."""
         view, size = self._view, self._wave.size
         if scope not in self.fenced:
             self.fenced[scope], self._just_fenced[scope] = View(size), np.zeros(size, bool)
         fenced = self.fenced[scope]
-        fenced.own[lanes] = self._timeline.now
-        fenced.warp[lanes], fenced.block[lanes] = view.warp[lanes], view.block[lanes]
+        ticks = fenced.own[lanes] = (
+            np.full(len(lanes), self._timeline.now) if ticks is None else ticks
+        )
+        fenced.warp[lanes] = np.minimum(view.warp[lanes], ticks)
+        fenced.block[lanes] = np.minimum(view.block[lanes], ticks)
         fenced.known[lanes] = view.known[lanes] = self._seen[lanes]
         if view.peers is not None:
-            fenced.with_peers()[lanes] = view.peers[lanes]
+            fenced.with_peers()[lanes] = np.minimum(view.peers[lanes], ticks[:, None])
         self._just_fenced[scope][lanes] = True
 
     def synchronize_blocks(self, blocks: Array | None) -> None:
@@ -175,7 +179,10 @@ class Order:
         """After a barrier, one thread may raise a flag for the others that fenced before it."""
         for scope, flags in self._just_fenced.items():
             if (fenced := flags[lanes]).any():
-                self.fence(lanes[np.isin(teams, teams[fenced])], scope)
+                latest = np.zeros(teams.max() + 1, np.int64)
+                np.maximum.at(latest, teams[fenced], self.fenced[scope].own[lanes[fenced]])
+                ticks = latest[teams]
+                self.fence(lanes[ticks > 0], scope, ticks[ticks > 0])
 
     def _joined(self, numbers: Array) -> Knowledge:
         distinct = numbers[:1] if (numbers == numbers[:1]).all() else np.unique(numbers)

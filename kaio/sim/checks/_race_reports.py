@@ -76,6 +76,8 @@ class RaceReports:
         if role.instr is earlier.instr and role.writes:
             return "They store different values. Use an atomic, or give each its own element."
         if blocks[0] != blocks[1]:
+            if blocks[0] // self._wave.cluster_blocks == blocks[1] // self._wave.cluster_blocks:
+                return "Put a cluster barrier between them."
             return "Blocks run in no set order. Use atomics, a fence and a flag, or two launches."
         if threads[0] // WARP == threads[1] // WARP:
             return "Put a barrier or a warp sync between them: even a warp has no set order."

@@ -15,7 +15,7 @@ from kaio.sim.checks._order import Order
 from kaio.sim.checks._pages import PagedShadow
 from kaio.sim.checks._race_reports import RaceReports
 from kaio.sim.checks._shadow import Plane, PlaneKey, Shadow
-from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Scope, Timeline, index_of, kind_of
+from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Scope, Timeline, index_of, is_kind
 from kaio.sim.checks._visits import Visits
 
 _READS, _WRITES = (False, False), (True, False)
@@ -75,6 +75,9 @@ class _Batch:
     def position(self, at: int) -> int:
         return at * len(self.lanes) // len(self.cells)
 
+    def as_equal_store(self) -> "_EqualStore":
+        return _EqualStore(self.tick, self.lanes, self.offsets, self.role.nbytes)
+
 
 class _EqualStore(NamedTuple):
     """A store of the value that other threads stored too."""
@@ -82,6 +85,7 @@ class _EqualStore(NamedTuple):
     tick: int
     lanes: Array
     offsets: Array
+    nbytes: int
 
 
 class Races:
@@ -161,23 +165,23 @@ class Races:
         piece: Piece,
         role: Role,
         store: Callable[[], None],
-        holds: Callable[[], Array],
+        holds: Callable[[int], Array],
         agents: Array | None = None,
     ) -> None:
-        """Check a store, and make it. `holds` says for each lane whether memory has its value."""
+        """Check a store, and make it. `holds` says for each cell whether memory has its value."""
         batch = self._batch(lanes, piece, role, agents)
         if batch is None:
             return store()
         shares = self._check_write(batch, holds)
         store()
         if self._record(batch) and not role.scope:
-            if not (agreed := holds()).all():
-                loser = int(agreed.argmin())
+            if not (agreed := holds(batch.watched.shadow.cell)).all():
+                loser = batch.position(int(agreed.argmin()))
                 winner = (batch.offsets == batch.offsets[loser]).nonzero()[0][-1]
                 raise self._race(batch, loser, self._stamps(batch)[winner])
             shares = True
         if shares:
-            self._equal_stores[piece.storage].append(_EqualStore(batch.tick, lanes, batch.offsets))
+            self._equal_stores[piece.storage].append(batch.as_equal_store())
         if role.scope:
             batch.watched.flags.release(self._wave, self._order, lanes, batch.offsets, role)
 
@@ -204,7 +208,7 @@ class Races:
         cells = batch.cells
         batch.watched.shadow.plane(_WRITES).clear(cells)
         if self._record(batch):
-            self._equal_stores[piece.storage].append(_EqualStore(batch.tick, lanes, batch.offsets))
+            self._equal_stores[piece.storage].append(batch.as_equal_store())
 
     def fence_proxy(self, lanes: Array) -> None:
         self._proxy_fences[self._wave.cluster_of(lanes)] = self._timeline.now
@@ -243,11 +247,11 @@ class Races:
     def _are_atomic(self, stamps: Array, lanes: Array, role: Role) -> Array:
         """Return where each of two atomic accesses is within the other's scope."""
         ticks, which = np.unique(stamps & self._timeline.mask, return_inverse=True)
-        scopes = np.array([min(role.scope, self._timeline.role(t).scope) for t in ticks.tolist()])
+        scopes = np.array([self._timeline.role(tick).scope.value for tick in ticks.tolist()])
         theirs = stamps >> self._timeline.shift + BLOCK_SHIFT
         mine, size = self._order.actors[lanes] >> BLOCK_SHIFT, self._wave.cluster_blocks
-        apart = Scope.BLOCK + (theirs != mine).astype(int) + (theirs // size != mine // size)
-        within: Array = apart <= scopes[which]
+        apart = Scope.BLOCK.value + (theirs != mine).astype(int) + (theirs // size != mine // size)
+        within: Array = apart <= np.minimum(scopes[which], role.scope.value)
         return within
 
     def _check_read(self, batch: _Batch, key: PlaneKey, plane: Plane) -> None:
@@ -256,21 +260,31 @@ class Races:
         if len(at) and key == _WRITES:
             # Plain writers that are recorded together stored one value, so any of them will do.
             keep = np.logical_and.reduce([np.isin(at, other) for other, _ in found])
-            keep &= ~self._stored_it_too(batch, at, stamps)
+            at, stamps = at[keep], stamps[keep]
+            keep = ~self._stored_it_too(batch, plane, at, stamps)
             at, stamps = at[keep], stamps[keep]
         if len(at):
             raise self._race(batch, batch.position(int(at[0])), stamps[0])
 
-    def _stored_it_too(self, batch: _Batch, at: Array, stamps: Array) -> Array:
+    def _stored_it_too(self, batch: _Batch, plane: Plane, at: Array, stamps: Array) -> Array:
         stores, ticks = self._equal_stores[batch.piece.storage], stamps & self._timeline.mask
-        size, result = self._wave.size, np.zeros(len(at), bool)
-        own = batch.per_cell(batch.offsets)[at] * size + batch.cell_lanes[at]
+        size, lanes, result = self._wave.size, batch.cell_lanes[at], np.zeros(len(at), bool)
+        if len(stores) == _REMEMBERED_STORES:  # any thread between two writers may be forgotten
+            highest, lowest = (
+                layer.take(batch.cells[at]) >> self._timeline.shift for layer in plane.both_layers()
+            )
+            result = (lowest < self._order.actors[lanes]) & (self._order.actors[lanes] < highest)
+        cell = batch.watched.shadow.cell
+        starts = batch.per_cell(batch.offsets)[at] + at * cell % batch.role.nbytes
         is_equal = np.isin(ticks, [store.tick for store in stores])
-        for tick, lanes, offsets in stores:
-            result |= np.isin(own, offsets * size + lanes) & (is_equal | (ticks <= tick))
+        for store in () if result.all() else stores:
+            own = np.isin(
+                (starts & -store.nbytes) * size + lanes, store.offsets * size + store.lanes
+            )
+            result |= own & (is_equal | (ticks <= store.tick))
         return result
 
-    def _check_write(self, batch: _Batch, holds: Callable[[], Array] | None) -> bool:
+    def _check_write(self, batch: _Batch, holds: Callable[[int], Array] | None) -> bool:
         """Return whether it repeats a store that it is not ordered after."""
         if batch.piece.space == "shared":
             self._record_deferred()
@@ -283,7 +297,8 @@ class Races:
                 if repeats is None:
                     repeats = np.zeros(len(batch.cells), bool)
                 if key[0] and holds:
-                    repeats[at] = batch.per_cell(holds())[at] & self._both_settled(batch, stamps)
+                    same = holds(batch.watched.shadow.cell)[at]
+                    repeats[at] = same & self._both_settled(batch, stamps)
                 if not (harmless := repeats[at]).all():
                     first = harmless.argmin()
                     raise self._race(batch, batch.position(int(at[first])), stamps[first])
@@ -295,7 +310,7 @@ class Races:
 
     def _both_settled(self, batch: _Batch, stamps: Array) -> Array:
         """Equal values excuse two stores, or two copies, but not a store and a copy in flight."""
-        by_thread: Array = kind_of(stamps >> self._timeline.shift) == Kind.THREAD
+        by_thread: Array = is_kind(stamps >> self._timeline.shift, Kind.THREAD)
         return by_thread if batch.agents is None else ~by_thread
 
     def _check_proxy(self, batch: _Batch) -> None:

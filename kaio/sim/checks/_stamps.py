@@ -62,6 +62,11 @@ def kind_of(actors: Value) -> Value:
     return actors >> INDEX_BITS & (1 << BLOCK_SHIFT - INDEX_BITS) - 1
 
 
+def is_kind(actors: Value, kind: Kind) -> Value:
+    # Given an enum, NumPy runs its Python code and ignores any exception, even one for Ctrl-C.
+    return kind_of(actors) == int(kind)
+
+
 def index_of(actors: Value) -> Value:
     return actors & (1 << INDEX_BITS) - 1
 

@@ -1,6 +1,7 @@
 """Taints say which bits of each lane's value come from unwritten memory, and through which read."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,9 +15,14 @@ from kaio.sim._values import UNSIGNED, Array, Value, bits_of, spread
 #: `read` is a number, which is 0 exactly if no bit is set. Only values of 128 bits use `high`.
 TAINT = np.dtype([("read", "i8"), ("low", "u8"), ("high", "u8")])
 _FIRST_MASK_BYTE = 8
+#: The bit of a read's number that says that it may be of a struct's padding, and only copied since.
+PADDING = 1
 #: These only move and mask bits, so that the defined ones can be picked out again.
-_BITWISE = {"mov", "selp", "slct", "and", "or", "xor", "not", "lop3", "cvt"}
+_BITWISE = {"mov", "selp", "slct", "and", "or", "xor", "not", "lop3"}
 _BITWISE |= {"shl", "shr", "shf", "bfe", "bfi", "prmt", "brev"}
+_ZEROS_AND_ONES = 0, (1 << 64) - 1
+#: Saturation, `min` and `max` can make the same of 0 and NaN, but not also of these large numbers.
+_PACKED_EXTREMES = (*_ZEROS_AND_ONES, 0x7B7B7B7B7B7B7B7B, 0xFBFBFBFBFBFBFBFB)
 
 
 def clean(size: int) -> Array:
@@ -47,6 +53,10 @@ def with_bits(reads: Value, bits: Array) -> Array:
     return taints
 
 
+def without_padding(taints: Array) -> Array:
+    return np.where(taints["read"] & PADDING, clean(1), taints)
+
+
 def only_whole(taints: Array, nbytes: int) -> Array:
     """Return the taints of the lanes in which not one bit is defined."""
     return np.where((masks_of(taints, nbytes) == 0xFF).all(axis=1), taints, clean(1))
@@ -64,9 +74,22 @@ def of_results(instr: Instr, step: Step, group: Group, sources: dict[Reg, Array]
         masks = np.hstack([masks_of(each, WIDEST_ACCESS // len(parts)) for each in taints])
         split = zip(places, np.hsplit(masks, len(places)), strict=True)
         return [from_bytes(reads[:, None], part) for place, part in split if type(place) is Reg]
-    if form.opcode in _BITWISE or (form.mnemonic.endswith("x2") and form.opcode != "setp"):
-        return [with_bits(reads, bits) for bits in _changing(step, group, sources, results)]
-    return [with_bits(reads, (reads != 0) * _all_bits(reg)) for reg in results]
+    if _is_bitwise(instr):
+        changing = _changing(step, group, sources, results, _ZEROS_AND_ONES)
+    elif "x2" in form.mnemonic and form.opcode != "setp":
+        reads, changing = (
+            reads & ~PADDING,
+            _changing(step, group, sources, results, _PACKED_EXTREMES),
+        )
+    else:
+        reads, changing = reads & ~PADDING, [(reads != 0) * _all_bits(reg) for reg in results]
+    return [with_bits(reads, bits) for bits in changing]
+
+
+def _is_bitwise(instr: Instr) -> bool:
+    if instr.form.opcode == "cvt":
+        return re.fullmatch(r"cvt(\.[us]\d+){2}", instr.form.mnemonic) is not None
+    return instr.form.opcode in _BITWISE
 
 
 def _all_bits(reg: Reg) -> Value:
@@ -74,17 +97,22 @@ def _all_bits(reg: Reg) -> Value:
 
 
 def _changing(
-    step: Step, group: Group, sources: dict[Reg, Array], results: Sequence[Reg]
+    step: Step,
+    group: Group,
+    sources: dict[Reg, Array],
+    results: Sequence[Reg],
+    fillings: Sequence[int],
 ) -> list[Array]:
-    """Run a step with each source's undefined bits all 0 and all 1, and see which bits change."""
+    """Run a step with each source's undefined bits filled in each way, to see what changes."""
     choices = []
     for reg, taints in sources.items():
         if is_tainted(taints):
             value = spread(group[reg.name], group.size)
             if reg.type is not Type.pred:
                 value = bits_of(value)
-            mask = taints["low"].astype(value.dtype)
-            choices.append([(reg.name, value & ~mask), (reg.name, value | mask)])
+            known = value & ~taints["low"].astype(value.dtype)
+            guesses = ((taints["low"] & np.uint64(bits)).astype(value.dtype) for bits in fillings)
+            choices.append([(reg.name, known | guess) for guess in guesses])
     outcomes = []
     for values in itertools.product(*choices):
         trial = Subgroup(group, np.arange(group.size))

@@ -5,6 +5,7 @@ when they decide a jump, form an address, take part in an atomic or reach global
 """
 
 import bisect
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from kaio.ir._operands import registers
 from kaio.ir.isa import Effect
 from kaio.sim._actions import Step
 from kaio.sim._group import Fault, Group
-from kaio.sim._memory import Piece, Storage
+from kaio.sim._memory import WIDEST_ACCESS, Piece, Storage
 from kaio.sim._reports import error_for, location, name_element, quote
 from kaio.sim._values import Array, spread
 from kaio.sim._wave import Wave
@@ -30,16 +31,24 @@ Taints = list[Array] | None
 _CARRIERS = {"st", "st.async", "multimem.st", "stmatrix"}
 _CARRIERS |= {"shfl", "mma", "movmatrix", "wgmma.mma_async"}
 _HALF_NAN = 0x7FFF
+#: From one lane's read number to the next, which leaves room for the padding bit.
+_STRIDE = 2
+#: Reads are forgotten, if no taint names them, once they have this many lanes. The last few are
+#: kept, since their taints may not have reached a register yet.
+_SPARE_LANES, _RECENT_READS = 1 << 20, 64
 
 
 class _Read(NamedTuple):
+    """The lanes that found unwritten bytes in one item. Their numbers count up from `first`."""
+
+    first: int
     instr: Instr
-    piece: Piece
-    nbytes: int
     lanes: Array
-    offsets: Array
+    #: None for a shuffle from lanes that take no part in it.
+    piece: Piece | None = None
+    nbytes: int = 0
     #: For each lane, whether none of its bytes were written.
-    whole: Array
+    whole: Array = np.zeros(0, bool)
 
 
 class _Stored(NamedTuple):
@@ -53,14 +62,26 @@ def _places(piece: Piece, lanes: Array, nbytes: int) -> Array:
     return spread(piece.offsets, len(lanes))[:, None] + np.arange(nbytes)
 
 
+def _follows_written(piece: Piece) -> bool:
+    """Whether each lane's offset has a written byte shortly before it, as padding does."""
+    assert piece.storage.written
+    starts = piece.offsets & -WIDEST_ACCESS
+    missing = piece.storage.written.missing(starts, WIDEST_ACCESS)
+    assert missing is not None
+    before = np.arange(WIDEST_ACCESS) < (piece.offsets - starts)[:, None]
+    return bool((before & ~missing).any(axis=1).all())
+
+
 class Unwritten:
-    def __init__(self, wave: Wave) -> None:
+    def __init__(self, wave: Wave, fields: set[int]) -> None:
         self._wave = wave
+        self._fields = fields
         #: By register, for those that are tainted in any lane.
         self.taints: dict[str, Array] = {}
         self._stored: dict[Storage, _Stored] = {}
         self._reads: list[_Read] = []
-        self._first_numbers = [1]
+        self._next_number = _STRIDE
+        self._lanes_until_sweep = _SPARE_LANES
         #: A fault that the launch can go on from, in case a race turns out to be its cause.
         self.postponed: KernelError | None = None
 
@@ -79,21 +100,47 @@ class Unwritten:
             reads, masks = stored.reads[places], stored.masks[places]
         found = []
         for item in (slice(start, start + width) for start in range(0, nbytes, width)):
-            if missing is not None:
+            if missing is not None and missing[:, item].any():
                 flags: Array = np.broadcast_to(missing, places.shape)[:, item]
-                at, first = np.flatnonzero(flags.any(axis=1)), self._first_numbers[-1]
-                offsets, whole = places[at, item.start], flags[at].min(axis=1)
-                self._reads.append(_Read(instr, piece, width, lanes[at], offsets, whole))
-                self._first_numbers.append(first + len(at))
-                reads[at, item], masks[:, item][flags] = first + np.arange(len(at))[:, None], 0xFF
+                at = np.flatnonzero(flags.any(axis=1))
+                part, whole = piece._replace(offsets=places[at, item.start]), flags[at].min(axis=1)
+                numbers = self._number(
+                    _Read(self._next_number, instr, lanes[at], part, width, whole)
+                )
+                if self._wave.launch.names.arrays is None:  # C++ copies padding too
+                    in_all = len(at) == len(lanes) and id(instr) in self._fields
+                    numbers |= _taint.PADDING * (~whole | (in_all and _follows_written(part)))
+                reads[at, item], masks[:, item][flags] = numbers[:, None], 0xFF
             found.append(_taint.from_bytes(reads[:, item], masks[:, item]))
         return found if any(map(is_tainted, found)) else None
+
+    def of_absent_lanes(self, lanes: Array, shuffle: Instr) -> Array:
+        """Return the taints of what lanes get from others that take no part in a shuffle."""
+        numbers = self._number(_Read(self._next_number, shuffle, lanes))
+        return _taint.with_bits(numbers, np.full(len(lanes), 0xFFFFFFFF))
+
+    def _number(self, read: _Read) -> Array:
+        self._reads.append(read)
+        self._next_number += _STRIDE * len(read.lanes)
+        self._lanes_until_sweep -= len(read.lanes)
+        if self._lanes_until_sweep < 0:
+            self._sweep()
+        return np.arange(read.first, self._next_number, _STRIDE)
+
+    def _sweep(self) -> None:
+        held = [taints["read"] for taints in self.taints.values()]
+        held += [stored.reads[stored.masks != 0] for stored in self._stored.values()]
+        firsts = np.array([read.first for read in self._reads])
+        kept = np.arange(len(firsts)) >= len(firsts) - _RECENT_READS
+        for numbers in held:
+            kept[firsts.searchsorted(numbers[numbers != 0], side="right") - 1] = True
+        self._reads = list(itertools.compress(self._reads, kept))
+        self._lanes_until_sweep = _SPARE_LANES + sum(len(read.lanes) for read in self._reads)
 
     def store(self, lanes: Array, piece: Piece, instr: Instr, nbytes: int, items: Taints) -> None:
         width = nbytes // len(items or [None])
         if piece.space == "global":
-            if items and self._wave.launch.names.arrays is None:  # C++ copies padding too
-                items = [_taint.only_whole(taints, width) for taints in items]
+            items = items and [_taint.without_padding(taints) for taints in items]
             return self.postpone(lanes, items, instr, "stored in global memory")
         storage = piece.storage
         if items and storage not in self._stored:
@@ -161,7 +208,7 @@ class Unwritten:
                 low, high = ((value >> shift & _HALF_NAN) == _HALF_NAN for shift in (0, 16))
             else:
                 low = high = np.isnan(value)
-            items.append(_taint.with_bits(read, low * 0xFFFF + high * 0xFFFF0000))
+            items.append(_taint.with_bits(read & ~_taint.PADDING, low * 0xFFFF + high * 0xFFFF0000))
         self.assign(results, lanes, items)
 
     def require(self, lanes: Array, items: Taints, instr: Instr, use: str) -> None:
@@ -189,13 +236,15 @@ class Unwritten:
 
     def _error(self, lanes: Array, numbers: Array, instr: Instr, use: str) -> KernelError:
         wave, at = self._wave, int((numbers != 0).argmax())
-        which = bisect.bisect_right(self._first_numbers, numbers[at]) - 1
-        read, position = self._reads[which], numbers[at] - self._first_numbers[which]
-        element = name_element(wave, read.piece, int(read.offsets[position]), read.nbytes)
-        what = "nothing has written" if read.whole[position] else "is not wholly written"
+        read = self._reads[bisect.bisect_right(self._reads, numbers[at], key=lambda r: r.first) - 1]
+        position = (numbers[at] - read.first) // _STRIDE
+        text = "shuffle from a lane that has exited, does not exist or is outside the mask"
+        if read.piece:
+            element = name_element(wave, read.piece, int(read.piece.offsets[position]), read.nbytes)
+            what = "nothing has written" if read.whole[position] else "is not wholly written"
+            text = f"uninitialised read of {element}, which {what}"
         notes = [f"{location(instr)}: the value is {use} by {wave.name_thread(int(lanes[at]))}"]
         if location(instr) != location(read.instr):
             notes += quote(instr, wave)
-        text = f"uninitialised read of {element}, which {what}"
         fault = Fault(UninitializedReadError, int(read.lanes[position]), text, notes)
         return error_for(fault, read.instr, wave)

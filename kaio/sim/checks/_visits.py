@@ -8,7 +8,7 @@ from kaio.sim._values import Array
 from kaio.sim._wave import Wave
 from kaio.sim.checks._order import Order
 from kaio.sim.checks._race_reports import RaceReports
-from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Timeline, kind_of
+from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Timeline, is_kind
 
 
 class Visits:
@@ -28,9 +28,8 @@ class Visits:
     def note(self, lanes: Array, offsets: Array, stamps: Array) -> None:
         wave, actors = self._wave, stamps >> self._timeline.shift
         hosts = offsets // wave.shared_stride
-        visits = (hosts != (actors >> BLOCK_SHIFT) - wave.first_block) | (
-            kind_of(actors) == Kind.BULK_SOURCE
-        )
+        visits = hosts != (actors >> BLOCK_SHIFT) - wave.first_block
+        visits |= is_kind(actors, Kind.BULK_SOURCE)
         if visits.any():
             visitors = lanes[visits] % self._last.shape[2]
             self._last[:, hosts[visits], visitors] = stamps[visits], offsets[visits]

@@ -21,14 +21,17 @@ from kaio.sim.checks._unwritten import Taints, Unwritten
 
 
 class Checks:
-    """`columns` is how many pairs of readers are kept for each cell of shared memory."""
+    """`columns` is how many pairs of readers are kept for each cell of shared memory.
 
-    def __init__(self, wave: Wave, history: History, columns: int) -> None:
+    `fields` has the ids of the loads that may take part of a struct.
+    """
+
+    def __init__(self, wave: Wave, history: History, columns: int, fields: set[int]) -> None:
         self.timeline = history.timeline
         self.order = Order(wave, history.timeline)
         self.races = Races(wave, history, self.order, columns)
         self.asynchrony = Asynchrony(wave, history.timeline, self.order, self.races)
-        self.unwritten = Unwritten(wave)
+        self.unwritten = Unwritten(wave, fields)
         #: While either has a register in it, every instruction has to go through `follow`.
         self.suspects = self.unwritten.taints, self.asynchrony.busy
 
@@ -45,7 +48,7 @@ class Checks:
         piece: Piece,
         role: Role,
         store: Callable[[], None],
-        holds: Callable[[], Array],
+        holds: Callable[[int], Array],
         taints: Taints,
         agents: Array | None = None,
     ) -> None:
@@ -96,12 +99,18 @@ class Checks:
             unwritten.blame(writes, lanes, results, unwritten.of(reads, lanes))
         if instr.form.opcode != "shfl":
             return
+        positions = np.arange(len(team.id), dtype=np.uint32)
+        senders = collective.compute(team, positions, *sources[1:])[0]
+        absent = senders >= len(positions)
+        if not unwritten.taints and not absent.any():
+            return
         parts = []
         for group, _, instr in members:
             parts += unwritten.of(instr.operands[1:2], group.lane_array()) or [clean(group.size)]
-        positions = np.arange(len(team.id), dtype=np.uint32)
-        senders = collective.compute(team, positions, *sources[1:])[0]
-        moved = np.concatenate([*parts, clean(1)]).take(senders, mode="clip")
+        moved = np.concatenate(parts).take(senders, mode="clip")
         for group, _, instr in members:
-            taints, moved = [moved[: group.size], clean(group.size)], moved[group.size :]
-            unwritten.assign(instr.registers()[1], group.lane_array(), taints)
+            lanes, (own, moved) = group.lane_array(), np.split(moved, [group.size])
+            lacking, absent = np.split(absent, [group.size])
+            if lacking.any():
+                own[lacking] = unwritten.of_absent_lanes(lanes[lacking], instr)
+            unwritten.assign(instr.registers()[1], lanes, [own, clean(group.size)])
