@@ -81,8 +81,10 @@ def _run(runners: list[Member], team: Team) -> None:
         if runners[0].instr.form.opcode == "bar":
             lanes = np.concatenate([group.lane_array() for group in groups])
             wave = groups[0].wave
-            whole = (team.members == wave.living_masks()[wave.warp_of[lanes]]).all()
-            checks.order.synchronize_warps(lanes, team.id, bool(whole))
+            whole = team.members == wave.living_masks()[wave.warp_of[lanes]]
+            for chosen, is_whole in ((whole, True), (~whole, False)):
+                if chosen.any():
+                    checks.order.synchronize_warps(lanes[chosen], team.id[chosen], is_whole)
         elif checks.unwritten.taints or (team.members != _FULL_WARP).any():
             checks.follow_collective(runners, team, sources, results)
     start = 0

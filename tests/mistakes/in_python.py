@@ -223,6 +223,14 @@ def barrier_in_an_uneven_loop(x: Vector, out: Vector, fixed: Flag):
     out[t] = count  # 2
 
 
+@mistake(BarrierError, r"threads 0-31 went round", RAMP)
+def barrier_in_an_uneven_loop_that_all_enter(x: Vector, out: Vector, fixed: Flag):
+    t = kaio.thread_idx.x
+    for _ in range(2 if fixed else t // 32 + 1):
+        kaio.barrier()  # 1
+    out[t] = t  # 2
+
+
 @mistake(BarrierError, r"threads 1-63: waiting", [1])
 def flag_raised_behind_a_barrier(x: Vector, out: Vector, fixed: Flag):
     t = kaio.thread_idx.x

@@ -67,6 +67,37 @@ def test_the_last_block_sums_what_the_others_left(blocks):
     assert out[0] == 128 * blocks
 
 
+@pytest.mark.sim
+def test_only_the_last_block_may_reset_the_counter():
+    @kaio.kernel
+    def count(tickets: Array[i32], resetter: i32):
+        if kaio.thread_idx.x == 0 and kaio.atomic.add(tickets, 0, 1) == resetter:
+            tickets[0] = 0
+
+    tickets = ints(1)
+    count[300, 128](tickets, 299)
+    assert tickets[0] == 0
+    with pytest.raises(kaio.RaceError):
+        count[300, 128](tickets, 298)
+
+
+def test_a_long_chain_of_flags_orders_its_two_ends(monkeypatch):
+    monkeypatch.setattr("kaio.sim.checks._knowledge._LARGE", 8)
+
+    @kaio.kernel
+    def chain(flags: Array[i32], values: Array[i32]):
+        b = kaio.block_idx.x
+        if kaio.thread_idx.x == 0:
+            while b > 0 and kaio.atomic.load(flags, b - 1, order="acquire") == 0:
+                pass
+            values[b] = 1 + values[b // 2]
+            kaio.atomic.store(flags, b, 1, order="release")
+
+    values = ints(150)
+    chain[150, 1024](ints(150), values)
+    assert values.tolist() == [1 + b.bit_length() for b in range(150)]
+
+
 def test_a_chain_of_flags_from_block_to_block():
     @kaio.kernel
     def chain(flags: Array[i32], values: Array[i32]):
@@ -147,6 +178,19 @@ def test_unwritten_memory_that_is_read_and_dropped():
     out = np.ones(64, np.float32)
     shift[1, 64](np.ones(64, np.float32), out)
     assert out.tolist() == [2] * 63 + [0]
+
+
+def test_an_unwritten_integer_times_zero():
+    @kaio.kernel
+    def masked(out: Array[i32]):
+        tile, t = kaio.shared(i32, 64), kaio.thread_idx.x
+        if t < 60:
+            tile[t] = 1
+        out[t] = tile[t] * i32(t < 60)
+
+    out = ints(64)
+    masked[1, 64](out)
+    assert out.sum() == 60
 
 
 def test_neighbouring_bytes():

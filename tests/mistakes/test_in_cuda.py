@@ -81,6 +81,12 @@ def test_a_sum_over_a_warp_that_has_lost_lanes(device):
         run(device, body.replace("GUARD", ""))
 
 
+def test_a_warp_sync_orders_exited_lanes_whatever_other_warps_do(device):
+    body = """__shared__ int tile[64]; tile[t] = 1; if (t == 3) return;
+    __syncwarp(t < 32 ? ~0u : t < 48 ? 0xffff : 0xffff0000); out[i] = tile[t ^ 1];"""
+    assert run(device, body).sum() == 126
+
+
 def test_lanes_that_exit_while_the_others_wait_at_ldmatrix(device):
     body = """__shared__ int tile[64]; tile[t] = 0; __syncthreads();
     if (t % 32 < 16) asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"

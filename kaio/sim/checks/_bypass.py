@@ -34,12 +34,9 @@ def _before(block: BasicBlock) -> set[BasicBlock]:
 
 
 def _tail(barrier: BasicBlock, blocks: list[BasicBlock], traced: bool) -> set[BasicBlock]:
-    """Return the code after a barrier that threads can also get to by going round it."""
-    assert barrier.last
+    """Return the code after a barrier, less what may be a way to return before it."""
     after = _reach(barrier.successors(), BasicBlock.successors)
-    closed = barrier if barrier.last.instr.guard is None else None
-    round_it = _reach(blocks[:1], lambda each: () if each is closed else each.successors())
-    tail = (after & round_it) - _before(barrier)
+    tail = after - _before(barrier)
     if traced:  # where `return` is a `ret` of its own, and the last one is the function's end
         ends = [b for b in blocks if b in after and b.last and b.last.instr.form.opcode == "ret"]
         return tail & _before(ends[-1]) if ends and ends[-1].index > barrier.index else set()

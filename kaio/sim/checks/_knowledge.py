@@ -1,11 +1,11 @@
 """Sparse vector clocks, for the order that barriers of a whole block or warp don't give."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from kaio.sim._values import Array
+from kaio.sim._values import Array, Value
 from kaio.sim._wave import WARP
 from kaio.sim._written import log2
 from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, is_kind
@@ -13,52 +13,59 @@ from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, is_kind
 #: An entry stands for one actor, or for all threads of a warp or of a block.
 ACTOR, WHOLE_WARP, WHOLE_BLOCK = range(3)
 _SHIFTS = 0, log2(WARP), BLOCK_SHIFT
+_KEY_BITS = 42
 _SERIALS = itertools.count()
 _REMEMBERED_PARTS = 8
+#: Tables of this many entries are shared, not copied, until one Knowledge has too many of them.
+_LARGE, _MOST_LARGE = 256, 6
 
 
 def keys_of(actors: Array, level: int) -> Array:
     return actors >> _SHIFTS[level] << 2 | level
 
 
-class Knowledge:
-    """For some actors, the tick before which all their accesses have happened. Immutable."""
+class _Table:
+    """A tick for each of some keys."""
 
-    __slots__ = ("_keys", "_serials", "_ticks")
+    __slots__ = ("keys", "ticks")
 
-    def __init__(self, keys: Array, ticks: Array, parts: Iterable["Knowledge"] = ()) -> None:
-        #: Its own number, and those of some that it includes. A poll learns one again and again.
-        older: set[int] = {serial for part in parts for serial in part._serials}
-        self._serials: tuple[int, ...] = (
-            next(_SERIALS),
-            *sorted(older, reverse=True)[:_REMEMBERED_PARTS],
-        )
+    def __init__(self, keys: Array, ticks: Array) -> None:
         order = keys.argsort(kind="stable")
         keys = keys[order]
         firsts = np.ones(len(keys), bool)
         firsts[1:] = keys[1:] != keys[:-1]
-        self._keys = keys[firsts]
-        self._ticks = np.maximum.reduceat(ticks[order], firsts.nonzero()[0]) if len(keys) else ticks
+        self.keys = keys[firsts]
+        self.ticks = np.maximum.reduceat(ticks[order], firsts.nonzero()[0])
+
+
+def _merged(tables: list[_Table]) -> list[_Table]:
+    if len(tables) < 2:
+        return tables
+    keys, ticks = [table.keys for table in tables], [table.ticks for table in tables]
+    return [_Table(np.concatenate(keys), np.concatenate(ticks))]
+
+
+class Knowledge:
+    """For some actors, the tick before which all their accesses have happened. Immutable."""
+
+    __slots__ = ("_serials", "_tables")
+
+    def __init__(self, tables: list[_Table], parts: Iterable["Knowledge"] = ()) -> None:
+        self._tables = tables
+        older: set[int] = {serial for part in parts for serial in part._serials}
+        #: Its own number, and those of some that it includes. A poll learns one again and again.
+        self._serials: list[int] = [next(_SERIALS), *sorted(older)[-_REMEMBERED_PARTS:]]
+
+    @classmethod
+    def of(cls, keys: Array, ticks: Array) -> "Knowledge":
+        return cls([_Table(keys, ticks)]) if len(keys) else NOTHING
 
     @classmethod
     def of_actor(cls, actor: int, tick: int) -> "Knowledge":
-        return cls(keys_of(np.array([actor]), ACTOR), np.array([tick]))
-
-    def covers(self, actors: Array, ticks: Array) -> Array:
-        """Return which accesses it knows to have happened."""
-        known = np.zeros(len(actors), bool)
-        if self is NOTHING:
-            return known
-        for level in (WHOLE_BLOCK, WHOLE_WARP, ACTOR):
-            if level == ACTOR:
-                known &= is_kind(actors, Kind.THREAD)
-            keys = keys_of(actors, level)
-            at = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
-            known |= (self._keys[at] == keys) & (ticks < self._ticks[at])
-        return known
+        return cls.of(keys_of(np.array([actor]), ACTOR), np.array([tick]))
 
 
-NOTHING = Knowledge(np.zeros(0, np.int64), np.zeros(0, np.int64))
+NOTHING = Knowledge([])
 
 
 def join(parts: Iterable[Knowledge]) -> Knowledge:
@@ -68,8 +75,47 @@ def join(parts: Iterable[Knowledge]) -> Knowledge:
     for whole in distinct[0], distinct[-1]:
         if all(part._serials[0] in whole._serials for part in distinct):
             return whole
-    keys, ticks = [part._keys for part in distinct], [part._ticks for part in distinct]
-    return Knowledge(np.concatenate(keys), np.concatenate(ticks), distinct)
+    # In a chain of flags each link knows all those before it, which must not take room each time.
+    tables = dict.fromkeys(table for part in distinct for table in part._tables)
+    large = [table for table in tables if len(table.keys) >= _LARGE]
+    small = [table for table in tables if len(table.keys) < _LARGE]
+    return Knowledge(
+        (large if len(large) <= _MOST_LARGE else _merged(large)) + _merged(small), distinct
+    )
+
+
+def covered(knowledge: Sequence[Knowledge], which: Array, actors: Array, ticks: Array) -> Array:
+    """Return for each access whether the knowledge at its index in `which` knows of it."""
+    small: list[tuple[int, _Table]] = []
+    owners: dict[_Table, list[int]] = {}
+    for index, each in enumerate(knowledge):
+        for table in each._tables:
+            if len(table.keys) < _LARGE:
+                small.append((index, table))
+            else:
+                owners.setdefault(table, []).append(index)
+    known = np.zeros(len(actors), bool)
+    if small:  # each has at most one, so they can be searched as a single sorted table
+        keys = np.concatenate([table.keys | index << _KEY_BITS for index, table in small])
+        clocks = np.concatenate([table.ticks for _, table in small])
+        known = _look_up(keys, clocks, actors, ticks, which << _KEY_BITS)
+    for table, indices in owners.items():
+        owns = np.zeros(len(knowledge), bool)
+        owns[indices] = True
+        if len(at := (owns[which] & ~known).nonzero()[0]):
+            known[at] = _look_up(table.keys, table.ticks, actors[at], ticks[at])
+    return known
+
+
+def _look_up(keys: Array, clocks: Array, actors: Array, ticks: Array, tags: Value = 0) -> Array:
+    def known_at(level: int) -> Array:
+        wanted = keys_of(actors, level) | tags
+        at = keys.searchsorted(wanted)
+        same: Array = keys.take(at, mode="clip") == wanted
+        return same & (ticks < clocks.take(at, mode="clip"))
+
+    threads: Array = is_kind(actors, Kind.THREAD)
+    return known_at(ACTOR) | threads & (known_at(WHOLE_BLOCK) | known_at(WHOLE_WARP))
 
 
 def alike(*columns: Array) -> Iterator[tuple[list[int], Array]]:

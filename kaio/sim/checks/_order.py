@@ -15,6 +15,7 @@ from kaio.sim.checks._knowledge import (
     WHOLE_WARP,
     Knowledge,
     alike,
+    covered,
     join,
     keys_of,
 )
@@ -74,12 +75,18 @@ class Order:
             if cached_since:
                 stale = stamps[rest] & self._timeline.mask > cached_since
                 numbers = np.where(stale, self._view.known[lanes[rest]], numbers)
-            for (number,), some in alike(numbers):
-                ordered[rest[some]] = self.knows(self._knowledge[number], stamps[rest[some]])
+            distinct, which = np.unique(numbers, return_inverse=True)
+            knowledge = [self._knowledge[number] for number in distinct.tolist()]
+            ordered[rest] = self._covered(knowledge, which, stamps[rest])
         return ordered
 
     def knows(self, knowledge: Knowledge, stamps: Array) -> Array:
-        return knowledge.covers(stamps >> self._timeline.shift, stamps & self._timeline.mask)
+        return self._covered([knowledge], np.zeros_like(stamps), stamps)
+
+    def _covered(self, knowledge: list[Knowledge], which: Array, stamps: Array) -> Array:
+        return covered(
+            knowledge, which, stamps >> self._timeline.shift, stamps & self._timeline.mask
+        )
 
     def _follows_by_clocks(self, stamps: Array, lanes: Array) -> Array:
         view, actors = self._view, stamps >> self._timeline.shift
@@ -108,7 +115,7 @@ class Order:
             keys.append(keys_of((actors & -WARP)[:, None] + np.arange(WARP), ACTOR).ravel())
             ticks.append(view.peers[lanes].ravel())
         all_keys, all_ticks = np.concatenate(keys), np.concatenate(ticks)
-        own = Knowledge(all_keys[all_ticks > 0], all_ticks[all_ticks > 0])
+        own = Knowledge.of(all_keys[all_ticks > 0], all_ticks[all_ticks > 0])
         return join([own, self._joined((view.known if fenced else self._seen)[lanes])])
 
     def learn(self, lanes: Array, knowledge: Knowledge, *, acquires: bool = True) -> None:

@@ -14,11 +14,10 @@ from kaio.sim.checks._flags import Flags
 from kaio.sim.checks._order import Order
 from kaio.sim.checks._pages import PagedShadow
 from kaio.sim.checks._race_reports import RaceReports
-from kaio.sim.checks._shadow import Plane, PlaneKey, Shadow
+from kaio.sim.checks._shadow import ATOMIC_WRITES, OBSERVERS, WRITES, Plane, PlaneKey, Shadow
 from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Scope, Timeline, index_of, is_kind
 from kaio.sim.checks._visits import Visits
 
-_READS, _WRITES = (False, False), (True, False)
 _MOST_DEFERRED = 1 << 20
 _REMEMBERED_STORES = 16
 
@@ -157,6 +156,7 @@ class Races:
         else:
             self._record(batch)
         if role.scope:
+            self._observe(batch)
             batch.watched.flags.acquire(self._wave, self._order, lanes, batch.offsets, role)
 
     def write(
@@ -185,12 +185,27 @@ class Races:
         if role.scope:
             batch.watched.flags.release(self._wave, self._order, lanes, batch.offsets, role)
 
-    def update(self, lanes: Array, piece: Piece, role: Role, agents: Array | None = None) -> None:
-        """Check an atomic update."""
+    def update(
+        self, lanes: Array, piece: Piece, role: Role, agents: Array | None, looks: bool
+    ) -> None:
+        """Check an atomic update. It `looks` if what it finds is used."""
         if batch := self._batch(lanes, piece, role, agents):
             self._check_write(batch, None)
             if self._record(batch) and batch.watched.narrow:  # its own lanes may be too far apart
                 self._check_write(batch, None)
+            if looks:
+                self._observe(batch)
+
+    def _observe(self, batch: _Batch) -> None:
+        cells, stamps = batch.cells, batch.per_cell(self._stamps(batch))
+        batch.watched.shadow.plane(OBSERVERS).layers[0].put(cells, stamps)
+
+    def _were_observed(self, batch: _Batch, at: Array, stamps: Array) -> Array:
+        """Return which atomic writes a lane has seen the result of, and so may reset."""
+        plane, mask = batch.watched.shadow.plane(OBSERVERS), self._timeline.mask
+        last = plane.layers[0].take(batch.cells[at])
+        seen: Array = self._order.follows(last, batch.cell_lanes[at])
+        return seen & (last & mask >= stamps & mask)
 
     def hand_off(self, lanes: Array, piece: Piece, role: Role, wrote: Array, reads: bool) -> None:
         """Pass on the order that an atomic update gives."""
@@ -206,7 +221,7 @@ class Races:
         batch = self._batch(lanes, piece, role, agents)
         assert batch
         cells = batch.cells
-        batch.watched.shadow.plane(_WRITES).clear(cells)
+        batch.watched.shadow.plane(WRITES).clear(cells)
         if self._record(batch):
             self._equal_stores[piece.storage].append(batch.as_equal_store())
 
@@ -223,7 +238,8 @@ class Races:
         return [
             (key, plane)
             for key, plane in watched.shadow.planes.items()
-            if (role.writes or key[0])
+            if key != OBSERVERS
+            and (role.writes or key[0])
             and (watched.narrow or not (role.scope and key[1]))
             and not (plane.only_threads and self._is_settled(batch.piece, plane.newest))
         ]
@@ -241,6 +257,8 @@ class Races:
             ordered = self._order.follows(stamps, lanes, cached_since)
             if role.scope and key[1] and not ordered.all():
                 ordered |= self._are_atomic(stamps, lanes, role)
+            elif role.writes and key == ATOMIC_WRITES and not ordered.all():
+                ordered |= self._were_observed(batch, at, stamps)
             found.append((at[~ordered], stamps[~ordered]))
         return found
 
@@ -257,7 +275,7 @@ class Races:
     def _check_read(self, batch: _Batch, key: PlaneKey, plane: Plane) -> None:
         found = self._unordered(batch, key, plane)
         at, stamps = max(found, key=lambda each: len(each[0]))
-        if len(at) and key == _WRITES:
+        if len(at) and key == WRITES:
             # Plain writers that are recorded together stored one value, so any of them will do.
             keep = np.logical_and.reduce([np.isin(at, other) for other, _ in found])
             at, stamps = at[keep], stamps[keep]
@@ -304,7 +322,7 @@ class Races:
                     raise self._race(batch, batch.position(int(at[first])), stamps[first])
         if repeats is None and not batch.role.scope:
             for key, plane in rivals:  # whatever follows this write follows those too
-                if key != _WRITES:
+                if key != WRITES:
                     plane.clear(batch.cells)
         return repeats is not None
 
@@ -314,7 +332,7 @@ class Races:
         return by_thread if batch.agents is None else ~by_thread
 
     def _check_proxy(self, batch: _Batch) -> None:
-        cells, plane = batch.cells, batch.watched.shadow.planes.get(_WRITES)
+        cells, plane = batch.cells, batch.watched.shadow.planes.get(WRITES)
         if plane is None:
             return
         stamps = plane.layers[0].take(cells)

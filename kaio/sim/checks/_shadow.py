@@ -7,7 +7,10 @@ from kaio.sim._values import Array
 from kaio.sim._written import cells_of
 
 #: A plane holds the accesses that (write, are atomic).
-PlaneKey = tuple[bool, bool]
+PlaneKey = tuple[bool, ...]
+READS, WRITES, ATOMIC_WRITES = (False, False), (True, False), (True, True)
+#: This one holds the last atomic that looked at each cell.
+OBSERVERS = ()
 
 
 class Plane:
@@ -46,7 +49,7 @@ class Shadow:
 
     def plane(self, key: PlaneKey) -> Plane:
         if key not in self.planes:
-            columns = 1 if any(key) else self._reader_columns
+            columns = self._reader_columns if key == READS else 1
             self.planes[key] = Plane(self.nbytes // self.cell, columns)
         return self.planes[key]
 

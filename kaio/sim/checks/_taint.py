@@ -20,6 +20,9 @@ PADDING = 1
 #: These only move and mask bits, so that the defined ones can be picked out again.
 _BITWISE = {"mov", "selp", "slct", "and", "or", "xor", "not", "lop3"}
 _BITWISE |= {"shl", "shr", "shf", "bfe", "bfi", "prmt", "brev"}
+_INTEGER_PRODUCTS = tuple(
+    f"{op}.{part}" for op in ("mul", "mad") for part in ("lo.s", "lo.u", "wide")
+)
 _ZEROS_AND_ONES = 0, (1 << 64) - 1
 #: Saturation, `min` and `max` can make the same of 0 and NaN, but not also of these large numbers.
 _PACKED_EXTREMES = (*_ZEROS_AND_ONES, 0x7B7B7B7B7B7B7B7B, 0xFBFBFBFBFBFBFBFB)
@@ -81,6 +84,9 @@ def of_results(instr: Instr, step: Step, group: Group, sources: dict[Reg, Array]
             reads & ~PADDING,
             _changing(step, group, sources, results, _PACKED_EXTREMES),
         )
+    elif form.mnemonic.startswith(_INTEGER_PRODUCTS):  # a factor of 0 drops the other
+        (bits,) = _changing(step, group, sources, results, _ZEROS_AND_ONES)
+        reads, changing = reads & ~PADDING, [(bits != 0) * _all_bits(results[0])]
     else:
         reads, changing = reads & ~PADDING, [(reads != 0) * _all_bits(reg) for reg in results]
     return [with_bits(reads, bits) for bits in changing]

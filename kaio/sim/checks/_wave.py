@@ -56,10 +56,16 @@ class Checks:
         self.unwritten.store(lanes, piece, role.instr, role.nbytes, taints)
 
     def update(
-        self, lanes: Array, piece: Piece, role: Role, operand: Array, agents: Array | None
+        self,
+        lanes: Array,
+        piece: Piece,
+        role: Role,
+        operand: Array,
+        agents: Array | None,
+        looks: bool,
     ) -> Taints:
         """Check an atomic update before it is made, and return the taints of what it finds."""
-        self.races.update(lanes, piece, role, agents)
+        self.races.update(lanes, piece, role, agents, looks)
         return self.unwritten.update(lanes, piece, role.instr, role.nbytes, operand)
 
     def raise_postponed(self) -> None:

@@ -51,7 +51,7 @@ class Update:
             lanes, at = group.lanes_at(positions), ... if positions is None else positions
             if checks:
                 own = None if agents is None else agents[at]
-                taints = checks.update(lanes, piece, role, values[0][at], own)
+                taints = checks.update(lanes, piece, role, values[0][at], own, bool(self._results))
                 checks.unwritten.assign(self._results[:1], lanes, taints)
             compared = [] if expected is None else [expected[at]]
             for item, (value, result) in enumerate(zip(values, found, strict=True)):
