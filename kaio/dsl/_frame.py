@@ -253,7 +253,10 @@ def run_in(frame: Frame, body: Callable[[Frame], Signal]) -> Any:
     trace.frame_cells |= cells
     trace.code.loc = frame.loc
     try:
-        signal = body(frame) or frame.return_()
+        signal = body(frame)
+        if signal is None and frame.is_kernel:
+            frame.line = 0  # falling off the end belongs to no line
+        signal = signal or frame.return_()
         if frame.is_kernel or frame.exit.edges:
             frame.leave(signal, frame.exit)
     finally:

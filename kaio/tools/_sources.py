@@ -40,8 +40,9 @@ def definition_of(kernel: Any) -> Place | None:
 
 
 def place_of(loc: Loc, definition: Place | None) -> Place:
-    """A Python kernel's prologue, which loads its parameters, belongs to its `def`."""
-    return definition if definition and loc.file == PTX_ITSELF else (loc.file, loc.line)
+    """What has no line in a Python kernel, as the loading of parameters, belongs to its `def`."""
+    has_line = loc.file != PTX_ITSELF and loc.line > 0
+    return (loc.file, loc.line) if has_line or not definition else definition
 
 
 def excerpt(file: str, used: Collection[int]) -> list[int]:

@@ -12,7 +12,7 @@ if __name__ == "__main__":
     launcher, arguments = next(rest for name, *rest in launches() if name == "tiled")
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1440, "height": 480})
+        page = browser.new_page(viewport={"width": 1560, "height": 470})
         page.set_content(kaio.report(kaio.profile(launcher, *arguments)).html)
         page.locator("#source tr", has_text="tile[x, y]").click()
         page.screenshot(path=Path(__file__).parents[2] / "docs" / "report.png")

@@ -13,14 +13,16 @@ from tests.mistakes import catalogue
 from tests.tools.patterns import launches
 
 pytestmark = pytest.mark.gpu
+#: Each of the profile's counts is the sum of these counters.
 METRICS = {
-    "load_sectors": "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum",
-    "store_sectors": "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum",
-    "load_bytes": "smsp__sass_data_bytes_mem_global_op_ld.sum",
-    "store_bytes": "smsp__sass_data_bytes_mem_global_op_st.sum",
-    # These two are counted at each instruction, and leave out waits for other users of the cache.
-    "shared_wavefronts": "memory_l1_wavefronts_shared",
-    "bank_conflicts": "derived__memory_l1_wavefronts_shared_excessive",
+    "load_sectors": ["l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"],
+    "store_sectors": ["l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum"],
+    "shared_wavefronts": [
+        "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_ld.sum",
+        "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_st.sum",
+    ],
+    "load_conflicts": ["l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_ld.sum"],
+    "store_conflicts": ["l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_st.sum"],
 }
 
 
@@ -40,15 +42,17 @@ def nsight(*options):
 
 
 def test_nsight_compute_counts_the_same():
-    text = nsight(
-        "--csv", "--page", "raw", "--print-units", "base", "--metrics", ",".join(METRICS.values())
-    )
+    wanted = ",".join(name for names in METRICS.values() for name in names)
+    text = nsight("--csv", "--page", "raw", "--print-units", "base", "--metrics", wanted)
     _, *rows = csv.DictReader(io.StringIO(text[text.index('"ID"') :]))
     theirs, ours = {}, {}
     for (name, launcher, arguments), row in zip(launches(), rows, strict=True):
         profile = kaio.profile(launcher, *arguments)
         ours[name] = {key: getattr(profile, key) for key in METRICS}
-        theirs[name] = {key: int(row[metric].replace(",", "")) for key, metric in METRICS.items()}
+        theirs[name] = {
+            key: sum(int(row[each].replace(",", "")) for each in names)
+            for key, names in METRICS.items()
+        }
     assert ours == theirs
 
 
