@@ -171,7 +171,7 @@ class Kernel(Launchable):
             image = device._cached_image(emit_ptx(traced.module, line_info=True))
             (entry,) = traced.module.kernels
             assert isinstance(entry.interface, Signature)
-            executable = Executable(device, image, entry, checked)
+            executable = Executable(device, image, entry, traced.module, checked)
             compiled = Compiled(executable, entry.interface, traced.unchanged)
             _store(self._compiled, key, compiled)
             return compiled

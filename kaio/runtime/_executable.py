@@ -1,6 +1,7 @@
 """A loaded kernel: checks a configuration against it, and supplies its hidden parameters."""
 
 import math
+import os
 import threading
 import warnings
 import weakref
@@ -39,10 +40,18 @@ class Executable:
     variables: Tracked | None = None
     #: The graphs that hold it, if closing its module must know.
     graphs: "weakref.WeakSet[Any] | None" = None
+    _dumped_to = ""
 
     def __init__(
-        self, device: Device, image: Image, kernel: ir.Kernel, checked: bool = False
+        self,
+        device: Device,
+        image: Image,
+        kernel: ir.Kernel,
+        code: ir.PtxModule | str | None,
+        checked: bool = False,
     ) -> None:
+        """`code` is what the image was made from, unless that was machine code."""
+        self._code = code
         self.device = device
         self.name = kernel.name
         self.signature = kernel.interface if isinstance(kernel.interface, Signature) else None
@@ -59,6 +68,15 @@ class Executable:
         self.nbytes = offsets[-hidden] if hidden else nbytes
         #: The wrappers made for it, by what they were made from.
         self.wrappers: dict[object, Wrapper] = {}
+
+    def dump(self) -> None:
+        """Write the PTX to the folder that KAIO_DUMP_PTX names, if it has not been yet."""
+        folder = os.environ.get("KAIO_DUMP_PTX")
+        if folder and folder != self._dumped_to and self._code is not None:
+            from kaio.runtime._dump import dump
+
+            dump(folder, self.name, self._code, self.signature)
+            self._dumped_to = folder
 
     def pack(self, parameters: list[bytes]) -> bytes:
         packed = bytearray(self.nbytes)

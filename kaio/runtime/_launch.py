@@ -110,6 +110,7 @@ def run(
     dispatcher, backend = executable.device._dispatcher, executable.device._backend
     if setup.stream is not None:
         check_usable(executable.device, setup.stream)
+    executable.dump()
 
     def work(stream: int) -> None:
         if regions and backend.is_capturing(stream):

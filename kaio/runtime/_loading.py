@@ -95,7 +95,8 @@ def _load_ptx(device: Device, text: str, options: JitOptions, **extras: Any) -> 
 def _outlined(device: Device, image: Image, ptx: str, **extras: Any) -> Module:
     """Return the module of an image, whose kernels and variables are read from its PTX."""
     kernels, variables = parse_outline(ptx)
-    return Module(device, image, kernels, [*filter(_machine_code.is_visible, variables)], **extras)
+    visible = [*filter(_machine_code.is_visible, variables)]
+    return Module(device, image, kernels, visible, code=ptx, **extras)
 
 
 def load_module(device: Device, module: ir.PtxModule, options: JitOptions) -> Module:
@@ -109,7 +110,8 @@ def load_module(device: Device, module: ir.PtxModule, options: JitOptions) -> Mo
     module.validate()
     image = device._backend.load_ptx(emit_ptx(module, line_info=options.line_info), options)
     variables = [each.name for each in module.variables if each.space in ("global", "const")]
-    return Module(device, image, {kernel.name: kernel for kernel in module.kernels}, variables)
+    kernels = {kernel.name: kernel for kernel in module.kernels}
+    return Module(device, image, kernels, variables, code=module)
 
 
 def load_binary(device: Device, data: Any, kind: str, options: JitOptions) -> Module:

@@ -51,11 +51,13 @@ class Module:
         variables: Collection[str] | None,
         aliases: Mapping[str, str] | None = None,
         log: str = "",
+        code: ir.PtxModule | str | None = None,
     ) -> None:
         """`variables` is None where their names can't be listed."""
         self.device = device
         self.log = f"{log}\n{image.log}".strip()
         self._image = image
+        self._code = code
         self._kernels = kernels
         self._variable_names = variables
         self._aliases = aliases or {}
@@ -91,7 +93,7 @@ class Module:
         self._check_open()
         symbol = _names.find(name, self._kernels, self._aliases, "function")
         if symbol not in self._functions:
-            executable = Executable(self.device, self._image, self._kernels[symbol])
+            executable = Executable(self.device, self._image, self._kernels[symbol], self._code)
             executable.graphs = self._graphs
             if self._variable_names is None or self._variable_names:
                 executable.variables = self._lease.memory

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from kaio._errors import PtxLoadError
 
 _MOST_LISTED = 30
+_LONGEST_STEM = 80
 
 
 def source_name(symbol: str) -> str:
@@ -21,6 +22,11 @@ def source_name(symbol: str) -> str:
         if not start[1]:
             break
     return "::".join(part for part in parts if not part.startswith("_GLOBAL__N")) or symbol
+
+
+def file_stem(symbol: str) -> str:
+    """Return a short name for a file about a kernel, of ASCII letters, digits and underscores."""
+    return re.sub(r"\W+", "_", source_name(symbol), flags=re.ASCII)[:_LONGEST_STEM]
 
 
 def find(name: object, symbols: Collection[str], aliases: Mapping[str, str], kind: str) -> str:
