@@ -7,10 +7,11 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from kaio._errors import ArgumentError
-from kaio.runtime import Buffer, Device, Stream, _cupy, _torch
+from kaio.runtime import Buffer, Device, Function, Stream, _cupy, _torch
+from kaio.runtime._config import Setup
 from kaio.runtime._streams import handle_on
 from kaio.tools._stopwatch import Call, Reading, Stopwatch, current_streams, wall_time
 from kaio.tools._timing import Timing, Timings
@@ -94,11 +95,11 @@ def benchmark(
     """
     functions = dict(function) if isinstance(function, Mapping) else {"the function": function}
     _check(functions, seconds, repeats)
-    settings = [getattr(_inner(each), "__dict__", {}) for each in functions.values()]
-    asked = [each for each in (stream, *(s.get("_stream") for s in settings)) if each is not None]
-    chosen = _choose_device(device, [*asked, *args])
+    launches = [*filter(None, map(_launch_setup, functions.values()))]
+    chosen = _choose_device(device, [stream, *(setup.device for setup in launches), *args])
     chosen._dispatcher.refuse_in_capture("time a call")
-    streams = [handle_on(chosen, each) for each in asked]
+    streams = [setup.stream for setup in launches if setup.stream is not None]
+    streams += [] if stream is None else [handle_on(chosen, stream)]
     calls = [functools.partial(each, *args) for each in functions.values()]
     for call in calls:
         call()  # which compiles, and may be what starts torch's use of the GPU
@@ -143,8 +144,13 @@ def _check(functions: Mapping[str, object], seconds: Any, repeats: Any) -> None:
         raise ArgumentError(f"repeats must be an int, 1 or more, not {repeats!r}")
 
 
-def _inner(function: object) -> object:
-    return function.func if isinstance(function, functools.partial) else function
+def _launch_setup(function: object) -> Setup | None:
+    """Return the setup of a launcher, which tells where its work goes."""
+    launcher = function.func if isinstance(function, functools.partial) else function
+    owner, _, setup = getattr(launcher, "__dict__", {}).get("_configuration", (None,) * 3)
+    if isinstance(owner, Function):
+        setup = setup._replace(device=owner._module.device)
+    return cast(Setup | None, setup)
 
 
 def _choose_device(asked: Device | int | str | None, clues: list[Any]) -> Device:

@@ -17,8 +17,12 @@ class Program(NamedTuple):
     path: str
     version: tuple[int, ...]
 
+    @property
+    def release(self) -> str:
+        return ".".join(map(str, self.version))
+
     def __str__(self) -> str:
-        return f"{Path(self.path).stem} {'.'.join(map(str, self.version))}"
+        return f"{Path(self.path).stem} {self.release}"
 
     def run(self, *arguments: str, folder: str | None = None) -> subprocess.CompletedProcess[str]:
         return subprocess.run(

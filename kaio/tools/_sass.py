@@ -14,6 +14,7 @@ from kaio.tools import _programs
 
 #: Later versions of nvdisasm have dropped sm_70 and sm_72.
 LAST_FOR_VOLTA = 13, 0
+FIRST_KEPT_SM = 75
 
 _PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
 _INSTRUCTION = re.compile(r"\s*(/\*[0-9a-f]+\*/)\s*(@\S+)?\s*(.*)")
@@ -24,7 +25,7 @@ _PADDING = re.compile(r"^(\S+):\n.* BRA `\(\1\) ?;\n(?:.* NOP ?;\n)*(?:\.L\S+:\n
 
 def disassemble(cubin: bytes, module: ir.PtxModule, annotate: bool) -> str | None:
     """Return the labels and instructions, or None if no nvdisasm knows the target."""
-    is_old = module.target.sm < 75
+    is_old = module.target.sm < FIRST_KEPT_SM
     programs = [p for p in _programs.find("nvdisasm") if not is_old or p.version <= LAST_FOR_VOLTA]
     if not programs:
         return None

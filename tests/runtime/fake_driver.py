@@ -23,7 +23,7 @@ Result = real.CUresult
 TOTAL_MEMORY = 1 << 31
 #: These need no context, or choose one.
 CONTEXT_FREE = ("cuInit", "cuDevice", "cuCtxGet", "cuCtxPush", "cuCtxPop", "cuThread", "cuGetProc")
-CONTEXT_FREE += ("cuPointer",)
+CONTEXT_FREE += ("cuPointer", "cuDriver")
 WITH_OUTPUT_ON_FAILURE = ("cuPointerGetAttribute", "cuGetProcAddress")
 
 
@@ -167,6 +167,9 @@ class Calls:
 
     def cuInit(self, flags):
         return
+
+    def cuDriverGetVersion(self):
+        return 13000
 
     def cuGetProcAddress(self, *_):
         raise Refused("NOT_FOUND")

@@ -73,6 +73,10 @@ def test_a_spent_budget_still_gives_five_samples(driver):
 
 def test_the_device_is_that_of_the_arguments_or_the_launcher(driver):
     assert kaio.benchmark(add[1, 32], *arrays(kaio.Device(1)), repeats=1).device == "Fake GPU 1"
+    with pytest.warns(RuntimeWarning, match="simulator"):
+        kaio.benchmark(add.configure(1, 32, device="sim"), *np.ones((2, 32)), repeats=1)
+    loaded = kaio.Device(1).load_ptx(".version 6.0 .target sm_70 .entry k() { ret; }").function("k")
+    assert kaio.benchmark(loaded[1, 1], repeats=1).device == "Fake GPU 1"
 
 
 def test_a_call_that_waits_for_the_gpu_says_so(gpu):
