@@ -94,7 +94,7 @@ def covered(knowledge: Sequence[Knowledge], which: Array, actors: Array, ticks: 
                 small.append((index, table))
             else:
                 owners.setdefault(table, []).append(index)
-    known = np.zeros(len(actors), bool)
+    known: Array = np.zeros(len(actors), bool)
     if small:  # each has at most one, so they can be searched as a single sorted table
         keys = np.concatenate([table.keys | index << _KEY_BITS for index, table in small])
         clocks = np.concatenate([table.ticks for _, table in small])
@@ -111,11 +111,14 @@ def _look_up(keys: Array, clocks: Array, actors: Array, ticks: Array, tags: Valu
     def known_at(level: int) -> Array:
         wanted = keys_of(actors, level) | tags
         at = keys.searchsorted(wanted)
-        same: Array = keys.take(at, mode="clip") == wanted
-        return same & (ticks < clocks.take(at, mode="clip"))
+        known: Array = (keys.take(at, mode="clip") == wanted) & (
+            ticks < clocks.take(at, mode="clip")
+        )
+        return known
 
-    threads: Array = is_kind(actors, Kind.THREAD)
-    return known_at(ACTOR) | threads & (known_at(WHOLE_BLOCK) | known_at(WHOLE_WARP))
+    in_teams = known_at(WHOLE_BLOCK) | known_at(WHOLE_WARP)
+    known: Array = known_at(ACTOR) | in_teams & is_kind(actors, Kind.THREAD)
+    return known
 
 
 def alike(*columns: Array) -> Iterator[tuple[list[int], Array]]:
