@@ -1,4 +1,7 @@
-"""GPU kernels in plain Python."""
+"""GPU kernels in plain Python.
+
+PYTEST_DONT_REWRITE: pytest would warn whenever a package with a plugin was imported before it.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

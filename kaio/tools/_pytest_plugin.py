@@ -3,7 +3,7 @@
 pytest loads this in every project that has kaio installed, so all else is imported on use.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -68,3 +68,20 @@ def ptx_snapshot(request: pytest.FixtureRequest) -> Any:
     from kaio.tools._snapshots import PtxFile
 
     return request.getfixturevalue("snapshot").use_extension(PtxFile)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    """pytest cuts an assertion's explanation to a few lines, so add the whole diff."""
+    report = (yield).get_result()
+    snapshot = (getattr(item, "funcargs", None) or {}).get("ptx_snapshot")
+    if snapshot is None or not report.failed or "output truncated" not in report.longreprtext:
+        return
+    for result in getattr(snapshot, "executions", {}).values():
+        old, new = result.recalled_data, result.asserted_data
+        if not result.success and isinstance(old, str) and isinstance(new, str):
+            from kaio.tools._snapshots import diff
+
+            report.sections.append(
+                (f"Diff of {result.snapshot_name}.ptx", "\n".join(diff(old, new)))
+            )

@@ -10,6 +10,11 @@ from syrupy.terminal import context_style, received_style, reset, snapshot_style
 _STYLES = {"-": snapshot_style, "+": received_style}
 
 
+def diff(old: str, new: str) -> list[str]:
+    before, after = (text.rstrip("\n").split("\n") for text in (old, new))
+    return list(difflib.unified_diff(before, after, lineterm="", n=2))[2:]
+
+
 class PtxFile(SingleFileSnapshotExtension):
     _write_mode = WriteMode.TEXT
     file_extension = "ptx"
@@ -30,8 +35,7 @@ class PtxFile(SingleFileSnapshotExtension):
         if not snapshot_data:
             yield "Run pytest --snapshot-update to write it."
             return
-        old, new = (text.rstrip("\n").split("\n") for text in (snapshot_data, serialized_data))
-        lines = list(difflib.unified_diff(old, new, lineterm="", n=2))[2:]
+        lines = diff(snapshot_data, serialized_data)
         removed, added = (sum(line.startswith(sign) for line in lines) for sign in "-+")
         yield f"The PTX has changed (-{removed} +{added} lines). Accept it with --snapshot-update."
         for line in lines:

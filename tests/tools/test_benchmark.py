@@ -1,6 +1,7 @@
 """The fake driver's clock gives each piece of work a millisecond, which makes times exact."""
 
 import functools
+import sys
 import time
 
 import numpy as np
@@ -71,7 +72,9 @@ def test_a_spent_budget_still_gives_five_samples(driver):
     assert len(kaio.benchmark(add[1, 32], *arrays(kaio.Device()), seconds=0).samples) == 5
 
 
-def test_the_device_is_that_of_the_arguments_or_the_launcher(driver):
+def test_the_device_is_that_of_the_arguments_or_the_launcher(driver, monkeypatch):
+    for library in ("torch", "cupy"):  # which know nothing of the fake GPUs
+        monkeypatch.delitem(sys.modules, library, raising=False)
     assert kaio.benchmark(add[1, 32], *arrays(kaio.Device(1)), repeats=1).device == "Fake GPU 1"
     with pytest.warns(RuntimeWarning, match="simulator"):
         kaio.benchmark(add.configure(1, 32, device="sim"), *np.ones((2, 32)), repeats=1)

@@ -1,12 +1,14 @@
 """Runs pytest on small projects that have only the plugins named, as if kaio were installed."""
 
 import importlib.util
+import re
 import tomllib
 
 import pytest
 
 import kaio
 from tests.runtime.support import ROOT
+from tests.test_docs import BLOCK
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 PLUGIN = PROJECT["entry-points"]["pytest11"]["kaio"]
@@ -43,7 +45,8 @@ def run(pytester, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.delenv("KAIO_DEVICE")
+    for name in ("KAIO_DEVICE", "CI", "BUILD_NUMBER"):  # on CI, pytest cuts no output short
+        monkeypatch.delenv(name, raising=False)
 
     def run(source, *options):
         pytester.makepyfile(test_it=source)
@@ -75,9 +78,12 @@ def test_the_life_of_snapshots(run, pytester):
     run("\n\n" + KERNEL + SNAPSHOTS, "-p", "syrupy").assert_outcomes(passed=4)
 
     misuse = "def test_misuse(ptx_snapshot):\n    assert scale == ptx_snapshot"
-    result = run(KERNEL.replace("3.0", "4.25") + SNAPSHOTS + misuse, "-p", "syrupy", "-vv")
+    result = run(
+        KERNEL.replace("3.0", "4.25 + kaio.global_idx.y") + SNAPSHOTS + misuse, "-p", "syrupy"
+    )
     result.assert_outcomes(failed=4, passed=1)
-    diff = ["*has changed (-1 +1 lines)*", "E*- *mul*0f40400000*", "E*+ *mul*0f40880000*"]
+    diff = ["*has changed (-* +* lines)*", "*Diff of test_several.ptx*"]
+    diff += ["- *mul*0f40400000*", "+ *0f40880000*"]
     result.stdout.fnmatch_lines([*diff, "*compares with PTX text*not with a Kernel"])
 
 
@@ -143,3 +149,12 @@ def test_a_device_that_was_asked_for_must_be_there(run):
 
 def test_the_projects_own_tests_have_it(kaio_device):
     assert kaio.Device() is kaio_device
+
+
+@needs_syrupy
+def test_the_tests_in_the_docs_pass(run, pytester):
+    page = (ROOT / "docs" / "testing.md").read_text(encoding="utf-8")
+    result = run("\n".join(BLOCK.findall(page)), "-p", "syrupy", "--snapshot-update")
+    assert result.ret == 0 and result.parseoutcomes()["passed"] >= 6
+    written = {path.name for path in pytester.path.rglob("*.ptx")}
+    assert written == set(re.findall(r"^__snapshots__/\w+/(.*)", page, re.MULTILINE))
