@@ -2,8 +2,6 @@
 
 from attrs import frozen
 
-from kaio.sim._counters import SECTOR_BYTES
-
 
 @frozen(kw_only=True)
 class Counts:
@@ -39,6 +37,8 @@ class Counts:
     @property
     def sector_use(self) -> float:
         """The bytes used over the bytes moved. It is 1 if no sector was moved in vain."""
+        from kaio.sim._counters import SECTOR_BYTES
+
         return self.bytes_used / (SECTOR_BYTES * self.sectors) if self.sectors else 1.0
 
     @property

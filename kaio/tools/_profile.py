@@ -17,7 +17,6 @@ from kaio.runtime._config import Setup
 from kaio.runtime._function import Function
 from kaio.runtime._launchable import Launchable
 from kaio.runtime._profiling import Probe, active_probe
-from kaio.sim import Counters
 from kaio.tools._counts import HEADINGS, Counts, Line, cells
 from kaio.tools._sources import PTX_ITSELF, Place, definition_of, place_of
 
@@ -73,6 +72,8 @@ def profile(launcher: Callable[..., None], /, *args: Any, **kwargs: Any) -> Prof
 
     A launcher is what `k[grid, block]`, `k.over(n)` and `k.configure(...)` give.
     """
+    from kaio.sim import Counters  # `from kaio import *` must not load the simulator
+
     configuration = getattr(launcher, "_configuration", None)
     if configuration is None:
         name = launcher.__name__ if isinstance(launcher, Launchable) else "kernel"
