@@ -57,6 +57,13 @@ def test_padding_may_be_copied(device, struct):
     run(device, body)
 
 
+def test_padding_may_be_copied_where_other_threads_wrote_theirs(device):
+    body = """struct S { double x; char y; }; __shared__ S tile[64]; tile[t].x = t; tile[t].y = t;
+    if (t == 5) ((long long*)tile)[11] = zeros[0];
+    __syncthreads(); ((S*)out)[i] = tile[63 - t];"""
+    run(device, body)
+
+
 def test_the_unwritten_end_of_an_array_is_not_taken_for_padding(device):
     body = """__shared__ int4 tile[64]; for (int n = t; n < 255; n += 64) ((int*)tile)[n] = n;
     __syncthreads(); ((int4*)out)[i] = tile[t];"""

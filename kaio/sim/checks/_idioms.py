@@ -34,9 +34,12 @@ def guessing_loads(instrs: Sequence[Instr]) -> set[int]:
     return loads
 
 
-def field_loads(blocks: Iterable[Iterable[Instr]]) -> set[int]:
-    """Return the ids of the loads that may take part of a struct: others use their address too."""
-    found = set[int]()
+def field_loads(blocks: Iterable[Iterable[Instr]]) -> dict[int, bool]:
+    """Return the ids of the loads that may take part of a struct: others use their address too.
+
+    It is sure, and the id maps to True, if those loads are not all of one width.
+    """
+    found: dict[int, bool] = {}
     for block in blocks:
         by_base: dict[object, list[Instr]] = {}
         for instr in block:
@@ -44,7 +47,8 @@ def field_loads(blocks: Iterable[Iterable[Instr]]) -> set[int]:
                 by_base.setdefault(address.base, []).append(instr)
         for loads in by_base.values():
             if len(loads) > 1 or type(loads[0].operands[0]) is Vec:
-                found.update(map(id, loads))
+                widths = {load.specs()[0].type.bits for load in loads}
+                found |= dict.fromkeys(map(id, loads), len(widths) > 1)
     return found
 
 

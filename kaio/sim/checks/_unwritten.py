@@ -62,18 +62,19 @@ def _places(piece: Piece, lanes: Array, nbytes: int) -> Array:
     return spread(piece.offsets, len(lanes))[:, None] + np.arange(nbytes)
 
 
-def _follows_written(piece: Piece) -> bool:
-    """Whether each lane's offset has a written byte shortly before it, as padding does."""
+def _follows_written(piece: Piece) -> Array:
+    """Return which lanes' offsets have a written byte shortly before them, as padding does."""
     assert piece.storage.written
     starts = piece.offsets & -WIDEST_ACCESS
     missing = piece.storage.written.missing(starts, WIDEST_ACCESS)
     assert missing is not None
     before = np.arange(WIDEST_ACCESS) < (piece.offsets - starts)[:, None]
-    return bool((before & ~missing).any(axis=1).all())
+    follows: Array = (before & ~missing).max(axis=1)
+    return follows
 
 
 class Unwritten:
-    def __init__(self, wave: Wave, fields: set[int]) -> None:
+    def __init__(self, wave: Wave, fields: dict[int, bool]) -> None:
         self._wave = wave
         self._fields = fields
         #: By register, for those that are tainted in any lane.
@@ -108,8 +109,10 @@ class Unwritten:
                     _Read(self._next_number, instr, lanes[at], part, width, whole)
                 )
                 if self._wave.launch.names.arrays is None:  # C++ copies padding too
-                    in_all = len(at) == len(lanes) and id(instr) in self._fields
-                    numbers |= _taint.PADDING * (~whole | (in_all and _follows_written(part)))
+                    sure = self._fields.get(id(instr))
+                    if sure or (sure is not None and len(at) == len(lanes)):
+                        whole = whole & ~_follows_written(part)
+                    numbers |= _taint.PADDING * ~whole
                 reads[at, item], masks[:, item][flags] = numbers[:, None], 0xFF
             found.append(_taint.from_bytes(reads[:, item], masks[:, item]))
         return found if any(map(is_tainted, found)) else None

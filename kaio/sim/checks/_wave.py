@@ -26,7 +26,7 @@ class Checks:
     `fields` has the ids of the loads that may take part of a struct.
     """
 
-    def __init__(self, wave: Wave, history: History, columns: int, fields: set[int]) -> None:
+    def __init__(self, wave: Wave, history: History, columns: int, fields: dict[int, bool]) -> None:
         self.timeline = history.timeline
         self.order = Order(wave, history.timeline)
         self.races = Races(wave, history, self.order, columns)
