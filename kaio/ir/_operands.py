@@ -152,7 +152,9 @@ def with_registers(operand: Operand, replace: Callable[[Reg], Reg]) -> Operand:
             return Not(replace(reg))
         case Addr(base, offset) if type(base) is not Reg and not operand.coordinates:
             return operand
-        case Addr(base, offset) if not (operand.coordinates or operand.unified):
+        case Addr(base, offset) if not (
+            operand.coordinates or operand.unified or operand.plus_zero
+        ):
             return Addr(replace(base), offset)  # type: ignore[arg-type]
         case Vec(items):
             return Vec([replace(item) if type(item) is Reg else item for item in items])

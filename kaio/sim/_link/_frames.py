@@ -9,8 +9,9 @@ from typing import Any
 
 import attrs
 
-from kaio.ir import Call, Imm, Instr, Kernel, Param, Reg, Sink, Symbol, Type, Variable
+from kaio.ir import Call, Instr, Kernel, Param, Reg, Symbol, Type, Variable
 from kaio.ir._nodes import Routine, alignment, place
+from kaio.ir._operands import with_registers
 from kaio.sim._link._code import Slot
 from kaio.sim._link._stack import STACK_OPCODES
 from kaio.sim._memory import WIDEST_ACCESS, padded
@@ -88,12 +89,5 @@ class Frame:
         return found
 
     def with_own_registers(self, operand: Any) -> Any:
-        """Return an operand of any kind with its registers renamed."""
-        if type(operand) is Reg:
-            return self.register(operand)
-        if type(operand) is tuple:
-            return tuple(map(self.with_own_registers, operand))
-        if type(operand) in (Imm, Symbol, Sink) or not attrs.has(type(operand)):
-            return operand
-        fields = attrs.asdict(operand, recurse=False)
-        return type(operand)(**{k: self.with_own_registers(value) for k, value in fields.items()})
+        """Return an operand with its registers renamed. A guard may be None."""
+        return with_registers(operand, self.register)

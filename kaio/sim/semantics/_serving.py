@@ -11,7 +11,7 @@ from kaio.sim.semantics._floating import extremum
 from kaio.sim.semantics._formats import F32, Format, format_of, with_nan_of
 from kaio.sim.semantics._registry import FLOATS, Function
 
-_UFUNCS: dict[str, np.ufunc] = {
+UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
@@ -167,7 +167,7 @@ def scan_for(op: str, type_name: str, in_memory: bool) -> _Scan:
         "inc": lambda queues, limit: _count(queues, limit, up=True),
         "dec": lambda queues, limit: _count(queues, limit, up=False),
     }
-    return scans.get(op) or (lambda queues, operand: _accumulate(queues, operand, _UFUNCS[op]))
+    return scans.get(op) or (lambda queues, operand: _accumulate(queues, operand, UFUNCS[op]))
 
 
 def serve(elements: Array, index: Value, scan: _Scan, operands: list[Array]) -> tuple[Array, bool]:
@@ -195,7 +195,7 @@ def serve(elements: Array, index: Value, scan: _Scan, operands: list[Array]) -> 
 
 def apply_unsorted(op: str, type_name: str, elements: Array, index: Array, operand: Array) -> bool:
     """Apply an atomic whose result is not needed with `ufunc.at`, and return whether that works."""
-    ufunc = _UFUNCS.get(op)
+    ufunc = UFUNCS.get(op)
     if ufunc is None or "f16" in type_name:
         return False
     if type_name == "f32" and _may_flush(operand, elements[index]):

@@ -12,16 +12,9 @@ from kaio.sim._wave import WARP
 from kaio.sim.semantics._floating import extremum
 from kaio.sim.semantics._formats import F32
 from kaio.sim.semantics._registry import Function, handles
+from kaio.sim.semantics._serving import UFUNCS
 
 _UNDEFINED = junk(np.dtype(np.uint32))
-_REDUCTIONS: dict[str, Function] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 def _active(group: Group) -> Array:
@@ -124,7 +117,7 @@ def _match(site: Site) -> Collective:
 def _reduce(site: Site) -> Collective:
     modifiers = site.form.modifiers
     op, is_float = modifiers["op"], modifiers["T"] == "f32"
-    combine = extremum(op, "NaN" in modifiers) if is_float else _REDUCTIONS[op]
+    combine = extremum(op, "NaN" in modifiers) if is_float else UFUNCS[op]
 
     def reduce(team: Team, value: Array) -> Sequence[Array]:
         value = np.abs(value) if "abs" in modifiers else value
