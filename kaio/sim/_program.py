@@ -14,6 +14,7 @@ from kaio.sim._counters import Counters
 from kaio.sim._decode import DecodedKernel
 from kaio.sim._grid import run_grid
 from kaio.sim._layout import Layout, Place
+from kaio.sim._legacy import modernised
 from kaio.sim._link import (
     function_addresses,
     initial_bytes,
@@ -142,7 +143,7 @@ class Program:
                 raise PtxLoadError(f"the module has no kernel {name!r}; its kernels are: {known}")
             kernel, has_calls = link(self._index, self._kernels[name], self._places)
             layout = Layout(self.module, kernel, self._places, self._constants)
-            self._decoded[name] = DecodedKernel(kernel, layout, has_calls)
+            self._decoded[name] = DecodedKernel(modernised(kernel, self.module), layout, has_calls)
         return self._decoded[name]
 
     def close(self) -> None:

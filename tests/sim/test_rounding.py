@@ -114,3 +114,13 @@ def test_narrowing_rounds_once(name):
     for mode in MODES:
         got = evaluate(f"cvt.{mode}.{name}.f64", DTYPES[name], doubles).astype(np.float64)
         assert got.tolist() == [rounded(Fraction(x), name, mode) for x in doubles.tolist()]
+
+
+@pytest.mark.parametrize(("target", "expected"), [("sm_13", 0), ("sm_20", 2)])
+def test_code_for_the_first_gpus_flushes_subnormals(device, target, expected):
+    ptx = f""".version 2.3 .target {target} .address_size 64
+    .entry k(.param .u64 p) {{ .reg .f32 %f; .reg .u64 %a; ld.param.u64 %a, [p];
+    ld.global.f32 %f, [%a]; add.f32 %f, %f, %f; st.global.f32 [%a], %f; }}"""
+    smallest = device.alloc_from(np.ones(1, np.uint32))
+    device.load_ptx(ptx).function("k")[1, 1](smallest)
+    assert smallest.to_host()[0] == expected
