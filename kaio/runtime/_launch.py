@@ -13,6 +13,7 @@ from kaio.runtime._config import Setup
 from kaio.runtime._device import Device
 from kaio.runtime._executable import Executable
 from kaio.runtime._launchable import Wrapper
+from kaio.runtime._profiling import active_probe
 from kaio.runtime._staging import Region, plan_regions
 from kaio.runtime._streams import check_usable
 from kaio.runtime._wrapper import TracedWriter
@@ -37,7 +38,11 @@ def choose_device(arrays: list[ArrayArgument], asked: Device | None) -> Device:
                 f"argument {array.path!r} is on the device {array.device}, but {reason}: "
                 "put all the arrays on one device"
             )
-    return device or Device()
+    if active_probe.get() is None:
+        return device or Device()
+    if device and not device._backend.synchronous:
+        raise ArgumentError(f"a profile comes from the simulator, and {reason}: pass NumPy arrays")
+    return device or Device("sim")
 
 
 def aliased_pairs(

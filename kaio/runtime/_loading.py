@@ -148,7 +148,9 @@ def load_cuda(
     compiled = compile_cuda(cuda, target, native, options)
     extras: dict[str, Any] = {"aliases": compiled.symbols, "log": compiled.log}
     if compiled.cubin is None:
-        return _load_ptx(device, compiled.ptx, options._replace(target=None), **extras)
+        module = _load_ptx(device, compiled.ptx, options._replace(target=None), **extras)
+        module._cuda_text = cuda.text if path is None else None
+        return module
     image = device._backend.load_binary(compiled.cubin, "cubin", options)
     return _outlined(device, image, compiled.ptx, **extras)
 

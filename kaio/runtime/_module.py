@@ -43,6 +43,9 @@ class Module:
     `log` is what the compilers said about it.
     """
 
+    #: CUDA source that is in no file, for a profile to show.
+    _cuda_text: str | None = None
+
     def __init__(
         self,
         device: Device,

@@ -15,6 +15,8 @@ _INSTALL = (
     'or "kaio-ptx[cu12]" for a driver before 580 or a GPU before sm_75'
 )
 _HIGHEST_PTXAS_LEVEL = 3
+#: What messages and line information call source that was given as text.
+NAMELESS_FILE = "source.cu"
 
 
 class CudaSource(NamedTuple):
@@ -76,7 +78,7 @@ def compile_cuda(
         flags.append("--ptxas-options=-v")
         if jit.opt_level is not None:
             flags.append(f"--ptxas-options=-O{min(jit.opt_level, _HIGHEST_PTXAS_LEVEL)}")
-    name = "source.cu" if source.path is None else _headers.ascii_name(source.path)
+    name = NAMELESS_FILE if source.path is None else _headers.ascii_name(source.path)
     contents, names = ([*map(_text.encode, part)] for part in (headers.values(), headers))
     status, program = nvrtc.nvrtcCreateProgram(
         _text.encode(text), name.encode(), len(names), contents, names

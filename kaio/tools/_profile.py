@@ -1,7 +1,6 @@
 """`kaio.profile`: runs one launch on the simulator, and counts what each line did."""
 
 import contextvars
-import linecache
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,14 +10,12 @@ from attrs import field, frozen
 
 from kaio._errors import ArgumentError
 from kaio.ir import Loc
-from kaio.runtime import Buffer, Device
 from kaio.runtime._backend import Dim3
-from kaio.runtime._config import Setup
 from kaio.runtime._function import Function
 from kaio.runtime._launchable import Launchable
 from kaio.runtime._profiling import Probe, active_probe
 from kaio.tools._counts import HEADINGS, Counts, Line, cells
-from kaio.tools._sources import PTX_ITSELF, Place, definition_of, place_of
+from kaio.tools._sources import Place, Sources, definition_of, place_of
 
 _WIDEST_SOURCE = 60
 
@@ -38,6 +35,7 @@ class Profile(Counts):
     _entry: str
     _dynamic_shared: int
     _definition: Place | None
+    _sources: Sources = field(eq=False)
 
     def __getitem__(self, which: str | int) -> Counts:
         """Return the sum of the lines that contain some text, or that have a number."""
@@ -83,7 +81,13 @@ def profile(launcher: Callable[..., None], /, *args: Any, **kwargs: Any) -> Prof
         )
     owner, grid, setup = configuration
     values, probe = owner._in_order(args, kwargs), Probe(Counters())
-    setup = setup._replace(device=_simulator(owner, setup, values), stream=None)
+    module = owner._module if isinstance(owner, Function) else None
+    if module and not module.device._backend.synchronous:
+        raise ArgumentError(
+            f'a profile comes from the simulator: load {owner.__name__} on kaio.Device("sim")'
+        )
+    simulator = setup.device if setup.device and setup.device._backend.synchronous else None
+    setup = setup._replace(device=simulator, stream=None)
 
     def launch() -> None:
         active_probe.set(probe)
@@ -93,33 +97,24 @@ def profile(launcher: Callable[..., None], /, *args: Any, **kwargs: Any) -> Prof
     if not probe.ptx:
         raise ArgumentError(f"{owner.__name__} did not run: its grid is empty, or a graph took it")
     definition, counted = definition_of(owner), probe.counters.by_place()
+    by_line = _summed(counted, lambda loc: place_of(loc, definition))
+    sources = Sources(probe.ptx, module._cuda_text if module else None)
     return Profile(
         **sum(counted.values(), Counter[str]()),
         name=owner.__name__,
         grid=grid,
         block=setup.block,
-        lines=_lines(counted, definition, probe.ptx),
+        lines=tuple(
+            Line(file=file, line=line, text=sources.text(file, line), **counts)
+            for (file, line), counts in sorted(by_line.items())
+        ),
         ptx=probe.ptx,
         ptx_lines={n: Counts(**c) for n, c in _summed(counted, lambda loc: loc.ptx_line).items()},
         entry=probe.entry,
         dynamic_shared=probe.dynamic_shared,
         definition=definition,
+        sources=sources,
     )
-
-
-def _simulator(owner: Launchable, setup: Setup, values: tuple[Any, ...]) -> Device:
-    if isinstance(owner, Function) and not owner._module.device._backend.synchronous:
-        raise ArgumentError(
-            f'a profile comes from the simulator: load {owner.__name__} on kaio.Device("sim")'
-        )
-    devices = [owner._module.device if isinstance(owner, Function) else setup.device]
-    for name, value in zip(owner.__signature__.parameters, values, strict=True):
-        if hasattr(value, "__cuda_array_interface__"):
-            raise ArgumentError(
-                f"a profile comes from the simulator, and {name!r} is on a GPU: pass a NumPy array"
-            )
-        devices += [value.device] if isinstance(value, Buffer) else []
-    return next((each for each in devices if each and each._backend.synchronous), Device("sim"))
 
 
 def _summed(counted: dict[Loc, Counter[str]], key: Callable[[Loc], Any]) -> dict[Any, Counter[str]]:
@@ -127,15 +122,3 @@ def _summed(counted: dict[Loc, Counter[str]], key: Callable[[Loc], Any]) -> dict
     for loc, counts in counted.items():
         sums[key(loc)].update(counts)
     return sums
-
-
-def _lines(
-    counted: dict[Loc, Counter[str]], definition: Place | None, ptx: str
-) -> tuple[Line, ...]:
-    own = ptx.split("\n")
-
-    def text(file: str, line: int) -> str:
-        return (own[line - 1] if file == PTX_ITSELF else linecache.getline(file, line)).strip()
-
-    sums = _summed(counted, lambda loc: place_of(loc, definition))
-    return tuple(Line(file=f, line=n, text=text(f, n), **sums[f, n]) for f, n in sorted(sums))

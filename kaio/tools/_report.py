@@ -58,8 +58,9 @@ def report(
     else:
         module = as_module(subject, target)
         kernel = find_kernel(module, name)
-        as_given = isinstance(subject, str) and target is None
-        ptx = subject if as_given and isinstance(subject, str) else emit_ptx(module, line_info=True)
+        ptx = (
+            subject if isinstance(subject, str) and not target else emit_ptx(module, line_info=True)
+        )
         loc = kernel.loc if kernel.interface else None
         figures = stats(module, name=kernel.name)
         shown = Subject(figures.name, ptx, loc and definition_at(loc.file, loc.line), figures, None)

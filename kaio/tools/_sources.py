@@ -2,17 +2,41 @@
 
 import ast
 import inspect
+import io
 import linecache
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from kaio.ir import Loc
+from kaio.runtime._nvrtc import NAMELESS_FILE
 
 #: A file and a line number.
 Place = tuple[str, int]
 #: The file that the parser gives for an instruction with no line information.
 PTX_ITSELF = "<ptx>"
 _CONTEXT_LINES = 2
+
+
+class Sources:
+    """The lines of each file, as they were when first asked for."""
+
+    def __init__(self, ptx: str, cuda_text: str | None = None) -> None:
+        self._files = {PTX_ITSELF: _split(ptx)}
+        self._cuda_text = cuda_text
+
+    def lines(self, file: str) -> list[str]:
+        if file not in self._files:
+            given = self._cuda_text if Path(file).name == NAMELESS_FILE else None
+            self._files[file] = _split(given) if given else linecache.getlines(file)
+        return self._files[file]
+
+    def text(self, file: str, number: int) -> str:
+        return "".join(self.lines(file)[number - 1 : number]).strip()
+
+
+def _split(text: str) -> list[str]:
+    return io.StringIO(text, newline=None).readlines()
 
 
 def _functions(lines: list[str]) -> list[ast.FunctionDef]:
@@ -45,9 +69,8 @@ def place_of(loc: Loc, definition: Place | None) -> Place:
     return (loc.file, loc.line) if has_line or not definition else definition
 
 
-def excerpt(file: str, used: Collection[int]) -> list[int]:
+def excerpt(lines: list[str], used: Collection[int]) -> list[int]:
     """Return the numbers of the lines to show: whole Python functions, or else the neighbours."""
-    lines = linecache.getlines(file)
     spans, shown = sorted(map(_span, _functions(lines)), key=len), set(used)
     for number in used:
         nearby = range(

@@ -110,6 +110,23 @@ def test_ptx_from_elsewhere():
     assert (profile["st.shared"].bank_conflicts, profile[4].bank_conflicts) == (1, 31)
 
 
+def test_cuda_source_that_is_in_no_file():
+    source = "__global__ void k(float* x) {\n  x[2 * threadIdx.x] = 1;\n}"
+    function = kaio.Device("sim").load_cuda(source).function("k")
+    profile = kaio.profile(function[1, 32], np.zeros(64, np.float32))
+    assert profile["x[2 * threadIdx.x]"].sector_use == 0.5
+    assert "threadIdx" in kaio.report(profile).html
+
+
+def test_it_runs_on_the_simulator_that_has_the_buffers():
+    @kaio.kernel
+    def first(arrays):
+        arrays[0][0] = 1
+
+    buffer = kaio.Device("sim:sm_75").alloc_zeros(1, f32)
+    assert ".target sm_75" in kaio.profile(first[1, 1], (buffer,)).ptx
+
+
 def test_refusals():
     x = np.ones(96, np.float32)
     with pytest.raises(ArgumentError, match=r"kaio\.profile\(uneven\[grid, block\]"):
@@ -122,5 +139,5 @@ def test_refusals():
 
 @pytest.mark.gpu
 def test_an_array_on_a_gpu_is_refused(device):
-    with pytest.raises(ArgumentError, match="'x' is on a GPU"):
+    with pytest.raises(ArgumentError, match="'x' is on cuda"):
         kaio.profile(uneven[1, 32], device.alloc_zeros(32, f32))

@@ -14,7 +14,7 @@ from kaio.parse import parse_ptx
 from kaio.tools._counts import HEADINGS, Counts, cells
 from kaio.tools._page._colours import coloured_lines
 from kaio.tools._profile import Profile
-from kaio.tools._sources import PTX_ITSELF, Place, excerpt, place_of
+from kaio.tools._sources import PTX_ITSELF, Place, Sources, excerpt, place_of
 from kaio.tools._stats import Stats
 
 _LINE_INFO = re.compile(r"\s*\.(loc|file)\s[^;]*$")
@@ -144,9 +144,11 @@ def _source_rows(subject: Subject, keys: dict[Place, int]) -> Iterator[str]:
     most = max((line.instructions for line in counts.values()), default=1)
     for file, number in keys:
         used[file].append(number)
+    sources = profile._sources if profile else Sources(subject.ptx)
     own = subject.definition and subject.definition[0]
     for file in sorted(used, key=lambda file: file != own):
-        numbers, lines = excerpt(file, used[file]), linecache.getlines(file)
+        lines = sources.lines(file)
+        numbers = excerpt(lines, used[file])
         language = "cuda" if Path(file).suffix in _CUDA_SUFFIXES else "python"
         coloured, width = coloured_lines("".join(lines), language), len(HEADINGS) * bool(profile)
         yield f'<tr class="file"><td colspan="{width + 2}">{escape(Path(file).name)}</td></tr>'
