@@ -9,7 +9,7 @@ import functools
 import itertools
 import keyword
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from kaio import ir
@@ -108,6 +108,13 @@ def _unshared(instrs: Sequence[ir.Instr]) -> set[str]:
     return names | {each.name for each in guesses if type(each) is ir.Reg}
 
 
+def _names_from(stem: str, other_stems: Container[str]) -> Iterator[str]:
+    if _SCRATCH.fullmatch(stem):
+        return (f"{stem}{number}" for number in itertools.count(1))
+    numbered = (f"{stem}_{number}" for number in itertools.count(2))
+    return itertools.chain([stem], (name for name in numbered if name not in other_stems))
+
+
 def _assign(
     regs: dict[str, ir.Reg], stems: dict[str, str], unshared: set[str], live: LiveRanges
 ) -> dict[str, ir.Reg]:
@@ -116,14 +123,10 @@ def _assign(
         by_stem.setdefault(stems[name], []).append(reg)
     renamed = {}
     for stem, members in by_stem.items():
-        is_scratch = _SCRATCH.fullmatch(stem)
+        names = _names_from(stem, by_stem)
         if len(members) == 1:
-            renamed[members[0].name] = ir.Reg(stem + "1" * bool(is_scratch), members[0].type)
+            renamed[members[0].name] = ir.Reg(next(names), members[0].type)
             continue
-        numbered = (f"{stem}{'' if is_scratch else '_'}{n}" for n in itertools.count(2))
-        names = itertools.chain(
-            [stem + "1" * bool(is_scratch)], (n for n in numbered if n not in by_stem)
-        )
         slots: list[_Slot] = []
         for reg in members:
             ranges = [] if reg.name in unshared else list(live.of(reg.name))
@@ -132,7 +135,8 @@ def _assign(
                     break
             else:
                 slot = _Slot(ir.Reg(next(names), reg.type), Occupancy())
-                slots += [slot] * (bool(ranges) and len(slots) < _NAMES_TRIED)
+                if ranges and len(slots) < _NAMES_TRIED:
+                    slots.append(slot)
             slot.taken.take(ranges)
             renamed[reg.name] = slot.reg
     return renamed

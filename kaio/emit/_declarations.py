@@ -11,7 +11,9 @@ from kaio.ir._nodes import Formal, Linkage
 
 INDENT = "    "
 _NAMES_PER_LINE = 8
-_NUMBERED = re.compile(r"(%[a-z]+)(0|[1-9]\d{0,5})")
+#: The scratch registers of kaio, nvcc and Triton. ptxas takes %r01 for a member of %r<2> too.
+_NUMBERED = re.compile(r"(%(?:[pfhr]|fd|hh|r[dsq]))(0|[1-9]\d{0,5})")
+_IN_A_RANGE = re.compile(r"(%[a-z]+)\d+")
 
 
 def _linkage(linkage: Linkage) -> str:
@@ -110,7 +112,8 @@ def declare_registers(registers: dict[str, ir.Type], other_names: Iterable[str])
     for name in registers:
         match = _NUMBERED.fullmatch(name)
         families[match[1] if match else ""].append(name)
-    taken = {match[1] for match in map(_NUMBERED.fullmatch, other_names) if match}
+    others = (*other_names, *families.get("", ()))
+    taken = {match[1] for match in map(_IN_A_RANGE.fullmatch, others) if match}
     by_type: defaultdict[ir.Type, list[str]] = defaultdict(list)
     for prefix, names in sorted(families.items(), reverse=True):
         if prefix and prefix not in taken and len({registers[name] for name in names}) == 1:

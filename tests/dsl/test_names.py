@@ -112,3 +112,16 @@ def test_names_that_ptx_or_kaio_have_a_use_for():
     k[1, 1](out, 10, 20)
     assert out.tolist() == [11, 22, 30, 80, 5, 10, 14, 200, 40]
     assert k.ptx().isascii()
+
+
+def test_names_that_end_in_numbers():
+    @kaio.kernel
+    def k(out: Array[i32], n: i32):
+        pm8, clock65, envreg40, x999999, x01, x1 = n + 1, n + 2, n + 3, n + 4, n + 5, n + 6
+        for i, value in enumerate((pm8, clock65, envreg40, x999999, x01, x1)):
+            out[i] = value
+
+    out = np.zeros(6, np.int32)
+    k[1, 1](out, 10)
+    assert out.tolist() == [11, 12, 13, 14, 15, 16]
+    assert "%x999999" in k.ptx().partition("ld.param")[0]

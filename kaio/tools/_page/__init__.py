@@ -1,6 +1,5 @@
 """Writes a report as HTML. Every text from a user goes through `escape`, here or in `_colours`."""
 
-import linecache
 import re
 from collections import defaultdict
 from collections.abc import Iterator
