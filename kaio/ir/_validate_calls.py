@@ -70,7 +70,6 @@ class CallChecker:
         self._index = index
         self._in_kernel = not isinstance(routine, Function)
         self._symbols = symbols
-        self._inputs = {param.name for param in routine.params}
         self._outputs = {result.name for result in getattr(routine, "results", ())}
         self._call_params = {param.name: param for param in routine.call_params}
         #: Many statements may share one long list of labels or functions. These go by its id.
