@@ -36,7 +36,8 @@ def run_grid(kernel: DecodedKernel, launch: Launch, cooperative: bool) -> None:
             wave = Wave(launch, started, count)
             if history:
                 history.end_wave()
-                wave.checks = Checks(wave, history, _reader_columns(kernel, launch), kernel.fields)
+                columns = _reader_columns(kernel, launch)
+                wave.checks = Checks(wave, history, columns, kernel.fields, kernel.touches)
             started += count
             turns = [Scheduler(kernel, wave)]
             patience = _PATIENCE

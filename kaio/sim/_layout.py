@@ -19,7 +19,12 @@ class Layout:
     """Adds a kernel's own symbols to the module's. `constants` is the address of const memory."""
 
     def __init__(
-        self, module: PtxModule, kernel: Kernel, symbols: Mapping[str, Place], constants: int
+        self,
+        module: PtxModule,
+        kernel: Kernel,
+        symbols: Mapping[str, Place],
+        constants: int,
+        registers: int | None = None,
     ) -> None:
         #: A GPU keeps the start of shared memory for CUDA's libraries. Here it is there if used.
         self.reserved_bytes = RESERVED_SHARED * _uses_reserved_memory(kernel)
@@ -38,6 +43,8 @@ class Layout:
             self.symbols |= {name: Place(space, offset) for name, offset in offsets.items()}
         #: The generic address at which each state space starts.
         self.windows = {**WINDOWS, "global": 0, "const": constants}
+        #: Each thread's registers at entry, if `setmaxnreg` can change them.
+        self.registers = registers
 
     def shared_bytes(self, dynamic: int) -> int:
         return self.dynamic_shared_start + dynamic if dynamic else self.static_shared_bytes

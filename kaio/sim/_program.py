@@ -24,6 +24,7 @@ from kaio.sim._link import (
 )
 from kaio.sim._memory import Memory, Storage
 from kaio.sim._names import KnownArray, Names
+from kaio.sim._register_pool import registers_at_entry
 from kaio.sim._reports import location
 from kaio.sim._special import is_simulated
 from kaio.sim._wave import Launch, Shape
@@ -142,7 +143,8 @@ class Program:
                 known = ", ".join(self._kernels) or "none"
                 raise PtxLoadError(f"the module has no kernel {name!r}; its kernels are: {known}")
             kernel, has_calls = link(self._index, self._kernels[name], self._places)
-            layout = Layout(self.module, kernel, self._places, self._constants)
+            registers = registers_at_entry(kernel)
+            layout = Layout(self.module, kernel, self._places, self._constants, registers)
             self._decoded[name] = DecodedKernel(modernised(kernel, self.module), layout, has_calls)
         return self._decoded[name]
 

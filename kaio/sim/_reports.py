@@ -32,6 +32,11 @@ def quote(instr: Instr, wave: Wave) -> list[str]:
     return lines
 
 
+def cite(instr: Instr, remark: str, wave: Wave) -> list[str]:
+    """Return the lines that point to another instruction than the faulty one."""
+    return [f"{location(instr)}: {remark}", *quote(instr, wave)]
+
+
 def error_for(fault: Fault, instr: Instr, wave: Wave) -> KernelError:
     thread = f"kernel {wave.launch.name}, {wave.name_thread(fault.lane)}"
     first = f"{location(instr)}: {fault.text}, in {thread}"

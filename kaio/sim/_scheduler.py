@@ -22,7 +22,7 @@ from kaio.sim._group import Fault, Group, Subgroup
 from kaio.sim._livelock import LivelockWatch, Position
 from kaio.sim._reports import error_for, location, roll_call
 from kaio.sim._values import Array
-from kaio.sim._wave import Wave
+from kaio.sim._wave import WARP, Wave
 from kaio.sim.checks._bypass import Bypass
 
 _JUMPS_PER_SAMPLE = 256
@@ -90,6 +90,8 @@ class Scheduler:
             self.outcome = self._run_rounds(patience)
             self.changes_seen = self.wave.launch.changes
             if self.outcome is Outcome.FINISHED:
+                if self.wave.launch.layout.registers:
+                    self.wave.register_pool.check_ending()
                 if checks:
                     checks.races.visits.check()
                 self.wave.close()
@@ -134,6 +136,8 @@ class Scheduler:
         if counters := wave.launch.counters:
             counters.run(block, group)
         self._run_steps(code, group)
+        if wave.checks and block in self._kernel.touches:
+            wave.checks.wgmma_fences.note(block, group.lane_array())
         if wave.watched:
             self._watch.visited.add(block)
         if code.stores and self._bypass and group.lanes is not None:
@@ -302,7 +306,13 @@ class Scheduler:
         for lanes, instr, doing in whereabouts:
             firsts.setdefault((id(instr), doing), int(lanes[0]) // wave.block_threads)
         blocks = sorted(set(firsts.values()))
-        return "\n".join(
-            f"in {wave.name_block(block)}:\n{roll_call(wave, block, whereabouts)}"
-            for block in blocks
-        )
+        lines = [f"in {wave.name_block(at)}:\n{roll_call(wave, at, whereabouts)}" for at in blocks]
+        return "\n".join([*lines, *self._cause_of_deadlock()])
+
+    def _cause_of_deadlock(self) -> list[str]:
+        wave = self.wave
+        for block in sorted(self._parked, key=lambda block: self._parked[block].size % WARP == 0):
+            if wave.launch.layout.registers and _last(block).form.opcode == "setmaxnreg":
+                return wave.register_pool.explain(self._parked[block], _last(block))
+        polling = [p.group.lane_array() for p in self._positions() if p.state != "parked"]
+        return wave.mbarriers.explain(np.sort(np.concatenate(polling))) if polling else []

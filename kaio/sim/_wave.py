@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from kaio.sim._clusters import ClusterBarriers
     from kaio.sim._counters import Counters
     from kaio.sim._mbarriers import MBarriers
+    from kaio.sim._register_pool import RegisterPool
     from kaio.sim.checks._wave import Checks
 
 Shape = tuple[int, int, int]
@@ -124,6 +125,12 @@ class Wave:
         return ClusterBarriers(self)
 
     @cached_property
+    def register_pool(self) -> "RegisterPool":
+        from kaio.sim._register_pool import RegisterPool
+
+        return RegisterPool(self)
+
+    @cached_property
     def lanes(self) -> Array:
         return np.arange(self.size)
 
@@ -184,7 +191,7 @@ class Wave:
     def close(self) -> None:
         """Let go of the parts that refer back to it, which would wait for the garbage collector."""
         self.checks = None
-        for name in ("mbarriers", "cluster_barriers"):
+        for name in ("mbarriers", "cluster_barriers", "register_pool"):
             vars(self).pop(name, None)
 
     def name_block(self, block: int) -> str:

@@ -214,6 +214,25 @@ mistake(
     0 * RAMP + 16,
     data=_ONES,
 )
+_FACTOR_LOOP = f"""{fill(4096)} bfe.u32 %r2, %s, 4, 14; cvt.u64.u32 %d1, %r2;
+    or.b64 %d1, %d1, 0x1000080000; mov.u32 %r3, 0; mov.u32 %r9, 0x3c003c00;
+    turn: TOP setp.ne.u32 %p0, %r3, 0; wgmma.fence.sync.aligned;
+    wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16
+        {{%r4, %r5, %r6, %r7}}, {{%r8, %r8, %r8, %r8}}, %d1, %p0, 1, 1, 0;
+    wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned «0»⟦1⟧;
+    add.u32 %r3, %r3, 1; setp.lt.u32 %p0, %r3, 2; @%p0 bra turn; {_MMA_RESULT}"""
+for _name, _top, _sum in (
+    ("loaded", "ld.shared.u32 %r8, [%r0];", 32),
+    ("moved", "mov.u32 %r8, %r9; add.u32 %r9, %r9, 0x04000400;", 48),
+):
+    mistake(
+        f"factors_{_name}_at_the_top_of_a_loop",
+        _FACTOR_LOOP.replace("TOP", _top),
+        RaceError,
+        "operand A in %r8 is written before the wgmma.*wait_group 0.*two sets",
+        0 * RAMP + _sum,
+        data=_ONES,
+    )
 
 _REMOTE = """st.shared.u32 [%r0], %i; xor.b32 %r2, %b, 1; mapa.shared::cluster.u32 %r2, %r0, %r2;
     {before}\nld.shared::cluster.u32 %r1, [%r2]; {after}"""

@@ -8,11 +8,11 @@ import numpy as np
 
 from kaio._errors import RaceError
 from kaio.ir import Instr
-from kaio.ir._operands import registers
-from kaio.sim._group import Fault
+from kaio.sim._actions import Step
+from kaio.sim._group import Fault, Group, Subgroup
 from kaio.sim._memory import Piece
-from kaio.sim._reports import location
-from kaio.sim._values import Array, pick
+from kaio.sim._reports import cite
+from kaio.sim._values import Array, bits_of, pick
 from kaio.sim._wave import WARPGROUP, Wave
 from kaio.sim.checks._knowledge import Knowledge, alike
 from kaio.sim.checks._order import Order
@@ -37,6 +37,9 @@ class Asynchrony:
         #: For each register that a `wgmma` is still using: by lane, 1 + the number of its group.
         self.busy: dict[str, Array] = {}
         self._users: dict[str, _User] = {}
+        #: The accumulators that no move has renamed, and the values that registers gave as A.
+        self._sole_copies: set[str] = set()
+        self._factors = defaultdict[str, Array](lambda: np.zeros(wave.size, np.uint32))
 
     @cached_property
     def _copies(self) -> Queue[tuple[Array, Piece, Role]]:
@@ -90,41 +93,66 @@ class Asynchrony:
         for (agent, tick), at in alike(agents[some], ticks[some]):
             self._order.learn(lanes[some[at]], Knowledge.of_actor(agent, tick))
 
-    def begin_multiplying(self, lanes: Array, instr: Instr) -> None:
+    def begin_multiplying(
+        self, group: Group, instr: Instr, sums: list[str], factors: list[str]
+    ) -> None:
         """Put a `wgmma` that has just run in the open group, with the registers that it uses."""
+        lanes = group.lane_array()
         self.begin(lanes, Kind.MMA)
         groups = self._queues[Kind.MMA].committed[lanes] + 1
-        for position in (0, instr.form.position("a", instr.operands)):
-            for reg in () if position is None else registers(instr.operands[position]):
-                self._mark(reg.name, lanes, groups, _User(instr, writes=position == 0))
+        for names, user in ((sums, _User(instr, True)), (factors, _User(instr, False))):
+            for name in names:
+                self._mark(name, lanes, groups, user)
+        self._sole_copies.update(sums)
+        for name in factors:
+            self._factors[name][lanes] = bits_of(group[name])
 
     def _mark(self, name: str, lanes: Array, groups: Array, user: _User) -> None:
         if name not in self.busy:
             self.busy[name] = np.zeros(self._wave.size, np.int64)
         self.busy[name][lanes], self._users[name] = groups, user
 
-    def follow(self, instr: Instr, lanes: Array) -> None:
-        """Refuse the use of busy registers. A move only renames one, as compilers do."""
-        reads, writes = instr.registers()
+    def follow(self, instr: Instr, group: Group, step: Step | None) -> None:
+        """Refuse the use of busy registers. A move may rename one, as compilers do."""
+        (reads, writes), lanes = instr.registers(), group.lane_array()
         opcode, completed = instr.form.opcode, self._queues[Kind.MMA].completed[lanes]
         if opcode == "wgmma.mma_async":  # which may add to unfinished sums
-            reads, writes = tuple(reg for reg in reads if reg not in writes), ()
+            sums = {reg.name for reg in writes}
+            reads, writes = tuple(reg for reg in reads if reg.name not in sums), ()
         groups, source = np.zeros_like(lanes), None
         for regs, verb in ((reads, "read"), (writes, "written")):
             for name in (reg.name for reg in regs if reg.name in self.busy):
                 user, busy = self._users[name], self.busy[name][lanes] > completed
                 if not busy.any() or (verb == "read" and not user.writes):
                     continue
-                if opcode != "mov":
-                    use = "writes" if user.writes else "reads"
-                    text = f"{name} is {verb} before the wgmma that {use} it was waited for"
-                    notes = [f"{location(user.instr)}: that wgmma", "Wait with wgmma.wait_group."]
-                    raise Fault(RaceError, int(lanes[busy.argmax()]), text, notes)
-                if verb == "read":
+                if opcode == "mov" and verb == "read":
                     groups, source = np.maximum(groups, self.busy[name][lanes]), user
+                    self._sole_copies.discard(name)
+                    continue
+                if opcode == "mov" and user.writes:
+                    busy &= name in self._sole_copies and not source
+                elif opcode == "mov" and step:
+                    step(trial := Subgroup(group, np.arange(group.size)))
+                    busy &= bits_of(trial[name]) != self._factors[name][lanes]
+                    if not busy.any():
+                        return
+                if busy.any():
+                    raise self._too_soon(name, verb, int(lanes[busy.argmax()]))
         for reg in writes:
             if source or reg.name in self.busy:
                 self._mark(reg.name, lanes, groups, source or self._users[reg.name])
+
+    def _too_soon(self, name: str, verb: str, lane: int) -> Fault:
+        user, queue = self._users[name], self._queues[Kind.MMA]
+        what, use = ("the accumulator", "writes") if user.writes else ("operand A", "reads")
+        text = f"{what} in {name} is {verb} before the wgmma that {use} it was waited for"
+        newer = queue.committed[lane] - self.busy[name][lane]
+        advice = f"Wait with wgmma.wait_group {newer}{' or less' * bool(newer)} first."
+        if newer < 0:
+            advice = "Run wgmma.commit_group and then wgmma.wait_group 0 first."
+        if not user.writes:
+            advice += " Or alternate between two sets of registers for A."
+        return Fault(RaceError, lane, text, [*cite(user.instr, "that wgmma", self._wave), advice])
 
 
 def _part(piece: Piece, chosen: Array) -> Piece:

@@ -4,6 +4,9 @@ Barriers of a whole block or warp, and of part of a warp, only move clocks. All 
 synchronisation passes `Knowledge` from those that publish it to those that learn it.
 """
 
+import copy
+from collections.abc import Iterator
+
 import numpy as np
 
 from kaio.sim._values import Array
@@ -58,20 +61,24 @@ class Order:
         self.fenced: dict[Scope, View] = {}
         #: The lanes that have fenced since their block's last barrier.
         self._just_fenced: dict[Scope, Array] = {}
+        #: The views that `remember` has given, for as long as they are of use.
+        self.remembered: list[View] = []
         self._knowledge = {0: NOTHING}
         self._numbered = 0
         self._sweep_at = _SPARE_KNOWLEDGE
 
-    def follows(self, stamps: Array, lanes: Array, cached_since: int = 0) -> Array:
-        """Return which of these accesses are ordered before what their lanes do now.
+    def follows(
+        self, stamps: Array, lanes: Array, cached_since: int = 0, view: View | None = None
+    ) -> Array:
+        """Return which of these accesses are ordered before what their lanes do now, or in a view.
 
         If caches may have held the memory since some tick, a read can miss a later write unless
         its lane has really acquired the flag that it saw.
         """
-        ordered = self._follows_by_clocks(stamps, lanes)
+        ordered = self._follows_by_clocks(stamps, lanes, view or self._view)
         if self._numbered and not ordered.all():
             rest = (~ordered).nonzero()[0]
-            numbers = self._seen[lanes[rest]]
+            numbers = (view.known if view else self._seen)[lanes[rest]]
             if cached_since:
                 stale = stamps[rest] & self._timeline.mask > cached_since
                 numbers = np.where(stale, self._view.known[lanes[rest]], numbers)
@@ -79,6 +86,21 @@ class Order:
             knowledge = [self._knowledge[number] for number in distinct.tolist()]
             ordered[rest] = self._covered(knowledge, which, stamps[rest])
         return ordered
+
+    def remember(self) -> View:
+        """Return what each lane is ordered after now."""
+        view = copy.deepcopy(self._view)
+        view.known[:] = self._seen
+        view.own.fill(self._timeline.now)
+        self.remembered.append(view)
+        return view
+
+    def equals(self, lanes: Array) -> Iterator[Array]:
+        """Yield the positions of lanes that are ordered after the same accesses of other lanes."""
+        view = self._view
+        teams = self._wave.warp_of[lanes] if view.peers is None else lanes
+        for _, at in alike(teams, self._seen[lanes], view.warp[lanes], view.block[lanes]):
+            yield at
 
     def knows(self, knowledge: Knowledge, stamps: Array) -> Array:
         return self._covered([knowledge], np.zeros_like(stamps), stamps)
@@ -88,8 +110,8 @@ class Order:
             knowledge, which, stamps >> self._timeline.shift, stamps & self._timeline.mask
         )
 
-    def _follows_by_clocks(self, stamps: Array, lanes: Array) -> Array:
-        view, actors = self._view, stamps >> self._timeline.shift
+    def _follows_by_clocks(self, stamps: Array, lanes: Array, view: View) -> Array:
+        actors = stamps >> self._timeline.shift
         distance = actors ^ self.actors.take(lanes)
         ordered: Array = (distance == 0) | (stamps == 0)
         if ordered.all():
@@ -197,7 +219,7 @@ class Order:
 
     def _number(self, knowledge: Knowledge) -> int:
         if len(self._knowledge) >= self._sweep_at:
-            views = self._view, *self.fenced.values()
+            views = self._view, *self.fenced.values(), *self.remembered
             held = np.unique(np.concatenate([[0], self._seen, *(view.known for view in views)]))
             self._knowledge = {number: self._knowledge[number] for number in held.tolist()}
             self._sweep_at = 2 * len(held) + _SPARE_KNOWLEDGE

@@ -1,10 +1,15 @@
 """The wording of races."""
 
+import numpy as np
+
 from kaio._errors import RaceError
+from kaio.ir import Instr
+from kaio.sim import _mbarrier_reports
 from kaio.sim._group import Fault
 from kaio.sim._memory import Piece
-from kaio.sim._reports import location, name_element, quote
-from kaio.sim._wave import WARP, Wave
+from kaio.sim._reports import cite, location, name_element, quote
+from kaio.sim._wave import WARP, WARPGROUP, Wave
+from kaio.sim.checks._order import Order
 from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Timeline, index_of, kind_of
 
 _WAITS = {
@@ -14,8 +19,8 @@ _WAITS = {
     Kind.BULK_TARGET: "Its thread must wait with cp.async.bulk.wait_group; other threads then "
     "need a barrier.",
     Kind.MMA: "Its warpgroup must wait with wgmma.wait_group; other threads then need a barrier.",
-    Kind.MBARRIER: "Wait for that phase of its mbarrier first.",
 }
+_REUSED = "a stage is reused too early: "
 _NOUNS = {(True, True): "atomic write", (False, True): "atomic read"}
 _NOUNS |= {(True, False): "write", (False, False): "read"}
 
@@ -25,7 +30,8 @@ def _noun(role: Role) -> str:
 
 
 class RaceReports:
-    def __init__(self, wave: Wave, timeline: Timeline) -> None:
+    def __init__(self, wave: Wave, timeline: Timeline, order: Order) -> None:
+        self._order = order
         self._wave = wave
         self._timeline = timeline
 
@@ -49,8 +55,9 @@ class RaceReports:
         return [f"{location(role.instr)}: the {what} by {who}", *quote(role.instr, wave)]
 
     def race(
-        self, lane: int, piece: Piece, offset: int, role: Role, stamp: int, unacquired: bool
+        self, lane: int, piece: Piece, offset: int, role: Role, stamp: int, agent: int | None
     ) -> Fault:
+        """`agent` makes this access for the lane, if it is asynchronous."""
         other, kind, earlier = self._earlier(stamp)
         element = name_element(self._wave, piece, int(offset), role.nbytes)
         if kind is Kind.THREAD:
@@ -58,12 +65,64 @@ class RaceReports:
                 f"data race on {element}: this {_noun(role)} is not ordered with another thread's"
             )
             text += f" {_noun(earlier)}"
-            advice = self._advice(int(lane), other, role, earlier, unacquired)
+            unacquired = self._order.follows(np.array([stamp]), np.array([lane]))[0]
+            advice = [self._advice(lane, other, role, earlier, unacquired)]
         else:
             text = f"{_noun(role)} of {element} before an asynchronous {_noun(earlier)} of it was"
             text += " waited for"
-            advice = _WAITS[kind]
-        return Fault(RaceError, int(lane), text, [*self._describe(stamp), advice])
+            advice = self._missing_wait(lane, stamp) if kind is Kind.MBARRIER else [_WAITS[kind]]
+        if piece.space == "shared" and role.writes and not earlier.writes:
+            reused = kind is not Kind.THREAD or agent is not None
+            if agent is not None and kind_of(agent) == Kind.MBARRIER and kind is not Kind.MBARRIER:
+                reused, advice = self._refill(lane, agent, stamp)
+            text = _REUSED * reused + text
+        elif kind is Kind.MBARRIER and role.writes and agent == int(stamp) >> self._timeline.shift:
+            barrier = self._wave.mbarriers.signalled_by(agent)
+            if barrier and barrier.phase_at(int(stamp) & self._timeline.mask) < barrier.phase:
+                text, advice = (
+                    _REUSED + text,
+                    self._wait_for_readers(lane, barrier.offset // self._wave.shared_stride),
+                )
+        return Fault(RaceError, lane, text, [*self._describe(stamp), *advice])
+
+    def _missing_wait(self, lane: int, stamp: int) -> list[str]:
+        """Advise a lane that has not waited for a copy which signals an mbarrier."""
+        wave, timeline = self._wave, self._timeline
+        barrier = wave.mbarriers.signalled_by(int(stamp) >> timeline.shift)
+        if barrier is None:
+            return ["Wait for that phase of its mbarrier first."]
+        phase = barrier.phase_at(int(stamp) & timeline.mask)
+        unexpected = _mbarrier_reports.unexpected_bytes(wave, barrier)
+        advice = f"{'If it is right, wait' if unexpected else 'Wait'} first for phase {phase} of "
+        advice += f"{_mbarrier_reports.name(wave, barrier)}, with parity {phase & 1}."
+        return [*unexpected, *wave.mbarriers.idle_waits(lane, barrier), advice]
+
+    def _refill(self, lane: int, agent: int, stamp: int) -> tuple[bool, list[str]]:
+        """Advise a lane whose copy overwrites what was read. Say whether it is surely reuse."""
+        wave, (other, kind, _) = self._wave, self._earlier(stamp)
+        mbarriers, barrier = wave.mbarriers, wave.mbarriers.signalled_by(agent)
+        assert barrier
+        if (idle := mbarriers.idle_waits(other, barrier)) or not barrier.phase:
+            advice = "If that read is of what this copy brings, it must wait for phase "
+            advice += f"{barrier.phase} of {_mbarrier_reports.name(wave, barrier)}, with parity "
+            advice += f"{barrier.phase & 1}. If not, it must be over before the copy begins."
+            return False, [*idle, advice]
+        readers = other + np.arange(WARPGROUP if kind is Kind.MMA else 1)
+        begun = self._order.actors[readers] << self._timeline.shift | stamp & self._timeline.mask
+        released = self._order.follows(begun, np.full_like(readers, lane))
+        if kind is not Kind.THREAD and released.any():
+            wait = "wgmma.wait_group" if kind is Kind.MMA else "cp.async.bulk.wait_group.read"
+            arrival = mbarriers.last_arrival[readers[released.argmax()]]
+            notes = cite(arrival, "the stage is released here", wave) if arrival else []
+            return True, [*notes, f"Release a stage only after the {wait} that covers its reads."]
+        return True, self._wait_for_readers(lane, other // wave.block_threads)
+
+    def _wait_for_readers(self, lane: int, block: int) -> list[str]:
+        remote = lane // self._wave.block_threads != block
+        advice = (
+            _mbarrier_reports.WAIT_FOR_CLUSTER if remote else _mbarrier_reports.WAIT_FOR_READERS
+        )
+        return [*self._wave.mbarriers.idle_waits(lane), advice]
 
     def _advice(self, lane: int, other: int, role: Role, earlier: Role, unacquired: bool) -> str:
         blocks, threads = zip(
@@ -83,13 +142,27 @@ class RaceReports:
             return "Put a barrier or a warp sync between them: even a warp has no set order."
         return "Put a barrier between them."
 
-    def unfenced(self, lane: int, piece: Piece, offset: int, role: Role, stamp: int) -> Fault:
+    def unfenced(
+        self, lane: int, piece: Piece, offset: int, role: Role, stamp: int, fence: Instr | None
+    ) -> Fault:
         element = name_element(self._wave, piece, int(offset), role.nbytes)
         text = (
             f"{role.instr.form.mnemonic} reads {element}, and may not see an ordinary store to it"
         )
-        advice = "Put fence.proxy.async between them."
-        return Fault(RaceError, int(lane), text, [*self._describe(stamp), advice])
+        notes = self._describe(stamp)
+        if fence:
+            notes += cite(fence, "this proxy fence is not ordered between the two", self._wave)
+        advice = "Put fence.proxy.async between them: in every thread that stores, after its "
+        return Fault(
+            RaceError, int(lane), text, [*notes, advice + "stores and before the barrier."]
+        )
+
+    def still_landing(self, host: int, name: str, copy: Instr) -> RaceError:
+        wave = self._wave
+        text = f"{wave.name_block(host)} of kernel {wave.launch.name} may exit, and give up its "
+        text += "shared memory, while a copy is still landing there"
+        advice = f"One of its threads must wait for every phase of {name} that has copies."
+        return RaceError("\n".join([text, *cite(copy, "that copy", wave), advice]))
 
     def outlived(self, host: int, offset: int, stamp: int) -> RaceError:
         wave, (_, kind, role) = self._wave, self._earlier(stamp)

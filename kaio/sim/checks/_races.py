@@ -13,6 +13,7 @@ from kaio.sim._wave import WARP, Wave
 from kaio.sim.checks._flags import Flags
 from kaio.sim.checks._order import Order
 from kaio.sim.checks._pages import PagedShadow
+from kaio.sim.checks._proxy import ProxyFences
 from kaio.sim.checks._race_reports import RaceReports
 from kaio.sim.checks._shadow import ATOMIC_WRITES, OBSERVERS, WRITES, Plane, PlaneKey, Shadow
 from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Scope, Timeline, index_of, is_kind
@@ -96,7 +97,7 @@ class Races:
         self._timeline = history.timeline
         self._order = order
         self._columns = columns
-        self.reports = RaceReports(wave, self._timeline)
+        self.reports = RaceReports(wave, self._timeline, order)
         self.visits = Visits(wave, order, self._timeline, self.reports)
         #: Shared reads are recorded only if a write comes before the next barrier.
         self._deferred: list[_Batch] = []
@@ -104,8 +105,7 @@ class Races:
         self._equal_stores: defaultdict[Storage, deque[_EqualStore]] = defaultdict(
             lambda: deque(maxlen=_REMEMBERED_STORES)
         )
-        #: For each cluster, the tick of its last proxy fence.
-        self._proxy_fences = np.zeros(wave.blocks // wave.cluster_blocks, np.int64)
+        self.proxy = ProxyFences(wave, order, self._timeline)
 
     @cached_property
     def _shared(self) -> Watched:
@@ -225,9 +225,6 @@ class Races:
         if self._record(batch):
             self._equal_stores[piece.storage].append(batch.as_equal_store())
 
-    def fence_proxy(self, lanes: Array) -> None:
-        self._proxy_fences[self._wave.cluster_of(lanes)] = self._timeline.now
-
     def _is_settled(self, piece: Piece, tick: int) -> bool:
         alone = piece.space == "shared" and self._wave.cluster_blocks == 1
         return alone and tick < self._order.settled
@@ -332,18 +329,14 @@ class Races:
         return by_thread if batch.agents is None else ~by_thread
 
     def _check_proxy(self, batch: _Batch) -> None:
-        cells, plane = batch.cells, batch.watched.shadow.planes.get(WRITES)
-        if plane is None:
-            return
-        stamps = plane.layers[0].take(cells)
-        ticks = stamps & self._timeline.mask
-        fences = self._proxy_fences[self._wave.cluster_of(batch.cell_lanes)]
-        for tick in np.unique(ticks[(ticks >= fences) & (ticks > 0)]).tolist():
-            if not self._timeline.role(tick).instr.form.opcode.startswith("cp."):
-                at = int(((ticks == tick) & (ticks >= fences)).argmax())
-                position = batch.position(at)
-                lane, offset = batch.lanes[position], batch.offsets[position]
-                raise self.reports.unfenced(lane, batch.piece, offset, batch.role, stamps[at])
+        for key in (WRITES, ATOMIC_WRITES):
+            if plane := batch.watched.shadow.planes.get(key):
+                stamps = plane.layers[0].take(batch.cells)
+                for at in self.proxy.unfenced(stamps, batch.cell_lanes)[:1].tolist():
+                    position, stamp = batch.position(at), stamps[at]
+                    lane, offset = batch.lanes[position], batch.offsets[position]
+                    fence = self.proxy.misplaced(stamp, lane)
+                    raise self.reports.unfenced(lane, batch.piece, offset, batch.role, stamp, fence)
 
     def _record_deferred(self) -> None:
         batches, self._deferred, self._deferred_lanes = self._deferred, [], 0
@@ -379,5 +372,5 @@ class Races:
 
     def _race(self, batch: _Batch, position: int, stamp: int) -> Exception:
         lane, offset = batch.lanes[position], batch.offsets[position]
-        seen = self._order.follows(np.array([stamp]), np.array([lane]))[0]
-        return self.reports.race(lane, batch.piece, offset, batch.role, stamp, unacquired=seen)
+        agent = None if batch.agents is None else int(batch.agents[position])
+        return self.reports.race(int(lane), batch.piece, offset, batch.role, stamp, agent)

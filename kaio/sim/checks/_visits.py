@@ -1,9 +1,11 @@
 """Checks that a block's shared memory outlives its use by other blocks and by bulk copies."""
 
+from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
 
+from kaio.sim import _mbarrier_reports
 from kaio.sim._values import Array
 from kaio.sim._wave import Wave
 from kaio.sim.checks._order import Order
@@ -21,9 +23,12 @@ class Visits:
 
     @cached_property
     def _last(self) -> Array:
-        """By host block and visiting lane of its cluster: the last visit's stamp and offset."""
+        """By host block and visitor: the last visit's stamp and offset.
+
+        Each lane of the host's cluster is two visitors: itself, and its copies.
+        """
         wave = self._wave
-        return np.zeros((2, wave.blocks, wave.cluster_blocks * wave.block_threads), np.int64)
+        return np.zeros((2, wave.blocks, 2 * wave.cluster_blocks * wave.block_threads), np.int64)
 
     def note(self, lanes: Array, offsets: Array, stamps: Array) -> None:
         wave, actors = self._wave, stamps >> self._timeline.shift
@@ -31,16 +36,27 @@ class Visits:
         visits = hosts != (actors >> BLOCK_SHIFT) - wave.first_block
         visits |= is_kind(actors, Kind.BULK_SOURCE)
         if visits.any():
-            visitors = lanes[visits] % self._last.shape[2]
+            visitors = 2 * lanes[visits] + is_kind(actors[visits], Kind.THREAD)
+            visitors %= self._last.shape[2]
             self._last[:, hosts[visits], visitors] = stamps[visits], offsets[visits]
             self._hosts.update(np.unique(hosts[visits]).tolist())
 
     def check(self) -> None:
         """Call this once all threads have exited."""
         wave = self._wave
-        for host in sorted(self._hosts):
-            stamps, offsets = self._last[:, host]
+        landings = defaultdict(list)
+        for barrier in wave.mbarriers.with_copies():
+            landings[barrier.offset // wave.shared_stride].append(barrier)
+        for host in sorted(self._hosts | landings.keys()):
             knowledge = self._order.publish(wave.lanes.reshape(wave.blocks, -1)[host])
-            late = (stamps != 0) & ~self._order.knows(knowledge, stamps)
-            if late.any():
-                raise self._reports.outlived(host, offsets[late.argmax()], stamps[late.argmax()])
+            if host in self._hosts:
+                stamps, offsets = self._last[:, host]
+                if (late := (stamps != 0) & ~self._order.knows(knowledge, stamps)).any():
+                    raise self._reports.outlived(
+                        host, offsets[late.argmax()], stamps[late.argmax()]
+                    )
+            stamps = np.array([barrier.last_copy for barrier in landings[host]], np.int64)
+            if not (landed := self._order.knows(knowledge, stamps)).all():
+                name = _mbarrier_reports.name(wave, landings[host][landed.argmin()])
+                copy = self._timeline.role(int(stamps[landed.argmin()])).instr
+                raise self._reports.still_landing(host, name, copy)

@@ -18,6 +18,7 @@ from kaio.sim.checks._races import History, Races
 from kaio.sim.checks._stamps import Role
 from kaio.sim.checks._taint import clean
 from kaio.sim.checks._unwritten import Taints, Unwritten
+from kaio.sim.checks._wgmma_fences import Touches, WgmmaFences
 
 
 class Checks:
@@ -26,11 +27,14 @@ class Checks:
     `fields` has the ids of the loads that may take part of a struct.
     """
 
-    def __init__(self, wave: Wave, history: History, columns: int, fields: dict[int, bool]) -> None:
+    def __init__(
+        self, wave: Wave, history: History, columns: int, fields: dict[int, bool], touches: Touches
+    ) -> None:
         self.timeline = history.timeline
         self.order = Order(wave, history.timeline)
         self.races = Races(wave, history, self.order, columns)
         self.asynchrony = Asynchrony(wave, history.timeline, self.order, self.races)
+        self.wgmma_fences = WgmmaFences(wave, touches)
         self.unwritten = Unwritten(wave, fields)
         #: While either has a register in it, every instruction has to go through `follow`.
         self.suspects = self.unwritten.taints, self.asynchrony.busy
@@ -87,7 +91,7 @@ class Checks:
                 return
             group = Subgroup(group, chosen.nonzero()[0])
         if self.asynchrony.busy:
-            self.asynchrony.follow(instr, group.lane_array())
+            self.asynchrony.follow(instr, group, step)
         if unwritten.taints:
             unwritten.follow(instr, step, group)
 

@@ -5,9 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from kaio.sim._actions import Barrier, Exit, Jump, Step, Trap, Wait
+from kaio.sim._collectives import all_of
 from kaio.sim._group import Group
 from kaio.sim._operands import Site
-from kaio.sim._values import Value
+from kaio.sim._values import Array, Value
+from kaio.sim._wave import WARP
 from kaio.sim.checks._stamps import SCOPES
 from kaio.sim.semantics._registry import handles
 
@@ -88,7 +90,7 @@ def _fence(site: Site) -> Step:
 def _proxy_fence(site: Site) -> Step:
     def fence(group: Group) -> None:
         if group.wave.checks:
-            group.wave.checks.races.fence_proxy(group.lane_array())
+            group.wave.checks.races.proxy.fence(group.lane_array(), site.instr)
 
     modifiers = site.form.modifiers
     orders_shared = modifiers["proxy"].startswith("async") and modifiers.get("space") != "global"
@@ -103,7 +105,16 @@ def _signal(site: Site) -> Step:
 
 @handles("setmaxnreg", "action sync aligned", "u32")
 def _set_registers(site: Site) -> Wait:
-    return at_once(_nothing)
+    if site.layout.registers is None:
+        return at_once(_nothing)
+    instr, whole_warps = site.instr, all_of(WARP, site.form)
+
+    def ready(group: Group) -> Array:
+        flags = whole_warps(group)
+        flags[flags] = group.wave.register_pool.can_serve(group.lane_array()[flags], instr)
+        return flags
+
+    return Wait(ready, lambda group: group.wave.register_pool.change(group.lane_array(), instr))
 
 
 @handles("nanosleep", types="u32")

@@ -17,7 +17,7 @@ from kaio.sim.checks._stamps import Kind, Scope
 from kaio.sim.checks._taint import clean
 from kaio.sim.checks._unwritten import Taints
 from kaio.sim.semantics._atomic import TYPES, Update
-from kaio.sim.semantics._mbarrier import Signal, agents_of, credit
+from kaio.sim.semantics._mbarrier import Named, Signal, agents_of, credit
 from kaio.sim.semantics._registry import handles
 
 BULK_SLOTS = "dst src completion multicast hint op noftz"
@@ -165,8 +165,10 @@ class BulkCopy:
             )
             named = self._signal.find(some, _in_block(barriers[senders], rank))
             agent = agents_of(some, named)
+            nbytes = np.bincount(part.positions, minlength=some.size) * run.nbytes
+            _check_own_phases(some, named, nbytes)
             self._deliver(some, part, *_fetch(some, self.source, part, agent), agent, update)
-            credit(some, named, np.bincount(part.positions, minlength=some.size) * run.nbytes)
+            credit(some, named, nbytes, self.target.role.instr)
 
     def _receivers(self, group: Group) -> list[tuple[Array, int | None]]:
         """Return the lanes that send to each block, or all lanes if addresses tell the block."""
@@ -199,6 +201,16 @@ class BulkCopy:
             checks.unwritten.postpone(units.lane_array(), taints, role.instr, "reduced into memory")
         items = data.view(DTYPES[update[1]]).reshape(len(data), -1).T
         update[0].apply(units, pieces, role._replace(scope=Scope.DEVICE), list(items), None, agents)
+
+
+def _check_own_phases(group: Group, named: Named, nbytes: Array) -> None:
+    """Go before the race that a wrong count leads to. Another block's copy is likelier early."""
+    wave = group.wave
+    for barrier, at in named:
+        lanes = group.lanes_at(at)
+        own = lanes // wave.block_threads == barrier.offset // wave.shared_stride
+        if not barrier.ledger.expected and own.any() and nbytes[at].any():
+            wave.mbarriers.check_phase(barrier, lanes[own], int(nbytes[at].sum()))
 
 
 def _in_block(addresses: Array, rank: int | None) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kaio._errors import BarrierError
+from kaio.ir import Instr
 from kaio.ir.isa import Form
 from kaio.sim import _traffic
 from kaio.sim._actions import Step
@@ -42,9 +43,9 @@ def agents_of(group: Group, named: Named) -> Array:
     return agents
 
 
-def credit(group: Group, named: Named, nbytes: Array) -> None:
+def credit(group: Group, named: Named, nbytes: Array, instr: Instr) -> None:
     for barrier, at in named:
-        group.wave.mbarriers.credit(barrier, group.lanes_at(at), int(nbytes[at].sum()))
+        group.wave.mbarriers.credit(barrier, group.lanes_at(at), int(nbytes[at].sum()), instr)
 
 
 def _numbers(read: Reader | None, default: int) -> Callable[[Group], Array]:
@@ -76,7 +77,8 @@ def _count_bytes(site: Site) -> Step:
     def count(group: Group) -> None:
         nbytes = amounts(group)
         for barrier, at in signal.find(group):
-            group.wave.mbarriers.expect(barrier, group.lanes_at(at), sign * int(nbytes[at].sum()))
+            total = sign * int(nbytes[at].sum())
+            group.wave.mbarriers.expect(barrier, group.lanes_at(at), total, site.instr)
 
     return count
 
@@ -93,7 +95,7 @@ def _arrive(site: Site) -> Step:
         for barrier, at in signal.find(group):
             phase, lanes = barrier.phase, group.lanes_at(at)
             states[at] = group.wave.mbarriers.arrive(
-                barrier, lanes, counts[at], nbytes[at], drops="drop" in opcode
+                barrier, lanes, counts[at], nbytes[at], site.instr
             )
             if barrier.phase != phase and opcode.endswith("noComplete"):
                 raise group.fault(BarrierError, int(at[-1]), f"{opcode} completes a phase")
@@ -116,7 +118,9 @@ def _test(site: Site) -> Step:
     def test(group: Group) -> None:
         parities, passed = spread(phase(group) >> shift, group.size), np.empty(group.size, bool)
         for barrier, at in signal.find(group):
-            passed[at] = group.wave.mbarriers.test(barrier, group.lanes_at(at), parities[at])
+            passed[at] = group.wave.mbarriers.test(
+                barrier, group.lanes_at(at), parities[at], site.instr
+            )
         write(group, passed)
 
     return test
@@ -132,9 +136,11 @@ def _arrive_after_copies(site: Site) -> Step:
             wave.checks.asynchrony.hand_over_copies(group.lane_array(), agents_of(group, named))
         for barrier, at in named:
             lanes = group.lanes_at(at)
-            wave.mbarriers.credit(barrier, lanes, 0)
+            wave.mbarriers.credit(barrier, lanes, 0, site.instr)
             if counts:
-                wave.mbarriers.arrive(barrier, lanes, np.ones_like(at), np.zeros_like(at))
+                wave.mbarriers.arrive(
+                    barrier, lanes, np.ones_like(at), np.zeros_like(at), site.instr
+                )
 
     return arrive
 
@@ -155,6 +161,6 @@ def _store_and_signal(site: Site) -> Step:
         else:
             taints = _traffic.taints_of(group, operands)
             _traffic.write(group, pieces, role, values, taints, agents)
-        credit(group, named, np.full(group.size, role.nbytes))
+        credit(group, named, np.full(group.size, role.nbytes), site.instr)
 
     return store

@@ -16,6 +16,7 @@ from kaio.sim._values import UNSIGNED, Array, spread
 from kaio.sim._wave import WARP, WARPGROUP
 from kaio.sim.checks._stamps import Kind
 from kaio.sim.checks._unwritten import Taints
+from kaio.sim.checks._wgmma_fences import registers_of
 from kaio.sim.semantics import _tensor_core
 from kaio.sim.semantics._fragments import elements_in, per_register, registers_for, tiled
 from kaio.sim.semantics._registry import handles
@@ -90,6 +91,7 @@ def _multiply(site: Site) -> Wait:
     inputs = [*site.items(0), *(() if held is None else site.items(held))]
     sums, writers = tiled(_ROWS_PER_WARP, n, 2), site.results()
     registers = {at: site.sources(at) for at in (0, held) if at is not None}
+    sum_names, factor_names = registers_of(site.instr)
 
     def in_registers(group: Group, position: int, name: str, columns: int) -> Array:
         fragments = sums if name == "D" else tiled(_ROWS_PER_WARP, k, per_register(modifiers[name]))
@@ -115,7 +117,8 @@ def _multiply(site: Site) -> Wait:
             write(group, result)
         if checks := group.wave.checks:
             lanes = group.lane_array()
-            checks.asynchrony.begin_multiplying(lanes, site.instr)
+            checks.wgmma_fences.check(lanes, site.instr, sum_names + factor_names)
+            checks.asynchrony.begin_multiplying(group, site.instr, sum_names, factor_names)
             taints = [
                 *(a_taints or ()),
                 *(b_taints or ()),
@@ -134,6 +137,9 @@ def _groups(site: Site) -> Wait:
         checks = group.wave.checks
         if checks and opcode == "wgmma.commit_group":
             checks.asynchrony.commit(group.lane_array(), Kind.MMA)
+            checks.wgmma_fences.commit(group.lane_array())
+        elif checks and opcode == "wgmma.fence":
+            checks.wgmma_fences.fence(group.lane_array())
         elif checks and opcode == "wgmma.wait_group":
             checks.asynchrony.wait(group.lane_array(), Kind.MMA, newest)
 

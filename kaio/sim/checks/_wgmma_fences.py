@@ -1,0 +1,81 @@
+"""Finds a `wgmma` whose registers were used with no `wgmma.fence` since."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kaio._errors import RaceError
+from kaio.ir import Instr, Reg
+from kaio.ir._operands import registers
+from kaio.sim._flow import BasicBlock
+from kaio.sim._group import Fault
+from kaio.sim._reports import cite
+from kaio.sim._values import Array
+from kaio.sim._wave import Wave
+
+#: For each basic block, the registers of any `wgmma` that other instructions use there.
+Touches = dict[BasicBlock, dict[str, Instr]]
+_ADVICE = "Put wgmma.fence after the last other use of its registers, and before it."
+
+
+def registers_of(wgmma: Instr) -> tuple[list[str], list[str]]:
+    """Return the names of its accumulators, and of the registers that hold A."""
+    sums, factors = (
+        [] if at is None else [reg.name for reg in registers(wgmma.operands[at])]
+        for at in (0, wgmma.form.position("a", wgmma.operands))
+    )
+    return sums, factors
+
+
+def find_touches(blocks: Sequence[BasicBlock]) -> Touches:
+    sums, factors = set[str](), set[str]()
+    for block in blocks:
+        if block.last and block.last.instr.form.opcode == "wgmma.mma_async":
+            own = registers_of(block.last.instr)
+            sums.update(own[0])
+            factors.update(own[1])
+    touches: Touches = {}
+    for block in blocks if sums else ():
+        for instr, reads, writes in block.uses():
+            opcode = instr.form.opcode
+            renames = opcode == "mov" and all(type(each) is Reg for each in instr.operands)
+            if opcode != "wgmma.mma_async" and instr.guard is None and not renames:
+                for name in [*sums.intersection(reads + writes), *factors.intersection(writes)]:
+                    touches.setdefault(block, {})[name] = instr
+    return touches
+
+
+class WgmmaFences:
+    def __init__(self, wave: Wave, touches: Touches) -> None:
+        self._wave = wave
+        self.touches = touches
+        #: Which lanes have ever fenced, and which have not committed since.
+        self._fenced, self._open = np.zeros((2, wave.size), bool)
+        #: The lanes that have run a block since their last fence.
+        self._ran: dict[BasicBlock, Array] = {}
+
+    def note(self, block: BasicBlock, lanes: Array) -> None:
+        if block not in self._ran:
+            self._ran[block] = np.zeros(self._wave.size, bool)
+        # Other compilers move arithmetic past a fence, and leave it to ptxas to add another.
+        foreign = self._wave.launch.names.arrays is None
+        self._ran[block][lanes[~self._open[lanes]] if foreign else lanes] = True
+
+    def fence(self, lanes: Array) -> None:
+        self._fenced[lanes] = self._open[lanes] = True
+        for ran in self._ran.values():
+            ran[lanes] = False
+        self._ran = {block: ran for block, ran in self._ran.items() if ran.any()}
+
+    def commit(self, lanes: Array) -> None:
+        self._open[lanes] = False
+
+    def check(self, lanes: Array, wgmma: Instr, names: Sequence[str]) -> None:
+        if not (fenced := self._fenced[lanes]).all():
+            text = "a warpgroup's first wgmma has no wgmma.fence before it"
+            raise Fault(RaceError, int(lanes[fenced.argmin()]), text, [_ADVICE])
+        for block, ran in self._ran.items():
+            for name in filter(self.touches[block].__contains__, names if ran[lanes].any() else ()):
+                text = f"this wgmma takes {name}, which was used with no wgmma.fence since"
+                notes = [*cite(self.touches[block][name], "that use", self._wave), _ADVICE]
+                raise Fault(RaceError, int(lanes[ran[lanes].argmax()]), text, notes)
