@@ -116,8 +116,9 @@ def _look_up(keys: Array, clocks: Array, actors: Array, ticks: Array, tags: Valu
         )
         return known
 
-    in_teams = known_at(WHOLE_BLOCK) | known_at(WHOLE_WARP)
-    known: Array = known_at(ACTOR) | in_teams & is_kind(actors, Kind.THREAD)
+    known = known_at(ACTOR)
+    if (threads := ~known & is_kind(actors, Kind.THREAD)).any():
+        known |= threads & (known_at(WHOLE_BLOCK) | known_at(WHOLE_WARP))
     return known
 
 

@@ -25,6 +25,15 @@ from kaio.sim.checks._knowledge import (
 from kaio.sim.checks._stamps import BLOCK_SHIFT, INDEX_BITS, Scope, Timeline
 
 _SPARE_KNOWLEDGE = 256
+_LONG = 512
+
+
+def _runs(first: Array, second: Array) -> tuple[Array, Array]:
+    """Return the starts and lengths of runs of equal pairs. Copies and MMAs leave long ones."""
+    edges = np.ones(len(first) + 1, bool)
+    edges[1:-1] = (first[1:] != first[:-1]) | (second[1:] != second[:-1])
+    at = edges.nonzero()[0]
+    return at[:-1], at[1:] - at[:-1]
 
 
 class View:
@@ -75,6 +84,10 @@ class Order:
         If caches may have held the memory since some tick, a read can miss a later write unless
         its lane has really acquired the flag that it saw.
         """
+        runs = None
+        if len(lanes) > _LONG and lanes[0] == lanes[1]:
+            starts, runs = _runs(stamps, lanes)
+            stamps, lanes = stamps[starts], lanes[starts]
         ordered = self._follows_by_clocks(stamps, lanes, view or self._view)
         if self._numbered and not ordered.all():
             rest = (~ordered).nonzero()[0]
@@ -82,10 +95,11 @@ class Order:
             if cached_since:
                 stale = stamps[rest] & self._timeline.mask > cached_since
                 numbers = np.where(stale, self._view.known[lanes[rest]], numbers)
-            distinct, which = np.unique(numbers, return_inverse=True)
+            starts, lengths = _runs(stamps[rest], numbers)
+            distinct, which = np.unique(numbers[starts], return_inverse=True)
             knowledge = [self._knowledge[number] for number in distinct.tolist()]
-            ordered[rest] = self._covered(knowledge, which, stamps[rest])
-        return ordered
+            ordered[rest] = self._covered(knowledge, which, stamps[rest[starts]]).repeat(lengths)
+        return ordered if runs is None else ordered.repeat(runs)
 
     def remember(self) -> View:
         """Return what each lane is ordered after now."""

@@ -246,17 +246,23 @@ class Races:
         role, cells, found = batch.role, batch.cells, []
         cached_since = 0 if role.writes or role.scope else batch.watched.cached_since
         for layer in plane.layers:
-            stamps = layer.take(cells, axis=0).ravel()
-            at = stamps.nonzero()[0]
+            stamps = layer.take(cells, axis=0).T.ravel()  # a column has runs of equal stamps
+            at = (stamps != 0).nonzero()[0]
+            if not len(at):
+                found.append((at, at))
+                continue
             everywhere = len(at) == len(stamps) and plane.columns == 1
-            stamps, at = stamps if everywhere else stamps[at], at // plane.columns
+            stamps = stamps if everywhere else stamps[at]
+            at = at % len(cells) if plane.columns > 1 else at
             lanes = batch.cell_lanes if everywhere else batch.cell_lanes[at]
             ordered = self._order.follows(stamps, lanes, cached_since)
             if role.scope and key[1] and not ordered.all():
                 ordered |= self._are_atomic(stamps, lanes, role)
             elif role.writes and key == ATOMIC_WRITES and not ordered.all():
                 ordered |= self._were_observed(batch, at, stamps)
-            found.append((at[~ordered], stamps[~ordered]))
+            rivals = (~ordered).nonzero()[0]
+            rivals = rivals[at[rivals].argsort(kind="stable")]
+            found.append((at[rivals], stamps[rivals]))
         return found
 
     def _are_atomic(self, stamps: Array, lanes: Array, role: Role) -> Array:

@@ -1,6 +1,6 @@
 """How the elements of a matrix are spread over the registers of a warp."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,27 +13,29 @@ from kaio.sim.semantics._formats import F32, FORMATS, format_of, pack, unpack
 LANE = np.arange(WARP)[:, None]
 
 
-class Fragments(NamedTuple):
+class Fragments:
     """Where each lane's elements lie in a stack of matrices: indices of shape (32, elements)."""
 
-    shape: tuple[int, int, int]
-    matrix: Value
-    row: Value
-    column: Value
+    def __init__(
+        self, shape: tuple[int, int, int], matrix: Value, row: Value, column: Value
+    ) -> None:
+        self._shape, self._indices = shape, (matrix, row, column)
+        self._places = np.ravel_multi_index(np.broadcast_arrays(*self._indices), shape).T
+        self._sources = self._places.ravel().argsort()
 
-    def assemble(self, elements: list[Array]) -> Array:
-        by_lane = np.stack(elements, axis=1).reshape(-1, WARP, len(elements))
-        matrices = np.empty((len(by_lane), *self.shape))
-        matrices[:, self.matrix, self.row, self.column] = by_lane
-        return matrices
+    def assemble(self, elements: Array) -> Array:
+        """`elements` has a row for each of a lane's elements, and a column for each lane."""
+        by_warp = elements.reshape(len(elements), -1, WARP).swapaxes(0, 1)
+        matrices: Array = by_warp.reshape(len(by_warp), -1).take(self._sources, axis=1)
+        return matrices.astype(np.float64, copy=False).reshape(-1, *self._shape)
 
-    def distribute(self, matrices: Array) -> list[Array]:
-        by_lane = matrices[:, self.matrix, self.row, self.column]
-        return list(by_lane.reshape(-1, by_lane.shape[-1]).T.copy())
+    def distribute(self, matrices: Array) -> Array:
+        by_warp: Array = matrices.reshape(len(matrices), -1).take(self._places, axis=1)
+        return by_warp.swapaxes(0, 1).reshape(len(self._places), -1)
 
     def transposed(self) -> "Fragments":
-        count, rows, columns = self.shape
-        return Fragments((count, columns, rows), self.matrix, self.column, self.row)
+        (count, rows, columns), (matrix, row, column) = self._shape, self._indices
+        return Fragments((count, columns, rows), matrix, column, row)
 
 
 def tiled(rows: int, columns: int, run: int) -> Fragments:
@@ -61,12 +63,18 @@ def elements_in(register: Array, element: str) -> list[Array]:
     return [word << 32 - bits * (i + 1) >> 32 - bits for i in range(count)]
 
 
-def registers_for(form: Form, elements: list[Array]) -> list[Array]:
+def elements_of(registers: Sequence[Array], element: str) -> Array:
+    """Return a row for each element that some registers hold, in order."""
+    parts = elements_in(np.array(registers), element)
+    return parts[0] if len(parts) == 1 else np.stack(parts, axis=1).reshape(-1, len(registers[0]))
+
+
+def registers_for(form: Form, elements: Array) -> list[Array]:
     element = form.modifiers["D"]
     if element == "s32":
         if "satfinite" in form.modifiers:
-            elements = [x.clip(-(2**31), 2**31 - 1) for x in elements]
-        return [x.astype(np.int64).astype(np.int32) for x in elements]
+            elements = elements.clip(-(2**31), 2**31 - 1)
+        return list(elements.astype(np.int64).astype(np.int32))
     format_ = format_of(element)
-    held = [format_.canonical(format_.narrow(x)) for x in elements]
-    return list(map(pack, held[::2], held[1::2])) if element == "f16" else held
+    held = format_.canonical(format_.narrow(elements))
+    return list(pack(held[::2], held[1::2]) if element == "f16" else held)

@@ -16,7 +16,7 @@ from kaio.sim.semantics._formats import F32
 from kaio.sim.semantics._fragments import (
     LANE,
     Fragments,
-    elements_in,
+    elements_of,
     per_register,
     registers_for,
     tiled,
@@ -103,7 +103,7 @@ def _mma(site: Site) -> Collective:
         remaining, matrices = iter(registers), []
         for name, readers in sources.items():
             element = form.modifiers[name]
-            elements = [x for _ in readers for x in elements_in(next(remaining), element)]
+            elements = elements_of([next(remaining) for _ in readers], element)
             matrices.append(_fragments(form, name).assemble(elements))
         d = _multiply_add(form, *matrices)
         return registers_for(form, _fragments(form, "D").distribute(d))

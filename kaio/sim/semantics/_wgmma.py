@@ -18,7 +18,13 @@ from kaio.sim.checks._stamps import Kind
 from kaio.sim.checks._unwritten import Taints
 from kaio.sim.checks._wgmma_fences import registers_of
 from kaio.sim.semantics import _tensor_core
-from kaio.sim.semantics._fragments import elements_in, per_register, registers_for, tiled
+from kaio.sim.semantics._fragments import (
+    elements_in,
+    elements_of,
+    per_register,
+    registers_for,
+    tiled,
+)
 from kaio.sim.semantics._registry import handles
 from kaio.sim.semantics._tensor_map import swizzled
 
@@ -76,7 +82,7 @@ class _SharedMatrix:
         pieces = access.locate_at(readers, addresses.ravel().astype(np.uint32))
         (chunks,), taints = _traffic.read(readers, pieces, access.role, UNSIGNED[128], agents)
         elements = np.stack(elements_in(chunks.view(np.uint32), self._element), axis=1)
-        matrices = elements.astype(np.float64).reshape(-1, *self._shape)
+        matrices = elements.astype(np.float64, copy=False).reshape(-1, *self._shape)
         return matrices.swapaxes(1, 2) if self._transposed else matrices, taints
 
 
@@ -90,14 +96,14 @@ def _multiply(site: Site) -> Wait:
     negates = (site.literal("scale_a", 1) == 1) != (site.literal("scale_b", 1) == 1)
     inputs = [*site.items(0), *(() if held is None else site.items(held))]
     sums, writers = tiled(_ROWS_PER_WARP, n, 2), site.results()
+    factors = tiled(_ROWS_PER_WARP, k, per_register(modifiers["A"]))
     registers = {at: site.sources(at) for at in (0, held) if at is not None}
     sum_names, factor_names = registers_of(site.instr)
 
     def in_registers(group: Group, position: int, name: str, columns: int) -> Array:
-        fragments = sums if name == "D" else tiled(_ROWS_PER_WARP, k, per_register(modifiers[name]))
-        values = (spread(read(group), group.size) for read in registers[position])
-        elements = [x for value in values for x in elements_in(value, modifiers[name])]
-        return fragments.assemble(elements).reshape(-1, m, columns)
+        values = [spread(read(group), group.size) for read in registers[position]]
+        elements = elements_of(values, modifiers[name])
+        return (sums if name == "D" else factors).assemble(elements).reshape(-1, m, columns)
 
     def multiply(group: Group) -> None:
         a, a_taints = shared_a.read(group) if shared_a else (in_registers(group, 1, "A", k), None)
