@@ -14,7 +14,7 @@ from kaio.sim._layout import Layout
 from kaio.sim._operands import Reader, Site, predicate
 from kaio.sim._values import DTYPES, junk
 from kaio.sim.checks._idioms import field_loads, guessing_loads, orders_some_warps
-from kaio.sim.checks._wgmma_fences import find_touches
+from kaio.sim.checks._wgmma_fences import find_carriers, find_touches
 from kaio.sim.semantics import decode
 
 _UNDEFINED = {type_: junk(dtype) for type_, dtype in DTYPES.items()}
@@ -53,6 +53,7 @@ class DecodedKernel:
         self.can_bypass = not has_calls and any(i.form.scope == "block" for i in instrs)
         self.fields = field_loads((use.instr for use in block.body) for block in flow.blocks)
         self.touches = find_touches(flow.blocks)
+        self.carriers = find_carriers(flow.blocks) if self.touches else set()
         self._guesses = guessing_loads(instrs)
         self.undefined = {name: _UNDEFINED[type_] for name, type_ in flow.types.items()}
         self._code: dict[BasicBlock, Code] = {}

@@ -37,7 +37,7 @@ def run_grid(kernel: DecodedKernel, launch: Launch, cooperative: bool) -> None:
             if history:
                 history.end_wave()
                 columns = _reader_columns(kernel, launch)
-                wave.checks = Checks(wave, history, columns, kernel.fields, kernel.touches)
+                wave.checks = Checks(wave, history, columns, kernel)
             started += count
             turns = [Scheduler(kernel, wave)]
             patience = _PATIENCE

@@ -9,7 +9,7 @@ import numpy as np
 from kaio._errors import BarrierError
 from kaio.ir import Imm, Instr, Kernel
 from kaio.sim._group import Fault, Group
-from kaio.sim._reports import cite, error_for, name_threads
+from kaio.sim._reports import cite, error_for, in_python, name_threads
 from kaio.sim._values import Array
 from kaio.sim._wave import WARP, WARPGROUP, WARPS_PER_SM, Wave
 
@@ -156,5 +156,6 @@ class RegisterPool:
         head = f"The register budget is not met, so {_spelt(instr)} waits for ever. The warpgroups "
         head += f"want {' + '.join(map(str, counts))} = {sum(counts)} registers a thread, and the "
         head += f"block has {len(counts)} x {self._entry} = {total}."
-        advice = f"Keep the sum within {total}. Only setmaxnreg.dec by a whole warpgroup gives "
-        return [head, *lines, advice + "registers back: exiting does not."]
+        advice = f"Keep the sum within {total}. Only a setmaxnreg to fewer, by a whole warpgroup, "
+        advice += "gives registers back: exiting does not."
+        return [head, *lines, advice, *in_python([advice], wave)]

@@ -13,6 +13,14 @@ from kaio.sim._values import Array
 from kaio.sim._wave import Wave
 
 _MOST_RANGES = 6
+#: What a kernel in Python calls for the instructions that advice names.
+_IN_PYTHON = {
+    "wgmma.wait_group": "kaio.wgmma.wait",
+    "cp.async.bulk.wait_group.read": "kaio.tma.wait_stores",
+    "cp.async.wait_group": "kaio.cp_async.wait",
+    "fence.proxy.async": "kaio.tma.fence",
+    "setmaxnreg": "kaio.warpgroup.set_registers",
+}
 
 
 def location(instr: Instr) -> str:
@@ -37,10 +45,17 @@ def cite(instr: Instr, remark: str, wave: Wave) -> list[str]:
     return [f"{location(instr)}: {remark}", *quote(instr, wave)]
 
 
+def in_python(advice: Iterable[str], wave: Wave) -> list[str]:
+    """Translate the instructions that some advice names, for a kernel that is in Python."""
+    text = "" if wave.launch.names.arrays is None else " ".join(advice)
+    return [f"In Python, {ptx} is {ours}." for ptx, ours in _IN_PYTHON.items() if ptx in text]
+
+
 def error_for(fault: Fault, instr: Instr, wave: Wave) -> KernelError:
     thread = f"kernel {wave.launch.name}, {wave.name_thread(fault.lane)}"
     first = f"{location(instr)}: {fault.text}, in {thread}"
-    return fault.kind("\n".join([first, *quote(instr, wave), *fault.notes]))
+    notes = [*fault.notes, *in_python(fault.notes[-1:], wave)]
+    return fault.kind("\n".join([first, *quote(instr, wave), *notes]))
 
 
 def name_element(wave: Wave, piece: Piece, offset: int, nbytes: int) -> str:

@@ -244,6 +244,12 @@ MISTAKES = {
         "accumulator in %r1 is written before the wgmma",
     ),
     "no_wgmma_fence": ([(MMA_FENCE, "")], {}, RaceError, "first wgmma has no wgmma.fence"),
+    "wgmma_fence_too_soon": (
+        [(MMA_FENCE, f"{MMA_FENCE} {WAIT_ALL} neg.f32 %r2, %r2;")],
+        {},
+        RaceError,
+        "takes %r2, which was used with no wgmma.fence since",
+    ),
     "one_wgmma_fence_for_two_tiles": (
         [(MMA_FENCE, ""), (INC, f"{INC} {MMA_FENCE}")],
         {},
@@ -273,6 +279,10 @@ MISTAKES = {
 CORRECT = {
     "one_block": ([], {}),
     "cluster": ([], PAIR | {"blocks": 4}),
+    "constant_set_after_the_wgmma_fence": (
+        [(MMA_FENCE, f"{MMA_FENCE} @%keep bra kept; mov.b32 %r0, 0; kept:")],
+        {},
+    ),
     "registers_from_launch_bounds": ([(".maxnreg 168", ".minnctapersm 1")], {}),
     "warps_give_registers_in_their_own_branches": (
         [

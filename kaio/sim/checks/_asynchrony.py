@@ -1,13 +1,14 @@
 """Asynchronous copies and MMAs take effect at once, and count as unfinished until waited for."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from kaio._errors import RaceError
-from kaio.ir import Instr
+from kaio.ir import Instr, Reg
 from kaio.sim._actions import Step
 from kaio.sim._group import Fault, Group, Subgroup
 from kaio.sim._memory import Piece
@@ -27,7 +28,10 @@ class _User(NamedTuple):
 
 
 class Asynchrony:
-    def __init__(self, wave: Wave, timeline: Timeline, order: Order, races: Races) -> None:
+    def __init__(
+        self, wave: Wave, timeline: Timeline, order: Order, races: Races, carriers: set[str]
+    ) -> None:
+        self._carriers = carriers
         self._wave = wave
         self._timeline = timeline
         self._order = order
@@ -125,22 +129,26 @@ class Asynchrony:
                 user, busy = self._users[name], self.busy[name][lanes] > completed
                 if not busy.any() or (verb == "read" and not user.writes):
                     continue
-                if opcode == "mov" and verb == "read":
+                if opcode == "mov" and verb == "read" and self._may_rename(writes):
                     groups, source = np.maximum(groups, self.busy[name][lanes]), user
                     self._sole_copies.discard(name)
                     continue
-                if opcode == "mov" and user.writes:
+                if opcode == "mov" and verb == "written" and user.writes:
                     busy &= name in self._sole_copies and not source
-                elif opcode == "mov" and step:
+                elif opcode == "mov" and verb == "written" and step:
                     step(trial := Subgroup(group, np.arange(group.size)))
                     busy &= bits_of(trial[name]) != self._factors[name][lanes]
-                    if not busy.any():
-                        return
+                    writes = tuple(reg for reg in writes if reg.name != name)  # it stays busy
                 if busy.any():
                     raise self._too_soon(name, verb, int(lanes[busy.argmax()]))
         for reg in writes:
             if source or reg.name in self.busy:
                 self._mark(reg.name, lanes, groups, source or self._users[reg.name])
+
+    def _may_rename(self, targets: Sequence[Reg]) -> bool:
+        """kaio itself moves unfinished sums only on their way to the next `wgmma`."""
+        foreign = self._wave.launch.names.arrays is None
+        return foreign or all(reg.name in self._carriers for reg in targets)
 
     def _too_soon(self, name: str, verb: str, lane: int) -> Fault:
         user, queue = self._users[name], self._queues[Kind.MMA]

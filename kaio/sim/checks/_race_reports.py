@@ -7,7 +7,7 @@ from kaio.ir import Instr
 from kaio.sim import _mbarrier_reports
 from kaio.sim._group import Fault
 from kaio.sim._memory import Piece
-from kaio.sim._reports import cite, location, name_element, quote
+from kaio.sim._reports import cite, in_python, location, name_element, quote
 from kaio.sim._wave import WARP, WARPGROUP, Wave
 from kaio.sim.checks._order import Order
 from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Timeline, index_of, kind_of
@@ -171,4 +171,6 @@ class RaceReports:
         text = f"{wave.name_block(host)} of kernel {wave.launch.name} may exit, and give up its "
         text += f"shared memory, before this {_noun(role)} of {element}"
         advice = _WAITS[kind] if kind is Kind.BULK_SOURCE else "End with a cluster barrier."
-        return RaceError("\n".join([text, *self._describe(stamp), advice]))
+        return RaceError(
+            "\n".join([text, *self._describe(stamp), advice, *in_python([advice], wave)])
+        )

@@ -1,6 +1,7 @@
 """The checks of one wave, as instructions and the scheduler see them."""
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,24 +19,24 @@ from kaio.sim.checks._races import History, Races
 from kaio.sim.checks._stamps import Role
 from kaio.sim.checks._taint import clean
 from kaio.sim.checks._unwritten import Taints, Unwritten
-from kaio.sim.checks._wgmma_fences import Touches, WgmmaFences
+from kaio.sim.checks._wgmma_fences import WgmmaFences
+
+if TYPE_CHECKING:
+    from kaio.sim._decode import DecodedKernel
 
 
 class Checks:
-    """`columns` is how many pairs of readers are kept for each cell of shared memory.
+    """`columns` is how many pairs of readers are kept for each cell of shared memory."""
 
-    `fields` has the ids of the loads that may take part of a struct.
-    """
-
-    def __init__(
-        self, wave: Wave, history: History, columns: int, fields: dict[int, bool], touches: Touches
-    ) -> None:
+    def __init__(self, wave: Wave, history: History, columns: int, kernel: "DecodedKernel") -> None:
         self.timeline = history.timeline
         self.order = Order(wave, history.timeline)
         self.races = Races(wave, history, self.order, columns)
-        self.asynchrony = Asynchrony(wave, history.timeline, self.order, self.races)
-        self.wgmma_fences = WgmmaFences(wave, touches)
-        self.unwritten = Unwritten(wave, fields)
+        self.asynchrony = Asynchrony(
+            wave, history.timeline, self.order, self.races, kernel.carriers
+        )
+        self.wgmma_fences = WgmmaFences(wave, kernel.touches)
+        self.unwritten = Unwritten(wave, kernel.fields)
         #: While either has a register in it, every instruction has to go through `follow`.
         self.suspects = self.unwritten.taints, self.asynchrony.busy
 

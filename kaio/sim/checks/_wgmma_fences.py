@@ -1,5 +1,6 @@
 """Finds a `wgmma` whose registers were used with no `wgmma.fence` since."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from kaio.sim._wave import Wave
 
 #: For each basic block, the registers of any `wgmma` that other instructions use there.
 Touches = dict[BasicBlock, dict[str, Instr]]
+_BEFORE_COMMIT, _AFTER_COMMIT = 1, 2
 _ADVICE = "Put wgmma.fence after the last other use of its registers, and before it."
 
 
@@ -45,26 +47,41 @@ def find_touches(blocks: Sequence[BasicBlock]) -> Touches:
     return touches
 
 
+def find_carriers(blocks: Sequence[BasicBlock]) -> set[str]:
+    """Return the registers from which moves alone lead to an accumulator."""
+    sources, pending = defaultdict[str, list[str]](list), []
+    for instr, reads, writes in (use for block in blocks for use in block.uses()):
+        if instr.form.opcode == "wgmma.mma_async":
+            pending += writes
+        elif instr.form.opcode == "mov":
+            for name in writes:
+                sources[name] += reads
+    carriers = set()
+    while pending:
+        carriers.add(name := pending.pop())
+        pending += sources.pop(name, ())
+    return carriers
+
+
 class WgmmaFences:
     def __init__(self, wave: Wave, touches: Touches) -> None:
         self._wave = wave
-        self.touches = touches
+        self._touches = touches
         #: Which lanes have ever fenced, and which have not committed since.
         self._fenced, self._open = np.zeros((2, wave.size), bool)
-        #: The lanes that have run a block since their last fence.
+        #: When each lane last ran a block since its last fence, or 0.
         self._ran: dict[BasicBlock, Array] = {}
 
     def note(self, block: BasicBlock, lanes: Array) -> None:
         if block not in self._ran:
-            self._ran[block] = np.zeros(self._wave.size, bool)
-        # Other compilers move arithmetic past a fence, and leave it to ptxas to add another.
-        foreign = self._wave.launch.names.arrays is None
-        self._ran[block][lanes[~self._open[lanes]] if foreign else lanes] = True
+            self._ran[block] = np.zeros(self._wave.size, np.int8)
+        when = np.where(self._open[lanes], _BEFORE_COMMIT, _AFTER_COMMIT)
+        self._ran[block][lanes] = when
 
     def fence(self, lanes: Array) -> None:
         self._fenced[lanes] = self._open[lanes] = True
         for ran in self._ran.values():
-            ran[lanes] = False
+            ran[lanes] = 0
         self._ran = {block: ran for block, ran in self._ran.items() if ran.any()}
 
     def commit(self, lanes: Array) -> None:
@@ -75,7 +92,11 @@ class WgmmaFences:
             text = "a warpgroup's first wgmma has no wgmma.fence before it"
             raise Fault(RaceError, int(lanes[fenced.argmin()]), text, [_ADVICE])
         for block, ran in self._ran.items():
-            for name in filter(self.touches[block].__contains__, names if ran[lanes].any() else ()):
-                text = f"this wgmma takes {name}, which was used with no wgmma.fence since"
-                notes = [*cite(self.touches[block][name], "that use", self._wave), _ADVICE]
-                raise Fault(RaceError, int(lanes[ran[lanes].argmax()]), text, notes)
+            touches = self._touches[block]
+            for name in filter(touches.__contains__, names if ran[lanes].any() else ()):
+                # Compilers set constants after a fence, and leave it to ptxas to add another.
+                late = ran[lanes] > (_BEFORE_COMMIT if touches[name].form.opcode == "mov" else 0)
+                if late.any():
+                    text = f"this wgmma takes {name}, which was used with no wgmma.fence since"
+                    notes = [*cite(touches[name], "that use", self._wave), _ADVICE]
+                    raise Fault(RaceError, int(lanes[late.argmax()]), text, notes)
