@@ -28,14 +28,21 @@ if TYPE_CHECKING:
     from kaio import atomic as atomic
     from kaio import bits as bits
     from kaio import block as block
+    from kaio import cluster as cluster
+    from kaio import cp_async as cp_async
     from kaio import emit as emit
     from kaio import fast as fast
     from kaio import grid as grid
     from kaio import ir as ir
     from kaio import math as math
+    from kaio import mma as mma
+    from kaio import ops as ops
     from kaio import parse as parse
     from kaio import random as random
+    from kaio import tma as tma
     from kaio import warp as warp
+    from kaio import warpgroup as warpgroup
+    from kaio import wgmma as wgmma
     from kaio._kernel import kernel
     from kaio.dsl import (
         asm,
@@ -57,6 +64,9 @@ if TYPE_CHECKING:
         unroll,
     )
     from kaio.dsl import range as range  # not in __all__, where it would hide the builtin
+    from kaio.dsl._cores._mbarrier import mbarrier
+    from kaio.dsl._cores._pipeline import pipeline
+    from kaio.dsl._cores._tile import tile
     from kaio.runtime import Buffer, Device
     from kaio.tools import Counts, Profile, Report, Stats, Timing, benchmark, profile, report, stats
 
@@ -84,23 +94,17 @@ else:
         for home, names in {
             "kaio._dtypes": "boolean i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 f8e4m3 f8e5m2",
             "kaio._kernel": "kernel",
+            "kaio.dsl._cores._mbarrier": "mbarrier",
+            "kaio.dsl._cores._pipeline": "pipeline",
+            "kaio.dsl._cores._tile": "tile",
             "kaio.runtime": "Buffer Device",
             "kaio.tools": "Counts Profile Report profile report Stats Timing benchmark stats",
         }.items()
         for name in names.split()
     }
     _SUBPACKAGES = (
-        "atomic",
-        "bits",
-        "block",
-        "emit",
-        "fast",
-        "grid",
-        "ir",
-        "math",
-        "parse",
-        "random",
-        "warp",
+        *("atomic", "bits", "block", "cluster", "cp_async", "emit", "fast", "grid", "ir", "math"),
+        *("mma", "ops", "parse", "random", "tma", "warp", "warpgroup", "wgmma"),
     )
     _SHADOWING = ("range",)
 
@@ -172,11 +176,14 @@ __all__ = [
     "i64",
     "kernel",
     "local",
+    "mbarrier",
+    "pipeline",
     "profile",
     "report",
     "shared",
     "stats",
     "thread_idx",
+    "tile",
     "u8",
     "u16",
     "u32",

@@ -10,7 +10,7 @@ from typing import Any, overload
 
 from kaio._annotations import Annotations, Rule
 from kaio._dtypes import ScalarType, f32, f64, scalar_type
-from kaio._errors import ArgumentError, CompileError
+from kaio._errors import ArgumentError, CompileError, InvalidConfigError
 from kaio._examples import example_arguments
 from kaio._signature import Signature, Spec
 from kaio.dsl import Options, Traced, are_traced, remember_source, trace
@@ -18,7 +18,7 @@ from kaio.emit import emit_ptx
 from kaio.ir import PtxModule, Target
 from kaio.runtime._arguments import Arguments
 from kaio.runtime._backend import Dim3
-from kaio.runtime._config import Dims, Setup, as_block, as_dims, as_grid
+from kaio.runtime._config import Dims, Setup, as_block, as_cluster, as_dims, as_grid
 from kaio.runtime._device import Device
 from kaio.runtime._executable import Executable
 from kaio.runtime._launch import Compiled, launch_traced
@@ -45,6 +45,8 @@ class Kernel(Launchable):
         default_float: ScalarType | None,
         fma: bool,
         check: bool,
+        cluster: Dim3 | None = None,
+        min_blocks: int | None = None,
     ) -> None:
         if not isinstance(function, FunctionType):
             raise CompileError(
@@ -59,6 +61,8 @@ class Kernel(Launchable):
         self._default_float = default_float
         self._fma = fma
         self._check = check
+        self._cluster = cluster
+        self._min_blocks = min_blocks
         self._compiled: dict[tuple[Any, ...], Compiled] = {}
         self._traced: dict[tuple[Any, ...], Traced] = {}
 
@@ -103,7 +107,8 @@ class Kernel(Launchable):
         if launcher is None:
             x, y, z = as_dims(n, "number of threads")
             block = self._block or _COVERING_BLOCKS[len(n) - 1 if isinstance(n, tuple) else 0]
-            grid = as_grid((-(-x // block[0]), -(-y // block[1]), -(-z // block[2])))
+            axes = zip((x, y, z), block, self._cluster or (1, 1, 1), strict=True)
+            grid = as_grid(tuple([-(-n // (size * group)) * group for n, size, group in axes]))
             launcher = self._launcher(grid, Setup(block), (n,) if plain else None)
         return launcher
 
@@ -130,6 +135,7 @@ class Kernel(Launchable):
 
     def _trace(self, specs: Specs, **options: Any) -> Traced:
         with _compile_lock:
+            options.update(cluster=self._cluster, min_blocks=self._min_blocks)
             settings = Options(block=self._block, fma=self._fma, **options)
             return trace(self._function, specs, settings, self.__signature__)
 
@@ -205,29 +211,43 @@ def _store(cache: dict[Any, Any], key: Any, value: Any) -> None:
 def kernel(function: Callable[..., Any], /) -> Kernel: ...
 @overload
 def kernel(
-    *, block: Dims | None = None, default_float: Any = None, fma: bool = True, check: bool = False
+    *,
+    block: Dims | None = None,
+    cluster: Dims | None = None,
+    min_blocks: int | None = None,
+    default_float: Any = None,
+    fma: bool = True,
+    check: bool = False,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     function: Callable[..., Any] | None = None,
     /,
     *,
     block: Dims | None = None,
+    cluster: Dims | None = None,
+    min_blocks: int | None = None,
     default_float: Any = None,
     fma: bool = True,
     check: bool = False,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Make a kernel of a Python function. Nothing is compiled until it is launched.
 
-    `block` fixes the block's shape at compile time. `default_float` is f32 or f64, the type of
+    `block` and `cluster` fix those shapes at compile time. `min_blocks` limits the registers so
+    that a multiprocessor holds that many blocks. `default_float` is f32 or f64, the type of
     floats that meet no typed value. `fma=False` keeps products and sums apart. `check=True` has
     a GPU check indices and divisions, as the simulator does.
     """
     shape = None if block is None else as_block(block)
+    group = None if cluster is None else as_cluster(cluster)
+    if min_blocks is not None and (type(min_blocks) is not int or min_blocks < 1 or not shape):
+        raise InvalidConfigError(
+            f"min_blocks must be an int, 1 or more, and needs block=... too: it is {min_blocks!r}"
+        )
     chosen = None if default_float is None else scalar_type(default_float)
     if chosen not in (None, f32, f64):
         raise ArgumentError(f"default_float must be f32 or f64, not {chosen}")
 
     def decorate(function: Callable[..., Any]) -> Kernel:
-        return Kernel(function, shape, chosen, bool(fma), bool(check))
+        return Kernel(function, shape, chosen, bool(fma), bool(check), group, min_blocks)
 
     return decorate if function is None else decorate(function)

@@ -129,7 +129,10 @@ def _luggage(kernel: "Kernel") -> _Luggage:
     functions = [*_travelling_with(kernel._function)]
     texts = {(f.__code__.co_filename, id(lines)): lines for f in functions for lines in texts_of(f)}
     return _Luggage(
-        options=(kernel._block, kernel._default_float, kernel._fma, kernel._check),
+        options=(
+            *(kernel._block, kernel._default_float, kernel._fma, kernel._check),
+            *(kernel._cluster, kernel._min_blocks),
+        ),
         rules=kernel._rules,
         field_rules={rule.type: kernel._annotations.of_fields(rule.type) for rule in seen},
         hints=hints,

@@ -7,8 +7,8 @@ The PTX parameters of a kernel are its arguments' in order, with structures flat
   elements, all of 64 bits;
 - a constant is none.
 
-After them come the address of the log, if the kernel has `sites`, and the address of the grid
-barrier's word, if it is `cooperative`.
+After them come its `tensor_maps`, the address of the log, if the kernel has `sites`, and the
+address of the grid barrier's word, if it is `cooperative`.
 """
 
 import inspect
@@ -22,6 +22,8 @@ from kaio.ir import Loc
 
 #: The widest vector access, and so the alignment that `ArraySpec.aligned` promises.
 VECTOR_BYTES = 16
+#: The size of a tensor map, and its alignment.
+TENSOR_MAP_BYTES = 128
 
 #: "contiguous" is C order, "rows" has a last stride of 1, and "strided" promises nothing.
 Layout = Literal["contiguous", "rows", "strided"]
@@ -144,7 +146,7 @@ class Log:
 
 
 class DeclaredArray(NamedTuple):
-    """A shared or local array of a kernel's own, in C order."""
+    """A shared or local array of a kernel's own."""
 
     name: str
     #: The PTX variable that it lies in, and at which byte.
@@ -152,6 +154,25 @@ class DeclaredArray(NamedTuple):
     start: int
     itemsize: int
     shape: tuple[int, ...]
+    #: For a tile, the bytes in a row of each of its panels. Anything else is in C order.
+    swizzle: int = 0
+
+
+class TensorMapSpec(NamedTuple):
+    """A parameter that describes an array argument to the copy engine, for boxes of one shape."""
+
+    path: str
+    dtype: ScalarType
+    #: The rows and columns of a box. It takes one index of any other axis.
+    box: tuple[int, int]
+    stores: bool
+    #: Loads round f32 to tf32.
+    tf32: bool = False
+
+    @property
+    def swizzle(self) -> int:
+        """The bytes in a row of a box, which is what its pattern spans."""
+        return self.box[1] * self.dtype.itemsize
 
 
 class Signature(NamedTuple):
@@ -172,3 +193,4 @@ class Signature(NamedTuple):
     cooperative: bool
     #: For the simulator to name in its reports.
     declared: tuple[DeclaredArray, ...] = ()
+    tensor_maps: tuple[TensorMapSpec, ...] = ()

@@ -1,5 +1,7 @@
 """Operations that the threads of a warp do together."""
 
+from kaio.dsl._cores._teams import warp_elect as elect
+from kaio.dsl._cores._teams import warp_index as index
 from kaio.dsl._warp import (
     all,
     any,
@@ -22,6 +24,8 @@ __all__ = [
     "any",
     "ballot",
     "cumsum",
+    "elect",
+    "index",
     "lane",
     "max",
     "min",

@@ -19,6 +19,8 @@ class Pointer(NamedTuple):
     offset: int
     #: The arguments or allocations that it may point into.
     roots: frozenset[str]
+    #: Where this is false, a store does nothing and a load gives zero.
+    guard: ir.Reg | None = None
 
     def operand(self, extra: int = 0) -> ir.Addr:
         base, offset = self.base, int(self.base.dtype.cast(self.offset + extra))
@@ -29,7 +31,7 @@ class Pointer(NamedTuple):
     def emit(self, mnemonic: str, *operands: Operand) -> None:
         """Emit an instruction that touches this memory."""
         code = builder()
-        instr = code.emit(mnemonic, *operands)
+        instr = code.emit(mnemonic, *operands, guard=self.guard)
         code.accesses[id(instr)] = instr, self.roots
 
 
@@ -45,9 +47,11 @@ def load(pointer: Pointer, dtype: ScalarType, count: int = 1, width: int = 0) ->
     values = []
     for offset in range(0, count * dtype.itemsize, width or dtype.itemsize):
         words = [fresh(unit) for _ in range(lanes)]
+        for word in words if pointer.guard else ():
+            builder().emit(f"mov.{register_type(unit)}", word.register, constant(0, unit).literal)
         pointer.emit(f"ld.{pointer.space}{suffix}", _operand(words), pointer.operand(offset))
         for word in words:
-            values += _unpack(word, dtype, min(width, 4)) if _packs(dtype, width) else [word]
+            values += unpack(word, dtype, min(width, 4)) if _packs(dtype, width) else [word]
     return [convert(value, boolean) for value in values] if dtype is boolean else values
 
 
@@ -58,7 +62,7 @@ def store(pointer: Pointer, values: Sequence[Value], width: int = 0) -> None:
     words = [convert(value, u8) for value in values] if dtype is boolean else list(values)
     if _packs(dtype, width):
         group = min(width, 4) // dtype.itemsize
-        words = [_pack(words[at : at + group]) for at in range(0, len(words), group)]
+        words = [pack(words[at : at + group]) for at in range(0, len(words), group)]
     for position, at in enumerate(range(0, len(words), lanes)):
         address = pointer.operand(position * (width or dtype.itemsize))
         pointer.emit(f"st.{pointer.space}{suffix}", address, _operand(words[at : at + lanes]))
@@ -83,7 +87,7 @@ def _operand(words: Sequence[Value]) -> Operand:
     return ir.Vec([word.register for word in words]) if len(words) > 1 else words[0].register
 
 
-def _unpack(word: Value, dtype: ScalarType, nbytes: int) -> list[Value]:
+def unpack(word: Value, dtype: ScalarType, nbytes: int) -> list[Value]:
     if register_type(dtype) == "b16":
         halves = [fresh(dtype), fresh(dtype)]
         builder().emit("mov.b32", _operand(halves), word.register)
@@ -96,7 +100,7 @@ def _unpack(word: Value, dtype: ScalarType, nbytes: int) -> list[Value]:
     return [bitcast(part, dtype) for part in parts] if dtype.is_float else parts
 
 
-def _pack(values: Sequence[Value]) -> Value:
+def pack(values: Sequence[Value]) -> Value:
     dtype = values[0].dtype
     if register_type(dtype) == "b16":
         return compute(u32, "mov.b32", _operand(values))

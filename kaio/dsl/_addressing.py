@@ -40,6 +40,16 @@ def _linear(index: Value, depth: int = _LOOK_BACK) -> tuple[Value, int, int]:
     return core, scale, offset + b.const if op == "add" else offset - b.const
 
 
+def constant_difference(a: Value | int, b: Value | int) -> int | None:
+    """Return `a - b` if the two are one run-time number plus constants, and else None."""
+    if isinstance(a, int) or isinstance(b, int):
+        return a - b if isinstance(a, int) and isinstance(b, int) else None
+    if a.origin and a.origin[0] == "add" and a.origin[1].reg is b.reg and a.origin[2].reg is None:
+        return int(a.origin[2].const)
+    (core, scale, offset), (other, other_scale, other_offset) = _linear(a), _linear(b)
+    return offset - other_offset if (core.reg, scale) == (other.reg, other_scale) else None
+
+
 def advance(base: Value, index: Value | int, step: Number) -> tuple[Value, int]:
     """Return `base + index * step` as a register and a constant. `step` is in bytes."""
     pointer = base.dtype

@@ -18,6 +18,7 @@ from kaio.dsl._value import Value, compute, trailing_zeros
 from kaio.ir._nodes import Space
 
 MAX_TABLE_BYTES = 16 << 20
+TILE_ALIGNMENT = 1024
 
 #: A stand-in for the dynamic shared bytes that the kernel's own arrays take, known at the end.
 RESERVED_SHARED = ir.Symbol("$reserved_shared")
@@ -25,12 +26,12 @@ RESERVED_SHARED = ir.Symbol("$reserved_shared")
 
 def shared(dtype: Any, shape: Any) -> Any:
     """Return an uninitialised array that all threads of a block see. The shape is a constant."""
-    return _declare("shared", scalar_type(dtype), _constant_shape(shape))
+    return _array("shared", scalar_type(dtype), constant_shape(shape))
 
 
 def local(dtype: Any, shape: Any) -> Any:
     """Return an uninitialised array of this thread's own, which takes run-time indices."""
-    return _declare("local", scalar_type(dtype), _constant_shape(shape))
+    return _array("local", scalar_type(dtype), constant_shape(shape))
 
 
 def dynamic_shared(dtype: Any) -> Any:
@@ -41,7 +42,7 @@ def dynamic_shared(dtype: Any) -> Any:
     nbytes = compute(i32, "sub.s32", total, compute(i32, "mov.u32", RESERVED_SHARED))
     length = i64(bounded(nbytes, 0, code.target.max_shared) // element.itemsize)
     base = _address("shared", name)
-    label = _assigned_name("shared") or "dynamic shared memory"
+    label = assigned_name("shared") or "dynamic shared memory"
     most = code.target.max_shared // element.itemsize
     code.declared.append(DeclaredArray(label, name, 0, element.itemsize, (most,)))
     return ArrayValue(label, element, "shared", base, 0, (length,), (1,), frozenset([name]))
@@ -85,7 +86,7 @@ def table(data: np.ndarray[Any, Any]) -> ArrayValue:
     )
 
 
-def _constant_shape(shape: Any) -> tuple[int, ...]:
+def constant_shape(shape: Any) -> tuple[int, ...]:
     sizes = []
     for extent in shape if isinstance(shape, tuple | list) else (shape,):
         extent = as_index(extent, "a size")
@@ -101,25 +102,25 @@ def _constant_shape(shape: Any) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-def _variable(space: Space, name: str, nbytes: int, initial: bytes | None = None) -> ir.Variable:
+def _variable(
+    space: Space, name: str, nbytes: int, initial: bytes | None = None, align: int = VECTOR_BYTES
+) -> ir.Variable:
     code = builder()
     words = max(-(-nbytes // 4), 1)
     initial = initial.ljust(4 * words, b"\0") if initial else None
-    variable = ir.Variable(
-        code.name(name), space, "b32", words, VECTOR_BYTES, initial, loc=code.loc()
-    )
+    variable = ir.Variable(code.name(name), space, "b32", words, align, initial, loc=code.loc())
     code.variables.append(variable)
     return variable
 
 
-def _address(space: str, name: str) -> Value:
+def _address(space: str, name: str, align: int = VECTOR_BYTES) -> Value:
     pointer = i64 if space == "global" else i32
     address = compute(pointer, f"mov.u{pointer.bits}", ir.Symbol(name))
-    return bounded(address, pointer.min, pointer.max, trailing_zeros(VECTOR_BYTES))
+    return bounded(address, pointer.min, pointer.max, trailing_zeros(align))
 
 
-def _assigned_name(space: Space) -> str:
-    """Return the name that the current line gives to the array it is declaring, or nothing."""
+def assigned_name(maker: str) -> str:
+    """Return the name that the current line gives to what `maker` is declaring, or nothing."""
     code = builder()
     loc = code.loc()
     targets, assigns, values = loc.text.partition("=") if loc else ("", "", "")
@@ -132,15 +133,30 @@ def _assigned_name(space: Space) -> str:
         items = getattr(ast.parse(values.strip(), mode="eval").body, "elts", ())
     except SyntaxError:
         return ""
-    own = [n for n, item in zip(names, items, strict=False) if f"{space}(" in ast.unparse(item)]
-    earlier = sum(each.space == space and each.loc == loc for each in code.variables)
+    own = [n for n, item in zip(names, items, strict=False) if f"{maker}(" in ast.unparse(item)]
+    earlier = sum(each.name.startswith(maker) and each.loc == loc for each in code.variables)
     return own[earlier % len(own)] if own else ""
 
 
-def _declare(space: Space, dtype: ScalarType, shape: tuple[int, ...]) -> ArrayValue:
-    label = _assigned_name(space)
-    name = _variable(space, f"{space}_{label or 'array'}", math.prod(shape) * dtype.itemsize).name
-    base, steps = _address(space, name), contiguous_strides(shape)
-    label = label or f"the {space} array"
-    builder().declared.append(DeclaredArray(label, name, 0, dtype.itemsize, shape))
+def declare(
+    maker: str,
+    label: str,
+    itemsize: int,
+    shape: tuple[int, ...],
+    space: Space = "shared",
+    swizzle: int = 0,
+) -> tuple[str, Value]:
+    """Declare memory that reports call `label`. Return its variable's name, and its address."""
+    stem = f"{maker}_{label if label.replace('.', '_').isidentifier() else 'array'}"
+    # A tile's pattern goes by address bits, and the copy engine wants it to start at 0.
+    align = TILE_ALIGNMENT if swizzle else VECTOR_BYTES
+    name = _variable(space, stem.replace(".", "_"), math.prod(shape) * itemsize, align=align).name
+    builder().declared.append(DeclaredArray(label, name, 0, itemsize, shape, swizzle))
+    return name, _address(space, name, align)
+
+
+def _array(space: Space, dtype: ScalarType, shape: tuple[int, ...]) -> ArrayValue:
+    label = assigned_name(space) or f"the {space} array"
+    name, base = declare(space, label, dtype.itemsize, shape, space)
+    steps = contiguous_strides(shape)
     return ArrayValue(label, dtype, space, base, 0, shape, steps, frozenset([name]))

@@ -7,7 +7,16 @@ from types import FunctionType
 import attrs
 
 from kaio import ir
-from kaio._signature import VECTOR_BYTES, ArraySpec, Signature, Spec, StructSpec, field_path, leaves
+from kaio._signature import (
+    VECTOR_BYTES,
+    ArraySpec,
+    Signature,
+    Spec,
+    StructSpec,
+    TensorMapSpec,
+    field_path,
+    leaves,
+)
 from kaio.dsl._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._builder import Builder, flatten
 from kaio.dsl._loop_passes import improve_loops
@@ -16,7 +25,7 @@ from kaio.dsl._refusal import Refusal
 from kaio.dsl._reports import emit_fault_handlers, hidden_pointer
 from kaio.ir import isa
 from kaio.ir._cleanup import clean_up
-from kaio.ir._nodes import Statement, place
+from kaio.ir._nodes import Statement, alignment, place
 from kaio.ir._operands import registers
 from kaio.ir._queries import symbols_used
 
@@ -32,6 +41,9 @@ def assemble(
     emit_fault_handlers(code)
     if code.sites:
         hidden_pointer("log")
+    maps: dict[TensorMapSpec, ir.Param] = {}
+    if "setup" in code.singletons:
+        maps = code.singletons["setup"].finish()
     body = improve_loops(code, clean_up(list(flatten([code.prologue, code.body, code.cold]))))
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
     aligned = _relied_on(code, body)
@@ -51,14 +63,18 @@ def assemble(
         tuple(code.sites),
         "grid" in hidden,
         tuple(code.declared),
+        tuple(maps),
     )
     inside = [v for v in variables if v.space != "global" and not v.extern]
     kernel = ir.Kernel(
         name,
-        params + [code.singletons["hidden", kind][0] for kind in hidden],
+        [*params, *maps.values(), *(code.singletons["hidden", kind][0] for kind in hidden)],
         with_readable_names(code, body),
         inside,
         required_block=code.options.block,
+        min_blocks=code.options.min_blocks,
+        max_registers=code.entry_registers,
+        required_cluster=code.options.cluster,
         interface=signature,
         loc=ir.Loc(function.__code__.co_filename, function.__code__.co_firstlineno),
     )
@@ -78,7 +94,7 @@ def _use_read_only_cache(
         written |= roots if isa.Effect.WRITES in instr.form.effect else set()
         volatile |= set() if instr.form.removable else roots
     # What a kernel acquires may have been written by another kernel or by the host as it runs.
-    if any(type(each) is ir.Instr and each.form.opcode == "fence" for each in body) or any(
+    if any(map(_is_memory_fence, body)) or any(
         instr.form.modifiers.get("order") in ("acquire", "acq_rel") for _, instr, _ in touches
     ):
         volatile |= arguments
@@ -96,23 +112,33 @@ def _use_read_only_cache(
     return written & arguments, read_only & arguments
 
 
+def _is_memory_fence(statement: Statement) -> bool:
+    is_fence = type(statement) is ir.Instr and statement.form.opcode == "fence"
+    return is_fence and "mbarrier_init" not in statement.form.modifiers  # type: ignore[union-attr]
+
+
 def _place_shared(
     code: Builder, body: list[Statement], variables: list[ir.Variable], used: set[str]
 ) -> tuple[list[ir.Variable], int]:
     """Move the shared arrays into dynamic shared memory if they are too large to be static."""
     shared = [variable for variable in variables if variable.space == "shared"]
+    last = shared[-1].loc if shared else None
+    # The most aligned come first, which wastes no room between them.
+    variables = sorted(variables, key=lambda variable: -alignment(variable))
+    shared = [variable for variable in variables if variable.space == "shared"]
     offsets, total = place(shared)
     if total > code.target.max_shared:
-        loc = shared[-1].loc
         raise Refusal(
             f"the shared arrays take {total} bytes, and a block of {code.target} has "
-            f"{code.target.max_shared}\nThe last of them is declared at {loc}."
+            f"{code.target.max_shared}\nThe last of them is declared at {last}."
         )
     if total <= code.target.max_static_shared and "dynamic_shared" not in code.singletons:
         return variables, 0
     dynamic = dynamic_shared_variable()
     if total <= code.target.max_static_shared:
         offsets, total = {}, 0
+    else:
+        dynamic = attrs.evolve(dynamic, align=alignment(shared[0]))
     reserved = total + -total % VECTOR_BYTES
     moved: dict[object, ir.Symbol | ir.Imm] = {
         ir.Symbol(name): ir.Symbol(dynamic.name, offset) for name, offset in offsets.items()

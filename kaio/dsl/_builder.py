@@ -33,6 +33,9 @@ class Options(NamedTuple):
     checked: bool = False
     #: No array that the kernel only reads overlaps one that it writes.
     distinct: bool = True
+    cluster: tuple[int, int, int] | None = None
+    #: How many blocks a multiprocessor must have registers for.
+    min_blocks: int | None = None
 
 
 class Block:
@@ -87,6 +90,12 @@ class Builder:
         self.vectorised: set[str] = set()
         #: The sizes that are taken to be whole vectors, each with its array.
         self.row_lengths: dict[ir.Reg, str] = {}
+        #: The array arguments themselves, of which views can't be told otherwise.
+        self.arguments: list[object] = []
+        #: Registers that are changed in place, unlike those of values.
+        self.mutable: set[str] = set()
+        #: The registers per thread at the start, if the kernel changes that number.
+        self.entry_registers: int | None = None
         #: Takes +, - and * while code without source runs, since no rewrite fused its products.
         self.sourceless_operator: Callable[..., Any] | None = None
         #: What the registers and labels stand for, by their provisional names.

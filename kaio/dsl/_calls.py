@@ -12,6 +12,7 @@ from kaio._dtypes import BY_NUMPY_DTYPE, ScalarType
 from kaio.dsl import _mutation as mutation
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._containers import Kind, held_by, kind_of
+from kaio.dsl._handles import Handle
 from kaio.dsl._origins import (
     HOOKS_NAME,
     is_derived_comparison,
@@ -150,7 +151,7 @@ def has_traced_values(item: Any) -> bool:
     pending, seen = [item], set()
     while pending:
         item = pending.pop()
-        if type(item) in (Value, ArrayValue, Text) or issubclass(type(item), Packed):
+        if type(item) in (Value, ArrayValue, Text) or issubclass(type(item), Packed | Handle):
             return True
         if id(item) not in seen and id(item) not in outside:
             seen.add(id(item))

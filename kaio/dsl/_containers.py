@@ -29,6 +29,7 @@ from typing import Any
 
 import numpy as np
 
+from kaio.dsl._handles import Handle
 from kaio.dsl._origins import is_untouched
 from kaio.dsl._refusal import UNSET
 
@@ -205,6 +206,8 @@ def held_by(item: Any) -> Iterable[Any]:
     """Return what an immutable object refers to, as far as that can lead to a container."""
     if isinstance(item, tuple):
         return item
+    if isinstance(item, Handle):
+        return item.containers()
     if type(item) is FunctionType:
         defaults = *(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values()
         return *(item.__closure__ or ()), *defaults

@@ -18,6 +18,7 @@ from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._calls import call
 from kaio.dsl._containers import DICT, LIST, kind_of
 from kaio.dsl._convert import convert
+from kaio.dsl._handles import Handle
 from kaio.dsl._integers import invert
 from kaio.dsl._origins import is_derived_comparison, is_traceable, is_untouched
 from kaio.dsl._packed import PairProduct, add_pairs_fused, pair_product
@@ -192,7 +193,7 @@ def _refuse_foreign_array(holder: Any) -> None:
 
 
 def item(holder: Any, key: Any) -> Any:
-    if type(holder) is ArrayValue:
+    if type(holder) is ArrayValue or issubclass(type(holder), Handle):
         return holder[_array_key(key)]
     if _is_runtime(key):
         if isinstance(holder, np.ndarray):
@@ -210,7 +211,7 @@ def item(holder: Any, key: Any) -> Any:
 
 
 def set_item(holder: Any, key: Any, value: Any) -> None:
-    if type(usable(holder)) is ArrayValue:
+    if type(usable(holder)) is ArrayValue or issubclass(type(holder), Handle):
         holder[_array_key(key)] = value
         return
     _refuse_foreign_array(holder)

@@ -16,6 +16,7 @@ from kaio._dtypes import ScalarType, boolean, i64, u64
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._captures import same_constant
 from kaio.dsl._containers import kind_of
+from kaio.dsl._handles import Handle
 from kaio.dsl._integers import fits
 from kaio.dsl._packed import Packed
 from kaio.dsl._promote import Number, describe, is_number, natural_type, number, promote, typed
@@ -172,6 +173,8 @@ class Merge:
             return first.holding(self._scalar([item.packed_bits for item in items]))
         if type(first) is ArrayValue:
             return self._array(items, name)
+        if isinstance(first, Handle):
+            return self._handle(items, name)
         if isinstance(first, tuple) and all(len(item) == len(first) for item in items):
             columns = enumerate(zip(*items, strict=True))
             parts = [self._slot(c, lambda at=at: f"{name()}[{at}]") for at, c in columns]  # type: ignore[misc]
@@ -228,6 +231,14 @@ class Merge:
             roots=frozenset().union(*(array.roots for array in arrays)),
             writable=all(array.writable for array in arrays),
         )
+
+    def _handle(self, handles: Sequence[Any], name: Callable[[], str]) -> Any:
+        first = handles[0]
+        if not all(map(first.can_merge_with, handles)):
+            return UNSET
+        columns = {field: [getattr(each, field) for each in handles] for field in first.varying}
+        parts = {field: self._slot(column, name) for field, column in columns.items()}
+        return UNSET if Poison in map(type, parts.values()) else attrs.evolve(first, **parts)
 
     def _copy(self, items: Sequence[Any], name: Callable[[], str]) -> Any:
         kind = kind_of(type(items[0]))

@@ -11,7 +11,9 @@ _NUMERIC = ("numpy", "ml_dtypes")
 
 
 def is_internal(module: str | None) -> bool:
-    return module is not None and (module == "kaio" or module.startswith("kaio."))
+    """The ops are no part of this: they are written as a user would write them."""
+    dotted = f"{module}."
+    return dotted.startswith("kaio.") and not dotted.startswith("kaio.ops.")
 
 
 @cache

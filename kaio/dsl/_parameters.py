@@ -33,7 +33,8 @@ class Parameters:
         if isinstance(spec, ScalarSpec):
             return self._scalar(path, spec.dtype, "_arg")
         if isinstance(spec, ArraySpec):
-            return self._array(path, spec)
+            self._trace.code.arguments.append(array := self._array(path, spec))
+            return array
         return self._structure(path, spec)
 
     def _scalar(self, name: str, dtype: ScalarType, suffix: str = "") -> Value:

@@ -4,6 +4,7 @@ from typing import Any
 
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._builder import active_builder
+from kaio.dsl._handles import Handle
 from kaio.dsl._packed import Packed
 from kaio.dsl._state import active_trace
 from kaio.dsl._value import Value
@@ -26,6 +27,8 @@ def named(value: Any, name: str, depth: int = 0) -> Any:
         named(value.base, name)
     elif issubclass(kind, Packed):
         named(value.packed_bits, name)
+    elif issubclass(kind, Handle):
+        named(value.namesake(), name)
     elif depth < _DEEPEST and (kind is list or issubclass(kind, tuple)):
         items = tuple.__iter__(value) if isinstance(value, tuple) else value
         for key, item in zip(getattr(kind, "_fields", range(_MOST_ITEMS)), items, strict=False):

@@ -82,6 +82,13 @@ class ArrayArgument:
         )
 
 
+class Restrided:
+    """Another view of a device array whose library kaio can't ask for one."""
+
+    def __init__(self, array: Any, shape: Shape, strides: Shape) -> None:
+        self.array, self.shape, self.strides = array, shape, strides
+
+
 def dependencies(
     arrays: Iterable[tuple[ArrayArgument, bool]],
 ) -> tuple[list[Access], list[Foreign]]:
@@ -102,6 +109,11 @@ def describe_array(path: str, value: Any, what: str = "") -> ArrayArgument | Non
         value._lease.check(what)
         layout = value._spec.dtype, value._shape, value._strides, value._address
         return ArrayArgument(path, value, *layout, value._device)
+    if isinstance(value, Restrided):
+        array = describe_array(path, value.array, what)
+        assert array is not None
+        array.value, array.shape, array.strides = value, value.shape, value.strides
+        return array
     if isinstance(value, np.ndarray):
         return ArrayArgument.on_host(path, value, _host.plain_array(value, what))
     if _torch.is_tensor(value):

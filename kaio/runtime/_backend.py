@@ -76,6 +76,20 @@ class LaunchShape(NamedTuple):
     is_copy: bool = False
 
 
+class Tensor(NamedTuple):
+    """An array as a tensor map has it, with the innermost axis first."""
+
+    address: int
+    shape: tuple[int, ...]
+    #: In bytes, and from the second axis on.
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    #: The element type, as PTX names it.
+    element: str
+    #: The bytes that the pattern of shared memory spans: 32, 64 or 128.
+    swizzle: int
+
+
 class JitOptions(NamedTuple):
     opt_level: int | None = None
     max_registers: int | None = None
@@ -200,6 +214,9 @@ class Backend(Protocol):
 
     def read(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
         """Copy from the device after the stream's work. Not to wait, the data must be pinned."""
+
+    def tensor_map(self, tensor: Tensor) -> bytes:
+        """Describe an array that is known to suit the copy engine."""
 
     def load_ptx(self, text: str, options: JitOptions | None = None) -> Image:
         """Load ASCII text. With options, the image has a log."""

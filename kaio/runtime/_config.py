@@ -74,6 +74,13 @@ def as_block(value: Any) -> Dim3:
     return block
 
 
+def as_cluster(value: Any) -> Dim3:
+    cluster = as_dims(value, "cluster")
+    if 0 in cluster:
+        raise InvalidConfigError(f"the cluster {cluster} has no blocks")
+    return cluster
+
+
 def as_shared_bytes(value: Any) -> int:
     if not _is_integer(value) or value < 0:
         raise InvalidConfigError(f"shared_bytes must be an int, 0 or more, not {value!r}")
@@ -88,7 +95,6 @@ def as_setup(
         if device not in (None, stream.device):
             raise InvalidConfigError(f"{stream!r} can't run a launch on {device}")
         device = stream.device
-    if cluster is not None and 0 in (cluster := as_dims(cluster, "cluster")):
-        raise InvalidConfigError(f"the cluster {cluster} has no blocks")
+    cluster = None if cluster is None else as_cluster(cluster)
     handle = None if stream is None else stream_handle(stream)
     return Setup(block, as_shared_bytes(shared_bytes), handle, device, bool(cooperative), cluster)

@@ -68,6 +68,12 @@ class Executable:
         self.nbytes = offsets[-hidden] if hidden else nbytes
         #: The wrappers made for it, by what they were made from.
         self.wrappers: dict[object, Wrapper] = {}
+        #: For each tensor map, its array's path and what makes it of that array's parameters.
+        self.tensor_maps: list[tuple[str, Callable[..., bytes]]] = []
+        if self.signature and self.signature.tensor_maps:
+            from kaio.runtime._tensor_maps import encoders
+
+            self.tensor_maps = encoders(self._backend, self.name, self.signature)
 
     def dump(self) -> None:
         """Write the PTX to the folder that KAIO_DUMP_PTX names, if it has not been yet."""
@@ -120,7 +126,7 @@ class Executable:
     def direct(self, setup: Setup) -> Direct | None:
         """Return the parts of a prepared launch, if nothing stands between it and the backend."""
         signature = self.signature
-        if setup.cooperative or setup.cluster or self.entry.required_cluster:
+        if setup.cooperative or setup.cluster:
             return None
         if signature and (signature.sites or signature.cooperative):
             return None

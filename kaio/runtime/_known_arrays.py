@@ -12,7 +12,10 @@ def known_arrays(
     signature: Signature, offsets: tuple[int, ...]
 ) -> Callable[[bytes], list[KnownArray]]:
     """Return a function of a launch's parameters, which lie at these offsets."""
-    declared = [KnownArray(*each, contiguous_strides(each.shape)) for each in signature.declared]
+    declared = [
+        KnownArray(*each[:-1], contiguous_strides(each.shape), swizzle=each.swizzle)
+        for each in signature.declared
+    ]
     arguments, position = [], 0
     for path, spec in (leaf for each in signature.arguments for leaf in leaves(*each)):
         if isinstance(spec, ArraySpec):

@@ -77,13 +77,14 @@ def launch_traced(
     assumed = [spec for name, root in signature.arguments for _, spec in leaves(name, root)]
 
     def pack() -> bytes:
-        parameters = []
+        parameters, words = [], {}
         for leaf, spec in zip(arguments.leaves, assumed, strict=True):
             if isinstance(leaf, ScalarArgument):
                 parameters.append(leaf.data)
             elif isinstance(spec, ArraySpec):
-                words = leaf.address, *leaf.shape, *leaf.strides[: spec.open_strides]
-                parameters += [struct.pack("<q", word) for word in words]
+                words[leaf.path] = leaf.address, *leaf.shape, *leaf.strides[: spec.open_strides]
+                parameters += [struct.pack("<q", word) for word in words[leaf.path]]
+        parameters += [encode(*words[path]) for path, encode in executable.tensor_maps]
         return executable.pack(parameters)
 
     run(executable, setup, grid, start, pack, arrays, regions, signature.written)

@@ -26,6 +26,7 @@ from kaio.runtime._backend import (
     Mark,
     MemoryInfo,
     Start,
+    Tensor,
 )
 from kaio.runtime._known_arrays import known_arrays
 from kaio.runtime._profiling import active_probe
@@ -141,6 +142,11 @@ class SimulatorBackend:
 
     def read(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
         self.run(stream, lambda: self._memory.read(address, data))
+
+    def tensor_map(self, tensor: Tensor) -> bytes:
+        from kaio.sim.semantics._tensor_map import encode
+
+        return encode(*tensor)
 
     def load_ptx(self, text: str, options: JitOptions | None = None) -> "SimulatorImage":
         module, target = parse_ptx(text), self.info.target

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kaio._signature import ArraySpec, ConstSpec, ScalarSpec, Signature
+from kaio._signature import TENSOR_MAP_BYTES, ArraySpec, ConstSpec, ScalarSpec, Signature
 from kaio.runtime import _scalars
 from kaio.runtime._arguments import (
     Argument,
@@ -74,6 +74,8 @@ class Writer:
         self.arrays = ArrayChecks(self.source, written)
         #: The struct code and the expression of each PTX parameter.
         self.parameters: list[tuple[str, str]] = []
+        #: The expressions for each array's parameters.
+        self._words: dict[str, list[str]] = {}
 
     def finish(
         self, setup: Setup, executable: Executable, start: Start, is_current: Callable[[], bool]
@@ -81,6 +83,9 @@ class Writer:
         source, arrays, direct = self.source, self.arrays, executable.direct(setup)
         quick, names = getattr(is_current, "shortcut", _NO_SHORTCUT)
         source.require(f"{quick} or is_current()")
+        for path, encode in executable.tensor_maps:
+            made = source.let(f"{source.refer(encode)}({', '.join(self._words[path])})")
+            self.parameters.append((f"{TENSOR_MAP_BYTES}s", made))
         stream, alone = self._stream(setup, executable)
         layout = self._layout(executable, direct.header if direct else "<")
         values = ", ".join(value for _, value in self.parameters)
@@ -180,7 +185,8 @@ class TracedWriter(Writer):
         else:
             assumed = self._assumed[argument.path]
             assert isinstance(assumed, ArraySpec)
-            self.parameters += [("q", word) for word in self.arrays.add(name, argument, assumed)]
+            words = self._words[argument.path] = self.arrays.add(name, argument, assumed)
+            self.parameters += [("q", word) for word in words]
 
     def _constant(self, name: str, spec: ConstSpec) -> None:
         source = self.source

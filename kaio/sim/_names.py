@@ -24,9 +24,19 @@ class KnownArray(NamedTuple):
     strides: tuple[int, ...]
     #: Whether the kernel may write it.
     written: bool = True
+    #: For a tile, the bytes in a row of each of its panels.
+    swizzle: int = 0
+
+    def _in_c_order(self, offset: int) -> int:
+        *_, rows, columns = self.shape
+        span, row_bytes = self.swizzle, columns * self.itemsize
+        matrix, within = divmod(offset ^ offset >> 3 & span - 16, rows * row_bytes)
+        panel, (row, byte) = within // (rows * span), divmod(within % (rows * span), span)
+        return (matrix * rows + row) * row_bytes + panel * span + byte
 
     def index_at(self, offset: int) -> tuple[int, ...] | None:
         """Return the index of the element that has a byte, if the array has it."""
+        offset = self._in_c_order(offset) if self.swizzle else offset
         axes = list(enumerate(zip(self.shape, self.strides, strict=True)))
         left = offset // self.itemsize - sum((n - 1) * step for _, (n, step) in axes if step < 0)
         index = [0] * len(axes)

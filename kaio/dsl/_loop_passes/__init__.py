@@ -15,5 +15,5 @@ from kaio.ir._nodes import Statement
 def improve_loops(code: Builder, body: list[Statement]) -> list[Statement]:
     if not find_loops(body):
         return body
-    body = with_conditional_back_edges(with_invariants_hoisted(body))
+    body = with_conditional_back_edges(with_invariants_hoisted(body), code.mutable)
     return with_loading_loops_unrolled(code, body)

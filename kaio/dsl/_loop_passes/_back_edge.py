@@ -5,7 +5,7 @@ moves can come first unless the code after the loop reads what they overwrite.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import TypeGuard
 
 import attrs
@@ -15,7 +15,8 @@ from kaio.dsl._loop_passes._find import find_loops, is_a, jump_target, label_pos
 from kaio.ir._nodes import Statement
 
 
-def with_conditional_back_edges(body: Sequence[Statement]) -> list[Statement]:
+def with_conditional_back_edges(body: Sequence[Statement], mutable: Set[str]) -> list[Statement]:
+    """A move to one of the `mutable` registers is no carried value's, and stays where it is."""
     labels, result = label_positions(body), list(body)
     last_read: dict[str, int] = {}
     jumps_to: defaultdict[int, list[int]] = defaultdict(list)
@@ -43,6 +44,7 @@ def with_conditional_back_edges(body: Sequence[Statement]) -> list[Statement]:
             continue
         overwritten = {reg.name for move in moves for reg in move.registers()[1]}
         needed = {reg.name for each in (test, *leaving) for reg in each.registers()[0]}
+        needed |= mutable
         if any(name in needed or last_read.get(name, 0) > end for name in overwritten):
             continue
         if labels[jump_target(leaving[-1])] == end + 1:

@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 
 from kaio._errors import DeviceNotFoundError, ValidationError
 from kaio.ir import Target
-from kaio.runtime._backend import DEFAULT_STREAM, Bytes, DeviceInfo, JitOptions, Mark, MemoryInfo
+from kaio.runtime._backend import (
+    DEFAULT_STREAM,
+    Bytes,
+    DeviceInfo,
+    JitOptions,
+    Mark,
+    MemoryInfo,
+    Tensor,
+)
 from kaio.runtime._cuda._code import CudaImage, Loader
 from kaio.runtime._cuda._context import NOT_READY, Context
 from kaio.runtime._cuda._memory import DeviceMemory
@@ -99,6 +107,11 @@ class CudaBackend:
         self._context.call("cuMemcpyDtoHAsync", data.ctypes.data, address, data.nbytes, stream)
         if wait:
             self.synchronize(stream)
+
+    def tensor_map(self, tensor: Tensor) -> bytes:
+        from kaio.runtime._cuda._tensor_map import encode
+
+        return encode(self._context, tensor)
 
     def load_ptx(self, text: str, options: JitOptions | None = None) -> CudaImage:
         # With line information, the driver's compiler corrupts the heap unless a newline ends it.

@@ -4,6 +4,7 @@ NVIDIA does not publish the layout. It comes from what the driver and `tensormap
 and the tests hold it to both.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -135,6 +136,31 @@ def replace(data: bytes, name: str, axis: int, value: int) -> bytes:
     if axis < len(FIELDS[name]):
         bits = FIELDS[name][axis].write(bits, value)
     return bits.to_bytes(len(data), "little")
+
+
+def encode(
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    element: str,
+    swizzle: int,
+) -> bytes:
+    """Return the map of a tiled tensor. `strides` are in bytes, from the second axis on."""
+    fields = {
+        "global_address": [address],
+        "rank": [len(shape) - 1],
+        "elemtype": [_TYPES_WITH_TF32.index(element)],
+        "swizzle_mode": [(swizzle // 32).bit_length()],
+        "global_dim": shape,
+        "global_stride": strides,
+        "box_dim": box,
+    }
+    data = bytes(NBYTES)
+    for name, values in fields.items():
+        for axis, value in enumerate(values):
+            data = replace(data, name, axis, value)
+    return data
 
 
 def swizzled(addresses: Array, span: int | Array, phase: int | Array = 0) -> Array:

@@ -1,0 +1,1 @@
+"""Building blocks for the tensor cores, and for the copies and barriers that feed them."""

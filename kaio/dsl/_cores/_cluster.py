@@ -1,0 +1,64 @@
+"""`kaio.cluster`: the blocks that run together, and can reach each other's shared memory."""
+
+import math
+from typing import Any, Literal
+
+import attrs
+
+from kaio._dtypes import i32
+from kaio.dsl._arrays import ArrayValue
+from kaio.dsl._builder import builder
+from kaio.dsl._cores._demands import require_target, small_index
+from kaio.dsl._integers import bounded
+from kaio.dsl._ordering import choice
+from kaio.dsl._promote import describe, typed
+from kaio.dsl._refusal import Refusal, usable
+from kaio.dsl._reports import check
+from kaio.dsl._threads import special
+from kaio.dsl._value import Value, compute, constant
+
+_MOST_BLOCKS = 16
+
+
+def size() -> Any:
+    """Return the number of blocks in a cluster, as an i32."""
+    require_target("kaio.cluster", 90)
+    declared = builder().options.cluster
+    if declared:
+        return constant(math.prod(declared), i32)
+    return special("cluster_nctarank", 1, _MOST_BLOCKS)
+
+
+def rank() -> Any:
+    """Return the number of this block in its cluster, as an i32."""
+    return special("cluster_ctarank", 0, size().hi - 1)
+
+
+def barrier(order: Literal["acq_rel", "relaxed"] = "acq_rel") -> None:
+    """Wait for every running thread of the cluster, and unless "relaxed" see all their stores."""
+    require_target("kaio.cluster", 90)
+    is_relaxed = choice("order", order, ("acq_rel", "relaxed")) == "relaxed"
+    builder().emit(f"barrier.cluster.arrive{'.relaxed' * is_relaxed}")
+    builder().emit("barrier.cluster.wait")
+
+
+def in_block(address: Value, block: Any) -> Value:
+    """Return the address of the same shared memory in the block with that rank."""
+    wanted = typed(small_index(block, "a block's rank"))
+    outside = (wanted < 0) | (wanted >= size())
+    if outside.const:
+        raise Refusal(f"the cluster has no block with the rank {describe(block)}")
+    check(outside, "bounds", "a cluster of ", size(), " blocks has none with the rank ", wanted)
+    mapped = compute(i32, "mapa.shared::cluster.u32", address.register, wanted)
+    return bounded(mapped, i32.min, i32.max, min(address.zeros, 16))
+
+
+def peer(array: Any, block: Any) -> Any:
+    """Return the same shared array of the block with that rank.
+
+    A barrier must first show that the block has started, and it must not exit while this is used.
+    """
+    require_target("kaio.cluster", 90)
+    if type(usable(array)) is not ArrayValue or array.space != "shared":
+        raise Refusal(f"kaio.cluster.peer takes an array from kaio.shared, not {describe(array)}")
+    return attrs.evolve(array, space="shared::cluster", base=in_block(array.base, block))
