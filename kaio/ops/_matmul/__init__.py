@@ -1,0 +1,65 @@
+"""`kaio.ops.matmul`: checks its arguments, and runs the plan for arrays like them."""
+
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import kaio
+from kaio.ops._call import Call
+from kaio.ops._functions import first_like
+from kaio.ops._matmul._plan import Plan, plan
+from kaio.ops._matmul._shapes import as_product, result_shape
+from kaio.ops._views import View
+
+_CACHED_PLANS = 1024
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    epilogue: Callable[..., Any] | None = None,
+    operands: tuple[Any, ...] = (),
+    tf32: bool = False,
+) -> Any:
+    """Return `a @ b` as NumPy defines it, for arrays of f16, bf16, f32 or f64 with any strides.
+
+    Sums are kept in f32, or in f64 for f64. `epilogue(total, *operands)` is applied to each before
+    it is rounded; an operand is a number, or an array that broadcasts to the result. `tf32` lets
+    the tensor cores multiply f32 inputs, which they round to 11 bits.
+    """
+    if not isinstance(operands, tuple | list):
+        raise kaio.ArgumentError("matmul: operands must be a tuple, as in operands=(bias,)")
+    if not callable(epilogue) and (epilogue is not None or operands):
+        raise kaio.ArgumentError(f"matmul: epilogue must be a function, not {epilogue!r}")
+    arrays = {f"operands[{n}]": each for n, each in enumerate(operands) if not _is_number(each)}
+    call = Call("matmul", {"a": a, "b": b, **arrays}, out)
+    left, right, *given = call.inputs
+    result = call.output(left.dtype, result_shape(left, right, *given), elementwise_from=2)
+    if 0 not in result.shape:
+        views = iter(given)
+        extras = tuple(None if _is_number(each) else next(views) for each in operands)
+        function = first_like(epilogue) if epilogue else None
+        _plan(call.device, left, right, result, extras, function, bool(tf32)).run(call, operands)
+    return call.result()
+
+
+def _is_number(item: Any) -> bool:
+    return isinstance(item, numbers.Number | np.generic)
+
+
+@functools.lru_cache(_CACHED_PLANS)
+def _plan(
+    device: kaio.Device,
+    a: View,
+    b: View,
+    out: View,
+    extras: tuple[View | None, ...],
+    epilogue: Callable[..., Any] | None,
+    tf32: bool,
+) -> Plan:
+    return plan(device, as_product(a, b, out, extras), epilogue, tf32)

@@ -1,0 +1,195 @@
+"""The kernel for sm_90a: persistent blocks, in which one thread feeds warpgroups that multiply."""
+
+import functools
+from typing import Any, Literal, NamedTuple
+
+import kaio
+from kaio import f32, i32
+from kaio.ops._matmul._work import Form, Place, Tiles, finish_fragment
+
+WARPGROUP = 128
+#: A stage has this many bytes of each row of the operands, and a buffer as many of the output.
+ROW_BYTES = 128
+BUFFER_ROWS, BUFFERS = 64, 2
+
+
+class Config(NamedTuple):
+    rows: int
+    columns: int
+    stages: int
+    #: The warpgroups that multiply.
+    consumers: int = 2
+    #: Blocks with tiles one below the other, which fetch a share of b each for all.
+    cluster: int = 1
+    #: The consumers take turns at whole tiles, so that one multiplies during the other's epilogue.
+    alternates: bool = False
+    #: A tile is written during the first steps of the next. Each must have that many.
+    defers: bool = False
+    #: How the result leaves: by the copy engine or by threads from a buffer, or from registers.
+    output: Literal["tma", "threads", "direct"] = "tma"
+    band: int = 8
+    #: a is read only once, so it need not push anything else out of L2.
+    streams: bool = False
+
+    @property
+    def own_rows(self) -> int:
+        return self.rows if self.alternates else self.rows // self.consumers
+
+
+class Block:
+    """A block's shared memory, and the roles that its warpgroups play."""
+
+    def __init__(self, config: Config, form: Form, a: Any, b: Any, out: Any, extras: Any) -> None:
+        self.config, self.form, self.a, self.b, self.out, self.extras = (
+            config,
+            form,
+            a,
+            b,
+            out,
+            extras,
+        )
+        self.depth = ROW_BYTES // a.itemsize
+        a_tiles = kaio.tile(a.dtype, (config.stages, *form.stored(0, config.rows, self.depth)))
+        b_tiles = kaio.tile(b.dtype, (config.stages, *form.stored(1, config.columns, self.depth)))
+        warps = 4 if config.alternates else 4 * config.consumers
+        ring = kaio.pipeline(config.stages, consumers=warps, multicast=config.cluster > 1)
+        self.a_tiles, self.b_tiles, self.ring = a_tiles, b_tiles, ring
+        self.width = min(ROW_BYTES // out.itemsize, config.columns)
+        if config.output != "direct":
+            buffers = kaio.tile(out.dtype, (config.consumers, BUFFERS, BUFFER_ROWS, self.width))
+            self.buffers = buffers
+        if config.alternates:
+            turns = kaio.mbarrier(WARPGROUP, count=2)
+            self.turns = turns
+        shape = config.rows * config.cluster, config.columns, self.depth
+        self.tiles = Tiles(form, a, out, shape, config.band)
+        self.first = kaio.block_idx.x // config.cluster
+        self.stride = kaio.grid_dim.x // config.cluster
+
+    def place(self, number: Any, below: Any = 0) -> Place:
+        place = self.tiles[number]
+        rank = kaio.block_idx.x % self.config.cluster
+        row = i32(place.row) + rank * self.config.rows + below
+        return Place(place.batch, place.matrix, row, i32(place.column), *place[-2:])
+
+    def produce(self) -> None:
+        config, form, ring, tf32 = self.config, self.form, self.ring, self.a.dtype is f32
+        for number in range(self.first, self.tiles.count, self.stride):
+            place = self.place(number)
+            for step in kaio.range(place.steps, unroll=False):
+                k = (place.first_step + step) * self.depth
+                stage = ring.acquire(self.a_tiles[0].nbytes + self.b_tiles[0].nbytes)
+                at, full = (*place.batch, *form.stored(0, place.row, k)), ring.full[stage]
+                evict: Any = "first" if config.streams else "normal"
+                kaio.tma.load(self.a_tiles[stage], self.a, at, full, evict=evict, tf32=tf32)
+                at, to_all = (*place.batch, *form.stored(1, place.column, k)), config.cluster > 1
+                kaio.tma.load(self.b_tiles[stage], self.b, at, full, multicast=to_all, tf32=tf32)
+        if config.cluster > 1:
+            ring.drain()
+
+    def step(self, sums: Any, top: Any, is_first: Any) -> None:
+        """Start to multiply the next stage, and free the one before."""
+        stage = self.ring.wait()
+        a = self.form.k_last_view(0, self.a_tiles[stage])[top : top + self.config.own_rows]
+        b = self.form.k_last_view(1, self.b_tiles[stage]).T
+        sums.multiply(a, b, add=not is_first, tf32=a.dtype is f32)
+        if not is_first:
+            kaio.wgmma.wait(1)
+            self.ring.release()
+
+    def pieces(self) -> list[tuple[int, int]]:
+        rows, columns = (
+            range(0, self.config.own_rows, BUFFER_ROWS),
+            range(0, self.config.columns, self.width),
+        )
+        return [(top, left) for left in columns for top in rows]
+
+    def piece(self, sums: Any, place: Place, top: int, left: int) -> Any:
+        """Return a piece of the result, as it is to be stored."""
+        part = sums[top : top + BUFFER_ROWS, left : left + self.width]
+        at = place.batch, place.row + top, place.column + left
+        return finish_fragment(self.form, part, self.extras, *at).astype(self.out.dtype)
+
+    def write(self, piece: Any, consumer: Any, place: Place, number: int) -> None:
+        top, left = self.pieces()[number]
+        at = (*place.matrix, place.row + top, place.column + left)
+        if self.config.output == "direct":
+            piece.store(self.out, at)
+            return
+        buffer, count = self.buffers[consumer, number % BUFFERS], len(self.pieces())
+        is_leader = kaio.warpgroup.elect()
+        # After an odd number of pieces, the next tile starts with the buffer that was used last.
+        repeats = number == 0 and count % BUFFERS == 1
+        if self.config.output == "tma" and is_leader:
+            kaio.tma.wait_stores(0 if repeats else BUFFERS - 1)
+        if self.config.output == "tma" or repeats:
+            kaio.warpgroup.barrier()
+        piece.store(buffer)
+        if self.config.output == "threads":
+            kaio.warpgroup.barrier()
+            buffer.copy_to(self.out, at, threads=WARPGROUP)
+            return
+        kaio.tma.fence()
+        kaio.warpgroup.barrier()
+        if is_leader:
+            kaio.tma.store(self.out, at, buffer)
+
+    def consume(self, consumer: Any) -> None:
+        config, pieces = self.config, self.pieces()
+        sums = kaio.wgmma.accumulator(f32, (config.own_rows, config.columns))
+        top = 0 if config.alternates else consumer * config.own_rows
+        first, stride, turn = self.first, self.stride, 0
+        if config.alternates:
+            first, stride = first + consumer * stride, 2 * stride
+        last = self.place(first, top)
+        held = [
+            kaio.mma.fragment(self.out.dtype, (BUFFER_ROWS, self.width), warps=4) for _ in pieces
+        ]
+        for number in range(first, self.tiles.count, stride):
+            if config.alternates and number != self.first:
+                self.ring.skip(self.tiles.steps)
+                self.turns[consumer].wait(turn)
+                turn += 1
+            early = len(pieces) if config.defers else 1
+            for step in range(early):
+                self.step(sums, top, step == 0)
+                if config.defers and number != first:
+                    self.write(held[step], consumer, last, step)
+            last = self.place(number, top)
+            for _ in kaio.range(early, last.steps, unroll=False):
+                self.step(sums, top, False)
+            if config.alternates:
+                self.turns[1 - consumer].arrive()
+            kaio.wgmma.wait()
+            self.ring.release()
+            result = sums.read()
+            for n, (down, left) in enumerate(pieces):
+                held[n] = self.piece(result, last, down, left)
+                if not config.defers:
+                    self.write(held[n], consumer, last, n)
+        for n in range(len(pieces) if config.defers else 0):
+            self.write(held[n], consumer, last, n)
+        if config.output == "tma" and kaio.warpgroup.elect():
+            kaio.tma.wait_stores()
+
+
+@functools.lru_cache(256)
+def kernel(config: Config, form: Form) -> Any:
+    # Two consumers need more than an equal share of the registers.
+    shares_registers = config.consumers > 1
+    threads = config.consumers * WARPGROUP + (WARPGROUP if shares_registers else kaio.warp.size)
+
+    @kaio.kernel(block=threads, cluster=config.cluster if config.cluster > 1 else None)
+    def matmul_hopper(a: Any, b: Any, out: Any, extras: Any) -> None:
+        block, role = Block(config, form, a, b, out, extras), kaio.warpgroup.index()
+        if role == config.consumers:
+            if shares_registers:
+                kaio.warpgroup.set_registers(40)
+            if kaio.warpgroup.elect():
+                block.produce()
+        else:
+            if shares_registers:
+                kaio.warpgroup.set_registers(232)
+            block.consume(role)
+
+    return matmul_hopper

@@ -1,0 +1,107 @@
+"""What every kernel of `out = a @ b.T` does alike: finding its tiles, and the epilogue."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import kaio
+from kaio import i32, i64, u32
+
+
+class Form(NamedTuple):
+    """What a kernel is compiled for, besides the types of its arrays."""
+
+    #: For a and for b: K is its last axis. Otherwise it is the one before.
+    k_last: tuple[bool, bool]
+    #: The first axis of `out` counts parts of K, whose sums another kernel adds up.
+    split: bool = False
+    epilogue: Callable[..., Any] | None = None
+    #: For each of its operands: whether it varies by row and by column, or None for a number.
+    varies: tuple[tuple[bool, bool] | None, ...] = ()
+
+    def stored(self, operand: int, outer: Any, inner: Any) -> tuple[Any, Any]:
+        """Put something of M or N, and something of K, in the order of an operand's axes."""
+        return (outer, inner) if self.k_last[operand] else (inner, outer)
+
+    def k_last_view(self, operand: int, matrix: Any) -> Any:
+        return matrix if self.k_last[operand] else matrix.T
+
+
+class Place(NamedTuple):
+    """One tile of `out`, and its steps along K."""
+
+    batch: tuple[Any, ...]
+    #: The leading indices of `out`.
+    matrix: tuple[Any, ...]
+    row: Any
+    column: Any
+    first_step: Any
+    steps: Any
+
+
+class Tiles:
+    """Numbers the tiles of `out` so that those at work together share rows and columns in L2.
+
+    They are taken in bands of `band` rows of tiles, a column at a time, to and fro.
+    """
+
+    def __init__(
+        self, form: Form, a: Any, out: Any, shape: tuple[int, int, int], band: int
+    ) -> None:
+        self.form, self.shape, self.band = form, shape, band
+        self.down = u32(kaio.cdiv(out.shape[-2], shape[0]))
+        self.across = u32(kaio.cdiv(out.shape[-1], shape[1]))
+        self.leading = [u32(size) for size in out.shape[:-2]]
+        self.count = i32(math.prod(self.leading) * self.down * self.across)
+        self.steps = u32(kaio.cdiv(a.shape[-1 if form.k_last[0] else -2], shape[2]))
+
+    def __getitem__(self, number: Any) -> Place:
+        number, matrix = u32(number), list[Any]()
+        if self.leading:
+            rest, number = divmod(number, self.down * self.across)
+            for size in self.leading[:0:-1]:
+                rest, index = divmod(rest, size)
+                matrix.insert(0, index)
+            matrix.insert(0, rest)
+        band, number = divmod(number, self.band * self.across)
+        across, down = divmod(number, min(self.down - band * self.band, self.band))
+        if band % 2:
+            across = self.across - 1 - across
+        row, column = i64(band * self.band + down) * self.shape[0], i64(across) * self.shape[1]
+        if not self.form.split:
+            return Place(tuple(matrix), tuple(matrix), row, column, 0, i32(self.steps))
+        share = kaio.cdiv(self.steps, self.leading[0])
+        first = matrix[0] * share
+        steps = min(share, self.steps - first)
+        return Place(tuple(matrix[1:]), tuple(matrix), row, column, i32(first), i32(steps))
+
+
+def _spread(operand: Any, batch: tuple[Any, ...], varies: tuple[bool, bool]) -> Any:
+    """Return an operand of the epilogue as a matrix, with new axes where it does not vary."""
+    matrix = operand[batch] if batch else operand
+    if not varies[0]:
+        matrix = matrix[0][None]
+    return matrix if varies[1] else matrix[:, 0][:, None]
+
+
+def finish_fragment(form: Form, sums: Any, extras: Any, batch: Any, row: Any, column: Any) -> Any:
+    """Apply the epilogue to sums that start at this row and column."""
+    if form.epilogue is None:
+        return sums
+    operands = [
+        each if varies is None else sums.load_like(_spread(each, batch, varies), (row, column))
+        for each, varies in zip(extras, form.varies, strict=True)
+    ]
+    return sums.map(form.epilogue, *operands)
+
+
+def finish_element(form: Form, total: Any, extras: Any, batch: Any, row: Any, column: Any) -> Any:
+    if form.epilogue is None:
+        return total
+    operands = [
+        each
+        if varies is None
+        else each[(*batch, row if varies[0] else 0, column if varies[1] else 0)]
+        for each, varies in zip(extras, form.varies, strict=True)
+    ]
+    return form.epilogue(total, *operands)

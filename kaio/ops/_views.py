@@ -1,0 +1,72 @@
+"""Arrays as a plan sees them: shapes and strides over one of a call's arrays, with no memory."""
+
+import math
+from typing import Any, NamedTuple
+
+Shape = tuple[int, ...]
+VECTOR_BYTES = 16
+
+
+class View(NamedTuple):
+    #: Which of the call's arrays it starts at.
+    slot: int
+    dtype: Any
+    shape: Shape
+    #: In elements.
+    strides: Shape
+    #: It starts at a multiple of VECTOR_BYTES.
+    aligned: bool = True
+
+    @classmethod
+    def dense(cls, slot: int, dtype: Any, shape: Shape, row_unit: int = 1) -> "View":
+        """Return an array in C order, with its rows padded to a multiple of `row_unit`."""
+        padded = (*shape[:-1], shape[-1] + -shape[-1] % row_unit) if shape else ()
+        return cls(slot, dtype, shape, tuple(math.prod(padded[n + 1 :]) for n in range(len(shape))))
+
+    @property
+    def T(self) -> "View":
+        """With its last two axes swapped."""
+        *batch, rows, columns = self.axes()
+        return self.with_axes([*batch, columns, rows])
+
+    def axes(self) -> list[tuple[int, int]]:
+        return list(zip(self.shape, self.strides, strict=True))
+
+    def with_axes(self, axes: list[tuple[int, int]]) -> "View":
+        return self._replace(shape=tuple(n for n, _ in axes), strides=tuple(s for _, s in axes))
+
+    def with_new_axis(self, from_end: int) -> "View":
+        axes = self.axes()
+        axes.insert(len(axes) - from_end, (1, 0))
+        return self.with_axes(axes)
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        own = [(1, 0)] * (len(shape) - len(self.shape)) + self.axes()
+        return self.with_axes([(n, s * (was > 1)) for n, (was, s) in zip(shape, own, strict=True)])
+
+    @property
+    def has_dense_rows(self) -> bool:
+        return self.shape[-1] == 1 or self.strides[-1] == 1
+
+    @property
+    def has_aligned_rows(self) -> bool:
+        """Whether each row is contiguous and starts at a multiple of VECTOR_BYTES."""
+        unit = VECTOR_BYTES // self.dtype.itemsize
+        steps = all(
+            size == 1 or (step >= 0 and step % unit == 0) for size, step in self.axes()[:-1]
+        )
+        return self.aligned and self.has_dense_rows and steps
+
+
+def broadcast_shape(*shapes: Shape) -> Shape | None:
+    """Return what NumPy would, or None if it would refuse."""
+    rank = max(map(len, shapes))
+    columns = [
+        set(sizes) - {1}
+        for sizes in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)
+    ]
+    return (
+        None
+        if any(len(sizes) > 1 for sizes in columns)
+        else tuple(max(c, default=1) for c in columns)
+    )
