@@ -57,6 +57,9 @@ class ValidationError(KaioError):
 class CompileError(KaioError):
     """Python that can't become a kernel."""
 
+    #: Other constants might do: the cause is a limit of the target, or a failed `assert`.
+    _does_not_fit = False
+
 
 class ArgumentError(KaioError, TypeError):
     """An argument has the wrong count, dtype, rank, shape or device, or can't be written."""

@@ -147,18 +147,25 @@ class Kernel(Launchable):
             _store(self._traced, key, traced)
         return traced.module
 
-    def _launch(self, setup: Setup, grid: Dim3, values: tuple[Any, ...]) -> Wrapper | None:
+    def _arguments(self, values: tuple[Any, ...]) -> Arguments:
         self._refuse_inside_a_kernel(values)
         given = zip(self.__signature__.parameters, self._rules, values, strict=True)
         try:
-            arguments = Arguments(given, self._annotations.of_fields, self._default_float)
+            return Arguments(given, self._annotations.of_fields, self._default_float)
         except ArgumentError as error:
             raise ArgumentError(f"{self.__name__}: {error}") from None
+
+    def _launch(self, setup: Setup, grid: Dim3, values: tuple[Any, ...]) -> Wrapper | None:
+        arguments = self._arguments(values)
         return launch_traced(arguments, setup, grid, functools.partial(self._compile, arguments))
 
+    def _asks_for_checks(self) -> bool:
+        return self._check or os.environ.get("KAIO_CHECK", "") not in ("", "0")
+
     def _compile(self, arguments: Arguments, device: Device, distinct: bool) -> Compiled:
-        asked = self._check or os.environ.get("KAIO_CHECK", "") not in ("", "0")
-        checked = asked or (device._backend.synchronous and active_probe.get() is None)
+        checked = self._asks_for_checks() or (
+            device._backend.synchronous and active_probe.get() is None
+        )
         specs = arguments.specs()
         key = specs, arguments.default_float, device, checked, distinct
         if (compiled := self._compiled.get(key)) and compiled.is_current():

@@ -21,7 +21,7 @@ from kaio.dsl._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._builder import Builder, flatten
 from kaio.dsl._loop_passes import improve_loops
 from kaio.dsl._naming import with_readable_names
-from kaio.dsl._refusal import Refusal
+from kaio.dsl._refusal import DoesNotFit
 from kaio.dsl._reports import emit_fault_handlers, hidden_pointer
 from kaio.ir import isa
 from kaio.ir._cleanup import clean_up
@@ -128,7 +128,7 @@ def _place_shared(
     shared = [variable for variable in variables if variable.space == "shared"]
     offsets, total = place(shared)
     if total > code.target.max_shared:
-        raise Refusal(
+        raise DoesNotFit(
             f"the shared arrays take {total} bytes, and a block of {code.target} has "
             f"{code.target.max_shared}\nThe last of them is declared at {last}."
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kaio._errors import CompileError, KaioError
 from kaio.dsl._frame import run
 from kaio.dsl._origins import is_untouched
-from kaio.dsl._refusal import Refusal
+from kaio.dsl._refusal import DoesNotFit, Refusal
 from kaio.dsl._rewrite import ORIGIN
 
 _SHOWN_CALLS = 8
@@ -113,4 +113,6 @@ def compile_error(error: BaseException, kernel: FunctionType) -> CompileError:
             lines += [f"  called from {caller.file}:{caller.line}", *_excerpt(caller)[:1]]
         elif position == _SHOWN_CALLS - 1:
             lines.append("  ...")
-    return CompileError("\n".join([*lines, *getattr(error, "__notes__", ()), *advice]))
+    failure = CompileError("\n".join([*lines, *getattr(error, "__notes__", ()), *advice]))
+    failure._does_not_fit = isinstance(error, DoesNotFit)
+    return failure

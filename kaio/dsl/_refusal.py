@@ -11,6 +11,10 @@ class NeedsConstant(Refusal):
     """A run-time value stands where Python needs a number now. Unrolling a loop may cure that."""
 
 
+class DoesNotFit(Refusal):
+    """Other constants might do, so the autotuner skips these and tries the next."""
+
+
 class Unset:
     """The content of a variable that has no value."""
 

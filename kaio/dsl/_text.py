@@ -12,7 +12,7 @@ from kaio.dsl._calls import call
 from kaio.dsl._frame import Frame, Jump, Signal
 from kaio.dsl._hooks import negation, special
 from kaio.dsl._packed import Packed
-from kaio.dsl._refusal import Refusal, usable
+from kaio.dsl._refusal import DoesNotFit, Refusal, usable
 from kaio.dsl._reports import Part, Shown, Text, fail, print_parts
 from kaio.dsl._value import Value
 
@@ -135,7 +135,7 @@ def assert_(frame: Frame, condition: Value | bool, source: str, message: Any = N
 
     if condition is False and not frame.trace.under_runtime_control():
         text = explanation()
-        raise Refusal(text if isinstance(text, str) else f"assertion failed: {source}")
+        raise DoesNotFit(text if isinstance(text, str) else f"assertion failed: {source}")
     if condition is False:
         # The path goes on in the trace, so that the code around it needs no special case.
         report()

@@ -180,6 +180,9 @@ class Backend(Protocol):
     #: Asked in turn when a fault has cost the context. The first error that one gives is raised.
     fault_reporters: list[Callable[[], KernelError | None]]
 
+    def driver_version(self) -> int:
+        """Return the CUDA version of the driver, such as 13000, or 0 for the simulator."""
+
     def allocate(self, nbytes: int, stream: int) -> int:
         """Return memory that later work on that stream may use."""
 

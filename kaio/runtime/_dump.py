@@ -22,7 +22,7 @@ def dump(folder: str, name: str, code: ir.PtxModule | str, signature: Signature 
     """Write a kernel's module. The file's name depends on its contents and nothing else."""
     text = code if isinstance(code, str) else emit_ptx(code, annotate=True)
     if signature is not None:
-        lines = [f"{path}: {_describe(spec)}" for path, spec in signature.arguments]
+        lines = [f"{path}: {describe_spec(spec)}" for path, spec in signature.arguments]
         lines = [line.encode("unicode_escape").decode().rstrip("\\") for line in lines]
         text = "".join(f"// {line}\n" for line in lines) + "\n" * bool(lines) + text
     data = text.encode(errors="replace")
@@ -33,13 +33,13 @@ def dump(folder: str, name: str, code: ir.PtxModule | str, signature: Signature 
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            _write_whole(path, data)
+            write_whole(path, data)
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise KaioError(f"KAIO_DUMP_PTX: can't write to {folder}: {reason}") from None
 
 
-def _write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes) -> None:
     """Others may be writing the same file, and nobody may see a part of it."""
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
@@ -53,22 +53,22 @@ def _write_whole(path: Path, data: bytes) -> None:
             draft.unlink()
 
 
-def _describe(spec: Spec) -> str:
+def describe_spec(spec: Spec) -> str:
     if isinstance(spec, ScalarSpec):
         return spec.dtype.name
     if isinstance(spec, ArraySpec):
         axes = ", ".join(":" * spec.ndim)
         return f"{spec.dtype.name}[{axes}] {spec.layout}{' aligned' * spec.aligned}"
     if isinstance(spec, ConstSpec):
-        return f"Const {_stable_repr(spec.value)[:_LONGEST_VALUE]}"
-    fields = ", ".join(f"{name}: {_describe(field)}" for name, field in spec.fields)
+        return f"Const {stable_repr(spec.value)[:_LONGEST_VALUE]}"
+    fields = ", ".join(f"{name}: {describe_spec(field)}" for name, field in spec.fields)
     return f"{spec.type.__name__}({fields})"
 
 
-def _stable_repr(value: Any) -> str:
+def stable_repr(value: Any) -> str:
     """Leave out addresses and the order of sets, which differ between processes."""
     if type(value) in (tuple, frozenset):
-        items = [*map(_stable_repr, value)]
+        items = [*map(stable_repr, value)]
         return (
             f"({', '.join(items)})" if type(value) is tuple else f"{{{', '.join(sorted(items))}}}"
         )

@@ -4,6 +4,7 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from kaio.runtime._dispatch import Allocation, Dispatcher
 PRINT_BYTES = 1 << 20
 
 Sites = tuple[Site, ...]
+
+#: Set for the autotuner's trial runs, whose prints are dropped.
+muted = ContextVar("muted", default=False)
 
 _mapped_logs: dict[tuple[Backend, Sites], int] = {}
 _mapped_lock = threading.Lock()
@@ -82,7 +86,7 @@ def mapped_log(backend: Backend, sites: Sites) -> int:
 
 def _print_records(log: Bytes, sites: Sites) -> None:
     (used,) = struct.unpack_from("<Q", log.data, Log.USED)
-    if not used:
+    if not used or muted.get():
         return
     records = log[Log.RECORDS : Log.RECORDS + used]
     words, texts = _words(records), []

@@ -90,6 +90,9 @@ class SimulatorBackend:
             with self._queue:
                 action()
 
+    def driver_version(self) -> int:
+        return 0
+
     def allocate(self, nbytes: int, stream: int) -> int:
         return self._memory.allocate(nbytes)
 

@@ -29,7 +29,7 @@ _SHORTEST_HOLD, _LONGEST_HOLD = 1e-4, 0.5
 _LEAST_WORK = 5e-7
 
 
-class _Contender:
+class Contender:
     def __init__(self, call: Call, read: Read, hold: float = 0) -> None:
         self._call, self._read, self._hold = call, read, hold
         self.includes_host = False
@@ -107,10 +107,10 @@ def benchmark(
     read = (
         wall_time if simulated else Stopwatch(chosen, streams + current_streams(chosen), cold).read
     )
-    contenders = [_Contender(call, read) for call in calls]
+    contenders = [Contender(call, read) for call in calls]
     for contender in () if simulated else contenders:
         contender.warm_up()
-    _take_turns(contenders, 0.2 if seconds is None else seconds, repeats)
+    take_turns(contenders, 0.2 if seconds is None else seconds, repeats)
     timings = Timings()
     for name, contender in zip(functions, contenders, strict=True):
         timings[name] = Timing(
@@ -168,7 +168,7 @@ def _choose_device(asked: Device | int | str | None, clues: list[Any]) -> Device
     return Device()
 
 
-def _take_turns(contenders: list[_Contender], seconds: float, repeats: int | None) -> None:
+def take_turns(contenders: list[Contender], seconds: float, repeats: int | None) -> None:
     """Each round starts from the next contender, so that none always has the same place."""
     deadline, rounds = time.perf_counter() + seconds * len(contenders), 0
     while rounds < (repeats or _LEAST_SAMPLES) or (not repeats and time.perf_counter() < deadline):
@@ -181,8 +181,8 @@ def _take_turns(contenders: list[_Contender], seconds: float, repeats: int | Non
 def _doubts(timings: Timings, read: Read, device: Device) -> list[str]:
     if read is wall_time:
         return ["these times are those of kaio's simulator on the CPU, and say nothing of a GPU"]
-    nothing = _Contender(lambda: None, read, 4 * _SHORTEST_HOLD)
-    _take_turns([nothing], 0, None)
+    nothing = Contender(lambda: None, read, 4 * _SHORTEST_HOLD)
+    take_turns([nothing], 0, None)
     least = statistics.median(nothing.samples) + _LEAST_WORK
     return [
         f"{name} seems to queue no work on the current streams of {device}, so its time means "

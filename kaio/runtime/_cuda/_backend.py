@@ -61,6 +61,9 @@ class CudaBackend:
         #: Events that are not in use: those without a time, and those with one.
         self._spare_events: tuple[list[Any], list[Any]] = [], []
 
+    def driver_version(self) -> int:
+        return int(self._context.call_aside("cuDriverGetVersion"))
+
     def allocate(self, nbytes: int, stream: int) -> int:
         return self._memory.allocate(nbytes, stream)
 
