@@ -68,7 +68,18 @@ if TYPE_CHECKING:
     from kaio.dsl._cores._pipeline import pipeline
     from kaio.dsl._cores._tile import tile
     from kaio.runtime import Buffer, Device
-    from kaio.tools import Counts, Profile, Report, Stats, Timing, benchmark, profile, report, stats
+    from kaio.tools import (
+        Counts,
+        Profile,
+        Report,
+        Stats,
+        Timing,
+        autotune,
+        benchmark,
+        profile,
+        report,
+        stats,
+    )
 
     # To a checker the scalar types are Python's own, so that literals and operators just work.
     boolean = bool
@@ -99,6 +110,7 @@ else:
             "kaio.dsl._cores._tile": "tile",
             "kaio.runtime": "Buffer Device",
             "kaio.tools": "Counts Profile Report profile report Stats Timing benchmark stats",
+            "kaio.tools._autotune": "autotune",
         }.items()
         for name in names.split()
     }
@@ -150,6 +162,7 @@ __all__ = [
     "UninitializedReadError",
     "ValidationError",
     "asm",
+    "autotune",
     "barrier",
     "benchmark",
     "bf16",

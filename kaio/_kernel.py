@@ -140,12 +140,15 @@ class Kernel(Launchable):
             return trace(self._function, specs, settings, self.__signature__)
 
     def _module(self, specs: Specs, default_float: ScalarType, target: str) -> PtxModule:
+        return self._traced_for(specs, default_float, target).module
+
+    def _traced_for(self, specs: Specs, default_float: ScalarType, target: str) -> Traced:
         key = specs, default_float, Target(target)
         traced = self._traced.get(key)
         if traced is None or not traced.unchanged():
             traced = self._trace(specs, target=key[2], default_float=default_float)
             _store(self._traced, key, traced)
-        return traced.module
+        return traced
 
     def _arguments(self, values: tuple[Any, ...]) -> Arguments:
         self._refuse_inside_a_kernel(values)

@@ -18,7 +18,7 @@ from kaio.dsl._source import adopt_source, texts_of
 if TYPE_CHECKING:
     from kaio._kernel import Kernel
 
-_MAIN = ("__main__", "__mp_main__")
+MAIN = ("__main__", "__mp_main__")
 
 _CodeKey = tuple[str, int, bytes]
 
@@ -50,7 +50,7 @@ def stand_in(kernel: "Kernel") -> FunctionType:
     return copy
 
 
-def _find(module: str | None, qualified_name: str) -> object:
+def find(module: str | None, qualified_name: str) -> object:
     found: object = sys.modules.get(module or "")
     for name in qualified_name.split("."):
         found = getattr(found, name, None)
@@ -59,13 +59,13 @@ def _find(module: str | None, qualified_name: str) -> object:
 
 def reduce(kernel: "Kernel") -> str | tuple[Any, ...]:
     function = kernel._function
-    has_name = _find(function.__module__, function.__qualname__) is kernel
-    if has_name and function.__module__ not in _MAIN:
+    has_name = find(function.__module__, function.__qualname__) is kernel
+    if has_name and function.__module__ not in MAIN:
         return function.__qualname__
     if has_name:
         # pickle sends the stand-in by name, as spawned workers need, and cloudpickle by value.
         return _rebuild, (type(kernel), kernel._stand_in, _luggage(kernel))
-    if _find(function.__module__, function.__qualname__) is function:
+    if find(function.__module__, function.__qualname__) is function:
         return _rebuild, (type(kernel), function, _luggage(kernel))
     try:
         import cloudpickle
@@ -83,7 +83,7 @@ def _unpack(data: bytes) -> "Kernel":
 
 def _rebuild(kind: "type[Kernel]", function: FunctionType, luggage: _Luggage) -> "Kernel":
     name = function.__qualname__.removesuffix("._stand_in")
-    known = _find(function.__module__, name)
+    known = find(function.__module__, name)
     if isinstance(known, kind) and vars(known).get("_stand_in") is function:
         return known
     for filename, lines in luggage.sources:
@@ -152,7 +152,7 @@ def _travelling_with(function: FunctionType) -> Iterator[FunctionType]:
         seen[id(item)] = item
         if not isinstance(item, FunctionType | type):
             pending += gc.get_referents(item)
-        elif item is function or item.__module__ in (*_MAIN, None) or "<" in item.__qualname__:
+        elif item is function or item.__module__ in (*MAIN, None) or "<" in item.__qualname__:
             pending += vars(item).values()
             if isinstance(item, type):
                 pending += item.__bases__

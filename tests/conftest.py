@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import os
 import sys
 
@@ -60,6 +61,7 @@ if "syrupy" not in sys.modules:
 _emit_ptx = kaio.emit.emit_ptx
 _unassembled = {}
 _assembled = set()
+_cache_numbers = itertools.count()
 
 
 @functools.wraps(_emit_ptx)
@@ -88,3 +90,12 @@ def _assemble_what_was_emitted():
         if ptxas.for_target(module.target):
             succeeded, log = ptxas.run(text, "-O0")
             assert succeeded, f"ptxas refuses PTX that the validator accepts:\n{log}\n{text}"
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(monkeypatch, tmp_path_factory):
+    """An empty place for tuning results, so that no test reads or fills the user's."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{next(_cache_numbers)}"
+    monkeypatch.setenv("KAIO_CACHE_DIR", str(folder))
+    monkeypatch.delenv("KAIO_PROGRESS", raising=False)
+    return folder

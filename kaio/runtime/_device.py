@@ -271,12 +271,12 @@ def _first_available() -> str:
             f"kaio is running on its CPU simulator, because {error}. "
             "Set KAIO_DEVICE=sim to choose the simulator and silence this.",
             RuntimeWarning,
-            stacklevel=_user_stack_level(),
+            stacklevel=user_stack_level(),
         )
         return _canonical_name("sim")
 
 
-def _user_stack_level() -> int:
+def user_stack_level() -> int:
     level, frame = 1, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("kaio."):
         level, frame = level + 1, frame.f_back

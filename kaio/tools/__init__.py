@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kaio.tools._autotune import autotune
     from kaio.tools._benchmark import benchmark
     from kaio.tools._counts import Counts
     from kaio.tools._profile import Profile, profile
@@ -20,6 +21,7 @@ else:
         "report": "_report",
         "Stats": "_stats",
         "Timing": "_timing",
+        "autotune": "_autotune",
         "benchmark": "_benchmark",
         "stats": "_stats",
     }
@@ -39,6 +41,7 @@ __all__ = [
     "Report",
     "Stats",
     "Timing",
+    "autotune",
     "benchmark",
     "profile",
     "report",

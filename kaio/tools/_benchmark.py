@@ -147,6 +147,8 @@ def _check(functions: Mapping[str, object], seconds: Any, repeats: Any) -> None:
 def _launch_setup(function: object) -> Setup | None:
     """Return the setup of a launcher, which tells where its work goes."""
     launcher = function.func if isinstance(function, functools.partial) else function
+    if (settings := getattr(launcher, "_tuned_settings", None)) is not None:
+        return Setup((1, 1, 1), stream=settings.stream, device=settings.device)
     owner, _, setup = getattr(launcher, "__dict__", {}).get("_configuration", (None,) * 3)
     if isinstance(owner, Function):
         setup = setup._replace(device=owner._module.device)

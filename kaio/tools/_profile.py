@@ -72,6 +72,8 @@ def profile(launcher: Callable[..., None], /, *args: Any, **kwargs: Any) -> Prof
     """
     from kaio.sim import Counters  # `from kaio import *` must not load the simulator
 
+    if (winner := getattr(launcher, "_winner", None)) is not None:  # of a tuned kernel
+        launcher, args, kwargs = winner(args, kwargs)
     configuration = getattr(launcher, "_configuration", None)
     if configuration is None:
         name = launcher.__name__ if isinstance(launcher, Launchable) else "kernel"

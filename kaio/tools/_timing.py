@@ -5,7 +5,7 @@ import statistics
 from attrs import frozen
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{seconds * scale:#.4g} {unit}"
 
@@ -42,11 +42,11 @@ class Timing:
         return min(self.samples)
 
     def __repr__(self) -> str:
-        low, high = map(_duration, self.quartiles)
+        low, high = map(duration, self.quartiles)
         count = len(self.samples)
         text = (
-            f"{_duration(self.median)} (quartiles {low} to {high}, "
-            f"minimum {_duration(self.minimum)}, {count} sample{'s' * (count != 1)})"
+            f"{duration(self.median)} (quartiles {low} to {high}, "
+            f"minimum {duration(self.minimum)}, {count} sample{'s' * (count != 1)})"
         )
         if self.simulated:
             return f"{text} on the simulator: not a GPU's time"

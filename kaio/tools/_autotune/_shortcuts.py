@@ -1,0 +1,117 @@
+"""The fast path of a tuned launch.
+
+It looks up the key alone. The winner's own launch wrapper checks the dtypes, layouts, constants,
+device and captured values, and declines if they differ.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from kaio._errors import InvalidConfigError
+from kaio.runtime._config import Setup
+from kaio.runtime._launchable import Wrapper, is_plain
+from kaio.tools._autotune._fit import Misfit
+from kaio.tools._autotune._keys import CallKey, Key, call_key_function
+from kaio.tools._autotune._variants import Settings, Values, Variant
+
+_MOST_KEYS = 4096
+_MOST_PER_KEY = 16
+_MOST_SIZES = 512
+
+
+def _decline(*_: Any) -> bool:
+    return False
+
+
+class _Shortcut:
+    def __init__(self, variant: Variant, shared_bytes: Any, setup: Setup, wrapper: Wrapper) -> None:
+        self.variant, self.shared_bytes = variant, shared_bytes
+        self.setup, self.wrapper = setup, wrapper
+        self.launchers: dict[Any, Callable[..., Any]] = {}
+
+    def launcher(self, settings: Settings, size: Any) -> Callable[..., Any]:
+        try:
+            grid, setup = self.variant.place(settings, size, self.shared_bytes)
+        except (Misfit, InvalidConfigError):
+            return _decline
+        if 0 in grid or setup != self.setup:
+            return _decline
+        launcher = self.wrapper(grid, _decline)
+        # Only plain ints may be keys, since 2.0 and True would find the entries of 2 and 1.
+        if is_plain(size):
+            if len(self.launchers) >= _MOST_SIZES:
+                self.launchers.clear()
+            self.launchers[size] = launcher
+        return launcher
+
+
+_Table = dict[Any, list[_Shortcut]]
+
+
+class Shortcuts:
+    def __init__(self, names: list[str], key: Key) -> None:
+        self._names, self._key = names, key
+        #: For each structure of arguments, what reads their key, and the shortcuts by that key.
+        self._routes: dict[str, tuple[Callable[..., Any], _Table]] = {}
+        #: What the latest call ran.
+        self.latest: Variant | None = None
+
+    def launch(self, settings: Settings, size: Any, shared_bytes: Any, args: Values) -> bool:
+        """Launch, or return False. It reports no errors but the kernel's own."""
+        for read_key, table in self._routes.values():
+            try:
+                shortcuts = table[settings, read_key(*args)]
+            except Exception:
+                continue
+            for shortcut in shortcuts:
+                variant = shortcut.variant
+                try:
+                    n = variant.evaluate(size, args) if callable(size) else size
+                    nbytes = shared_bytes
+                    if callable(nbytes):
+                        nbytes = variant.evaluate(nbytes, args)
+                except Exception:  # this may be the configuration of other dtypes
+                    continue
+                if (
+                    type(nbytes) is not type(shortcut.shared_bytes)
+                    or nbytes != shortcut.shared_bytes
+                ):
+                    continue
+                known = shortcut.launchers.get(n) if type(n) is int or is_plain(n) else None
+                try:
+                    if (known or shortcut.launcher(settings, n))(*variant.values(args)) is None:
+                        self.latest = variant
+                        return True
+                except InvalidConfigError:  # the grid suits neither its cluster nor its barrier
+                    return False
+        return False
+
+    def add(
+        self,
+        key: CallKey,
+        settings: Settings,
+        args: Values,
+        variant: Variant,
+        shared_bytes: Any,
+        setup: Setup,
+        wrapper: Wrapper,
+    ) -> None:
+        if key.expression not in self._routes:
+            # A new dict, since other threads may be going through the old one.
+            self._routes = {**self._routes, key.expression: (self._reader(key.expression), {})}
+        read_key, table = self._routes[key.expression]
+        try:
+            known = table.get(found := (settings, read_key(*args)), [])
+        except (AttributeError, TypeError):  # an array that tells its shape only by DLPack
+            return
+        if len(table) >= _MOST_KEYS:
+            table.clear()
+        others = [each for each in known if each.wrapper is not wrapper][: _MOST_PER_KEY - 1]
+        table[found] = [_Shortcut(variant, shared_bytes, setup, wrapper), *others]
+
+    def _reader(self, expression: str) -> Callable[..., Any]:
+        if callable(self._key):
+            return functools.partial(call_key_function, self._key, self._names)
+        reader: Callable[..., Any] = eval(f"lambda {', '.join(self._names)}: {expression}", {})
+        return reader
