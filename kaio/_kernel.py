@@ -159,7 +159,9 @@ class Kernel(Launchable):
             raise ArgumentError(f"{self.__name__}: {error}") from None
 
     def _launch(self, setup: Setup, grid: Dim3, values: tuple[Any, ...]) -> Wrapper | None:
-        arguments = self._arguments(values)
+        return self._launch_bound(setup, grid, self._arguments(values))
+
+    def _launch_bound(self, setup: Setup, grid: Dim3, arguments: Arguments) -> Wrapper | None:
         return launch_traced(arguments, setup, grid, functools.partial(self._compile, arguments))
 
     def _asks_for_checks(self) -> bool:

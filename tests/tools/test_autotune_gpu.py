@@ -18,6 +18,7 @@ from tests.tools.test_autotune import CONFIGS, add, pair, reasons, threads, tune
 def _be_brief(request, monkeypatch):
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setattr(_benchmark, "_WARM_UP_SECONDS", 0)
+        monkeypatch.setattr(_benchmark, "_TRIES", 1)
         monkeypatch.setattr(_search, "_SECONDS_PER_FINALIST", 0)
 
 

@@ -7,7 +7,7 @@ from kaio._errors import ArgumentError
 from kaio._signature import ConstSpec
 from kaio.runtime._arguments import Argument, Arguments, ScalarArgument, StructArgument
 from kaio.runtime._arrays import ArrayArgument
-from kaio.tools._autotune._variants import Names, Values
+from kaio.tools._autotune._variants import Values, namer
 
 Key = Sequence[str] | Callable[[Any], Any] | None
 
@@ -29,32 +29,45 @@ class CallKey(NamedTuple):
     expression: str
 
 
-def key_of_call(key: Key, names: list[str], args: Values, arguments: Arguments) -> CallKey:
-    if callable(key):
-        value = call_key_function(key, names, *args)
-        try:
-            hash(ConstSpec(value))
-        except TypeError:
-            raise ArgumentError(
-                f"the key function must return something hashable, such as a tuple, not {value!r}"
-            ) from None
-        return CallKey({"key": value}, "")
-    parts, terms = {}, []
-    for root in arguments.roots:
-        for leaf in _leaves(root) if root.path in (names if key is None else key) else ():
+class KeyReader:
+    def __init__(self, key: Key, names: list[str]) -> None:
+        self._key, self._names = key, names
+        self._name_arguments = namer(names, {})
+
+    def read(self, args: Values, arguments: Arguments) -> CallKey:
+        if callable(self._key):
+            return CallKey({"key": _hashable(self._key(self._name_arguments(*args)))}, "")
+        named = self._names if self._key is None else self._key
+        parts: dict[str, Any] = {}
+        terms = []
+        for leaf in [
+            leaf for root in arguments.roots if root.path in named for leaf in _leaves(root)
+        ]:
             if isinstance(leaf, ArrayArgument):
                 parts[leaf.path] = leaf.shape
                 terms.append(f"{leaf.path}.shape, ")
-            elif isinstance(leaf, ScalarArgument) and key is not None:
+            elif isinstance(leaf, ScalarArgument) and self._key is not None:
                 parts[leaf.path] = leaf.value.item() if hasattr(leaf.value, "item") else leaf.value
                 terms.append(f"{leaf.path}, ")
-    return CallKey(parts, f"({''.join(terms)})")
+        return CallKey(parts, f"({''.join(terms)})")
+
+    def quick(self, like: CallKey) -> Callable[..., Any]:
+        """Return a function that reads the key from arguments of that call's structure."""
+        key, name_arguments = self._key, self._name_arguments
+        if callable(key):
+            return lambda *args: key(name_arguments(*args))
+        reader: Callable[..., Any] = eval(f"lambda {', '.join(self._names)}: {like.expression}", {})
+        return reader
 
 
-def call_key_function(function: Callable[[Names], Any], names: list[str], *args: Any) -> Any:
-    given = Names()
-    given.__dict__.update(zip(names, args))  # noqa: B905 (strict= doubles its time)
-    return function(given)
+def _hashable(value: Any) -> Any:
+    try:
+        hash(ConstSpec(value))
+    except TypeError:
+        raise ArgumentError(
+            f"the key function must return something hashable, such as a tuple, not {value!r}"
+        ) from None
+    return value
 
 
 def _leaves(argument: Argument) -> Iterator[Argument]:

@@ -81,7 +81,7 @@ class Search:
     def _trace(self, index: int, variant: Variant, request: Request) -> None:
         kernel, extent = variant.kernel, variant.extent(*request[1:], self._args)
         grid, setup = variant.place(request.settings, *extent)
-        arguments = kernel._arguments(variant.values(self._args))
+        arguments = variant.arguments(self._args)
         target = str(self._device.info().target)
         with fitting():
             module, unchanged = kernel._traced_for(
@@ -116,7 +116,7 @@ class Search:
     def run(self, model: Variant, progress: Progress) -> Ranking:
         """Measure. `model` is any variant, by which the caller's arguments are read."""
         written = frozenset[str]().union(*(each.written for each in self.candidates.values()))
-        arguments = model.kernel._arguments(model.values(self._args))
+        arguments = model.arguments(self._args)
         self._device.synchronize()  # the data may be on its way, on any stream
         with Scratch(self._device, arguments, written) as scratch:
             return contextvars.copy_context().run(self._rank, model, arguments, scratch, progress)

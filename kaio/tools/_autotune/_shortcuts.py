@@ -4,7 +4,6 @@ It looks up the key alone. The winner's own launch wrapper checks the dtypes, la
 device and captured values, and declines if they differ.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +11,11 @@ from kaio._errors import InvalidConfigError
 from kaio.runtime._config import Setup
 from kaio.runtime._launchable import Wrapper, is_plain
 from kaio.tools._autotune._fit import Misfit
-from kaio.tools._autotune._keys import CallKey, Key, call_key_function
-from kaio.tools._autotune._variants import Settings, Values, Variant
+from kaio.tools._autotune._keys import CallKey, KeyReader
+from kaio.tools._autotune._variants import MOST_SIZES, Settings, Values, Variant
 
 _MOST_KEYS = 4096
 _MOST_PER_KEY = 16
-_MOST_SIZES = 512
 
 
 def _decline(*_: Any) -> bool:
@@ -38,9 +36,8 @@ class _Shortcut:
         if 0 in grid or setup != self.setup:
             return _decline
         launcher = self.wrapper(grid, _decline)
-        # Only plain ints may be keys, since 2.0 and True would find the entries of 2 and 1.
         if is_plain(size):
-            if len(self.launchers) >= _MOST_SIZES:
+            if len(self.launchers) >= MOST_SIZES:
                 self.launchers.clear()
             self.launchers[size] = launcher
         return launcher
@@ -50,8 +47,8 @@ _Table = dict[Any, list[_Shortcut]]
 
 
 class Shortcuts:
-    def __init__(self, names: list[str], key: Key) -> None:
-        self._names, self._key = names, key
+    def __init__(self, keys: KeyReader) -> None:
+        self._keys = keys
         #: For each structure of arguments, what reads their key, and the shortcuts by that key.
         self._routes: dict[str, tuple[Callable[..., Any], _Table]] = {}
         #: What the latest call ran.
@@ -67,10 +64,10 @@ class Shortcuts:
             for shortcut in shortcuts:
                 variant = shortcut.variant
                 try:
-                    n = variant.evaluate(size, args) if callable(size) else size
+                    n = size(variant.name_arguments(*args)) if callable(size) else size
                     nbytes = shared_bytes
                     if callable(nbytes):
-                        nbytes = variant.evaluate(nbytes, args)
+                        nbytes = nbytes(variant.name_arguments(*args))
                 except Exception:  # this may be the configuration of other dtypes
                     continue
                 if (
@@ -99,7 +96,7 @@ class Shortcuts:
     ) -> None:
         if key.expression not in self._routes:
             # A new dict, since other threads may be going through the old one.
-            self._routes = {**self._routes, key.expression: (self._reader(key.expression), {})}
+            self._routes = {**self._routes, key.expression: (self._keys.quick(key), {})}
         read_key, table = self._routes[key.expression]
         try:
             known = table.get(found := (settings, read_key(*args)), [])
@@ -109,9 +106,3 @@ class Shortcuts:
             table.clear()
         others = [each for each in known if each.wrapper is not wrapper][: _MOST_PER_KEY - 1]
         table[found] = [_Shortcut(variant, shared_bytes, setup, wrapper), *others]
-
-    def _reader(self, expression: str) -> Callable[..., Any]:
-        if callable(self._key):
-            return functools.partial(call_key_function, self._key, self._names)
-        reader: Callable[..., Any] = eval(f"lambda {', '.join(self._names)}: {expression}", {})
-        return reader

@@ -198,7 +198,7 @@ class TunedLauncher:
         There is no result for a single configuration, an empty grid or a graph's capture.
         """
         tuner = self._owner._tuner
-        return tuner.choose(self._request, tuner.in_order(args, kwargs))[0].tuning
+        return tuner.tune(self._request, tuner.in_order(args, kwargs))
 
     def _winner(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Return the plain launcher that a call would run, and its args and kwargs."""

@@ -18,7 +18,7 @@ from kaio.runtime._launch import choose_device
 from kaio.runtime._streams import check_usable
 from kaio.tools._autotune import _cache
 from kaio.tools._autotune._fit import Misfit, blaming, fitting, nothing_fits
-from kaio.tools._autotune._keys import CallKey, Key, key_of_call
+from kaio.tools._autotune._keys import CallKey, Key, KeyReader
 from kaio.tools._autotune._progress import Progress
 from kaio.tools._autotune._results import Ranking, Tuning, for_key
 from kaio.tools._autotune._search import Request, Search
@@ -72,7 +72,8 @@ class Tuner:
         #: A call with this many positional arguments and no others needs no binding.
         self.plain_count = -1 if keyword_only else len(self._names)
         self.choices: dict[Any, Choice] = {}
-        self.shortcuts = Shortcuts(self._names, key)
+        self._keys = KeyReader(key, self._names)
+        self.shortcuts = Shortcuts(self._keys)
 
     def _make(self, target: Callable[..., Any], config: Config) -> Variant | str:
         try:
@@ -109,15 +110,19 @@ class Tuner:
             ) from None
 
     def launch(self, request: Request, args: Values) -> None:
-        choice, key = self.choose(request, args)
+        # The call is read as the likeliest winner takes it, which saves reading it again.
+        likeliest = self.shortcuts.latest or self._model
+        arguments = likeliest.arguments(args)
+        choice, key = self._choose(request, args, arguments)
         reasons = [*self._unmade]
         # A key may cover calls that the winner doesn't fit, such as one with too large a grid.
         for variant in choice.order:
             try:
                 extent = variant.extent(request.size, request.shared_bytes, args)
                 grid, setup = variant.place(request.settings, *extent)
+                bound = arguments if variant is likeliest else variant.arguments(args)
                 with fitting():
-                    wrapper = variant.kernel._launch(setup, grid, variant.values(args))
+                    wrapper = variant.kernel._launch_bound(setup, grid, bound)
             except Misfit as misfit:
                 reasons.append((label(variant.config), str(misfit)))
                 continue
@@ -130,8 +135,11 @@ class Tuner:
 
     def winner(self, request: Request, args: Values) -> tuple[Any, ...]:
         """Return the plain launcher of the best variant that fits, and its args and kwargs."""
-        choice, _ = self.choose(request, args)
-        search = self._search(request, args, self._read(request, args)[1])
+        arguments = self._model.arguments(args)
+        choice, _ = self._choose(request, args, arguments)
+        search = self._search(
+            request, args, choose_device(arguments.arrays, request.settings.device)
+        )
         best = min(search.candidates.values(), key=lambda each: choice.order.index(each.variant))
         variant, grid, setup = best[:3]
         kernel = variant.kernel
@@ -139,25 +147,26 @@ class Tuner:
         bound = inspect.BoundArguments(kernel.__signature__, given)
         return kernel._launcher(grid, setup), bound.args, bound.kwargs
 
-    def _read(self, request: Request, args: Values) -> tuple[Arguments, Device]:
-        arguments = self._model.kernel._arguments(self._model.values(args))
-        return arguments, choose_device(arguments.arrays, request.settings.device)
+    def tune(self, request: Request, args: Values) -> Tuning | None:
+        return self._choose(request, args, self._model.arguments(args))[0].tuning
 
     def _search(self, request: Request, args: Values, device: Device) -> Search:
         return Search(self._name, self._configs, self._variants, request, args, device)
 
-    def choose(self, request: Request, args: Values) -> tuple[Choice, CallKey]:
+    def _choose(
+        self, request: Request, args: Values, arguments: Arguments
+    ) -> tuple[Choice, CallKey]:
         settings = request.settings
-        arguments, device = self._read(request, args)
+        device = choose_device(arguments.arrays, settings.device)
         if settings.stream is not None:
             check_usable(device, settings.stream)
-        key = key_of_call(self._key, self._names, args, arguments)
+        key = self._keys.read(args, arguments)
         if len(self._variants) == 1:
             return Choice(self._made), key
         known_as = (
             settings._replace(covers=False, stream=None, device=device),
             None if callable(request.shared_bytes) else request.shared_bytes,
-            arguments.specs(),
+            *[root.spec for root in arguments.roots if root.path in self._names],
             ConstSpec((*key.parts.values(),)),
         )
         if (choice := self.choices.get(known_as)) and choice.is_current():

@@ -10,14 +10,17 @@ from kaio._annotations import ConstRule
 from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._kernel import Kernel
 from kaio.runtime import Device
+from kaio.runtime._arguments import Arguments
 from kaio.runtime._backend import Dim3
 from kaio.runtime._config import Setup, as_dims, as_shared_bytes
 from kaio.runtime._dump import stable_repr
+from kaio.runtime._launchable import is_plain
 from kaio.tools._autotune._fit import Misfit, fitting
 
 Config = dict[str, Any]
 Values = tuple[Any, ...]
 
+MOST_SIZES = 512
 LAUNCH_SETTINGS = "block", "cluster", "shared_bytes"
 _EXAMPLE = '@kaio.autotune([{"block": 128, "TILE": 2}, ...]) or @kaio.autotune({"TILE": [2, 4]})'
 
@@ -52,11 +55,23 @@ def label(config: Config) -> str:
 class Names:
     """What a user's function of a call is given. Both `c.TILE` and `c["TILE"]` work."""
 
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.__dict__ = values
+
     def __getitem__(self, name: str) -> Any:
         return self.__dict__[name]
 
     def __repr__(self) -> str:
         return f"<names {', '.join(self.__dict__)}>"
+
+
+def namer(names: list[str], known: Config) -> Callable[..., Names]:
+    """Return what makes Names of a call's arguments. It is generated, as every launch needs it."""
+    parameters = ", ".join(f"v{n}" for n in range(len(names)))
+    items = "".join(f"{name!r}: v{n}, " for n, name in enumerate(names))
+    text = f"lambda {parameters}: Names({{**known, {items}}})"
+    function: Callable[..., Names] = eval(text, {"Names": Names, "known": known})
+    return function
 
 
 class Settings(NamedTuple):
@@ -98,10 +113,11 @@ class Variant:
                     f"give it a value, or give that parameter of {kernel.__name__} a default"
                 )
         self.open = [each for each in parameters.values() if each.name not in own]
-        self._names = [each.name for each in self.open]
-        self._known = self.constants | config
+        names = [each.name for each in self.open]
+        self.name_arguments = namer(names, self.constants | config)
+        self._placed: dict[Any, tuple[Dim3, Setup]] = {}
         self._tail = tuple(self.constants.values())
-        order = [[*self._names, *own].index(name) for name in parameters]
+        order = [[*names, *own].index(name) for name in parameters]
         self._arrange: Callable[[Values], Values] = (
             tuple if order == sorted(order) else operator.itemgetter(*order)
         )
@@ -110,21 +126,28 @@ class Variant:
         """Return all the kernel's arguments, given the caller's."""
         return self._arrange(args + self._tail)
 
-    def evaluate(self, function: Callable[[Names], Any], args: Values) -> Any:
-        names = Names()
-        names.__dict__.update(self._known)
-        names.__dict__.update(zip(self._names, args))  # noqa: B905 (strict= doubles its time)
-        return function(names)
+    def arguments(self, args: Values) -> Arguments:
+        return self.kernel._arguments(self.values(args))
 
     def extent(self, size: Any, shared_bytes: Any, args: Values) -> tuple[Any, Any]:
         """Return a launcher's size and shared bytes for one call."""
         return (
-            self.evaluate(size, args) if callable(size) else size,
-            self.evaluate(shared_bytes, args) if callable(shared_bytes) else shared_bytes,
+            size(self.name_arguments(*args)) if callable(size) else size,
+            shared_bytes(self.name_arguments(*args)) if callable(shared_bytes) else shared_bytes,
         )
 
     def place(self, settings: Settings, size: Any, shared_bytes: Any) -> tuple[Dim3, Setup]:
         """Return the grid and the setup of a launch, or raise Misfit if they pass a limit."""
+        # Only plain ints may be keys, since 2.0 and True would find the entries of 2 and 1.
+        if not (is_plain(size) and (shared_bytes is None or type(shared_bytes) is int)):
+            return self._place(settings, size, shared_bytes)
+        if (placed := self._placed.get(key := (settings, size, shared_bytes))) is None:
+            if len(self._placed) >= MOST_SIZES:
+                self._placed.clear()
+            placed = self._placed[key] = self._place(*key)
+        return placed
+
+    def _place(self, settings: Settings, size: Any, shared_bytes: Any) -> tuple[Dim3, Setup]:
         kernel = self.kernel
         block = self._setting("block", settings.block)
         cluster = self._setting("cluster", settings.cluster)
