@@ -179,8 +179,8 @@ class Variant:
                 cooperative=settings.cooperative,
             )
         _, grid, setup = vars(launcher)["_configuration"]
-        if settings.covers and setup.cluster:
-            grid = tuple(n + -n % each for n, each in zip(grid, setup.cluster, strict=True))
+        if settings.covers and (cluster := setup.cluster or kernel._cluster):
+            grid = tuple(n + -n % each for n, each in zip(grid, cluster, strict=True))
         return grid, setup._replace(stream=settings.stream)
 
     def _setting(self, name: str, launchers: Any) -> Any:
