@@ -242,6 +242,37 @@ def test_an_instruction_that_the_target_lacks_is_skipped():
     assert "requires sm_75+" in tanh.tunings[0].trials[1].skipped
 
 
+@pytest.mark.sim
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_tensor_maps_declared_clusters_and_their_limits(target):
+    @kaio.autotune({"rows": [512, 64, 0]})
+    def add_tile(rows):
+        @kaio.kernel(block=128, cluster=2 if rows else None)
+        def add_tile(x: Array2D[f32], y: Array2D[f32]):
+            if rows:
+                kaio.wgmma.accumulator(f32, (rows, 128))
+                tile, full = kaio.tile(f32, (8, 32)), kaio.mbarrier(1)
+                if kaio.global_idx.x == 0:
+                    full.arrive(tile.nbytes)
+                    kaio.tma.load(tile, x, (0, 0), full)
+                    full.wait(0)
+                    kaio.tma.store(y, (0, 0), tile, reduce="add")
+                    kaio.tma.wait_stores()
+            elif kaio.global_idx.x < 32:
+                for i in range(8):
+                    y[i, kaio.global_idx.x] += x[i, kaio.global_idx.x]
+
+        return add_tile
+
+    device = kaio.Device(f"sim:{target}")
+    x, y = (device.alloc_from(np.ones((8, 32), np.float32)) for _ in range(2))
+    for _ in range(3):
+        add_tile.over(128)(x, y)
+    assert (y.to_host() == 4).all()
+    rows, reason = (64, "512 registers") if target == "sm_90a" else (0, "needs sm_90a")
+    assert add_tile.best_config["rows"] == rows and reason in reasons(add_tile)[0]
+
+
 def test_a_function_may_make_the_kernel(device):
     made = []
 

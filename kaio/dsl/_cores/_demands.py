@@ -7,7 +7,7 @@ from kaio._dtypes import i32
 from kaio.dsl._addressing import as_index
 from kaio.dsl._builder import builder
 from kaio.dsl._promote import describe, typed
-from kaio.dsl._refusal import NeedsConstant, Refusal, usable
+from kaio.dsl._refusal import DoesNotFit, NeedsConstant, Refusal, usable
 from kaio.dsl._reports import check
 from kaio.dsl._team import WARP
 from kaio.dsl._value import Value, trailing_zeros
@@ -21,7 +21,7 @@ def require_target(what: str, sm: int | str, otherwise: str = "") -> None:
     target = builder().target
     if target.sm < sm if isinstance(sm, int) else target != sm:
         needed = f"sm_{sm} or later" if isinstance(sm, int) else sm
-        raise Refusal(f"{what} needs {needed}, and the target is {target}\n{otherwise}".strip())
+        raise DoesNotFit(f"{what} needs {needed}, and the target is {target}\n{otherwise}".strip())
 
 
 def declared_threads(what: str, team: int = 1) -> int:

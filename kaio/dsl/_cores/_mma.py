@@ -24,7 +24,7 @@ from kaio.dsl._cores._layout import (
 )
 from kaio.dsl._cores._tile import matrix_tile
 from kaio.dsl._promote import describe, storable
-from kaio.dsl._refusal import NeedsConstant, Refusal, usable
+from kaio.dsl._refusal import DoesNotFit, NeedsConstant, Refusal, usable
 from kaio.dsl._team import WARP
 from kaio.dsl._value import Value, compute, fresh
 
@@ -45,7 +45,7 @@ def _require_shape(rows: Rows, columns: Columns, shape: tuple[int, ...]) -> None
         units = (rows.unit, columns.unit)[:: 1 if shape[0] == rows.size else -1]
         raise Refusal(f"the sizes of this fragment must be multiples of {units}, and are {shape}")
     if 0 in shape or rows.size * columns.size > _MOST_ELEMENTS * WARP * rows.warps:
-        raise Refusal(f"a fragment can't have the shape {shape}\nIt must fit in registers.")
+        raise DoesNotFit(f"a fragment can't have the shape {shape}\nIt must fit in registers.")
 
 
 def fragment(dtype: Any, shape: Any, fill: Any = 0, *, warps: int = 1) -> Any:

@@ -17,7 +17,7 @@ from kaio.dsl._cores._teams import WARPGROUP, WARPS_PER_GROUP
 from kaio.dsl._cores._tile import Tile, matrix_tile
 from kaio.dsl._handles import Handle
 from kaio.dsl._promote import describe
-from kaio.dsl._refusal import Refusal, usable
+from kaio.dsl._refusal import DoesNotFit, Refusal, usable
 from kaio.dsl._state import current
 from kaio.dsl._team import condition
 from kaio.dsl._value import Value, constant, fresh
@@ -152,7 +152,7 @@ def accumulator(dtype: Any, shape: Any) -> Any:
         )
     count = sizes[0] * sizes[1] // WARPGROUP
     if count > _MOST_REGISTERS:
-        raise Refusal(
+        raise DoesNotFit(
             f"an accumulator with the shape {sizes} takes {count} registers of each thread, and at "
             f"most {_MOST_REGISTERS} can be spared\nShare it out among more warpgroups."
         )
