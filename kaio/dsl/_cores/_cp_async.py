@@ -8,14 +8,17 @@ from kaio._signature import VECTOR_BYTES
 from kaio.dsl import _access
 from kaio.dsl import _integers as integers
 from kaio.dsl._builder import builder
+from kaio.dsl._calls import device_function
 from kaio.dsl._cores._demands import require_target, whole_number
 from kaio.dsl._cores._mbarrier import one_mbarrier
-from kaio.dsl._cores._team_copies import shares
-from kaio.dsl._cores._window import Window
+from kaio.dsl._cores._team_copies import Piece, TeamCopy
 from kaio.dsl._promote import describe
+from kaio.dsl._ranges import range as real_range
 from kaio.dsl._refusal import Refusal
 from kaio.dsl._scalars import extremum
+from kaio.dsl._team import only_if
 from kaio.dsl._value import constant
+from kaio.ir._operands import Operand
 
 #: The least that an asynchronous copy moves.
 _LEAST_BYTES = 4
@@ -31,22 +34,38 @@ def load(target: Any, array: Any, at: Any, *, threads: int | None = None) -> Non
     Every thread of the block calls it, or every thread of one run of `threads`.
     """
     _require_cp_async()
-    for shared, source, down, count in shares(target, array, at, threads, whole=False):
-        _copy(shared, source, down, count)
+    copy = TeamCopy(target, array, at, threads, whole=False)
+    if array.space != "global":
+        raise Refusal(f"the source of this copy must be global, and is {describe(array)}")
+    is_inside = copy.lies_inside()
+    with only_if(is_inside):
+        for piece in copy.own_pieces():
+            _copy(piece, copy.length, clips=False)
+    with only_if(~is_inside):
+        _copy_at_an_edge(copy)
 
 
-def _copy(target: _access.Pointer, source: Window, down: int, count: int) -> None:
+@device_function
+def _copy_at_an_edge(copy: TeamCopy) -> None:
+    """This is a loop, or ptxas would predicate its many instructions and issue them for all."""
+    for number in real_range(copy.rank, copy.count, copy.team, unroll=False):
+        for piece in copy.pieces_from(number):
+            _copy(piece, copy.length, clips=True)
+
+
+def _copy(piece: Piece, count: int, clips: bool) -> None:
+    target, source, down = piece
     dtype = source.matrix.dtype
-    if source.matrix.space != "global":
-        raise Refusal(f"the source of this copy must be global, and is {describe(source.matrix)}")
     nbytes = count * dtype.itemsize
     if nbytes < _LEAST_BYTES:
-        return _access.store(target, _access.load(source.guarded(down, 0), dtype))
-    present = extremum("min", extremum("max", source.left[1], 0), count) * dtype.itemsize
-    present = integers.select(source.left[0] > down, present, constant(0, i32))
-    ends = target.operand(), source.pointer(down, 0).operand()
-    cache = "cg" if nbytes == VECTOR_BYTES else "ca"
-    target.emit(f"cp.async.{cache}.shared.global", *ends, ir.Imm(nbytes), present.operand)
+        element = source.pointer(down, 0)._replace(guard=target.guard)
+        element = source.guarded(down, 0, also=target.guard) if clips else element
+        return _access.store(target, _access.load(element, dtype))
+    operands: list[Operand] = [target.operand(), source.pointer(down, 0).operand(), ir.Imm(nbytes)]
+    if clips:
+        present = extremum("min", extremum("max", source.left[1], 0), count) * dtype.itemsize
+        operands.append(integers.select(source.left[0] > down, present, constant(0, i32)).operand)
+    target.emit(f"cp.async.{'cg' if nbytes == VECTOR_BYTES else 'ca'}.shared.global", *operands)
 
 
 def commit() -> None:

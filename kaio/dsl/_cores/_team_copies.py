@@ -1,22 +1,24 @@
 """Shares out among threads a copy between a matrix in shared memory and a part of an array."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
+from kaio._dtypes import i64
 from kaio._signature import VECTOR_BYTES
 from kaio.dsl import _access
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._cores._demands import Index, declared_threads, whole_number
 from kaio.dsl._cores._tile import matrix_tile
 from kaio.dsl._cores._window import Window, matrix_at
-from kaio.dsl._promote import describe
+from kaio.dsl._promote import describe, typed
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._team import thread_rank
 from kaio.dsl._value import Value
 
 #: A word, which is also the least that an asynchronous copy moves.
 _LEAST_VECTOR_BYTES = 4
+_LOADS_IN_FLIGHT = 8
 
 
 def _shared_end(item: Any) -> Any:
@@ -52,43 +54,69 @@ def _widest(shared: Any, place: tuple[ArrayValue, Any, Any], whole: bool) -> int
     return count if count * shared.dtype.itemsize >= _LEAST_VECTOR_BYTES else 1
 
 
-def shares(
-    shared: Any, array: Any, at: Any, threads: Any, whole: bool
-) -> Iterator[tuple[_access.Pointer, Window, int, int]]:
-    """Yield this thread's pieces: a shared address, a window and a row of it, and a length.
+class Piece(NamedTuple):
+    """What one thread moves at a time."""
 
-    With `whole`, no piece straddles the end of the array.
-    """
-    shared, place = _shared_end(shared), matrix_at(array, at, "the other end of a copy")
-    if array.dtype is not shared.dtype:
-        raise Refusal(
-            f"a copy can't convert, and {array.name} is of {array.dtype} but {shared.name} of "
-            f"{shared.dtype}"
+    shared: _access.Pointer
+    window: Window
+    #: The row of the window.
+    down: int
+
+
+class TeamCopy:
+    """With `whole`, no piece straddles the end of the array."""
+
+    def __init__(self, shared: Any, array: Any, at: Any, threads: Any, whole: bool) -> None:
+        self._shared = shared = _shared_end(shared)
+        self._place = matrix_at(array, at, "the other end of a copy")
+        if array.dtype is not shared.dtype:
+            raise Refusal(
+                f"a copy can't convert, and {array.name} is of {array.dtype} but {shared.name} of "
+                f"{shared.dtype}"
+            )
+        self.team, self.rank = declared_threads("a copy that threads share"), thread_rank()
+        if threads is not None:
+            self.team = whole_number(threads, "threads", 1, self.team)
+            self.rank = self.rank % self.team
+        #: The elements in a piece, and the pieces in a row and in all.
+        self.length = _widest(shared, self._place, whole)
+        self._per_row = shared.shape[1] // self.length
+        self.count = shared.shape[0] * self._per_row
+
+    def lies_inside(self) -> Value:
+        """Whether the array has all of the part that is copied."""
+        matrix, *start = self._place
+        down, across = (
+            typed(first, i64) <= typed(whole, i64) - size
+            for first, size, whole in zip(start, self._shared.shape, matrix.shape, strict=True)
         )
-    team, rank = declared_threads("a copy that threads share"), thread_rank()
-    if threads is not None:
-        team = whole_number(threads, "threads", 1, team)
-        rank = rank % team
-    count = _widest(shared, place, whole)
-    rows, per_row = shared.shape[0], shared.shape[1] // count
-    # Where the team covers whole rows, each thread keeps to one column and the rest is constant.
-    keeps_column = team % per_row == 0
-    for start in [0] if keeps_column else range(0, rows * per_row, team):
-        row, column = (rank + start) // per_row, (rank + start) % per_row * count
-        window, places = Window(*place, (row, column)), _places(shared, row, column)
-        for down in range(0, rows, team // per_row) if keeps_column else [0]:
-            needed = row < rows - down
+        return down & across
+
+    def pieces_from(self, number: Value, below: Iterable[int] = (0,)) -> Iterator[Piece]:
+        """Yield the pieces that lie so many rows below the one with this number."""
+        row, column = number // self._per_row, number % self._per_row * self.length
+        window, places = Window(*self._place, (row, column)), _places(self._shared, row, column)
+        for down in below:
+            needed = row < self._shared.shape[0] - down
             guard = None if needed.const else needed.register
-            yield places(down)._replace(guard=guard), window, down, count
+            yield Piece(places(down)._replace(guard=guard), window, down)
+
+    def own_pieces(self) -> Iterator[Piece]:
+        # Where the team covers whole rows, a thread keeps to one column and the rest is constant.
+        if self.team % self._per_row == 0:
+            below = range(0, self._shared.shape[0], self.team // self._per_row)
+            yield from self.pieces_from(self.rank, below)
+        else:
+            for start in range(0, self.count, self.team):
+                yield from self.pieces_from(self.rank + start)
 
 
 def copy_out(tile: Any, array: Any, at: Any, threads: Any) -> None:
-    pieces = list(shares(tile, array, at, threads, whole=True))
-    # All loads come first, since ptxas won't move one above a store.
-    loaded = [
-        _access.load(shared, tile.dtype, count, count * tile.dtype.itemsize)
-        for shared, _, _, count in pieces
-    ]
-    for values, (shared, window, down, count) in zip(loaded, pieces, strict=True):
-        target = window.guarded(down, 0, writing=True, also=shared.guard)
-        _access.store(target, values, count * tile.dtype.itemsize)
+    copy = TeamCopy(tile, array, at, threads, whole=True)
+    pieces, nbytes = list(copy.own_pieces()), copy.length * tile.dtype.itemsize
+    # Loads come in batches, since ptxas won't move one above a store.
+    for start in range(0, len(pieces), _LOADS_IN_FLIGHT):
+        batch = pieces[start : start + _LOADS_IN_FLIGHT]
+        loaded = [_access.load(piece.shared, tile.dtype, copy.length, nbytes) for piece in batch]
+        for values, (shared, window, down) in zip(loaded, batch, strict=True):
+            _access.store(window.guarded(down, 0, True, also=shared.guard), values, nbytes)

@@ -4,7 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import kaio
-from kaio import f32, f64, i64
+from kaio import f32, f64, i32, i64
 from kaio.ops._matmul._work import Form, Tiles, finish_element
 
 #: Elements that travel together. A thread's rows and columns come in runs of as many.
@@ -40,9 +40,8 @@ class Operand:
         self.runs = [divmod(kaio.thread_idx.x + number, per_row) for number in numbers]
         self.runs = [(row, run * RUN) for row, run in self.runs]
 
-    def is_inside(self, k: Any) -> Any:
-        outer, inner = self.matrix.shape if self.k_last else self.matrix.shape[::-1]
-        return (self.start + self.size <= outer) & (k + self.depth <= inner)
+    def is_inside(self) -> Any:
+        return self.start + self.size <= self.matrix.shape[0 if self.k_last else 1]
 
     def fetch(self, k: Any, is_inside: bool) -> list[Any]:
         matrix, zero = self.matrix, self.matrix.dtype(0)
@@ -93,11 +92,9 @@ def kernel(config: Config, form: Form) -> Any:
         own_rows = [top + n * lanes_down for n in range(0, high, RUN)]
         own_columns = [first + n * lanes_across for n in range(0, wide, RUN)]
 
-        def fetch(step: Any) -> Any:
+        def fetch(step: Any, is_inside: bool) -> Any:
             k = i64(place.first_step + step) * depth
-            if left.is_inside(k) & right.is_inside(k):
-                return left.fetch(k, True), right.fetch(k, True)
-            return left.fetch(k, False), right.fetch(k, False)
+            return left.fetch(k, is_inside), right.fetch(k, is_inside)
 
         def keep(stage: Any, fetched: Any) -> None:
             left.keep(stage, fetched[0])
@@ -107,19 +104,28 @@ def kernel(config: Config, form: Form) -> Any:
         def operands(stage: Any, k: int) -> Any:
             return left.read(stage, k, own_rows), right.read(stage, k, own_columns)
 
+        def multiply(steps: Any, now: Any, is_inside: bool) -> Any:
+            """What each step needs is fetched, and each k's operands are read, one ahead."""
+            for step in steps:
+                fetched, stage = fetch(step + 1, is_inside), step % 2
+                for k in range(1, depth + 1):
+                    if k == depth:
+                        keep(stage := 1 - stage, fetched)
+                    (x, y), now = now, operands(stage, k % depth)
+                    for i in range(high):
+                        for j in range(wide)[:: -1 if i % 2 else 1]:
+                            sums[i][j] += x[i] * y[j]
+            return now
+
         sums = [[dtype(0)] * wide for _ in range(high)]
-        keep(0, fetch(0))
-        x, y = operands(0, 0)
-        for step in kaio.range(place.steps, unroll=False):
-            fetched = fetch(step + 1)
-            for k in range(1, depth + 1):
-                if k == depth:
-                    keep(1 - step % 2, fetched)
-                following = operands((step + k // depth) % 2, k % depth)
-                for i in range(high):
-                    for j in range(wide)[:: -1 if i % 2 else 1]:
-                        sums[i][j] += x[i] * y[j]
-                x, y = following
+        keep(0, fetch(0, False))
+        # Only tiles at an edge, and the last steps, need to test what they fetch.
+        whole_steps = i32(a.shape[1 if form.k_last[0] else 0] // depth) - place.first_step
+        quick = (
+            max(min(place.steps, whole_steps - 1), 0) if left.is_inside() & right.is_inside() else 0
+        )
+        now = multiply(kaio.range(quick, unroll=False), operands(0, 0), True)
+        multiply(kaio.range(quick, place.steps, unroll=False), now, False)
 
         result = out[place.matrix] if place.matrix else out
         for i in range(high):
