@@ -8,7 +8,7 @@ import attrs
 from kaio._dtypes import i32
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._builder import builder
-from kaio.dsl._cores._demands import require_target, small_index
+from kaio.dsl._cores._demands import declared_cluster, require_target, small_index
 from kaio.dsl._integers import bounded
 from kaio.dsl._ordering import choice
 from kaio.dsl._promote import describe, typed
@@ -32,6 +32,21 @@ def size() -> Any:
 def rank() -> Any:
     """Return the number of this block in its cluster, as an i32."""
     return special("cluster_ctarank", 0, size().hi - 1)
+
+
+def receivers(multicast: Any) -> tuple[int, Value, Value]:
+    """Return how many blocks a multicast reaches, this one's place among them, and their mask."""
+    if multicast is False:
+        return 1, constant(0, i32), constant(0, i32)
+    count, step = declared_cluster("a multicast"), 1
+    if multicast is not True:
+        axis = "xyz".index(choice("axis of a multicast", multicast, ("x", "y", "z")))
+        shape = builder().options.cluster or ()
+        count, step = shape[axis], math.prod(shape[:axis])
+    if count == size().const:
+        return count, rank(), constant((1 << count) - 1, i32)
+    place = rank() // step % count
+    return count, place, sum(1 << step * n for n in range(count)) << rank() - place * step
 
 
 def barrier(order: Literal["acq_rel", "relaxed"] = "acq_rel") -> None:

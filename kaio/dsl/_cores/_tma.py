@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from kaio import ir
-from kaio._dtypes import bf16, f16, f32, i32, i64, u32, u64
+from kaio._dtypes import bf16, f16, f32, i32, i64, u16, u32, u64
 from kaio._signature import VECTOR_BYTES, TensorMapSpec
 from kaio.dsl._access import Pointer
 from kaio.dsl._builder import builder
+from kaio.dsl._convert import bitcast
 from kaio.dsl._cores import _cluster as cluster
 from kaio.dsl._cores._demands import (
     corner,
-    declared_cluster,
     flag,
     is_multiple,
     require_target,
@@ -104,11 +104,11 @@ def _policy(evict: Any) -> tuple[str, list[Operand]]:
     return ".L2::cache_hint", [made.register]
 
 
-def _own_share(tile: Tile, place: list[Value], blocks: int) -> Tile:
+def _own_share(tile: Tile, place: list[Value], blocks: int, own: Value) -> Tile:
     """Return the part of a tile that this block fetches for all, and move `place` to it."""
     panels = tile.columns * tile.dtype.itemsize // tile.span
     if panels % blocks == 0:
-        start = cluster.rank() * (columns := tile.columns // blocks)
+        start = own * (columns := tile.columns // blocks)
         place[-1] += start
         return tile[:, start : start + columns]  # type: ignore[no-any-return]
     if tile.rows % (CORE_ROWS * blocks):
@@ -116,7 +116,7 @@ def _own_share(tile: Tile, place: list[Value], blocks: int) -> Tile:
             f"{tile.name} can't be shared out among {blocks} blocks: it needs a multiple of "
             f"{CORE_ROWS * blocks} rows"
         )
-    start = cluster.rank() * (rows := tile.rows // blocks)
+    start = own * (rows := tile.rows // blocks)
     place[-2] += start
     return tile[start : start + rows]  # type: ignore[no-any-return]
 
@@ -127,22 +127,25 @@ def load(
     at: Any,
     barrier: Any,
     *,
-    multicast: bool = False,
+    multicast: bool | Literal["x", "y", "z"] = False,
     evict: Eviction = "normal",
     tf32: bool = False,
 ) -> None:
     """Start to fill a tile from an array argument, from the index `at` on, with zeros outside it.
 
-    All of `tile.nbytes` arrive at `barrier`. With `multicast`, each block of the cluster makes the
-    same call, and fetches a share for all. `tf32` rounds f32 to what the tensor cores keep.
+    All of `tile.nbytes` arrive at `barrier`. With `multicast`, each block of the cluster, or each
+    along one of its axes, makes the same call and fetches a share for all. `tf32` rounds f32 to
+    what the tensor cores keep.
     """
     target, place = _ends(tile, array, at)
     signal, (hint, policy) = ir.Addr(one_mbarrier(barrier).base.register), _policy(evict)
     if flag(tf32, "tf32") and array.dtype is not f32:
         raise Refusal(f"tf32=True is for arrays of f32, and {array.name} is of {array.dtype}")
     mask: list[Operand] = []
-    if flag(multicast, "multicast") and (blocks := declared_cluster("a multicast")) > 1:
-        target, mask = _own_share(target, place, blocks), [ir.Imm((1 << blocks) - 1)]
+    blocks, own, bits = cluster.receivers(usable(multicast))
+    if blocks > 1:
+        target = _own_share(target, place, blocks, own)
+        mask.append(bits.literal if bits.reg is None else bitcast(typed(bits, u16), f16).register)
         setup().is_cluster_wide = True
     mnemonic = (
         f"cp.async.bulk.tensor.{array.ndim}d.shared::cluster.global.mbarrier::complete_tx::bytes"

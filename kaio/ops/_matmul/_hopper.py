@@ -19,8 +19,8 @@ class Config(NamedTuple):
     stages: int
     #: The warpgroups that multiply.
     consumers: int = 2
-    #: Blocks with tiles one below the other, which fetch a share of b each for all.
-    cluster: int = 1
+    #: The tiles down and across a cluster. Blocks that need the same operand each fetch a share.
+    cluster: tuple[int, int] = (1, 1)
     #: The consumers take turns at whole tiles, so that one multiplies during the other's epilogue.
     alternates: bool = False
     #: A tile is written during the first steps of the next. Each must have that many.
@@ -30,6 +30,13 @@ class Config(NamedTuple):
     band: int = 8
     #: a is read only once, so it need not push anything else out of L2.
     streams: bool = False
+
+    rolled: int = 0
+    evict: Any = "normal"
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.cluster != (1, 1)
 
     @property
     def own_rows(self) -> int:
@@ -52,7 +59,7 @@ class Block:
         a_tiles = kaio.tile(a.dtype, (config.stages, *form.stored(0, config.rows, self.depth)))
         b_tiles = kaio.tile(b.dtype, (config.stages, *form.stored(1, config.columns, self.depth)))
         warps = 4 if config.alternates else 4 * config.consumers
-        ring = kaio.pipeline(config.stages, consumers=warps, multicast=config.cluster > 1)
+        ring = kaio.pipeline(config.stages, consumers=warps, multicast=config.is_clustered)
         self.a_tiles, self.b_tiles, self.ring = a_tiles, b_tiles, ring
         self.width = min(ROW_BYTES // out.itemsize, config.columns)
         if config.output != "direct":
@@ -61,30 +68,34 @@ class Block:
         if config.alternates:
             turns = kaio.mbarrier(WARPGROUP, count=2)
             self.turns = turns
-        shape = config.rows * config.cluster, config.columns, self.depth
+        shape = config.rows * config.cluster[0], config.columns * config.cluster[1], self.depth
         self.tiles = Tiles(form, a, out, shape, config.band)
-        self.first = kaio.block_idx.x // config.cluster
-        self.stride = kaio.grid_dim.x // config.cluster
+        self.first = kaio.block_idx.x // config.cluster[0]
+        self.stride = kaio.grid_dim.x // config.cluster[0]
 
     def place(self, number: Any, below: Any = 0) -> Place:
         place = self.tiles[number]
-        rank = kaio.block_idx.x % self.config.cluster
-        row = i32(place.row) + rank * self.config.rows + below
-        return Place(place.batch, place.matrix, row, i32(place.column), *place[-2:])
+        config = self.config
+        row = i32(place.row) + kaio.block_idx.x % config.cluster[0] * config.rows + below
+        column = i32(place.column) + kaio.block_idx.y % config.cluster[1] * config.columns
+        return Place(place.batch, place.matrix, row, column, *place[-2:])
 
     def produce(self) -> None:
         config, form, ring, tf32 = self.config, self.form, self.ring, self.a.dtype is f32
+        how: list[Any] = [
+            {"tf32": tf32, "multicast": config.is_clustered and axis} for axis in "yx"
+        ]
+        how[0]["evict"] = "first" if config.streams else "normal"
         for number in range(self.first, self.tiles.count, self.stride):
             place = self.place(number)
             for step in kaio.range(place.steps, unroll=False):
                 k = (place.first_step + step) * self.depth
                 stage = ring.acquire(self.a_tiles[0].nbytes + self.b_tiles[0].nbytes)
                 at, full = (*place.batch, *form.stored(0, place.row, k)), ring.full[stage]
-                evict: Any = "first" if config.streams else "normal"
-                kaio.tma.load(self.a_tiles[stage], self.a, at, full, evict=evict, tf32=tf32)
-                at, to_all = (*place.batch, *form.stored(1, place.column, k)), config.cluster > 1
-                kaio.tma.load(self.b_tiles[stage], self.b, at, full, multicast=to_all, tf32=tf32)
-        if config.cluster > 1:
+                kaio.tma.load(self.a_tiles[stage], self.a, at, full, **how[0])
+                at = *place.batch, *form.stored(1, place.column, k)
+                kaio.tma.load(self.b_tiles[stage], self.b, at, full, **how[1])
+        if config.is_clustered:
             ring.drain()
 
     def step(self, sums: Any, top: Any, is_first: Any) -> None:
@@ -110,8 +121,29 @@ class Block:
         at = place.batch, place.row + top, place.column + left
         return finish_fragment(self.form, part, self.extras, *at).astype(self.out.dtype)
 
-    def write(self, piece: Any, consumer: Any, place: Place, number: int) -> None:
-        top, left = self.pieces()[number]
+    def finish_in_a_loop(self, sums: Any, consumer: Any, place: Place) -> None:
+        pieces, high = self.pieces(), self.config.own_rows // BUFFER_ROWS
+        parts = [sums[top : top + BUFFER_ROWS, left : left + self.width] for top, left in pieces]
+        for number in kaio.range(len(pieces), unroll=False):
+            part = parts[0]
+            for n in range(1, len(pieces)):
+                if number == n:
+                    part = parts[n]
+            at = (
+                place.batch,
+                place.row + number % high * BUFFER_ROWS,
+                place.column + number // high * self.width,
+            )
+            self.write(
+                finish_fragment(self.form, part, self.extras, *at).astype(self.out.dtype),
+                consumer,
+                place,
+                number,
+            )
+
+    def write(self, piece: Any, consumer: Any, place: Place, number: Any) -> None:
+        high = self.config.own_rows // BUFFER_ROWS
+        top, left = number % high * BUFFER_ROWS, number // high * self.width
         at = (*place.matrix, place.row + top, place.column + left)
         if self.config.output == "direct":
             piece.store(self.out, at)
@@ -119,9 +151,12 @@ class Block:
         buffer, count = self.buffers[consumer, number % BUFFERS], len(self.pieces())
         is_leader = kaio.warpgroup.elect()
         # After an odd number of pieces, the next tile starts with the buffer that was used last.
-        repeats = number == 0 and count % BUFFERS == 1
+        repeats = count % BUFFERS == 1 and number == 0
         if self.config.output == "tma" and is_leader:
-            kaio.tma.wait_stores(0 if repeats else BUFFERS - 1)
+            if repeats:
+                kaio.tma.wait_stores()
+            else:
+                kaio.tma.wait_stores(BUFFERS - 1)
         if self.config.output == "tma" or repeats:
             kaio.warpgroup.barrier()
         piece.store(buffer)
@@ -132,7 +167,7 @@ class Block:
         kaio.tma.fence()
         kaio.warpgroup.barrier()
         if is_leader:
-            kaio.tma.store(self.out, at, buffer)
+            kaio.tma.store(self.out, at, buffer, evict=self.config.evict)
 
     def consume(self, consumer: Any) -> None:
         config, pieces = self.config, self.pieces()
@@ -163,6 +198,9 @@ class Block:
             kaio.wgmma.wait()
             self.ring.release()
             result = sums.read()
+            if config.rolled:
+                self.finish_in_a_loop(result, consumer, last)
+                continue
             for n, (down, left) in enumerate(pieces):
                 held[n] = self.piece(result, last, down, left)
                 if not config.defers:
@@ -179,7 +217,7 @@ def kernel(config: Config, form: Form) -> Any:
     shares_registers = config.consumers > 1
     threads = config.consumers * WARPGROUP + (WARPGROUP if shares_registers else kaio.warp.size)
 
-    @kaio.kernel(block=threads, cluster=config.cluster if config.cluster > 1 else None)
+    @kaio.kernel(block=threads, cluster=config.cluster if config.is_clustered else None)
     def matmul_hopper(a: Any, b: Any, out: Any, extras: Any) -> None:
         block, role = Block(config, form, a, b, out, extras), kaio.warpgroup.index()
         if role == config.consumers:

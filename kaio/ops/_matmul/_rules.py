@@ -20,7 +20,7 @@ _TMA_SIZE, _TMA_AXES = 2**31 - 1024, 5
 
 class Choice(NamedTuple):
     kernel: Callable[[Form], Any]
-    grid: int
+    grid: int | tuple[int, int]
     #: K is cut into this many, whose sums are added up afterwards.
     parts: int = 1
 
@@ -57,10 +57,11 @@ def _parts(steps: int, wanted: int, least_steps: int) -> int:
 
 
 def hopper_choice(info: Any, product: Product, config: _hopper.Config, parts: int = 1) -> Choice:
-    tiles = _tiles(product, config.rows * config.cluster, config.columns) * parts
-    waves = cdiv(tiles, info.multiprocessors // config.cluster)
+    down, across = config.cluster
+    tiles = _tiles(product, config.rows * down, config.columns * across) * parts
+    waves = cdiv(tiles, info.multiprocessors // (down * across))
     return Choice(
-        functools.partial(_hopper.kernel, config), cdiv(tiles, waves) * config.cluster, parts
+        functools.partial(_hopper.kernel, config), (cdiv(tiles, waves) * down, across), parts
     )
 
 
