@@ -47,6 +47,13 @@ def device(_choose_device):
     return kaio.Device()
 
 
+@pytest.fixture
+def hopper(device):
+    if device.info().target != "sm_90a":
+        pytest.skip("needs sm_90a")
+    return device
+
+
 if "syrupy" not in sys.modules:
 
     @pytest.fixture

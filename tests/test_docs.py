@@ -18,7 +18,9 @@ def read(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(read(p))], ids=lambda p: p.name)
-def test_code(page, tmp_path):
+def test_code(page, tmp_path, request):
+    if "kaio.wgmma" in "".join(BLOCK.findall(read(page))):
+        request.getfixturevalue("hopper")
     program = tmp_path / f"{page.stem}_page.py"
     program.write_text("\n".join(BLOCK.findall(read(page))), encoding="utf-8")
     runpy.run_path(str(program), run_name="__main__")

@@ -29,7 +29,9 @@ def test_dask_workers_run_a_kernel():
 
 
 @pytest.mark.parametrize("script", IN_ONE_PROCESS, ids=lambda path: path.stem)
-def test_runs_as_a_script(script, tmp_path, monkeypatch, capsys):
+def test_runs_as_a_script(script, tmp_path, monkeypatch, capsys, request):
+    if script.stem.startswith("hopper_"):
+        request.getfixturevalue("hopper")
     arguments = ["picture.png"] if script.stem == "mandelbrot" else []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(script), *arguments])
