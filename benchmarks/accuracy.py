@@ -206,6 +206,7 @@ APPROXIMATIONS: dict[str, tuple[Callable[..., Any], float, float]] = {
     "sin": (np.sin, -np.pi, np.pi),
     "cos": (np.cos, -np.pi, np.pi),
     "tanh": (np.tanh, -5, 5),
+    "erf": (np.vectorize(math.erf), -5, 5),
     "sqrt": (np.sqrt, 0.01, 100),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 0.01, 100),
     "rcp": (np.reciprocal, 0.01, 100),

@@ -1,8 +1,9 @@
-"""The hardware's approximations: an instruction or two each, which take subnormals for zero."""
+"""The hardware's approximations: a few instructions each, which take subnormals for zero."""
 
 from kaio.dsl._maths._approximate import (
     cos,
     divide,
+    erf,
     exp,
     exp2,
     log,
@@ -14,4 +15,17 @@ from kaio.dsl._maths._approximate import (
     tanh,
 )
 
-__all__ = ["cos", "divide", "exp", "exp2", "log", "log2", "rcp", "rsqrt", "sin", "sqrt", "tanh"]
+__all__ = [
+    "cos",
+    "divide",
+    "erf",
+    "exp",
+    "exp2",
+    "log",
+    "log2",
+    "rcp",
+    "rsqrt",
+    "sin",
+    "sqrt",
+    "tanh",
+]

@@ -118,6 +118,14 @@ def polynomials(dtype):
             erf_end - 1,
             0.3,
         ),
+        "FAST_ERF": Fit(
+            "erf(a) = 1 - 2**(a * P(a)), to the precision of an f32",
+            lambda a: log(mp.erfc(a), 2) / a,
+            lambda a: a * (mp.erfc(a) + 2e-6) * mp.ldexp(1, PRECISION["f32"] - PRECISION[dtype]),
+            0,
+            4,
+            3,
+        ),
         "ERFC": Fit(
             "erfc(a) = exp(-a**2) * (1 + P(v)) / (1 + 2 * a), v = (a - c) / (a + c), c = 2 or 4",
             scaled_erfc,

@@ -68,6 +68,19 @@ def tanh(x: float, /) -> float:
     return _choose(_tanh, "_hyperbolic.tanh", np.tanh, x)
 
 
+def _erf(x: Value) -> Any:
+    from kaio.dsl._maths._constants import FAST_ERF
+    from kaio.dsl._maths._toolkit import at_most, copysign, polynomial
+
+    a = at_most(abs(x), 4)  # from where it rounds to 1
+    return copysign(1 - _hardware("ex2")(a * polynomial(a, FAST_ERF[f32])), x)
+
+
+def erf(x: float, /) -> float:
+    """Approximate the error function. Near 0, only the absolute error is small."""
+    return _choose(_erf, "_error_function.erf", math.erf, x)
+
+
 def sqrt(x: float, /) -> float:
     """Approximate the square root."""
     return _choose(_hardware("sqrt"), "_toolkit.sqrt", np.sqrt, x)

@@ -19,14 +19,14 @@ class Config(NamedTuple):
     stages: int
     #: The warps down and across a tile.
     warps: tuple[int, int]
+    min_blocks: int
     #: The result leaves from registers, since the rows of `out` are not contiguous.
     direct: bool = False
-    min_blocks: int = 1
 
 
 @functools.lru_cache(256)
 def kernel(config: Config, form: Form) -> Any:
-    rows, columns, row_bytes, stages, (down, across), direct, min_blocks = config
+    rows, columns, row_bytes, stages, (down, across), min_blocks, direct = config
     high, wide = rows // down, columns // across
 
     @kaio.kernel(block=down * across * kaio.warp.size, min_blocks=min_blocks)
@@ -59,10 +59,11 @@ def kernel(config: Config, form: Form) -> Any:
         now, stage, free = operands(0, 0), 0, stages - 1
         # The operands of each slice are loaded while the slice before is multiplied.
         for step in kaio.range(place.steps, unroll=False):
-            fetch(step + stages - 1, free)
             for k in range(thin, depth, thin):
                 following = operands(stage, k)
                 sums, now = kaio.mma.multiply(*now, sums, tf32=tf32), following
+                if k == thin:  # with the tensor cores busy
+                    fetch(step + stages - 1, free)
             kaio.cp_async.wait(stages - 2)
             kaio.barrier()
             free = stage

@@ -11,6 +11,8 @@ WARPGROUP = 128
 #: A stage has this many bytes of each row of the operands, and a buffer as many of the output.
 ROW_BYTES = 128
 BUFFER_ROWS, BUFFERS = 64, 2
+#: The rows of the result that are at work together.
+_BAND_ROWS = 2048
 
 
 class Config(NamedTuple):
@@ -19,24 +21,17 @@ class Config(NamedTuple):
     stages: int
     #: The warpgroups that multiply.
     consumers: int = 2
-    #: The tiles down and across a cluster. Blocks that need the same operand each fetch a share.
-    cluster: tuple[int, int] = (1, 1)
+    #: Blocks with tiles one below the other, which each fetch a share of b for all.
+    cluster: int = 1
     #: The consumers take turns at whole tiles, so that one multiplies during the other's epilogue.
     alternates: bool = False
     #: A tile is written during the first steps of the next. Each must have that many.
     defers: bool = False
     #: How the result leaves: by the copy engine or by threads from a buffer, or from registers.
     output: Literal["tma", "threads", "direct"] = "tma"
-    band: int = 8
-    #: a is read only once, so it need not push anything else out of L2.
-    streams: bool = False
-
+    #: For a and for b: it is read only once, so it need not push anything else out of L2.
+    streams: tuple[bool, bool] = (False, False)
     rolled: int = 0
-    evict: Any = "normal"
-
-    @property
-    def is_clustered(self) -> bool:
-        return self.cluster != (1, 1)
 
     @property
     def own_rows(self) -> int:
@@ -59,7 +54,7 @@ class Block:
         a_tiles = kaio.tile(a.dtype, (config.stages, *form.stored(0, config.rows, self.depth)))
         b_tiles = kaio.tile(b.dtype, (config.stages, *form.stored(1, config.columns, self.depth)))
         warps = 4 if config.alternates else 4 * config.consumers
-        ring = kaio.pipeline(config.stages, consumers=warps, multicast=config.is_clustered)
+        ring = kaio.pipeline(config.stages, consumers=warps, multicast=config.cluster > 1)
         self.a_tiles, self.b_tiles, self.ring = a_tiles, b_tiles, ring
         self.width = min(ROW_BYTES // out.itemsize, config.columns)
         if config.output != "direct":
@@ -68,34 +63,33 @@ class Block:
         if config.alternates:
             turns = kaio.mbarrier(WARPGROUP, count=2)
             self.turns = turns
-        shape = config.rows * config.cluster[0], config.columns * config.cluster[1], self.depth
-        self.tiles = Tiles(form, a, out, shape, config.band)
-        self.first = kaio.block_idx.x // config.cluster[0]
-        self.stride = kaio.grid_dim.x // config.cluster[0]
+        shape = config.rows * config.cluster, config.columns, self.depth
+        self.tiles = Tiles(form, a, out, shape, _BAND_ROWS // shape[0])
+        self.first, self.rank = divmod(kaio.block_idx.x, config.cluster)
+        self.stride = kaio.grid_dim.x // config.cluster
 
     def place(self, number: Any, below: Any = 0) -> Place:
         place = self.tiles[number]
-        config = self.config
-        row = i32(place.row) + kaio.block_idx.x % config.cluster[0] * config.rows + below
-        column = i32(place.column) + kaio.block_idx.y % config.cluster[1] * config.columns
-        return Place(place.batch, place.matrix, row, column, *place[-2:])
+        row = i32(place.row) + self.rank * self.config.rows + below
+        return Place(place.batch, place.matrix, row, i32(place.column), *place[-2:])
 
     def produce(self) -> None:
-        config, form, ring, tf32 = self.config, self.form, self.ring, self.a.dtype is f32
-        how: list[Any] = [
-            {"tf32": tf32, "multicast": config.is_clustered and axis} for axis in "yx"
-        ]
-        how[0]["evict"] = "first" if config.streams else "normal"
+        config, form, ring = self.config, self.form, self.ring
+        a_way, b_way = (
+            dict[str, Any](tf32=self.a.dtype is f32, evict="first" if streams else "normal")
+            for streams in config.streams
+        )
+        b_way["multicast"] = config.cluster > 1
         for number in range(self.first, self.tiles.count, self.stride):
             place = self.place(number)
             for step in kaio.range(place.steps, unroll=False):
                 k = (place.first_step + step) * self.depth
                 stage = ring.acquire(self.a_tiles[0].nbytes + self.b_tiles[0].nbytes)
-                at, full = (*place.batch, *form.stored(0, place.row, k)), ring.full[stage]
-                kaio.tma.load(self.a_tiles[stage], self.a, at, full, **how[0])
+                at = *place.batch, *form.stored(0, place.row, k)
+                kaio.tma.load(self.a_tiles[stage], self.a, at, ring.full[stage], **a_way)
                 at = *place.batch, *form.stored(1, place.column, k)
-                kaio.tma.load(self.b_tiles[stage], self.b, at, full, **how[1])
-        if config.is_clustered:
+                kaio.tma.load(self.b_tiles[stage], self.b, at, ring.full[stage], **b_way)
+        if config.cluster > 1:
             ring.drain()
 
     def step(self, sums: Any, top: Any, is_first: Any) -> None:
@@ -167,7 +161,7 @@ class Block:
         kaio.tma.fence()
         kaio.warpgroup.barrier()
         if is_leader:
-            kaio.tma.store(self.out, at, buffer, evict=self.config.evict)
+            kaio.tma.store(self.out, at, buffer)
 
     def consume(self, consumer: Any) -> None:
         config, pieces = self.config, self.pieces()
@@ -217,7 +211,7 @@ def kernel(config: Config, form: Form) -> Any:
     shares_registers = config.consumers > 1
     threads = config.consumers * WARPGROUP + (WARPGROUP if shares_registers else kaio.warp.size)
 
-    @kaio.kernel(block=threads, cluster=config.cluster if config.is_clustered else None)
+    @kaio.kernel(block=threads, cluster=config.cluster if config.cluster > 1 else None)
     def matmul_hopper(a: Any, b: Any, out: Any, extras: Any) -> None:
         block, role = Block(config, form, a, b, out, extras), kaio.warpgroup.index()
         if role == config.consumers:

@@ -4,10 +4,10 @@ import functools
 from typing import Any, NamedTuple
 
 import kaio
-from kaio import f32, f64, i32, i64
+from kaio import f32, f64, i64
 from kaio.ops._matmul._work import Form, Tiles, finish_element
 
-#: Elements that travel together. A thread's rows and columns come in runs of as many.
+#: Elements that are read together. A thread's rows and columns come in runs of as many.
 RUN = 4
 
 
@@ -18,123 +18,27 @@ class Config(NamedTuple):
     #: The rows and columns whose sums one thread keeps.
     own: tuple[int, int]
     min_blocks: int = 1
+    stages: int = 3
+    #: The target has `cp.async`, and the operands need no converting.
+    is_asynchronous: bool = True
 
     @property
     def threads(self) -> int:
         return self.rows * self.columns // (self.own[0] * self.own[1])
 
 
-class Operand:
-    """Carries `size` rows of an operand to shared memory, step by step and through registers."""
-
-    def __init__(
-        self, matrix: Any, k_last: bool, start: Any, size: int, config: Config, dtype: Any
-    ) -> None:
-        self.matrix, self.k_last, self.start, self.depth = matrix, k_last, start, config.depth
-        # The padding spreads a warp's transposing stores over the banks.
-        stages = kaio.shared(dtype, (2, config.depth, size + RUN * k_last))
-        self.stages, self.size = stages, size
-        per_row = (config.depth if k_last else size) // RUN
-        numbers = range(0, size * config.depth // RUN, config.threads)
-        #: The row and the first column of each of this thread's runs, in the order of the matrix.
-        self.runs = [divmod(kaio.thread_idx.x + number, per_row) for number in numbers]
-        self.runs = [(row, run * RUN) for row, run in self.runs]
-
-    def is_inside(self) -> Any:
-        return self.start + self.size <= self.matrix.shape[0 if self.k_last else 1]
-
-    def fetch(self, k: Any, is_inside: bool) -> list[Any]:
-        matrix, zero = self.matrix, self.matrix.dtype(0)
-        top, left = (self.start, k) if self.k_last else (k, self.start)
-        places = [(top + row, left + column) for row, column in self.runs]
-        if is_inside:
-            return [matrix.load(at, RUN) for at in places]
-        rows, columns = matrix.shape
-        return [
-            tuple(
-                [matrix[i, j + n] if (i < rows) & (j + n < columns) else zero for n in range(RUN)]
-            )
-            for i, j in places
-        ]
-
-    def keep(self, stage: Any, fetched: list[Any]) -> None:
-        for (row, column), values in zip(self.runs, fetched, strict=True):
-            if self.k_last:
-                for n, value in enumerate(values):
-                    self.stages[stage, column + n, row] = value
-            else:
-                self.stages.store((stage, row, column), values)
-
-    def read(self, stage: Any, k: int, starts: list[Any]) -> list[Any]:
-        return [value for at in starts for value in self.stages.load((stage, k, at), RUN)]
-
-
-@functools.lru_cache(256)
-def kernel(config: Config, form: Form) -> Any:
-    rows, columns, depth, (high, wide), min_blocks = config
-    # A warp's lanes make a small block, so that together they read few different operands.
-    lanes_down = min(4, rows // high)
-    lanes_across = kaio.warp.size // lanes_down
-
-    @kaio.kernel(block=config.threads, min_blocks=min_blocks)
-    def matmul_plain(a: Any, b: Any, out: Any, extras: Any) -> None:
-        dtype = f64 if a.dtype is f64 else f32
-        place = Tiles(form, a, out, (rows, columns, depth), band=8)[kaio.block_idx.x]
-        a, b = (each[place.batch] if place.batch else each for each in (a, b))
-        left = Operand(a, form.k_last[0], place.row, rows, config, dtype)
-        right = Operand(b, form.k_last[1], place.column, columns, config, dtype)
-        warp, lane = divmod(kaio.thread_idx.x, kaio.warp.size)
-        warp_down, warp_across = divmod(warp, columns // (lanes_across * wide))
-        top = warp_down * (lanes_down * high) + lane // 2 % lanes_down * RUN
-        first = (
-            warp_across * (lanes_across * wide) + (lane // (2 * lanes_down) * 2 + lane % 2) * RUN
-        )
-        own_rows = [top + n * lanes_down for n in range(0, high, RUN)]
-        own_columns = [first + n * lanes_across for n in range(0, wide, RUN)]
-
-        def fetch(step: Any, is_inside: bool) -> Any:
-            k = i64(place.first_step + step) * depth
-            return left.fetch(k, is_inside), right.fetch(k, is_inside)
-
-        def keep(stage: Any, fetched: Any) -> None:
-            left.keep(stage, fetched[0])
-            right.keep(stage, fetched[1])
-            kaio.barrier()
-
-        def operands(stage: Any, k: int) -> Any:
-            return left.read(stage, k, own_rows), right.read(stage, k, own_columns)
-
-        def multiply(steps: Any, now: Any, is_inside: bool) -> Any:
-            """What each step needs is fetched, and each k's operands are read, one ahead."""
-            for step in steps:
-                fetched, stage = fetch(step + 1, is_inside), step % 2
-                for k in range(1, depth + 1):
-                    if k == depth:
-                        keep(stage := 1 - stage, fetched)
-                    (x, y), now = now, operands(stage, k % depth)
-                    for i in range(high):
-                        for j in range(wide)[:: -1 if i % 2 else 1]:
-                            sums[i][j] += x[i] * y[j]
-            return now
-
-        sums = [[dtype(0)] * wide for _ in range(high)]
-        keep(0, fetch(0, False))
-        # Only tiles at an edge, and the last steps, need to test what they fetch.
-        whole_steps = i32(a.shape[1 if form.k_last[0] else 0] // depth) - place.first_step
-        quick = (
-            max(min(place.steps, whole_steps - 1), 0) if left.is_inside() & right.is_inside() else 0
-        )
-        now = multiply(kaio.range(quick, unroll=False), operands(0, 0), True)
-        multiply(kaio.range(quick, place.steps, unroll=False), now, False)
-
-        result = out[place.matrix] if place.matrix else out
-        for i in range(high):
-            row = place.row + own_rows[i // RUN] + i % RUN
-            for j in range(0, wide, RUN):
-                column = place.column + own_columns[j // RUN]
-                _write(form, result, extras, place.batch, row, column, sums[i][j : j + RUN])
-
-    return matmul_plain
+def _copy(target: Any, matrix: Any, top: Any, left: Any, threads: int) -> None:
+    """Do at once what `kaio.cp_async.load` starts."""
+    rows, columns = matrix.shape
+    numbers = range(0, target.size, threads)
+    places = [divmod(kaio.thread_idx.x + number, target.shape[1]) for number in numbers]
+    zero = matrix.dtype(0)
+    values = [
+        matrix[top + i, left + j] if (top + i < rows) & (left + j < columns) else zero
+        for i, j in places
+    ]
+    for place, value in zip(places, values, strict=True):
+        target[place] = value
 
 
 def _write(form: Form, out: Any, extras: Any, batch: Any, row: Any, column: Any, run: Any) -> None:
@@ -146,3 +50,77 @@ def _write(form: Form, out: Any, extras: Any, batch: Any, row: Any, column: Any,
     for n, total in enumerate(run):
         if column + n < out.shape[1]:
             out[row, column + n] = finish_element(form, total, extras, batch, row, column + n)
+
+
+@functools.lru_cache(256)
+def kernel(config: Config, form: Form) -> Any:
+    rows, columns, depth, (high, wide), min_blocks, stages, is_asynchronous = config
+    # A warp's lanes make a small block, so that together they read few different operands.
+    lanes_down = min(4, rows // high)
+    lanes_across = kaio.warp.size // lanes_down
+
+    @kaio.kernel(block=config.threads, min_blocks=min_blocks)
+    def matmul_plain(a: Any, b: Any, out: Any, extras: Any) -> None:
+        dtype = f64 if a.dtype is f64 else f32
+        place = Tiles(form, a, out, (rows, columns, depth), band=8)[kaio.block_idx.x]
+        a, b = (each[place.batch] if place.batch else each for each in (a, b))
+        # The padding spreads a warp's transposing stores over the banks.
+        a_stages = kaio.shared(dtype, (stages, depth, rows + RUN * form.k_last[0]))
+        b_stages = kaio.shared(dtype, (stages, depth, columns + RUN * form.k_last[1]))
+        sides = (a, a_stages, place.row, rows), (b, b_stages, place.column, columns)
+        warp, lane = divmod(kaio.thread_idx.x, kaio.warp.size)
+        warp_down, warp_across = divmod(warp, columns // (lanes_across * wide))
+        lane_down, lane_across = lane // 2 % lanes_down, lane // (2 * lanes_down) * 2 + lane % 2
+        top = warp_down * (lanes_down * high) + lane_down * RUN
+        left = warp_across * (lanes_across * wide) + lane_across * RUN
+        own_rows = [top + n * lanes_down for n in range(0, high, RUN)]
+        own_columns = [left + n * lanes_across for n in range(0, wide, RUN)]
+
+        def fetch(step: Any, stage: Any) -> None:
+            if step < place.steps:
+                for side, (matrix, tiles, start, size) in enumerate(sides):
+                    target = tiles[stage, :, :size].T if form.k_last[side] else tiles[stage]
+                    at = form.stored(side, start, i64(place.first_step + step) * depth)
+                    if is_asynchronous:
+                        kaio.cp_async.load(target, matrix, at)
+                    else:
+                        _copy(target, matrix, *at, config.threads)
+            if is_asynchronous:
+                kaio.cp_async.commit()
+
+        def await_next_stage() -> None:
+            if is_asynchronous:
+                kaio.cp_async.wait(stages - 2)
+            kaio.barrier()
+
+        def operands(stage: Any, k: int) -> Any:
+            x = [value for at in own_rows for value in a_stages.load((stage, k, at), RUN)]
+            return x, [value for at in own_columns for value in b_stages.load((stage, k, at), RUN)]
+
+        for step in range(stages - 1):
+            fetch(step, step)
+        await_next_stage()
+        sums = [[dtype(0)] * wide for _ in range(high)]
+        now, stage, free = operands(0, 0), 0, stages - 1
+        # The operands of each k are read while those of the one before are multiplied.
+        for step in kaio.range(place.steps, unroll=False):
+            fetch(step + stages - 1, free)
+            for k in range(1, depth + 1):
+                if k == depth:
+                    await_next_stage()
+                    free = stage
+                    if step + 1 < place.steps:
+                        stage = 0 if stage == stages - 1 else stage + 1
+                (x, y), now = now, operands(stage, k % depth)
+                for i in range(high):
+                    for j in range(wide)[:: -1 if i % 2 else 1]:
+                        sums[i][j] += x[i] * y[j]
+
+        result = out[place.matrix] if place.matrix else out
+        for i in range(high):
+            row = place.row + own_rows[i // RUN] + i % RUN
+            for j in range(0, wide, RUN):
+                column = place.column + own_columns[j // RUN]
+                _write(form, result, extras, place.batch, row, column, sums[i][j : j + RUN])
+
+    return matmul_plain

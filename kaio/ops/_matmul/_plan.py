@@ -29,7 +29,7 @@ class Plan:
         self._temporaries.append((dtype, shape))
         return View.dense(self._first_slot + len(self._temporaries) - 1, dtype, shape)
 
-    def launch(self, kernel: Any, grid: Any, *views: View, extras: Extras | None = None) -> None:
+    def launch(self, kernel: Any, grid: int, *views: View, extras: Extras | None = None) -> None:
         launcher = kernel.configure(grid, device=self._device)
         self.launches.append((kernel, launcher, [*map(_tidy, views)], extras))
 

@@ -1,14 +1,14 @@
 """Chooses a kernel and its configuration from the sizes of a product, with no trial runs."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from kaio import cdiv, f32, f64
+import kaio
+from kaio import Array, cdiv, f32, f64
 from kaio.ops._matmul import _ampere, _hopper, _plain
 from kaio.ops._matmul._shapes import Product
 from kaio.ops._matmul._work import Form
+from kaio.ops._views import VECTOR_BYTES, View
 
 Path = Literal["hopper", "ampere", "plain"]
 
@@ -16,22 +16,34 @@ Path = Literal["hopper", "ampere", "plain"]
 _NARROW = 32
 #: The copy engine counts in 32 bits, and in five axes.
 _TMA_SIZE, _TMA_AXES = 2**31 - 1024, 5
+#: A part of K has at least this many bytes of each row.
+_LEAST_PART_BYTES = 512
+
+#: For each tile on Hopper, the nanoseconds of one step along K, as measured on an H200.
+_STEP_TIMES = {(128, 256): 660, (128, 192): 500, (128, 128): 340, (64, 128): 200, (64, 64): 140}
+#: Likewise: a thousand results leaving a block; an instruction of the epilogue for each of them.
+_WRITE_TIME, _INSTRUCTION_TIME = 40, 4.2
+#: The launch that adds up parts, and each byte of them.
+_ADDING_TIME, _PART_BYTE_TIME = 2500, 1 / 1500
+_MOST_STAGES = 8
 
 
 class Choice(NamedTuple):
-    kernel: Callable[[Form], Any]
-    grid: int | tuple[int, int]
+    config: Any
+    grid: int
     #: K is cut into this many, whose sums are added up afterwards.
     parts: int = 1
 
+    def kernel(self, form: Form) -> Any:
+        module = {m.Config: m for m in (_hopper, _ampere, _plain)}[type(self.config)]
+        return module.kernel(self.config, form)
+
 
 def path_for(info: Any, product: Product, tf32: bool) -> Path:
-    dtype = product.a.dtype
+    dtype, shape = product.a.dtype, product.a.shape
     if info.target.sm < 80 or dtype is f64 or (dtype is f32 and not tf32) or 0 in product.sizes:
         return "plain"
-    suits_tma = (
-        max(*product.sizes, *product.a.shape) < _TMA_SIZE and len(product.a.shape) <= _TMA_AXES
-    )
+    suits_tma = max(*product.sizes, *shape) < _TMA_SIZE and len(shape) <= _TMA_AXES
     return "hopper" if info.target == "sm_90a" and suits_tma else "ampere"
 
 
@@ -45,39 +57,142 @@ def orient(path: Path, product: Product) -> Product:
     return turned if turned.out.has_dense_rows and not product.out.has_dense_rows else product
 
 
+def choose(info: Any, path: Path, product: Product, form: Form) -> Choice:
+    return {"hopper": _for_hopper, "ampere": _for_ampere, "plain": _for_plain}[path](
+        info, product, form
+    )
+
+
 def _tiles(product: Product, rows: int, columns: int) -> int:
     m, n, _ = product.sizes
     return math.prod((*product.out.shape[:-2], cdiv(m, rows), cdiv(n, columns)))
 
 
-def _parts(steps: int, wanted: int, least_steps: int) -> int:
-    """Return a number of parts, none of which is empty."""
-    most = min(wanted, steps // least_steps)
-    return cdiv(steps, cdiv(steps, most)) if most > 1 else 1
+def _parts(product: Product, depth: int, wanted: int) -> int:
+    """Return up to `wanted` parts of K, of which none is empty or too short to be worth it."""
+    k = product.sizes[2]
+    most = min(wanted, k * product.a.dtype.itemsize // _LEAST_PART_BYTES)
+    return cdiv(cdiv(k, depth), cdiv(cdiv(k, depth), most)) if most > 1 else 1
 
 
-def hopper_choice(info: Any, product: Product, config: _hopper.Config, parts: int = 1) -> Choice:
-    down, across = config.cluster
-    tiles = _tiles(product, config.rows * down, config.columns * across) * parts
-    waves = cdiv(tiles, info.multiprocessors // (down * across))
-    return Choice(
-        functools.partial(_hopper.kernel, config), (cdiv(tiles, waves) * down, across), parts
-    )
+def with_grid(info: Any, product: Product, config: Any, parts: int = 1) -> Choice:
+    cluster = getattr(config, "cluster", 1)
+    tiles = _tiles(product, config.rows * cluster, config.columns) * parts
+    if type(config) is _hopper.Config:  # the fewest blocks that need no further wave
+        tiles = cdiv(tiles, cdiv(tiles, max(info.multiprocessors // cluster, 1)))
+    return Choice(config, tiles * cluster, parts)
 
 
-def tiled_choice(module: Any, product: Product, config: Any, parts: int = 1) -> Choice:
-    grid = _tiles(product, config.rows, config.columns) * parts
-    return Choice(functools.partial(module.kernel, config), grid, parts)
+def _narrow_columns(product: Product, form: Form) -> int:
+    least = 8 if form.k_last[1] else 16
+    return max(1 << (product.sizes[1] - 1).bit_length(), least)
 
 
-def choose(info: Any, path: Path, product: Product, form: Form) -> Choice:
-    out = product.out
-    if path == "plain":
-        return tiled_choice(_plain, product, _plain.Config(64, 64, 16, (4, 4)))
-    if path == "ampere":
-        return tiled_choice(
-            _ampere, product, _ampere.Config(128, 128, 128, 3, (2, 2), not out.has_dense_rows)
-        )
-    whole = out.has_aligned_rows and out.shape[-1] * out.dtype.itemsize % 16 == 0
-    output: Any = "tma" if whole else "threads" if out.has_dense_rows else "direct"
-    return hopper_choice(info, product, _hopper.Config(128, 128, 4, output=output))
+def _for_plain(info: Any, product: Product, form: Form) -> Choice:
+    dtype, processors = product.a.dtype, info.multiprocessors
+    if product.sizes[0] <= _NARROW:
+        config = _plain.Config(16, 128, 16, (4, 4), 4)
+    elif dtype is f64 or _tiles(product, 128, 128) < processors:
+        config = _plain.Config(64, 64, 16, (4, 4), 2)
+    else:
+        config = _plain.Config(128, 128, 16, (8, 16), 2)
+    if info.target.sm < 80 or dtype.itemsize < 4:
+        config = config._replace(depth=8, stages=2, is_asynchronous=False)
+    wanted = processors * config.min_blocks // _tiles(product, config.rows, config.columns)
+    return with_grid(info, product, config, _parts(product, config.depth, wanted))
+
+
+def _for_ampere(info: Any, product: Product, form: Form) -> Choice:
+    processors = info.multiprocessors
+    if product.sizes[1] <= _NARROW:
+        config = _ampere.Config(64, max(_narrow_columns(product, form), 16), 128, 4, (4, 1), 2)
+    elif _tiles(product, 128, 128) < processors:
+        config = _ampere.Config(64, 64, 128, 3, (2, 2), 2)
+    elif info.max_shared >= 144 << 10 and _tiles(product, 128, 256) >= 3 * processors:
+        config = _ampere.Config(128, 256, 128, 3, (2, 4), 1)
+    else:  # two blocks fit in a multiprocessor's shared memory
+        config = _ampere.Config(128, 128, 128 if info.max_shared > 192 << 10 else 64, 3, (2, 2), 2)
+    wanted = processors * config.min_blocks // _tiles(product, config.rows, config.columns)
+    parts = _parts(product, config.row_bytes // product.a.dtype.itemsize, wanted)
+    config = config._replace(direct=parts == 1 and not product.out.has_dense_rows)
+    return with_grid(info, product, config, parts)
+
+
+def _for_hopper(info: Any, product: Product, form: Form) -> Choice:
+    processors, depth = info.multiprocessors, _hopper.ROW_BYTES // product.a.dtype.itemsize
+    if product.sizes[1] <= _NARROW:
+        columns = _narrow_columns(product, form)
+        rows = 128 if 4 * _tiles(product, 128, columns) >= 3 * processors else 64
+        parts = _parts(product, depth, processors // _tiles(product, rows, columns))
+        config = _hopper.Config(rows, columns, 5 * 128 // rows, consumers=1, output="direct")
+        return with_grid(info, product, config._replace(streams=_streams(product, config)), parts)
+    cost = _epilogue_cost(form, product)
+    options = [
+        _on_hopper(info, product, tile, parts, cost)
+        for tile in _STEP_TIMES
+        for parts in {1, _parts(product, depth, processors // _tiles(product, *tile))}
+    ]
+    return min(options, key=lambda option: option[0])[1]
+
+
+def _on_hopper(
+    info: Any, product: Product, tile: tuple[int, int], parts: int, cost: int
+) -> tuple[float, Choice]:
+    """Return how long a tile and a number of parts are expected to take, and the rest of it."""
+    (rows, columns), (m, _, k), out = tile, product.sizes, product.out
+    if parts > 1:
+        out, cost = View.dense(0, f32, (parts, *out.shape)), 0
+    waves = cdiv(_tiles(product, rows, columns) * parts, info.multiprocessors)
+    steps = cdiv(cdiv(k * product.a.dtype.itemsize, _hopper.ROW_BYTES), parts)
+    config = _hopper.Config(rows, columns, 0, rows // 64, output=_output(out))
+    if waves > 1 and columns <= 128:
+        config = config._replace(consumers=2, alternates=True)
+    elif waves > 1 and out.dtype.itemsize == 2 and steps >= columns // 64:
+        config = config._replace(defers=True)
+    paired = cdiv(2 * _tiles(product, 2 * rows, columns) * parts, info.multiprocessors & -2 or 1)
+    if rows == 128 and m > rows and paired == waves:
+        config = config._replace(cluster=2)
+    buffers = config.consumers * _hopper.BUFFERS * _hopper.BUFFER_ROWS * _hopper.ROW_BYTES
+    stages = (info.max_shared - buffers - 1024) // ((rows + columns) * _hopper.ROW_BYTES)
+    config = config._replace(stages=min(stages, _MOST_STAGES), streams=_streams(product, config))
+
+    thousands, multiplying = rows * columns / 1000, steps * _STEP_TIMES[tile]
+    computing = thousands * cost * _INSTRUCTION_TIME
+    writing = thousands * _WRITE_TIME * (1 if config.output == "tma" else 3)
+    if config.alternates:  # the epilogue is hidden, though not the power that it draws
+        each = max(multiplying + computing / 2, (multiplying + computing + 2 * writing) / 2)
+    else:
+        each = multiplying + computing + (writing / 4 if config.defers else writing)
+    time = waves * each + (writing if config.alternates or config.defers else 0)
+    if parts > 1:
+        time += _ADDING_TIME + 4 * math.prod(out.shape) * _PART_BYTE_TIME
+    return time, with_grid(info, product, config, parts)
+
+
+def _output(out: View) -> Literal["tma", "threads", "direct"]:
+    ends_evenly = out.shape[-1] * out.dtype.itemsize % VECTOR_BYTES == 0
+    if out.has_aligned_rows and ends_evenly and len(out.shape) <= _TMA_AXES:
+        return "tma"
+    return "threads" if out.has_dense_rows else "direct"
+
+
+def _streams(product: Product, config: _hopper.Config) -> tuple[bool, bool]:
+    m, n, _ = product.sizes
+    a, b = (all(s or n == 1 for n, s in each.axes()[:-2]) for each in product[:2])
+    return a and n <= config.columns < m, b and m <= config.rows < n
+
+
+def _epilogue_cost(form: Form, product: Product) -> int:
+    """Return about how many instructions the epilogue takes for each result."""
+    if (epilogue := form.epilogue) is None:
+        return 0
+
+    @kaio.kernel
+    def probe(totals: Array[f32], operands: Any) -> None:
+        totals[0] = epilogue(totals[0], *operands)
+
+    operands = tuple(each.dtype if each else f32 for each in product.extras)
+    try:
+        return len(probe.specialize(operands=operands).ir().kernels[0].instructions())
+    except kaio.KaioError:  # a number may be no f32, and a real mistake is reported later
+        return 0

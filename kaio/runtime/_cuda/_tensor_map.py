@@ -8,8 +8,8 @@ from kaio.runtime._cuda._context import Context
 
 #: In the order of CUtensorMapDataType.
 _ELEMENTS = "u8 u16 u32 s32 u64 s64 f16 f32 f64 bf16 f32.ftz tf32"
-#: A miss in L2 fetches 256 bytes, of which the next box along the row takes the rest.
-_L2_PROMOTION = 3
+#: A miss in L2 fetches a line of 128 bytes. Fetching 256 is slow for rows that straddle lines.
+_L2_PROMOTION = 2
 
 
 def encode(context: Context, tensor: Tensor) -> bytes:
