@@ -40,7 +40,10 @@ class Call:
         return ArgumentError(f"{self.op}: {text}")
 
     def _describe(self, name: str, value: Any) -> ArrayArgument:
-        array = describe_array(name, value, f"{self.op}: argument {name!r}")
+        try:
+            array = describe_array(name, value, f"{self.op}: argument {name!r}")
+        except ArgumentError as error:
+            raise self.error(str(error).removeprefix(f"{self.op}: ")) from error.__cause__
         if array is None:
             raise self.error(
                 f"argument {name!r} must be an array, but is of type {type_name(value)}: "
@@ -176,10 +179,10 @@ def _overlap(first: ArrayArgument, second: ArrayArgument) -> bool:
 
 
 def _coincide(first: ArrayArgument, second: ArrayArgument) -> bool:
-    a, b = _footprint(first), _footprint(second)
-    return (a.ctypes.data, a.shape, a.strides, a.itemsize) == (
-        b.ctypes.data,
-        b.shape,
-        b.strides,
-        b.itemsize,
-    )
+    """Whether, once broadcast together, they have each element in the same place."""
+
+    def places(array: NDArray[Any]) -> Any:
+        axes = enumerate(zip(array.shape, array.strides, strict=True), -array.ndim)
+        return array.ctypes.data, array.itemsize, [(at, n, s) for at, (n, s) in axes if n > 1]
+
+    return bool(places(_footprint(first)) == places(_footprint(second)))

@@ -1,26 +1,41 @@
 """Tells that two Python functions are the same, so that a kernel that calls one compiles once."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from kaio._signature import constant_key
 
 _MOST_KEPT = 256
-_first_of_kind: dict[Hashable, FunctionType] = {}
+_first_of_kind: dict[Hashable, Callable[..., Any]] = {}
 
 
-def _identity(function: FunctionType) -> Hashable:
-    captured = tuple(cell.cell_contents for cell in function.__closure__ or ())
-    defaults = function.__defaults__, tuple((function.__kwdefaults__ or {}).items())
-    code = function.__code__
-    return code, code.co_filename, id(function.__globals__), constant_key((captured, defaults))
+def _identity(item: Any, outer: tuple[int, ...] = ()) -> Hashable:
+    """`outer` has the functions that hold it, of which it may be one."""
+    if type(item) is FunctionType:
+        if id(item) in outer:
+            return outer.index(id(item))
+        code, named = item.__code__, item.__kwdefaults__ or {}
+        head: Hashable = code, code.co_filename, id(item.__globals__)
+        held = [*(cell.cell_contents for cell in item.__closure__ or ()), item.__defaults__]
+    elif type(item) is partial:
+        head, held, named = len(item.args), [item.func, *item.args], item.keywords
+    elif callable(item) and not isinstance(item, Hashable):
+        return id(item)
+    else:
+        return constant_key(item)
+    outer = *outer, id(item)
+    return head, tuple(named), *[_identity(each, outer) for each in (*held, *named.values())]
 
 
 def first_like(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return an earlier function that does the same. A lambda is new each time it is met."""
-    if type(function) is not FunctionType:
-        return function
+    """Return an earlier function that does the same. A lambda is new each time it is met.
+
+    The result can be hashed, and is equal only to itself.
+    """
+    if type(function) not in (FunctionType, partial):
+        function = partial(function)
     try:
         identity = _identity(function)
         known = _first_of_kind.get(identity)

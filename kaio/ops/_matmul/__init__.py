@@ -1,6 +1,7 @@
 """`kaio.ops.matmul`: checks its arguments, and runs the plan for arrays like them."""
 
 import functools
+import inspect
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +35,9 @@ def matmul(
     """
     if not isinstance(operands, tuple | list):
         raise kaio.ArgumentError("matmul: operands must be a tuple, as in operands=(bias,)")
-    if not callable(epilogue) and (epilogue is not None or operands):
+    if epilogue is None and operands:
+        raise kaio.ArgumentError("matmul: operands are for an epilogue, and none was given")
+    if epilogue is not None and not callable(epilogue):
         raise kaio.ArgumentError(f"matmul: epilogue must be a function, not {epilogue!r}")
     arrays = {f"operands[{n}]": each for n, each in enumerate(operands) if not _is_number(each)}
     call = Call("matmul", {"a": a, "b": b, **arrays}, out)
@@ -43,13 +46,33 @@ def matmul(
     if 0 not in result.shape:
         views = iter(given)
         extras = tuple(None if _is_number(each) else next(views) for each in operands)
-        function = first_like(epilogue) if epilogue else None
-        _plan(call.device, left, right, result, extras, function, bool(tf32)).run(call, operands)
+        function = None if epilogue is None else first_like(epilogue)
+        launches = _plan(call.device, left, right, result, extras, function, bool(tf32))
+        try:
+            launches.run(call, operands)
+        except kaio.ArgumentError as error:
+            # Only a launch knows which numbers it can pass, and it has its own name for them.
+            _, found, rest = str(error).partition("argument 'extras[")
+            if found:
+                raise call.error(f"argument 'operands[{rest}") from None
+            raise
     return call.result()
 
 
 def _is_number(item: Any) -> bool:
     return isinstance(item, numbers.Number | np.generic)
+
+
+def _check_arity(epilogue: Callable[..., Any], operands: int) -> None:
+    try:
+        inspect.signature(epilogue, follow_wrapped=False).bind(*range(1 + operands))
+    except ValueError:  # some built-in functions have no signature
+        pass
+    except TypeError as error:
+        raise kaio.ArgumentError(
+            f"matmul: the epilogue can't take the sum and {operands} "
+            f"operand{'s' * (operands != 1)}: {error}"
+        ) from None
 
 
 @functools.lru_cache(_CACHED_PLANS)
@@ -62,4 +85,6 @@ def _plan(
     epilogue: Callable[..., Any] | None,
     tf32: bool,
 ) -> Plan:
+    if epilogue is not None:
+        _check_arity(epilogue, len(extras))
     return plan(device, as_product(a, b, out, extras), epilogue, tf32)

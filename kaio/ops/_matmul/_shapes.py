@@ -75,6 +75,9 @@ def _with_fewest_axes(a: View, b: View, *results: View) -> list[View]:
     table = [a.axes()[:-1], [*b.axes()[:-2], (a.shape[-2], 0)], *(r.axes()[:-1] for r in results)]
     for at in reversed(range(len(a.shape) - 2)):
         pairs = [axes[at : at + 2] for axes in table]
+        is_rows = at == len(table[0]) - 2
+        if is_rows and table[1][at][1]:  # b varies, which matters even if a has one row
+            continue
         if all(1 in (n, m) or outer == m * inner for (n, outer), (m, inner) in pairs):
             for axes, ((n, outer), (m, inner)) in zip(table, pairs, strict=True):
                 axes[at : at + 2] = [(n * m, inner if m > 1 else outer)]
