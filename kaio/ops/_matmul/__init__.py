@@ -47,7 +47,7 @@ def matmul(
         views = iter(given)
         extras = tuple(None if _is_number(each) else next(views) for each in operands)
         function = None if epilogue is None else first_like(epilogue)
-        launches = _plan(call.device, left, right, result, extras, function, bool(tf32))
+        launches = _cached_plan(call.device, left, right, result, extras, function, bool(tf32))
         try:
             launches.run(call, operands)
         except kaio.ArgumentError as error:
@@ -76,7 +76,7 @@ def _check_arity(epilogue: Callable[..., Any], operands: int) -> None:
 
 
 @functools.lru_cache(_CACHED_PLANS)
-def _plan(
+def _cached_plan(
     device: kaio.Device,
     a: View,
     b: View,

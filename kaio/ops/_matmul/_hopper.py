@@ -31,7 +31,8 @@ class Config(NamedTuple):
     output: Literal["tma", "threads", "direct"] = "tma"
     #: For a and for b: it is read only once, so it need not push anything else out of L2.
     streams: tuple[bool, bool] = (False, False)
-    rolled: int = 0
+    #: The pieces of a tile share one copy of the epilogue, which spares the instruction cache.
+    loops: bool = False
 
     @property
     def own_rows(self) -> int:
@@ -57,6 +58,8 @@ class Block:
         ring = kaio.pipeline(config.stages, consumers=warps, multicast=config.cluster > 1)
         self.a_tiles, self.b_tiles, self.ring = a_tiles, b_tiles, ring
         self.width = min(ROW_BYTES // out.itemsize, config.columns)
+        #: The pieces in a consumer's share of a tile.
+        self.count = config.own_rows // BUFFER_ROWS * config.columns // self.width
         if config.output != "direct":
             buffers = kaio.tile(out.dtype, (config.consumers, BUFFERS, BUFFER_ROWS, self.width))
             self.buffers = buffers
@@ -102,107 +105,96 @@ class Block:
             kaio.wgmma.wait(1)
             self.ring.release()
 
-    def pieces(self) -> list[tuple[int, int]]:
-        rows, columns = (
-            range(0, self.config.own_rows, BUFFER_ROWS),
-            range(0, self.config.columns, self.width),
+    def corner(self, place: Place, number: Any) -> tuple[Any, Any]:
+        """Return where a piece of a tile starts. A piece is what one buffer holds."""
+        across, down = divmod(number, self.config.own_rows // BUFFER_ROWS)
+        return place.row + down * BUFFER_ROWS, place.column + across * self.width
+
+    def pieces(self, sums: Any) -> list[Any]:
+        return [
+            sums[top : top + BUFFER_ROWS, left : left + self.width]
+            for left in range(0, self.config.columns, self.width)
+            for top in range(0, self.config.own_rows, BUFFER_ROWS)
+        ]
+
+    def finished(self, piece: Any, place: Place, number: Any) -> Any:
+        done = finish_fragment(
+            self.form, piece, self.extras, place.batch, *self.corner(place, number)
         )
-        return [(top, left) for left in columns for top in rows]
-
-    def piece(self, sums: Any, place: Place, top: int, left: int) -> Any:
-        """Return a piece of the result, as it is to be stored."""
-        part = sums[top : top + BUFFER_ROWS, left : left + self.width]
-        at = place.batch, place.row + top, place.column + left
-        return finish_fragment(self.form, part, self.extras, *at).astype(self.out.dtype)
-
-    def finish_in_a_loop(self, sums: Any, consumer: Any, place: Place) -> None:
-        pieces, high = self.pieces(), self.config.own_rows // BUFFER_ROWS
-        parts = [sums[top : top + BUFFER_ROWS, left : left + self.width] for top, left in pieces]
-        for number in kaio.range(len(pieces), unroll=False):
-            part = parts[0]
-            for n in range(1, len(pieces)):
-                if number == n:
-                    part = parts[n]
-            at = (
-                place.batch,
-                place.row + number % high * BUFFER_ROWS,
-                place.column + number // high * self.width,
-            )
-            self.write(
-                finish_fragment(self.form, part, self.extras, *at).astype(self.out.dtype),
-                consumer,
-                place,
-                number,
-            )
+        return done.astype(self.out.dtype)
 
     def write(self, piece: Any, consumer: Any, place: Place, number: Any) -> None:
-        high = self.config.own_rows // BUFFER_ROWS
-        top, left = number % high * BUFFER_ROWS, number // high * self.width
-        at = (*place.matrix, place.row + top, place.column + left)
-        if self.config.output == "direct":
+        output, at = self.config.output, (*place.matrix, *self.corner(place, number))
+        if output == "direct":
             piece.store(self.out, at)
             return
-        buffer, count = self.buffers[consumer, number % BUFFERS], len(self.pieces())
-        is_leader = kaio.warpgroup.elect()
+        buffer, is_leader = self.buffers[consumer, number % BUFFERS], kaio.warpgroup.elect()
         # After an odd number of pieces, the next tile starts with the buffer that was used last.
-        repeats = count % BUFFERS == 1 and number == 0
-        if self.config.output == "tma" and is_leader:
+        repeats = self.count % BUFFERS == 1 and number == 0
+        if output == "tma" and is_leader:
             if repeats:
                 kaio.tma.wait_stores()
             else:
                 kaio.tma.wait_stores(BUFFERS - 1)
-        if self.config.output == "tma" or repeats:
+        if output == "tma" or repeats:
             kaio.warpgroup.barrier()
         piece.store(buffer)
-        if self.config.output == "threads":
-            kaio.warpgroup.barrier()
-            buffer.copy_to(self.out, at, threads=WARPGROUP)
-            return
-        kaio.tma.fence()
+        if output == "tma":
+            kaio.tma.fence()
         kaio.warpgroup.barrier()
-        if is_leader:
+        if output == "threads":
+            buffer.copy_to(self.out, at, threads=WARPGROUP)
+        elif is_leader:
             kaio.tma.store(self.out, at, buffer)
 
     def consume(self, consumer: Any) -> None:
-        config, pieces = self.config, self.pieces()
+        config = self.config
         sums = kaio.wgmma.accumulator(f32, (config.own_rows, config.columns))
         top = 0 if config.alternates else consumer * config.own_rows
         first, stride, turn = self.first, self.stride, 0
         if config.alternates:
             first, stride = first + consumer * stride, 2 * stride
-        last = self.place(first, top)
-        held = [
-            kaio.mma.fragment(self.out.dtype, (BUFFER_ROWS, self.width), warps=4) for _ in pieces
-        ]
+        place = self.place(first, top)
+        held = self.pieces(kaio.mma.fragment(self.out.dtype, sums.shape, warps=4))
         for number in range(first, self.tiles.count, stride):
             if config.alternates and number != self.first:
                 self.ring.skip(self.tiles.steps)
                 self.turns[consumer].wait(turn)
                 turn += 1
-            early = len(pieces) if config.defers else 1
+            early = self.count if config.defers else 1
             for step in range(early):
                 self.step(sums, top, step == 0)
                 if config.defers and number != first:
-                    self.write(held[step], consumer, last, step)
-            last = self.place(number, top)
-            for _ in kaio.range(early, last.steps, unroll=False):
+                    self.write(held[step], consumer, place, step)
+            place = self.place(number, top)
+            for _ in kaio.range(early, place.steps, unroll=False):
                 self.step(sums, top, False)
             if config.alternates:
                 self.turns[1 - consumer].arrive()
             kaio.wgmma.wait()
             self.ring.release()
-            result = sums.read()
-            if config.rolled:
-                self.finish_in_a_loop(result, consumer, last)
-                continue
-            for n, (down, left) in enumerate(pieces):
-                held[n] = self.piece(result, last, down, left)
-                if not config.defers:
-                    self.write(held[n], consumer, last, n)
-        for n in range(len(pieces) if config.defers else 0):
-            self.write(held[n], consumer, last, n)
+            pieces = self.pieces(sums.read())
+            if config.defers:
+                held = [self.finished(piece, place, n) for n, piece in enumerate(pieces)]
+            elif config.loops:
+                for n in kaio.range(self.count, unroll=False):
+                    self.write(self.finished(_chosen(pieces, n), place, n), consumer, place, n)
+            else:
+                for n, piece in enumerate(pieces):
+                    self.write(self.finished(piece, place, n), consumer, place, n)
+        for n in range(self.count if config.defers else 0):
+            self.write(held[n], consumer, place, n)
         if config.output == "tma" and kaio.warpgroup.elect():
             kaio.tma.wait_stores()
+
+
+def _chosen(fragments: list[Any], number: Any) -> Any:
+    """`fragments[number]`, for a number that is known only when the kernel runs."""
+    chosen = fragments[0]
+    for n, fragment in enumerate(fragments):
+        if number == n:
+            chosen = fragment
+    return chosen
 
 
 @functools.lru_cache(256)

@@ -21,6 +21,8 @@ class Config(NamedTuple):
     stages: int = 3
     #: The target has `cp.async`, and the operands need no converting.
     is_asynchronous: bool = True
+    #: How much of the depth is written out. More would overflow the instruction cache.
+    unrolled: int = 16
 
     @property
     def threads(self) -> int:
@@ -54,7 +56,7 @@ def _write(form: Form, out: Any, extras: Any, batch: Any, row: Any, column: Any,
 
 @functools.lru_cache(256)
 def kernel(config: Config, form: Form) -> Any:
-    rows, columns, depth, (high, wide), min_blocks, stages, is_asynchronous = config
+    rows, columns, depth, (high, wide), min_blocks, stages, is_asynchronous, unrolled = config
     # A warp's lanes make a small block, so that together they read few different operands.
     lanes_down = min(4, rows // high)
     lanes_across = kaio.warp.size // lanes_down
@@ -105,16 +107,18 @@ def kernel(config: Config, form: Form) -> Any:
         # The operands of each k are read while those of the one before are multiplied.
         for step in kaio.range(place.steps, unroll=False):
             fetch(step + stages - 1, free)
-            for k in range(1, depth + 1):
-                if k == depth:
-                    await_next_stage()
-                    free = stage
-                    if step + 1 < place.steps:
-                        stage = 0 if stage == stages - 1 else stage + 1
-                (x, y), now = now, operands(stage, k % depth)
-                for i in range(high):
-                    for j in range(wide)[:: -1 if i % 2 else 1]:
-                        sums[i][j] += x[i] * y[j]
+            for start in kaio.range(0, depth, unrolled, unroll=False) if unrolled < depth else [0]:
+                for k in range(1, unrolled + 1):
+                    at = start + k
+                    if k == unrolled and start == depth - unrolled:
+                        await_next_stage()
+                        free, at = stage, 0
+                        if step + 1 < place.steps:
+                            stage = 0 if stage == stages - 1 else stage + 1
+                    (x, y), now = now, operands(stage, at)
+                    for i in range(high):
+                        for j in range(wide)[:: -1 if i % 2 else 1]:
+                            sums[i][j] += x[i] * y[j]
 
         result = out[place.matrix] if place.matrix else out
         for i in range(high):

@@ -8,7 +8,7 @@ import kaio
 from kaio import f32, f64
 from kaio.ops._call import Call
 from kaio.ops._matmul import _passes
-from kaio.ops._matmul._rules import Choice, Path, choose, orient, path_for
+from kaio.ops._matmul._rules import Path, choose, orient, path_for
 from kaio.ops._matmul._shapes import Product
 from kaio.ops._matmul._work import Form
 from kaio.ops._views import VECTOR_BYTES, Shape, View
@@ -22,21 +22,23 @@ class Plan:
     def __init__(self, device: kaio.Device, first_slot: int) -> None:
         self._device, self._first_slot = device, first_slot
         self._temporaries: list[tuple[Any, Shape]] = []
-        #: Each kernel and its launcher, its arrays, and the epilogue's operands if it takes them.
-        self.launches: list[tuple[Any, Callable[..., None], list[View], Extras | None]] = []
+        #: Each launcher, its arrays, and the epilogue's operands if it takes them.
+        self._launches: list[tuple[Callable[..., None], list[View], Extras | None]] = []
 
     def temporary(self, dtype: Any, shape: Shape) -> View:
         self._temporaries.append((dtype, shape))
         return View.dense(self._first_slot + len(self._temporaries) - 1, dtype, shape)
 
     def launch(self, kernel: Any, grid: int, *views: View, extras: Extras | None = None) -> None:
-        launcher = kernel.configure(grid, device=self._device)
-        self.launches.append((kernel, launcher, [*map(_tidy, views)], extras))
+        self._launches.append((self._launcher(kernel, grid), [*map(_tidy, views)], extras))
+
+    def _launcher(self, kernel: Any, grid: int) -> Any:
+        return kernel.configure(grid, device=self._device)
 
     def run(self, call: Call, operands: tuple[Any, ...]) -> None:
         for dtype, shape in self._temporaries:
             call.allocate(dtype, shape)
-        for _, launcher, views, extras in self.launches:
+        for launcher, views, extras in self._launches:
             arguments = [call.array(view) for view in views]
             if extras is not None:
                 pairs = zip(extras, operands, strict=False)
@@ -59,7 +61,6 @@ def plan(
     product: Product,
     epilogue: Callable[..., Any] | None,
     tf32: bool,
-    chooser: Callable[..., Choice] = choose,
 ) -> Plan:
     info, made = device.info(), Plan(device, product.out.slot + 1)
     path = path_for(info, product, tf32)
@@ -68,7 +69,7 @@ def plan(
     varies = tuple(x and (x.strides[-2] != 0, x.strides[-1] != 0) for x in product.extras)
     form = Form((a_k_last, b_k_last), False, epilogue, varies)
     extras = tuple(x and _without_repeats(x) for x in product.extras)
-    choice = chooser(info, path, product, form)
+    choice = choose(info, path, product, form)
     if choice.parts == 1:
         made.launch(choice.kernel(form), choice.grid, a, b, product.out, extras=extras)
         return made

@@ -24,8 +24,11 @@ _STEP_TIMES = {(128, 256): 660, (128, 192): 500, (128, 128): 340, (64, 128): 200
 #: Likewise: a thousand results leaving a block; an instruction of the epilogue for each of them.
 _WRITE_TIME, _INSTRUCTION_TIME = 40, 4.2
 #: The launch that adds up parts, and each byte of them.
-_ADDING_TIME, _PART_BYTE_TIME = 2500, 1 / 1500
+_ADDING_TIME, _PART_BYTE_TIME = 3500, 1 / 1500
 _MOST_STAGES = 8
+_LONG_EPILOGUE = 28
+#: The bytes that one block can stream in a nanosecond, and all of them together.
+_BLOCK_RATE, _MEMORY_RATE = 60, 4000
 
 
 class Choice(NamedTuple):
@@ -90,14 +93,19 @@ def _narrow_columns(product: Product, form: Form) -> int:
 
 def _for_plain(info: Any, product: Product, form: Form) -> Choice:
     dtype, processors = product.a.dtype, info.multiprocessors
+    is_asynchronous = info.target.sm >= 80 and dtype.itemsize >= 4
     if product.sizes[0] <= _NARROW:
         config = _plain.Config(16, 128, 16, (4, 4), 4)
     elif dtype is f64 or _tiles(product, 128, 128) < processors:
         config = _plain.Config(64, 64, 16, (4, 4), 2)
+    elif not is_asynchronous:  # the copies take registers, and other blocks must hide them
+        config = _plain.Config(64, 128, 16, (8, 8), 3)
+    elif info.max_shared > 160 << 10 and _tiles(product, 128, 256) >= 0.9 * processors:
+        config = _plain.Config(128, 256, 32, (8, 16), 1, unrolled=8)
     else:
-        config = _plain.Config(128, 128, 16, (8, 16), 2)
-    if info.target.sm < 80 or dtype.itemsize < 4:
-        config = config._replace(depth=8, stages=2, is_asynchronous=False)
+        config = _plain.Config(128, 128, 16, (8, 8), 2)
+    if not is_asynchronous:
+        config = config._replace(depth=8, stages=2, is_asynchronous=False, unrolled=8)
     wanted = processors * config.min_blocks // _tiles(product, config.rows, config.columns)
     return with_grid(info, product, config, _parts(product, config.depth, wanted))
 
@@ -123,8 +131,14 @@ def _for_hopper(info: Any, product: Product, form: Form) -> Choice:
     if product.sizes[1] <= _NARROW:
         columns = _narrow_columns(product, form)
         rows = 128 if 4 * _tiles(product, 128, columns) >= 3 * processors else 64
-        parts = _parts(product, depth, processors // _tiles(product, rows, columns))
-        config = _hopper.Config(rows, columns, 5 * 128 // rows, consumers=1, output="direct")
+        tiles = _tiles(product, rows, columns)
+        parts = _parts(product, depth, processors // tiles)
+        nbytes = tiles * rows * product.sizes[2] * product.a.dtype.itemsize
+        whole, split = (nbytes / min(tiles * n * _BLOCK_RATE, _MEMORY_RATE) for n in (1, parts))
+        parts = parts if split + _ADDING_TIME < whole else 1
+        config = _hopper.Config(
+            rows, columns, 5 if rows == 128 else 12, consumers=1, output="direct"
+        )
         return with_grid(info, product, config._replace(streams=_streams(product, config)), parts)
     cost = _epilogue_cost(form, product)
     options = [
@@ -147,8 +161,12 @@ def _on_hopper(
     config = _hopper.Config(rows, columns, 0, rows // 64, output=_output(out))
     if waves > 1 and columns <= 128:
         config = config._replace(consumers=2, alternates=True)
-    elif waves > 1 and out.dtype.itemsize == 2 and steps >= columns // 64:
+    if cost > _LONG_EPILOGUE:
+        config = config._replace(loops=True)
+    elif waves > 1 and columns > 128 and out.dtype.itemsize == 2 and steps >= columns // 64:
         config = config._replace(defers=True)
+    elif config.output == "threads":  # which is long too
+        config = config._replace(loops=True)
     paired = cdiv(2 * _tiles(product, 2 * rows, columns) * parts, info.multiprocessors & -2 or 1)
     if rows == 128 and m > rows and paired == waves:
         config = config._replace(cluster=2)
