@@ -30,8 +30,11 @@ class Call:
             raise self.error(str(error)) from None
         self._inputs = described[: len(inputs)]
         self._out = described[-1] if out is not None else None
-        #: New arrays are of this one's library.
-        self._model = next((each for each in described if each.device), described[0])
+        #: New arrays are of this one's library. One that has its own streams and graphs comes
+        #: first, since it alone knows when its memory is free again.
+        on_device = [each for each in described if each.device]
+        streamed = [x for x in on_device if _torch.is_tensor(x.value) or _cupy.is_array(x.value)]
+        self._model = (streamed or on_device or described)[0]
         self._arrays: list[Any] = []
         self._layouts: list[tuple[Shape, Shape]] = []
         self.inputs = [self._add(self._on_device(each)) for each in self._inputs]

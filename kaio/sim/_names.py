@@ -75,6 +75,8 @@ class Names:
             place = self._layout.symbols.get(array.variable or "", ("global", 0))
             if place[0] == space:
                 index = array.index_at(address - place[1] - array.start)
+                if index == () and array.variable:
+                    return array.name
                 if index is not None:
                     return f"{array.name}[{', '.join(map(str, index)) or '()'}]"
         return None

@@ -171,6 +171,8 @@ class RaceReports:
         text = f"{wave.name_block(host)} of kernel {wave.launch.name} may exit, and give up its "
         text += f"shared memory, before this {_noun(role)} of {element}"
         advice = _WAITS[kind] if kind is Kind.BULK_SOURCE else "End with a cluster barrier."
+        if role.instr.form.opcode == "mbarrier.arrive" and wave.launch.names.arrays is not None:
+            advice += " For a pipeline, it is enough that its producer ends with .drain()."
         return RaceError(
             "\n".join([text, *self._describe(stamp), advice, *in_python([advice], wave)])
         )
