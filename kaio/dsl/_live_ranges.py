@@ -13,11 +13,19 @@ from kaio.ir.isa import Effect
 Range = tuple[int, int]
 
 
+def _writes_early(instr: ir.Instr) -> bool:
+    """ptxas emulates the mma of small types, and can write one sum before it reads the next."""
+    form = instr.form
+    return form.opcode == "mma" and form.modifiers["A"] in ("e4m3", "e5m2", "s4", "u4", "b1")
+
+
 class LiveRanges:
     def __init__(self, body: Sequence[Statement]) -> None:
         #: The points at which each register is read, and those at which it is written.
         self.reads: dict[str, list[int]] = {}
         self.writes: dict[str, list[int]] = {}
+        #: The points of writes that may come before the same statement has read the register.
+        self._outlasts: dict[str, list[int]] = {}
         #: Each label's point, and for each, the ends of the statements that lead to it.
         self._starts, self._entries = [0], {0: list[int]()}
         jumps: dict[str, list[int]] = {}
@@ -42,11 +50,14 @@ class LiveRanges:
             self.reads.setdefault(reg.name, []).append(point)
         for reg in writes:
             self.writes.setdefault(reg.name, []).append(point + 1)
+        if _writes_early(instr):
+            for reg in reads:
+                self._outlasts.setdefault(reg.name, []).append(point + 1)
 
     def of(self, name: str) -> Iterator[Range]:
         """Yield ranges, which may overlap, by going back from each read to the writes."""
         writes = self.writes.get(name, [])
-        yield from ((point, point + 1) for point in writes)
+        yield from ((point, point + 1) for point in writes + self._outlasts.get(name, []))
         ends, entered = [point + 1 for point in self.reads.get(name, ())], set()
         while ends:
             end = ends.pop()
