@@ -194,3 +194,5 @@ class Signature(NamedTuple):
     #: For the simulator to name in its reports.
     declared: tuple[DeclaredArray, ...] = ()
     tensor_maps: tuple[TensorMapSpec, ...] = ()
+    #: A GPU may fault when some threads exit early: of a warpgroup that multiplies, or a cluster.
+    needs_all_threads: bool = False

@@ -133,7 +133,7 @@ def _pointer(form: isa.Form, spec: isa.OperandSpec, item: Any) -> Pointer:
             i64, f"cvta.{item.space}.u64", typed(bitcast(item.base + item.offset, u32), i64)
         )
         return item._replace(base=address, offset=0)
-    if spec.space not in (None, item.space):
+    if spec.space not in (None, item.space) and not (spec.cluster and "cluster" in item.space):
         raise Refusal(f"{form.mnemonic} can't address an array in {item.space} memory")
     return item
 

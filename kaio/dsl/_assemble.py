@@ -38,13 +38,17 @@ def assemble(
     params: list[ir.Param],
     arguments: Sequence[tuple[str, Spec]],
 ) -> ir.PtxModule:
+    if code.options.cluster and code.target.sm < 90:
+        raise DoesNotFit(f"cluster= needs sm_90 or later, and the target is {code.target}")
     emit_fault_handlers(code)
     if code.sites:
         hidden_pointer("log")
     maps: dict[TensorMapSpec, ir.Param] = {}
     if "setup" in code.singletons:
         maps = code.singletons["setup"].finish()
-    body = improve_loops(code, clean_up(list(flatten([code.prologue, code.body, code.cold]))))
+    body = list(flatten([code.prologue, code.body, code.cold]))
+    code.vectorised |= _row_lengths_behind(code, body, list(code.multiples))
+    body = improve_loops(code, clean_up(body))
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
     aligned = _relied_on(code, body)
     written, read_only = _use_read_only_cache(code, body, arrays)
@@ -64,6 +68,8 @@ def assemble(
         "grid" in hidden,
         tuple(code.declared),
         tuple(maps),
+        bool(code.options.cluster)
+        or any(type(each) is ir.Instr and each.form.opcode == "wgmma.mma_async" for each in body),
     )
     inside = [v for v in variables if v.space != "global" and not v.extern]
     kernel = ir.Kernel(
@@ -166,16 +172,23 @@ def _relied_on(code: Builder, body: list[Statement]) -> set[str]:
 
     Besides its own, that is any array whose row length its address is computed from.
     """
-    aligned = set(code.vectorised)
-    if not aligned or not code.row_lengths:
+    addresses: list[ir.Reg] = []
+    for each in body if code.vectorised and code.row_lengths else ():
+        if id(each) in code.accesses and code.accesses[id(each)][1] & code.vectorised:
+            operands = each.operands if type(each) is ir.Instr else ()
+            addresses += [r for o in operands if type(o) is ir.Addr for r in registers(o)]
+    return code.vectorised | _row_lengths_behind(code, body, addresses)
+
+
+def _row_lengths_behind(code: Builder, body: list[Statement], pending: list[ir.Reg]) -> set[str]:
+    """Return the arrays whose row lengths these registers are computed from."""
+    aligned: set[str] = set()
+    if not pending or not code.row_lengths:
         return aligned
     inputs: dict[ir.Reg, list[ir.Reg]] = {}
-    pending: list[ir.Reg] = []
     for each in body:
         if type(each) is ir.Instr:
             reads, writes = each.registers()
-            if id(each) in code.accesses and code.accesses[id(each)][1] & code.vectorised:
-                pending += [r for o in each.operands if type(o) is ir.Addr for r in registers(o)]
             # Nothing is known about the alignment of a loaded number.
             for reg in writes if id(each) not in code.accesses else ():
                 inputs.setdefault(reg, []).extend(reads)

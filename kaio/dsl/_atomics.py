@@ -72,7 +72,9 @@ def _element(
         )
     order, scope = choice("order", order, orders), ptx_scope(scope)
     pointer = array.element(tuple(index) if type(index) is list else index, name != "load")
-    return _Element(pointer, array.dtype, order, "cta" if array.space == "shared" else scope)
+    if array.space != "global" and scope != "cta":  # no other threads can reach it
+        scope = "cluster" if builder().options.cluster and builder().target.sm >= 90 else "cta"
+    return _Element(pointer, array.dtype, order, scope)
 
 
 def _bits(value: Value) -> Value:

@@ -10,6 +10,7 @@ from kaio.dsl import _mutation as mutation
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._calls import call
 from kaio.dsl._containers import kind_of
+from kaio.dsl._handles import Handle
 from kaio.dsl._hooks import class_attribute, special
 from kaio.dsl._origins import is_traceable, is_untouched
 from kaio.dsl._refusal import UNSET, Refusal, usable
@@ -25,6 +26,8 @@ def attribute(holder: Any, name: str) -> Any:
     if cls in _OWN:
         value = getattr(holder, name, UNSET)
         return _as_in_numpy(holder, name) if value is UNSET else value
+    if issubclass(cls, Handle):
+        return holder.attribute_in_kernel(name)
     if cls is super:
         return _inherited(holder, name)
     if is_untouched(cls.__module__):
@@ -119,7 +122,7 @@ def _as_in_numpy(holder: Any, name: str) -> Any:
 
 
 def set_attribute(holder: Any, name: str, value: Any) -> None:
-    if type(usable(holder)) in _OWN:
+    if type(usable(holder)) in _OWN or issubclass(type(holder), Handle):
         raise Refusal(
             f"the {name} of {'a scalar' if type(holder) is Value else 'this'} can't be set"
         )

@@ -90,6 +90,8 @@ class Builder:
         self.vectorised: set[str] = set()
         #: The sizes that are taken to be whole vectors, each with its array.
         self.row_lengths: dict[ir.Reg, str] = {}
+        #: Numbers that the tensor cores' building blocks rely on being multiples of something.
+        self.multiples: set[ir.Reg] = set()
         #: The array arguments themselves, of which views can't be told otherwise.
         self.arguments: list[object] = []
         #: Registers that are changed in place, unlike those of values.

@@ -12,6 +12,19 @@ class Handle:
 
     __slots__ = ()
     varying: ClassVar[tuple[str, ...]] = ()
+    #: The only attributes that a kernel can reach.
+    public: ClassVar[tuple[str, ...]] = ()
+
+    def attribute_in_kernel(self, name: str) -> Any:
+        if name not in self.public and not name.startswith("__"):
+            raise AttributeError(
+                f"{self.describe_in_kernel()} has no attribute {name!r}\n"
+                f"It has {', '.join(self.public)}."
+            )
+        return getattr(self, name)
+
+    def __dir__(self) -> tuple[str, ...]:
+        return self.public
 
     def can_merge_with(self, other: "Handle") -> bool:
         fields = attrs.fields(type(self))  # type: ignore[arg-type]

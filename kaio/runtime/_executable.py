@@ -192,6 +192,8 @@ class Executable:
         prints = _log.prints(sites)
         waits = bool(sites) and (waits or prints or self._checked or backend.synchronous)
         standing_log = _address(_log.mapped_log(backend, sites)) if sites and not waits else b""
+        outlasts_faults = signature.needs_all_threads and not backend.synchronous
+        waited_log = _log.LastingLog if outlasts_faults else _log.WaitedLog
 
         def start_with_hidden(grid: Dim3, stream: int, params: bytes) -> None:
             word = _address(_barrier_word(dispatcher, stream)) if signature.cooperative else b""
@@ -199,11 +201,11 @@ class Executable:
                 if not waits:
                     start(grid, stream, params + standing_log + word)
                 elif not backend.is_capturing(stream):
-                    log = _log.WaitedLog(dispatcher, sites, stream)
+                    log = waited_log(dispatcher, sites, stream)
                     params += _address(log.address) + word
                     _log.run_and_report(backend, lambda: start(grid, stream, params), [log], stream)
                 elif (recording := dispatcher.recording) is not None:
-                    log = _log.WaitedLog(dispatcher, sites)
+                    log = waited_log(dispatcher, sites)
                     start(grid, stream, params + _address(log.address) + word)
                     recording.logs.append(log)
                 else:

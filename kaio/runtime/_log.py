@@ -3,12 +3,13 @@
 import struct
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 
 import numpy as np
 
-from kaio._errors import KernelError, OutOfBoundsError
+from kaio._errors import CudaError, KernelError, OutOfBoundsError
 from kaio._signature import Field, Log, Site
 from kaio.runtime._backend import DEFAULT_STREAM, Backend, Bytes
 from kaio.runtime._dispatch import Allocation, Dispatcher
@@ -23,6 +24,12 @@ muted = ContextVar("muted", default=False)
 
 _mapped_logs: dict[tuple[Backend, Sites], int] = {}
 _mapped_lock = threading.Lock()
+_spare_logs: dict[tuple[Backend, int], list[tuple[int, Bytes]]] = {}
+
+_LOST = (
+    "Its warpgroup or cluster could not go on without it. The CUDA context is lost, and the "
+    "process must restart to use this GPU again."
+)
 
 
 def prints(sites: Sites) -> bool:
@@ -38,6 +45,9 @@ class WaitedLog:
         # A trap costs a GPU its context, so there the thread at fault only exits.
         struct.pack_into("<I", self._blank.data, Log.TRAP, self._backend.synchronous)
         struct.pack_into("<Q", self._blank.data, Log.CAPACITY, self._blank.nbytes - Log.RECORDS)
+        self._allocate(dispatcher, stream)
+
+    def _allocate(self, dispatcher: Dispatcher, stream: int) -> None:
         self._memory = Allocation(dispatcher, self._blank.nbytes, stream)
         self.address = self._memory.address
         self._backend.write(self.address, self._blank, stream)
@@ -48,6 +58,32 @@ class WaitedLog:
         self._backend.read(self.address, log, stream)
         if reuse:
             self._backend.write(self.address, self._blank, stream)
+        _print_records(log, self._sites)
+        return _fault(log, self._sites)
+
+
+class LastingLog(WaitedLog):
+    """A log in host memory, for a kernel in which the exit of a thread at fault can be fatal."""
+
+    def _allocate(self, dispatcher: Dispatcher, stream: int) -> None:
+        spare = _spare_logs.setdefault((self._backend, self._blank.nbytes), [])
+        try:
+            memory = spare.pop()
+        except IndexError:
+            memory = self._backend.allocate_mapped(self._blank.nbytes)
+        weakref.finalize(self, spare.append, memory)
+        self.address, self._log = memory
+        self._log[:] = self._blank
+
+    def report(self, stream: int, reuse: bool) -> KernelError | None:
+        try:
+            self._backend.synchronize(stream)
+        except CudaError:
+            if (fault := _fault(self._log, self._sites)) is None:
+                raise
+            return type(fault)(f"{fault}\n{_LOST}")
+        log = self._log.copy()
+        self._log[:] = self._blank
         _print_records(log, self._sites)
         return _fault(log, self._sites)
 

@@ -43,7 +43,9 @@ def encoders(
 def _obstacle(spec: TensorMapSpec, address: int, shape: Shape, strides: Shape) -> str | None:
     itemsize = spec.dtype.itemsize
     outer = [stride for size, stride in zip(shape[:-1], strides, strict=False) if size > 1]
-    pad = f"pass a view of an array whose rows are padded to a multiple of {VECTOR_BYTES} bytes"
+    pad = (
+        f"pass a view of a device array whose rows are padded to a multiple of {VECTOR_BYTES} bytes"
+    )
     if not all(0 < size < _SIZE_LIMIT for size in shape):
         return f"its shape is {shape}, and each size must be 1 to {_SIZE_LIMIT - 1}"
     if shape[-1] > 1 and strides[-1] != itemsize:

@@ -61,8 +61,8 @@ def in_block(address: Value, block: Any) -> Value:
     """Return the address of the same shared memory in the block with that rank."""
     wanted = typed(small_index(block, "a block's rank"))
     outside = (wanted < 0) | (wanted >= size())
-    if outside.const:
-        raise Refusal(f"the cluster has no block with the rank {describe(block)}")
+    if outside.const and wanted.reg is None:
+        raise Refusal(f"the cluster has no block with the rank {wanted.const}")
     check(outside, "bounds", "a cluster of ", size(), " blocks has none with the rank ", wanted)
     mapped = compute(i32, "mapa.shared::cluster.u32", address.register, wanted)
     return bounded(mapped, i32.min, i32.max, min(address.zeros, 16))
@@ -76,4 +76,5 @@ def peer(array: Any, block: Any) -> Any:
     require_target("kaio.cluster", 90)
     if type(usable(array)) is not ArrayValue or array.space != "shared":
         raise Refusal(f"kaio.cluster.peer takes an array from kaio.shared, not {describe(array)}")
+    declared_cluster("kaio.cluster.peer")  # by which atomics know to reach beyond their block
     return attrs.evolve(array, space="shared::cluster", base=in_block(array.base, block))

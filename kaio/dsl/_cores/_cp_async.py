@@ -69,7 +69,7 @@ def _copy(piece: Piece, count: int, clips: bool) -> None:
 
 
 def commit() -> None:
-    """Make a group of the copies that this thread has started since its last, if any."""
+    """Make a group of the copies that this thread has started since its last. It may be empty."""
     _require_cp_async()
     builder().emit("cp.async.commit_group")
 

@@ -1,7 +1,7 @@
 """What the building blocks ask of the target, the block and their arguments."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from kaio._dtypes import i32
 from kaio.dsl._addressing import as_index
@@ -78,10 +78,20 @@ def small_index(item: Any, what: str = "an index") -> Index:
 
 
 def is_multiple(index: Index, of: int) -> bool:
-    """Whether that is certain. `of` is a power of two."""
-    return (index.zeros if isinstance(index, Value) else trailing_zeros(index)) >= trailing_zeros(
-        of
-    )
+    """Whether that is certain, in which case the code may rely on it. `of` is a power of two."""
+    if not isinstance(index, Value):
+        return index % of == 0
+    is_certain = index.zeros >= trailing_zeros(of)
+    if is_certain and of > 1 and index.reg is not None:
+        builder().multiples.add(index.reg)
+    return is_certain
+
+
+def forbid(wrong: Value, kind: Literal["fault", "bounds"], text: str, number: Value) -> None:
+    """Refuse a number that is known to be wrong, and have a checked kernel report any other."""
+    if wrong.const and number.reg is None:
+        raise Refusal(f"{text}{number.const}")
+    check(wrong, kind, text, number)
 
 
 def corner(at: Any, ndim: int, name: str) -> tuple[Any, ...]:

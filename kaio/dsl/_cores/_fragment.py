@@ -1,11 +1,11 @@
 """Matrices in the registers of a warp or warpgroup."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 
-from kaio._dtypes import ScalarType, bf16, f16, f32, i32, scalar_type
+from kaio._dtypes import ScalarType, bf16, boolean, f16, f32, i32, scalar_type
 from kaio.dsl import _access, _lanes
 from kaio.dsl._calls import call
 from kaio.dsl._cores._demands import whole_number
@@ -27,7 +27,7 @@ def _chunks(items: Sequence[Value], length: int) -> Grid:
 
 def is_packed(dtype: ScalarType, columns: Columns) -> bool:
     """Whether each run of such a fragment is held as one word."""
-    return columns.run > 1 and columns.run * dtype.itemsize == 4
+    return columns.run > 1 and columns.run * dtype.itemsize == 4 and dtype is not boolean
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -35,6 +35,9 @@ class Fragment(Handle):
     """An immutable matrix, of which each thread holds some elements."""
 
     varying = ("held",)
+    public = (
+        *("T", "astype", "dtype", "indices", "load_like", "map", "reduce_rows", "shape", "store"),
+    )
 
     dtype: ScalarType = attrs.field(eq=True)
     #: These are as it is laid out, before any `.T`.
@@ -77,6 +80,21 @@ class Fragment(Handle):
             for row in self.registers()
         ]
 
+    def _refuse_operator(self, *_: Any) -> NoReturn:
+        raise Refusal(
+            f"{self.describe_in_kernel()} has no operators and no truth value\n"
+            "Work on its elements, as in x.map(lambda a, b: a + b, y), or use kaio.mma.multiply."
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_operator
+    __truediv__ = __rtruediv__ = __matmul__ = __rmatmul__ = __neg__ = __pow__ = _refuse_operator
+    __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _refuse_operator
+
+    def __eq__(self, other: object) -> bool:
+        return self._refuse_operator() if is_number(other) else self is other
+
+    __hash__ = object.__hash__
+
     def _oriented(self, other: "Fragment") -> "Fragment":
         return other.T if self.transposed else other
 
@@ -100,6 +118,7 @@ class Fragment(Handle):
 
         A fragment with one row or one column is broadcast.
         """
+        _require_function(function, "map")
         given = [self, *map(usable, others)]
         fragments = [each for each in given if type(each) is Fragment]
         for each in given:
@@ -110,7 +129,7 @@ class Fragment(Handle):
         for each in fragments:
             fits = each.rows in (rows, ONE_ROW) and each.columns in (columns, ONE_COLUMN)
             if not fits or each.transposed != self.transposed:
-                other = each if each is not self else fragments[-1]
+                other = each if each is not self else max(fragments[1:], key=lambda f: f.shape)
                 raise Refusal(
                     f"{describe(self)} and {describe(other)} are not spread over the threads alike"
                     "\nLoad one of them with the other's .load_like(...)."
@@ -148,6 +167,7 @@ class Fragment(Handle):
 
     def reduce_rows(self, function: Callable[[Any, Any], Any]) -> "Fragment":
         """Combine the elements of each row, in no set order, into a fragment with one column."""
+        _require_function(function, "reduce_rows")
         if self.transposed:
             raise Refusal(f"the rows of {describe(self)} lie across threads, and can't be reduced")
         results = []
@@ -176,6 +196,11 @@ class Fragment(Handle):
         from kaio.dsl._cores._fragment_moves import load_like
 
         return load_like(self, source, at)
+
+
+def _require_function(function: Any, caller: str) -> None:
+    if not callable(usable(function)):
+        raise Refusal(f"{caller} takes a function first, not {describe(function)}")
 
 
 def _sliced(axis: Any, key: slice) -> tuple[int, Any]:

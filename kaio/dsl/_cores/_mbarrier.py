@@ -11,13 +11,13 @@ from kaio.dsl._addressing import as_index, check_bounds
 from kaio.dsl._allocate import assigned_name, declare
 from kaio.dsl._builder import builder
 from kaio.dsl._cores._cluster import in_block
-from kaio.dsl._cores._demands import require_target, small_index, whole_number
+from kaio.dsl._cores._demands import forbid, require_target, small_index, whole_number
 from kaio.dsl._cores._setup import MBARRIER_BYTES, setup
 from kaio.dsl._handles import Handle
 from kaio.dsl._ordering import choice
 from kaio.dsl._promote import describe, typed
 from kaio.dsl._refusal import Refusal, usable
-from kaio.dsl._reports import check, hidden_pointer
+from kaio.dsl._reports import hidden_pointer
 from kaio.dsl._state import current
 from kaio.dsl._team import emit_into, only_if
 from kaio.dsl._value import Value, fresh
@@ -31,6 +31,7 @@ class Mbarrier(Handle):
     """Made by `kaio.mbarrier`: one barrier, or an array of `count`."""
 
     varying = ("base",)
+    public = ("arrive", "wait")
 
     name: str = attrs.field(eq=False)
     base: Value = attrs.field()
@@ -83,19 +84,16 @@ class Mbarrier(Handle):
         again = code.label("wait")
         code.place(again)
         over = emit_into(fresh(boolean), mnemonic, place, parity)
-        if code.options.checked:
-            code.body.append(watch := setup().fault_watch())
-            with code.writing_to(watch), only_if(~over):
-                _exit_after_a_fault()
+        code.body.append(watch := setup().fault_watch())
+        with code.writing_to(watch), only_if(~over):
+            _exit_after_a_fault()
         code.emit("bra", again, guard=ir.Not(over.register))
 
 
 def _byte_count(nbytes: Any) -> Value:
     amount = typed(small_index(nbytes, "nbytes"))
     unfit = (amount < 0) | (amount > MOST_PENDING)
-    if unfit.const:
-        raise Refusal(f"nbytes must be 0 to {MOST_PENDING}, not {amount}")
-    check(unfit, "fault", f"nbytes must be 0 to {MOST_PENDING}, not ", amount)
+    forbid(unfit, "fault", f"nbytes must be 0 to {MOST_PENDING}, not ", amount)
     return amount
 
 

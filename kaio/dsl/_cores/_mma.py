@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 from kaio import ir
-from kaio._dtypes import f32, scalar_type, u32
+from kaio._dtypes import scalar_type
 from kaio.dsl._allocate import constant_shape
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._builder import builder
@@ -26,23 +26,26 @@ from kaio.dsl._cores._tile import matrix_tile
 from kaio.dsl._promote import describe, storable
 from kaio.dsl._refusal import DoesNotFit, NeedsConstant, Refusal, usable
 from kaio.dsl._team import WARP
-from kaio.dsl._value import Value, compute, fresh
+from kaio.dsl._value import Value, fresh
 
 #: A thread has 255 registers, and a little more than that may still be worth its spills.
 _MOST_ELEMENTS = 1024
 
 
 def _rows(size: int, warps: Any) -> Rows:
-    if whole_number(warps, "warps") not in (1, 4):
+    warps = whole_number(warps, "warps")
+    if warps not in (1, 4):
         raise Refusal(f"a fragment is spread over 1 warp or the 4 of a warpgroup, not {warps}")
     if warps > 1:
         declared_threads("a warpgroup's fragment", warps * WARP)
+    elif builder().options.block:
+        declared_threads("a warp's fragment", WARP)
     return Rows(size, warps)
 
 
-def _require_shape(rows: Rows, columns: Columns, shape: tuple[int, ...]) -> None:
+def _require_shape(rows: Rows, columns: Columns, shape: tuple[int, ...], turned: bool) -> None:
     if any(axis.size % axis.unit for axis in (rows, columns) if axis not in (ONE_ROW, ONE_COLUMN)):
-        units = (rows.unit, columns.unit)[:: 1 if shape[0] == rows.size else -1]
+        units = (rows.unit, columns.unit)[:: -1 if turned else 1]
         raise Refusal(f"the sizes of this fragment must be multiples of {units}, and are {shape}")
     if 0 in shape or rows.size * columns.size > _MOST_ELEMENTS * WARP * rows.warps:
         raise DoesNotFit(f"a fragment can't have the shape {shape}\nIt must fit in registers.")
@@ -55,7 +58,7 @@ def fragment(dtype: Any, shape: Any, fill: Any = 0, *, warps: int = 1) -> Any:
         raise Refusal(f"a fragment has two axes, so its shape can't be {sizes}")
     rows = _rows(sizes[0], warps) if sizes[0] != 1 else ONE_ROW
     columns = Columns(sizes[1], SUMS_RUN) if sizes[1] != 1 else ONE_COLUMN
-    _require_shape(rows, columns, sizes)
+    _require_shape(rows, columns, sizes, turned=False)
     count = len(rows.offsets()) * len(columns.offsets())
     return Fragment.of(rows, columns, [element.but(weak=False)] * count)
 
@@ -76,28 +79,20 @@ def _load(source: Any, name: str, warps: Any) -> Fragment:
     )
     if 1 in shape:
         raise Refusal(f"an operand of the tensor cores can't have the shape {shape}")
-    _require_shape(rows, columns, shape)
+    _require_shape(rows, columns, shape, turned=name == "b")
     if type(source) is ArrayValue:
         return load_array((source, 0, 0), rows, columns)
     return load_tile(source, rows, columns, down_first=name == "a")
 
 
 def load_a(source: Any, *, warps: int = 1) -> Any:
-    """Load a left operand, M by K, from a tile or an array. With 4 `warps`, it suits `wgmma`."""
+    """Load a left operand, M by K, from a tile or a shared array. 4 `warps` suit `wgmma`."""
     return _load(source, "a", warps)
 
 
 def load_b(source: Any) -> Any:
-    """Load a right operand, K by N, from a tile or an array."""
+    """Load a right operand, K by N, from a tile or a shared array."""
     return _load(source, "b", 1).T
-
-
-def _as_operands(matrix: Fragment) -> list[list[ir.Reg]]:
-    grid = matrix.registers()
-    if matrix.dtype is f32:
-        rounding = "rn" if builder().target.sm >= 90 else "rna"
-        grid = [[compute(u32, f"cvt.{rounding}.tf32.f32", x.register) for x in row] for row in grid]
-    return [[value.register for value in row] for row in grid]
 
 
 def multiply(a: Any, b: Any, sums: Any, *, tf32: bool = False) -> Any:
@@ -117,7 +112,7 @@ def multiply(a: Any, b: Any, sums: Any, *, tf32: bool = False) -> Any:
         raise Refusal(f"{describe(sums)} is not spread over the threads as these sums must be")
     if a.rows.size % WARP_ROWS:
         raise Refusal(f"operand a needs a multiple of {WARP_ROWS} rows, not {a.rows.size}")
-    left, right, grid = _as_operands(a), _as_operands(b), sums.registers()
+    left, right, grid = operands.registers_of(a), operands.registers_of(b), sums.registers()
     depth = operands.STEP_BYTES // a.dtype.itemsize
     mnemonic = f"mma.sync.aligned.m16n8k{depth}.row.col.{types}.{types[:3]}"
     for k in range(a.shape[1] // depth):

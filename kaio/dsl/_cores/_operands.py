@@ -2,11 +2,14 @@
 
 from typing import Any
 
-from kaio._dtypes import ScalarType, bf16, f8e4m3, f8e5m2, f16, f32, i8, i32, u8
+from kaio import ir
+from kaio._dtypes import ScalarType, bf16, f8e4m3, f8e5m2, f16, f32, i8, i32, u8, u32
+from kaio.dsl._builder import builder
 from kaio.dsl._cores._demands import flag
 from kaio.dsl._cores._fragment import Fragment
 from kaio.dsl._promote import describe
 from kaio.dsl._refusal import Refusal
+from kaio.dsl._value import compute
 
 #: One instruction multiplies along this many bytes of each row of `a`.
 STEP_BYTES = 32
@@ -51,6 +54,15 @@ def require_operand_layout(fragment: Fragment, name: str, transposed: bool) -> N
             f"{describe(fragment)} is not spread over the threads as operand {name} must be\n"
             f"Load it with kaio.mma.load_{name}(...). Sums can be operand a once they are 16-bit."
         )
+
+
+def registers_of(matrix: Fragment) -> list[list[ir.Reg]]:
+    """Return the registers of an operand, row by row. An f32 is rounded to tf32."""
+    grid = matrix.registers()
+    if matrix.dtype is f32:
+        rounding = "rn" if builder().target.sm >= 90 else "rna"
+        grid = [[compute(u32, f"cvt.{rounding}.tf32.f32", x.register) for x in row] for row in grid]
+    return [[value.register for value in row] for row in grid]
 
 
 def a_registers(grid: list[list[Any]], m: int, k: int) -> list[Any]:

@@ -9,12 +9,11 @@ from kaio._dtypes import i32
 from kaio.dsl import _integers as integers
 from kaio.dsl._allocate import assigned_name
 from kaio.dsl._builder import builder
-from kaio.dsl._cores._demands import declared_cluster, flag, small_index, whole_number
+from kaio.dsl._cores._demands import declared_cluster, flag, forbid, small_index, whole_number
 from kaio.dsl._cores._mbarrier import MOST_PENDING, Mbarrier, declare_mbarriers
 from kaio.dsl._cores._setup import setup
 from kaio.dsl._handles import Handle
 from kaio.dsl._promote import typed
-from kaio.dsl._reports import check
 from kaio.dsl._team import ALL_LANES, WARP, lane
 from kaio.dsl._value import Value, compute, constant
 
@@ -24,6 +23,8 @@ _MOST_STAGES = 64
 @attrs.frozen(eq=False, repr=False)
 class Pipeline(Handle):
     """Made by `kaio.pipeline`. Each thread keeps its own place in the ring."""
+
+    public = ("acquire", "drain", "full", "release", "skip", "stages", "wait")
 
     stages: int
     #: A barrier for each stage, at which its copies or its producers arrive.
@@ -84,7 +85,7 @@ class Pipeline(Handle):
         Before its next `wait`, something must show that those have all been filled.
         """
         steps = typed(small_index(count, "count"))
-        check(steps < 0, "fault", "can't skip ", steps, " stages")
+        forbid(steps < 0, "fault", "the number of stages to skip can't be ", steps)
         position = self._places["taking_stage"] + steps
         position = position.but(lo=0) if position.reg is not None else position
         self._places["taking_stage"] = self._places["freeing_stage"] = position % self.stages

@@ -28,7 +28,10 @@ def _shared_end(item: Any) -> Any:
                 f"a copy can't transpose, and this is {describe(item)}\n"
                 "Copy it as it lies in the array, and use its .T apart from that."
             )
-    elif item.space != "shared" or item.ndim != 2 or Value in map(type, item.shape):
+    elif (
+        item.space != "shared"
+        or [type(size) is int and size > 0 for size in item.shape] != [True] * 2
+    ):
         raise Refusal(
             "the shared end of a copy must be a tile, or a shared array with two axes of constant "
             f"sizes, not {describe(item)}"
@@ -90,7 +93,8 @@ class TeamCopy:
             typed(first, i64) <= typed(whole, i64) - size
             for first, size, whole in zip(start, self._shared.shape, matrix.shape, strict=True)
         )
-        return down & across
+        inside: Value = down & across
+        return inside
 
     def pieces_from(self, number: Value, below: Iterable[int] = (0,)) -> Iterator[Piece]:
         """Yield the pieces that lie so many rows below the one with this number."""

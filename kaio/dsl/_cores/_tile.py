@@ -18,7 +18,7 @@ from kaio.dsl._allocate import assigned_name, constant_shape, declare
 from kaio.dsl._builder import builder
 from kaio.dsl._cores._demands import Index, is_multiple, small_index, whole_number
 from kaio.dsl._handles import Handle
-from kaio.dsl._promote import describe, storable, typed
+from kaio.dsl._promote import describe, is_number, storable, typed
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._reports import check
 from kaio.dsl._value import Value
@@ -33,6 +33,7 @@ class Tile(Handle):
     """Made by `kaio.tile`. Its last two axes are the matrix, and any others count stages."""
 
     varying = ("base", "column")
+    public = ("T", "copy_to", "dtype", "load", "nbytes", "ndim", "shape", "size", "store")
 
     name: str = attrs.field(eq=False)
     dtype: ScalarType = attrs.field(eq=True)
@@ -122,6 +123,11 @@ class Tile(Handle):
 
     def store(self, index: Any, values: Any) -> None:
         """Store consecutive elements of the last axis, from a multiple of their number."""
+        if is_number(usable(values)) or isinstance(values, Handle):
+            raise Refusal(
+                f"a tile's store takes a sequence of numbers, not {describe(values)}\n"
+                "Assign to one element, and write a fragment with fragment.store(tile)."
+            )
         items = [storable(item, self.dtype) for item in values]
         pointers, each = self._run(index, whole_number(len(items), "the number of elements", 1))
         for n, at in enumerate(pointers):

@@ -13,6 +13,7 @@ from kaio.dsl._cores import _cluster as cluster
 from kaio.dsl._cores._demands import (
     corner,
     flag,
+    forbid,
     is_multiple,
     require_target,
     small_index,
@@ -24,7 +25,6 @@ from kaio.dsl._cores._tile import CORE_ROWS, Tile, matrix_tile
 from kaio.dsl._ordering import choice
 from kaio.dsl._promote import describe, typed
 from kaio.dsl._refusal import Refusal, usable
-from kaio.dsl._reports import check
 from kaio.dsl._value import Value, compute
 from kaio.ir._operands import Operand
 
@@ -76,9 +76,7 @@ def _ends(tile: Any, array: Any, at: Any) -> tuple[Tile, list[Value]]:
     unit = VECTOR_BYTES // array.dtype.itemsize
     if not is_multiple(place[-1], unit):
         text = f"a copy starts at a multiple of {unit} in the last axis of {array.name}, not at "
-        if place[-1].reg is None:
-            raise Refusal(f"{text}{place[-1]}")
-        check(place[-1] % unit != 0, "fault", text, place[-1])
+        forbid(place[-1] % unit != 0, "fault", text, place[-1])
     return found, place
 
 
@@ -179,17 +177,21 @@ def store(
                 f"{array.name} is of {array.dtype}"
             )
     for start in place:
-        check(start < 0, "bounds", f"a store into {array.name} can't start at ", start)
+        forbid(start < 0, "bounds", f"a store into {array.name} can't start at ", start)
     mnemonic = f"{opcode}.bulk.tensor.{array.ndim}d.global.shared::cta{operation}.bulk_group{hint}"
     for shared, box in _boxes(source, array, place, True):
         array.pointer(writing=True).emit(mnemonic, box, shared.operand(), *policy)
     builder().emit("cp.async.bulk.commit_group")
 
 
-def wait_stores(pending: int = 0) -> None:
-    """Wait until this thread's stores have read their tiles, all but the `pending` latest."""
+def wait_stores(pending: int = 0, *, written: bool = False) -> None:
+    """Wait until this thread's stores have read their tiles, all but the `pending` latest.
+
+    With `written`, wait until they have also written their arrays.
+    """
     _require_tma()
-    builder().emit("cp.async.bulk.wait_group.read", ir.Imm(whole_number(pending, "pending")))
+    ending = "" if flag(written, "written") else ".read"
+    builder().emit(f"cp.async.bulk.wait_group{ending}", ir.Imm(whole_number(pending, "pending")))
 
 
 def fence() -> None:

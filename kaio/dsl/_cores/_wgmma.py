@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 from kaio import ir
-from kaio._dtypes import ScalarType, f32, i32, scalar_type
+from kaio._dtypes import ScalarType, boolean, f32, i32, scalar_type
 from kaio.dsl._allocate import constant_shape
 from kaio.dsl._builder import builder
 from kaio.dsl._cores import _operands as operands
@@ -16,10 +16,9 @@ from kaio.dsl._cores._layout import SUMS_RUN, Columns, Rows
 from kaio.dsl._cores._teams import WARPGROUP, WARPS_PER_GROUP
 from kaio.dsl._cores._tile import Tile, matrix_tile
 from kaio.dsl._handles import Handle
-from kaio.dsl._promote import describe
+from kaio.dsl._promote import describe, is_number, typed
 from kaio.dsl._refusal import DoesNotFit, Refusal, usable
 from kaio.dsl._state import current
-from kaio.dsl._team import condition
 from kaio.dsl._value import Value, constant, fresh
 from kaio.ir._operands import Operand
 
@@ -37,6 +36,8 @@ def _require_wgmma() -> None:
 @attrs.frozen(eq=False, repr=False)
 class Accumulator(Handle):
     """Made by `kaio.wgmma.accumulator`. Unlike a fragment, it is changed in place."""
+
+    public = ("dtype", "multiply", "read", "shape", "write")
 
     #: Its registers never move, since ptxas would then wait for every multiplication.
     _sums: Fragment
@@ -57,6 +58,7 @@ class Accumulator(Handle):
 
     def read(self) -> Any:
         """Return its present value as a fragment. Its multiplications must have been waited for."""
+        current().opaque_calls += 1  # or a short branch round this would be taken always
         copies = tuple(fresh(self.dtype) for _ in self._sums.held)
         _copy(copies, self._sums.held)
         return attrs.evolve(self._sums, held=copies)
@@ -83,7 +85,9 @@ class Accumulator(Handle):
         (rows, columns), depth = self.shape, operands.STEP_BYTES // a.dtype.itemsize
         check_operand(b.T, "b", columns)
         left = _left_operands(a, depth)
-        keeps, grid, code = condition(add, "add="), self._sums.registers(), builder()
+        if not is_number(usable(add)):
+            raise Refusal(f"add= must be a boolean or a number, not {describe(add)}")
+        keeps, grid, code = typed(add, boolean), self._sums.registers(), builder()
         # Whatever an instruction reads from registers must be there before the fence.
         right = [descriptor(b.T, 0, k).register for k in range(0, b.shape[0], depth)]
         first: Operand = keeps.literal if keeps.reg is None else keeps.register
@@ -123,7 +127,7 @@ def _left_operands(a: Tile | Fragment, depth: int) -> list[list[Operand]]:
             f"operand a must be a warpgroup's, and is {describe(a)}\n"
             "Load it with kaio.mma.load_a(tile, warps=4)."
         )
-    grid = [[value.register for value in row] for row in a.registers()]
+    grid = operands.registers_of(a)
     return [[ir.Vec(operands.a_registers(grid, m, k)) for k in steps] for m in blocks]
 
 

@@ -8,10 +8,9 @@ from kaio.dsl._access import Pointer
 from kaio.dsl._addressing import advance
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._builder import builder
-from kaio.dsl._cores._demands import Index, corner, is_multiple
+from kaio.dsl._cores._demands import Index, corner, forbid, is_multiple
 from kaio.dsl._promote import describe, typed
 from kaio.dsl._refusal import Refusal, usable
-from kaio.dsl._reports import check
 from kaio.dsl._scalars import extremum
 from kaio.dsl._value import Value
 
@@ -25,10 +24,7 @@ def matrix_at(array: Any, at: Any, what: str) -> tuple[ArrayValue, Any, Any]:
         raise Refusal(f"{what} must be an array with two axes or more, not {describe(array)}")
     *outer, row, column = corner(at, array.ndim, array.name)
     for start in (row, column):
-        negative = typed(start) < 0
-        if negative.const:
-            raise Refusal(f"a part of {array.name} can't start at {start}")
-        check(negative, "bounds", f"a part of {array.name} can't start at ", typed(start))
+        forbid(typed(start) < 0, "bounds", f"a part of {array.name} can't start at ", typed(start))
     return array[tuple(outer)] if outer else array, row, column
 
 
