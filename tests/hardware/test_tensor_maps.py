@@ -5,6 +5,8 @@ import ctypes
 import numpy as np
 import pytest
 
+import kaio
+from kaio.runtime._backend import Tensor
 from tests.hardware.suites.images import COPIES
 
 
@@ -43,3 +45,33 @@ def test_the_driver_writes_the_same_fields(device, tensor):
     words = np.frombuffer(ctypes.string_at(made.getPtr(), 64), np.uint32)
     assert words[:2].view(np.uint64)[0] == address
     assert words[2:].tolist() == tensor.words()[2:16].tolist()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("shape", "strides", "box", "element", "swizzle"),
+    [
+        ((40, 3), (48,), (32, 8), "u8", 32),
+        ((1, 1), (0,), (32, 256), "u16", 64),
+        ((64, 100), (128,), (64, 64), "f16", 128),
+        ((70, 9, 2), (160, 1600), (64, 16, 1), "bf16", 128),
+        ((8, 5, 4, 3), (32, 0, 160), (8, 8, 1, 1), "f32", 32),
+        ((16, 2, 3, 4, 5), (64, 128, 384, 1536), (16, 24, 1, 1, 1), "tf32", 64),
+        ((2**31 - 1, 2**31 - 1), (2**40 - 16,), (32, 8), "u32", 128),
+        *(((16, 8), (128,), (16, 8), each, 128) for each in ("u64", "s64", "f64")),
+        ((16, 8), (64,), (16, 8), "s32", 64),
+    ],
+)
+def test_the_backends_encode_alike(device, shape, strides, box, element, swizzle):
+    from kaio.sim.semantics._tensor_map import FIELDS
+
+    buffer = device.alloc_zeros(256, np.uint8)
+    tensor = Tensor(
+        buffer.__cuda_array_interface__["data"][0], shape, strides, box, element, swizzle
+    )
+
+    def fields(owner):
+        bits = int.from_bytes(owner._backend.tensor_map(tensor), "little")
+        return {name: [field.read(bits) for field in axes] for name, axes in FIELDS.items()}
+
+    assert fields(device) == fields(kaio.Device("sim"))

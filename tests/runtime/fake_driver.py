@@ -13,7 +13,7 @@ from cuda.bindings import driver as real
 import kaio
 from kaio import ir
 from kaio.ir._nodes import place
-from kaio.runtime._backend import LaunchShape
+from kaio.runtime._backend import LaunchShape, Tensor
 from kaio.runtime._host import bytes_at
 from kaio.runtime._simulator import SimulatorBackend
 from kaio.sim._memory import SLOT_BITS
@@ -24,6 +24,10 @@ TOTAL_MEMORY = 1 << 31
 #: These need no context, or choose one.
 CONTEXT_FREE = ("cuInit", "cuDevice", "cuCtxGet", "cuCtxPush", "cuCtxPop", "cuThread", "cuGetProc")
 CONTEXT_FREE += ("cuPointer", "cuDriver")
+TENSOR_ELEMENTS = {f"UINT{bits}": (f"u{bits}", bits // 8) for bits in (8, 16, 32, 64)}
+TENSOR_ELEMENTS |= {f"INT{bits}": (f"s{bits}", bits // 8) for bits in (32, 64)}
+TENSOR_ELEMENTS |= {f"FLOAT{bits}": (f"f{bits}", bits // 8) for bits in (16, 32, 64)}
+TENSOR_ELEMENTS |= {"BFLOAT16": ("bf16", 2), "TFLOAT32": ("tf32", 4)}
 WITH_OUTPUT_ON_FAILURE = ("cuPointerGetAttribute", "cuGetProcAddress")
 
 
@@ -367,6 +371,21 @@ class Calls:
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared_bytes):
         return self.find(function)[0].blocks_per_multiprocessor(threads, shared_bytes)
+
+    def cuTensorMapEncodeTiled(self, kind, rank, address, shape, strides, box, steps, *modes):
+        shape, strides, box = ([int(each) for each in row] for row in (shape, strides, box))
+        element, itemsize = TENSOR_ELEMENTS[kind.name.removeprefix("CU_TENSOR_MAP_DATA_TYPE_")]
+        span = int(modes[1].name.removeprefix("CU_TENSOR_MAP_SWIZZLE_").removesuffix("B"))
+        if (
+            {len(shape), len(strides) + 1, len(box), len(steps)} != {rank}
+            or any(each % 16 for each in (address, *strides, box[0] * itemsize))
+            or not (min(shape + box) > 0 and max(box) <= 256 and box[0] * itemsize <= span)
+        ):
+            raise Refused("INVALID_VALUE")
+        made = real.CUtensorMap()
+        data = self.simulator.tensor_map(Tensor(address, shape, strides, box, element, span))
+        ctypes.memmove(made.getPtr(), data, len(data))
+        return made
 
     def cuLaunchKernel(self, function, x, y, z, bx, by, bz, shared_bytes, stream, pointers, extra):
         self.launch(function, (x, y, z), LaunchShape((bx, by, bz), shared_bytes), stream, pointers)

@@ -1,6 +1,7 @@
 """Tuning on a GPU, or on the fake driver: timing, streams, graphs and other libraries' arrays."""
 
 import gc
+import sys
 
 import numpy as np
 import pytest
@@ -164,7 +165,9 @@ def test_no_room_for_a_copy(driver, monkeypatch):
         tuned_add().over(threads)(x, y)
 
 
-def test_each_gpu_is_tuned_apart(driver):
+def test_each_gpu_is_tuned_apart(driver, monkeypatch):
+    for library in ("torch", "cupy"):  # which would be asked about a GPU that they don't have
+        monkeypatch.delitem(sys.modules, library, raising=False)
     tuned = tuned_add()
     for ordinal in (0, 1, 0, 1):
         x, y = map(kaio.Device(ordinal).alloc_from, pair())

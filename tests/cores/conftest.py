@@ -1,0 +1,3 @@
+from tests.runtime.conftest import driver, either, gpu
+
+__all__ = ["driver", "either", "gpu"]
