@@ -136,16 +136,3 @@ def test_booleans_and_sums_of_an_operand_of_bytes(device):
     positive.over(1)(x, signs, counts)
     same(signs, x > 0)
     same(counts, (x > 0).sum(1))
-
-
-def test_a_view_relies_on_the_array_that_gave_its_size(device):
-    """A later launch must notice that the size is no longer a whole number of vectors."""
-
-    @kaio.kernel(block=32)
-    def clipped(out, model):
-        kaio.mma.fragment(f32, (8, 8), 1).store(out[:, 0 : model.shape[1]])
-
-    for columns in (4, 4, 3):
-        out = device.alloc_zeros((8, 8), f32)
-        clipped[1, 32](out, device.alloc_zeros((2, columns), f32))
-        same(out.to_host(), np.tile(np.arange(8) < columns, (8, 1)))

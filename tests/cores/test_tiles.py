@@ -125,3 +125,6 @@ def test_a_copy_relies_on_the_array_that_gave_its_start(device):
     for start in (4, 4, 3):
         after[1, 32](device.alloc_from(source), device.alloc_zeros((2, start), f32), out)
         same(out.to_host(), source[:, start : start + 8])
+    module = after.specialize(source=source, model=source, out=source).ir()
+    with pytest.raises(kaio.ArgumentError, match="'model' is not aligned"):
+        device.load_module(module).function("after")[1, 32](source, source[:, :3].copy(), out)
