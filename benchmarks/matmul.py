@@ -78,10 +78,10 @@ def measure(
 
 def with_mma_sync():
     """Take the path of the targets that have no wgmma."""
-    _matmul._cached_plan.cache_clear()
-    with mock.patch.object(_matmul._plan, "path_for", lambda *_: "ampere"):
+    _matmul.MATMUL.forget()
+    with mock.patch.object(_matmul._launches, "path_for", lambda *_: "ampere"):
         measure("by mma.sync", CUBE)
-    _matmul._cached_plan.cache_clear()
+    _matmul.MATMUL.forget()
 
 
 def host_times():

@@ -13,7 +13,8 @@ from kaio._signature import constant_key
 from kaio.dsl._containers import DICT, LIST, OPAQUE, VARIABLES, held_by, kind_of
 from kaio.dsl._origins import (
     HOOKS_NAME,
-    is_internal,
+    is_kaios,
+    is_op,
     is_traceable,
     is_unrelated_library,
     is_untouched,
@@ -84,6 +85,11 @@ class Captures:
         if function in self._entered:
             return
         self._entered.add(function)
+        if is_op(function.__module__):  # it never changes, so launches need not ask
+            cells = function.__closure__ or ()
+            self.outside |= {id(cell): cell for cell in cells}
+            named = map(function.__globals__.get, global_names(function.__code__))
+            return self.add((*named, *(_read_cell(cell, None, None) for cell in cells)))
         self._read(getattr, function, "__code__")
         if function.__defaults__ or function.__kwdefaults__:
             self._read(getattr, function, "__defaults__")
@@ -98,9 +104,9 @@ class Captures:
         """Note that the kernel read an attribute of an outside object, a module or a class."""
         if isinstance(holder, ModuleType | type):
             home = holder.__name__ if isinstance(holder, ModuleType) else holder.__module__
-            if is_untouched(home):
+            if is_untouched(home) or is_op(home):
                 return self.add(value)
-        if not isinstance(holder, np.ndarray) and not is_internal(type(holder).__module__):
+        if not isinstance(holder, np.ndarray) and not is_kaios(type(holder).__module__):
             self._reads[id(holder), name] = getattr, holder, name
         self.add(value)
 

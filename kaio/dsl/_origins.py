@@ -10,10 +10,17 @@ HOOKS_NAME = "_kaio_"
 _NUMERIC = ("numpy", "ml_dtypes")
 
 
+def is_kaios(module: str | None) -> bool:
+    return f"{module}.".startswith("kaio.")
+
+
+def is_op(module: str | None) -> bool:
+    return f"{module}.".startswith("kaio.ops.")
+
+
 def is_internal(module: str | None) -> bool:
     """The ops are no part of this: they are written as a user would write them."""
-    dotted = f"{module}."
-    return dotted.startswith("kaio.") and not dotted.startswith("kaio.ops.")
+    return is_kaios(module) and not is_op(module)
 
 
 @cache

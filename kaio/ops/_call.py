@@ -1,155 +1,170 @@
-"""The arrays of one call of an op: where they are, and how to make more of their kind."""
+"""Checks the arrays of one call of an op, and carries those of the host to the device and back."""
 
+import numbers
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kaio._errors import ArgumentError
-from kaio.ops._views import VECTOR_BYTES, Shape, View
-from kaio.runtime import Buffer, _cupy, _torch
-from kaio.runtime._arrays import ArrayArgument, Restrided, describe_array, type_name
+from kaio.ops._kinds import allocate, has_own_streams
+from kaio.ops._views import VECTOR_BYTES, Argument, Number, Result, View
+from kaio.runtime import Buffer, _torch
+from kaio.runtime._arrays import ArrayArgument, describe_array, type_name
 from kaio.runtime._launch import choose_device
-from kaio.runtime._layout import contiguous_strides, may_overlap_itself
+from kaio.runtime._layout import may_overlap_itself
 
 _OVERLAP_EFFORT = 10_000
 
 
+class Pair(NamedTuple):
+    """An output and another array, by position, and the distances at which they might overlap."""
+
+    output: int
+    other: int
+    least: int
+    most: int
+    may_coincide: bool
+
+    def may_clash(self, addresses: Sequence[int]) -> bool:
+        distance = addresses[self.other] - addresses[self.output]
+        return self.least < distance < self.most and not (self.may_coincide and distance == 0)
+
+
 class Call:
-    """Host arrays are copied to the device, and a result goes back if all arrays were there."""
+    def __init__(
+        self, given: Mapping[str, Any], outs: Sequence[Any], arrays: Collection[str]
+    ) -> None:
+        names = ["out"] if len(outs) == 1 else [f"out[{n}]" for n in range(len(outs))]
+        self._described = {
+            position: _describe(name, value)
+            for position, (name, value) in enumerate(
+                [*given.items(), *zip(names, outs, strict=True)]
+            )
+            if name in arrays or name in names or not (value is None or is_number(value))
+        }
+        self._outs = [self._described[len(given) + n] for n in range(len(outs))]
+        described = list(self._described.values())
+        self.device = choose_device(described, None)
+        self.has_host_arrays = any(each.host is not None for each in described)
+        # New arrays are of one array's library. One that has its own streams and graphs comes
+        # first, since it alone knows when its memory is free again.
+        on_device = [at for at, each in self._described.items() if each.device]
+        streamed = [at for at in on_device if has_own_streams(self._described[at].value)]
+        self.model_position = next(iter(streamed or on_device), None)
+        self.model = (
+            None if self.model_position is None else self._described[self.model_position].value
+        )
+        #: What the kernels get, by slot.
+        self.values: list[Any] = []
+        self.arguments = tuple([self._add(*each) for each in enumerate(given.values())])
+        self.pairs: list[Pair] = []
 
-    def __init__(self, op: str, inputs: Mapping[str, Any], out: Any) -> None:
-        self.op = op
-        given = {**inputs, "out": out} if out is not None else inputs
-        described = [self._describe(name, value) for name, value in given.items()]
-        try:
-            self.device = choose_device(described, None)
-        except ArgumentError as error:
-            raise self.error(str(error)) from None
-        self._inputs = described[: len(inputs)]
-        self._out = described[-1] if out is not None else None
-        #: New arrays are of this one's library. One that has its own streams and graphs comes
-        #: first, since it alone knows when its memory is free again.
-        on_device = [each for each in described if each.device]
-        streamed = [x for x in on_device if _torch.is_tensor(x.value) or _cupy.is_array(x.value)]
-        self._model = (streamed or on_device or described)[0]
-        self._arrays: list[Any] = []
-        self._layouts: list[tuple[Shape, Shape]] = []
-        self.inputs = [self._add(self._on_device(each)) for each in self._inputs]
-
-    def error(self, text: str) -> ArgumentError:
-        return ArgumentError(f"{self.op}: {text}")
-
-    def _describe(self, name: str, value: Any) -> ArrayArgument:
-        try:
-            array = describe_array(name, value, f"{self.op}: argument {name!r}")
-        except ArgumentError as error:
-            raise self.error(str(error).removeprefix(f"{self.op}: ")) from error.__cause__
+    def _add(self, slot: int, value: Any) -> Argument:
+        array = self._described.get(slot)
         if array is None:
-            raise self.error(
-                f"argument {name!r} must be an array, but is of type {type_name(value)}: "
-                "pass a kaio.Buffer, a NumPy array, or an array of torch, CuPy, JAX or numba"
-            )
-        if (
-            _torch.is_tensor(value)
-            and value.requires_grad
-            and sys.modules["torch"].is_grad_enabled()
-        ):
-            raise self.error(
-                f"argument {name!r} needs a gradient, and this op has no backward: "
-                "pass its .detach(), or call under torch.no_grad()"
-            )
-        return array
-
-    def _on_device(self, array: ArrayArgument) -> ArrayArgument:
-        if array.host is None:
-            return array
-        return self._describe(array.path, self.device.alloc_from(array.host))
-
-    def _add(self, array: ArrayArgument) -> View:
-        self._arrays.append(array.value)
-        self._layouts.append((array.shape, array.strides))
-        aligned = array.address % VECTOR_BYTES == 0
-        return View(len(self._arrays) - 1, array.dtype, array.shape, array.strides, aligned)
-
-    def allocate(self, dtype: Any, shape: Shape) -> View:
-        """Add a contiguous array that has not been written, on the stream that the others use."""
-        model = self._model.value if self._model.device else None
-        if _torch.is_tensor(model):
-            array = model.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.numpy_name))  # type: ignore[union-attr]
-        elif _cupy.is_array(model):
-            with model.device:  # type: ignore[union-attr]
-                array = sys.modules["cupy"].empty(shape, dtype.dtype)
-        else:
-            array = self.device.alloc_empty(shape, dtype)
-        self._arrays.append(array)
-        self._layouts.append((shape, contiguous_strides(shape)))
-        return View(len(self._arrays) - 1, dtype, *self._layouts[-1])
-
-    def output(self, dtype: Any, shape: Shape, elementwise_from: int) -> View:
-        """Add `out`, or a new array. The inputs from that position on may be `out` itself."""
-        out = self._out
-        if out is not None:
-            self._check_out(out, dtype, shape, elementwise_from)
-        self._result = len(self._arrays)
-        return (
-            self.allocate(dtype, shape) if out is None or out.host is not None else self._add(out)
+            self.values.append(value)
+            return None if value is None else Number(slot, type(value))
+        if array.host is not None:
+            array = _describe(array.path, self.device.alloc_from(array.host))
+        self.values.append(array.value)
+        return View(
+            slot, array.dtype, array.shape, array.strides, array.address % VECTOR_BYTES == 0
         )
 
+    def add_outputs(self, results: Sequence[Result], kept: Collection[str]) -> tuple[View, ...]:
+        if self._outs and len(self._outs) != len(results):
+            raise ArgumentError(
+                f"argument 'out' must hold {len(results)} array{'s' * (len(results) > 1)}, and "
+                f"has {len(self._outs)}"
+            )
+        views: list[Any] = []
+        for position, result in enumerate(results):
+            slot, out = len(self.values), self._outs[position] if self._outs else None
+            if out is not None:
+                self._check_out(slot, out, result, kept)
+            if out is not None and out.host is None:
+                views.append(self._add(slot, out.value))
+            else:
+                self.values.append(allocate(self.model, self.device, *result))
+                views.append(View.dense(slot, *result))
+        return tuple(views)
+
     def _check_out(
-        self, out: ArrayArgument, dtype: Any, shape: Shape, elementwise_from: int
+        self, slot: int, out: ArrayArgument, result: Result, kept: Collection[str]
     ) -> None:
-        if (out.dtype, out.shape) != (dtype, shape):
-            raise self.error(
-                f"argument 'out' must be of {dtype} with the shape {shape}, but is of {out.dtype} "
-                f"with {out.shape}"
+        what = f"argument {out.path!r}"
+        if out.dtype is not result.dtype or out.shape != result.shape:
+            raise ArgumentError(
+                f"{what} must be of {result.dtype} with the shape {result.shape}, but is of "
+                f"{out.dtype} with {out.shape}"
             )
         if out.read_only:
-            raise self.error("argument 'out' is read-only: pass a writable array, or none")
-        is_dense = out.host is None and contiguous_strides(shape) == out.strides
-        if not is_dense and may_overlap_itself(dtype.itemsize, shape, _footprint(out).strides):
-            raise self.error("the elements of argument 'out' overlap each other: pass a copy")
-        for position, each in enumerate(self._inputs):
-            if _overlap(out, each) and (position < elementwise_from or not _coincide(out, each)):
-                raise self.error(
-                    f"argument 'out' overlaps {each.path!r}, which would be overwritten while it "
-                    "is still needed: pass another array"
+            raise ArgumentError(f"{what} is read-only: pass a writable array, or none")
+        if may_overlap_itself(out.dtype.itemsize, out.shape, _footprint(out).strides):
+            raise ArgumentError(f"the elements of {what} overlap each other: pass a copy")
+        for position, each in self._described.items():
+            if position >= slot:
+                break
+            is_alike = each.path not in kept and each not in self._outs and _alike(out, each)
+            if _overlap(out, each) and not (is_alike and _start(out) == _start(each)):
+                raise ArgumentError(
+                    f"{what} overlaps {each.path!r}, which would be overwritten while it is still "
+                    "needed: pass another array"
                 )
+            (low, high), (first, last) = (
+                [n - x.address for n in x.byte_range] for x in (out, each)
+            )
+            self.pairs.append(Pair(slot, position, low - last, high - first, is_alike))
 
-    def array(self, view: View) -> Any:
-        """Return a view as an array that a kernel takes."""
-        array, layout = self._arrays[view.slot], (view.shape, view.strides)
-        if layout == self._layouts[view.slot]:
-            return array
-        if isinstance(array, Buffer):
-            return array._view(view.dtype, array._address, *layout)
-        if _torch.is_tensor(array):
-            return array.as_strided(*layout)
-        if _cupy.is_array(array):
-            strides = [stride * view.dtype.itemsize for stride in view.strides]
-            return sys.modules["cupy"].ndarray(view.shape, array.dtype, array.data, strides)
-        return Restrided(array, *layout)
-
-    def result(self) -> Any:
-        """Return the output, as the kind of array that the op was given."""
-        made, out, model = self._arrays[self._result], self._out, self._model
-        if out is not None:
+    def finish(self) -> list[Any]:
+        """Return the outputs, as the kind of array that the op was given."""
+        made = self.values[len(self.arguments) :]
+        if not self._outs:
+            at = self.model_position
+            first = self._described.get(min(self._described, default=0) if at is None else at)
+            return [_like(first, each) for each in made]
+        for array, out in zip(made, self._outs, strict=True):
             if out.host is not None:
-                self.device.alloc_from(made).copy_to(out.host)
-            return out.value
-        if not isinstance(made, Buffer) or isinstance(model.value, Buffer):
-            return made
-        if isinstance(model.value, np.ndarray):
-            return made.to_host()
-        if _torch.is_tensor(model.value):
-            made.copy_to(tensor := model.value.new_empty(made.shape))
-            return tensor
-        if not hasattr(model.value, "__array_namespace__"):
-            return made if model.device else made.to_host()
-        library = model.value.__array_namespace__()
-        return library.from_dlpack(made) if model.device else library.asarray(made.to_host())
+                (array if isinstance(array, Buffer) else self.device.alloc_from(array)).copy_to(
+                    out.host
+                )
+        return [out.value for out in self._outs]
+
+
+def is_number(item: Any) -> bool:
+    return isinstance(item, numbers.Number | np.generic)
+
+
+def _describe(name: str, value: Any) -> ArrayArgument:
+    array = describe_array(name, value)
+    if array is None:
+        raise ArgumentError(
+            f"argument {name!r} must be an array, but is of type {type_name(value)}: "
+            "pass a kaio.Buffer, a NumPy array, or an array of torch, CuPy, JAX or numba"
+        )
+    if _torch.is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise ArgumentError(
+            f"argument {name!r} needs a gradient, and this op has no backward: "
+            "pass its .detach(), or call under torch.no_grad()"
+        )
+    return array
+
+
+def _like(model: ArrayArgument | None, made: Any) -> Any:
+    if not isinstance(made, Buffer) or (model and isinstance(model.value, Buffer)):
+        return made
+    if model is None or isinstance(model.value, np.ndarray):
+        return made.to_host()
+    if _torch.is_tensor(model.value):
+        made.copy_to(tensor := allocate(model.value, made.device, made._spec.dtype, made.shape))
+        return tensor
+    if not hasattr(model.value, "__array_namespace__"):
+        return made if model.device else made.to_host()
+    library = model.value.__array_namespace__()
+    return library.from_dlpack(made) if model.device else library.asarray(made.to_host())
 
 
 class _Addresses:
@@ -181,11 +196,15 @@ def _overlap(first: ArrayArgument, second: ArrayArgument) -> bool:
         return True
 
 
-def _coincide(first: ArrayArgument, second: ArrayArgument) -> bool:
-    """Whether, once broadcast together, they have each element in the same place."""
+def _start(array: ArrayArgument) -> int:
+    return int(_footprint(array).ctypes.data)
+
+
+def _alike(first: ArrayArgument, second: ArrayArgument) -> bool:
+    """Whether, once broadcast together, they have each element equally far from their first."""
 
     def places(array: NDArray[Any]) -> Any:
         axes = enumerate(zip(array.shape, array.strides, strict=True), -array.ndim)
-        return array.ctypes.data, array.itemsize, [(at, n, s) for at, (n, s) in axes if n > 1]
+        return array.itemsize, [(at, n, s) for at, (n, s) in axes if n > 1]
 
     return bool(places(_footprint(first)) == places(_footprint(second)))

@@ -8,7 +8,7 @@ VECTOR_BYTES = 16
 
 
 class View(NamedTuple):
-    #: Which of the call's arrays it starts at.
+    #: Which of the call's arrays it is a view of.
     slot: int
     dtype: Any
     shape: Shape
@@ -16,12 +16,13 @@ class View(NamedTuple):
     strides: Shape
     #: It starts at a multiple of VECTOR_BYTES.
     aligned: bool = True
+    #: The elements from that array's first to its own.
+    offset: int = 0
 
     @classmethod
-    def dense(cls, slot: int, dtype: Any, shape: Shape, row_unit: int = 1) -> "View":
-        """Return an array in C order, with its rows padded to a multiple of `row_unit`."""
-        padded = (*shape[:-1], shape[-1] + -shape[-1] % row_unit) if shape else ()
-        return cls(slot, dtype, shape, tuple(math.prod(padded[n + 1 :]) for n in range(len(shape))))
+    def dense(cls, slot: int, dtype: Any, shape: Shape) -> "View":
+        """Return an array in C order."""
+        return cls(slot, dtype, shape, tuple(math.prod(shape[n + 1 :]) for n in range(len(shape))))
 
     @property
     def T(self) -> "View":
@@ -40,6 +41,20 @@ class View(NamedTuple):
         axes.insert(len(axes) - from_end, (1, 0))
         return self.with_axes(axes)
 
+    def sliced(self, axis: int, start: int, stop: int) -> "View":
+        axes, moved = self.axes(), start * self.strides[axis]
+        axes[axis] = stop - start, self.strides[axis]
+        aligned = self.aligned and moved * self.dtype.itemsize % VECTOR_BYTES == 0
+        return self.with_axes(axes)._replace(aligned=aligned, offset=self.offset + moved)
+
+    def tidied(self) -> "View":
+        """Give axes of one element strides that won't hide from a kernel that rows are aligned."""
+        if self.strides == View.dense(0, None, self.shape).strides:
+            return self
+        *outer, (columns, step) = self.axes()
+        last = columns, step if columns > 1 else 1
+        return self.with_axes([*((n, s * (n > 1)) for n, s in outer), last])
+
     def broadcast_to(self, shape: Shape) -> "View":
         own = [(1, 0)] * (len(shape) - len(self.shape)) + self.axes()
         return self.with_axes([(n, s * (was > 1)) for n, (was, s) in zip(shape, own, strict=True)])
@@ -56,6 +71,21 @@ class View(NamedTuple):
             size == 1 or (step >= 0 and step % unit == 0) for size, step in self.axes()[:-1]
         )
         return self.aligned and self.has_dense_rows and steps
+
+
+class Number(NamedTuple):
+    """One of a call's numbers, whose value may differ from call to call."""
+
+    slot: int
+    type: type
+
+
+class Result(NamedTuple):
+    dtype: Any
+    shape: Shape
+
+
+Argument = View | Number | None
 
 
 def broadcast_shape(*shapes: Shape) -> Shape | None:

@@ -85,8 +85,8 @@ class ArrayArgument:
 class Restrided:
     """Another view of a device array whose library kaio can't ask for one."""
 
-    def __init__(self, array: Any, shape: Shape, strides: Shape) -> None:
-        self.array, self.shape, self.strides = array, shape, strides
+    def __init__(self, array: Any, shape: Shape, strides: Shape, offset: int) -> None:
+        self.array, self.shape, self.strides, self.offset = array, shape, strides, offset
 
 
 def dependencies(
@@ -113,6 +113,7 @@ def describe_array(path: str, value: Any, what: str = "") -> ArrayArgument | Non
         array = describe_array(path, value.array, what)
         assert array is not None
         array.value, array.shape, array.strides = value, value.shape, value.strides
+        array.address += value.offset * array.dtype.itemsize
         return array
     if isinstance(value, np.ndarray):
         return ArrayArgument.on_host(path, value, _host.plain_array(value, what))

@@ -11,7 +11,8 @@ import pytest
 import kaio
 from kaio import bf16, f16, f32, f64
 from kaio.ops import _matmul, matmul
-from kaio.ops._matmul import _ampere, _hopper, _plain, _plan, _rules
+from kaio.ops._matmul import _ampere, _hopper, _launches, _plain, _rules
+from kaio.ops._plan import Plan
 from tests import ptxas
 from tests.ops.products import DENSE, PADDED, TRANSPOSED, check_product, integers, rounded
 
@@ -23,9 +24,9 @@ ODD_OUT = PADDED, PADDED, DENSE
 
 @pytest.fixture(autouse=True)
 def _fresh_plans():
-    _matmul._cached_plan.cache_clear()
+    _matmul.MATMUL.forget()
     yield
-    _matmul._cached_plan.cache_clear()
+    _matmul.MATMUL.forget()
 
 
 @pytest.fixture
@@ -39,8 +40,8 @@ def force(monkeypatch, device):
         def choose(info, path, product, form):
             return _rules.with_grid(info._replace(multiprocessors=2), product, config, parts)
 
-        monkeypatch.setattr(_plan, "path_for", lambda *_: PATHS[type(config)])
-        monkeypatch.setattr(_plan, "choose", choose)
+        monkeypatch.setattr(_launches, "path_for", lambda *_: PATHS[type(config)])
+        monkeypatch.setattr(_launches, "choose", choose)
 
     return use
 
@@ -132,13 +133,13 @@ def test_no_kernel_spills_or_draws_a_note(monkeypatch, target, dtype, sizes, epi
     """ptxas tells of a serialised wgmma or an ignored setmaxnreg only in notes, named C75xx."""
     device, launched = kaio.Device(f"sim:{target}", checks=False), []
 
-    def specialize(plan, kernel, grid):
+    def specialize(plan, kernel, grid, settings):
         names = kernel.__signature__.parameters
         return lambda *arrays: launched.append(
             kernel.specialize(**dict(zip(names, arrays, strict=True)))
         )
 
-    monkeypatch.setattr(_plan.Plan, "_launcher", specialize)
+    monkeypatch.setattr(Plan, "_launcher", specialize)
     (m, n, k), element = sizes, f32 if dtype == "tf32" else dtype
     a, b, *operands = (device.alloc_empty(shape, element) for shape in [(m, k), (k, n), n])
     options = {"epilogue": epilogue, "operands": tuple(operands)} if epilogue else {}

@@ -1,21 +1,16 @@
-"""`kaio.ops.matmul`: checks its arguments, and runs the plan for arrays like them."""
+"""`kaio.ops.matmul`."""
 
-import functools
 import inspect
-import numbers
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import kaio
-from kaio.ops._call import Call
 from kaio.ops._functions import first_like
-from kaio.ops._matmul._plan import Plan, plan
+from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, result_shape
-from kaio.ops._views import View
-
-_CACHED_PLANS = 1024
+from kaio.ops._op import Op
+from kaio.ops._plan import Plan
+from kaio.ops._views import Result, View
 
 
 def matmul(
@@ -39,28 +34,29 @@ def matmul(
         raise kaio.ArgumentError("matmul: operands are for an epilogue, and none was given")
     if epilogue is not None and not callable(epilogue):
         raise kaio.ArgumentError(f"matmul: epilogue must be a function, not {epilogue!r}")
-    arrays = {f"operands[{n}]": each for n, each in enumerate(operands) if not _is_number(each)}
-    call = Call("matmul", {"a": a, "b": b, **arrays}, out)
-    left, right, *given = call.inputs
-    result = call.output(left.dtype, result_shape(left, right, *given), elementwise_from=2)
-    if 0 not in result.shape:
-        views = iter(given)
-        extras = tuple(None if _is_number(each) else next(views) for each in operands)
-        function = None if epilogue is None else first_like(epilogue)
-        launches = _cached_plan(call.device, left, right, result, extras, function, bool(tf32))
-        try:
-            launches.run(call, operands)
-        except kaio.ArgumentError as error:
-            # Only a launch knows which numbers it can pass, and it has its own name for them.
-            _, found, rest = str(error).partition("argument 'extras[")
-            if found:
-                raise call.error(f"argument 'operands[{rest}") from None
-            raise
-    return call.result()
+    arguments = {"a": a, "b": b}
+    if epilogue is None:
+        return MATMUL(arguments, out, None, bool(tf32))
+    arguments |= {f"operands[{n}]": each for n, each in enumerate(operands)}
+    try:
+        return MATMUL(arguments, out, first_like(epilogue), bool(tf32))
+    except kaio.ArgumentError as error:
+        # Only a launch knows which numbers it can pass, and it has its own name for them.
+        _, found, rest = str(error).partition("argument 'extras[")
+        if found:
+            raise kaio.ArgumentError(f"matmul: argument 'operands[{rest}") from None
+        raise
 
 
-def _is_number(item: Any) -> bool:
-    return isinstance(item, numbers.Number | np.generic)
+def _results(arguments: tuple[Any, ...], epilogue: Any, tf32: bool) -> list[Result]:
+    a, b, *operands = arguments
+    if None in operands:
+        raise kaio.ArgumentError(
+            f"argument 'operands[{operands.index(None)}]' must be an array or a number, not None"
+        )
+    if epilogue is not None:
+        _check_arity(epilogue, len(operands))
+    return [Result(a.dtype, result_shape(a, b, *(x for x in operands if type(x) is View)))]
 
 
 def _check_arity(epilogue: Callable[..., Any], operands: int) -> None:
@@ -70,21 +66,16 @@ def _check_arity(epilogue: Callable[..., Any], operands: int) -> None:
         pass
     except TypeError as error:
         raise kaio.ArgumentError(
-            f"matmul: the epilogue can't take the sum and {operands} "
+            f"the epilogue can't take the sum and {operands} "
             f"operand{'s' * (operands != 1)}: {error}"
         ) from None
 
 
-@functools.lru_cache(_CACHED_PLANS)
-def _cached_plan(
-    device: kaio.Device,
-    a: View,
-    b: View,
-    out: View,
-    extras: tuple[View | None, ...],
-    epilogue: Callable[..., Any] | None,
-    tf32: bool,
-) -> Plan:
-    if epilogue is not None:
-        _check_arity(epilogue, len(extras))
-    return plan(device, as_product(a, b, out, extras), epilogue, tf32)
+def _plan_product(
+    plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View], epilogue: Any, tf32: bool
+) -> None:
+    a, b, *operands = arguments
+    add_launches(plan, as_product(a, b, outputs[0], tuple(operands)), epilogue, tf32)
+
+
+MATMUL = Op("matmul", _results, _plan_product, arrays=("a", "b"), kept=("a", "b"))

@@ -209,7 +209,7 @@ def _epilogue_cost(form: Form, product: Product) -> int:
     def probe(totals: Array[f32], operands: Any) -> None:
         totals[0] = epilogue(totals[0], *operands)
 
-    operands = tuple(each.dtype if each else f32 for each in product.extras)
+    operands = tuple(each.dtype if type(each) is View else f32 for each in product.extras)
     try:
         return len(probe.specialize(operands=operands).ir().kernels[0].instructions())
     except kaio.KaioError:  # a number may be no f32, and a real mistake is reported later

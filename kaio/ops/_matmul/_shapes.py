@@ -1,11 +1,10 @@
 """NumPy's rules for the shapes of a product, and the simplest form of one."""
 
-import functools
 from typing import NamedTuple
 
 import kaio
 from kaio import bf16, f16, f32, f64
-from kaio.ops._views import Shape, View, broadcast_shape
+from kaio.ops._views import Number, Shape, View, broadcast_shape
 
 _DTYPES = (f16, bf16, f32, f64)
 
@@ -16,13 +15,15 @@ class Product(NamedTuple):
     a: View
     b: View
     out: View
-    #: The epilogue's operands, in the shape of `out`. None is a number.
-    extras: tuple[View | None, ...]
+    #: The epilogue's operands, in the shape of `out`.
+    extras: tuple[View | Number, ...]
 
     @property
     def T(self) -> "Product":
         """The same work, as the product that gives the transpose of `out`."""
-        return Product(self.b, self.a, self.out.T, tuple(x and x.T for x in self.extras))
+        return Product(
+            self.b, self.a, self.out.T, tuple(x.T if type(x) is View else x for x in self.extras)
+        )
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -30,35 +31,36 @@ class Product(NamedTuple):
         return self.a.shape[-2], self.b.shape[-2], self.a.shape[-1]
 
 
-def _error(text: str) -> kaio.ArgumentError:
-    return kaio.ArgumentError(f"matmul: {text}")
-
-
-@functools.lru_cache(1024)
 def result_shape(a: View, b: View, *extras: View) -> Shape:
     if a.dtype is not b.dtype:
-        raise _error(f"argument 'a' has the dtype {a.dtype}, but 'b' has {b.dtype}: convert one")
+        raise kaio.ArgumentError(
+            f"argument 'a' has the dtype {a.dtype}, but 'b' has {b.dtype}: convert one"
+        )
     if a.dtype not in _DTYPES:
-        raise _error(f"arguments 'a' and 'b' must be of f16, bf16, f32 or f64, not of {a.dtype}")
+        raise kaio.ArgumentError(
+            f"arguments 'a' and 'b' must be of f16, bf16, f32 or f64, not of {a.dtype}"
+        )
     shapes = f"argument 'a' has the shape {a.shape} and 'b' has {b.shape}"
     if not (a.shape and b.shape):
-        raise _error(f"{shapes}, but each needs at least one axis")
+        raise kaio.ArgumentError(f"{shapes}, but each needs at least one axis")
     if a.shape[-1] != b.shape[-2:][0]:
-        raise _error(f"{shapes}, whose inner sizes {a.shape[-1]} and {b.shape[-2:][0]} differ")
+        raise kaio.ArgumentError(
+            f"{shapes}, whose inner sizes {a.shape[-1]} and {b.shape[-2:][0]} differ"
+        )
     if (batch := broadcast_shape(a.shape[:-2], b.shape[:-2])) is None:
-        raise _error(f"{shapes}, whose leading axes don't broadcast together")
+        raise kaio.ArgumentError(f"{shapes}, whose leading axes don't broadcast together")
     shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
     for extra in extras:
         if broadcast_shape(extra.shape, shape) != shape:
-            raise _error(
+            raise kaio.ArgumentError(
                 f"one of the operands has the shape {extra.shape}, which doesn't broadcast to the "
                 f"result's {shape}"
             )
     return shape
 
 
-def as_product(a: View, b: View, out: View, extras: tuple[View | None, ...]) -> Product:
-    results = [out, *(each.broadcast_to(out.shape) for each in extras if each)]
+def as_product(a: View, b: View, out: View, extras: tuple[View | Number, ...]) -> Product:
+    results = [out, *(each.broadcast_to(out.shape) for each in extras if type(each) is View)]
     if len(b.shape) == 1:
         b, results = b.with_new_axis(0), [each.with_new_axis(0) for each in results]
     if len(a.shape) == 1:
@@ -66,7 +68,7 @@ def as_product(a: View, b: View, out: View, extras: tuple[View | None, ...]) -> 
     batch = results[0].shape[:-2]
     a, b = (each.broadcast_to((*batch, *each.shape[-2:])) for each in (a, b.T))
     a, b, out, *rest = _with_fewest_axes(a, b, *results)
-    return Product(a, b, out, tuple(each and rest.pop(0) for each in extras))
+    return Product(a, b, out, tuple(rest.pop(0) if type(each) is View else each for each in extras))
 
 
 def _with_fewest_axes(a: View, b: View, *results: View) -> list[View]:

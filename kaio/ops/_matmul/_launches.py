@@ -1,0 +1,77 @@
+"""Turns a product into launches: repacking, the kernel that multiplies, and adding up parts."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import kaio
+from kaio import f32, f64
+from kaio.ops._matmul import _passes
+from kaio.ops._matmul._rules import Path, choose, orient, path_for
+from kaio.ops._matmul._shapes import Product
+from kaio.ops._matmul._work import Form
+from kaio.ops._plan import Plan
+from kaio.ops._views import VECTOR_BYTES, View
+
+
+def add_launches(
+    made: Plan, product: Product, epilogue: Callable[..., Any] | None, tf32: bool
+) -> None:
+    path = path_for(made.info, product, tf32)
+    product = orient(path, product)
+    (a, a_k_last), (b, b_k_last) = (_operand(made, path, each) for each in product[:2])
+    a, b, out = a.tidied(), b.tidied(), product.out.tidied()
+    varies = tuple(
+        (x.strides[-2] != 0, x.strides[-1] != 0) if type(x) is View else None
+        for x in product.extras
+    )
+    form = Form((a_k_last, b_k_last), False, epilogue, varies)
+    extras = tuple(_without_repeats(x) if type(x) is View else x for x in product.extras)
+    choice = choose(made.info, path, product, form)
+    if choice.parts == 1:
+        return made.launch(choice.kernel(form), choice.grid, a, b, out, extras)
+    parts = made.temporary(f64 if a.dtype is f64 else f32, (choice.parts, *out.shape))
+    made.launch(choice.kernel(Form(form.k_last, split=True)), choice.grid, a, b, parts, ())
+    grid = kaio.cdiv(math.prod(out.shape), _passes.THREADS)
+    made.launch(_passes.add_parts(form), grid, parts, out, extras)
+
+
+def _without_repeats(view: View) -> View:
+    *batch, rows, columns = view.axes()
+    return view.with_axes([*batch, *((n, s) if s else (1, 0) for n, s in (rows, columns))])
+
+
+def _operand(made: Plan, path: Path, view: View) -> tuple[View, bool]:
+    """Return an operand with its axes as the kernel is to read them, and whether K is last."""
+    (outer, outer_step), (inner, inner_step) = view.axes()[-2:]
+    if 1 in (outer, inner) and view.has_aligned_rows != view.T.has_aligned_rows:
+        k_last = view.has_aligned_rows
+    else:
+        k_last = outer == 1 or (
+            inner > 1 and (abs(inner_step) <= abs(outer_step) or not outer_step)
+        )
+    stored = view if k_last else view.T
+    # Only 16-bit operands can be transposed on their way to the tensor cores.
+    must_turn = not k_last and view.dtype.itemsize != 2
+    if path == "plain" or (stored.has_aligned_rows and not must_turn):
+        return stored, k_last
+    return _repacked(made, stored, must_turn), k_last or must_turn
+
+
+def _repacked(made: Plan, view: View, transposed: bool) -> View:
+    """Return a copy whose rows are aligned. What was broadcast is copied once."""
+    batch = view.shape[:-2]
+    source = view.with_axes(
+        [(n, s) if s else (1, 0) for n, s in view.axes()[:-2]] + view.axes()[-2:]
+    )
+    *leading, rows, columns = (source.T if transposed else source).shape
+    # Rows that start at a line of the cache are quicker to fetch, where that wastes little.
+    unit = (VECTOR_BYTES if columns < 1024 else 128) // view.dtype.itemsize
+    padded = made.temporary(view.dtype, (*leading, rows, columns + -columns % unit))
+    if transposed:
+        squares = kaio.cdiv(rows, _passes.SIDE) * kaio.cdiv(columns, _passes.SIDE)
+        made.launch(_passes.transpose, math.prod(leading) * squares, source.tidied(), padded)
+    else:
+        threads = math.prod(padded.shape) * view.dtype.itemsize // VECTOR_BYTES
+        made.launch(_passes.repack, kaio.cdiv(threads, _passes.THREADS), source.tidied(), padded)
+    return padded._replace(shape=(*leading, rows, columns)).broadcast_to((*batch, rows, columns))

@@ -1,0 +1,99 @@
+"""What all ops do alike: check their arrays, make their results, and remember their plans."""
+
+import functools
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, NamedTuple
+
+from kaio._errors import ArgumentError
+from kaio.ops._call import Call, Pair
+from kaio.ops._kinds import Reader, allocate, reader_for
+from kaio.ops._plan import Plan
+from kaio.ops._views import Argument, Result, View
+from kaio.runtime import Device
+
+_MOST_KEPT = 1024
+
+
+class _Known(NamedTuple):
+    """What a call needs if it is like one that has been checked."""
+
+    plan: Plan
+    device: Device
+    results: list[Result]
+    #: The position of the array whose library makes new ones.
+    model: int
+    pairs: list[Pair]
+
+
+class Op:
+    """`results(arguments, *options)` checks views of the arguments and returns a `Result` for each
+    output. `plan(made, arguments, outputs, *options)` adds the launches, unless all are empty.
+
+    The arguments in `arrays` must be arrays, and others may be numbers or None as well. An output
+    may be the very same array as any argument that is not in `kept`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        results: Callable[..., list[Result]],
+        plan: Callable[..., None],
+        arrays: Collection[str] = (),
+        kept: Collection[str] = (),
+    ) -> None:
+        self.name, self.results = name, results
+        self._add_launches, self._arrays, self._kept = plan, arrays, kept
+        self._readers: dict[type, Reader] = {}
+        self._known: dict[Hashable, _Known] = {}
+        self._plan = functools.lru_cache(_MOST_KEPT)(self._new_plan)
+
+    def forget(self) -> None:
+        self._known.clear()
+        self._plan.cache_clear()
+
+    def __call__(self, arguments: dict[str, Any], out: Any, *options: Hashable) -> Any:
+        """Return the result, or a tuple of several. Equal `options` must mean the same."""
+        outs = () if out is None else out if type(out) is tuple else (out,)
+        values = [*arguments.values(), *outs]
+        try:
+            layouts, addresses = zip(*[self._readers[type(x)](x) for x in values], strict=True)
+            known = self._known.get(key := (layouts, len(outs), options))
+        except Exception:  # the checks below say what is wrong, if anything is
+            known = key = None
+        if known is None or (known.pairs and any(p.may_clash(addresses) for p in known.pairs)):
+            return self._check_and_run(arguments, outs, options, key)
+        model = values[known.model]
+        if not outs:
+            outs = tuple([allocate(model, known.device, *result) for result in known.results])
+            values += outs
+        known.plan.run(values, model)
+        return outs[0] if len(outs) == 1 else outs
+
+    def _check_and_run(
+        self, arguments: dict[str, Any], outs: tuple[Any, ...], options: Any, key: Hashable
+    ) -> Any:
+        try:
+            call = Call(arguments, outs, self._arrays)
+            results = self.results(call.arguments, *options)
+            outputs = call.add_outputs(results, self._kept)
+            plan = self._plan(call.device, call.arguments, outputs, options)
+        except ArgumentError as error:
+            raise ArgumentError(f"{self.name}: {error}") from error.__cause__
+        plan.run(list(call.values), call.model)
+        for value in (*arguments.values(), *outs):
+            if reader := reader_for(value):
+                self._readers[type(value)] = reader
+        if key is not None and call.model_position is not None and not call.has_host_arrays:
+            if len(self._known) >= _MOST_KEPT:
+                self._known.clear()
+            self._known[key] = _Known(plan, call.device, results, call.model_position, call.pairs)
+        made = call.finish()
+        return made[0] if len(made) == 1 else tuple(made)
+
+    def _new_plan(
+        self, device: Device, given: tuple[Argument, ...], outputs: tuple[View, ...], options: Any
+    ) -> Plan:
+        plan = Plan(device, (*given, *outputs))
+        if not all(0 in output.shape for output in outputs):
+            self._add_launches(plan, given, outputs, *options)
+        return plan
