@@ -1,5 +1,7 @@
 """Times contenders in turn, and prints how kaio compares with its goals."""
 
+import json
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -65,3 +67,10 @@ def judge(
             sign = ">=" if higher_is_better else "<="
             verdicts.append(f"{name} {sign} {goal:.3g}: {'met' if met else 'MISSED'}")
     print(f"  {label:28} {value:9.3f}     {'; '.join(verdicts)}")
+
+
+def record(label: str, ratio: float) -> None:
+    """Note kaio's speed over a peer's for the README's chart, if KAIO_RATIOS names a file."""
+    if path := os.environ.get("KAIO_RATIOS"):
+        with open(path, "a", encoding="utf-8") as file:
+            print(json.dumps({"label": label, "ratio": round(ratio, 3)}), file=file)
