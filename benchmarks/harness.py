@@ -5,6 +5,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import kaio
 
@@ -72,5 +73,5 @@ def judge(
 def record(label: str, ratio: float) -> None:
     """Note kaio's speed over a peer's for the README's chart, if KAIO_RATIOS names a file."""
     if path := os.environ.get("KAIO_RATIOS"):
-        with open(path, "a", encoding="utf-8") as file:
+        with Path(path).open("a", encoding="utf-8") as file:
             print(json.dumps({"label": label, "ratio": round(ratio, 3)}), file=file)

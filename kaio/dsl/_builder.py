@@ -190,12 +190,13 @@ class Builder:
     def once(self, key: Any, make: Callable[[], Any]) -> Any:
         """Return what `make` gives, emitting its code only once, at the start of the kernel."""
         if key not in self.singletons:
-            saved = self.body, self.block, self.loc
+            saved = self.body, self.block, self.loc, self.computed
             self.body, self.block, self.loc = self.prologue, self.entry, lambda: None
+            self.computed = {}  # it runs first, so it can use no result of the body
             try:
                 self.singletons[key] = make()
             finally:
-                self.body, self.block, self.loc = saved
+                self.body, self.block, self.loc, self.computed = saved
         return self.singletons[key]
 
     def checkpoint(self) -> Checkpoint:

@@ -1,5 +1,6 @@
 """Ready kernels, each written only in the public language."""
 
+from kaio.ops._attention import attention
 from kaio.ops._matmul import matmul
 
-__all__ = ["matmul"]
+__all__ = ["attention", "matmul"]

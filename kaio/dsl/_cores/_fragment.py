@@ -8,15 +8,16 @@ import attrs
 from kaio._dtypes import ScalarType, bf16, boolean, f16, f32, i32, scalar_type
 from kaio.dsl import _access, _lanes
 from kaio.dsl._calls import call
-from kaio.dsl._cores._demands import whole_number
+from kaio.dsl._cores._demands import flag, small_index, whole_number
 from kaio.dsl._cores._layout import LANES_PER_GROUP, ONE_COLUMN, ONE_ROW, Columns, Rows
 from kaio.dsl._handles import Handle
+from kaio.dsl._integers import select
 from kaio.dsl._merge import merged_type
 from kaio.dsl._packed import bf16x2, f16x2
-from kaio.dsl._promote import describe, is_number, number, typed
+from kaio.dsl._promote import describe, is_number, number, storable, typed
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._team import WARP
-from kaio.dsl._value import Value
+from kaio.dsl._value import Value, constant
 
 Grid = list[list[Value]]
 
@@ -36,7 +37,18 @@ class Fragment(Handle):
 
     varying = ("held",)
     public = (
-        *("T", "astype", "dtype", "indices", "load_like", "map", "reduce_rows", "shape", "store"),
+        *(
+            "T",
+            "astype",
+            "dtype",
+            "indices",
+            "load_like",
+            "map",
+            "mask_columns",
+            "reduce_rows",
+            "shape",
+            "store",
+        ),
     )
 
     dtype: ScalarType = attrs.field(eq=True)
@@ -165,8 +177,26 @@ class Fragment(Handle):
         )
         return (columns.T, rows.T) if self.transposed else (rows, columns)
 
-    def reduce_rows(self, function: Callable[[Any, Any], Any]) -> "Fragment":
-        """Combine the elements of each row, in no set order, into a fragment with one column."""
+    def mask_columns(self, limit: Any, fill: Any) -> "Fragment":
+        """Put `fill` in the columns from `limit` on, which is a number or has one for each row."""
+        if self.transposed:
+            raise Refusal(f"the columns of {describe(self)} can't be masked\nUse .indices().")
+        first, value = self.columns.first(), storable(fill, self.dtype)
+        # Counted from a thread's first column, its others are constants and take no registers.
+        room = self.indices()[0].map(lambda _, end: small_index(end, "a limit") - first, limit)
+        offsets = [constant(offset, i32) for offset in self.columns.offsets()]
+        own = Fragment.of(ONE_ROW, self.columns, offsets)
+        return self.map(lambda x, at, end: select(at < end, x, value), own, room)
+
+    def reduce_rows(
+        self, function: Callable[[Any, Any], Any], *, partly: bool = False
+    ) -> "Fragment":
+        """Combine the elements of each row, in no set order, into a fragment with one column.
+
+        `partly` stops at four columns, which moves no data between threads.
+        """
+        is_spread = self.columns.size > 1
+        partly = flag(partly, "partly") and is_spread
         _require_function(function, "reduce_rows")
         if self.transposed:
             raise Refusal(f"the rows of {describe(self)} lie across threads, and can't be reduced")
@@ -176,11 +206,12 @@ class Fragment(Handle):
                 pairs = _chunks(terms, 2)
                 terms = [call(function, *pair) if len(pair) > 1 else pair[0] for pair in pairs]
             (total,) = _of_one_type(terms)
-            for distance in _lanes.distances(LANES_PER_GROUP) if self.columns.size > 1 else ():
+            for distance in _lanes.distances(LANES_PER_GROUP) if is_spread and not partly else ():
                 other = _lanes.move("bfly", total, distance, WARP - 1)[0]
                 (total,) = _of_one_type([call(function, total, other)])
             results.append(total)
-        return Fragment.of(self.rows, ONE_COLUMN, _of_one_type(results))
+        columns = Columns(LANES_PER_GROUP, 1) if partly else ONE_COLUMN
+        return Fragment.of(self.rows, columns, _of_one_type(results))
 
     def store(self, target: Any, at: Any = None) -> None:
         """Write it to a tile of its shape, or into an array from `at` on, as far as that goes."""

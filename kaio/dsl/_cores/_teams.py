@@ -21,11 +21,7 @@ def warp_index() -> Any:
     """Return the number of this thread's warp in its block, as an i32."""
 
     def read() -> Value:
-        # This runs first, so it can use no result of the body, and lends it none.
-        code = builder()
-        computed, code.computed = code.computed, {}
-        own = thread_rank() // WARP
-        code.computed = computed
+        code, own = builder(), thread_rank() // WARP
         # After a shuffle ptxas knows that the lanes agree, and keeps it in a uniform register.
         agreed = Value(i32, ir.Reg("%warp_index", "b32"), code.entry)
         emit_into(agreed, "shfl.sync.idx.b32", own.register, 0, WARP - 1, ALL_LANES)

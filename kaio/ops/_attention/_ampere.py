@@ -1,0 +1,75 @@
+"""Attention by `mma.sync`: a block for each tile of queries, and some of its rows for each warp."""
+
+import functools
+import operator
+from typing import Any, NamedTuple
+
+import kaio
+from kaio import f32, i32
+from kaio.ops._attention._softmax import Softmax
+from kaio.ops._attention._work import Form, Tiles
+
+WARPS = 4
+#: One instruction multiplies along this many elements.
+_SLICE = 16
+
+
+class Config(NamedTuple):
+    rows: int
+    keys: int
+    #: The sizes of a head of keys and of values, rounded up.
+    dims: tuple[int, int]
+
+
+@functools.lru_cache(256)
+def kernel(config: Config, form: Form) -> Any:
+    rows, keys, (dim, value_dim) = config
+    own_rows = rows // WARPS
+
+    @kaio.kernel(block=WARPS * kaio.warp.size)
+    def attention_ampere(
+        q: Any, k: Any, v: Any, out: Any, logs: Any, scale: f32, queries: i32
+    ) -> None:
+        tiles = Tiles(form, q, k, out, queries, rows, keys)
+        place, top = tiles.of_block(), kaio.warp.index() * own_rows
+        q_tile = kaio.tile(q.dtype, (rows, dim))
+        k_tile = kaio.tile(q.dtype, (keys, dim))
+        v_tile = kaio.tile(q.dtype, (keys, value_dim))
+
+        def fetch(tile: Any, array: Any, block: Any) -> None:
+            kaio.cp_async.load(tile, array, (place.batch, place.key_head, block * keys, 0))
+            kaio.cp_async.commit()
+
+        def await_tile() -> None:
+            """This also shows that all warps are done with the other tile."""
+            kaio.cp_async.wait()
+            kaio.barrier()
+
+        kaio.cp_async.load(q_tile, q, (place.batch, place.head, place.row, 0))
+        fetch(k_tile, k, place.last)
+        softmax = Softmax(form, scale, own_rows, 1)
+        sums = kaio.mma.fragment(f32, (own_rows, value_dim))
+        limits = sums.indices()[0].map(lambda i: tiles.limit(place, top + i))
+        # The values arrive while the keys are in use, and the next keys while the values are.
+        for block in kaio.range(place.last, place.first - 1, -1, unroll=False):
+            await_tile()
+            fetch(v_tile, v, block)
+            scores = kaio.mma.fragment(f32, (own_rows, keys))
+            for at in range(0, dim, _SLICE):
+                left = kaio.mma.load_a(q_tile[top : top + own_rows, at : at + _SLICE])
+                right = kaio.mma.load_b(k_tile[:, at : at + _SLICE].T)
+                scores = kaio.mma.multiply(left, right, scores)
+            await_tile()
+            if block > place.first:
+                fetch(k_tile, k, block - 1)
+            if block >= min(place.masked, place.last):
+                weights, factors = softmax.weigh(scores, limits.map(operator.sub, block * keys))
+            else:
+                weights, factors = softmax.weigh(scores)
+            weights, sums = weights.astype(q.dtype), sums.map(operator.mul, factors)
+            for at in range(0, keys, _SLICE):
+                right = kaio.mma.load_b(v_tile[at : at + _SLICE])
+                sums = kaio.mma.multiply(weights[:, at : at + _SLICE], right, sums)
+        softmax.normalised(sums, logs, place, top).store(out, (*place.matrix, place.row + top, 0))
+
+    return attention_ampere

@@ -1,0 +1,196 @@
+"""Attention for sm_90a: persistent blocks, whose softmax runs while the tensor cores multiply.
+
+A warpgroup starts the scores of one block of keys and the values of the block before together, and
+takes the softmax of the first while the second is under way. The warpgroups take turns to start
+theirs, so that one's softmax also falls within another's multiplications.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import kaio
+from kaio import f32, i32, u32
+from kaio.ops._attention._softmax import Softmax
+from kaio.ops._attention._work import Form, Place, Tiles
+
+WARPGROUP, OWN_ROWS = 128, 64
+#: By the number of consumers: the registers of the producer, and of each of them.
+_REGISTERS = {2: (24, 240), 3: (32, 160)}
+#: `kaio.barrier` and `kaio.warpgroup.barrier` use the ones before it.
+_FIRST_TURN_BARRIER = 8
+
+
+class Config(NamedTuple):
+    consumers: int
+    keys: int
+    #: The sizes of a head of keys and of values, rounded up to whole panels.
+    dims: tuple[int, int]
+    stages: int = 2
+    #: The result leaves by the copy engine. Otherwise it is stored from registers.
+    stages_result: bool = False
+    #: A block takes a long tile and a short one together, which evens out a causal mask.
+    pairs: bool = False
+    turns: bool = True
+
+    @property
+    def rows(self) -> int:
+        return self.consumers * OWN_ROWS
+
+
+class Block:
+    """A block's shared memory, and the roles that its warpgroups play."""
+
+    def __init__(self, config: Config, tiles: Tiles, dtype: Any) -> None:
+        self.config, self.tiles = config, tiles
+        (dim, value_dim), warps = config.dims, 4 * config.consumers
+        q_tile = kaio.tile(dtype, (config.rows, dim))
+        k_tiles = kaio.tile(dtype, (config.stages, config.keys, dim))
+        v_tiles = kaio.tile(dtype, (config.stages, config.keys, value_dim))
+        q_ring = kaio.pipeline(1, consumers=warps)
+        k_ring = kaio.pipeline(config.stages, consumers=warps)
+        v_ring = kaio.pipeline(config.stages, consumers=warps)
+        self.q_tile, self.k_tiles, self.v_tiles = q_tile, k_tiles, v_tiles
+        self.q_ring, self.k_ring, self.v_ring = q_ring, k_ring, v_ring
+
+    def for_each_tile(self, work: Callable[[Place], None]) -> None:
+        tiles, each = self.tiles, 2 if self.config.pairs else 1
+        items = kaio.cdiv(tiles.down, each)
+        for number in range(kaio.block_idx.x, i32(tiles.matrices * items), kaio.grid_dim.x):
+            matrix, item = divmod(u32(number), items)
+            ends = tiles.down - 1 - item, item
+            count = 2 if self.config.pairs and ends[0] != ends[1] else 1
+            for n in kaio.range(count, unroll=False) if self.config.pairs else [0]:
+                work(tiles.place(matrix, ends[1] if n else ends[0]))
+
+    def produce(self, q: Any, k: Any, v: Any) -> None:
+        def fetch(ring: Any, stages: Any, array: Any, place: Place, block: Any) -> None:
+            stage, at = ring.acquire(stages[0].nbytes), (place.batch, place.key_head)
+            kaio.tma.load(
+                stages[stage], array, (*at, block * self.config.keys, 0), ring.full[stage]
+            )
+
+        def work(place: Place) -> None:
+            fetch(self.k_ring, self.k_tiles, k, place, place.last)
+            full = self.q_ring.full[self.q_ring.acquire(self.q_tile.nbytes)]
+            kaio.tma.load(self.q_tile, q, (place.batch, place.head, place.row, 0), full)
+            for block in kaio.range(place.last, place.first, -1, unroll=False):
+                fetch(self.k_ring, self.k_tiles, k, place, block - 1)
+                fetch(self.v_ring, self.v_tiles, v, place, block)
+            fetch(self.v_ring, self.v_tiles, v, place, place.first)
+
+        self.for_each_tile(work)
+
+
+class Consumer:
+    def __init__(self, block: Block, index: Any, scale: Any, out: Any, logs: Any) -> None:
+        config = block.config
+        self.block, self.index, self.out, self.logs = block, index, out, logs
+        self.top = index * OWN_ROWS
+        self.softmax = Softmax(block.tiles.form, scale, OWN_ROWS, 4)
+        scores = kaio.wgmma.accumulator(f32, (OWN_ROWS, config.keys))
+        sums = kaio.wgmma.accumulator(f32, (OWN_ROWS, config.dims[1]))
+        self.scores, self.sums = scores, sums
+        if config.stages_result:
+            results = kaio.tile(out.dtype, (config.consumers, *sums.shape))
+            self.buffer = results[index]
+        if index == config.consumers - 1:
+            self.pass_turn()
+
+    def take_turn(self) -> None:
+        if self.block.config.consumers > 1 and self.block.config.turns:
+            kaio.asm("bar.sync", _FIRST_TURN_BARRIER + self.index, 2 * WARPGROUP)
+
+    def pass_turn(self) -> None:
+        if (count := self.block.config.consumers) > 1 and self.block.config.turns:
+            kaio.asm("bar.arrive", _FIRST_TURN_BARRIER + (self.index + 1) % count, 2 * WARPGROUP)
+
+    def start_scores(self) -> None:
+        block = self.block
+        keys = block.k_tiles[block.k_ring.wait()]
+        self.take_turn()
+        self.scores.multiply(block.q_tile[self.top : self.top + OWN_ROWS], keys.T, add=False)
+
+    def weigh(self, place: Place, masked_block: Any) -> tuple[Any, Any]:
+        tiles, scores, limits = self.block.tiles, self.scores.read(), None
+        self.block.k_ring.release()
+        if masked_block is not None:
+            start = masked_block * tiles.keys
+            limits = scores.indices()[0].map(lambda i: tiles.limit(place, self.top + i) - start)
+        return self.softmax.weigh(scores, limits)
+
+    def step(self, earlier: Any, values: Any, place: Place, masked_block: Any = None) -> Any:
+        """Take the weights and the stage of values of the block before, and return this one's."""
+        self.start_scores()
+        self.sums.multiply(earlier, self.block.v_tiles[values])
+        self.pass_turn()
+        kaio.wgmma.wait(1)
+        weights, factors = self.weigh(place, masked_block)
+        # This wait is a loop, which keeps ptxas from moving the softmax below the next one.
+        values = self.block.v_ring.wait()
+        kaio.wgmma.wait()
+        self.block.v_ring.release()
+        self.sums.write(self.sums.read().map(operator.mul, factors))
+        return weights.astype(earlier.dtype), values
+
+    def work(self, place: Place) -> None:
+        block = self.block
+        self.softmax.restart()
+        self.sums.write(kaio.mma.fragment(f32, self.sums.shape, warps=4))
+        block.q_ring.wait()
+        self.start_scores()
+        self.pass_turn()
+        kaio.wgmma.wait()
+        weights = self.weigh(place, place.last)[0].astype(block.q_tile.dtype)
+        values, unmasked = block.v_ring.wait(), min(place.masked, place.last)
+        if block.tiles.form.causal:
+            for number in kaio.range(place.last - 1, unmasked - 1, -1, unroll=False):
+                weights, values = self.step(weights, values, place, number)
+        for _ in kaio.range(place.first, unmasked, unroll=False):
+            weights, values = self.step(weights, values, place)
+        block.q_ring.release()
+        self.sums.multiply(weights, block.v_tiles[values])
+        kaio.wgmma.wait()
+        block.v_ring.release()
+        self.write(self.softmax.normalised(self.sums.read(), self.logs, place, self.top), place)
+
+    def write(self, result: Any, place: Place) -> None:
+        at = (*place.matrix, place.row + self.top, 0)
+        if not self.block.config.stages_result:
+            result.store(self.out, at)
+            return
+        is_leader = kaio.warpgroup.elect()
+        if is_leader:
+            kaio.tma.wait_stores()
+        kaio.warpgroup.barrier()
+        result.store(self.buffer)
+        kaio.tma.fence()
+        kaio.warpgroup.barrier()
+        if is_leader:
+            kaio.tma.store(self.out, at, self.buffer)
+
+
+@functools.lru_cache(256)
+def kernel(config: Config, form: Form) -> Any:
+    registers = _REGISTERS.get(config.consumers)
+
+    @kaio.kernel(block=config.consumers * WARPGROUP + (WARPGROUP if registers else kaio.warp.size))
+    def attention_hopper(
+        q: Any, k: Any, v: Any, out: Any, logs: Any, scale: f32, queries: i32
+    ) -> None:
+        block = Block(config, Tiles(form, q, k, out, queries, config.rows, config.keys), q.dtype)
+        role = kaio.warpgroup.index()
+        if role == config.consumers:
+            if registers:
+                kaio.warpgroup.set_registers(registers[0])
+            if kaio.warpgroup.elect():
+                block.produce(q, k, v)
+        else:
+            if registers:
+                kaio.warpgroup.set_registers(registers[1])
+            block.for_each_tile(Consumer(block, role, scale, out, logs).work)
+            if config.stages_result and kaio.warpgroup.elect():
+                kaio.tma.wait_stores()
+
+    return attention_hopper

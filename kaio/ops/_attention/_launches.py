@@ -1,0 +1,99 @@
+"""Chooses attention's kernel and its configuration, and whether to split the keys."""
+
+import math
+from typing import Any
+
+import kaio
+from kaio import cdiv, f32, f64
+from kaio.ops._attention import _ampere, _hopper, _plain
+from kaio.ops._attention._combine import attention_combine
+from kaio.ops._attention._work import Form
+from kaio.ops._plan import Plan
+from kaio.ops._views import VECTOR_BYTES, View
+
+#: With at most so many queries, heads that share their keys share a tile too.
+_FEW_QUERIES = 64
+#: A part has at least this many keys. With fewer, combining the parts would cost what it saves.
+_LEAST_PART = 256
+_KERNELS = {module.Config: module.kernel for module in (_hopper, _ampere, _plain)}
+
+
+def add_launches(
+    plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View], causal: bool, keeps_order: bool
+) -> None:
+    (q, k, v, scale), (whole,) = arguments, outputs
+    if scale is None:
+        scale = math.log2(math.e) / math.sqrt(q.shape[3] or 1)
+    queries, group, out = q.shape[2], q.shape[1] // k.shape[1], whole
+    packed_q, packed_out = _packed(q, group), _packed(out, group)
+    is_packed = group > 1 and queries <= _FEW_QUERIES and bool(packed_q and packed_out)
+    if is_packed:
+        q, out = packed_q, packed_out
+    q, k, v, out = (each.tidied() for each in (q, k, v, out))
+    # One query sees every key.
+    form = Form(causal and queries > 1, is_packed, False, keeps_order)
+
+    config = choose(plan.info, q, k, v, out, form)
+    tiles = math.prod((*q.shape[:2], cdiv(q.shape[2], config.rows)))
+    room = plan.info.multiprocessors * (1 if type(config) is _hopper.Config else 2)
+    blocks = cdiv(k.shape[2], config.keys)
+    wanted = min(room // tiles, k.shape[2] // _LEAST_PART)
+    parts = cdiv(blocks, cdiv(blocks, wanted)) if wanted > 1 else 1
+    grid = tiles * parts
+    if type(config) is _hopper.Config:
+        config = config._replace(stages_result=config.stages_result and parts == 1)
+        items = (
+            math.prod((*q.shape[:2], cdiv(q.shape[2], 2 * config.rows))) if config.pairs else grid
+        )
+        grid = cdiv(items, cdiv(items, room))
+    kernel = _KERNELS[type(config)](config, form._replace(split=parts > 1))
+    if parts == 1:
+        return plan.launch(kernel, grid, q, k, v, out, None, scale, queries)
+
+    dtype = f64 if q.dtype is f64 else f32
+    sums, logs = (plan.temporary(dtype, (parts, *out.shape[:3], n)) for n in (out.shape[3], 2))
+    plan.launch(kernel, grid, q, k, v, sums, logs, scale, queries)
+    sums, logs = (
+        View.dense(x.slot, dtype, (parts, *whole.shape[:3], x.shape[4])) for x in (sums, logs)
+    )
+    rows = math.prod(whole.shape[:3]), cdiv(whole.shape[3], kaio.warp.size)
+    plan.launch(attention_combine, rows, sums, logs, whole)
+
+
+def _packed(view: View, group: int) -> Any:
+    """Return a view with each group of heads as one, or None if its strides don't allow that."""
+    batch, (heads, head_step), (rows, row_step), columns = view.axes()
+    if rows > 1 and head_step != rows * row_step:
+        return None
+    merged = group * rows, row_step if rows > 1 else head_step
+    return view.with_axes([batch, (heads // group, head_step * group), merged, columns])
+
+
+def choose(info: Any, q: View, k: View, v: View, out: View, form: Form) -> Any:
+    sizes, rows = (q.shape[3], v.shape[3]), q.shape[2]
+    if info.target.sm < 80 or q.dtype.itemsize != 2 or 0 in k.shape:
+        return _plain.Config(cdiv(sizes[1], _plain.COLUMNS) * _plain.COLUMNS)
+    if info.target != "sm_90a" or not all(each.has_aligned_rows for each in (q, k, v)):
+        dim, value_dim = (cdiv(size, 32) * 32 for size in sizes)
+        is_tall = max(sizes) <= 64 and rows > 64
+        return _ampere.Config(
+            128 if is_tall else 64, 64 if value_dim <= 128 else 32, (dim, value_dim)
+        )
+
+    dim, value_dim = (cdiv(size, 64) * 64 for size in sizes)
+    widest, heads = max(dim, value_dim), q.shape[0] * q.shape[1]
+    consumers = 3 if widest == 64 else 2
+    while consumers > 1 and (
+        heads * cdiv(rows, 64 * consumers) < 0.7 * info.multiprocessors
+        or rows <= 64 * (consumers - 1)
+    ):
+        consumers -= 1
+    config = _hopper.Config(consumers, 128 if widest <= 128 else 64, (dim, value_dim))
+    ends_evenly = out.shape[3] * out.dtype.itemsize % VECTOR_BYTES == 0
+    return config._replace(
+        stages=3 if consumers == 1 and widest <= 128 else 2,
+        stages_result=out.has_aligned_rows and ends_evenly and widest <= 192,
+        pairs=form.causal
+        and rows > config.rows
+        and heads * cdiv(rows, config.rows) > info.multiprocessors,
+    )
