@@ -16,7 +16,7 @@ from kaio.dsl._reductions import Reduction
 from kaio.dsl._value import Value, constant, fresh
 
 #: The number of threads in a full warp.
-size = team.WARP
+size: int = team.WARP
 
 
 def lane() -> Any:

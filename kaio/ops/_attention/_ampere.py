@@ -47,9 +47,9 @@ def kernel(config: Config, form: Form) -> Any:
 
         kaio.cp_async.load(q_tile, q, (place.batch, place.head, place.row, 0))
         fetch(k_tile, k, place.last)
-        softmax = Softmax(form, scale, own_rows, 1)
+        own, softmax = tiles.part_of(place, top, own_rows), Softmax(form, scale, own_rows, 1)
         sums = kaio.mma.fragment(f32, (own_rows, value_dim))
-        limits = sums.indices()[0].map(lambda i: tiles.limit(place, top + i))
+        limits = sums.indices()[0].map(lambda i: tiles.limit(own, i))
         # The values arrive while the keys are in use, and the next keys while the values are.
         for block in kaio.range(place.last, place.first - 1, -1, unroll=False):
             await_tile()
@@ -62,7 +62,7 @@ def kernel(config: Config, form: Form) -> Any:
             await_tile()
             if block > place.first:
                 fetch(k_tile, k, block - 1)
-            if block >= min(place.masked, place.last):
+            if block >= own.masked:
                 weights, factors = softmax.weigh(scores, limits.map(operator.sub, block * keys))
             else:
                 weights, factors = softmax.weigh(scores)
@@ -70,6 +70,6 @@ def kernel(config: Config, form: Form) -> Any:
             for at in range(0, keys, _SLICE):
                 right = kaio.mma.load_b(v_tile[at : at + _SLICE])
                 sums = kaio.mma.multiply(weights[:, at : at + _SLICE], right, sums)
-        softmax.normalised(sums, logs, place, top).store(out, (*place.matrix, place.row + top, 0))
+        softmax.normalised(sums, logs, own).store(out, (*own.matrix, own.row, 0))
 
     return attention_ampere

@@ -1,8 +1,7 @@
 """Attention for sm_90a: persistent blocks, whose softmax runs while the tensor cores multiply.
 
 A warpgroup starts the scores of one block of keys and the values of the block before together, and
-takes the softmax of the first while the second is under way. The warpgroups take turns to start
-theirs, so that one's softmax also falls within another's multiplications.
+takes the softmax of the first while the second is under way.
 """
 
 import functools
@@ -17,9 +16,7 @@ from kaio.ops._attention._work import Form, Place, Tiles
 
 WARPGROUP, OWN_ROWS = 128, 64
 #: By the number of consumers: the registers of the producer, and of each of them.
-_REGISTERS = {2: (24, 240), 3: (32, 160)}
-#: `kaio.barrier` and `kaio.warpgroup.barrier` use the ones before it.
-_FIRST_TURN_BARRIER = 8
+_REGISTERS = {2: (40, 232), 3: (32, 160)}
 
 
 class Config(NamedTuple):
@@ -32,7 +29,6 @@ class Config(NamedTuple):
     stages_result: bool = False
     #: A block takes a long tile and a short one together, which evens out a causal mask.
     pairs: bool = False
-    turns: bool = True
 
     @property
     def rows(self) -> int:
@@ -86,7 +82,7 @@ class Block:
 class Consumer:
     def __init__(self, block: Block, index: Any, scale: Any, out: Any, logs: Any) -> None:
         config = block.config
-        self.block, self.index, self.out, self.logs = block, index, out, logs
+        self.block, self.out, self.logs = block, out, logs
         self.top = index * OWN_ROWS
         self.softmax = Softmax(block.tiles.form, scale, OWN_ROWS, 4)
         scores = kaio.wgmma.accumulator(f32, (OWN_ROWS, config.keys))
@@ -95,21 +91,10 @@ class Consumer:
         if config.stages_result:
             results = kaio.tile(out.dtype, (config.consumers, *sums.shape))
             self.buffer = results[index]
-        if index == config.consumers - 1:
-            self.pass_turn()
-
-    def take_turn(self) -> None:
-        if self.block.config.consumers > 1 and self.block.config.turns:
-            kaio.asm("bar.sync", _FIRST_TURN_BARRIER + self.index, 2 * WARPGROUP)
-
-    def pass_turn(self) -> None:
-        if (count := self.block.config.consumers) > 1 and self.block.config.turns:
-            kaio.asm("bar.arrive", _FIRST_TURN_BARRIER + (self.index + 1) % count, 2 * WARPGROUP)
 
     def start_scores(self) -> None:
         block = self.block
         keys = block.k_tiles[block.k_ring.wait()]
-        self.take_turn()
         self.scores.multiply(block.q_tile[self.top : self.top + OWN_ROWS], keys.T, add=False)
 
     def weigh(self, place: Place, masked_block: Any) -> tuple[Any, Any]:
@@ -117,14 +102,13 @@ class Consumer:
         self.block.k_ring.release()
         if masked_block is not None:
             start = masked_block * tiles.keys
-            limits = scores.indices()[0].map(lambda i: tiles.limit(place, self.top + i) - start)
+            limits = scores.indices()[0].map(lambda i: tiles.limit(place, i) - start)
         return self.softmax.weigh(scores, limits)
 
     def step(self, earlier: Any, values: Any, place: Place, masked_block: Any = None) -> Any:
         """Take the weights and the stage of values of the block before, and return this one's."""
         self.start_scores()
         self.sums.multiply(earlier, self.block.v_tiles[values])
-        self.pass_turn()
         kaio.wgmma.wait(1)
         weights, factors = self.weigh(place, masked_block)
         # This wait is a loop, which keeps ptxas from moving the softmax below the next one.
@@ -134,29 +118,34 @@ class Consumer:
         self.sums.write(self.sums.read().map(operator.mul, factors))
         return weights.astype(earlier.dtype), values
 
-    def work(self, place: Place) -> None:
-        block = self.block
+    def work(self, whole: Place) -> None:
+        block, place = self.block, self.block.tiles.part_of(whole, self.top, OWN_ROWS)
+        # Other warpgroups' queries may see more keys than these do.
+        for _ in kaio.range(place.last, whole.last, unroll=False) if block.tiles.is_sloped else ():
+            for ring in (block.k_ring, block.v_ring):
+                ring.wait()
+                ring.release()
         self.softmax.restart()
         self.sums.write(kaio.mma.fragment(f32, self.sums.shape, warps=4))
         block.q_ring.wait()
         self.start_scores()
-        self.pass_turn()
         kaio.wgmma.wait()
         weights = self.weigh(place, place.last)[0].astype(block.q_tile.dtype)
-        values, unmasked = block.v_ring.wait(), min(place.masked, place.last)
+        values = block.v_ring.wait()
         if block.tiles.form.causal:
-            for number in kaio.range(place.last - 1, unmasked - 1, -1, unroll=False):
+            for number in kaio.range(place.last - 1, place.masked - 1, -1, unroll=False):
                 weights, values = self.step(weights, values, place, number)
-        for _ in kaio.range(place.first, unmasked, unroll=False):
+        for _ in kaio.range(place.first, place.masked, unroll=False):
             weights, values = self.step(weights, values, place)
         block.q_ring.release()
         self.sums.multiply(weights, block.v_tiles[values])
         kaio.wgmma.wait()
         block.v_ring.release()
-        self.write(self.softmax.normalised(self.sums.read(), self.logs, place, self.top), place)
+        if place.row >= 0:
+            self.write(self.softmax.normalised(self.sums.read(), self.logs, place), place)
 
     def write(self, result: Any, place: Place) -> None:
-        at = (*place.matrix, place.row + self.top, 0)
+        at = (*place.matrix, place.row, 0)
         if not self.block.config.stages_result:
             result.store(self.out, at)
             return
@@ -179,8 +168,8 @@ def kernel(config: Config, form: Form) -> Any:
     def attention_hopper(
         q: Any, k: Any, v: Any, out: Any, logs: Any, scale: f32, queries: i32
     ) -> None:
-        block = Block(config, Tiles(form, q, k, out, queries, config.rows, config.keys), q.dtype)
-        role = kaio.warpgroup.index()
+        tiles = Tiles(form, q, k, out, queries, config.rows, config.keys, OWN_ROWS)
+        block, role = Block(config, tiles, q.dtype), kaio.warpgroup.index()
         if role == config.consumers:
             if registers:
                 kaio.warpgroup.set_registers(registers[0])

@@ -47,11 +47,11 @@ class Softmax:
         self.totals, self.shifts = self.totals.map(kaio.math.fma, factors, added), shifts
         return weights, factors
 
-    def normalised(self, sums: Any, logs: Any, place: Place, top: Any) -> Any:
+    def normalised(self, sums: Any, logs: Any, place: Place) -> Any:
         """Return the result. With `logs`, note there how much weight each row has in this part."""
         totals = self.totals.reduce_rows(operator.add)
         if logs is not None:
-            at = (*place.matrix, place.row + top)
+            at = (*place.matrix, place.row)
             self.shifts.store(logs, (*at, 0))
             totals.store(logs, (*at, 1))
         inverses = totals.map(lambda total: 0.0 if total == 0 else kaio.fast.rcp(total))

@@ -24,23 +24,39 @@ class Place(NamedTuple):
     batch: Any
     head: Any
     key_head: Any
-    row: Any
     #: The leading indices of `out`.
     matrix: tuple[Any, ...]
+    row: Any
     #: There is always a block, though all of it may be masked.
     first: Any
     last: Any
-    #: The blocks before this need no mask.
+    #: The blocks before this need no mask. The last always gets one.
     masked: Any
     #: No key from this one on is seen.
     end: Any
 
 
 class Tiles:
-    """Numbers the tiles head by head, so that those at work together share their keys in L2."""
+    """Numbers the tiles head by head, so that those at work together share their keys in L2.
 
-    def __init__(self, form: Form, q: Any, k: Any, out: Any, queries: Any, rows: int, keys: int):
+    Under a causal mask, tiles move up by as many `step`s of rows as the last has to spare. The
+    idle rows then come before the first query, where they cost the least.
+    """
+
+    def __init__(
+        self,
+        form: Form,
+        q: Any,
+        k: Any,
+        out: Any,
+        queries: Any,
+        rows: int,
+        keys: int,
+        step: int = 0,
+    ) -> None:
         self.form, self.rows, self.keys = form, rows, keys
+        self.is_sloped = form.causal and not form.packed
+        self.lead = i32(-q.shape[2] % rows // step * step) if step and self.is_sloped else 0
         self.queries, self.length = queries, i32(k.shape[2])
         self.heads, self.group = u32(q.shape[1]), u32(q.shape[1]) // u32(k.shape[1])
         self.parts = u32(out.shape[0]) if form.split else 1
@@ -58,18 +74,29 @@ class Tiles:
     def place(self, matrix: Any, down: Any) -> Place:
         rest, part = divmod(u32(matrix), self.parts)
         batch, head = divmod(rest, self.heads)
-        row, keys = i32(down) * self.rows, self.keys
-        least = max(self.seen_by(0 if self.form.packed else row), 0)
-        most = self.length if self.form.packed else self.seen_by(row + self.rows - 1)
-        end, first = min(max(most, 0), self.length), 0
+        row = i32(down) * self.rows - self.lead
+        end, first = max(min(self._most(row, self.rows), self.length), 0), 0
         if self.form.split:
-            share = i32(kaio.cdiv(u32(kaio.cdiv(end, keys)), self.parts))
+            share = i32(kaio.cdiv(u32(kaio.cdiv(end, self.keys)), self.parts))
             first = i32(part) * share
-            end = min(end, (first + share) * keys)
-        last = max(kaio.cdiv(end, keys) - 1, first)
+            end = min(end, (first + share) * self.keys)
         leading = (part, batch, head) if self.form.split else (batch, head)
-        masked = max(least // keys, first)
-        return Place(batch, head, head // self.group, row, leading, first, last, masked, end)
+        blocks = self._blocks(row, first, end)
+        return Place(batch, head, head // self.group, leading, row, first, *blocks, end)
+
+    def part_of(self, place: Place, top: Any, rows: int) -> Place:
+        """Return the place of some of a tile's rows, which may need fewer blocks."""
+        row = place.row + top
+        end = max(min(self._most(row, rows), place.end), 0)
+        return Place(*place[:4], row, place.first, *self._blocks(row, place.first, end), end)
+
+    def _most(self, row: Any, rows: int) -> Any:
+        return self.seen_by(row + rows - 1) if self.is_sloped else self.length
+
+    def _blocks(self, row: Any, first: Any, end: Any) -> tuple[Any, Any]:
+        last = max(kaio.cdiv(end, self.keys) - 1, first)
+        least = self.seen_by(row if self.is_sloped else 0)
+        return last, min(max(least // self.keys, first), last)
 
     def of_block(self) -> Place:
         """For a grid with a block for each tile. In each head, the longest go first."""
