@@ -9,7 +9,7 @@ from unittest import mock
 
 import torch
 import torch.nn.functional as F
-from harness import judge
+from harness import judge, record
 
 import kaio
 from kaio.ops import _matmul, matmul
@@ -80,8 +80,9 @@ def with_mma_sync():
     """Take the path of the targets that have no wgmma."""
     _matmul.MATMUL.forget()
     with mock.patch.object(_matmul._launches, "path_for", lambda *_: "ampere"):
-        measure("by mma.sync", CUBE)
+        ratio = measure("by mma.sync", CUBE)
     _matmul.MATMUL.forget()
+    return ratio
 
 
 def host_times():
@@ -115,7 +116,7 @@ def main() -> None:
     measure("tf32, b transposed", CUBE, torch.float32, tf32=True, turn=True)
     measure("f64", (2048,) * 3, torch.float64)
     measure("by the tutorial's kernel", CUBE, ours=hopper_matmul.matmul)
-    with_mma_sync()
+    older = with_mma_sync()
     for shape in OTHERS:
         measure("", shape)
     print()
@@ -127,6 +128,12 @@ def main() -> None:
         ("f32", single, 0.8, 1.0),
     ):
         judge(label, ratio, must=must, aim=aim, higher_is_better=True)
+    record("matmul, 5 large shapes / cuBLAS", large)
+    record("matmul, worst of 4 small shapes / cuBLAS", small)
+    record("matmul, odd sizes / cuBLAS", odd)
+    record("matmul with bias and GELU / torch", fused)
+    record("matmul, f32 / cuBLAS", single)
+    record("matmul by mma.sync / cuBLAS", older)
     host_times()
 
 

@@ -69,7 +69,9 @@ def test_decoding_splits_the_keys(each_target):
 @pytest.mark.parametrize(
     ("dtype", "sizes", "causal"),
     [
-        pytest.param(bf16, (1, 1, 1, 460, 330, 64), True, id="pairs of tiles, and rows with no keys"),
+        pytest.param(
+            bf16, (1, 1, 1, 460, 330, 64), True, id="pairs of tiles, and rows with no keys"
+        ),
         pytest.param(f16, (2, 2, 2, 70, 260, 128), False, id="several tiles in a block"),
         pytest.param(bf16, (1, 1, 1, 66, 70, 256), False, id="the widest head"),
     ],
@@ -79,7 +81,9 @@ def test_the_configurations_for_large_inputs(device, processors, dtype, sizes, c
     check(device, dtype, inputs(dtype, *sizes), causal=causal)
 
 
-@pytest.mark.parametrize(("dtype", "layout"), [(f16, "reversed"), (f32, "transposed"), (f64, "strided")])
+@pytest.mark.parametrize(
+    ("dtype", "layout"), [(f16, "reversed"), (f32, "transposed"), (f64, "strided")]
+)
 def test_any_layout_and_head_size(device, dtype, layout):
     check(device, dtype, inputs(dtype, 2, 2, 1, 5, 37, 13, 67), LAYOUTS[layout], slack=4)
 
@@ -103,7 +107,7 @@ def test_infinities_nan_and_huge_scores(device, dtype):
 
 def test_a_large_mean_of_the_scores_is_harmless(device):
     q, k, v = inputs(f16, 1, 1, 1, 8, 140, 16)
-    q[..., 0], k[..., 0] = [[[-40], [40]]] * np.ones((4, 1, 1)) .reshape(4, 1, 1)[0, 0, 0] if False else 40, -40
+    q[..., 0], k[..., 0] = [-40, 40] * 4, 40
     check(device, f16, [q, k, v], scale=0.3)
 
 
@@ -171,10 +175,15 @@ def test_no_kernel_spills_or_draws_a_note(target, dtype, queries, dim, causal):
 @pytest.mark.parametrize("seed", range(36))
 def test_random_shapes(device, seed):
     rng = np.random.default_rng(seed)
-    dtype, dim = [f16, bf16, f16, bf16, bf16, f32][seed % 6], rng.choice([64, 128, 64, 128, 80, 192, 256, 36])
+    dtype, dim = (
+        [f16, bf16, f16, bf16, bf16, f32][seed % 6],
+        rng.choice([64, 128, 64, 128, 80, 192, 256, 36]),
+    )
     queries, keys = rng.choice([1, 5, 64, 200, 777, 1100]), rng.choice([1, 127, 128, 700, 2049])
     key_heads, group = rng.choice([1, 3, 8]), rng.choice([1, 4])
-    values = inputs(dtype, *map(int, (seed % 2 + 1, key_heads * group, key_heads, queries, keys, dim)))
+    values = inputs(
+        dtype, *map(int, (seed % 2 + 1, key_heads * group, key_heads, queries, keys, dim))
+    )
     check(device, dtype, values, slack=1 if dtype.itemsize == 2 else 8, causal=seed % 5 < 3)
 
 
@@ -188,6 +197,8 @@ def test_torch_tensors_with_heads_innermost_and_a_slice_of_a_cache(device):
     expected = torch.nn.functional.scaled_dot_product_attention(
         q.double(), k.double(), v.double(), is_causal=True, enable_gqa=True
     )
-    torch.testing.assert_close(attention(q, k, v, True, out=out).double(), expected, atol=0.02, rtol=0)
+    torch.testing.assert_close(
+        attention(q, k, v, True, out=out).double(), expected, atol=0.02, rtol=0
+    )
     last = attention(q[:, :, -2:], k, v, True)
     torch.testing.assert_close(last.double(), expected[:, :, -2:], atol=0.005, rtol=0)

@@ -12,8 +12,7 @@ import kaio
 from kaio import bf16, f16, f32, f64
 from kaio.ops import _matmul, matmul
 from kaio.ops._matmul import _ampere, _hopper, _launches, _plain, _rules
-from kaio.ops._plan import Plan
-from tests import ptxas
+from tests.ops.compiled import assert_compiles_cleanly
 from tests.ops.products import DENSE, PADDED, TRANSPOSED, check_product, integers, rounded
 
 Hopper, Ampere, Plain = _hopper.Config, _ampere.Config, _plain.Config
@@ -121,35 +120,19 @@ if os.environ.get("KAIO_ALL_CASES"):
     _KINDS = ["sm_70", "sm_80", "sm_86", "sm_90a"], [bf16, f32, "tf32", f64]
     COMPILED = list(itertools.product(*_KINDS, sorted(_SIZES), [None, bias, gelu]))
 
-_clean = set()
 
-
-@ptxas.required
-@pytest.mark.sim
 @pytest.mark.parametrize(
     ("target", "dtype", "sizes", "epilogue"), COMPILED, ids=lambda x: getattr(x, "__name__", str(x))
 )
-def test_no_kernel_spills_or_draws_a_note(monkeypatch, target, dtype, sizes, epilogue):
-    """ptxas tells of a serialised wgmma or an ignored setmaxnreg only in notes, named C75xx."""
-    device, launched = kaio.Device(f"sim:{target}", checks=False), []
-
-    def specialize(plan, kernel, grid, settings):
-        names = kernel.__signature__.parameters
-        return lambda *arrays: launched.append(
-            kernel.specialize(**dict(zip(names, arrays, strict=True)))
-        )
-
-    monkeypatch.setattr(Plan, "_launcher", specialize)
+def test_no_kernel_spills_or_draws_a_note(target, dtype, sizes, epilogue):
     (m, n, k), element = sizes, f32 if dtype == "tf32" else dtype
-    a, b, *operands = (device.alloc_empty(shape, element) for shape in [(m, k), (k, n), n])
-    options = {"epilogue": epilogue, "operands": tuple(operands)} if epilogue else {}
-    matmul(a, b, tf32=dtype == "tf32", **options)
-    assert launched
-    for kernel in launched:
-        if (text := kernel.ptx(target)) not in _clean:
-            stats = kaio.stats(kernel, target)
-            assert (stats.spill_stores, stats.stack_bytes, stats.notes) == (0, 0, ()), stats
-            _clean.add(text)
+
+    def call(empty):
+        a, b, *operands = (empty(shape, element) for shape in [(m, k), (k, n), n])
+        options = {"epilogue": epilogue, "operands": tuple(operands)} if epilogue else {}
+        matmul(a, b, tf32=dtype == "tf32", **options)
+
+    assert_compiles_cleanly(_matmul.MATMUL, target, call)
 
 
 @pytest.mark.sim

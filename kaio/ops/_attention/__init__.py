@@ -4,6 +4,8 @@ import math
 import numbers
 from typing import Any
 
+import numpy as np
+
 import kaio
 from kaio import bf16, f16, f32, f64
 from kaio.ops._attention._launches import add_launches
@@ -22,6 +24,8 @@ def attention(
     `1 / sqrt(dim)` unless given. With `causal`, the last query sees every key, and each one before
     it a key fewer. A query that sees none gives zeros.
     """
+    if not isinstance(causal, int | np.bool_):
+        raise kaio.ArgumentError(f"attention: causal must be True or False, not {causal!r}")
     if scale is not None and not isinstance(scale, numbers.Real):
         raise kaio.ArgumentError(f"attention: scale must be a number or None, not {scale!r}")
     binary_scale = None if scale is None else float(scale) * math.log2(math.e)

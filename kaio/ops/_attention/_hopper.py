@@ -5,6 +5,7 @@ takes the softmax of the first while the second is under way.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -89,7 +90,9 @@ class Consumer:
         sums = kaio.wgmma.accumulator(f32, (OWN_ROWS, config.dims[1]))
         self.scores, self.sums = scores, sums
         if config.stages_result:
-            results = kaio.tile(out.dtype, (config.consumers, *sums.shape))
+            results = kaio.tile(
+                out.dtype, (config.consumers, OWN_ROWS, math.gcd(sums.shape[1], 128))
+            )
             self.buffer = results[index]
 
     def start_scores(self) -> None:
@@ -145,19 +148,20 @@ class Consumer:
             self.write(self.softmax.normalised(self.sums.read(), self.logs, place), place)
 
     def write(self, result: Any, place: Place) -> None:
-        at = (*place.matrix, place.row, 0)
+        at = (*place.matrix, place.row)
         if not self.block.config.stages_result:
-            result.store(self.out, at)
+            result.store(self.out, (*at, 0))
             return
-        is_leader = kaio.warpgroup.elect()
-        if is_leader:
-            kaio.tma.wait_stores()
-        kaio.warpgroup.barrier()
-        result.store(self.buffer)
-        kaio.tma.fence()
-        kaio.warpgroup.barrier()
-        if is_leader:
-            kaio.tma.store(self.out, at, self.buffer)
+        is_leader, width = kaio.warpgroup.elect(), self.buffer.shape[1]
+        for left in range(0, result.shape[1], width):
+            if is_leader:
+                kaio.tma.wait_stores()
+            kaio.warpgroup.barrier()
+            result[:, left : left + width].store(self.buffer)
+            kaio.tma.fence()
+            kaio.warpgroup.barrier()
+            if is_leader:
+                kaio.tma.store(self.out, (*at, left), self.buffer)
 
 
 @functools.lru_cache(256)

@@ -92,7 +92,7 @@ def choose(info: Any, q: View, k: View, v: View, out: View, form: Form) -> Any:
     ends_evenly = out.shape[3] * out.dtype.itemsize % VECTOR_BYTES == 0
     return config._replace(
         stages=3 if consumers == 1 and widest <= 128 else 2,
-        stages_result=out.has_aligned_rows and ends_evenly and widest <= 192,
+        stages_result=out.has_aligned_rows and ends_evenly,
         pairs=form.causal
         and rows > config.rows
         and heads * cdiv(rows, config.rows) > info.multiprocessors,
