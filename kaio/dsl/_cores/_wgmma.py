@@ -1,5 +1,6 @@
 """`kaio.wgmma`: a warpgroup multiplies tiles, and goes on with other work until it waits."""
 
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -88,14 +89,14 @@ class Accumulator(Handle):
         if not is_number(usable(add)):
             raise Refusal(f"add= must be a boolean or a number, not {describe(add)}")
         keeps, grid, code = typed(add, boolean), self._sums.registers(), builder()
-        # Whatever an instruction reads from registers must be there before the fence.
-        right = [descriptor(b.T, 0, k).register for k in range(0, b.shape[0], depth)]
         first: Operand = keeps.literal if keeps.reg is None else keeps.register
         rest = [] if self.dtype is i32 else [1, 1]
         if a.dtype.itemsize == 2:
             rest += [a.transposed] * (type(a) is Tile) + [b.T.transposed]
         code.emit("wgmma.fence.sync.aligned")
-        for k, b_step in enumerate(right):
+        for k in range(b.shape[0] // depth):
+            # Made one at a time, descriptors don't outnumber ptxas's uniform registers.
+            b_step = descriptor(b.T, 0, k * depth).register
             for m in range(rows // _ROWS):
                 upper, lower = grid[2 * m : 2 * m + 2]
                 sums = [
@@ -107,7 +108,7 @@ class Accumulator(Handle):
                 code.emit(
                     f"wgmma.mma_async.sync.aligned.m{_ROWS}n{columns}k{depth}.{types}",
                     ir.Vec([each.register for each in sums]),
-                    left[m][k],
+                    left(m, k),
                     b_step,
                     ir.Imm(1) if k else first,
                     *(ir.Imm(int(each)) for each in rest),
@@ -115,20 +116,19 @@ class Accumulator(Handle):
         code.emit("wgmma.commit_group.sync.aligned")
 
 
-def _left_operands(a: Tile | Fragment, depth: int) -> list[list[Operand]]:
-    """Return operand a of each instruction, by its rows and then its step along K."""
-    blocks, steps = range(a.shape[0] // _ROWS), range(a.shape[1] // depth)
+def _left_operands(a: Tile | Fragment, depth: int) -> Callable[[int, int], Operand]:
+    """Return what gives operand a of an instruction, by its rows and its step along K."""
     if isinstance(a, Tile):
         check_operand(a, "a", a.shape[0])
-        return [[descriptor(a, _ROWS * m, depth * k).register for k in steps] for m in blocks]
+        return lambda m, k: descriptor(a, _ROWS * m, depth * k).register
     operands.require_operand_layout(a, "a", transposed=False)
     if a.rows.warps != WARPS_PER_GROUP:
         raise Refusal(
             f"operand a must be a warpgroup's, and is {describe(a)}\n"
             "Load it with kaio.mma.load_a(tile, warps=4)."
         )
-    grid = operands.registers_of(a)
-    return [[ir.Vec(operands.a_registers(grid, m, k)) for k in steps] for m in blocks]
+    grid = operands.registers_of(a)  # which must be there before the fence
+    return lambda m, k: ir.Vec(operands.a_registers(grid, m, k))
 
 
 def _copy(targets: tuple[Value, ...], sources: tuple[Value, ...]) -> None:

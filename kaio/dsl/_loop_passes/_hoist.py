@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TypeGuard
 
 from kaio import ir
-from kaio.dsl._loop_passes._find import Span, find_loops
+from kaio.dsl._loop_passes._find import Span, find_loops, is_a
 from kaio.ir._nodes import Statement
 
 #: What addresses are made of. None can fault, so one may run even if its branch is never taken.
@@ -19,7 +19,14 @@ _INTEGER_REGISTERS = frozenset(["b32", "b64"])
 
 
 def with_invariants_hoisted(body: Sequence[Statement]) -> list[Statement]:
-    starting = {loop.top: loop for loop in find_loops(body)}
+    # Around a wgmma registers are scarce, and ptxas keeps descriptors in uniform ones only if it
+    # moves them itself.
+    products = [at for at, each in enumerate(body) if is_a(each, "wgmma.mma_async")]
+    starting = {
+        loop.top: loop
+        for loop in find_loops(body)
+        if bisect(products, loop.top) == bisect(products, loop.end)
+    }
     writes: defaultdict[str, list[int]] = defaultdict(list)
     for at, each in enumerate(body):
         for reg in each.registers()[1] if type(each) is ir.Instr else ():
