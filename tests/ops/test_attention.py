@@ -157,7 +157,7 @@ def test_other_bad_arguments(device):
         ("sm_90a", bf16, 4096, 128, False),
         ("sm_90a", bf16, 4096, 128, True),
         ("sm_90a", bf16, 4096, 64, True),
-        ("sm_90a", f16, 4096, 256, True),
+        ("sm_90a", f16, 4096, 256, False),
         ("sm_90a", bf16, 1, 128, False),
         ("sm_80", bf16, 4096, 128, True),
         ("sm_70", f32, 4096, 128, True),
