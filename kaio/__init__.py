@@ -34,12 +34,14 @@ if TYPE_CHECKING:
     from kaio import fast as fast
     from kaio import grid as grid
     from kaio import ir as ir
+    from kaio import jax as jax
     from kaio import math as math
     from kaio import mma as mma
     from kaio import ops as ops
     from kaio import parse as parse
     from kaio import random as random
     from kaio import tma as tma
+    from kaio import torch as torch
     from kaio import warp as warp
     from kaio import warpgroup as warpgroup
     from kaio import wgmma as wgmma
@@ -118,10 +120,12 @@ else:
         *("atomic", "bits", "block", "cluster", "cp_async", "emit", "fast", "grid", "ir", "math"),
         *("mma", "ops", "parse", "random", "tma", "warp", "warpgroup", "wgmma"),
     )
+    # Left out of dir(), since tools that fetch all it lists would import these libraries.
+    _EXTRAS = "jax", "torch"
     _SHADOWING = ("range",)
 
     def __getattr__(name: str) -> object:
-        if name in _SUBPACKAGES:
+        if name in _SUBPACKAGES or name in _EXTRAS:
             return importlib.import_module(f"kaio.{name}")
         if name not in __all__ and name not in _SHADOWING:
             raise AttributeError(f"module 'kaio' has no attribute {name!r}")

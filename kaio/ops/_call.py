@@ -1,7 +1,6 @@
 """Checks the arrays of one call of an op, and carries those of the host to the device and back."""
 
 import numbers
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -37,7 +36,7 @@ class Call:
     def __init__(
         self, given: Mapping[str, Any], outs: Sequence[Any], arrays: Collection[str]
     ) -> None:
-        names = ["out"] if len(outs) == 1 else [f"out[{n}]" for n in range(len(outs))]
+        names = out_names(len(outs))
         self._described = {
             position: _describe(name, value)
             for position, (name, value) in enumerate(
@@ -75,16 +74,12 @@ class Call:
         )
 
     def add_outputs(self, results: Sequence[Result], kept: Collection[str]) -> tuple[View, ...]:
-        if self._outs and len(self._outs) != len(results):
-            raise ArgumentError(
-                f"argument 'out' must hold {len(results)} array{'s' * (len(results) > 1)}, and "
-                f"has {len(self._outs)}"
-            )
+        check_outs([Result(out.dtype, out.shape) for out in self._outs], results)
         views: list[Any] = []
         for position, result in enumerate(results):
             slot, out = len(self.values), self._outs[position] if self._outs else None
             if out is not None:
-                self._check_out(slot, out, result, kept)
+                self._check_out(slot, out, kept)
             if out is not None and out.host is None:
                 views.append(self._add(slot, out.value))
             else:
@@ -92,15 +87,8 @@ class Call:
                 views.append(View.dense(slot, *result))
         return tuple(views)
 
-    def _check_out(
-        self, slot: int, out: ArrayArgument, result: Result, kept: Collection[str]
-    ) -> None:
+    def _check_out(self, slot: int, out: ArrayArgument, kept: Collection[str]) -> None:
         what = f"argument {out.path!r}"
-        if out.dtype is not result.dtype or out.shape != result.shape:
-            raise ArgumentError(
-                f"{what} must be of {result.dtype} with the shape {result.shape}, but is of "
-                f"{out.dtype} with {out.shape}"
-            )
         if out.read_only:
             raise ArgumentError(f"{what} is read-only: pass a writable array, or none")
         if may_overlap_itself(out.dtype.itemsize, out.shape, _footprint(out).strides):
@@ -134,22 +122,44 @@ class Call:
         return [out.value for out in self._outs]
 
 
+def out_names(count: int) -> list[str]:
+    return ["out"] if count == 1 else [f"out[{n}]" for n in range(count)]
+
+
+def check_outs(outs: Sequence[Result], results: Sequence[Result]) -> None:
+    """`outs` has the dtype and shape of each array in `out=`."""
+    if outs and len(outs) != len(results):
+        raise ArgumentError(
+            f"argument 'out' must hold {len(results)} array{'s' * (len(results) > 1)}, and "
+            f"has {len(outs)}"
+        )
+    for name, out, result in zip(out_names(len(outs)), outs, results, strict=False):
+        if out.dtype is not result.dtype or out.shape != result.shape:
+            raise ArgumentError(
+                f"argument {name!r} must be of {result.dtype} with the shape {result.shape}, but "
+                f"is of {out.dtype} with {out.shape}"
+            )
+
+
 def is_number(item: Any) -> bool:
     return isinstance(item, numbers.Number | np.generic)
+
+
+def not_an_array(name: str, value: Any) -> ArgumentError:
+    return ArgumentError(
+        f"argument {name!r} must be an array, but is of type {type_name(value)}: "
+        "pass a kaio.Buffer, a NumPy array, or an array of torch, CuPy, JAX or numba"
+    )
 
 
 def _describe(name: str, value: Any) -> ArrayArgument:
     array = describe_array(name, value)
     if array is None:
-        raise ArgumentError(
-            f"argument {name!r} must be an array, but is of type {type_name(value)}: "
-            "pass a kaio.Buffer, a NumPy array, or an array of torch, CuPy, JAX or numba"
-        )
-    if _torch.is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
-        raise ArgumentError(
-            f"argument {name!r} needs a gradient, and this op has no backward: "
-            "pass its .detach(), or call under torch.no_grad()"
-        )
+        raise not_an_array(name, value)
+    if _torch.is_tensor(value):
+        from kaio.torch._tensors import refuse_gradient
+
+        refuse_gradient("", name, value)
     return array
 
 

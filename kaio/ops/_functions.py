@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import Any
 
 from kaio._signature import constant_key
+from kaio.ops._tracers import is_compiling
 
 _MOST_KEPT = 256
 _first_of_kind: dict[Hashable, Callable[..., Any]] = {}
@@ -34,6 +35,8 @@ def first_like(function: Callable[..., Any]) -> Callable[..., Any]:
 
     The result can be hashed, and is equal only to itself.
     """
+    if is_compiling():  # the call that it records comes here again
+        return function
     if type(function) not in (FunctionType, partial):
         function = partial(function)
     try:
@@ -47,3 +50,8 @@ def first_like(function: Callable[..., Any]) -> Callable[..., Any]:
         _first_of_kind.clear()
     _first_of_kind[identity] = function
     return function
+
+
+def options_like(options: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Apply `first_like` to the functions among an op's options."""
+    return tuple([first_like(x) if type(x) in (FunctionType, partial) else x for x in options])

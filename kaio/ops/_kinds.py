@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kaio.ops._views import VECTOR_BYTES, Shape, View
-from kaio.runtime import Buffer, Device, _cupy, _torch
-from kaio.runtime._arrays import Restrided
+from kaio.runtime import Buffer, _cupy, _torch
+from kaio.runtime._arrays import Lent, Restrided
 
 #: Gives all that a plan depends on, and the address.
 Reader = Callable[[Any], tuple[Hashable, int]]
@@ -32,6 +32,10 @@ def _read_cupy(x: Any) -> tuple[Hashable, int]:
     return (x.dtype, x.shape, x.strides, data.device_id, data.ptr % VECTOR_BYTES), data.ptr
 
 
+def _read_lent(x: Lent) -> tuple[Hashable, int]:
+    return (x.dtype, x.shape, x.device, x.address % VECTOR_BYTES, x.read_only), x.address
+
+
 def _read_number(x: Any) -> tuple[Any, int]:
     return type(x), 0
 
@@ -42,12 +46,22 @@ def reader_for(value: Any) -> Reader | None:
         return _read_number
     if _torch.is_tensor(value):
         return _read_tensor
+    if isinstance(value, Lent):
+        return _read_lent
     return (
         _read_buffer if isinstance(value, Buffer) else _read_cupy if _cupy.is_array(value) else None
     )
 
 
-def allocate(model: Any, device: Device, dtype: Any, shape: Shape, zeroed: bool = False) -> Any:
+def mark_written(outs: tuple[Any, ...]) -> None:
+    """Tell autograd, so that it won't use values that it saved and that are now gone."""
+    if (torch := sys.modules.get("torch")) and (
+        tensors := [out for out in outs if isinstance(out, torch.Tensor)]
+    ):
+        torch.autograd.graph.increment_version(tensors)
+
+
+def allocate(model: Any, device: Any, dtype: Any, shape: Shape, zeroed: bool = False) -> Any:
     """Return a contiguous array of the library of `model`, or else a Buffer."""
     if _torch.is_tensor(model):
         make = model.new_zeros if zeroed else model.new_empty

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
 from kaio._errors import ArgumentError
-from kaio.ops._call import Call, Pair
-from kaio.ops._kinds import Reader, allocate, reader_for
+from kaio.ops._call import Call, Pair, is_number, not_an_array
+from kaio.ops._kinds import Reader, allocate, mark_written, reader_for
 from kaio.ops._plan import Plan
-from kaio.ops._views import Argument, Result, View
+from kaio.ops._tracers import is_compiling, recorder_for, torch_is_watching
+from kaio.ops._views import Argument, Number, Result, View
 from kaio.runtime import Device
 
 _MOST_KEPT = 1024
@@ -54,6 +55,12 @@ class Op:
     def __call__(self, arguments: dict[str, Any], out: Any, *options: Hashable) -> Any:
         """Return the result, or a tuple of several. Equal `options` must mean the same."""
         outs = () if out is None else out if type(out) is tuple else (out,)
+        if torch_is_watching():
+            if not is_compiling():
+                return self._check_and_run(arguments, outs, options, None)
+            from kaio.ops._under_torch import compile_call
+
+            return compile_call(self, arguments, outs, options)
         values = [*arguments.values(), *outs]
         try:
             layouts, addresses = zip(*[self._readers[type(x)](x) for x in values], strict=True)
@@ -66,12 +73,16 @@ class Op:
         if not outs:
             outs = tuple([allocate(model, known.device, *result) for result in known.results])
             values += outs
+        else:
+            mark_written(outs)
         known.plan.run(values, model)
         return outs[0] if len(outs) == 1 else outs
 
     def _check_and_run(
         self, arguments: dict[str, Any], outs: tuple[Any, ...], options: Any, key: Hashable
     ) -> Any:
+        if record := recorder_for([*arguments.values(), *outs]):
+            return record(self, arguments, outs, options)
         try:
             call = Call(arguments, outs, self._arrays)
             results = self.results(call.arguments, *options)
@@ -79,6 +90,7 @@ class Op:
             plan = self._plan(call.device, call.arguments, outputs, options)
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}") from error.__cause__
+        mark_written(outs)
         plan.run(list(call.values), call.model)
         for value in (*arguments.values(), *outs):
             if reader := reader_for(value):
@@ -89,6 +101,25 @@ class Op:
             self._known[key] = _Known(plan, call.device, results, call.model_position, call.pairs)
         made = call.finish()
         return made[0] if len(made) == 1 else tuple(made)
+
+    def foresee(
+        self, arguments: dict[str, Any], view: Callable[[int, str, Any], Argument], options: Any
+    ) -> list[Result]:
+        """Check a call that a tracer records. `view(slot, name, value)` knows its own values."""
+        views = []
+        try:
+            for slot, (name, value) in enumerate(arguments.items()):
+                found = view(slot, name, value) or (
+                    Number(slot, type(value)) if is_number(value) else None
+                )
+                if type(found) is not View and name in self._arrays:
+                    raise not_an_array(name, value)
+                if found is None and value is not None:
+                    raise not_an_array(name, value)
+                views.append(found)
+            return self.results(tuple(views), *options)
+        except ArgumentError as error:
+            raise ArgumentError(f"{self.name}: {error}") from error.__cause__
 
     def _new_plan(
         self, device: Device, given: tuple[Argument, ...], outputs: tuple[View, ...], options: Any

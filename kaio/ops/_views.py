@@ -91,12 +91,11 @@ Argument = View | Number | None
 def broadcast_shape(*shapes: Shape) -> Shape | None:
     """Return what NumPy would, or None if it would refuse."""
     rank = max(map(len, shapes))
-    columns = [
-        set(sizes) - {1}
-        for sizes in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)
-    ]
-    return (
-        None
-        if any(len(sizes) > 1 for sizes in columns)
-        else tuple(max(c, default=1) for c in columns)
-    )
+    result = [1] * rank
+    for shape in shapes:  # with no sets or max(), since torch.compile's sizes may be symbols
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                return None
+    return tuple(result)

@@ -1,5 +1,6 @@
 """One description for every kind of array that a launch accepts."""
 
+import dataclasses
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -89,6 +90,18 @@ class Restrided:
         self.array, self.shape, self.strides, self.offset = array, shape, strides, offset
 
 
+@dataclasses.dataclass(slots=True, eq=False)
+class Lent:
+    """A contiguous array that another runtime has lent for work on one of its streams."""
+
+    dtype: ScalarType
+    shape: Shape
+    address: int
+    device: Device
+    stream: int
+    read_only: bool
+
+
 def dependencies(
     arrays: Iterable[tuple[ArrayArgument, bool]],
 ) -> tuple[list[Access], list[Foreign]]:
@@ -110,10 +123,15 @@ def describe_array(path: str, value: Any, what: str = "") -> ArrayArgument | Non
         layout = value._spec.dtype, value._shape, value._strides, value._address
         return ArrayArgument(path, value, *layout, value._device)
     if isinstance(value, Restrided):
-        array = describe_array(path, value.array, what)
+        array: ArrayArgument | None = describe_array(path, value.array, what)
         assert array is not None
         array.value, array.shape, array.strides = value, value.shape, value.strides
         array.address += value.offset * array.dtype.itemsize
+        return array
+    if isinstance(value, Lent):
+        layout = value.dtype, value.shape, contiguous_strides(value.shape), value.address
+        array = ArrayArgument(path, value, *layout, value.device)
+        array.stream, array.read_only = value.stream, value.read_only
         return array
     if isinstance(value, np.ndarray):
         return ArrayArgument.on_host(path, value, _host.plain_array(value, what))

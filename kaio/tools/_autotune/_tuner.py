@@ -67,7 +67,7 @@ class Tuner:
         self.signature = inspect.Signature(self._model.open)
         self._names = [*self.signature.parameters]
         self._check_parameters()
-        self._order = _ordering_function(self.signature)
+        self._order = ordering_function(self.signature)
         keyword_only = any(each.kind is each.KEYWORD_ONLY for each in self._model.open)
         #: A call with this many positional arguments and no others needs no binding.
         self.plain_count = -1 if keyword_only else len(self._names)
@@ -226,7 +226,7 @@ def _alike(first: inspect.Parameter, second: inspect.Parameter) -> bool:
         return False
 
 
-def _ordering_function(signature: inspect.Signature) -> Callable[..., Values]:
+def ordering_function(signature: inspect.Signature) -> Callable[..., Values]:
     """Python binds arguments twenty times as fast as `Signature.bind` does."""
     parameters = [*signature.parameters.values()]
     bare = [inspect.Parameter(each.name, each.kind) for each in parameters]

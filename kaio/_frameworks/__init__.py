@@ -1,0 +1,1 @@
+"""What kaio.torch and kaio.jax share. It imports neither library."""

@@ -1,0 +1,55 @@
+"""Takes nested arguments apart and puts them together. torch.compile traces `flatten`."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from types import FunctionType
+from typing import Any
+
+from kaio._signature import field_path
+
+#: None for a leaf. Else a class, its fields' names, and their skeletons.
+Skeleton = tuple[type, tuple[str, ...], tuple[Any, ...]] | None
+
+
+def flatten(value: Any, leaves: list[Any]) -> Skeleton:
+    """Add the leaves of tuples, dicts and dataclasses to `leaves`."""
+    kind: Any = type(value)
+    first = len(leaves)
+    if kind is dict:
+        return dict, tuple(value), tuple([flatten(each, leaves) for each in value.values()])
+    if isinstance(value, tuple):
+        names = getattr(kind, "_fields", ())
+        return kind if names else tuple, names, tuple([flatten(each, leaves) for each in value])
+    if kind is not FunctionType and hasattr(kind, "__dataclass_fields__"):
+        names = tuple([field.name for field in dataclasses.fields(value)])
+        fields = tuple([flatten(getattr(value, name), leaves) for name in names])
+        if kind.__hash__ is not object.__hash__ or any(hasattr(x, "shape") for x in leaves[first:]):
+            return kind, names, fields
+        del leaves[first:]  # it may be a constant, and a copy would be another one
+    leaves.append(value)
+    return None
+
+
+def unflatten(skeleton: Skeleton, leaves: Iterable[Any]) -> Any:
+    if skeleton is None:
+        return next(iter(leaves))
+    (kind, names, fields), rest = skeleton, iter(leaves)
+    items = [next(rest) if field is None else unflatten(field, rest) for field in fields]
+    if kind is dict:
+        return dict(zip(names, items, strict=True))
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, items)
+    made: Any = object.__new__(kind)  # its own __init__ may check, convert or refuse
+    for name, item in zip(names, items, strict=True):
+        object.__setattr__(made, name, item)
+    return made
+
+
+def paths(skeleton: Skeleton, root: str = "") -> Iterator[str]:
+    """Yield each leaf's path, as a launch's errors spell it."""
+    if skeleton is None:
+        yield root
+        return
+    _, names, fields = skeleton
+    for name, field in zip(names or map(str, range(len(fields))), fields, strict=True):
+        yield from paths(field, field_path(root, name) if root else name)

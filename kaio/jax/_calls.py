@@ -1,0 +1,148 @@
+"""Has XLA call Python on its own buffers, while it runs a compiled program."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from kaio._dtypes import ScalarType
+from kaio._errors import ArgumentError
+from kaio.jax import _abi
+from kaio.runtime import Device
+from kaio.runtime._arrays import Lent
+from kaio.runtime._host import bytes_at, native_element_type
+
+_TARGET = "kaio_call"
+
+#: An array's element type and shape.
+Layout = tuple[ScalarType, tuple[int, ...]]
+#: Queues the work, given the inputs and the results as arrays that a launch takes.
+Work = Callable[[list[Any], list[Any]], object]
+
+
+class _Call(NamedTuple):
+    work: Work
+    inputs: tuple[Layout, ...]
+    results: tuple[Layout, ...]
+
+
+_lock = threading.Lock()
+# Compiled programs hold these by position, and XLA does not say when it drops one.
+_calls: list[_Call] = []
+_positions: dict[Hashable, int] = {}
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, jax.Array | jax.core.Tracer | np.ndarray)
+
+
+def layout(array: Any, what: str) -> Layout:
+    """Return that of an array as JAX would hold it."""
+    dtype = array.dtype
+    if not jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
+        dtype = jax.dtypes.canonicalize_dtype(dtype)
+    return native_element_type(dtype, what), tuple(array.shape)
+
+
+def call(
+    key: Hashable,
+    work: Work,
+    inputs: Sequence[Any],
+    results: Sequence[Layout],
+    aliases: dict[int, int],
+) -> list[Any]:
+    """Return the results of `work`. Calls with an equal key and like arrays do the same work.
+
+    `aliases` maps an input to the result that starts with its values. XLA copies it if it must.
+    """
+    made = _Call(work, tuple(layout(each, "an input") for each in inputs), tuple(results))
+    with _lock:
+        _register()
+        position = _positions.setdefault((key, made.inputs, made.results), len(_calls))
+        if position == len(_calls):
+            _calls.append(made)
+    shapes = [jax.ShapeDtypeStruct(shape, dtype.dtype) for dtype, shape in results]
+    if wide := [x.dtype for x in shapes if jax.dtypes.canonicalize_dtype(x.dtype) != x.dtype]:
+        raise ArgumentError(
+            f"a result is of {wide[0]}, which JAX has only after "
+            'jax.config.update("jax_enable_x64", True)'
+        )
+    function = jax.ffi.ffi_call(
+        _TARGET, shapes, input_output_aliases=aliases, vmap_method="sequential"
+    )
+    return [*function(*inputs, position=np.int64(position))]
+
+
+def without_derivative(name: str, function: Callable[..., Any], advice: str) -> Any:
+    def refuse(*_: Any) -> None:
+        raise ArgumentError(
+            f"{name} has no backward, so JAX can't differentiate it: {advice}pass its inputs "
+            "through jax.lax.stop_gradient"
+        )
+
+    guarded = jax.custom_jvp(function)
+    guarded.defjvp(refuse)
+    return guarded
+
+
+@functools.cache
+def _register() -> list[Any]:
+    """Return the handlers, which the cache keeps alive."""
+    handlers = []
+    for platform, run in (("cpu", _run_on_host), ("CUDA", _run_on_gpu)):
+        handlers.append(_abi.Function(functools.partial(_handle, run)))
+        jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(handlers[-1]), platform=platform)
+    return handlers
+
+
+def _handle(run: Callable[[_Call, Any], None], address: int) -> int | None:
+    frame = _abi.CallFrame.from_address(address)
+    try:
+        extension = frame.extension and _abi.Extension.from_address(frame.extension)
+        if extension and extension.type == _abi.METADATA_EXTENSION:
+            metadata = extension.metadata[0]
+            (metadata.version.major, metadata.version.minor), metadata.traits = _abi.VERSION, 0
+        else:
+            run(_calls[frame.attributes.items[0][0].value[0]], frame)
+    except BaseException as error:  # ctypes would drop it, and hand XLA a wild pointer
+        return _abi.create_error(frame, f"{type(error).__name__}: {error}")
+    return None
+
+
+def _run_on_host(call: _Call, frame: Any) -> None:
+    def arrays(layouts: tuple[Layout, ...], buffers: Any, writable: bool) -> list[Any]:
+        made = []
+        for (dtype, shape), address in zip(layouts, _abi.addresses(buffers), strict=True):
+            nbytes = math.prod(shape) * dtype.itemsize
+            memory = bytes_at(address, nbytes) if nbytes else np.empty(0, np.uint8)
+            made.append(memory.view(dtype.dtype).reshape(shape))
+            made[-1].flags.writeable = writable
+        return made
+
+    call.work(
+        arrays(call.inputs, frame.arguments, False), arrays(call.results, frame.results, True)
+    )
+
+
+def _run_on_gpu(call: _Call, frame: Any) -> None:
+    ordinal, stream = _abi.gpu_and_stream(frame)
+    device = _gpu(ordinal)
+
+    def arrays(layouts: tuple[Layout, ...], buffers: Any, read_only: bool) -> list[Any]:
+        pairs = zip(layouts, _abi.addresses(buffers), strict=True)
+        return [Lent(*each, address, device, stream, read_only) for each, address in pairs]
+
+    device._dispatcher.enter(stream)  # for temporaries, and launches that have only those
+    try:
+        call.work(
+            arrays(call.inputs, frame.arguments, True), arrays(call.results, frame.results, False)
+        )
+    finally:
+        device._dispatcher.leave()
+
+
+_gpu = functools.cache(Device)

@@ -1,0 +1,38 @@
+"""Notices that torch or JAX is recording a call and not running it. Neither is imported for it."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from kaio.runtime import _torch
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is reading this very code."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def torch_is_watching() -> bool:
+    """Whether torch may have to see a call even if its tensors are plain ones."""
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def recorder_for(values: list[Any]) -> Callable[..., Any] | None:
+    """Return what puts an op's call into the graph that these belong to, if they do to one."""
+    if (jax := sys.modules.get("jax")) and any(isinstance(x, jax.core.Tracer) for x in values):
+        from kaio.ops import _under_jax
+
+        return _under_jax.record
+    if tensors := [*filter(_torch.is_tensor, values)]:
+        from kaio.ops import _under_torch
+        from kaio.torch._tensors import needs_dispatcher
+
+        return _under_torch.record if needs_dispatcher(tensors) else None
+    return None

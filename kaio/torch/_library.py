@@ -1,0 +1,115 @@
+"""Defines operators in torch.ops.kaio, one for each kind of call that a tracer meets.
+
+Each returns nothing, and writes into tensors that torch's own operators made. So a graph shows
+every shape and dtype, which keeps torch's caches of compiled graphs valid when a kernel changes.
+"""
+
+import functools
+import itertools
+import keyword
+import re
+import threading
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+
+from kaio._errors import ArgumentError
+from kaio._frameworks._trees import Skeleton, flatten, paths, unflatten
+from kaio._signature import ConstSpec
+from kaio.torch._tensors import fixed, number_type, refuse_gradient
+
+_SCHEMA_TYPES = {int: "SymInt", float: "Scalar", bool: "bool"}
+_INT64 = range(-(2**63), 2**63)
+
+_library = torch.library.Library("kaio", "FRAGMENT")
+_lock = threading.Lock()
+_operators: dict[Any, Any] = {}
+_taken: set[str] = set()
+
+
+def operator_for(
+    name: str,
+    run: Callable[..., Any],
+    named: dict[str, Any],
+    written: Collection[str],
+    constant: Collection[str] = (),
+    options: tuple[Any, ...] = (),
+) -> tuple[Any, list[Any]]:
+    """Return an operator that calls `run(named, *options)`, and the arguments to give it.
+
+    `written` and `constant` hold paths in `named`.
+    """
+    leaves: list[Any] = []
+    skeleton = flatten(named, leaves)
+    arguments, layout = list[Any](), list[Any]()
+    for path, leaf in zip(paths(skeleton), leaves, strict=True):
+        number = number_type(leaf)
+        if isinstance(leaf, torch.Tensor):
+            layout.append(f"Tensor(a{len(arguments)}!)" if path in written else "Tensor")
+        elif number and path not in constant and (type(leaf) is not int or leaf in _INT64):
+            layout.append(_SCHEMA_TYPES[number])
+        elif hasattr(leaf, "__dlpack__") or hasattr(leaf, "__cuda_array_interface__"):
+            raise ArgumentError(
+                f"{name}: argument {path!r} is an array that torch can't follow: pass a tensor"
+            )
+        else:
+            layout.append(ConstSpec(fixed(leaf)))
+            continue
+        arguments.append(leaf)
+    key = run, skeleton, tuple(layout), ConstSpec(options)
+    with _lock:
+        if key not in _operators:
+            _operators[key] = _define(name, run, skeleton, layout, options)
+    return _operators[key], arguments
+
+
+def _define(
+    name: str,
+    run: Callable[..., Any],
+    skeleton: Skeleton,
+    layout: list[Any],
+    options: tuple[Any, ...],
+) -> Any:
+    """`layout` has, for each leaf, its type in the schema or its constant value."""
+    template = [each.value if isinstance(each, ConstSpec) else None for each in layout]
+    places = [at for at, each in enumerate(layout) if isinstance(each, str)]
+    all_paths, names = [*paths(skeleton)], set[str]()
+    schema = ", ".join(f"{layout[at]} {_fresh(all_paths[at], names)}" for at in places)
+    tensors = [(n, all_paths[at]) for n, at in enumerate(places) if "Tensor" in layout[at]]
+    written = [n for n, at in enumerate(places) if "!" in layout[at]]
+
+    def fake(*arguments: Any) -> None:
+        # An exported program holds the bare operator.
+        if torch.is_grad_enabled():
+            for n, path in tensors:
+                refuse_gradient(f"{name}: ", path, arguments[n])
+
+    def real(*arguments: Any) -> None:
+        fake(*arguments)
+        leaves = template.copy()
+        for at, argument in zip(places, arguments, strict=False):
+            leaves[at] = argument
+        run(unflatten(skeleton, leaves), *options)
+        torch.autograd.graph.increment_version([arguments[n] for n in written])
+
+    own_name = _fresh(name, _taken)
+    _library.define(f"{own_name}({schema}) -> ()", tags=(torch.Tag.pt2_compliant_tag,))
+    _library.impl(own_name, torch.compiler.disable(real), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"kaio::{own_name}", fake, lib=_library)
+    return getattr(torch.ops.kaio, own_name).default
+
+
+@functools.cache
+def _reserved() -> frozenset[str]:
+    """Schemas can't have these, or the functions that torch passes their arguments through."""
+    words = "Tensor int float bool str list self op mode ctx None Ellipsis NoneType inf nan name"
+    return frozenset([*keyword.kwlist, *words.split()])
+
+
+def _fresh(path: str, taken: set[str]) -> str:
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", path).strip("_")
+    stem = stem if stem[:1].isalpha() and stem not in _reserved() else f"kaio_{stem}"
+    tries = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+    taken.add(name := next(each for each in tries if each not in taken))
+    return name

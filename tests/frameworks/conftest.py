@@ -1,0 +1,29 @@
+import os
+
+import pytest
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture
+def place(device):
+    """Where torch keeps the tensors."""
+    return "cpu" if str(device).startswith("sim") else str(device)
+
+
+@pytest.fixture
+def compiled(place):
+    """torch.compile. On a CPU, Inductor takes seconds for each graph, so it is only by request."""
+    torch = pytest.importorskip("torch")
+    backend = os.environ.get("KAIO_TEST_BACKEND", "aot_eager" if place == "cpu" else "inductor")
+    torch.compiler.reset()
+    return lambda function, **options: torch.compile(
+        function, **{"fullgraph": True, "backend": backend, **options}
+    )
+
+
+@pytest.fixture
+def jax_device(place):
+    jax = pytest.importorskip("jax")
+    with jax.default_device(jax.devices(place.partition(":")[0])[0]):
+        yield jax.config.jax_default_device
