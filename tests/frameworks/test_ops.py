@@ -14,6 +14,10 @@ CASES = {
         ),
         lambda n: [(n, 8), (6, 8), (6,)],
     ),
+    "attention": (
+        lambda q, k, **out: ops.attention(q, k, k, True, 1 / k.shape[2], **out),
+        lambda n: [(1, 4, n, 8), (1, 2, n + 2, 8)],
+    ),
 }
 every_op = pytest.mark.parametrize("name", CASES)
 
