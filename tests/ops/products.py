@@ -91,6 +91,9 @@ class Placed:
         self._around, self._memory = around, device.alloc_from(memory.astype(dtype.dtype))
         self.buffer = restrided(self._memory, values.shape, strides, start)
 
+    def values(self):
+        return np.asarray(to_f64(self._memory)[self._places])
+
     def assert_holds(self, expected, note=""):
         memory = to_f64(self._memory)
         assert_same(np.asarray(memory[self._places]), expected, note)

@@ -1,0 +1,71 @@
+"""`kaio.ops.softmax`, `layer_norm` and `rms_norm`."""
+
+import functools
+import numbers
+from typing import Any
+
+import kaio
+from kaio import bf16, f16, f32, f64
+from kaio.ops._op import Op
+from kaio.ops._rows._formulas import Formula, LayerNorm, RmsNorm, Softmax
+from kaio.ops._rows._launches import add_launches
+from kaio.ops._views import Number, Result
+
+_PARAMETERS = "weight", "bias"
+
+
+def softmax(x: Any, *, out: Any = None) -> Any:
+    """Return `exp(x) / sum(exp(x))` over the last axis, without overflow."""
+    return SOFTMAX({"x": x}, out)
+
+
+def layer_norm(
+    x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None
+) -> Any:
+    """Return `(x - mean(x)) / sqrt(var(x) + eps) * weight + bias` over the last axis."""
+    arguments = {"x": x, "weight": weight, "bias": bias, "eps": _as_float("layer_norm", eps)}
+    return LAYER_NORM(arguments, out)
+
+
+def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6, *, out: Any = None) -> Any:
+    """Return `x / sqrt(mean(x * x) + eps) * weight` over the last axis."""
+    arguments = {"x": x, "weight": weight, "bias": None, "eps": _as_float("rms_norm", eps)}
+    return RMS_NORM(arguments, out)
+
+
+def _as_float(name: str, eps: Any) -> float:
+    if type(eps) is not float and not isinstance(eps, numbers.Real):
+        raise kaio.ArgumentError(
+            f"{name}: argument 'eps' must be a real number, but is of type {type(eps).__name__}"
+        )
+    return float(eps)
+
+
+def _results(arguments: tuple[Any, ...]) -> list[Result]:
+    x = arguments[0]
+    if not x.shape:
+        raise kaio.ArgumentError("argument 'x' has no axes: give it one, as in x[None]")
+    for name, each in zip(("x", *_PARAMETERS), arguments, strict=False):
+        if type(each) is Number:
+            raise kaio.ArgumentError(f"argument {name!r} must be an array or None, not a number")
+        if each is not None and each.dtype not in (f16, bf16, f32, f64):
+            raise kaio.ArgumentError(
+                f"argument {name!r} must be of f16, bf16, f32 or f64, but is of {each.dtype}: "
+                "convert it first"
+            )
+        if name != "x" and each is not None and each.shape != x.shape[-1:]:
+            raise kaio.ArgumentError(
+                f"argument {name!r} must have the shape {x.shape[-1:]}, that of the last axis of "
+                f"'x', but has {each.shape}"
+            )
+    return [Result(x.dtype, x.shape)]
+
+
+def _op(name: str, formula: type[Formula]) -> Op:
+    plan = functools.partial(add_launches, formula)
+    return Op(name, _results, plan, arrays=("x",), kept=_PARAMETERS)
+
+
+SOFTMAX = _op("softmax", Softmax)
+LAYER_NORM = _op("layer_norm", LayerNorm)
+RMS_NORM = _op("rms_norm", RmsNorm)

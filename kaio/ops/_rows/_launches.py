@@ -1,0 +1,72 @@
+"""Turns an op over rows into launches."""
+
+import math
+from typing import Any
+
+import kaio
+from kaio.ops._plan import Plan
+from kaio.ops._rows import _on_chip, _streaming
+from kaio.ops._rows._formulas import Formula
+from kaio.ops._rows._rules import Work, choose
+from kaio.ops._rows._shares import working_type
+from kaio.ops._views import VECTOR_BYTES, View
+
+
+def add_launches(
+    formula: type[Formula], plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View]
+) -> None:
+    weight, bias, eps = arguments[1:] or (None, None, None)
+    x, out = _with_fewest_axes(arguments[0], *outputs)
+    parameters = [each for each in (weight, bias) if each is not None]
+    rows, length, itemsize = math.prod(x.shape[:-1]), x.shape[-1], x.dtype.itemsize
+    width = VECTOR_BYTES // itemsize
+    if length % width or not all(each.has_aligned_rows for each in (x, out, *parameters)):
+        width = 1
+    parameter_bytes = sum(each.dtype.itemsize for each in parameters)
+    choice = choose(plan.info, Work(rows, length // width, width, itemsize, parameter_bytes))
+    common = x, out, weight, bias, eps
+    if choice is None:
+        return _add_streaming(formula, plan, width, rows, common)
+    kind, team, runs, turns = choice
+    if kind == "registers":
+        kernel = _on_chip.in_registers(formula, team, width, runs)
+        plan.launch(kernel, kaio.cdiv(rows, team.per_block), *common, rows)
+    elif kind == "turns":
+        # A thread gets 64 registers if its values take at most half of them, and else 128.
+        threads = 1024 if runs <= 4 else 512
+        kernel = _on_chip.in_turn(formula, team, width, runs, threads // team.lanes)
+        plan.launch(kernel, kaio.cdiv(rows, turns) * team.blocks, *common, rows)
+    else:
+        kernel = _on_chip.in_shared(formula, team, width, width > 1 and plan.info.target.sm >= 80)
+        nbytes = runs * team.lanes * width * itemsize
+        plan.launch(kernel, rows * team.blocks, *common, runs, shared_bytes=nbytes)
+
+
+def _add_streaming(
+    formula: type[Formula], plan: Plan, width: int, rows: int, common: tuple[Any, ...]
+) -> None:
+    x = common[0]
+    dtype, parts = working_type(x.dtype), kaio.cdiv(x.shape[-1], _streaming.part_length(width))
+    records = plan.temporary(dtype, (rows, parts, 1 + formula.summary_size))
+    summaries = plan.temporary(dtype, (rows, formula.summary_size))
+    summarise, merge, finish = _streaming.kernels(formula, width)
+    plan.launch(summarise, rows * parts, x, records)
+    plan.launch(merge, rows, records, summaries, x.shape[-1])
+    plan.launch(finish, rows * parts, *common, summaries)
+
+
+def _with_fewest_axes(*views: View) -> list[View]:
+    """Join the leading axes that run on in all the views. At least one is left."""
+    *leading, length = views[0].shape
+    axes: list[tuple[int, list[int]]] = []
+    for axis, size in enumerate(leading):
+        steps = [view.strides[axis] for view in views]
+        if axes and axes[-1][1] == [size * step for step in steps]:
+            axes[-1] = axes[-1][0] * size, steps
+        elif size > 1:
+            axes.append((size, steps))
+    axes = axes or [(1, [length] * len(views))]
+    return [
+        view.with_axes([*((size, steps[n]) for size, steps in axes), view.axes()[-1]])
+        for n, view in enumerate(views)
+    ]

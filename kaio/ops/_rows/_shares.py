@@ -1,0 +1,150 @@
+"""A thread's share of a row, kept in registers or in shared memory.
+
+It comes in runs: 16 aligned bytes, or else single elements. A block has one stretch of the row,
+and its lanes take that stretch's runs in turn. No thread reads what another has stored.
+"""
+
+import abc
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import kaio
+from kaio import bf16, f16, f32, f64, i32, i64, u32
+from kaio.ops._rows._team import Spread, Step, Team
+from kaio.ops._views import VECTOR_BYTES
+
+_PAIRS: dict[Any, Any] = {f16: kaio.f16x2, bf16: kaio.bf16x2}
+
+
+def working_type(dtype: Any) -> Any:
+    return f64 if dtype is f64 else f32
+
+
+def row_of(array: Any, number: Any) -> Any:
+    """Return a row by its number in C order."""
+    indices: list[Any] = []
+    for size in array.shape[-2:0:-1]:
+        number, index = divmod(number, size)
+        indices.insert(0, index)
+    return array[(number, *indices)]
+
+
+def _load(array: Any, at: Any, width: int, inside: Any = True) -> list[Any]:
+    """Return a run, or zeros. Halves stay in pairs, since parting them would await the load."""
+    if width == 1 or array.dtype not in _PAIRS:
+        return list(array.load(at, width) if inside else (array.dtype(0),) * width)
+    words = [u32(0)] * (width // 2)
+    if inside:
+        run = array.load(at, width)
+        words = [_PAIRS[array.dtype](*run[n : n + 2]).packed_bits for n in range(0, width, 2)]
+    return words
+
+
+def _widened(run: list[Any], stored: Any, dtype: Any) -> list[Any]:
+    if run[0].dtype is stored:
+        return [dtype(x) for x in run]
+    if stored is f16:
+        return [dtype(x) for word in run for x in kaio.f16x2.from_bits(word)]
+    return [dtype(kaio.bitcast(x, f32)) for word in run for x in (word << 16, word & 0xFFFF0000)]
+
+
+class Places:
+    """Where a thread's runs are, in the stretch with that number of a row of that length."""
+
+    def __init__(self, team: Team, width: int, runs: Any, stretch: Any, length: Any) -> None:
+        self.team, self.width, self._runs = team, width, runs
+        self._step, self._is_unrolled = team.lanes * width, isinstance(runs, int)
+        self._first = i64(stretch) * (runs * self._step) + team.lane() * width
+        self._left = i32(min(length - self._first, runs * self._step))
+
+    def numbers(self) -> Any:
+        return range(self._runs if self._is_unrolled else kaio.cdiv(max(self._left, 0), self._step))
+
+    def has(self, run: Any) -> Any:
+        return run * self._step < self._left if self._is_unrolled else True
+
+    def column(self, run: Any) -> Any:
+        return self._first + run * self._step
+
+    def slot(self, run: Any) -> Any:
+        """Return a run's place in a copy of the block's stretch."""
+        return self.team.lane() * self.width + run * self._step
+
+    def start_copy(self, copy: Any, row: Any, is_asynchronous: bool = True) -> None:
+        """Bring this thread's runs to shared memory. `kaio.cp_async.wait` may have to follow."""
+        piece = VECTOR_BYTES // row.dtype.itemsize
+        for run in self.numbers():
+            slot, column = self.slot(run), self.column(run)
+            if self.has(run):
+                if is_asynchronous and self.width >= piece:
+                    for n in range(0, self.width, piece):
+                        ends = copy[slot + n :], row[column + n :]
+                        kaio.asm("cp.async.cg.shared.global", *ends, VECTOR_BYTES)
+                else:
+                    copy.store(slot, row.load(column, self.width))
+        if is_asynchronous:
+            kaio.cp_async.commit()
+
+
+class Share(Spread):
+    def __init__(self, places: Places, stored: Any, length: Any) -> None:
+        """`length` is that of all that the team has."""
+        self._places, self.team, self.dtype = places, places.team, working_type(stored)
+        self.length = self.dtype(length)
+
+    @abc.abstractmethod
+    def _values(self, run: Any) -> list[Any]: ...
+
+    def fold(self, steps: Sequence[Step], initial: float) -> tuple[Any, ...]:
+        totals = [self.dtype(initial)] * len(steps)
+        for run in self._places.numbers():
+            values, counts = self._values(run), self._places.has(run)
+            # Choosing, and not branching, lets later passes use what this one computes.
+            totals = [
+                np.where(counts, functools.reduce(step, values, total), total)
+                for step, total in zip(steps, totals, strict=True)
+            ]
+        return tuple(totals)
+
+    def write(self, out: Any, finish: Any, weight: Any, bias: Any, copies: bool = False) -> None:
+        """Store `finish(x) * weight + bias`. With `copies`, those two are the block's stretches."""
+        places = self._places
+        for run in places.numbers():
+            results = [finish(x) for x in self._values(run)]
+            if places.has(run):
+                at = places.slot(run) if copies else places.column(run)
+                w, b = self._parameters(weight, at), self._parameters(bias, at)
+                if w and b:
+                    results = [y * w[n] + b[n] for n, y in enumerate(results)]
+                elif w or b:
+                    results = [y * w[n] if w else y + b[n] for n, y in enumerate(results)]
+                out.store(places.column(run), results)
+
+    def _parameters(self, array: Any, at: Any) -> list[Any]:
+        if array is None:
+            return []
+        return _widened(_load(array, at, self._places.width), array.dtype, self.dtype)
+
+
+class InRegisters(Share):
+    def __init__(self, places: Places, source: Any, length: Any, is_copy: bool = False) -> None:
+        super().__init__(places, source.dtype, length)
+        place = places.slot if is_copy else places.column
+        runs = [_load(source, place(n), places.width, places.has(n)) for n in places.numbers()]
+        self._runs = [_widened(run, source.dtype, self.dtype) for run in runs]
+
+    def _values(self, run: Any) -> list[Any]:
+        return list(self._runs[run])
+
+
+class InShared(Share):
+    def __init__(self, places: Places, copy: Any, length: Any) -> None:
+        super().__init__(places, copy.dtype, length)
+        self._copy = copy
+
+    def _values(self, run: Any) -> list[Any]:
+        stored = _load(self._copy, self._places.slot(run), self._places.width)
+        return _widened(stored, self._copy.dtype, self.dtype)
