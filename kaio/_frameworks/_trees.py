@@ -34,6 +34,8 @@ def unflatten(skeleton: Skeleton, leaves: Iterable[Any]) -> Any:
     if skeleton is None:
         return next(iter(leaves))
     (kind, names, fields), rest = skeleton, iter(leaves)
+    if kind is dict and not any(fields):  # most calls, which this saves time
+        return dict(zip(names, rest, strict=False))
     items = [next(rest) if field is None else unflatten(field, rest) for field in fields]
     if kind is dict:
         return dict(zip(names, items, strict=True))

@@ -58,7 +58,7 @@ def mark_written(outs: tuple[Any, ...]) -> None:
     if (torch := sys.modules.get("torch")) and (
         tensors := [out for out in outs if isinstance(out, torch.Tensor)]
     ):
-        torch.autograd.graph.increment_version(tensors)
+        torch._C._increment_version(tensors)
 
 
 def allocate(model: Any, device: Any, dtype: Any, shape: Shape, zeroed: bool = False) -> Any:

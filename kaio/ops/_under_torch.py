@@ -47,7 +47,7 @@ def record(op: "Op", arguments: dict[str, Any], outs: tuple[Any, ...], options: 
     named = arguments | dict(zip(names, made, strict=True))
     operator, inputs = operator_for(op.name, _run, named, names, options=(op, len(made), *options))
     operator(*inputs)
-    torch.autograd.graph.increment_version(outs)
+    torch._C._increment_version(outs)
     return made[0] if len(made) == 1 else made
 
 

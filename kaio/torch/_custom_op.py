@@ -26,6 +26,7 @@ from kaio.torch._tensors import (
 )
 
 _MOST_KEPT = 1024
+_USUAL_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None)])
 
 
 def custom_op(
@@ -83,10 +84,9 @@ class CustomOp:
 
             return opaque(_call, (args, kwargs), self)
         given = self._recipe.bind(args, kwargs)
-        leaves: list[Any] = []
-        skeleton = flatten(given, leaves)
+        skeleton, leaves = _flatten(given)
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        learns = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])  # noqa: C419
+        learns = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
         if learns or forward_ad._current_level >= 0:
             made = self._differentiate(given, dict(zip(paths(skeleton), leaves, strict=True)))
         else:
@@ -126,7 +126,6 @@ class CustomOp:
         outputs = self._outputs(given, tensors) if self._recipe.outputs else {}
         named = given | outputs
         effects, leaves = self._effects_of(named)
-        written = [leaves[at] for at in effects.written]
         for at, path in effects.written.items() if learns else ():
             if path not in outputs and leaves[at].is_floating_point():
                 raise ArgumentError(
@@ -138,7 +137,7 @@ class CustomOp:
             operator(*arguments)
         else:
             self._recipe.launch(named)
-        torch.autograd.graph.increment_version(written)
+        torch._C._increment_version([leaves[at] for at in effects.written])
         return outputs
 
     def _operator(self, named: dict[str, Any], effects: _Effects) -> tuple[Any, list[Any]]:
@@ -163,8 +162,7 @@ class CustomOp:
         return outputs
 
     def _effects_of(self, named: dict[str, Any]) -> tuple[_Effects, list[Any]]:
-        leaves: list[Any] = []
-        skeleton = flatten(named, leaves)
+        skeleton, leaves = _flatten(named)
         kinds = [
             (x.dtype, x.ndim, x.get_device()) if isinstance(x, torch.Tensor) else type(x)
             for x in leaves
@@ -211,8 +209,17 @@ def _call(args: tuple[Any, ...], kwargs: dict[str, Any], op: CustomOp) -> Any:
     return op(*args, **kwargs)
 
 
+def _flatten(named: dict[str, Any]) -> tuple[Skeleton, list[Any]]:
+    leaves = [*named.values()]
+    if _USUAL_TYPES.issuperset(map(type, leaves)):
+        return (dict, (*named,), (None,) * len(leaves)), leaves
+    return flatten(named, leaves := []), leaves
+
+
 def _empty_like(model: Any) -> Any:
-    return model.new_empty(model.shape) if isinstance(model, torch.Tensor) else model
+    if not isinstance(model, torch.Tensor):
+        return model
+    return torch.empty_like(model, memory_format=torch.contiguous_format)
 
 
 def _base(tensor: Any) -> Any:

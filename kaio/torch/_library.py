@@ -57,11 +57,23 @@ def operator_for(
             layout.append(ConstSpec(fixed(leaf)))
             continue
         arguments.append(leaf)
-    key = run, skeleton, tuple(layout), ConstSpec(options)
+    apart = _apart(arguments, [each for each in layout if isinstance(each, str)])
+    key = run, skeleton, tuple(layout), apart, ConstSpec(options)
     with _lock:
         if key not in _operators:
-            _operators[key] = _define(name, run, skeleton, layout, options)
+            _operators[key] = _define(name, run, skeleton, layout, apart, options)
     return _operators[key], arguments
+
+
+def _apart(arguments: list[Any], types: list[str]) -> tuple[tuple[int, int], ...]:
+    """Return the positions of each read and written tensor that have separate memory."""
+    return tuple(
+        (read, written)
+        for read, written in itertools.permutations(range(len(types)), 2)
+        if types[read] == "Tensor"
+        and "!" in types[written]
+        and not torch._C._is_alias_of(arguments[read], arguments[written])
+    )
 
 
 def _define(
@@ -69,6 +81,7 @@ def _define(
     run: Callable[..., Any],
     skeleton: Skeleton,
     layout: list[Any],
+    apart: tuple[tuple[int, int], ...],
     options: tuple[Any, ...],
 ) -> Any:
     """`layout` has, for each leaf, its type in the schema or its constant value."""
@@ -90,8 +103,12 @@ def _define(
         leaves = template.copy()
         for at, argument in zip(places, arguments, strict=False):
             leaves[at] = argument
+        # Inductor drops a clone that looks needless, and then has the operator write into it.
+        for read, target in apart:
+            if torch._C._is_alias_of(leaves[places[read]], arguments[target]):
+                leaves[places[read]] = arguments[read].clone()
         run(unflatten(skeleton, leaves), *options)
-        torch.autograd.graph.increment_version([arguments[n] for n in written])
+        torch._C._increment_version([arguments[n] for n in written])
 
     own_name = _fresh(name, _taken)
     _library.define(f"{own_name}({schema}) -> ()", tags=(torch.Tag.pt2_compliant_tag,))

@@ -92,6 +92,23 @@ def test_a_copy_that_is_written_stays_apart_from_its_source(x, compiled):
     same(compiled(run)(x), (x + 1).flip(0))
 
 
+def test_equal_tensors_that_are_both_written_stay_apart(x, compiled):
+    @kaio.kernel
+    def both(a, b):
+        a[0] += 1
+        b[0] += 2
+
+    op = custom_op(both, grid=1, block=1)
+
+    def run(x):
+        a = x + 1
+        b = a.clone()
+        op(a, b)
+        return a[0], b[0]
+
+    assert [each.item() for each in compiled(run)(x)] == [3, 4]
+
+
 @dataclasses.dataclass(eq=False)
 class Shift:
     by: float
