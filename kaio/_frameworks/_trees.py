@@ -2,13 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from types import FunctionType
 from typing import Any
 
 from kaio._signature import field_path
 
 #: None for a leaf. Else a class, its fields' names, and their skeletons.
 Skeleton = tuple[type, tuple[str, ...], tuple[Any, ...]] | None
+
+
+def _field_names(kind: type) -> str:
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return " ".join(field.name for field in fields)
+
+
+# This is torch.compiler.assume_constant_result. Dynamo can't ask every class for its fields.
+vars(_field_names)["_dynamo_marked_constant"] = True
 
 
 def flatten(value: Any, leaves: list[Any]) -> Skeleton:
@@ -20,8 +28,7 @@ def flatten(value: Any, leaves: list[Any]) -> Skeleton:
     if isinstance(value, tuple):
         names = getattr(kind, "_fields", ())
         return kind if names else tuple, names, tuple([flatten(each, leaves) for each in value])
-    if kind is not FunctionType and hasattr(kind, "__dataclass_fields__"):
-        names = tuple([field.name for field in dataclasses.fields(value)])
+    if names := tuple(_field_names(kind).split()):
         fields = tuple([flatten(getattr(value, name), leaves) for name in names])
         if kind.__hash__ is not object.__hash__ or any(hasattr(x, "shape") for x in leaves[first:]):
             return kind, names, fields

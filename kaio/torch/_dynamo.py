@@ -26,8 +26,9 @@ def opaque(function: Callable[..., Any], values: tuple[Any, ...], *constants: An
     leaves: list[Any] = []
     skeleton = flatten(values, leaves)
     places = tuple([at for at, leaf in enumerate(leaves) if _is_input(leaf)])
+    rest = flatten(constants, leaves)
     template = tuple([None if at in places else leaf for at, leaf in enumerate(leaves)])
-    _note((function, skeleton, template, places, constants))
+    _note((function, skeleton, rest, template, places))
     return _replay(_noted(), *[leaves[at] for at in places])
 
 
@@ -53,11 +54,12 @@ def _noted() -> str:
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator,unused-ignore]
 def _replay(number: str, *inputs: Any) -> Any:
-    function, skeleton, template, places, constants = _calls[int(number)]
+    function, skeleton, rest, template, places = _calls[int(number)]
     leaves = [*template]
     for at, each in zip(places, inputs, strict=True):
         leaves[at] = each
-    return function(*unflatten(skeleton, leaves), *constants)
+    remaining = iter(leaves)
+    return function(*unflatten(skeleton, remaining), *unflatten(rest, remaining))
 
 
 def _value(variable: Any, tracer: Any) -> Any:

@@ -18,6 +18,9 @@ CASES = {
         lambda q, k, **out: ops.attention(q, k, k, True, 1 / k.shape[2], **out),
         lambda n: [(1, 4, n, 8), (1, 2, n + 2, 8)],
     ),
+    "softmax": (ops.softmax, lambda n: [(3, n + 4)]),
+    "layer_norm": (ops.layer_norm, lambda n: [(n, 12), (12,), (12,)]),
+    "rms_norm": (lambda x, **out: ops.rms_norm(x, None, 0.1, **out), lambda n: [(n, 12)]),
 }
 every_op = pytest.mark.parametrize("name", CASES)
 
