@@ -1,7 +1,6 @@
 """Has XLA call Python on its own buffers, while it runs a compiled program."""
 
 import functools
-import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -13,8 +12,8 @@ from kaio._dtypes import ScalarType
 from kaio._errors import ArgumentError
 from kaio.jax import _abi
 from kaio.runtime import Device
-from kaio.runtime._arrays import Lent
 from kaio.runtime._host import bytes_at, native_element_type
+from kaio.runtime._lent import Lent, LentLayout
 
 _TARGET = "kaio_call"
 
@@ -26,8 +25,8 @@ Work = Callable[[list[Any], list[Any]], object]
 
 class _Call(NamedTuple):
     work: Work
-    inputs: tuple[Layout, ...]
-    results: tuple[Layout, ...]
+    inputs: list[LentLayout]
+    results: list[LentLayout]
 
 
 _lock = threading.Lock()
@@ -59,12 +58,13 @@ def call(
 
     `aliases` maps an input to the result that starts with its values. XLA copies it if it must.
     """
-    made = _Call(work, tuple(layout(each, "an input") for each in inputs), tuple(results))
+    given = tuple(layout(each, "an input") for each in inputs)
     with _lock:
         _register()
-        position = _positions.setdefault((key, made.inputs, made.results), len(_calls))
+        position = _positions.setdefault((key, given, *results), len(_calls))
         if position == len(_calls):
-            _calls.append(made)
+            read = [LentLayout(*each, read_only=True) for each in given]
+            _calls.append(_Call(work, read, [LentLayout(*each, False) for each in results]))
     shapes = [jax.ShapeDtypeStruct(shape, dtype.dtype) for dtype, shape in results]
     if wide := [x.dtype for x in shapes if jax.dtypes.canonicalize_dtype(x.dtype) != x.dtype]:
         raise ArgumentError(
@@ -113,36 +113,28 @@ def _handle(run: Callable[[_Call, Any], None], address: int) -> int | None:
     return None
 
 
-def _run_on_host(call: _Call, frame: Any) -> None:
-    def arrays(layouts: tuple[Layout, ...], buffers: Any, writable: bool) -> list[Any]:
-        made = []
-        for (dtype, shape), address in zip(layouts, _abi.addresses(buffers), strict=True):
-            nbytes = math.prod(shape) * dtype.itemsize
-            memory = bytes_at(address, nbytes) if nbytes else np.empty(0, np.uint8)
-            made.append(memory.view(dtype.dtype).reshape(shape))
-            made[-1].flags.writeable = writable
-        return made
-
+def _run(call: _Call, frame: Any, wrap: Callable[[LentLayout, int], Any]) -> None:
     call.work(
-        arrays(call.inputs, frame.arguments, False), arrays(call.results, frame.results, True)
+        [*map(wrap, call.inputs, _abi.addresses(frame.arguments))],
+        [*map(wrap, call.results, _abi.addresses(frame.results))],
     )
+
+
+def _run_on_host(call: _Call, frame: Any) -> None:
+    _run(call, frame, _host_array)
+
+
+def _host_array(lent: LentLayout, address: int) -> Any:
+    memory = bytes_at(address, lent.nbytes) if lent.nbytes else np.empty(0, np.uint8)
+    array = memory.view(lent.specs[0].dtype.dtype).reshape(lent.shape)
+    array.flags.writeable = not lent.read_only
+    return array
 
 
 def _run_on_gpu(call: _Call, frame: Any) -> None:
     ordinal, stream = _abi.gpu_and_stream(frame)
     device = _gpu(ordinal)
-
-    def arrays(layouts: tuple[Layout, ...], buffers: Any, read_only: bool) -> list[Any]:
-        pairs = zip(layouts, _abi.addresses(buffers), strict=True)
-        return [Lent(*each, address, device, stream, read_only) for each, address in pairs]
-
-    device._dispatcher.enter(stream)  # for temporaries, and launches that have only those
-    try:
-        call.work(
-            arrays(call.inputs, frame.arguments, True), arrays(call.results, frame.results, False)
-        )
-    finally:
-        device._dispatcher.leave()
+    _run(call, frame, lambda lent, address: Lent(lent, address, device, stream))
 
 
 _gpu = functools.cache(Device)

@@ -8,7 +8,8 @@ import numpy as np
 
 from kaio.ops._views import VECTOR_BYTES, Shape, View
 from kaio.runtime import Buffer, _cupy, _torch
-from kaio.runtime._arrays import Lent, Restrided
+from kaio.runtime._arrays import Restrided
+from kaio.runtime._lent import Lent
 
 #: Gives all that a plan depends on, and the address.
 Reader = Callable[[Any], tuple[Hashable, int]]
@@ -33,7 +34,7 @@ def _read_cupy(x: Any) -> tuple[Hashable, int]:
 
 
 def _read_lent(x: Lent) -> tuple[Hashable, int]:
-    return (x.dtype, x.shape, x.device, x.address % VECTOR_BYTES, x.read_only), x.address
+    return (x.spec, x.shape, x.device, x.address % VECTOR_BYTES, x.read_only), x.address
 
 
 def _read_number(x: Any) -> tuple[Any, int]:

@@ -1,6 +1,5 @@
 """One description for every kind of array that a launch accepts."""
 
-import dataclasses
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +16,7 @@ from kaio.runtime._buffer import Buffer
 from kaio.runtime._device import Device
 from kaio.runtime._dispatch import Access, Foreign
 from kaio.runtime._layout import Shape, byte_range, classify, contiguous_strides, ranges_overlap
+from kaio.runtime._lent import Lent
 
 #: Their arrays are immutable, which the capsules that they give can't say.
 _IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "tensorflow")
@@ -90,18 +90,6 @@ class Restrided:
         self.array, self.shape, self.strides, self.offset = array, shape, strides, offset
 
 
-@dataclasses.dataclass(slots=True, eq=False)
-class Lent:
-    """A contiguous array that another runtime has lent for work on one of its streams."""
-
-    dtype: ScalarType
-    shape: Shape
-    address: int
-    device: Device
-    stream: int
-    read_only: bool
-
-
 def dependencies(
     arrays: Iterable[tuple[ArrayArgument, bool]],
 ) -> tuple[list[Access], list[Foreign]]:
@@ -129,7 +117,7 @@ def describe_array(path: str, value: Any, what: str = "") -> ArrayArgument | Non
         array.address += value.offset * array.dtype.itemsize
         return array
     if isinstance(value, Lent):
-        layout = value.dtype, value.shape, contiguous_strides(value.shape), value.address
+        layout = value.spec.dtype, value.shape, contiguous_strides(value.shape), value.address
         array = ArrayArgument(path, value, *layout, value.device)
         array.stream, array.read_only = value.stream, value.read_only
         return array

@@ -9,6 +9,7 @@ from kaio.runtime._arrays import ArrayArgument, describe_array
 from kaio.runtime._buffer import Buffer
 from kaio.runtime._dispatch import Foreign
 from kaio.runtime._layout import byte_range, classify
+from kaio.runtime._lent import Lent
 from kaio.runtime._wrapper_source import Source
 
 
@@ -60,6 +61,8 @@ class ArrayChecks:
             source.require_type(name, value)
         if isinstance(value, Buffer):
             return self._buffer(name, array, assumed)
+        if isinstance(value, Lent):
+            return self._lent(name, array, assumed)
         if not (_torch.is_tensor(value) or _cupy.is_array(value)):
             return self._described(name, array, assumed)
         sizes = [source.name() for _ in array.shape]
@@ -79,6 +82,16 @@ class ArrayChecks:
         self.accesses.append(f"{name}._access({array.path in self._written})")
         self._ranges[array.path] = lambda: source.unpack(f"{name}._range", 2)
         return _words(f"{name}._", assumed)
+
+    def _lent(self, name: str, array: ArrayArgument, assumed: ArraySpec) -> list[str]:
+        source = self._source
+        spec, device = source.refer(array.spec), source.refer(array.device)
+        source.require(f"{name}.spec == {spec} and {name}.device is {device}")
+        source.require(f"{name}.read_only is {array.read_only}")
+        self.streams[name] = source.let(f"{name}.stream")
+        self.foreign.append(f"{source.refer(Foreign)}({name}, {self.streams[name]})")
+        self._ranges[array.path] = lambda: [f"{name}.address", f"{name}.address + {name}.nbytes"]
+        return _words(f"{name}.", assumed)
 
     def _described(self, name: str, array: ArrayArgument, assumed: ArraySpec) -> list[str]:
         source = self._source
