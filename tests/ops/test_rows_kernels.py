@@ -36,7 +36,7 @@ def _fresh_plans():
 def hard_rows(op, dtype, length):
     x = normal((10, length), dtype)
     x[1, -1], x[2, 0], x[3, length // 2], x[4] = np.inf, -np.inf, np.nan, -np.inf
-    x[5], x[6] = 0, 1e15 if dtype is f32 else 12345.678
+    x[5], x[6] = 0, 12345.678 if dtype is f16 else 1.2345e15
     x[7] += 1e6 if dtype is f32 else 200
     if op is softmax:  # the masks of attention
         x[8, :-3] = -np.inf
@@ -52,6 +52,11 @@ def test_special_values_large_means_and_constant_rows(device, monkeypatch, op, n
         pytest.skip("needs clusters")
     monkeypatch.setattr(_launches, "choose", lambda *_: choice)
     check_rows(device, op, dtype, hard_rows(op, dtype, length), in_place=op is layer_norm)
+
+
+def test_constant_rows_whose_sums_f32_cannot_hold(device):
+    x = np.array([[2047], [-60000], [1.999]]).repeat(20001, 1).astype(np.float16)
+    assert not layer_norm(x).any()
 
 
 @pytest.mark.sim

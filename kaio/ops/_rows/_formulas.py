@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import kaio
+from kaio import f32, f64
 from kaio.ops._rows._shares import working_type
 
 Summary = tuple[Any, ...]
@@ -73,34 +74,50 @@ class RmsNorm(Formula):
 
 
 class LayerNorm(Formula):
-    """Sums are taken about a centre, the mean as first computed, so that nothing cancels.
+    """A summary is a centre, and the sums of the differences from it and of their squares.
 
-    What rounding left between it and the true mean shows in the sum of the differences.
+    The centre is the nearest number to the mean, so nothing cancels.
     """
 
     summary_size = 3
 
     def summarise(self, row: Any) -> Summary:
-        centre = row.sum(operator.add) / row.length
-        return centre, *row.sums(
-            lambda total, x: total + (x - centre),
-            lambda total, x: total + (x - centre) * (x - centre),
-        )
+        count = row.length
+        if self._stored.itemsize > 2:
+            guess = row.sum(operator.add) / count
+            rest, squares = row.sums(
+                lambda total, x: total + (x - guess),
+                lambda total, x: total + (x - guess) * (x - guess),
+            )
+            return _centred(count, guess, rest, squares)
+        # If the mean is large, a thread adds up its halves exactly, which saves summing the rest.
+        (total,) = row.team.sums((f64(*row.fold([operator.add], 0.0)),))
+        guess = f32(total) * (1 / count)
+        centre, rest, _ = _centred(count, guess, f32(total - f64(count) * guess), 0)
+        return centre, rest, row.sum(lambda total, x: total + (x - centre) * (x - centre))
 
     def merge(self, parts: Any) -> Summary:
-        centre = parts.sum(lambda total, count, own, *_: total + count * own) / self._length
-
-        def add_rest(total: Any, count: Any, own: Any, rest: Any, squares: Any) -> Any:
-            return total + (rest + count * (own - centre))
-
-        def add_squares(total: Any, count: Any, own: Any, rest: Any, squares: Any) -> Any:
-            return total + (squares + (own - centre) * (2 * rest + count * (own - centre)))
-
-        return centre, *parts.sums(add_rest, add_squares)
+        guess = parts.sum(lambda total, count, own, *_: total + count * own) / self._length
+        rest, squares = parts.sums(
+            lambda total, *part: total + _moved(guess, *part)[1],
+            lambda total, *part: total + _moved(guess, *part)[2],
+        )
+        return _centred(self._length, guess, rest, squares)
 
     def finisher(self, summary: Summary) -> Callable[[Any], Any]:
         centre, rest, squares = summary
-        offset = rest / self._length
-        variance = max(squares / self._length - offset * offset, 0)
+        offset = rest * (1 / self._length)
+        variance = max(squares * (1 / self._length) - offset * offset, 0)
         scale = kaio.math.rsqrt(variance + self._eps)
-        return lambda x: (x - centre - offset) * scale
+        shift = offset * scale
+        return lambda x: (x - centre) * scale - shift
+
+
+def _moved(to: Any, count: Any, centre: Any, rest: Any, squares: Any) -> Summary:
+    """Return the same summary about another centre."""
+    step = centre - to
+    return to, rest + count * step, squares + step * (2 * rest + count * step)
+
+
+def _centred(count: Any, guess: Any, rest: Any, squares: Any) -> Summary:
+    return _moved(guess + rest * (1 / count), count, guess, rest, squares)

@@ -69,7 +69,8 @@ def _in_turn(info: DeviceInfo, work: Work, has_few_rows: bool) -> Choice | None:
         return None
     # More turns would save more fetches of the weights, but leave a longer tail at the end.
     waves = work.rows * team.blocks * team.lanes * runs // (4096 * info.multiprocessors)
-    return Choice("turns", team, runs, max(1, min(waves, 2 if work.runs <= 4096 else 3)))
+    turns = 2 if work.runs <= 4096 else 3 if work.parameter_bytes <= work.itemsize else 5
+    return Choice("turns", team, runs, max(1, min(waves, turns)))
 
 
 def _in_shared(info: DeviceInfo, work: Work) -> Choice | None:
