@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from kaio.dsl._cores._mbarrier import mbarrier
     from kaio.dsl._cores._pipeline import pipeline
     from kaio.dsl._cores._tile import tile
+    from kaio.ops._elementwise import elementwise
     from kaio.runtime import Buffer, Device
     from kaio.tools import (
         Counts,
@@ -110,6 +111,7 @@ else:
             "kaio.dsl._cores._mbarrier": "mbarrier",
             "kaio.dsl._cores._pipeline": "pipeline",
             "kaio.dsl._cores._tile": "tile",
+            "kaio.ops._elementwise": "elementwise",
             "kaio.runtime": "Buffer Device",
             "kaio.tools": "Counts Profile Report profile report Stats Timing benchmark stats",
             "kaio.tools._autotune": "autotune",
@@ -177,6 +179,7 @@ __all__ = [
     "boolean",
     "cdiv",
     "dynamic_shared",
+    "elementwise",
     "f8e4m3",
     "f8e5m2",
     "f16",

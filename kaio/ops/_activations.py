@@ -1,0 +1,163 @@
+"""`kaio.ops.gelu` and `silu_gate`.
+
+Far below zero these fall exponentially, so the exponent needs more digits than the result has. For
+a 16-bit result f32 has them. For wider ones the exponent is a pair: a float and what it lacks.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+import kaio
+from kaio import f32, f64
+from kaio.math import fma
+from kaio.ops._elementwise import common_shape
+from kaio.ops._elementwise._kernels import Work
+from kaio.ops._elementwise._launches import add_elementwise
+from kaio.ops._op import Op
+from kaio.ops._plan import Plan
+from kaio.ops._views import Result, View
+
+_SQRT_HALF = Fraction("0.7071067811865475244008443621048490392848")
+#: The approximate GELU is x * sigmoid(x * (_LINEAR + _CUBIC * x**2)).
+_LINEAR = Fraction("1.595769121605730711759784239737527473903")
+_CUBIC = _LINEAR * Fraction("0.044715")
+#: Beyond these, a * T(a) is zero in f32 and in f64, where T is the normal distribution's tail.
+_TAIL_END, _DOUBLE_TAIL_END = 14.6, 40.0
+#: Minimax fits up to _TAIL_END, constant term first: log2(T(a)) / 2 in a, to a thirtieth of an
+#: f16's last place; and (a + 3) * T(a) * exp(a**2 / 2) in a / (a + 3), to one of an f32's.
+_HALF_LOG_TAIL = (
+    *(-0.5, -0.5755664, -0.2292912, -0.027035542, 0.004346803),
+    *(-0.00051127106, 4.1633077e-05, -2.1948458e-06, 6.6853424e-08, -8.887966e-10),
+)
+_SCALED_TAIL = (
+    *(1.5, -2.090487, 1.0692098, 0.2057237, -0.256221),
+    *(-0.11481105, -0.0027000161, 0.15584673, -0.06769188),
+)
+_HALF_LOG2_E = math.log2(math.e) / 2
+
+
+def gelu(x: Any, *, approximate: str = "none", out: Any = None) -> Any:
+    """Return `x` times its normal distribution function, or its "tanh" approximation."""
+    if approximate not in ("none", "tanh"):
+        raise kaio.ArgumentError(f'gelu: approximate must be "none" or "tanh", not {approximate!r}')
+    return GELU({"x": x}, out, approximate)
+
+
+def silu_gate(gate: Any, up: Any, *, out: Any = None) -> Any:
+    """Return `gate * sigmoid(gate) * up`, for two arrays of one dtype that broadcast together."""
+    return SILU_GATE({"gate": gate, "up": up}, out)
+
+
+def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _as_pair(exact: Fraction, dtype: Any) -> tuple[float, float]:
+    head = dtype.cast(float(exact))
+    return head, float(exact - Fraction(head))
+
+
+def _times(x: Any, pair: tuple[Any, Any]) -> tuple[Any, Any]:
+    head = x * pair[0]
+    return head, fma(x, pair[1], fma(x, pair[0], -head))
+
+
+def _plus(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+    head = a[0] + b[0]
+    from_b = head - a[0]
+    return head, (a[0] - (head - from_b)) + (b[0] - from_b) + (a[1] + b[1])
+
+
+def _times_sigmoid(x: Any, root: Any) -> Any:
+    """Return `x * sigmoid(z)` for z of the sign of x, from `root = exp(-abs(z) / 2)`.
+
+    Its square would lose digits to underflow before the result does.
+    """
+    factor = np.where(x < 0, root, 1)
+    return x * factor * kaio.fast.rcp(root * root + 1) * factor
+
+
+def _exact_gelu(x: Any, is_half: bool) -> Any:
+    a = kaio.math.fmin(abs(x), _DOUBLE_TAIL_END if x.dtype is f64 else _TAIL_END)
+    if is_half:
+        root = kaio.fast.exp2(_polynomial(a, _HALF_LOG_TAIL))
+        tail = a * root * root
+    elif x.dtype is f32:
+        square, lack = _times(a, (a, 0.0))
+        v = a * kaio.fast.rcp(a + 3)
+        tail = fma(v * lack, -0.5, v) * _polynomial(v, _SCALED_TAIL) * math.exp(-0.5 * square)
+    else:
+        y, lack = _times(a, _as_pair(_SQRT_HALF, f64))
+        tail = fma(a * lack, -y, 0.5 * a) * math.erfc(y)
+    return x * x.dtype(x > 0) - tail
+
+
+def _tanh_gelu(x: Any, is_half: bool) -> Any:
+    if is_half:
+        factor = x * x * (float(_CUBIC) * _HALF_LOG2_E) + float(_LINEAR) * _HALF_LOG2_E
+        return _times_sigmoid(x, kaio.fast.exp2(-abs(x) * factor))
+    a = kaio.math.fmin(abs(x), _DOUBLE_TAIL_END)
+    cubic = _times(a, _times(a, _as_pair(_CUBIC / 2, x.dtype)))
+    half, lack = _times(a, _plus(cubic, _as_pair(_LINEAR / 2, x.dtype)))
+    root = math.exp(-half)
+    return _times_sigmoid(x, root - root * lack)
+
+
+def _widened(x: Any) -> Any:
+    return x if x.dtype is f64 else f32(x)
+
+
+def _gelu(elements: Any, numbers: Any) -> tuple[Any]:
+    (x,) = elements
+    return (_exact_gelu(_widened(x), x.dtype.bits == 16),)
+
+
+def _gelu_by_tanh(elements: Any, numbers: Any) -> tuple[Any]:
+    (x,) = elements
+    return (_tanh_gelu(_widened(x), x.dtype.bits == 16),)
+
+
+def _silu_gate(elements: Any, numbers: Any) -> tuple[Any]:
+    gate, up = map(_widened, elements)
+    if elements[0].dtype.bits == 16:
+        return (_times_sigmoid(gate, kaio.fast.exp2(abs(gate) * -_HALF_LOG2_E)) * up,)
+    return (_times_sigmoid(gate, math.exp(abs(gate) * -0.5)) * up,)
+
+
+def _results(names: tuple[str, ...], arguments: tuple[View, ...], *options: Any) -> list[Result]:
+    dtype = arguments[0].dtype
+    if not dtype.is_float or dtype.bits < 16:
+        raise kaio.ArgumentError(
+            f"argument {names[0]!r} must be of f16, bf16, f32 or f64, but is of {dtype}: "
+            "convert it first"
+        )
+    if arguments[-1].dtype is not dtype:
+        raise kaio.ArgumentError(
+            f"argument {names[-1]!r} is of {arguments[-1].dtype}, but {names[0]!r} is of {dtype}: "
+            "convert one of them"
+        )
+    return [Result(dtype, common_shape(names, arguments))]
+
+
+def _plan_gelu(plan: Plan, arguments: tuple[View], outputs: tuple[View], approximate: str) -> None:
+    add_elementwise(
+        plan, Work(_gelu if approximate == "none" else _gelu_by_tanh), arguments, outputs
+    )
+
+
+def _plan_silu_gate(plan: Plan, arguments: tuple[View, View], outputs: tuple[View]) -> None:
+    add_elementwise(plan, Work(_silu_gate), arguments, outputs)
+
+
+GELU = Op("gelu", functools.partial(_results, ("x",)), _plan_gelu, arrays=("x",))
+SILU_GATE = Op(
+    "silu_gate", functools.partial(_results, ("gate", "up")), _plan_silu_gate, arrays=("gate", "up")
+)

@@ -1,0 +1,169 @@
+"""`@kaio.elementwise`."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType, NoneType
+from typing import Any
+
+import numpy as np
+
+import kaio
+from kaio._dtypes import device_conversion
+from kaio._signature import ConstSpec
+from kaio.ops._elementwise._launches import add_elementwise
+from kaio.ops._elementwise._parameters import Binding, Parameters
+from kaio.ops._elementwise._types import Form, Typed, converted, infer, kinds_of
+from kaio.ops._functions import first_like
+from kaio.ops._op import Op
+from kaio.ops._plan import Plan
+from kaio.ops._views import Number, Result, Shape, View, broadcast_shape
+
+_MOST_KEPT = 256
+_NUMBERS = (int, float, np.generic)
+#: As for a kernel, arguments of these types are constants with no annotation.
+_CONSTANTS = (NoneType, str, FunctionType)
+
+
+def elementwise(function: Callable[..., Any], /) -> "Elementwise":
+    """Make a function of arrays from a function of scalars. It runs as one kernel.
+
+    It takes arrays, which broadcast as in NumPy, numbers, and `out=`. A returned tuple gives
+    several arrays. f16 and bf16 are computed in f32 and rounded once, unless the parameter is
+    annotated with its type. On numbers alone, and in a kernel, it is the function of scalars.
+    """
+    if not callable(function):
+        raise kaio.CompileError(f"@kaio.elementwise needs a function, not {function!r}")
+    return Elementwise(function)
+
+
+class _Usage:
+    """A form of call, with the types that it has been traced for."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self.typed: dict[Any, Typed] = {}
+        self.returns_tuple = False
+
+    def typed_for(self, arguments: Sequence[Any]) -> Typed:
+        kinds = kinds_of(self.form, arguments)
+        if (typed := self.typed.get(kinds)) is None:
+            typed = infer(self.form, kinds)
+            self.typed = {**self.typed, kinds: typed}  # another thread may be reading the old one
+            self.returns_tuple = typed.is_tuple
+        return typed
+
+    def is_current(self) -> bool:
+        return all([typed.is_current() for typed in self.typed.values()])  # noqa: C419
+
+
+class Elementwise:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__name__ = self.__qualname__ = type(function).__name__
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._parameters = Parameters(function, self.__name__)
+        self._op = Op(self.__name__, _results, _plan)
+        self._bindings: dict[Any, Binding] = {}
+        self._usages: dict[Any, _Usage] = {}
+
+    def __repr__(self) -> str:
+        return f"<elementwise {self.__qualname__}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        named = getattr(sys.modules.get(self.__module__), self.__qualname__, None)
+        return self.__qualname__ if named is self else (Elementwise, (self._function,))
+
+    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if out is None and device_conversion.get() is not None:  # a kernel is being traced
+            return self._on_scalars(args, kwargs)
+        return self._on_arrays(args, kwargs, out)
+
+    def _on_scalars(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        hints = self._parameters
+        named = {key: converted(value, dict(hints.named).get(key)) for key, value in kwargs.items()}
+        result = self._function(*_all_converted(args, hints.positional), **named)
+        if not isinstance(result, tuple | list):
+            return converted(result, hints.returned[0])
+        return _all_converted(result, hints.returned) if any(hints.returned) else result
+
+    def _on_arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        shape = len(args), tuple(kwargs)
+        binding = self._bindings.get(shape) or self._bind(shape)
+        values = (*args, *kwargs.values(), *binding.defaults)
+        arguments, constants, has_arrays = {}, list[ConstSpec | None](), out is not None
+        for slot, source in zip(binding.slots, binding.sources, strict=True):
+            value = values[source]
+            if slot.is_const or type(value) in _CONSTANTS:
+                constants.append(self._constant(slot.name, value))
+            else:
+                constants.append(None)
+                arguments[slot.name] = value
+                has_arrays = has_arrays or not isinstance(value, _NUMBERS)
+        if not has_arrays:
+            return self._on_scalars(args, kwargs)
+        usage = self._usages.get(key := (shape, *constants))
+        if usage is None or not usage.is_current():
+            if len(self._usages) >= _MOST_KEPT:
+                self._usages.clear()
+            form = Form(self._function, binding.slots, tuple(constants), self._parameters.returned)
+            usage = self._usages[key] = _Usage(form)
+        try:
+            result = self._op(arguments, out, usage)
+        except kaio.ArgumentError as error:
+            raise self._renamed(error, arguments) from error.__cause__
+        return (result,) if usage.returns_tuple and type(result) is not tuple else result
+
+    def _bind(self, shape: tuple[int, tuple[str, ...]]) -> Binding:
+        try:
+            self._bindings[shape] = self._parameters.bind(*shape)
+        except kaio.ArgumentError as error:
+            raise kaio.ArgumentError(f"{self.__name__}: {error}") from None
+        return self._bindings[shape]
+
+    def _constant(self, name: str, value: Any) -> ConstSpec:
+        try:
+            hash(spec := ConstSpec(first_like(value) if type(value) is FunctionType else value))
+        except TypeError:
+            raise kaio.ArgumentError(
+                f"{self.__name__}: argument {name!r} is a Const, so it must be hashable, and this "
+                f"{type(value).__name__} is not"
+            ) from None
+        return spec
+
+    def _renamed(self, error: kaio.ArgumentError, arguments: dict[str, Any]) -> kaio.ArgumentError:
+        """Only a launch knows whether a number fits, and it has its own name for it."""
+        found = re.search(r"argument 'numbers\[(\d+)\]'(.*)", str(error))
+        if not found:
+            return error
+        name = [name for name, x in arguments.items() if isinstance(x, _NUMBERS)][int(found[1])]
+        return kaio.ArgumentError(
+            f"{self.__name__}: argument {name!r}{found[2]}. A number has the type that it is "
+            "annotated with, or else that of the arrays"
+        )
+
+
+def _all_converted(values: Sequence[Any], hints: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([converted(x, hints[n]) if n < len(hints) else x for n, x in enumerate(values)])
+
+
+def common_shape(names: Iterable[str], arguments: Sequence[Any]) -> Shape:
+    """Return the shape that the arrays among some arguments broadcast to."""
+    shapes = {name: x.shape for name, x in zip(names, arguments, strict=True) if type(x) is View}
+    shape = broadcast_shape((), *shapes.values())
+    if shape is None:
+        listed = ", ".join(f"{name!r} has {each}" for name, each in shapes.items())
+        raise kaio.ArgumentError(f"the arguments' shapes don't broadcast together: {listed}")
+    return shape
+
+
+def _results(arguments: tuple[Any, ...], usage: _Usage) -> list[Result]:
+    shape = common_shape([slot.name for slot in usage.form.open_slots], arguments)
+    return [Result(dtype, shape) for dtype in usage.typed_for(arguments).results]
+
+
+def _plan(plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View, ...], usage: _Usage) -> None:
+    arrays = [each for each in arguments if type(each) is View]
+    numbers = tuple(each for each in arguments if type(each) is Number)
+    add_elementwise(plan, usage.typed_for(arguments).work, arrays, outputs, numbers)

@@ -1,0 +1,227 @@
+"""`kaio.ops.sum` and `max`. A team of threads reduces for each result, always in one order."""
+
+import builtins
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import kaio
+from kaio import f32, f64, i32, i64, u64
+from kaio.ops._axes import divisors, in_memory_order, picked, power_of_two, unravel
+from kaio.ops._elementwise._kernels import Work
+from kaio.ops._elementwise._launches import add_elementwise
+from kaio.ops._op import Op
+from kaio.ops._plan import Plan
+from kaio.ops._views import VECTOR_BYTES, Result, View
+
+Axis = int | Sequence[int] | None
+
+_THREADS = 256
+#: The loads that a thread has in flight: of vectors, and of single elements.
+_VECTOR_LOADS, _SCALAR_LOADS = 4, 8
+#: Long axes are split until each multiprocessor has about this many blocks.
+_BLOCKS_EACH = 32
+#: A part is worth a second kernel only if its threads loop this often.
+_LEAST_TRIPS = 4
+
+
+def sum(x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -> Any:
+    """Return the sum of all of `x`, or along an axis or several.
+
+    Floats are added in at least f32, in a fixed order. Integers and booleans give i64.
+    """
+    return SUM({"x": x}, out, as_axes("sum", axis), bool(keepdims))
+
+
+def max(x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -> Any:
+    """Return the largest element of `x`, or those along an axis or several. NaN wins."""
+    return MAX({"x": x}, out, as_axes("max", axis), bool(keepdims))
+
+
+def as_axes(op: str, axis: Any) -> tuple[int, ...] | None:
+    if axis is None:
+        return None
+    axes = axis if isinstance(axis, tuple | list) else (axis,)
+    if not all(isinstance(each, int | np.integer) and type(each) is not bool for each in axes):
+        raise kaio.ArgumentError(f"{op}: an axis must be an integer, not {axis!r}")
+    return tuple(map(int, axes))
+
+
+def checked_axes(x: View, axes: tuple[int, ...] | None) -> list[int]:
+    """Return the axes counted from the first."""
+    rank = len(x.shape)
+    if axes is None:
+        return list(range(rank))
+    reach = rank or 1  # as in torch, a single number has an axis to name
+    for axis in axes:
+        if not -reach <= axis < reach:
+            raise kaio.ArgumentError(f"argument 'x' has the shape {x.shape}, and no axis {axis}")
+    if len({axis % reach for axis in axes}) < len(axes):
+        raise kaio.ArgumentError(f"axis={axes} names an axis twice")
+    return [axis % rank for axis in axes if rank]
+
+
+def result_type(op: str, dtype: Any) -> Any:
+    if dtype.is_float and dtype.bits == 8:
+        raise kaio.ArgumentError(
+            f"argument 'x' is of {dtype}, which is only for storage: convert it"
+        )
+    return dtype if op == "max" or dtype.is_float or dtype is u64 else i64
+
+
+def working_type(op: str, dtype: Any) -> Any:
+    if dtype.is_float:
+        return f64 if dtype is f64 else f32
+    return i32 if op == "max" and dtype.bits < 32 else result_type(op, dtype)
+
+
+class _Teams(NamedTuple):
+    op: str
+    members: int
+    loads: int
+    #: The elements in one load.
+    width: int
+    #: The contiguous axis is a reduced one. If not, a team has `width` neighbouring results.
+    along_rows: bool
+
+
+def _tree(combine: Any, values: Sequence[Any]) -> Any:
+    half = len(values) // 2
+    return (
+        combine(_tree(combine, values[:half]), _tree(combine, values[half:])) if half else values[0]
+    )
+
+
+def _gather(combine: Any, totals: list[Any], members: int, apart: int) -> list[Any]:
+    """Return a team's totals, in its first member. Members are `apart` threads apart."""
+    thread, reach = kaio.thread_idx.x, members * apart
+    for distance in [1 << n for n in range(5) if apart <= 1 << n < reach]:
+        totals = [combine(each, kaio.warp.shuffle_xor(each, distance)) for each in totals]
+    others = range(0, reach, builtins.max(apart, 32))
+    if len(others) > 1:
+        exchange = kaio.shared(totals[0].dtype, (len(totals), _THREADS))
+        exchange[:, thread] = totals
+        kaio.barrier()
+        if thread % reach < apart:
+            totals = [_tree(combine, [row[thread + n] for n in others]) for row in exchange]
+    return totals
+
+
+@functools.lru_cache(256)
+def _kernel(teams: _Teams) -> Any:
+    op, members, loads, width, along_rows = teams
+    combine = operator.add if op == "sum" else np.maximum
+    count = _THREADS // members
+    along, across = (width, 1) if along_rows else (1, width)
+
+    @kaio.kernel(block=_THREADS)
+    def reduction(x: Any, out: Any, kept: Any, reduced: Any, results: i64, length: i64) -> None:
+        """`x` has its contiguous axis last. `out` has a first axis for the parts."""
+        wide, thread, part = working_type(op, x.dtype), kaio.thread_idx.x, kaio.block_idx.y
+        team, member = divmod(thread, members) if along_rows else divmod(thread, count)[::-1]
+        result = (i64(kaio.block_idx.x) * count + team) * across
+        place = unravel(min(result, results - across), kept)
+
+        def read(number: Any, size: int) -> list[Any]:
+            index = unravel(number, reduced)
+            key = (*place, *index) if along_rows else (*index, *place)
+            return [wide(each) for each in x.load(key[-x.ndim :], size)]
+
+        totals = [wide(0 if op == "sum" else -math.inf)] * across
+        start, step = i64(part) * members + member, i64(kaio.grid_dim.y) * members
+        runs = length // along
+        if result < results:
+            for first in kaio.range(start, runs, step * loads, unroll=False):
+                # A run past the end is read as the last one, so that no load waits for a branch.
+                numbers = [first + n * step for n in range(loads)]
+                loaded = [read(min(number, runs - 1) * along, width) for number in numbers]
+                if along_rows:
+                    loaded = [[_tree(combine, run)] for run in loaded]
+                if op == "sum":
+                    loaded = [
+                        [np.where(number < runs, each, 0) for each in run]
+                        for number, run in zip(numbers, loaded, strict=True)
+                    ]
+                totals = [_tree(combine, terms) for terms in zip(totals, *loaded, strict=True)]
+            if along > 1:
+                for number in kaio.range(runs * along + start, length, step, unroll=False):
+                    totals = [combine(totals[0], read(number, 1)[0])]
+        totals = _gather(combine, totals, members, 1 if along_rows else count)
+        if member == 0 and result < results:
+            out[part].store(place, totals)
+
+    return reduction
+
+
+def _add_launches(plan: Plan, op: str, kept: View, reduced: View, out: View, splits: bool) -> None:
+    """`kept` and `reduced` are the input, each with only those of its axes."""
+    results, length = math.prod(kept.shape), math.prod(reduced.shape)
+    kept_step, reduced_step = (abs(x.strides[-1]) or math.inf for x in (kept, reduced))
+    along_rows = results == 1 or (length > 1 and reduced_step <= kept_step)
+    outer, inner = (kept, reduced) if along_rows else (reduced, kept)
+    x = kept.with_axes(outer.axes() + inner.axes()).tidied()
+    width = VECTOR_BYTES // x.dtype.itemsize
+    if outer.shape == (1,):  # a vector is aligned whatever its length, and a matrix is not
+        x = inner
+    ragged = x.shape[-1] % width and not (along_rows and len(reduced.shape) == 1)
+    if ragged or not x.has_aligned_rows or x.shape[-1] < width:
+        width = 1
+    elif not along_rows:
+        width = min(width, 8)
+    runs, columns = (length // width, results) if along_rows else (length, results // width)
+    loads = min(_VECTOR_LOADS if width > 1 else _SCALAR_LOADS, power_of_two(runs))
+    # Neighbouring teams share a line of the cache when they read columns.
+    is_wide = columns >= 32 * plan.info.multiprocessors or width == 1
+    neighbours = 1 if along_rows else min(32 if is_wide else 8, power_of_two(x.shape[-1] // width))
+    members = min(_THREADS // neighbours, power_of_two(kaio.cdiv(runs, loads)))
+    blocks = kaio.cdiv(columns, _THREADS // members)
+    wanted = plan.info.multiprocessors * _BLOCKS_EACH // blocks
+    parts = min(wanted, runs // (members * loads * _LEAST_TRIPS)) if splits else 1
+
+    kernel = _kernel(_Teams(op, members, loads, width, along_rows))
+    walk = divisors(kept.shape), divisors(reduced.shape), results, length
+    if parts <= 1:
+        return plan.launch(kernel, blocks, x, out.with_new_axis(len(out.shape)), *walk)
+    partial = plan.temporary(working_type(op, x.dtype), (parts, *out.shape))
+    plan.launch(kernel, (blocks, parts), x, partial, *walk)
+    others = range(1, len(partial.shape))
+    _add_launches(plan, op, picked(partial, others), picked(partial, [0]), out, splits=False)
+
+
+def _zero(elements: Any, numbers: Any) -> tuple[int]:
+    return (0,)
+
+
+def _results(op: str, arguments: tuple[View], axes: Any, keepdims: bool) -> list[Result]:
+    (x,) = arguments
+    reduced = checked_axes(x, axes)
+    if op == "max" and any(x.shape[axis] == 0 for axis in reduced):
+        raise kaio.ArgumentError(
+            f"argument 'x' has the shape {x.shape}, and there is no largest of no elements"
+        )
+    sizes = [1 if n in reduced else size for n, size in enumerate(x.shape)]
+    shape = tuple(size for n, size in enumerate(sizes) if keepdims or n not in reduced)
+    return [Result(result_type(op, x.dtype), shape)]
+
+
+def _plan(
+    op: str, plan: Plan, arguments: tuple[View], outputs: tuple[View], axes: Any, keepdims: bool
+) -> None:
+    (x,), (out,) = arguments, outputs
+    if 0 in x.shape:
+        return add_elementwise(plan, Work(_zero), (), outputs)
+    gone = checked_axes(x, axes)
+    left = [axis for axis in range(len(x.shape)) if axis not in gone]
+    kept, out = in_memory_order([picked(x, left), picked(out, left) if keepdims else out])
+    (reduced,) = in_memory_order([picked(x, gone)])
+    _add_launches(plan, op, kept, reduced, out, splits=True)
+
+
+SUM, MAX = (
+    Op(op, functools.partial(_results, op), functools.partial(_plan, op), ("x",), kept=("x",))
+    for op in ("sum", "max")
+)

@@ -1,0 +1,71 @@
+"""The kernels of the ops that stream memory have wide accesses, and neither divide nor spill."""
+
+import re
+
+import pytest
+
+import kaio
+from kaio import bf16, f32, i32
+from kaio.ops import _activations, _cumsum, _reduce, cumsum, gelu, silu_gate
+from kaio.ops._plan import Plan
+from tests import ptxas
+from tests.ops.products import restrided
+
+OPS = _activations.GELU, _activations.SILU_GATE, _cumsum.CUMSUM, _reduce.SUM, _reduce.MAX
+SQUARE = 2048, 2048
+
+
+def add(x, y):
+    return kaio.elementwise(lambda a, b: a + b)(x, y)
+
+
+def turned(x):
+    return restrided(x, x.shape[::-1], x._strides[::-1])
+
+
+#: A dtype, and a call on a square of it.
+CASES = {
+    "a row": (bf16, lambda x: add(x, x[0])),
+    "a column": (f32, lambda x: add(x, x[:, :1])),
+    "an odd row": (f32, lambda x: add(x.reshape(-1)[: 2047**2].reshape(2047, -1), x[0, 1:])),
+    "transposed": (f32, lambda x: add(x, turned(x))),
+    "gelu": (bf16, gelu),
+    "halves": (bf16, lambda x: silu_gate(x[:, :1024], x[:, 1024:])),
+    "sum": (f32, lambda x: kaio.ops.sum(x.reshape(-1)[:-1])),
+    "max of columns": (bf16, lambda x: kaio.ops.max(x, 0)),
+    "cumsum": (f32, cumsum),
+    "cumsum of halves": (bf16, cumsum),
+    "cumsum of integers": (i32, cumsum),
+}
+
+
+def launched_by(monkeypatch, call, x):
+    launched = []
+
+    def specialize(plan, kernel, grid, settings):
+        names = kernel.__signature__.parameters
+        return lambda *given: launched.append(
+            kernel.specialize(**dict(zip(names, given, strict=True)))
+        )
+
+    monkeypatch.setattr(Plan, "_launcher", specialize)
+    try:
+        call(x)
+    finally:
+        for op in OPS:
+            op.forget()
+    return launched
+
+
+@ptxas.required
+@pytest.mark.sim
+@pytest.mark.parametrize("name", CASES)
+def test_the_code(monkeypatch, name):
+    dtype, call = CASES[name]
+    x = kaio.Device("sim", checks=False).alloc_empty(SQUARE, dtype)
+    kernel, *_ = launched_by(monkeypatch, call, x)
+    text, stats = kernel.ptx("sm_90a"), kaio.stats(kernel, "sm_90a")
+    assert (stats.spill_stores, stats.stack_bytes, stats.notes) == (0, 0, ()), stats
+    assert not re.search(r"\b(div|rem)\.", text)
+    assert re.search(r"ld\.global(\.nc)?\.v4\.", text)
+    assert re.search(r"st\.global\.(v4\.\w32|v2\.\w64)", text) or name == "sum"
