@@ -14,7 +14,7 @@ import numpy as np
 import kaio
 from kaio import Array, i32, i64, u32, u64
 from kaio.ops._axes import divisors, in_memory_order, merged, picked, power_of_two, unravel
-from kaio.ops._elementwise._kernels import Work, write_row
+from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._op import Op
 from kaio.ops._plan import Plan
@@ -23,9 +23,10 @@ from kaio.ops._views import VECTOR_BYTES, Result, View
 
 _WARP = 32
 _THREADS = 256
-#: The bytes of sums that a thread holds.
-_HELD_BYTES = 128
-_MIN_BLOCKS = 4
+#: The bytes of sums that a thread holds. Long lines take most of the registers, so that few
+#: blocks have to look back.
+_HELD_BYTES, _MOST_HELD_BYTES = 128, 384
+_LEAD_BYTES = 2**21
 #: With this many lines side by side, or lines this short, each thread takes one of its own.
 _MANY_LINES, _SHORT_LINE = 2048, 32
 _LINE_THREADS, _LINE_LOADS = 64, 16
@@ -49,6 +50,17 @@ class _Tiles(NamedTuple):
     width: int
     #: Of the tree. There are none if a line is one tile.
     levels: int
+    #: A block has the L2 cache fetch the tile that is this many ahead of its own, unless it is 0.
+    lead: int
+    min_blocks: int
+
+
+def _prefetch(x: Any, index: Any, size: int) -> None:
+    """This keeps memory busy while blocks wait, and makes their loads quick, and so their waits."""
+    *line, tile = index
+    source, first = x[tuple(line)], i64(tile) * size
+    if kaio.thread_idx.x == 0 and first + size <= len(source):
+        kaio.asm("cp.async.bulk.prefetch.L2.global", source[first:], u32(size * x.dtype.itemsize))
 
 
 def _publish(slot: Any, total: Any) -> None:
@@ -96,14 +108,16 @@ def _look_back(board: Any, tile: Any, tiles: Any, total: Any, levels: int) -> An
 
 @functools.lru_cache(256)
 def _by_tiles(config: _Tiles) -> Any:
-    threads, runs, width, levels = config
+    threads, runs, width, levels, lead, min_blocks = config
     warps = threads // _WARP
 
-    @kaio.kernel(block=threads, min_blocks=_MIN_BLOCKS)
+    @kaio.kernel(block=threads, min_blocks=min_blocks)
     def cumsum_tiles(x: Any, out: Any, inner: Any, board: Any, each_line: i64) -> None:
         """`board` starts as zeros. It has a counter, and then `each_line` words for each line."""
         wide, number = working_type("sum", x.dtype), i64(kaio.block_idx.x)
         warp, lane = divmod(kaio.thread_idx.x, _WARP)
+        if lead and number + lead < kaio.grid_dim.x:
+            _prefetch(x, unravel(number + lead, inner), threads * runs * width)
         if levels:
             # Tiles are handed out as blocks start, so a block only waits for ones that are running.
             ticket = kaio.shared(i64, 1)
@@ -115,14 +129,14 @@ def _by_tiles(config: _Tiles) -> Any:
         source, target, tile = x[tuple(line)], out[tuple(line)], i64(tile)
         first = ((tile * warps + warp) * runs * _WARP + lane) * width
         starts, length = [run * _WARP * width for run in range(runs)], len(source)
-        source, target, reach = source[first:], target[first:], starts[-1] + width
-        left = i32(min(len(source), reach))
+        reach = starts[-1] + width
+        left = i32(min(length - first, reach))
         if left == reach:
-            values = [[wide(each) for each in source.load(at, width)] for at in starts]
+            values = [[wide(each) for each in source.load(first + at, width)] for at in starts]
         else:
+            rest = source[first:]
             values = [
-                [wide(source[at + n] if at + n < left else 0) for n in range(width)]
-                for at in starts
+                [wide(rest[at + n] if at + n < left else 0) for n in range(width)] for at in starts
             ]
 
         total = wide(0)
@@ -155,12 +169,13 @@ def _by_tiles(config: _Tiles) -> Any:
 
         if left == reach:
             for at, run in zip(starts, values, strict=True):
-                write_row(target, at, [before + each for each in run])
+                target.store(first + at, [before + each for each in run])
         else:
+            rest = target[first:]
             for at, run in zip(starts, values, strict=True):
                 for n, each in enumerate(run):
                     if at + n < left:
-                        target[at + n] = before + each
+                        rest[at + n] = before + each
 
     return cumsum_tiles
 
@@ -180,6 +195,21 @@ def cumsum_lines(x: Array, out: Array, inner: Any, lines: i64) -> None:
                     target[first + n] = total
 
 
+def _choose_tiles(info: Any, x: View, out: View) -> _Tiles:
+    length, width = x.shape[-1], max(VECTOR_BYTES // out.dtype.itemsize, 4)
+    each_run = width * working_type("sum", x.dtype).itemsize
+    few, most = _HELD_BYTES // each_run, _MOST_HELD_BYTES // each_run
+    runs = min(few, power_of_two(kaio.cdiv(length, _WARP * width)))
+    if math.prod(x.shape) >= 2 * info.multiprocessors * _THREADS * most * width:
+        runs = min(most, max(runs, power_of_two(kaio.cdiv(length, _THREADS * width))))
+    threads = max(_WARP, min(_THREADS, power_of_two(kaio.cdiv(length, runs * width))))
+    size = threads * runs * width
+    levels = kaio.cdiv((kaio.cdiv(length, size) - 1).bit_length(), 5)
+    prefetches = levels and x.has_aligned_rows and info.target.sm >= 90
+    lead = _LEAD_BYTES // (size * x.dtype.itemsize) if prefetches else 0
+    return _Tiles(threads, runs, width, levels, lead, 4 if runs <= few else 2)
+
+
 def _add_launch(plan: Plan, x: View, out: View) -> None:
     """Scan along the last axis."""
     *outer, length = x.shape
@@ -188,18 +218,12 @@ def _add_launch(plan: Plan, x: View, out: View) -> None:
     if outer and (length <= _SHORT_LINE or (is_strided and lines >= _MANY_LINES)):
         grid = kaio.cdiv(lines, _LINE_THREADS)
         return plan.launch(cumsum_lines, grid, x, out, divisors(tuple(outer)), lines)
-    wide = working_type("sum", x.dtype)
-    width = max(VECTOR_BYTES // out.dtype.itemsize, 4)
-    runs = min(
-        _HELD_BYTES // wide.itemsize // width, power_of_two(kaio.cdiv(length, _WARP * width))
-    )
-    threads = max(_WARP, min(_THREADS, power_of_two(kaio.cdiv(length, runs * width))))
-    tiles = kaio.cdiv(length, threads * runs * width)
-    levels = kaio.cdiv((tiles - 1).bit_length(), 5)
-    each_line = sum(kaio.cdiv(tiles, _WARP**n) for n in range(levels)) * wide.bits // 32
-    board = plan.temporary(u64, (1 + lines * each_line,), zeroed=True) if levels else None
-    kernel = _by_tiles(_Tiles(threads, runs, width, levels))
-    plan.launch(kernel, lines * tiles, x, out, divisors((*outer, tiles)), board, each_line)
+    config = _choose_tiles(plan.info, x, out)
+    tiles = kaio.cdiv(length, config.threads * config.runs * config.width)
+    nodes = sum(kaio.cdiv(tiles, _WARP**n) for n in range(config.levels))
+    words = nodes * working_type("sum", x.dtype).bits // 32
+    board = plan.temporary(u64, (1 + lines * words,), zeroed=True) if words else None
+    plan.launch(_by_tiles(config), lines * tiles, x, out, divisors((*outer, tiles)), board, words)
 
 
 def _copy(elements: Any, numbers: Any) -> Any:
@@ -214,7 +238,7 @@ def _results(arguments: tuple[View], axes: Any) -> list[Result]:
 
 def _plan(plan: Plan, arguments: tuple[View], outputs: tuple[View], axes: Any) -> None:
     (x,), (out,) = arguments, outputs
-    if axes is None or math.prod(x.shape) == x.shape[axes[0]] if x.shape else True:
+    if axes is None or not x.shape or math.prod(x.shape) == x.shape[axes[0]]:
         (flat,), (out,) = merged([x]), merged([out])
         if len(flat.shape) > 1:  # no one stride walks it in C order, so it is scanned in `out`
             dense = View.dense(0, None, x.shape).axes()

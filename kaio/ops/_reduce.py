@@ -21,10 +21,13 @@ from kaio.ops._views import VECTOR_BYTES, Result, View
 Axis = int | Sequence[int] | None
 
 _THREADS = 256
-#: The loads that a thread has in flight: of vectors, and of single elements.
-_VECTOR_LOADS, _SCALAR_LOADS = 4, 8
-#: Long axes are split until each multiprocessor has about this many blocks.
-_BLOCKS_EACH = 32
+#: Told that it may use so many registers, ptxas keeps a thread's loads together.
+_MIN_BLOCKS = 4
+#: The loads that a thread has in flight: of vectors along a row, and of anything else.
+_ROW_LOADS, _OTHER_LOADS = 4, 8
+#: Long axes are split until each multiprocessor has about this many blocks. Columns get
+#: fewer, as their parts take longer to add up.
+_ROW_BLOCKS, _COLUMN_BLOCKS = 32, 8
 #: A part is worth a second kernel only if its threads loop this often.
 _LEAST_TRIPS = 4
 
@@ -118,13 +121,21 @@ def _kernel(teams: _Teams) -> Any:
     count = _THREADS // members
     along, across = (width, 1) if along_rows else (1, width)
 
-    @kaio.kernel(block=_THREADS)
-    def reduction(x: Any, out: Any, kept: Any, reduced: Any, results: i64, length: i64) -> None:
-        """`x` has its contiguous axis last. `out` has a first axis for the parts."""
+    @kaio.kernel(block=_THREADS, min_blocks=_MIN_BLOCKS)
+    def reduction(
+        x: Any, out: Any, kept: Any, reduced: Any, results: i64, length: i64, strides: Any
+    ) -> None:
+        """`x` has its contiguous axis last. `out` has a first axis for the parts.
+
+        Given `strides`, `x` is a vector in which rows lie that far apart, at any alignment.
+        """
         wide, thread, part = working_type(op, x.dtype), kaio.thread_idx.x, kaio.block_idx.y
         team, member = divmod(thread, members) if along_rows else divmod(thread, count)[::-1]
         result = (i64(kaio.block_idx.x) * count + team) * across
         place = unravel(min(result, results - across), kept)
+        # Whole runs start `head` elements into a row. The rest at both ends is read singly.
+        origin = builtins.sum([i64(place[n]) * stride for n, stride in enumerate(strides)])
+        head = -origin % along
 
         def read(number: Any, size: int) -> list[Any]:
             index = unravel(number, reduced)
@@ -133,12 +144,12 @@ def _kernel(teams: _Teams) -> Any:
 
         totals = [wide(0 if op == "sum" else -math.inf)] * across
         start, step = i64(part) * members + member, i64(kaio.grid_dim.y) * members
-        runs = length // along
+        runs = (length - head) // along
         if result < results:
             for first in kaio.range(start, runs, step * loads, unroll=False):
                 # A run past the end is read as the last one, so that no load waits for a branch.
                 numbers = [first + n * step for n in range(loads)]
-                loaded = [read(min(number, runs - 1) * along, width) for number in numbers]
+                loaded = [read(origin + head + min(n, runs - 1) * along, width) for n in numbers]
                 if along_rows:
                     loaded = [[_tree(combine, run)] for run in loaded]
                 if op == "sum":
@@ -148,8 +159,9 @@ def _kernel(teams: _Teams) -> Any:
                     ]
                 totals = [_tree(combine, terms) for terms in zip(totals, *loaded, strict=True)]
             if along > 1:
-                for number in kaio.range(runs * along + start, length, step, unroll=False):
-                    totals = [combine(totals[0], read(number, 1)[0])]
+                for number in kaio.range(start, length - runs * along, step, unroll=False):
+                    (end,) = read(origin + number + (runs * along if number >= head else 0), 1)
+                    totals = [combine(totals[0], end)]
         totals = _gather(combine, totals, members, 1 if along_rows else count)
         if member == 0 and result < results:
             out[part].store(place, totals)
@@ -163,27 +175,29 @@ def _add_launches(plan: Plan, op: str, kept: View, reduced: View, out: View, spl
     kept_step, reduced_step = (abs(x.strides[-1]) or math.inf for x in (kept, reduced))
     along_rows = results == 1 or (length > 1 and reduced_step <= kept_step)
     outer, inner = (kept, reduced) if along_rows else (reduced, kept)
-    x = kept.with_axes(outer.axes() + inner.axes()).tidied()
-    width = VECTOR_BYTES // x.dtype.itemsize
-    if outer.shape == (1,):  # a vector is aligned whatever its length, and a matrix is not
-        x = inner
-    ragged = x.shape[-1] % width and not (along_rows and len(reduced.shape) == 1)
-    if ragged or not x.has_aligned_rows or x.shape[-1] < width:
+    x = inner if outer.shape == (1,) else kept.with_axes(outer.axes() + inner.axes())
+    width, strides = VECTOR_BYTES // x.dtype.itemsize, list[int]()
+    is_long_row = along_rows and reduced.strides == (1,) and length >= 8 * width
+    if is_long_row and x.aligned and min(x.strides) >= 0:
+        if results > 1 and (length % width or not x.has_aligned_rows):
+            span = 1 + builtins.sum((size - 1) * stride for size, stride in x.axes())
+            x, strides = x.with_axes([(span, 1)]), list(kept.strides)
+    elif x.shape[-1] % width or not x.has_aligned_rows:
         width = 1
     elif not along_rows:
         width = min(width, 8)
     runs, columns = (length // width, results) if along_rows else (length, results // width)
-    loads = min(_VECTOR_LOADS if width > 1 else _SCALAR_LOADS, power_of_two(runs))
+    loads = min(_ROW_LOADS if along_rows and width > 1 else _OTHER_LOADS, power_of_two(runs))
     # Neighbouring teams share a line of the cache when they read columns.
     is_wide = columns >= 32 * plan.info.multiprocessors or width == 1
     neighbours = 1 if along_rows else min(32 if is_wide else 8, power_of_two(x.shape[-1] // width))
     members = min(_THREADS // neighbours, power_of_two(kaio.cdiv(runs, loads)))
     blocks = kaio.cdiv(columns, _THREADS // members)
-    wanted = plan.info.multiprocessors * _BLOCKS_EACH // blocks
+    wanted = plan.info.multiprocessors * (_ROW_BLOCKS if along_rows else _COLUMN_BLOCKS) // blocks
     parts = min(wanted, runs // (members * loads * _LEAST_TRIPS)) if splits else 1
 
     kernel = _kernel(_Teams(op, members, loads, width, along_rows))
-    walk = divisors(kept.shape), divisors(reduced.shape), results, length
+    walk = divisors(kept.shape), divisors(reduced.shape), results, length, tuple(strides)
     if parts <= 1:
         return plan.launch(kernel, blocks, x, out.with_new_axis(len(out.shape)), *walk)
     partial = plan.temporary(working_type(op, x.dtype), (parts, *out.shape))

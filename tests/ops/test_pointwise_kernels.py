@@ -12,7 +12,7 @@ from tests import ptxas
 from tests.ops.products import restrided
 
 OPS = _activations.GELU, _activations.SILU_GATE, _cumsum.CUMSUM, _reduce.SUM, _reduce.MAX
-SQUARE = 2048, 2048
+SQUARE = 4096, 4096
 
 
 def add(x, y):
@@ -27,11 +27,13 @@ def turned(x):
 CASES = {
     "a row": (bf16, lambda x: add(x, x[0])),
     "a column": (f32, lambda x: add(x, x[:, :1])),
-    "an odd row": (f32, lambda x: add(x.reshape(-1)[: 2047**2].reshape(2047, -1), x[0, 1:])),
+    "an odd row": (f32, lambda x: add(x.reshape(-1)[: 4095**2].reshape(4095, -1), x[0, 1:])),
     "transposed": (f32, lambda x: add(x, turned(x))),
     "gelu": (bf16, gelu),
-    "halves": (bf16, lambda x: silu_gate(x[:, :1024], x[:, 1024:])),
+    "halves": (bf16, lambda x: silu_gate(x[:, :2048], x[:, 2048:])),
     "sum": (f32, lambda x: kaio.ops.sum(x.reshape(-1)[:-1])),
+    "sum of odd rows": (bf16, lambda x: kaio.ops.sum(x[:, :-1], 1)),
+    "sum of columns": (f32, lambda x: kaio.ops.sum(x, 0)),
     "max of columns": (bf16, lambda x: kaio.ops.max(x, 0)),
     "cumsum": (f32, cumsum),
     "cumsum of halves": (bf16, cumsum),
@@ -68,4 +70,4 @@ def test_the_code(monkeypatch, name):
     assert (stats.spill_stores, stats.stack_bytes, stats.notes) == (0, 0, ()), stats
     assert not re.search(r"\b(div|rem)\.", text)
     assert re.search(r"ld\.global(\.nc)?\.v4\.", text)
-    assert re.search(r"st\.global\.(v4\.\w32|v2\.\w64)", text) or name == "sum"
+    assert re.search(r"st\.global\.(v4\.\w32|v2\.\w64)", text) or name in ("sum", "sum of odd rows")

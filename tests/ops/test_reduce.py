@@ -35,6 +35,7 @@ def check(device, op, dtype, shape, axis, layout=DENSE, **options):
         ("sum", f32, (70_003,), None, DENSE),
         ("max", bf16, (3, 23_339), None, DENSE),
         ("sum", f16, (5, 2051), -1, PADDED),
+        ("sum", bf16, (3, 11, 67), 2, DENSE),
         ("max", f32, (301, 3), 1, DENSE),
         ("sum", f64, (37, 101), 1, DENSE),
         ("sum", bf16, (2101, 24), 0, DENSE),

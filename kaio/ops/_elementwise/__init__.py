@@ -4,13 +4,13 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from types import FunctionType, NoneType
+from types import BuiltinFunctionType, FunctionType, NoneType
 from typing import Any
 
 import numpy as np
 
 import kaio
-from kaio._dtypes import device_conversion
+from kaio._dtypes import ScalarType, device_conversion
 from kaio._signature import ConstSpec
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._elementwise._parameters import Binding, Parameters
@@ -23,7 +23,7 @@ from kaio.ops._views import Number, Result, Shape, View, broadcast_shape
 _MOST_KEPT = 256
 _NUMBERS = (int, float, np.generic)
 #: As for a kernel, arguments of these types are constants with no annotation.
-_CONSTANTS = (NoneType, str, FunctionType)
+_CONSTANTS = (NoneType, str, FunctionType, BuiltinFunctionType, np.ufunc, ScalarType)
 
 
 def elementwise(function: Callable[..., Any], /) -> "Elementwise":

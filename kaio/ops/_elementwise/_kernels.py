@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import kaio
-from kaio import bf16, f16, f32, i64, u32
+from kaio import i64, u32
 from kaio.ops._axes import unravel
 
 #: The axes that an array has of those walked, or None if it is a vector of all the elements.
@@ -53,19 +53,6 @@ def _read_row(array: Any, axes: tuple[int, ...], index: Any, along: int, width: 
     return [array[_key(axes, index)]] * width
 
 
-def write_row(array: Any, key: Any, values: Any) -> None:
-    if array.dtype in (f16, bf16) and len(values) > 1:
-        values = _rounded_in_pairs(values, kaio.f16x2 if array.dtype is f16 else kaio.bf16x2)
-    array.store(key, values)
-
-
-def _rounded_in_pairs(values: Any, pack: Any) -> Any:
-    """One instruction rounds and packs two f32."""
-    if getattr(values[0], "dtype", None) is not f32:
-        return values
-    return [half for n in range(0, len(values), 2) for half in pack(values[n], values[n + 1])]
-
-
 def _read_run(array: Any, axes: Axes, first: Any, inner: Any, runs: Runs) -> Any:
     if axes is None:
         return array.load(first, runs.width)
@@ -76,9 +63,9 @@ def _read_run(array: Any, axes: Axes, first: Any, inner: Any, runs: Runs) -> Any
 
 def _write_run(array: Any, axes: Axes, first: Any, inner: Any, runs: Runs, values: Any) -> None:
     if axes is None:
-        write_row(array, first, values)
+        array.store(first, values)
     elif runs.within_rows:
-        write_row(array, unravel(first, inner), values)
+        array.store(unravel(first, inner), values)
     else:
         for n, value in enumerate(values):
             array[unravel(first + n, inner)] = value
@@ -149,7 +136,7 @@ def by_patches(work: Work, patches: Patches) -> Any:
             for row in range(side):
                 results = [work.function([x[row][n] for x in loaded], numbers) for n in range(side)]
                 for n, out in enumerate(outputs):
-                    write_row(out, (*outer, top + row, left), [r[n] for r in results])
+                    out.store((*outer, top + row, left), [r[n] for r in results])
         else:
             for row in range(top, min(top + side, rows)):
                 for column in kaio.range(left, min(left + side, columns), unroll=False):
