@@ -23,9 +23,9 @@ from kaio.ops._views import VECTOR_BYTES, Result, View
 
 _WARP = 32
 _THREADS = 256
-#: The bytes of sums that a thread holds. Long lines take most of the registers, so that few
+#: The bytes of sums that a thread holds. Long lines take a few times as many, so that fewer
 #: blocks have to look back.
-_HELD_BYTES, _MOST_HELD_BYTES = 128, 384
+_HELD_BYTES = 128
 _LEAD_BYTES = 2**21
 #: With this many lines side by side, or lines this short, each thread takes one of its own.
 _MANY_LINES, _SHORT_LINE = 2048, 32
@@ -197,8 +197,9 @@ def cumsum_lines(x: Array, out: Array, inner: Any, lines: i64) -> None:
 
 def _choose_tiles(info: Any, x: View, out: View) -> _Tiles:
     length, width = x.shape[-1], max(VECTOR_BYTES // out.dtype.itemsize, 4)
-    each_run = width * working_type("sum", x.dtype).itemsize
-    few, most = _HELD_BYTES // each_run, _MOST_HELD_BYTES // each_run
+    itemsize = working_type("sum", x.dtype).itemsize
+    few = _HELD_BYTES // (width * itemsize)
+    most = few * (3 if itemsize == 4 else 2)  # any more would spill
     runs = min(few, power_of_two(kaio.cdiv(length, _WARP * width)))
     if math.prod(x.shape) >= 2 * info.multiprocessors * _THREADS * most * width:
         runs = min(most, max(runs, power_of_two(kaio.cdiv(length, _THREADS * width))))

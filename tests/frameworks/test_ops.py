@@ -6,8 +6,23 @@ import pytest
 import kaio
 from kaio import ops
 
+
+@kaio.elementwise
+def scaled_and_sign(x, y, scale, power: kaio.Const[int] = 1):
+    return x**power * scale + y, x > 0
+
+
 #: For each op: a call, and its arrays' shapes in terms of a size. A dtype may follow a shape.
 CASES = {
+    "elementwise": (
+        lambda x, y, **out: scaled_and_sign(x, y, 1 / len(x), power=2, **out),
+        lambda n: [(n, 8), (8,)],
+    ),
+    "gelu": (lambda x, **out: ops.gelu(x, approximate="tanh", **out), lambda n: [(n, 8)]),
+    "silu_gate": (lambda x, **out: ops.silu_gate(x[:, :4], x[:, 4:], **out), lambda n: [(n, 8)]),
+    "sum": (lambda x, **out: ops.sum(x, -1, keepdims=True, **out), lambda n: [(n, 8)]),
+    "max": (ops.max, lambda n: [(n, 8)]),
+    "cumsum": (ops.cumsum, lambda n: [(n, 8)]),
     "matmul": (
         lambda a, b, bias, **out: ops.matmul(
             a, b.T, epilogue=lambda t, c, k: max(t + c, 0) * k, operands=(bias, 0.5), **out

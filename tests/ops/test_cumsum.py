@@ -14,7 +14,6 @@ def small_tiles(monkeypatch):
     """So that a short array has a tall tree, and tiles to prefetch."""
     monkeypatch.setattr(_cumsum, "_THREADS", 64)
     monkeypatch.setattr(_cumsum, "_HELD_BYTES", 32)
-    monkeypatch.setattr(_cumsum, "_MOST_HELD_BYTES", 96)
     monkeypatch.setattr(_cumsum, "_LEAD_BYTES", 4096)
     _cumsum.CUMSUM.forget()
     yield

@@ -18,6 +18,7 @@ from kaio.ops._elementwise._types import Form, Typed, converted, infer, kinds_of
 from kaio.ops._functions import first_like
 from kaio.ops._op import Op
 from kaio.ops._plan import Plan
+from kaio.ops._tracers import is_compiling
 from kaio.ops._views import Number, Result, Shape, View, broadcast_shape
 
 _MOST_KEPT = 256
@@ -76,6 +77,8 @@ class Elementwise:
         return self.__qualname__ if named is self else (Elementwise, (self._function,))
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if is_compiling():
+            return _compile_call(self, args, kwargs, out)
         if out is None and device_conversion.get() is not None:  # a kernel is being traced
             return self._on_scalars(args, kwargs)
         return self._on_arrays(args, kwargs, out)
@@ -123,6 +126,10 @@ class Elementwise:
         return self._bindings[shape]
 
     def _constant(self, name: str, value: Any) -> ConstSpec:
+        if type(value).__module__ == "torch":
+            from kaio.torch._tensors import fixed
+
+            value = fixed(value)  # torch.compile may have made a symbol of it
         try:
             hash(spec := ConstSpec(first_like(value) if type(value) is FunctionType else value))
         except TypeError:
@@ -142,6 +149,19 @@ class Elementwise:
             f"{self.__name__}: argument {name!r}{found[2]}. A number has the type that it is "
             "annotated with, or else that of the arrays"
         )
+
+
+def _compile_call(function: Elementwise, args: Any, kwargs: Any, out: Any) -> Any:
+    """torch.compile reads this, and no further."""
+    from kaio.torch._dynamo import opaque
+
+    made = opaque(_recorded_call, (args, kwargs, out), function)
+    return made if out is None else out
+
+
+def _recorded_call(args: Any, kwargs: Any, out: Any, function: Elementwise) -> Any:
+    made = function(*args, out=out, **kwargs)
+    return made if out is None else None
 
 
 def _all_converted(values: Sequence[Any], hints: tuple[Any, ...]) -> tuple[Any, ...]:
