@@ -199,7 +199,7 @@ def _choose_tiles(info: Any, x: View, out: View) -> _Tiles:
     length, width = x.shape[-1], max(VECTOR_BYTES // out.dtype.itemsize, 4)
     itemsize = working_type("sum", x.dtype).itemsize
     few = _HELD_BYTES // (width * itemsize)
-    most = few * (3 if itemsize == 4 else 2)  # any more would spill
+    most = few * (3 if itemsize == 4 and info.target.sm >= 90 else 2)  # any more would spill
     runs = min(few, power_of_two(kaio.cdiv(length, _WARP * width)))
     if math.prod(x.shape) >= 2 * info.multiprocessors * _THREADS * most * width:
         runs = min(most, max(runs, power_of_two(kaio.cdiv(length, _THREADS * width))))

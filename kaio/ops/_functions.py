@@ -6,7 +6,7 @@ from types import FunctionType
 from typing import Any
 
 from kaio._signature import constant_key
-from kaio.ops._tracers import is_compiling
+from kaio.runtime._torch import is_compiling
 
 _MOST_KEPT = 256
 _first_of_kind: dict[Hashable, Callable[..., Any]] = {}

@@ -8,9 +8,10 @@ from kaio._errors import ArgumentError
 from kaio.ops._call import Call, Pair, is_number, not_an_array
 from kaio.ops._kinds import Reader, allocate, mark_written, reader_for
 from kaio.ops._plan import Plan
-from kaio.ops._tracers import is_compiling, recorder_for, torch_is_watching
+from kaio.ops._tracers import recorder_for, torch_is_watching
 from kaio.ops._views import Argument, Number, Result, View
 from kaio.runtime import Device
+from kaio.runtime._torch import is_compiling
 
 _MOST_KEPT = 1024
 

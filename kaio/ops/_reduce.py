@@ -21,7 +21,7 @@ from kaio.ops._views import VECTOR_BYTES, Result, View
 Axis = int | Sequence[int] | None
 
 _THREADS = 256
-#: Told that it may use so many registers, ptxas keeps a thread's loads together.
+#: Told that it may use so many registers, ptxas keeps the loads along a row together.
 _MIN_BLOCKS = 4
 #: The loads that a thread has in flight: of vectors along a row, and of anything else.
 _ROW_LOADS, _OTHER_LOADS = 4, 8
@@ -121,7 +121,7 @@ def _kernel(teams: _Teams) -> Any:
     count = _THREADS // members
     along, across = (width, 1) if along_rows else (1, width)
 
-    @kaio.kernel(block=_THREADS, min_blocks=_MIN_BLOCKS)
+    @kaio.kernel(block=_THREADS, min_blocks=_MIN_BLOCKS if along_rows else None)
     def reduction(
         x: Any, out: Any, kept: Any, reduced: Any, results: i64, length: i64, strides: Any
     ) -> None:

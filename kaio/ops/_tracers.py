@@ -7,12 +7,6 @@ from typing import Any
 from kaio.runtime import _torch
 
 
-def is_compiling() -> bool:
-    """Whether torch.compile is reading this very code."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
-
-
 def torch_is_watching() -> bool:
     """Whether torch may have to see a call even if its tensors are plain ones."""
     torch = sys.modules.get("torch")

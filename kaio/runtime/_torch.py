@@ -15,6 +15,12 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def is_compiling() -> bool:
+    """Whether torch.compile is reading this very code."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
 @functools.cache
 def _element_types() -> dict[Any, ScalarType]:
     torch = sys.modules["torch"]

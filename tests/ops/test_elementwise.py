@@ -1,5 +1,6 @@
 """`@kaio.elementwise` gives what NumPy would, whatever the layout."""
 
+import dataclasses
 import math
 import pickle
 from typing import TypeVar
@@ -133,6 +134,25 @@ def test_a_python_number_widens_nothing(dtypes, a, result):
     assert_same(made, rounded(a * x, result))
 
 
+def test_a_python_integer_can_stand_for_a_float():
+    made = kaio.elementwise(lambda x, low=0: x if x > low else low)(np.array([-1, 2], np.float16))
+    assert (made.dtype, made.tolist()) == (np.float16, [0, 2])
+
+
+def test_an_object_that_changes():
+    @dataclasses.dataclass
+    class Scale:
+        factor: float
+
+        def __call__(self, x):
+            return x * self.factor
+
+    scaled, x = kaio.elementwise(scale := Scale(2)), np.arange(3)
+    assert scaled(x).tolist() == [0, 2, 4]
+    scale.factor = 0.5
+    assert scaled(x).tolist() == [0, 0.5, 1]
+
+
 def test_numbers_are_run_time_values(device, monkeypatch):
     x = device.alloc_from(np.arange(5), f32)
     axpy(x, 0.0, 1.5)
@@ -250,5 +270,7 @@ def test_bad_functions():
         kaio.elementwise(lambda x: None)(ONES)
     with pytest.raises(kaio.CompileError, match=r"^\S*test_elementwise.py:\d+: .*\n.*x << 1"):
         kaio.elementwise(lambda x: x << 1)(ONES)
+    with pytest.raises(kaio.CompileError, match=r"test_elementwise.py:\d+: .*f32 on one side"):
+        kaio.elementwise(lambda x, n: x if x > 0 else n)(ONES, BYTES)
     with pytest.raises(kaio.CompileError, match="named 'out'"):
         kaio.elementwise(lambda x, out: x)

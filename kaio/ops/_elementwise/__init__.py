@@ -18,8 +18,8 @@ from kaio.ops._elementwise._types import Form, Typed, converted, infer, kinds_of
 from kaio.ops._functions import first_like
 from kaio.ops._op import Op
 from kaio.ops._plan import Plan
-from kaio.ops._tracers import is_compiling
 from kaio.ops._views import Number, Result, Shape, View, broadcast_shape
+from kaio.runtime._torch import is_compiling
 
 _MOST_KEPT = 256
 _NUMBERS = (int, float, np.generic)
@@ -63,7 +63,8 @@ class Elementwise:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        # A partial is hashed by its identity, whatever it calls.
+        self._function = function if type(function) is FunctionType else functools.partial(function)
         self._parameters = Parameters(function, self.__name__)
         self._op = Op(self.__name__, _results, _plan)
         self._bindings: dict[Any, Binding] = {}
@@ -74,7 +75,7 @@ class Elementwise:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         named = getattr(sys.modules.get(self.__module__), self.__qualname__, None)
-        return self.__qualname__ if named is self else (Elementwise, (self._function,))
+        return self.__qualname__ if named is self else (Elementwise, (vars(self)["__wrapped__"],))
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if is_compiling():

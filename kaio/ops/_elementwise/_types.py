@@ -4,7 +4,9 @@ It is traced twice. On the arrays' own types it shows its results' types. The ke
 f32 for any narrower float, and rounds each result once.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -128,6 +130,18 @@ def kinds_of(form: Form, arguments: Sequence[Argument]) -> tuple[tuple[Any, bool
 
 
 def infer(form: Form, kinds: Sequence[tuple[Any, bool]]) -> Typed:
+    try:
+        return _typed(form, kinds)
+    except kaio.CompileError:
+        # In `x if x > low else low`, a `low` of 0 has to be a float, as a literal 0 would become.
+        own = [dtype for dtype, _ in kinds]
+        if int in own and any(getattr(dtype, "is_float", False) for dtype in own):
+            with contextlib.suppress(kaio.CompileError):
+                return _typed(form, [(float if x is int else x, is_array) for x, is_array in kinds])
+        raise
+
+
+def _typed(form: Form, kinds: Sequence[tuple[Any, bool]]) -> Typed:
     slots, own = form.open_slots, [dtype for dtype, _ in kinds]
     variables = _type_variables(slots, own)
     hints = [variables.get(slot.hint, slot.hint) for slot in slots]
@@ -179,22 +193,29 @@ def _probe(
     form: Form, types: Sequence[Any], returned: tuple[Any, ...], default_float: Any
 ) -> tuple[tuple[Any, ...], bool, Callable[[], bool]]:
     """Trace the function on scalars of these types, to see what it returns."""
-    seen: list[Any] = []
+    seen = SimpleNamespace()
+    code = getattr(form.function, "__code__", None)
+    place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
 
     @kaio.kernel
     def elementwise(values: Any) -> None:
         result = _call(form, values)
         items, hints = _as_tuple(result), (*returned, *[None] * len(_as_tuple(result)))
-        seen.append(isinstance(result, tuple | list))
-        seen.extend([converted(item, hints[n]) for n, item in enumerate(items)])
+        seen.is_tuple = isinstance(result, tuple | list)
+        seen.items = [converted(item, hints[n]) for n, item in enumerate(items)]
 
     spec = StructSpec(tuple, tuple((str(n), ScalarSpec(dtype)) for n, dtype in enumerate(types)))
-    traced = elementwise._traced_for((("values", spec),), default_float, _TARGET)
-    is_tuple, *items = seen
+    try:
+        traced = elementwise._traced_for((("values", spec),), default_float, _TARGET)
+    except kaio.CompileError as error:
+        if not str(error).startswith(__file__):
+            raise
+        # A result whose type conflicts between paths is refused only here, where it is used.
+        problem = str(error).partition("\n")[0].removeprefix(__file__).partition(" ")[2]
+        raise kaio.CompileError(f"{place}in what this function returns, {problem}") from None
+    is_tuple, items = seen.is_tuple, seen.items
     results = tuple(_result_type(item, default_float) for item in items)
     if not results or None in results:
-        code = getattr(form.function, "__code__", None)
-        place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
         what = repr(items[results.index(None)]) if items else "an empty tuple"
         raise kaio.CompileError(
             f"{place}an elementwise function must return a number or a tuple of numbers, not {what}"
