@@ -9,6 +9,7 @@ from kaio import bf16, f32, i32
 from kaio.ops import _activations, _cumsum, _reduce, cumsum, gelu, silu_gate
 from kaio.ops._plan import Plan
 from tests import ptxas
+from tests.ops.compiled import assert_compiles_cleanly
 from tests.ops.products import restrided
 
 OPS = _activations.GELU, _activations.SILU_GATE, _cumsum.CUMSUM, _reduce.SUM, _reduce.MAX
@@ -71,3 +72,8 @@ def test_the_code(monkeypatch, name):
     assert not re.search(r"\b(div|rem)\.", text)
     assert re.search(r"ld\.global(\.nc)?\.v4\.", text)
     assert re.search(r"st\.global\.(v4\.\w32|v2\.\w64)", text) or name in ("sum", "sum of odd rows")
+
+
+@pytest.mark.sim
+def test_the_largest_tiles_of_an_older_target_do_not_spill():
+    assert_compiles_cleanly(_cumsum.CUMSUM, "sm_70", lambda empty: cumsum(empty(SQUARE, f32)))
