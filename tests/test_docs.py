@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests import coverage_page
+from tests.frameworks.conftest import compiled, jax_device, place  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,6 +22,13 @@ def read(page):
 def test_code(page, tmp_path, request):
     if "kaio.wgmma" in "".join(BLOCK.findall(read(page))):
         request.getfixturevalue("hopper")
+    if page.name == "jax.md":
+        request.getfixturevalue("jax_device")
+    if page.name == "pytorch.md":
+        quick = request.getfixturevalue("compiled")
+        request.getfixturevalue("monkeypatch").setattr(
+            "torch.compile", lambda f=None, **_: quick(f) if f else quick
+        )
     program = tmp_path / f"{page.stem}_page.py"
     program.write_text("\n".join(BLOCK.findall(read(page))), encoding="utf-8")
     runpy.run_path(str(program), run_name="__main__")

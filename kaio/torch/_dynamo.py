@@ -14,10 +14,10 @@ from torch._dynamo import variables
 from torch._dynamo.comptime import comptime
 from torch._dynamo.guards import GuardBuilder, install_guard
 
-from kaio._errors import ArgumentError
 from kaio._frameworks._trees import flatten, unflatten
 
 _calls: list[Any] = []
+_lock = threading.Lock()
 _latest = threading.local()
 
 
@@ -28,38 +28,51 @@ def opaque(function: Callable[..., Any], values: tuple[Any, ...], *constants: An
     places = tuple([at for at, leaf in enumerate(leaves) if _is_input(leaf)])
     rest = flatten(constants, leaves)
     template = tuple([None if at in places else leaf for at, leaf in enumerate(leaves)])
-    _note((function, skeleton, rest, template, places))
-    return _replay(_noted(), *[leaves[at] for at in places])
+    call = function, skeleton, rest, template, places  # noqa: F841 (_keep reads it)
+    if torch.compiler.is_dynamo_compiling():  # after a graph break, it may not be
+        comptime(_keep)
+        outcome = _outcome()
+        if outcome.isdigit():
+            return _replay(outcome, *[leaves[at] for at in places])
+        torch._dynamo.graph_break(msg=outcome)
+    return _untraced(function, *values, *constants)
 
 
 def _is_input(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor) or type(leaf) in (int, float, bool)
 
 
-def _note(call: tuple[Any, ...]) -> None:
-    comptime(_keep)
-
-
 def _keep(context: Any) -> None:
-    """It runs while dynamo traces `_note`, and sees dynamo's own picture of that frame."""
+    """It runs while dynamo traces `opaque`, and sees dynamo's own picture of that frame."""
     call = context.get_local("call")._i_will_not_complain_if_bc_breaks_VariableTracker()
-    _calls.append(_value(call, context._i_will_not_complain_if_bc_breaks_InstructionTranslator()))
-    _latest.number = len(_calls) - 1
+    tracer = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    try:
+        value = _value(call, tracer)
+    except NotImplementedError as error:
+        _latest.outcome = f"kaio can't make a constant of an argument: {error}"
+        return
+    with _lock:
+        _latest.outcome = str(len(_calls))
+        _calls.append(value)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator,unused-ignore]
-def _noted() -> str:
-    return str(_latest.number)
+def _outcome() -> str:
+    """Return the position of the call that was just kept, or why there is none."""
+    return str(_latest.outcome)
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator,unused-ignore]
-def _replay(number: str, *inputs: Any) -> Any:
-    function, skeleton, rest, template, places = _calls[int(number)]
+def _replay(position: str, *inputs: Any) -> Any:
+    function, skeleton, rest, template, places = _calls[int(position)]
     leaves = [*template]
     for at, each in zip(places, inputs, strict=True):
         leaves[at] = each
     remaining = iter(leaves)
-    return function(*unflatten(skeleton, remaining), *unflatten(rest, remaining))
+    return _untraced(function, *unflatten(skeleton, remaining), *unflatten(rest, remaining))
+
+
+torch.compiler.assume_constant_result(_outcome)
+torch.compiler.allow_in_graph(_replay)
+_untraced = torch.compiler.disable(lambda function, *arguments: function(*arguments))
 
 
 def _value(variable: Any, tracer: Any) -> Any:
@@ -73,7 +86,7 @@ def _value(variable: Any, tracer: Any) -> Any:
     if isinstance(variable, variables.SymNodeVariable):
         return variable.evaluate_expr(tracer.output)
     if isinstance(variable, variables.TensorVariable):
-        raise ArgumentError(
+        raise NotImplementedError(
             "a tensor or a NumPy value is used as a constant, or captured by a function that a "
             "kernel calls: pass a tensor as an argument or an operand, and a number as Python's"
         )

@@ -1,3 +1,4 @@
+import functools
 import os
 
 import pytest
@@ -17,9 +18,7 @@ def compiled(place):
     torch = pytest.importorskip("torch")
     backend = os.environ.get("KAIO_TEST_BACKEND", "aot_eager" if place == "cpu" else "inductor")
     torch.compiler.reset()
-    return lambda function, **options: torch.compile(
-        function, **{"fullgraph": True, "backend": backend, **options}
-    )
+    return functools.partial(torch.compile, fullgraph=True, backend=backend)
 
 
 @pytest.fixture

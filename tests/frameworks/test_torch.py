@@ -131,6 +131,14 @@ def test_structures_and_functions(x, either):
     same(inline(x, 3), 3 - x * x)
 
 
+def test_what_no_graph_can_hold_runs_between_graphs(x, compiled):
+    run = compiled(lambda x, alpha: scale(scale(x), alpha) + 1, fullgraph=False)
+    for alpha in 3, 5:
+        same(run(x, np.float32(alpha)), 2 * alpha * x + 1)
+    with pytest.raises(kaio.ArgumentError, match="needs a gradient"):
+        compiled(lambda x: forward_only(x), fullgraph=False)(x.requires_grad_())
+
+
 def test_dynamic_shapes_and_scalars_compile_once(x, compiled):
     def run(x, step):
         y = scale(x, 1 / len(x))
