@@ -66,15 +66,17 @@ def call(
             read = [LentLayout(*each, read_only=True) for each in given]
             _calls.append(_Call(work, read, [LentLayout(*each, False) for each in results]))
     shapes = [jax.ShapeDtypeStruct(shape, dtype.dtype) for dtype, shape in results]
-    if wide := [x.dtype for x in shapes if jax.dtypes.canonicalize_dtype(x.dtype) != x.dtype]:
-        raise ArgumentError(
-            f"a result is of {wide[0]}, which JAX has only after "
-            'jax.config.update("jax_enable_x64", True)'
-        )
-    function = jax.ffi.ffi_call(
-        _TARGET, shapes, input_output_aliases=aliases, vmap_method="sequential"
+    function = functools.partial(
+        jax.ffi.ffi_call(_TARGET, shapes, input_output_aliases=aliases, vmap_method="sequential"),
+        position=np.int64(position),
     )
-    return [*function(*inputs, position=np.int64(position))]
+    usual = [jax.dtypes.canonicalize_dtype(each.dtype) for each in shapes]
+    if usual == [each.dtype for each in shapes]:
+        return [*function(*inputs)]
+    # The work writes 64 bits, which are then narrowed as JAX's own results are.
+    arrays = [*map(jax.numpy.asarray, inputs)]
+    with jax.enable_x64(True):
+        return [x.astype(dtype) for x, dtype in zip(function(*arrays), usual, strict=True)]
 
 
 def without_derivative(name: str, function: Callable[..., Any], advice: str) -> Any:

@@ -67,15 +67,16 @@ class CustomOp:
         made = function(arrays)
         return made[0] if len(made) == 1 else tuple(made)
 
-    def _differentiable(self, named: Callable[..., Any], array_paths: list[str]) -> Any:
+    def _differentiable(self, named: Any, array_paths: list[str], learns: bool = False) -> Any:
         backward, outputs = self._recipe.backward, self._recipe.outputs
         assert backward is not None
-        function = jax.custom_vjp(lambda arrays: self._run(named(arrays)))
+        function = jax.custom_vjp(lambda arrays: self._run(named(arrays), learns))
 
         def forward(primals: dict[str, Any]) -> Any:
-            given = named({path: each.value for path, each in primals.items()})
-            made = self._run(given, learns=True)
-            known = given | dict(zip(outputs, made, strict=False))
+            values = {path: each.value for path, each in primals.items()}
+            # A second derivative differentiates this call too.
+            made = self._differentiable(named, array_paths, learns=True)(values)
+            known = named(values) | dict(zip(outputs, made, strict=False))
             skeleton, kept = _by_path({name: known[name] for name in backward.needs})
             arrays = {path: each for path, each in kept.items() if is_array(each)}
             wanted = {path: each.value.shape for path, each in primals.items() if each.perturbed}

@@ -81,6 +81,7 @@ def test_backward(x):
     gradient = jax.grad(lambda x: scale(x + 1, 3.0, square=True).sum())
     same(jax.jit(gradient)(x), 6 * (VALUES + 1))
     same(jax.grad(jax.jit(lambda x: scale(x).sum()))(x), np.full(37, 2))
+    same(jax.grad(lambda x: gradient(x).sum())(x), np.full(37, 6))
 
 
 def test_no_gradient_is_dropped(x):

@@ -185,6 +185,13 @@ def test_an_op_in_a_compiled_backward(tensors, compiled):
     torch.testing.assert_close(a.grad, b.sum(0).expand(5, 8))
 
 
+def test_a_wide_result_is_narrowed_as_jax_does(jax_device):
+    import jax
+
+    counts = jax.jit(jax.vmap(lambda x: ops.sum(x > 1)))(jax.numpy.arange(6).reshape(2, 3))
+    assert (counts.tolist(), counts.dtype) == ([1, 3], np.int32)
+
+
 def test_what_jax_cannot_do_is_refused(jax_device):
     import jax
 
