@@ -22,6 +22,14 @@ def load(name):
 IN_ONE_PROCESS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "dask_cluster.py"})
 
 
+def test_the_llama_layer_compiles_as_one_graph():
+    torch = pytest.importorskip("torch")
+    example, on_gpu = load("llama_layer"), os.environ["KAIO_DEVICE"].startswith("cuda")
+    sizes = example["Sizes"](64, 4, 2, 16, 96)
+    inputs = example["random_inputs"](sizes, 2, 1, 7, "cuda" if on_gpu else "cpu")
+    example["check"](torch.compile(example["kaio_layer"], fullgraph=True), *inputs)
+
+
 def test_dask_workers_run_a_kernel():
     pytest.importorskip("dask.distributed")
     result = run_python(EXAMPLES / "dask_cluster.py", KAIO_DEVICE=os.environ["KAIO_DEVICE"])
@@ -33,8 +41,9 @@ def test_runs_as_a_script(script, tmp_path, monkeypatch, capsys, request):
     if script.stem.startswith("hopper_"):
         request.getfixturevalue("hopper")
     arguments = ["picture.png"] if script.stem == "mandelbrot" else []
+    flags = ["--small"] if script.stem == "llama_layer" and pytest.importorskip("torch") else []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [str(script), *arguments])
+    monkeypatch.setattr(sys, "argv", [str(script), *arguments, *flags])
     runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
     assert [path.name for path in tmp_path.iterdir()] == arguments
