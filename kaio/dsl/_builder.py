@@ -104,6 +104,7 @@ class Builder:
         self.variables_of: dict[str, VariableName] = {}
         self.constructs: dict[str, tuple[str, ir.Loc | None]] = {}
         self._counts: dict[str, int] = {}
+        self._counts_in_prologue: dict[str, int] = {}
         self._names: set[str] = set()
 
     def emit(
@@ -195,6 +196,7 @@ class Builder:
             self.computed = {}  # it runs first, so it can use no result of the body
             try:
                 self.singletons[key] = make()
+                self._counts_in_prologue = dict(self._counts)
             finally:
                 self.body, self.block, self.loc, self.computed = saved
         return self.singletons[key]
@@ -211,7 +213,10 @@ class Builder:
         del self.cold[point.cold :]
         while len(self.sites) > point.sites:
             self.sites.popitem()
+        # The prologue stays, so the names that it has taken since must stay taken.
         self._counts = dict(point.counts)
+        for family, count in self._counts_in_prologue.items():
+            self._counts[family] = max(count, self._counts.get(family, 0))
         self.start_block([point.block])
 
 
