@@ -150,7 +150,7 @@ def report(cells, others):
         rates = (f"{4 * math.prod(shape) / seconds / 1e12:8.2f}" for seconds in order)
         label = f"{name} {shape[0]} x {shape[1]}"
         print(" " * 10, *rates, f"  {over_peers[-1]:.3f} of the best, {over_copy[-1]:.3f}  {label}")
-        record(label, over_peers[-1])
+        record(f"{label} / the best peer", over_peers[-1])
     print("\nkaio's microseconds, and its speed over eager's and a copy's")
     for (name, dtype, shape, _), times in others:
         ratios = (f"{times[label] / times['kaio']:6.2f}" for label in ("eager", "copy"))
