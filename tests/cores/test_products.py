@@ -150,6 +150,25 @@ def test_an_accumulator_in_branches_and_loops(device):
         same(first, product(a, b.T))
 
 
+def test_operands_from_pairs(device):
+    def held(matrix, rows):
+        line, quarter = divmod(kaio.warp.lane(), 4)
+        return [
+            [kaio.f16x2(*matrix.load((i + line, j + 2 * quarter), 2)) for j in (0, 8)] for i in rows
+        ]
+
+    @kaio.kernel(block=128)
+    def multiply(a, b, c):
+        top = 16 * kaio.warp.index()
+        left = kaio.mma.from_pairs(held(a, (top, top + 8)), warps=4)
+        right = kaio.mma.from_pairs(held(b, [0])).T
+        kaio.mma.multiply(left, right, kaio.mma.fragment(f32, (64, 8), warps=4)).store(c)
+
+    a, b, c = sample(f16, (64, 16)), sample(f16, (8, 16), 1), np.zeros((64, 8), np.float32)
+    multiply.over(1)(a, b, c)
+    same(c, product(a, b.T))
+
+
 def test_sums_become_operands(device):
     @kaio.kernel(block=128)
     def chain(a, b, c, d):

@@ -12,6 +12,10 @@ def scaled_and_sign(x, y, scale, power: kaio.Const[int] = 1):
     return x**power * scale + y, x > 0
 
 
+def packed(values, scales):
+    return ops.QuantizedWeight(values, scales, None, bits=4, rows=8, version=1)
+
+
 #: For each op: a call, and its arrays' shapes in terms of a size. A dtype may follow a shape.
 CASES = {
     "elementwise": (
@@ -36,6 +40,32 @@ CASES = {
     "softmax": (ops.softmax, lambda n: [(3, n + 4)]),
     "layer_norm": (ops.layer_norm, lambda n: [(n, 12), (12,), (12,)]),
     "rms_norm": (lambda x, **out: ops.rms_norm(x, None, 0.1, **out), lambda n: [(n, 12)]),
+    "scaled_matmul": (
+        lambda a, b, by, **out: ops.scaled_matmul(a, b.T, by, 0.5, dtype=kaio.f16, **out),
+        lambda n: [(n, 8, np.int8), (6, 8, np.int8), (n, 1)],
+    ),
+    "quantized_matmul": (
+        lambda x, *w, **out: ops.quantized_matmul(x, packed(*w), **out),
+        lambda n: [(n, 8, np.float16), (6, 16, np.int32), (1, 6)],
+    ),
+    "quantized_qkv": (
+        lambda x, *w, **out: ops.quantized_qkv(x, *[packed(*w)] * 3, **out),
+        lambda n: [(n, 8, np.float16), (6, 16, np.int32), (1, 6)],
+    ),
+    "dequantize": (
+        lambda *w, **out: ops.dequantize(packed(*w), **out),
+        lambda n: [(n, 16, np.int32), (1, n)],
+    ),
+    "quantize": (
+        lambda w, **out: ops.dequantize(ops.quantize(w, 4, symmetric=False), **out),
+        lambda n: [(8, n)],
+    ),
+    "unpack_weight": (
+        lambda a, *w, **out: ops.scaled_matmul(
+            a, ops.unpack_weight(packed(*w))[0], 1, 1, dtype=kaio.f16, **out
+        ),
+        lambda n: [(n, 8, np.int8), (6, 16, np.int32), (1, 6)],
+    ),
 }
 every_op = pytest.mark.parametrize("name", CASES)
 
@@ -66,7 +96,10 @@ def assert_same(made, expected):
 
 
 def test_every_op_has_a_case():
-    assert {name.partition("-")[0] for name in CASES} >= {*ops.__all__}
+    assert {name.partition("-")[0] for name in CASES} >= {*ops.__all__} - {
+        "QuantizedWeight",
+        "pack_weight",
+    }
 
 
 @every_op
@@ -152,6 +185,19 @@ def test_tracers_that_run_the_call_record_it_too(tensors):
     assert_same(make_fx(gram)(a)(a + 1), expected)
     with pytest.raises(kaio.ArgumentError, match=r"torch\.jit\.trace"):
         torch.jit.trace(gram, a)
+
+
+def test_a_packed_weight_is_an_argument_of_a_compiled_function(tensors, compiled):
+    import torch
+
+    x, matrix = tensors("quantized_matmul", 5)[0], tensors("quantize", 6)[0]
+    weight = ops.quantize(matrix, 4)
+    run = compiled(
+        lambda x, w: (ops.quantized_matmul(x, w), ops.dequantize(w, torch.float16)), dynamic=True
+    )
+    assert_same(run(x, weight), (ops.quantized_matmul(x, weight), ops.dequantize(weight).half()))
+    with pytest.raises(Exception, match=r"outside torch\.compile"):
+        compiled(lambda w: ops.pack_weight(*ops.unpack_weight(w), bits=4))(weight)
 
 
 def test_compiled_calls_are_checked(tensors, compiled):

@@ -23,6 +23,7 @@ from kaio.dsl._cores._layout import (
     Rows,
 )
 from kaio.dsl._cores._tile import matrix_tile
+from kaio.dsl._packed import Packed
 from kaio.dsl._promote import describe, storable
 from kaio.dsl._refusal import DoesNotFit, NeedsConstant, Refusal, usable
 from kaio.dsl._team import WARP
@@ -61,6 +62,27 @@ def fragment(dtype: Any, shape: Any, fill: Any = 0, *, warps: int = 1) -> Any:
     _require_shape(rows, columns, sizes, turned=False)
     count = len(rows.offsets()) * len(columns.offsets())
     return Fragment.of(rows, columns, [element.but(weak=False)] * count)
+
+
+def from_pairs(rows: Any, *, warps: int = 1) -> Any:
+    """Return the fragment of which this thread holds these rows, each a list of f16x2 or bf16x2.
+
+    Lane l has row `l // 4` of each 8, and columns `2 * (l % 4)` and the next of each 8. Four
+    `warps` take turns at 16 rows. It can be a left operand, and its `.T` a right one.
+    """
+    is_table = isinstance(usable(rows), list | tuple) and all(
+        isinstance(usable(row), list | tuple) and len(row) == len(rows[0]) for row in rows
+    )
+    pairs = [usable(pair) for row in rows for pair in row] if is_table else []
+    if len({type(pair) for pair in pairs}) != 1 or not isinstance(pairs[0], Packed):
+        raise Refusal(
+            "from_pairs takes a list of equally long lists, all of kaio.f16x2 or all of "
+            f"kaio.bf16x2, and this is {describe(rows)}"
+        )
+    down = _rows(len(rows) * GROUPS * whole_number(warps, "warps"), warps)
+    across = Columns(len(rows[0]) * GROUPS, SUMS_RUN)
+    _require_shape(down, across, (down.size, across.size), turned=False)
+    return Fragment(pairs[0].dtype, down, across, tuple(pair.packed_bits for pair in pairs))
 
 
 def _load(source: Any, name: str, warps: Any) -> Fragment:

@@ -7,7 +7,7 @@ from typing import Any
 import kaio
 from kaio.ops._functions import first_like
 from kaio.ops._matmul._launches import add_launches
-from kaio.ops._matmul._shapes import as_product, result_shape
+from kaio.ops._matmul._shapes import as_product, check_dtypes, result_shape
 from kaio.ops._op import Op
 from kaio.ops._plan import Plan
 from kaio.ops._views import Result, View
@@ -56,6 +56,7 @@ def _results(arguments: tuple[Any, ...], epilogue: Any, tf32: bool) -> list[Resu
         )
     if epilogue is not None:
         _check_arity(epilogue, len(operands))
+    check_dtypes(a, b)
     return [Result(a.dtype, result_shape(a, b, *(x for x in operands if type(x) is View)))]
 
 

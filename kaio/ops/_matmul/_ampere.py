@@ -1,11 +1,12 @@
 """The kernel for other targets from sm_80: a block for each tile, `cp.async` and `mma.sync`."""
 
 import functools
+import operator
 from typing import Any, NamedTuple
 
 import kaio
 from kaio import f32, i64
-from kaio.ops._matmul._work import Form, Tiles, finish_fragment
+from kaio.ops._matmul._work import Form, Tiles, finish_fragment, sum_type
 
 #: One instruction multiplies along this many bytes of each row.
 _SLICE_BYTES = 32
@@ -55,10 +56,12 @@ def kernel(config: Config, form: Form) -> Any:
             fetch(step, step)
         kaio.cp_async.wait(stages - 2)
         kaio.barrier()
-        sums, tf32 = kaio.mma.fragment(f32, (high, wide)), a.dtype is f32
+        sums, tf32 = kaio.mma.fragment(sum_type(a.dtype), (high, wide)), a.dtype is f32
         now, stage, free = operands(0, 0), 0, stages - 1
         # The operands of each slice are loaded while the slice before is multiplied.
         for step in kaio.range(place.steps, unroll=False):
+            if form.promotes:
+                earlier, sums = sums, kaio.mma.fragment(f32, sums.shape)
             for k in range(thin, depth, thin):
                 following = operands(stage, k)
                 sums, now = kaio.mma.multiply(*now, sums, tf32=tf32), following
@@ -71,6 +74,8 @@ def kernel(config: Config, form: Form) -> Any:
                 stage = 0 if stage == stages - 1 else stage + 1
             following = operands(stage, 0)
             sums, now = kaio.mma.multiply(*now, sums, tf32=tf32), following
+            if form.promotes:
+                sums = earlier.map(operator.add, sums)
 
         at = place.row + top, place.column + left
         result = finish_fragment(form, sums, extras, place.batch, *at).astype(out.dtype)

@@ -1,11 +1,12 @@
 """The kernel for sm_90a: persistent blocks, in which one thread feeds warpgroups that multiply."""
 
 import functools
+import operator
 from typing import Any, Literal, NamedTuple
 
 import kaio
 from kaio import f32, i32
-from kaio.ops._matmul._work import Form, Place, Tiles, finish_fragment
+from kaio.ops._matmul._work import Form, Place, Tiles, finish_fragment, sum_type
 
 WARPGROUP = 128
 #: A stage has this many bytes of each row of the operands, and a buffer as many of the output.
@@ -13,6 +14,8 @@ ROW_BYTES = 128
 BUFFER_ROWS, BUFFERS = 64, 2
 #: The rows of the result that are at work together.
 _BAND_ROWS = 2048
+#: With more columns, registers are too few for a step's sums beside the totals.
+_MOST_PROMOTED = 192
 
 
 class Config(NamedTuple):
@@ -95,15 +98,32 @@ class Block:
         if config.cluster > 1:
             ring.drain()
 
-    def step(self, sums: Any, top: Any, is_first: Any) -> None:
-        """Start to multiply the next stage, and free the one before."""
+    def step(self, sums: Any, totals: list[Any], top: Any, is_first: Any) -> None:
+        """Start to multiply the next stage, and free the one before.
+
+        Where sums are promoted, finish it instead, and add it to the `totals` of its pieces.
+        """
         stage = self.ring.wait()
         a = self.form.k_last_view(0, self.a_tiles[stage])[top : top + self.config.own_rows]
         b = self.form.k_last_view(1, self.b_tiles[stage]).T
+        if self.form.promotes:
+            return self.promote(sums, totals, a, b)
         sums.multiply(a, b, add=not is_first, tf32=a.dtype is f32)
         if not is_first:
             kaio.wgmma.wait(1)
             self.ring.release()
+
+    def promote(self, sums: Any, totals: list[Any], a: Any, b: Any) -> None:
+        """The other consumer has the tensor cores while this one adds."""
+        width, number = sums.shape[1], 0
+        for left in range(0, self.config.columns, width):
+            sums.multiply(a, b[:, left : left + width], add=False)
+            kaio.wgmma.wait()
+            if left + width == self.config.columns:
+                self.ring.release()
+            for piece in self.pieces(sums.read()):
+                totals[number] = totals[number].map(operator.add, piece)
+                number += 1
 
     def corner(self, place: Place, number: Any) -> tuple[Any, Any]:
         """Return where a piece of a tile starts. A piece is what one buffer holds."""
@@ -113,7 +133,7 @@ class Block:
     def pieces(self, sums: Any) -> list[Any]:
         return [
             sums[top : top + BUFFER_ROWS, left : left + self.width]
-            for left in range(0, self.config.columns, self.width)
+            for left in range(0, sums.shape[1], self.width)
             for top in range(0, self.config.own_rows, BUFFER_ROWS)
         ]
 
@@ -148,32 +168,36 @@ class Block:
             kaio.tma.store(self.out, at, buffer)
 
     def consume(self, consumer: Any) -> None:
-        config = self.config
-        sums = kaio.wgmma.accumulator(f32, (config.own_rows, config.columns))
+        config, promotes = self.config, self.form.promotes
+        shape = config.own_rows, config.columns
+        width = config.columns // (2 if promotes and config.columns > _MOST_PROMOTED else 1)
+        sums = kaio.wgmma.accumulator(sum_type(self.a.dtype), (config.own_rows, width))
         top = 0 if config.alternates else consumer * config.own_rows
         first, stride, turn = self.first, self.stride, 0
         if config.alternates:
             first, stride = first + consumer * stride, 2 * stride
         place = self.place(first, top)
-        held = self.pieces(kaio.mma.fragment(self.out.dtype, sums.shape, warps=4))
+        held = self.pieces(kaio.mma.fragment(self.out.dtype, shape, warps=4))
         for number in range(first, self.tiles.count, stride):
             if config.alternates and number != self.first:
                 self.ring.skip(self.tiles.steps)
                 self.turns[consumer].wait(turn)
                 turn += 1
             early = self.count if config.defers else 1
+            pieces = self.pieces(kaio.mma.fragment(f32, shape, warps=4)) if promotes else []
             for step in range(early):
-                self.step(sums, top, step == 0)
+                self.step(sums, pieces, top, step == 0)
                 if config.defers and number != first:
                     self.write(held[step], consumer, place, step)
             place = self.place(number, top)
             for _ in kaio.range(early, place.steps, unroll=False):
-                self.step(sums, top, False)
+                self.step(sums, pieces, top, False)
             if config.alternates:
                 self.turns[1 - consumer].arrive()
-            kaio.wgmma.wait()
-            self.ring.release()
-            pieces = self.pieces(sums.read())
+            if not promotes:
+                kaio.wgmma.wait()
+                self.ring.release()
+                pieces = self.pieces(sums.read())
             if config.defers:
                 held = [self.finished(piece, place, n) for n, piece in enumerate(pieces)]
             elif config.loops:

@@ -5,33 +5,41 @@ from collections.abc import Callable
 from typing import Any
 
 import kaio
-from kaio import f32, f64
+from kaio import f16
 from kaio.ops._matmul import _passes
 from kaio.ops._matmul._rules import Path, choose, orient, path_for
 from kaio.ops._matmul._shapes import Product
-from kaio.ops._matmul._work import Form
+from kaio.ops._matmul._work import Form, is_fp8, sum_type
 from kaio.ops._plan import Plan
 from kaio.ops._views import VECTOR_BYTES, View
 
 
 def add_launches(
-    made: Plan, product: Product, epilogue: Callable[..., Any] | None, tf32: bool
+    made: Plan,
+    product: Product,
+    epilogue: Callable[..., Any] | None,
+    tf32: bool = False,
+    fast: bool = False,
 ) -> None:
+    """`fast` leaves sums of fp8 to the tensor cores alone."""
     path = path_for(made.info, product, tf32)
     product = orient(path, product)
     (a, a_k_last), (b, b_k_last) = (_operand(made, path, each) for each in product[:2])
     a, b, out = a.tidied(), b.tidied(), product.out.tidied()
+    product = product._replace(a=product.a._replace(dtype=a.dtype))  # it may have been widened
     varies = tuple(
         (x.strides[-2] != 0, x.strides[-1] != 0) if type(x) is View else None
         for x in product.extras
     )
-    form = Form((a_k_last, b_k_last), False, epilogue, varies)
+    promotes = is_fp8(a.dtype) and path != "plain" and not fast
+    form = Form((a_k_last, b_k_last), False, epilogue, varies, promotes)
     extras = tuple(_without_repeats(x) if type(x) is View else x for x in product.extras)
     choice = choose(made.info, path, product, form)
     if choice.parts == 1:
         return made.launch(choice.kernel(form), choice.grid, a, b, out, extras)
-    parts = made.temporary(f64 if a.dtype is f64 else f32, (choice.parts, *out.shape))
-    made.launch(choice.kernel(Form(form.k_last, split=True)), choice.grid, a, b, parts, ())
+    parts = made.temporary(sum_type(a.dtype), (choice.parts, *out.shape))
+    bare = Form(form.k_last, split=True, promotes=promotes)
+    made.launch(choice.kernel(bare), choice.grid, a, b, parts, ())
     grid = kaio.cdiv(math.prod(out.shape), _passes.THREADS)
     made.launch(_passes.add_parts(form), grid, parts, out, extras)
 
@@ -51,27 +59,35 @@ def _operand(made: Plan, path: Path, view: View) -> tuple[View, bool]:
             inner > 1 and (abs(inner_step) <= abs(outer_step) or not outer_step)
         )
     stored = view if k_last else view.T
+    # The tensor cores take fp8 from sm_89. Before that they take f16, which holds every fp8.
+    dtype: Any = f16 if is_fp8(view.dtype) and made.info.target.sm < 89 else view.dtype
     # Only 16-bit operands can be transposed on their way to the tensor cores.
-    must_turn = not k_last and view.dtype.itemsize != 2
-    if path == "plain" or (stored.has_aligned_rows and not must_turn):
+    must_turn = not k_last and dtype.itemsize != 2
+    if path == "plain" or (stored.has_aligned_rows and not must_turn and dtype is view.dtype):
         return stored, k_last
-    return _repacked(made, stored, must_turn), k_last or must_turn
+    return _repacked(made, stored, dtype, must_turn), k_last or must_turn
 
 
-def _repacked(made: Plan, view: View, transposed: bool) -> View:
+def _repacked(made: Plan, view: View, dtype: Any, transposed: bool) -> View:
     """Return a copy whose rows are aligned. What was broadcast is copied once."""
     batch = view.shape[:-2]
     source = view.with_axes(
         [(n, s) if s else (1, 0) for n, s in view.axes()[:-2]] + view.axes()[-2:]
     )
+    copy = copied(made, source, dtype, transposed)
+    return copy.broadcast_to((*batch, *copy.shape[-2:]))
+
+
+def copied(made: Plan, source: View, dtype: Any, transposed: bool = False) -> View:
+    """Return a copy of matrices, or of their transposes, whose rows are aligned."""
     *leading, rows, columns = (source.T if transposed else source).shape
     # Rows that start at a line of the cache are quicker to fetch, where that wastes little.
-    unit = (VECTOR_BYTES if columns < 1024 else 128) // view.dtype.itemsize
-    padded = made.temporary(view.dtype, (*leading, rows, columns + -columns % unit))
+    unit = (VECTOR_BYTES if columns < 1024 else 128) // dtype.itemsize
+    padded = made.temporary(dtype, (*leading, rows, columns + -columns % unit))
     if transposed:
         squares = kaio.cdiv(rows, _passes.SIDE) * kaio.cdiv(columns, _passes.SIDE)
         made.launch(_passes.transpose, math.prod(leading) * squares, source.tidied(), padded)
     else:
-        threads = math.prod(padded.shape) * view.dtype.itemsize // VECTOR_BYTES
+        threads = math.prod(padded.shape) * dtype.itemsize // VECTOR_BYTES
         made.launch(_passes.repack, kaio.cdiv(threads, _passes.THREADS), source.tidied(), padded)
-    return padded._replace(shape=(*leading, rows, columns)).broadcast_to((*batch, rows, columns))
+    return padded._replace(shape=(*leading, rows, columns))

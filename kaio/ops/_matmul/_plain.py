@@ -4,8 +4,8 @@ import functools
 from typing import Any, NamedTuple
 
 import kaio
-from kaio import f32, f64, i64
-from kaio.ops._matmul._work import Form, Tiles, finish_element
+from kaio import i64
+from kaio.ops._matmul._work import Form, Tiles, finish_element, sum_type
 
 #: Elements that are read together. A thread's rows and columns come in runs of as many.
 RUN = 4
@@ -63,7 +63,7 @@ def kernel(config: Config, form: Form) -> Any:
 
     @kaio.kernel(block=config.threads, min_blocks=min_blocks)
     def matmul_plain(a: Any, b: Any, out: Any, extras: Any) -> None:
-        dtype = f64 if a.dtype is f64 else f32
+        dtype = sum_type(a.dtype)
         place = Tiles(form, a, out, (rows, columns, depth), band=8)[kaio.block_idx.x]
         a, b = (each[place.batch] if place.batch else each for each in (a, b))
         # The padding spreads a warp's transposing stores over the banks.

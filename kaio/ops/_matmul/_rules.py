@@ -21,6 +21,14 @@ _LEAST_PART_BYTES = 512
 
 #: For each tile on Hopper, the nanoseconds of one step along K, as measured on an H200.
 _STEP_TIMES = {(128, 256): 660, (128, 192): 500, (128, 128): 340, (64, 128): 200, (64, 64): 140}
+#: Likewise, where each step's sums are promoted.
+_PROMOTED_STEP_TIMES = {
+    (128, 256): 880,
+    (128, 192): 550,
+    (128, 128): 410,
+    (64, 128): 330,
+    (64, 64): 230,
+}
 #: Likewise: a thousand results leaving a block; an instruction of the epilogue for each of them.
 _WRITE_TIME, _INSTRUCTION_TIME = 40, 4.2
 #: The launch that adds up parts, and each byte of them.
@@ -116,6 +124,8 @@ def _for_ampere(info: Any, product: Product, form: Form) -> Choice:
         config = _ampere.Config(64, max(_narrow_columns(product, form), 16), 128, 4, (4, 1), 2)
     elif _tiles(product, 128, 128) < processors:
         config = _ampere.Config(64, 64, 128, 3, (2, 2), 2)
+    elif form.promotes:  # which takes twice the registers
+        config = _ampere.Config(128, 128, 128, 3, (2, 4), 1)
     elif info.max_shared >= 144 << 10 and _tiles(product, 128, 256) >= 3 * processors:
         config = _ampere.Config(128, 256, 128, 3, (2, 4), 1)
     else:  # two blocks fit in a multiprocessor's shared memory
@@ -142,7 +152,7 @@ def _for_hopper(info: Any, product: Product, form: Form) -> Choice:
         return with_grid(info, product, config._replace(streams=_streams(product, config)), parts)
     cost = _epilogue_cost(form, product)
     options = [
-        _on_hopper(info, product, tile, parts, cost)
+        _on_hopper(info, product, tile, parts, cost, form.promotes)
         for tile in _STEP_TIMES
         for parts in {1, _parts(product, depth, processors // _tiles(product, *tile))}
     ]
@@ -150,7 +160,7 @@ def _for_hopper(info: Any, product: Product, form: Form) -> Choice:
 
 
 def _on_hopper(
-    info: Any, product: Product, tile: tuple[int, int], parts: int, cost: int
+    info: Any, product: Product, tile: tuple[int, int], parts: int, cost: int, promotes: bool
 ) -> tuple[float, Choice]:
     """Return how long a tile and a number of parts are expected to take, and the rest of it."""
     (rows, columns), (m, _, k), out = tile, product.sizes, product.out
@@ -159,11 +169,13 @@ def _on_hopper(
     waves = cdiv(_tiles(product, rows, columns) * parts, info.multiprocessors)
     steps = cdiv(cdiv(k * product.a.dtype.itemsize, _hopper.ROW_BYTES), parts)
     config = _hopper.Config(rows, columns, 0, rows // 64, output=_output(out))
-    if waves > 1 and columns <= 128:
+    # Promoting takes the registers that deferring would, and a second consumer at work to hide it.
+    if waves > 1 and columns <= 128 and not promotes:
         config = config._replace(consumers=2, alternates=True)
+    has_room = out.dtype.itemsize == 2 and (columns <= 128 if promotes else columns > 128)
     if cost > _LONG_EPILOGUE:
         config = config._replace(loops=True)
-    elif waves > 1 and columns > 128 and out.dtype.itemsize == 2 and steps >= columns // 64:
+    elif waves > 1 and has_room and steps >= columns // 64:
         config = config._replace(defers=True)
     elif config.output == "threads":  # which is long too
         config = config._replace(loops=True)
@@ -174,7 +186,8 @@ def _on_hopper(
     stages = (info.max_shared - buffers - 1024) // ((rows + columns) * _hopper.ROW_BYTES)
     config = config._replace(stages=min(stages, _MOST_STAGES), streams=_streams(product, config))
 
-    thousands, multiplying = rows * columns / 1000, steps * _STEP_TIMES[tile]
+    thousands = rows * columns / 1000
+    multiplying = steps * (_PROMOTED_STEP_TIMES if promotes else _STEP_TIMES)[tile]
     computing = thousands * cost * _INSTRUCTION_TIME
     writing = thousands * _WRITE_TIME * (1 if config.output == "tma" else 3)
     if config.alternates:  # the epilogue is hidden, though not the power that it draws

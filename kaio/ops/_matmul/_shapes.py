@@ -31,7 +31,7 @@ class Product(NamedTuple):
         return self.a.shape[-2], self.b.shape[-2], self.a.shape[-1]
 
 
-def result_shape(a: View, b: View, *extras: View) -> Shape:
+def check_dtypes(a: View, b: View) -> None:
     if a.dtype is not b.dtype:
         raise kaio.ArgumentError(
             f"argument 'a' has the dtype {a.dtype}, but 'b' has {b.dtype}: convert one"
@@ -40,6 +40,9 @@ def result_shape(a: View, b: View, *extras: View) -> Shape:
         raise kaio.ArgumentError(
             f"arguments 'a' and 'b' must be of f16, bf16, f32 or f64, not of {a.dtype}"
         )
+
+
+def result_shape(a: View, b: View, *extras: View) -> Shape:
     shapes = f"argument 'a' has the shape {a.shape} and 'b' has {b.shape}"
     if not (a.shape and b.shape):
         raise kaio.ArgumentError(f"{shapes}, but each needs at least one axis")

@@ -5,7 +5,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import kaio
-from kaio import i32, i64, u32
+from kaio import f32, f64, i32, i64, u32
+
+
+def sum_type(operand: Any) -> Any:
+    """Return the dtype in which products of a dtype are added up."""
+    return i32 if operand.is_integer else f64 if operand is f64 else f32
+
+
+def is_fp8(dtype: Any) -> bool:
+    return bool(dtype.is_float and dtype.itemsize == 1)
 
 
 class Form(NamedTuple):
@@ -18,6 +27,8 @@ class Form(NamedTuple):
     epilogue: Callable[..., Any] | None = None
     #: For each of its operands: whether it varies by row and by column, or None for a number.
     varies: tuple[tuple[bool, bool] | None, ...] = ()
+    #: The tensor cores keep only 14 bits of a sum of fp8, so each step's is added to an f32 apart.
+    promotes: bool = False
 
     def stored(self, operand: int, outer: Any, inner: Any) -> tuple[Any, Any]:
         """Put something of M or N, and something of K, in the order of an operand's axes."""

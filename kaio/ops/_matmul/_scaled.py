@@ -1,0 +1,91 @@
+"""`kaio.ops.scaled_matmul`: matmul's kernels on 8-bit operands, with the scales as an epilogue."""
+
+from typing import Any
+
+import kaio
+from kaio import bf16, f8e4m3, f8e5m2, f16, f32, i8
+from kaio.ops._matmul._launches import add_launches
+from kaio.ops._matmul._shapes import as_product, result_shape
+from kaio.ops._op import Op
+from kaio.ops._options import float_type
+from kaio.ops._plan import Plan
+from kaio.ops._views import Result, View, broadcast_shape
+
+#: So many products of -128 and -128 would overflow an i32.
+_TOO_MANY_TERMS = 2**17
+
+
+def scaled_matmul(
+    a: Any,
+    b: Any,
+    a_scale: Any,
+    b_scale: Any,
+    *,
+    bias: Any = None,
+    dtype: Any = bf16,
+    fast: bool = False,
+    out: Any = None,
+) -> Any:
+    """Return `(a @ b) * a_scale * b_scale + bias` as `dtype`, for two arrays of i8 or two of fp8.
+
+    A scale is a number or an array: with one element, or one for each row of `a`, as (M, 1), or for
+    each column of `b`. Sums of i8 are exact. Those of fp8 are kept in f32, unless `fast` leaves
+    them to the tensor cores, which may keep only 14 bits. `b` is best contiguous along K.
+    """
+    arguments = {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale, "bias": bias}
+    return SCALED_MATMUL(arguments, out, dtype, bool(fast))
+
+
+def _scaled(total: Any, a_scale: Any, b_scale: Any, bias: Any = None) -> Any:
+    by_row = f32(total) * f32(a_scale)
+    return by_row * f32(b_scale) if bias is None else by_row * f32(b_scale) + f32(bias)
+
+
+def _results(arguments: tuple[Any, ...], dtype: Any, fast: bool) -> list[Result]:
+    a, b, a_scale, b_scale, bias = arguments
+    if not any({a.dtype, b.dtype} <= family for family in ({i8}, {f8e4m3, f8e5m2})):
+        raise kaio.ArgumentError(
+            f"arguments 'a' and 'b' must both be of i8, or both of f8e4m3 or f8e5m2, not of "
+            f"{a.dtype} and {b.dtype}"
+        )
+    shape = result_shape(a, b)
+    if min(len(a.shape), len(b.shape)) < 2:
+        raise kaio.ArgumentError(
+            f"argument 'a' has the shape {a.shape} and 'b' has {b.shape}, but each needs at least "
+            "two axes"
+        )
+    if a.dtype is i8 and a.shape[-1] >= _TOO_MANY_TERMS:
+        raise kaio.ArgumentError(
+            f"a sum of {a.shape[-1]} products of i8 could overflow: split K into parts of fewer "
+            f"than {_TOO_MANY_TERMS}"
+        )
+    if a_scale is None or b_scale is None:
+        raise kaio.ArgumentError("a scale must be an array or a number, not None: pass 1.0")
+    *batch, m, n = shape
+    _check_factor("a_scale", a_scale, (*batch, m, 1))
+    _check_factor("b_scale", b_scale, (*batch, 1, n))
+    _check_factor("bias", bias, shape)
+    return [Result(float_type(dtype), shape)]
+
+
+def _check_factor(name: str, factor: Any, shape: tuple[int, ...]) -> None:
+    if type(factor) is not View:
+        return
+    if factor.dtype not in (f16, bf16, f32):
+        raise kaio.ArgumentError(
+            f"argument {name!r} must be of f16, bf16 or f32, not of {factor.dtype}"
+        )
+    if broadcast_shape(factor.shape, shape) != shape:
+        raise kaio.ArgumentError(
+            f"argument {name!r} has the shape {factor.shape}, which doesn't broadcast to {shape}"
+        )
+
+
+def _plan(plan: Plan, given: tuple[Any, ...], outputs: tuple[View], dtype: Any, fast: bool) -> None:
+    a, b, *extras = (each for each in given if each is not None)
+    add_launches(plan, as_product(a, b, outputs[0], tuple(extras)), _scaled, fast=fast)
+
+
+SCALED_MATMUL = Op(
+    "scaled_matmul", _results, _plan, arrays=("a", "b"), kept=("a", "b", "a_scale", "b_scale")
+)

@@ -1,0 +1,126 @@
+"""Kernels that make and read the packed form. They take the plain matrix as N by K."""
+
+from typing import Any
+
+import numpy as np
+
+import kaio
+from kaio import Const, f32, i32, i64, u16, u32
+from kaio.ops._quantized._weight import GROUP
+
+THREADS = 256
+#: What a thread of `unpack` takes: rows that fill a vector, and columns for several loads at once.
+UNPACKED_ROWS, UNPACKED_COLUMNS = 8, 4
+
+
+def _own_word(values: Any, bits: int) -> tuple[Any, Any, list[Any]]:
+    """Return this thread's column, the number of its word there, and the row of each field."""
+    column, word = divmod(kaio.global_idx.x, values.shape[1])
+    first = word // 4 * (128 // bits) + word % 4 * 2
+    return (
+        column,
+        word,
+        [first + 8 * field + half for half in (0, 1) for field in range(16 // bits)],
+    )
+
+
+def _word_of(fields: list[Any], bits: int) -> Any:
+    return i32(sum(u32(field) << n * bits for n, field in enumerate(fields)))
+
+
+def _rounded_up(scale: Any, dtype: Any) -> Any:
+    """A smaller scale would clip the group's extremes, or vanish."""
+    stored = dtype(scale)
+    if dtype is not f32 and f32(stored) < scale:
+        stored = kaio.bitcast(kaio.bitcast(stored, u16) + 1, dtype)
+    return stored
+
+
+@kaio.kernel(block=THREADS)
+def quantize(matrix: Any, packed: Any, bits: Const[int]) -> None:
+    """Round to nearest. The grid's last threads repeat a column, since whole warps must shuffle."""
+    values, scales, *zeros = packed
+    column, word, rows = _own_word(values, bits)
+    source = matrix[min(column, len(matrix) - 1)]
+    own = [f32(source[k]) if k < len(source) else f32(0) for k in rows]
+    low, high = f32(0), f32(0)
+    for x in own:
+        low, high = np.minimum(low, x), np.maximum(high, x)
+    for distance in (1, 2, 4, 8, 16)[: 4 if bits == 4 else 5]:
+        low = np.minimum(low, kaio.warp.shuffle_xor(low, distance))
+        high = np.maximum(high, kaio.warp.shuffle_xor(high, distance))
+    most, middle = 2**bits - 1, 2 ** (bits - 1)
+    scale = high / most - low / most if zeros else np.maximum(high, -low) / (middle - 1)
+    scale = _rounded_up(scale, scales.dtype)
+    zero = min(round(-low / f32(scale)), most) if zeros else middle
+    if column < len(values):
+        fields = [min(max(round(x / f32(scale)) + zero, 0), most) for x in own]
+        values[column, word] = _word_of(fields, bits)
+        if rows[0] % GROUP == 0:
+            scales[rows[0] // GROUP, column] = scale
+            if zeros:
+                zeros[0][rows[0] // GROUP, column] = zero
+
+
+@kaio.kernel(block=THREADS)
+def pack(given: Any, packed: Any, bits: Const[int]) -> None:
+    """Without zeros, the integers are signed."""
+    (integers, *per_group), values = given, packed[0]
+    column, word, rows = _own_word(values, bits)
+    if column >= len(values):
+        return
+    least = 0 if len(per_group) > 1 else -(2 ** (bits - 1))
+    fields = []
+    for k in rows:
+        integer = integers[column, k] if k < integers.shape[1] else integers.dtype(0)
+        fields.append(i32(integer) - least)
+    values[column, word] = _word_of(fields, bits)
+    if rows[0] % GROUP == 0:
+        group = rows[0] // GROUP
+        packed[1][group, column] = per_group[0][group, column]
+        if len(per_group) > 1:
+            packed[2][group, column] = per_group[1][group, column]
+
+
+@kaio.kernel(block=THREADS)
+def find_misfits(matrix: Any, least: i32, most: i32, firsts: Any) -> None:
+    """Each block writes the number of the first element that it finds out of range, or the size."""
+    first = matrix.size
+    for number in range(kaio.global_idx.x, matrix.size, kaio.global_dim.x):
+        if not least <= matrix[divmod(number, matrix.shape[1])] <= most:
+            first = min(first, number)
+    first = kaio.block.min(first)
+    if kaio.thread_idx.x == 0:
+        firsts[kaio.block_idx.x] = first
+
+
+@kaio.kernel(block=THREADS)
+def unpack(packed: Any, matrix: Any, bits: Const[int]) -> None:
+    """Write the weights to a matrix of floats, or the integers that `pack` took to one of those."""
+    values, scales, *zeros = packed
+    number, run = divmod(kaio.global_idx.x, len(scales) * (GROUP // UNPACKED_ROWS))
+    first, (chunk, field) = run * UNPACKED_ROWS, divmod(run, 16 // bits)
+    columns = [number * UNPACKED_COLUMNS + n for n in range(UNPACKED_COLUMNS)]
+    loaded, middle = [], 2 ** (bits - 1)
+    for column in columns:
+        at = first // GROUP, min(column, i64(len(values) - 1))
+        words = values.load((at[1], 4 * chunk), 4)
+        loaded.append((words, scales[at], zeros[0][at] if zeros else middle))
+    for column, (words, scale, zero) in zip(columns, loaded, strict=True):
+        moved = [u32(word) >> u32(field) * bits for word in words]
+        fields = [word >> half & 2**bits - 1 for word in moved for half in (0, 16)]
+        if matrix.dtype.is_integer:
+            own = [matrix.dtype(i32(field) - (0 if zeros else middle)) for field in fields]
+        else:
+            # These are the bits of 2**23 + field. Converting would be slower.
+            exact = [
+                kaio.bitcast(field | 0x4B000000, f32) - (f32(zero) + 2**23) for field in fields
+            ]
+            own = [matrix.dtype(each * f32(scale)) for each in exact]
+        if column < len(matrix):
+            if first + len(own) <= matrix.shape[1]:
+                matrix.store((column, first), own)
+            else:
+                for n, each in enumerate(own):
+                    if first + n < matrix.shape[1]:
+                        matrix[column, first + n] = each

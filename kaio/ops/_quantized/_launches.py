@@ -1,0 +1,71 @@
+"""Turns products with packed weights into launches: one for all, or two for each."""
+
+import math
+from typing import Any, NamedTuple
+
+from kaio import cdiv, f32
+from kaio.ops._matmul import _launches as matmul
+from kaio.ops._matmul._shapes import as_product
+from kaio.ops._plan import Plan
+from kaio.ops._quantized import _hopper, _streaming
+from kaio.ops._quantized._packing import add_unpacking
+from kaio.ops._quantized._rules import Sizes, choose
+from kaio.ops._quantized._weight import GROUP
+from kaio.ops._views import View
+
+
+class Projection(NamedTuple):
+    values: View
+    scales: View
+    zeros: View | None
+    bias: View | None
+    out: View
+
+
+def add_launches(plan: Plan, x: View, projections: list[Projection], bits: int) -> None:
+    projections = [each for each in projections if 0 not in each.out.shape]
+    widths = tuple(each.out.shape[-1] for each in projections)
+    sizes = Sizes(math.prod(x.shape[:-1]), x.shape[-1], widths)
+    outs = [_as_matrix(each.out) for each in projections]
+    if None in outs or (config := choose(plan.info, bits, sizes)) is None:
+        return _add_unpacked(plan, x, projections, bits)
+    weights = [(_aligned(plan, each.values), *filter(None, each[1:3])) for each in projections]
+    results = [
+        tuple(filter(None, (out, each.bias))) for out, each in zip(outs, projections, strict=True)
+    ]
+    module: Any = _hopper if type(config) is _hopper.Config else _streaming
+    matrix = _as_matrix(x)
+    if matrix is None or (module is _hopper and not matrix.has_aligned_rows):
+        matrix = _as_matrix(matmul.copied(plan, matrix or x, x.dtype))
+    plan.launch(module.kernel(config), sizes.blocks(config), matrix, tuple(weights), tuple(results))
+
+
+def _as_matrix(view: View) -> View | None:
+    """Merge all axes but the last, if their strides allow."""
+    *outer, last = view.axes()
+    rows, step = 1, 0
+    for size, stride in reversed(outer):
+        if size > 1 and rows > 1 and stride != rows * step:
+            return None
+        rows, step = rows * size, stride if rows == 1 else step
+    return view.with_axes([(rows, step if rows > 1 else last[0]), last])
+
+
+def _aligned(plan: Plan, values: View) -> View:
+    return values.tidied() if values.has_aligned_rows else matmul.copied(plan, values, values.dtype)
+
+
+def _biased(total: Any, bias: Any) -> Any:
+    return total + f32(bias)
+
+
+def _add_unpacked(plan: Plan, x: View, projections: list[Projection], bits: int) -> None:
+    """The weights take turns in one temporary."""
+    depth, widest = x.shape[-1], max(each.out.shape[-1] for each in projections)
+    room = plan.temporary(x.dtype, (widest, cdiv(depth, GROUP) * GROUP))
+    for values, scales, zeros, bias, out in projections:
+        matrix = room.sliced(0, 0, out.shape[-1]).sliced(1, 0, depth).T
+        if depth:
+            add_unpacking(plan, (values, scales, zeros), matrix, bits)
+        product = as_product(x, matrix, out, (bias,) if bias else ())
+        matmul.add_launches(plan, product, _biased if bias else None)

@@ -1,0 +1,165 @@
+"""The ops that make a `QuantizedWeight`, and those that turn it back into a matrix."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import kaio
+from kaio import cdiv, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from kaio.ops._op import Op
+from kaio.ops._options import float_type
+from kaio.ops._plan import Plan
+from kaio.ops._quantized import _conversions
+from kaio.ops._quantized._conversions import THREADS, UNPACKED_COLUMNS, UNPACKED_ROWS
+from kaio.ops._quantized._weight import (
+    FLOATS,
+    GROUP,
+    VERSION,
+    Format,
+    QuantizedWeight,
+    checked_bits,
+    checked_columns,
+    packed_arrays,
+    require_array,
+    taken_apart,
+)
+from kaio.ops._tracers import recorder_for
+from kaio.ops._views import Result, View
+from kaio.runtime._torch import is_compiling
+
+_INTEGERS = (i8, i16, i32, i64, u8, u16, u32, u64)
+_ARRAYS = ("weight.values", "weight.scales", "weight.zeros")
+
+
+def quantize(matrix: Any, bits: int, *, symmetric: bool = True) -> QuantizedWeight:
+    """Round a K by N matrix of floats to 4 or 8 bits, with a scale for each 128 rows of a column.
+
+    Unless `symmetric`, each such group has a zero point too. For a torch Linear, pass `weight.T`.
+    """
+    bits = checked_bits("quantize", bits)
+    return _weight(QUANTIZE({"matrix": matrix}, None, bits, bool(symmetric)), bits, matrix)
+
+
+def pack_weight(integers: Any, scales: Any, zeros: Any = None, *, bits: int) -> QuantizedWeight:
+    """Pack the K by N matrix `scales * (integers - zeros)`, whose groups are of 128 rows.
+
+    `scales` and `zeros` have a row for each group. With `zeros`, they and the integers are from 0
+    to `2**bits - 1`. Without, the integers are signed. It waits for the device, which checks that.
+    """
+    bits = checked_bits("pack_weight", bits)
+    if is_compiling() or recorder_for([integers, scales, zeros]):
+        raise kaio.ArgumentError(
+            "pack_weight: it reads the integers to check them, so call it outside torch.compile "
+            "and jax.jit"
+        )
+    arrays = PACK_WEIGHT({"integers": integers, "scales": scales, "zeros": zeros}, None, bits)
+    least, side = (-(2 ** (bits - 1)), "without") if zeros is None else (0, "with")
+    most = least + 2**bits - 1
+    for name, matrix in (("integers", integers), ("zeros", zeros)):
+        if matrix is not None and (at := _first_misfit(matrix, least, most)):
+            raise kaio.ArgumentError(
+                f"pack_weight: {name}{at} is out of range: {side} zeros, {bits} bits hold {least} "
+                f"to {most}"
+            )
+    return _weight(arrays, bits, integers)
+
+
+def dequantize(weight: QuantizedWeight, dtype: Any = None, *, out: Any = None) -> Any:
+    """Return the K by N matrix that a weight stands for, by default in the dtype of its scales."""
+    arrays, form = taken_apart("dequantize", "weight", weight)
+    return DEQUANTIZE(arrays, out, form, dtype)
+
+
+def unpack_weight(weight: QuantizedWeight) -> tuple[Any, Any, Any]:
+    """Return the integers, scales and zeros that `pack_weight` would take to make a weight."""
+    arrays, form = taken_apart("unpack_weight", "weight", weight)
+    integers = UNPACK_WEIGHT(arrays, None, form)
+    return integers, weight.scales, weight.zeros
+
+
+def _weight(arrays: tuple[Any, ...], bits: int, matrix: Any) -> QuantizedWeight:
+    values, scales, zeros = (*arrays, None)[:3]
+    return QuantizedWeight(values, scales, zeros, bits, int(matrix.shape[0]), VERSION)
+
+
+def _first_misfit(matrix: Any, least: int, most: int) -> list[int] | None:
+    size = math.prod(matrix.shape)
+    firsts = np.empty(_searching_blocks(size), np.int64)
+    _FIND_MISFITS({"matrix": matrix}, firsts, least, most)
+    first = int(firsts.min(initial=size))
+    return list(divmod(first, matrix.shape[1])) if first < size else None
+
+
+def _searching_blocks(size: int) -> int:
+    return int(min(cdiv(size, 16 * THREADS), 1024))
+
+
+def _search_results(given: tuple[View], *_: int) -> list[Result]:
+    return [Result(i64, (_searching_blocks(math.prod(given[0].shape)),))]
+
+
+def _plan_search(plan: Plan, given: tuple[View], outputs: tuple[View], *limits: int) -> None:
+    plan.launch(_conversions.find_misfits, outputs[0].shape[0], *given, *limits, *outputs)
+
+
+def _matrix_shape(name: str, matrix: View, dtypes: tuple[Any, ...]) -> tuple[int, ...]:
+    if len(matrix.shape) != 2:
+        raise kaio.ArgumentError(
+            f"argument {name!r} must have two axes, not the shape {matrix.shape}"
+        )
+    require_array(name, matrix, dtypes, matrix.shape)
+    return matrix.shape
+
+
+def _quantized_results(given: tuple[View], bits: int, symmetric: bool) -> list[Result]:
+    (rows, columns), dtype = _matrix_shape("matrix", given[0], (*FLOATS, f64)), given[0].dtype
+    return packed_arrays((bits, rows), columns, f32 if dtype is f64 else dtype, not symmetric)
+
+
+def _plan_quantizing(plan: Plan, given: tuple[View], packed: Any, bits: int, _: bool) -> None:
+    grid = cdiv(math.prod(packed[0].shape), THREADS)
+    plan.launch(_conversions.quantize, grid, given[0].T, packed, bits)
+
+
+def _packed_results(given: tuple[Any, ...], bits: int) -> list[Result]:
+    integers, scales, zeros = given
+    rows, columns = _matrix_shape("integers", integers, _INTEGERS)
+    results = packed_arrays((bits, rows), columns, scales.dtype, zeros is not None)
+    require_array("scales", scales, FLOATS, results[1].shape)
+    if zeros is not None:
+        require_array("zeros", zeros, _INTEGERS, results[1].shape)
+    return results
+
+
+def _plan_packing(plan: Plan, given: tuple[Any, ...], packed: Any, bits: int) -> None:
+    grid = cdiv(math.prod(packed[0].shape), THREADS)
+    plan.launch(_conversions.pack, grid, (given[0].T, *filter(None, given[1:])), packed, bits)
+
+
+def _dequantized_results(given: tuple[Any, ...], form: Format, dtype: Any) -> list[Result]:
+    shape = form[1], checked_columns("weight", given, form)
+    return [Result(given[1].dtype if dtype is None else float_type(dtype), shape)]
+
+
+def _unpacked_results(given: tuple[Any, ...], form: Format) -> list[Result]:
+    shape = form[1], checked_columns("weight", given, form)
+    return [Result(i8 if given[2] is None else u8, shape)]
+
+
+def add_unpacking(plan: Plan, arrays: tuple[Any, ...], matrix: View, bits: int) -> None:
+    """Add the launch that writes a weight to a K by N `matrix`, quickest if contiguous along K."""
+    groups, columns = arrays[1].shape
+    grid = cdiv(groups * GROUP // UNPACKED_ROWS * cdiv(columns, UNPACKED_COLUMNS), THREADS)
+    plan.launch(_conversions.unpack, grid, tuple(filter(None, arrays)), matrix.T, bits)
+
+
+def _plan_unpacking(plan: Plan, given: Any, outputs: tuple[View], form: Format, *_: Any) -> None:
+    add_unpacking(plan, given, outputs[0], form[0])
+
+
+_FIND_MISFITS = Op("pack_weight", _search_results, _plan_search, arrays=("matrix",))
+QUANTIZE = Op("quantize", _quantized_results, _plan_quantizing, arrays=("matrix",))
+PACK_WEIGHT = Op("pack_weight", _packed_results, _plan_packing, arrays=("integers", "scales"))
+DEQUANTIZE = Op("dequantize", _dequantized_results, _plan_unpacking, _ARRAYS[:2], kept=_ARRAYS)
+UNPACK_WEIGHT = Op("unpack_weight", _unpacked_results, _plan_unpacking, _ARRAYS[:2])
