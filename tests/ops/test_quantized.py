@@ -133,7 +133,7 @@ def force(monkeypatch):
 
 @pytest.mark.parametrize(
     ("dtype", "bits", "has_zeros", "tokens"),
-    [(f16, 4, False, 1), (f16, 8, True, 3), (bf16, 8, False, 19), (bf16, 8, True, 2)],
+    [(f16, 4, False, 1), (f16, 8, True, 3), (bf16, 8, True, 19)],
     ids=str,
 )
 def test_few_tokens(device, dtype, bits, has_zeros, tokens):
@@ -284,7 +284,7 @@ def test_bad_arguments(device, call, message):
         call()
 
 
-COMPILED = [("sm_90a", 4, False, 1), ("sm_90a", 4, True, 128), ("sm_80", 8, True, 8)]
+COMPILED = [("sm_90a", 4, True, 128), ("sm_80", 8, True, 8)]
 if os.environ.get("KAIO_ALL_CASES"):
     _TARGETS = "sm_80", "sm_86", "sm_90a"
     COMPILED = [

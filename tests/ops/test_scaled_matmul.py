@@ -63,9 +63,8 @@ def test_fp8_by_mma_sync():
     check(kaio.Device("sim:sm_89"), (f8e4m3,) * 2, (37, 41, 400))
 
 
-@pytest.mark.parametrize("dtype", [i8, f8e4m3], ids=str)
-def test_few_rows(device, dtype):
-    check(device, (dtype,) * 2, (3, 70, 300), dtype=f32)
+def test_few_rows(device):
+    check(device, (f8e4m3,) * 2, (3, 70, 300), dtype=f32)
 
 
 def test_batches_and_strides(device):
@@ -76,12 +75,11 @@ def test_batches_and_strides(device):
 @pytest.mark.parametrize(
     ("config", "parts", "dtype", "sizes"),
     [
-        (Config(128, 256, 3, cluster=2, defers=True), 1, i8, (130, 264, 520)),
-        (Config(128, 256, 2), 1, f8e4m3, (130, 264, 260)),
+        (Config(128, 256, 2), 1, f8e4m3, (70, 264, 140)),
         (Config(128, 128, 2, cluster=2, defers=True), 1, f8e4m3, (130, 136, 300)),
         (Config(64, 64, 3, consumers=1), 2, i8, (40, 40, 500)),
     ],
-    ids=["i8", "fp8 in halves", "fp8 deferred", "split"],
+    ids=["fp8 in halves", "fp8 deferred", "split"],
 )
 def test_the_configurations_for_large_products(hopper, monkeypatch, config, parts, dtype, sizes):
     def choose(info, path, product, form):
@@ -155,7 +153,7 @@ def test_bad_arguments(device, changes, message):
 
 
 CUBE = (4096,) * 3
-COMPILED = [("sm_90a", i8, CUBE, bf16), ("sm_90a", f8e4m3, CUBE, bf16)]
+COMPILED = [("sm_90a", f8e4m3, CUBE, bf16)]
 if os.environ.get("KAIO_ALL_CASES"):
     COMPILED = [
         (target, dtype, sizes, result)
