@@ -35,9 +35,8 @@ def chart(ratios: dict[str, float], device: str) -> str:
         parts.append(text(x(tick), TOP - 11, f"{tick:g}\N{MULTIPLICATION SIGN}", "middle"))
     for row, (label, ratio) in enumerate(ratios.items()):
         top, wins = TOP + ROW * row, ratio >= 1
-        parts.append(
-            f'<path d="M{x(1)} {top + 8}H{x(ratio)}" stroke-width="12" stroke="{FASTER if wins else SLOWER}"/>'
-        )
+        bar, colour = f"M{x(1)} {top + 8}H{x(ratio)}", FASTER if wins else SLOWER
+        parts.append(f'<path d="{bar}" stroke-width="12" stroke="{colour}"/>')
         parts.append(text(LABELS - 6, top + 12, label, "end"))
         parts.append(
             text(
