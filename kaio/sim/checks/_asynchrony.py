@@ -1,6 +1,6 @@
 """Asynchronous copies and MMAs take effect at once, and count as unfinished until waited for."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -20,6 +20,9 @@ from kaio.sim.checks._order import Order
 from kaio.sim.checks._queues import Queue
 from kaio.sim.checks._races import Races
 from kaio.sim.checks._stamps import Kind, Role, Timeline, acting_for
+
+#: Enough for the copies of all stages of a deep pipeline.
+_MOST_HANDED_OVER = 256
 
 
 class _User(NamedTuple):
@@ -41,18 +44,16 @@ class Asynchrony:
         #: For each register that a `wgmma` is still using: by lane, 1 + the number of its group.
         self.busy: dict[str, Array] = {}
         self._users: dict[str, _User] = {}
+        #: The latest copies that mbarriers track, for which a wait for their group serves too:
+        #: their lanes, groups and agents, and the tick after them.
+        self._handed_over = deque[tuple[Array, Array, Array, int]](maxlen=_MOST_HANDED_OVER)
         #: The accumulators that no move has renamed, and the values that registers gave as A.
         self._sole_copies: set[str] = set()
         self._factors = defaultdict[str, Array](lambda: np.zeros(wave.size, np.uint32))
 
     @cached_property
-    def _copies(self) -> Queue[tuple[Array, Piece, Role]]:
+    def _copies(self) -> Queue[tuple[Array, Piece, Role, Array]]:
         return Queue(self._wave.size)
-
-    @cached_property
-    def _handed_over(self) -> Array:
-        """For each lane, the mbarrier that it last asked to track its copies, and when."""
-        return np.zeros((2, self._wave.size), np.int64)
 
     def agents(self, lanes: Array, kind: Kind) -> Array:
         threads = self._order.actors[lanes]
@@ -60,7 +61,7 @@ class Asynchrony:
         return agents
 
     def begin_copy(self, lanes: Array, piece: Piece, role: Role) -> None:
-        self._copies.add(lanes, (lanes, piece, role))
+        self._copies.add(lanes, (lanes, piece, role, self._copies.committed[lanes]))
 
     def begin(self, lanes: Array, kind: Kind) -> None:
         """Put the accesses that the lanes' agents have just made in their open groups."""
@@ -70,18 +71,23 @@ class Asynchrony:
         (self._copies if kind is Kind.COPY else self._queues[kind]).commit(lanes)
 
     def wait_for_copies(self, lanes: Array, newest: int) -> None:
-        for (own, piece, role), ended in self._copies.wait(lanes, newest):
+        for (own, piece, role, _), ended in self._copies.wait(lanes, newest):
             self._races.land(own[ended], _part(piece, ended), role)
-        self._learn(lanes, *self._handed_over[:, lanes])
-        self._handed_over[1, lanes] = 0
+        waits = np.zeros(self._wave.size, bool)
+        waits[lanes] = True
+        for own, groups, agents, tick in self._handed_over:
+            ended = waits[own] & (groups < self._copies.completed[own])
+            self._learn(own[ended], agents[ended], np.full(ended.sum(), tick))
+            groups[ended] = np.iinfo(groups.dtype).max
 
     def hand_over_copies(self, lanes: Array, agents: Array) -> None:
         """Leave it to mbarriers to say when the lanes' copies have been made."""
-        self._handed_over[0, lanes] = agents
-        for (own, piece, role), ended in self._copies.drain(lanes):
+        by_lane = np.zeros(self._wave.size, np.int64)
+        by_lane[lanes] = agents
+        for (own, piece, role, groups), ended in self._copies.drain(lanes):
             some = own[ended]
-            self._races.land(some, _part(piece, ended), role, self._handed_over[0, some])
-        self._handed_over[1, lanes] = self._timeline.now
+            self._races.land(some, _part(piece, ended), role, by_lane[some])
+            self._handed_over.append((some, groups[ended], by_lane[some], self._timeline.now))
 
     def wait(self, lanes: Array, kind: Kind, newest: int) -> None:
         queue = self._queues[kind]
