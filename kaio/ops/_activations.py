@@ -20,6 +20,7 @@ from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._op import Op
 from kaio.ops._plan import Plan
+from kaio.ops._tracers import in_a_kernel
 from kaio.ops._views import Result, View
 
 _SQRT_HALF = Fraction("0.7071067811865475244008443621048490392848")
@@ -42,15 +43,31 @@ _HALF_LOG2_E = math.log2(math.e) / 2
 
 
 def gelu(x: Any, *, approximate: str = "none", out: Any = None) -> Any:
-    """Return `x` times its normal distribution function, or its "tanh" approximation."""
-    if approximate not in ("none", "tanh"):
+    """Return `x` times its normal distribution function, or its "tanh" approximation.
+
+    In a kernel, an epilogue or an elementwise function, it takes a scalar.
+    """
+    if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
         raise kaio.ArgumentError(f'gelu: approximate must be "none" or "tanh", not {approximate!r}')
+    if out is None and in_a_kernel():
+        return _on_scalars(_gelu if approximate == "none" else _gelu_by_tanh, x)
     return GELU({"x": x}, out, approximate)
 
 
 def silu_gate(gate: Any, up: Any, *, out: Any = None) -> Any:
-    """Return `gate * sigmoid(gate) * up`, for two arrays of one dtype that broadcast together."""
+    """Return `gate * sigmoid(gate) * up`, for two arrays of one dtype that broadcast together.
+
+    In a kernel, an epilogue or an elementwise function, it takes scalars.
+    """
+    if out is None and in_a_kernel():
+        return _on_scalars(_silu_gate, gate, up)
     return SILU_GATE({"gate": gate, "up": up}, out)
+
+
+def _on_scalars(work: Any, *values: Any) -> Any:
+    """The result has the type of the values' product."""
+    dtype = getattr(math.prod(values, start=1.0), "dtype", f32)
+    return dtype(work([dtype(value) for value in values], ())[0])
 
 
 def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:

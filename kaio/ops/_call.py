@@ -112,7 +112,8 @@ class Call:
         made = self.values[len(self.arguments) :]
         if not self._outs:
             at = self.model_position
-            first = self._described.get(min(self._described, default=0) if at is None else at)
+            on_host = min(self._described.values(), key=_rank_on_host, default=None)
+            first = on_host if at is None else self._described[at]
             return [_like(first, each) for each in made]
         for array, out in zip(made, self._outs, strict=True):
             if out.host is not None:
@@ -161,6 +162,11 @@ def _describe(name: str, value: Any) -> ArrayArgument:
 
         refuse_gradient("", name, value)
     return array
+
+
+def _rank_on_host(array: ArrayArgument) -> tuple[bool, bool]:
+    """A result is of the kind that ranks lowest: torch's, and NumPy's only if there is no other."""
+    return not _torch.is_tensor(array.value), isinstance(array.value, np.ndarray)
 
 
 def _like(model: ArrayArgument | None, made: Any) -> Any:

@@ -15,6 +15,7 @@ from kaio.ops._axes import divisors, in_memory_order, picked, power_of_two, unra
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._op import Op
+from kaio.ops._options import as_flag, plain
 from kaio.ops._plan import Plan
 from kaio.ops._views import VECTOR_BYTES, Result, View
 
@@ -37,19 +38,19 @@ def sum(x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -
 
     Floats are added in at least f32, in a fixed order. Integers and booleans give i64.
     """
-    return SUM({"x": x}, out, as_axes("sum", axis), bool(keepdims))
+    return SUM({"x": x}, out, as_axes("sum", axis), as_flag("sum", "keepdims", keepdims))
 
 
 def max(x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -> Any:
     """Return the largest element of `x`, or those along an axis or several. NaN wins."""
-    return MAX({"x": x}, out, as_axes("max", axis), bool(keepdims))
+    return MAX({"x": x}, out, as_axes("max", axis), as_flag("max", "keepdims", keepdims))
 
 
 def as_axes(op: str, axis: Any) -> tuple[int, ...] | None:
     if axis is None:
         return None
-    axes = axis if isinstance(axis, tuple | list) else (axis,)
-    if not all(isinstance(each, int | np.integer) and type(each) is not bool for each in axes):
+    axes = [plain(each) for each in (axis if isinstance(axis, tuple | list) else (axis,))]
+    if not all(isinstance(each, int) and type(each) is not bool for each in axes):
         raise kaio.ArgumentError(f"{op}: an axis must be an integer, not {axis!r}")
     return tuple(map(int, axes))
 

@@ -1,10 +1,16 @@
-"""Notices that torch or JAX is recording a call and not running it. Neither is imported for it."""
+"""Notices that kaio, torch or JAX is recording a call, without importing the last two."""
 
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from kaio._dtypes import device_conversion
 from kaio.runtime import _torch
+
+
+def in_a_kernel() -> bool:
+    """Whether kaio is tracing a kernel, so that arguments are its scalars."""
+    return not _torch.is_compiling() and device_conversion.get() is not None
 
 
 def torch_is_watching() -> bool:

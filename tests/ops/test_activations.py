@@ -9,7 +9,7 @@ import pytest
 
 import kaio
 from kaio import bf16, f16, f32, f64
-from kaio.ops import gelu, silu_gate
+from kaio.ops import gelu, matmul, silu_gate
 
 #: In units of the result's last place.
 BOUNDS = {f16: 0.55, bf16: 0.55, f32: 8, f64: 8}
@@ -65,6 +65,25 @@ def test_the_halves_of_one_array_in_place(each_target):
     gate, up = np.split(values.astype(float), 2, axis=1)
     expected = np.hstack([gate / (1 + np.exp(-gate)) * up, up])
     np.testing.assert_allclose(both.to_host(), expected, rtol=2**-10.9, atol=2**-24.9)
+
+
+@pytest.mark.parametrize("dtype", [f16, f32, f64])
+def test_they_take_scalars_in_kernel_code(dtype):
+    @kaio.elementwise
+    def each(x):
+        return gelu(x), gelu(x, approximate="tanh"), silu_gate(x, 1)
+
+    x = np.linspace(-4, 4, 9).astype(dtype.dtype)
+    for made, name in zip(each(x), OPS, strict=True):
+        assert made.dtype == dtype
+        expected = [formula(name, value, math, float) for value in x.tolist()]
+        np.testing.assert_allclose(made, expected, rtol=max(4 * np.finfo(x.dtype).eps, 1e-13))
+
+
+def test_gelu_is_an_epilogue(device):
+    a = np.linspace(-4, 4, 64).astype(np.float16).reshape(8, 8)
+    made = matmul(a, np.eye(8, dtype=a.dtype), epilogue=gelu)
+    np.testing.assert_allclose(made, gelu(a), rtol=2**-10)
 
 
 def test_bad_arguments():

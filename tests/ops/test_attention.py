@@ -8,7 +8,18 @@ from kaio import bf16, f16, f32, f64
 from kaio.ops import attention
 from kaio.ops._attention import ATTENTION
 from tests.ops.compiled import assert_compiles_cleanly
-from tests.ops.products import DENSE, LAYOUTS, PADDED, UNTOUCHED, Placed, new_out, rounded, to_f64
+from tests.ops.products import (
+    DENSE,
+    LAYOUTS,
+    PADDED,
+    UNTOUCHED,
+    Placed,
+    broadcast,
+    new_out,
+    restrided,
+    rounded,
+    to_f64,
+)
 
 #: Of the largest value. The weights are rounded to the inputs' type, and so is the result.
 TOLERANCES = {f16: 8e-4, bf16: 6e-3, f32: 2e-6, f64: 1e-14}
@@ -88,6 +99,16 @@ def test_any_layout_and_head_size(device, dtype, layout):
     check(device, dtype, inputs(dtype, 2, 2, 1, 5, 37, 13, 67), LAYOUTS[layout], slack=4)
 
 
+def test_a_batch_shares_one_copy_of_its_keys_and_has_heads_innermost(device):
+    q, k, v = inputs(bf16, 2, 4, 2, 3, 130, 40, 24)
+    k, v = k[:1], v[:1]
+    stored = device.alloc_from(np.ascontiguousarray(q.swapaxes(1, 2)), bf16)
+    shared = [broadcast(device.alloc_from(x, bf16), (2, *x.shape[1:])) for x in (k, v)]
+    found = to_f64(attention(restrided(stored, q.shape, (480, 40, 160, 1)), *shared, True))
+    bound = TOLERANCES[bf16] * np.abs(v).max()
+    np.testing.assert_allclose(found, reference(q, k, v, True), rtol=0, atol=bound)
+
+
 @pytest.mark.parametrize("scale", [0.0, -0.3])
 def test_a_scale_that_turns_or_flattens_the_order(device, scale):
     check(device, f16, inputs(f16, 1, 1, 1, 9, 20, 16), causal=True, scale=scale)
@@ -143,7 +164,7 @@ def test_other_bad_arguments(device):
         (lambda: attention(q, k, k.view(bf16)), "are of f16, f16 and bf16"),
         (lambda: attention(*[k.view(kaio.i16)] * 3), "must all be of"),
         (lambda: attention(q, k, None), "'v' must be an array"),
-        (lambda: attention(q, k, k, scale=q), "scale must be a number"),
+        (lambda: attention(q, k, k, scale=q), "'scale' must be a real number"),
         (lambda: attention(q, k, k, causal=q), "causal must be True or False"),
         (lambda: attention(q, k, k, out=q), "'out' overlaps 'q'"),
     ]:

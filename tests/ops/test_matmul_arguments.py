@@ -164,6 +164,10 @@ def test_cpu_tensors_give_a_cpu_tensor(torch):
     assert_same(result.double().numpy(), rounded(PRODUCT, bf16))
 
 
+def test_a_cpu_tensor_after_a_numpy_array_gives_a_cpu_tensor(torch):
+    assert matmul(np.ones((2, 2), np.float32), torch.ones(2, 2)).eq(2).all()
+
+
 def test_tensors_that_need_a_gradient_are_refused(torch):
     a = torch.tensor(A, requires_grad=True)
     with pytest.raises(kaio.ArgumentError, match="'a' needs a gradient"):

@@ -1,15 +1,13 @@
 """`kaio.ops.attention`."""
 
 import math
-import numbers
 from typing import Any
-
-import numpy as np
 
 import kaio
 from kaio import bf16, f16, f32, f64
 from kaio.ops._attention._launches import add_launches
 from kaio.ops._op import Op
+from kaio.ops._options import as_flag, as_float
 from kaio.ops._views import Result
 
 _WIDEST_HEAD, _LONGEST = 256, 2**30
@@ -24,16 +22,13 @@ def attention(
     `1 / sqrt(dim)` unless given. With `causal`, the last query sees every key, and each one before
     it a key fewer. A query that sees none gives zeros.
     """
-    if not isinstance(causal, int | np.bool_):
-        raise kaio.ArgumentError(f"attention: causal must be True or False, not {causal!r}")
-    if scale is not None and not isinstance(scale, numbers.Real):
-        raise kaio.ArgumentError(f"attention: scale must be a number or None, not {scale!r}")
-    binary_scale = None if scale is None else float(scale) * math.log2(math.e)
+    causal = as_flag("attention", "causal", causal)
+    binary_scale = (
+        None if scale is None else as_float("attention", "scale", scale) * math.log2(math.e)
+    )
     # Masks and maxima can be taken before the scale is applied only if it keeps the order.
     keeps_order = binary_scale is None or 2.0**-60 < binary_scale < 2.0**60
-    return ATTENTION(
-        {"q": q, "k": k, "v": v, "scale": binary_scale}, out, bool(causal), keeps_order
-    )
+    return ATTENTION({"q": q, "k": k, "v": v, "scale": binary_scale}, out, causal, keeps_order)
 
 
 def _results(arguments: tuple[Any, ...], *_: Any) -> list[Result]:

@@ -9,6 +9,7 @@ from kaio.ops._functions import first_like
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, check_dtypes, result_shape
 from kaio.ops._op import Op
+from kaio.ops._options import as_flag
 from kaio.ops._plan import Plan
 from kaio.ops._views import Result, View
 
@@ -34,12 +35,12 @@ def matmul(
         raise kaio.ArgumentError("matmul: operands are for an epilogue, and none was given")
     if epilogue is not None and not callable(epilogue):
         raise kaio.ArgumentError(f"matmul: epilogue must be a function, not {epilogue!r}")
-    arguments = {"a": a, "b": b}
+    arguments, tf32 = {"a": a, "b": b}, as_flag("matmul", "tf32", tf32)
     if epilogue is None:
-        return MATMUL(arguments, out, None, bool(tf32))
+        return MATMUL(arguments, out, None, tf32)
     arguments |= {f"operands[{n}]": each for n, each in enumerate(operands)}
     try:
-        return MATMUL(arguments, out, first_like(epilogue), bool(tf32))
+        return MATMUL(arguments, out, first_like(epilogue), tf32)
     except kaio.ArgumentError as error:
         # Only a launch knows which numbers it can pass, and it has its own name for them.
         _, found, rest = str(error).partition("argument 'extras[")

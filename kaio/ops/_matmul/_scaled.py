@@ -7,7 +7,7 @@ from kaio import bf16, f8e4m3, f8e5m2, f16, f32, i8
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, result_shape
 from kaio.ops._op import Op
-from kaio.ops._options import float_type
+from kaio.ops._options import as_flag, float_type
 from kaio.ops._plan import Plan
 from kaio.ops._views import Result, View, broadcast_shape
 
@@ -33,7 +33,7 @@ def scaled_matmul(
     them to the tensor cores, which may keep only 14 bits. `b` is best contiguous along K.
     """
     arguments = {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale, "bias": bias}
-    return SCALED_MATMUL(arguments, out, dtype, bool(fast))
+    return SCALED_MATMUL(arguments, out, dtype, as_flag("scaled_matmul", "fast", fast))
 
 
 def _scaled(total: Any, a_scale: Any, b_scale: Any, bias: Any = None) -> Any:

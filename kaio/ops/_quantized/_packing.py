@@ -8,7 +8,7 @@ import numpy as np
 import kaio
 from kaio import cdiv, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from kaio.ops._op import Op
-from kaio.ops._options import float_type
+from kaio.ops._options import as_flag, float_type
 from kaio.ops._plan import Plan
 from kaio.ops._quantized import _conversions
 from kaio.ops._quantized._conversions import THREADS, UNPACKED_COLUMNS, UNPACKED_ROWS
@@ -37,8 +37,8 @@ def quantize(matrix: Any, bits: int, *, symmetric: bool = True) -> QuantizedWeig
 
     Unless `symmetric`, each such group has a zero point too. For a torch Linear, pass `weight.T`.
     """
-    bits = checked_bits("quantize", bits)
-    return _weight(QUANTIZE({"matrix": matrix}, None, bits, bool(symmetric)), bits, matrix)
+    bits, symmetric = checked_bits("quantize", bits), as_flag("quantize", "symmetric", symmetric)
+    return _weight(QUANTIZE({"matrix": matrix}, None, bits, symmetric), bits, matrix)
 
 
 def pack_weight(integers: Any, scales: Any, zeros: Any = None, *, bits: int) -> QuantizedWeight:

@@ -1,12 +1,12 @@
 """`kaio.ops.softmax`, `layer_norm` and `rms_norm`."""
 
 import functools
-import numbers
 from typing import Any
 
 import kaio
 from kaio import bf16, f16, f32, f64
 from kaio.ops._op import Op
+from kaio.ops._options import as_float
 from kaio.ops._rows._formulas import Formula, LayerNorm, RmsNorm, Softmax
 from kaio.ops._rows._launches import add_launches
 from kaio.ops._views import Number, Result
@@ -23,22 +23,14 @@ def layer_norm(
     x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None
 ) -> Any:
     """Return `(x - mean(x)) / sqrt(var(x) + eps) * weight + bias` over the last axis."""
-    arguments = {"x": x, "weight": weight, "bias": bias, "eps": _as_float("layer_norm", eps)}
-    return LAYER_NORM(arguments, out)
+    eps = as_float("layer_norm", "eps", eps)
+    return LAYER_NORM({"x": x, "weight": weight, "bias": bias, "eps": eps}, out)
 
 
 def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6, *, out: Any = None) -> Any:
     """Return `x / sqrt(mean(x * x) + eps) * weight` over the last axis."""
-    arguments = {"x": x, "weight": weight, "bias": None, "eps": _as_float("rms_norm", eps)}
-    return RMS_NORM(arguments, out)
-
-
-def _as_float(name: str, eps: Any) -> float:
-    if type(eps) is not float and not isinstance(eps, numbers.Real):
-        raise kaio.ArgumentError(
-            f"{name}: argument 'eps' must be a real number, but is of type {type(eps).__name__}"
-        )
-    return float(eps)
+    eps = as_float("rms_norm", "eps", eps)
+    return RMS_NORM({"x": x, "weight": weight, "bias": None, "eps": eps}, out)
 
 
 def _results(arguments: tuple[Any, ...]) -> list[Result]:
