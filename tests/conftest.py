@@ -1,6 +1,7 @@
 """Chooses the device that the tests run on, and has ptxas assemble all the PTX that they emit."""
 
 import functools
+import gc
 import importlib
 import itertools
 import os
@@ -40,6 +41,14 @@ def _choose_device(request, monkeypatch):
         monkeypatch.setenv("KAIO_DEVICE", "sim")
     elif request.node.get_closest_marker("gpu") and os.environ["KAIO_DEVICE"].startswith("sim"):
         pytest.skip("needs --device cuda:N")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _spare_the_collector():
+    """Compiled kernels pile up, and every collection would take seconds to go through them."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

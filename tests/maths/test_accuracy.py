@@ -92,7 +92,7 @@ def test_half_precision_is_f32_rounded_once(name, dtype, device):
 @pytest.mark.parametrize("name", accuracy.APPROXIMATIONS)
 def test_approximations_are_close(name, device):
     relative, absolute = accuracy.approximation_errors(name, 2000, device)
-    if name in ("log", "log2", "sin", "cos"):
+    if name in ("log", "log2", "sin", "cos", "erf"):
         assert absolute < 2e-6
     else:
         assert relative < (2**-10 if name == "tanh" else 2e-6)
