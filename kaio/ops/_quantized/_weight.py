@@ -1,5 +1,6 @@
 """The packed form of a weight matrix, and the checks that arrays are in it."""
 
+import numbers
 import operator
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ def packed_arrays(form: Format, columns: int, scale_type: Any, has_zeros: bool) 
 
 
 def checked_bits(op: str, bits: Any) -> int:
-    if bits not in (4, 8):
+    if not isinstance(bits, numbers.Integral) or int(bits) not in (4, 8):
         raise kaio.ArgumentError(f"{op}: bits must be 4 or 8, not {bits!r}")
     return int(bits)
 
