@@ -28,7 +28,8 @@ def float_type(dtype: Any) -> Any:
 
 def plain(value: Any) -> Any:
     """Return the Python value of a NumPy scalar, or of a NumPy array with no axes."""
-    is_single = isinstance(value, np.generic | np.ndarray) and value.ndim == 0
+    # A tuple, since torch.compile can not make a union of these types.
+    is_single = isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0
     return value.item() if is_single else value
 
 

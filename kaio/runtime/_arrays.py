@@ -235,5 +235,5 @@ def _in_elements(shape: Shape, byte_strides: Any, dtype: ScalarType, what: str) 
 
 def type_name(value: object) -> str:
     kind = type(value)
-    package = kind.__module__.partition(".")[0]
+    package = f"{kind.__module__}".partition(".")[0]  # torch.compile needs the formatting
     return kind.__name__ if package in ("builtins", "__main__") else f"{package}.{kind.__name__}"
