@@ -28,6 +28,7 @@ def pytest_addoption(parser, pluginmanager):
 
 def pytest_configure(config):
     os.environ["KAIO_DEVICE"] = config.getoption("--device")
+    gc.set_threshold(50_000)  # tracing and parsing make many objects that live on
 
 
 def pytest_report_header(config):
@@ -76,14 +77,13 @@ if "syrupy" not in sys.modules:
 
 _emit_ptx = kaio.emit.emit_ptx
 _unassembled = {}
-_assembled = set()
 _cache_numbers = itertools.count()
 
 
 @functools.wraps(_emit_ptx)
 def _recording_emit_ptx(module, **options):
     text = _emit_ptx(module, **options)
-    if hash(text) not in _assembled:
+    if hash(text) not in ptxas.assembled:
         _unassembled[text] = module
     return text
 
@@ -98,7 +98,9 @@ def _assemble_what_was_emitted():
     yield
     while _unassembled:
         text, module = _unassembled.popitem()
-        _assembled.add(hash(text))
+        if hash(text) in ptxas.assembled:
+            continue
+        ptxas.assembled.add(hash(text))
         try:
             module.validate()
         except kaio.ValidationError:

@@ -273,7 +273,7 @@ def test_kernels_pass_a_strict_type_check(tmp_path):
     pytest.importorskip("mypy")
     source = tmp_path / "typed_kernel.py"
     source.write_text(TYPED)
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", source]
+    command = [sys.executable, "-m", "mypy", "--strict", source]
     root = Path(kaio.__file__).parent.parent
     output = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout
     errors = re.findall(r":(\d+): error", output)
