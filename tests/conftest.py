@@ -77,13 +77,14 @@ if "syrupy" not in sys.modules:
 
 _emit_ptx = kaio.emit.emit_ptx
 _unassembled = {}
+_assembled = set()
 _cache_numbers = itertools.count()
 
 
 @functools.wraps(_emit_ptx)
 def _recording_emit_ptx(module, **options):
     text = _emit_ptx(module, **options)
-    if hash(text) not in ptxas.assembled:
+    if hash(text) not in _assembled:
         _unassembled[text] = module
     return text
 
@@ -98,9 +99,7 @@ def _assemble_what_was_emitted():
     yield
     while _unassembled:
         text, module = _unassembled.popitem()
-        if hash(text) in ptxas.assembled:
-            continue
-        ptxas.assembled.add(hash(text))
+        _assembled.add(hash(text))
         try:
             module.validate()
         except kaio.ValidationError:

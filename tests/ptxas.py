@@ -13,8 +13,6 @@ import pytest
 # The targets that only one of the two major versions takes.
 ONLY_12 = {"sm_70", "sm_72", "sm_101", "sm_101a", "sm_101f"}
 ONLY_13 = {"sm_88", "sm_107", "sm_107a", "sm_107f", "sm_110", "sm_110a", "sm_110f"}
-#: The hashes of texts that need not be assembled after a test, since they have been.
-assembled = set()
 
 
 @functools.cache

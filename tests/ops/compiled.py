@@ -39,4 +39,3 @@ def assert_compiles_cleanly(op, target, call):
             stats = kaio.stats(kernel, target)
             assert (stats.spill_stores, stats.stack_bytes, stats.notes) == (0, 0, ()), stats
             _clean.add(text)
-            ptxas.assembled.add(hash(text))

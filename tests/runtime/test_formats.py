@@ -139,7 +139,7 @@ def test_checking_damaged_machine_code_raises_nothing_else(built, name):
     if check(data) is None:
         pytest.skip("needs libzstd and liblz4")
     assert sorted(check(data)) == ["factor", "launches"]
-    for _ in range(500):
+    for _ in range(2000):
         damaged = bytearray(data)
         for _ in range(4):
             damaged[rng.randrange(len(data))] = rng.choice([0, 1, 0x7F, 0xFF])
@@ -147,7 +147,7 @@ def test_checking_damaged_machine_code_raises_nothing_else(built, name):
             check(bytes(damaged))
         except PtxLoadError:
             refused += 1
-    assert refused > 50
+    assert refused > 200
 
 
 @pytest.mark.parametrize(
