@@ -14,7 +14,7 @@ import kaio
 from kaio import Array, i32
 from kaio.tools._autotune import _cache
 from tests.runtime.support import run_python
-from tests.tools.test_autotune import CONFIGS, add, pair, threads, tuned_add
+from tests.tools.tuned import CONFIGS, add, pair, threads, tuned_add
 
 pytestmark = pytest.mark.sim
 

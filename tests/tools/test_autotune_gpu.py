@@ -12,7 +12,7 @@ from kaio.runtime._cuda._code import CudaEntry, Loader
 from kaio.tools import _benchmark, _stopwatch
 from kaio.tools._autotune import _search
 from tests.runtime.support import fill, is_real, stall
-from tests.tools.test_autotune import CONFIGS, add, pair, reasons, threads, tuned_add
+from tests.tools.tuned import CONFIGS, add, pair, reasons, threads, tuned_add
 
 
 @pytest.fixture(autouse=True)
