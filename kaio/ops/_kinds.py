@@ -1,5 +1,6 @@
 """What an op does with the device arrays of each library: tell them apart, view and make them."""
 
+import functools
 import sys
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from kaio.ops._views import VECTOR_BYTES, Shape, View
-from kaio.runtime import Buffer, _cupy, _torch
+from kaio.runtime import Buffer, Device, _cupy, _torch
 from kaio.runtime._arrays import Restrided
-from kaio.runtime._lent import Lent
+from kaio.runtime._lent import Lent, LentLayout
 
-#: Gives all that a plan depends on, and the address.
+#: Gives all that a plan or its checks depend on, and the address.
 Reader = Callable[[Any], tuple[Hashable, int]]
+#: Makes something of an array: a view of it, or a new one like it.
+Maker = Callable[[Any], Any]
 
 
 def has_own_streams(array: Any) -> bool:
@@ -24,8 +27,10 @@ def _read_buffer(x: Buffer) -> tuple[Hashable, int]:
 
 
 def _read_tensor(x: Any) -> tuple[Hashable, int]:
-    address, learns = x.data_ptr(), x.requires_grad and sys.modules["torch"].is_grad_enabled()
-    return (x.dtype, x.shape, x.stride(), x.get_device(), address % VECTOR_BYTES, learns), address
+    address = x.data_ptr()
+    learns = x.requires_grad and sys.modules["torch"].is_grad_enabled()
+    offset = address % VECTOR_BYTES if address else None  # its storage may have been taken away
+    return (x.dtype, x.shape, x.stride(), x.get_device(), offset, learns, x.is_neg()), address
 
 
 def _read_cupy(x: Any) -> tuple[Hashable, int]:
@@ -34,7 +39,8 @@ def _read_cupy(x: Any) -> tuple[Hashable, int]:
 
 
 def _read_lent(x: Lent) -> tuple[Hashable, int]:
-    return (x.spec, x.shape, x.device, x.address % VECTOR_BYTES, x.read_only), x.address
+    layout, offset = x.layout, x.address % VECTOR_BYTES
+    return (x.spec, layout.shape, layout.strides, x.device, offset, layout.read_only), x.address
 
 
 def _read_number(x: Any) -> tuple[Any, int]:
@@ -62,26 +68,47 @@ def mark_written(outs: tuple[Any, ...]) -> None:
         torch._C._increment_version(tensors)
 
 
-def allocate(model: Any, device: Any, dtype: Any, shape: Shape, zeroed: bool = False) -> Any:
-    """Return a contiguous array of the library of `model`, or else a Buffer."""
+def allocator(model: Any, device: Any, dtype: Any, shape: Shape, zeroed: bool = False) -> Maker:
+    """Return what makes a contiguous array of the library of `model`, or else a Buffer.
+
+    It takes `model`, or a later call's array in its place.
+    """
     if _torch.is_tensor(model):
-        make = model.new_zeros if zeroed else model.new_empty
-        return make(shape, dtype=getattr(sys.modules["torch"], dtype.numpy_name))
+        own = getattr(sys.modules["torch"], dtype.numpy_name)
+        if zeroed:
+            return lambda x: x.new_zeros(shape, dtype=own)
+        return lambda x: x.new_empty(shape, dtype=own)
     if _cupy.is_array(model):
-        cupy = sys.modules["cupy"]
-        with model.device:
-            return (cupy.zeros if zeroed else cupy.empty)(shape, dtype.dtype)
-    return (device.alloc_zeros if zeroed else device.alloc_empty)(shape, dtype)
+        make = getattr(sys.modules["cupy"], "zeros" if zeroed else "empty")
+        return functools.partial(_beside, make, shape, dtype.dtype)
+    return lambda _: (device.alloc_zeros if zeroed else device.alloc_empty)(shape, dtype)
 
 
-def viewed(array: Any, view: View) -> Any:
-    """Return a view of an array as something that a kernel takes."""
+def _beside(make: Any, shape: Shape, dtype: Any, model: Any) -> Any:
+    with model.device:
+        return make(shape, dtype)
+
+
+def allocate(model: Any, device: Any, dtype: Any, shape: Shape) -> Any:
+    return allocator(model, device, dtype, shape)(model)
+
+
+def viewer(model: Any, device: Device, view: View, is_whole: bool) -> Maker:
+    """Return what gives a kernel a view of an array like `model`, which has been checked."""
     _, dtype, shape, strides, _, offset = view
-    if isinstance(array, Buffer):
-        return array._view(dtype, array._address + offset * dtype.itemsize, shape, strides)
-    if _torch.is_tensor(array):
-        return array.as_strided(shape, strides, array.storage_offset() + offset)
-    if _cupy.is_array(array):
-        data, steps = array.data + offset * dtype.itemsize, [n * dtype.itemsize for n in strides]
-        return sys.modules["cupy"].ndarray(shape, array.dtype, data, steps)
-    return Restrided(array, shape, strides, offset)
+    moved = offset * dtype.itemsize
+    if has_own_streams(model):
+        layout = LentLayout(dtype, shape, False, strides)
+        if _torch.is_tensor(model):
+            gpu, stream = model.get_device(), _torch.stream_reader()
+            return lambda x: Lent(layout, x.data_ptr() + moved, device, stream(gpu), x)
+        gpu, current = model.data.device_id, _cupy.stream_reader()
+        return lambda x: Lent(layout, x.data.ptr + moved, device, current(gpu).ptr, x)
+    if is_whole:
+        return lambda x: x
+    if isinstance(model, Buffer):
+        return lambda x: x._view(dtype, x._address + moved, shape, strides)
+    if isinstance(model, Lent):
+        layout = LentLayout(dtype, shape, model.layout.read_only, strides)
+        return lambda x: Lent(layout, x.address + moved, device, x.stream, x.owner)
+    return lambda x: Restrided(x, shape, strides, offset)

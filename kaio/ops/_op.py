@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from kaio._errors import ArgumentError
 from kaio.ops._call import Call, Pair, is_number, not_an_array
-from kaio.ops._kinds import Reader, allocate, mark_written, reader_for
-from kaio.ops._plan import Plan
+from kaio.ops._kinds import Maker, Reader, allocator, mark_written, reader_for
+from kaio.ops._plan import Plan, Runner
 from kaio.ops._tracers import recorder_for, torch_is_watching
 from kaio.ops._views import Argument, Number, Result, View
 from kaio.runtime import Device
@@ -19,9 +19,8 @@ _MOST_KEPT = 1024
 class _Known(NamedTuple):
     """What a call needs if it is like one that has been checked."""
 
-    plan: Plan
-    device: Device
-    results: list[Result]
+    run: Runner
+    allocators: list[Maker]
     #: The position of the array whose library makes new ones.
     model: int
     pairs: list[Pair]
@@ -72,11 +71,11 @@ class Op:
             return self._check_and_run(arguments, outs, options, key)
         model = values[known.model]
         if not outs:
-            outs = tuple([allocate(model, known.device, *result) for result in known.results])
+            outs = tuple([allocate(model) for allocate in known.allocators])
             values += outs
         else:
             mark_written(outs)
-        known.plan.run(values, model)
+        known.run(values, model)
         return outs[0] if len(outs) == 1 else outs
 
     def _check_and_run(
@@ -92,14 +91,16 @@ class Op:
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}") from error.__cause__
         mark_written(outs)
-        plan.run(list(call.values), call.model)
+        run = plan.runner(call.model)
+        run(list(call.values), call.model)
         for value in (*arguments.values(), *outs):
             if reader := reader_for(value):
                 self._readers[type(value)] = reader
         if key is not None and call.model_position is not None and not call.has_host_arrays:
             if len(self._known) >= _MOST_KEPT:
                 self._known.clear()
-            self._known[key] = _Known(plan, call.device, results, call.model_position, call.pairs)
+            allocators = [allocator(call.model, call.device, *result) for result in results]
+            self._known[key] = _Known(run, allocators, call.model_position, call.pairs)
         made = call.finish()
         return made[0] if len(made) == 1 else tuple(made)
 

@@ -4,12 +4,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kaio.ops._kinds import allocate, viewed
+from kaio.ops._kinds import allocator, viewer
 from kaio.ops._views import Argument, Number, Shape, View
 from kaio.runtime import Device
 
 #: Makes one argument of a launch from a call's values.
 Recipe = Callable[[list[Any]], Any]
+#: Takes a call's arguments and results, and the array whose library makes its temporaries.
+Runner = Callable[[list[Any], Any], None]
 
 
 class Plan:
@@ -19,7 +21,7 @@ class Plan:
         self._device = device
         self._slots = list(slots)
         self._temporaries: list[tuple[Any, Shape, bool]] = []
-        self._launches: list[tuple[Callable[..., None], list[Recipe]]] = []
+        self._launches: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
 
     def temporary(self, dtype: Any, shape: Shape, zeroed: bool = False) -> View:
         """Return a contiguous array that each call has for itself."""
@@ -29,26 +31,37 @@ class Plan:
 
     def launch(self, kernel: Any, grid: Any, *arguments: Any, **settings: Any) -> None:
         """Add a launch. Views and Numbers, in plain tuples too, stand for the call's own."""
-        recipes = [self._recipe(each) for each in arguments]
-        self._launches.append((self._launcher(kernel, grid, settings), recipes))
+        self._launches.append((self._launcher(kernel, grid, settings), arguments))
 
     def _launcher(self, kernel: Any, grid: Any, settings: dict[str, Any]) -> Any:
         return kernel.configure(grid, device=self._device, **settings)
 
-    def _recipe(self, item: Any) -> Recipe:
+    def runner(self, model: Any) -> Runner:
+        """Return what launches the plan. It serves calls whose libraries are as in its first."""
+        allocators = [allocator(model, self._device, *each) for each in self._temporaries]
+        launches: list[tuple[Callable[..., None], list[Recipe]]] = []
+
+        def run(values: list[Any], model: Any) -> None:
+            for allocate in allocators:
+                values.append(allocate(model))
+            if not launches:
+                launches[:] = [
+                    (launcher, [self._recipe(each, values) for each in arguments])
+                    for launcher, arguments in self._launches
+                ]
+            for launcher, recipes in launches:
+                launcher(*[recipe(values) for recipe in recipes])
+
+        return run
+
+    def _recipe(self, item: Any, models: Sequence[Any]) -> Recipe:
         if type(item) is tuple:
-            parts = [self._recipe(each) for each in item]
+            parts = [self._recipe(each, models) for each in item]
             return lambda values: tuple([part(values) for part in parts])
-        if type(item) not in (View, Number):
+        if type(item) is Number:
+            return operator.itemgetter(item.slot)
+        if type(item) is not View:
             return lambda values: item
         slot = item.slot
-        if item == self._slots[slot]:
-            return operator.itemgetter(slot)
-        return lambda values: viewed(values[slot], item)
-
-    def run(self, values: list[Any], model: Any) -> None:
-        """Launch on device arrays. Temporaries are of the library of `model`."""
-        for temporary in self._temporaries:
-            values.append(allocate(model, self._device, *temporary))
-        for launcher, recipes in self._launches:
-            launcher(*[recipe(values) for recipe in recipes])
+        view = viewer(models[slot], self._device, item, item == self._slots[slot])
+        return lambda values: view(values[slot])

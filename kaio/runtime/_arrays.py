@@ -98,6 +98,8 @@ def dependencies(
     for array, writes in arrays:
         if isinstance(array.value, Buffer):
             accesses.append(array.value._access(writes))
+        elif isinstance(array.value, Lent):
+            foreign.append(Foreign(array.value.lender, array.stream))
         elif array.stream is not None:
             foreign.append(Foreign(array.value, array.stream, array.keep))
     return accesses, foreign
@@ -117,9 +119,9 @@ def describe_array(path: str, value: Any, what: str = "") -> ArrayArgument | Non
         array.address += value.offset * array.dtype.itemsize
         return array
     if isinstance(value, Lent):
-        layout = value.spec.dtype, value.shape, contiguous_strides(value.shape), value.address
+        layout = value.spec.dtype, value.shape, value.layout.strides, value.address
         array = ArrayArgument(path, value, *layout, value.device)
-        array.stream, array.read_only = value.stream, value.read_only
+        array.stream, array.read_only = value.stream, value.layout.read_only
         return array
     if isinstance(value, np.ndarray):
         return ArrayArgument.on_host(path, value, _host.plain_array(value, what))

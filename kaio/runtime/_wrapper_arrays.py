@@ -12,6 +12,8 @@ from kaio.runtime._layout import byte_range, classify
 from kaio.runtime._lent import Lent
 from kaio.runtime._wrapper_source import Source
 
+_ENDS = "low", "high"
+
 
 class _Array(NamedTuple):
     """An array of torch or CuPy, and the names of its variables."""
@@ -87,11 +89,12 @@ class ArrayChecks:
         source = self._source
         spec, device = source.refer(array.spec), source.refer(array.device)
         source.require(f"{name}.spec == {spec} and {name}.device is {device}")
-        source.require(f"{name}.read_only is {array.read_only}")
+        layout, address = source.let(f"{name}.layout"), source.let(f"{name}.address")
+        source.require(f"{layout}.read_only is {array.read_only}")
         self.streams[name] = source.let(f"{name}.stream")
-        self.foreign.append(f"{source.refer(Foreign)}({name}, {self.streams[name]})")
-        self._ranges[array.path] = lambda: [f"{name}.address", f"{name}.address + {name}.nbytes"]
-        return _words(f"{name}.", assumed)
+        self.foreign.append(f"{source.refer(Foreign)}({name}.lender, {self.streams[name]})")
+        self._ranges[array.path] = lambda: [f"{address} + {layout}.{end}" for end in _ENDS]
+        return [address, *_words(f"{layout}.", assumed)[1:]]
 
     def _described(self, name: str, array: ArrayArgument, assumed: ArraySpec) -> list[str]:
         source = self._source

@@ -1,4 +1,4 @@
-"""The arrays that stand for XLA's buffers on a GPU. This needs neither JAX nor a GPU."""
+"""The arrays that stand for other libraries' on a GPU. This needs neither those nor a GPU."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from tests.frameworks import kernels
 
 
 def lend(buffer, read_only):
-    layout = LentLayout(buffer._spec.dtype, buffer.shape, read_only)
+    layout = LentLayout(buffer._spec.dtype, buffer.shape, read_only, buffer._strides)
     return Lent(layout, buffer._address, buffer.device, 0)
 
 
@@ -22,6 +22,17 @@ def test_launches_follow_alignment_overlap_and_permission(device):
         np.testing.assert_array_equal(y.to_host(), 6 * values[start:])
     with pytest.raises(kaio.ArgumentError, match="read-only"):
         kernels.scale.over(24)(lend(x, True), lend(y, True), 2.0)
+
+
+def test_ops_take_views_of_them(device):
+    values = np.arange(96, dtype=np.float32).reshape(8, 12)
+    whole, out = device.alloc_from(values), device.alloc_zeros((8, 8), kaio.f32)
+    for columns in [slice(0, 4), slice(4, 8), slice(1, 5), slice(11, 3, -2)] * 3:
+        a, b = whole[:, columns], whole[:4, 4:]
+        kaio.ops.matmul(lend(a, True), lend(b, True), out=lend(out[::-1], False))
+        np.testing.assert_array_equal(out.to_host()[::-1], values[:, columns] @ values[:4, 4:])
+    with pytest.raises(kaio.ArgumentError, match="read-only"):
+        kaio.ops.matmul(lend(a, True), lend(b, True), out=lend(out[::-1], True))
 
 
 def test_it_has_the_attributes_that_a_grid_may_use(device):

@@ -1,5 +1,7 @@
 """A call like an earlier one skips the checks, and must still see all that can differ."""
 
+import weakref
+
 import pytest
 
 import kaio
@@ -54,3 +56,59 @@ def test_it_finds_a_tensor_that_needs_a_gradient(device):
             assert matmul(weight, weight).eq(8).all()
     with pytest.raises(kaio.ArgumentError, match="needs a gradient"):
         matmul(weight, weight)
+
+
+@pytest.fixture
+def ones(device):
+    """A tensor that matmul has met."""
+    ones = pytest.importorskip("torch").ones(8, 8, device=str(device))
+    for _ in range(3):
+        assert matmul(ones, ones).eq(8).all()
+    return ones
+
+
+@pytest.mark.gpu
+def test_it_finds_a_tensor_whose_memory_does_not_hold_its_values(ones):
+    with pytest.raises(kaio.ArgumentError, match="lazy negative bit"):
+        matmul(ones, ones._neg_view())
+    (freed := ones.clone()).untyped_storage().resize_(0)
+    with pytest.raises(kaio.ArgumentError, match="no memory of its own"):
+        matmul(ones, freed)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("in_a_graph", [False, True])
+def test_it_follows_torch_to_another_stream(device, ones, in_a_graph):
+    torch = pytest.importorskip("torch")
+    out = torch.zeros_like(ones)
+
+    def work():
+        matmul(ones, ones, out=out)
+
+    for _ in range(3):
+        work()
+    if in_a_graph:
+        with device.capture() as graph:
+            work()
+        work = graph.replay
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        ones += 1
+        work()
+        assert out.eq(32).all()
+
+
+@pytest.mark.gpu
+def test_only_a_graph_keeps_the_tensors(device, ones):
+    out, alive = ones.clone(), []
+    for _ in range(3):
+        alive.append(weakref.ref(other := ones.clone()))
+        matmul(ones, other, out=out)
+    with device.capture() as graph:
+        matmul(ones, other, out=out)
+    del other
+    assert [each() is not None for each in alive] == [False, False, True]
+    out.zero_()
+    graph.replay()
+    assert out.eq(8).all()
