@@ -22,7 +22,8 @@ from kaio.ops._reduce import as_axes, checked_axes, result_type, working_type
 from kaio.ops._views import VECTOR_BYTES, Result, View
 
 _WARP = 32
-_THREADS = 256
+#: Long lines get smaller blocks, so that fewer threads wait at once. Looking back takes two warps.
+_THREADS, _LONG_THREADS = 256, 128
 #: The bytes of sums that a thread holds. Long lines take a few times as many, so that fewer
 #: blocks have to look back.
 _HELD_BYTES = 128
@@ -204,11 +205,16 @@ def _choose_tiles(info: Any, x: View, out: View) -> _Tiles:
     if math.prod(x.shape) >= 2 * info.multiprocessors * _THREADS * most * width:
         runs = min(most, max(runs, power_of_two(kaio.cdiv(length, _THREADS * width))))
     threads = max(_WARP, min(_THREADS, power_of_two(kaio.cdiv(length, runs * width))))
+    tiles = kaio.cdiv(length, threads * runs * width)
+    # Looking back at 64-bit totals takes more registers than four blocks leave.
+    min_blocks = 2 if runs > few else 3 if itemsize == 8 and tiles > 1 else 4
+    if tiles > _WARP:
+        threads, min_blocks = _LONG_THREADS, min_blocks * threads // _LONG_THREADS
     size = threads * runs * width
     levels = kaio.cdiv((kaio.cdiv(length, size) - 1).bit_length(), 5)
     prefetches = levels and x.has_aligned_rows and info.target.sm >= 90
     lead = _LEAD_BYTES // (size * x.dtype.itemsize) if prefetches else 0
-    return _Tiles(threads, runs, width, levels, lead, 4 if runs <= few else 2)
+    return _Tiles(threads, runs, width, levels, lead, min_blocks)
 
 
 def _add_launch(plan: Plan, x: View, out: View) -> None:

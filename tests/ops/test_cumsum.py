@@ -13,6 +13,7 @@ from tests.ops.products import DENSE, LAYOUTS, Placed, assert_same, integers, ne
 def small_tiles(monkeypatch):
     """So that a short array has a tall tree, and tiles to prefetch."""
     monkeypatch.setattr(_cumsum, "_THREADS", 64)
+    monkeypatch.setattr(_cumsum, "_LONG_THREADS", 64)
     monkeypatch.setattr(_cumsum, "_HELD_BYTES", 32)
     monkeypatch.setattr(_cumsum, "_LEAD_BYTES", 4096)
     _cumsum.CUMSUM.forget()
@@ -51,6 +52,10 @@ def test_looking_back_in_several_lines(each_target, small_tiles):
 def test_three_levels_of_64_bit_totals(device, small_tiles):
     x = np.random.default_rng(0).integers(i32.min, i32.max, 256 * 1060, np.int32)
     np.testing.assert_array_equal(cumsum(x), np.cumsum(x, dtype=np.int64), strict=True)
+
+
+def test_the_smaller_blocks_of_a_long_line(device):
+    check(device, f64, (32 * 4096 + 3,))
 
 
 def test_the_tiles_of_large_arrays(device, small_tiles):
