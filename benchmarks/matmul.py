@@ -3,7 +3,6 @@
 import math
 import statistics
 import sys
-import time
 from pathlib import Path
 from unittest import mock
 
@@ -85,17 +84,6 @@ def with_mma_sync():
     return ratio
 
 
-def host_times():
-    a, b, out = operands((64,) * 3, torch.bfloat16)
-    for name, function in (("kaio", matmul), ("torch", torch.matmul)):
-        samples = []
-        for _ in range(2000):
-            start = time.perf_counter()
-            function(a, b, out=out)
-            samples.append(time.perf_counter() - start)
-        judge(f"host time of {name}, us", statistics.median(samples) * 1e6)
-
-
 def main() -> None:
     sys.path.append(str(Path(__file__).parents[1] / "examples"))
     import hopper_matmul
@@ -134,7 +122,6 @@ def main() -> None:
     record("matmul with bias and GELU / torch", fused)
     record("matmul, f32 / cuBLAS", single)
     record("matmul by mma.sync / cuBLAS", older)
-    host_times()
 
 
 if __name__ == "__main__":

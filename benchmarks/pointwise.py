@@ -3,9 +3,6 @@
 Both run in turn on the same random data, and write to a new array.
 """
 
-import statistics
-import time
-
 import torch
 import torch.nn.functional as F
 from harness import judge, record
@@ -108,21 +105,6 @@ def scans(x):
     return ratio
 
 
-def host_times(x, y):
-    for name, call in {
-        "saxpy": lambda: saxpy(x, y),
-        "torch.add": lambda: torch_saxpy(x, y),
-        "ops.sum": lambda: ops.sum(x),
-        "torch.sum": lambda: torch.sum(x),
-    }.items():
-        samples = []
-        for _ in range(1000):
-            start = time.perf_counter()
-            call()
-            samples.append(time.perf_counter() - start)
-        judge(f"host time of {name}, us", statistics.median(samples) * 1e6)
-
-
 def main() -> None:
     torch.manual_seed(0)
     # A mean keeps the sums well conditioned, so that they can be checked closely.
@@ -134,7 +116,6 @@ def main() -> None:
     goals = ("elementwise", fused, 0.97, 1), ("sum", reductions(x), 0.97, 1)
     goals += (("cumsum", scans(x), 1, 1.4),)
     print()
-    host_times(x[:1024], y[:1024])
     for label, ratio, must, aim in goals:
         judge(label, ratio, must=must, aim=aim, higher_is_better=True)
         record(f"{label} / torch", ratio)
