@@ -75,6 +75,6 @@ def test_the_code(monkeypatch, name):
 
 
 @pytest.mark.sim
-def test_the_largest_tiles_of_an_older_target_do_not_spill():
+def test_the_tiles_that_need_most_registers_do_not_spill():
     assert_compiles_cleanly(_cumsum.CUMSUM, "sm_70", lambda empty: cumsum(empty(SQUARE, f32)))
     assert_compiles_cleanly(_cumsum.CUMSUM, "sm_90a", lambda empty: cumsum(empty(2**19, kaio.f64)))
