@@ -31,7 +31,7 @@ _SIMULATED_TARGET = "sm_90a"
 _CACHED_IMAGES = 256
 
 _lock = threading.RLock()
-_devices: dict[tuple[str, bool], "Device"] = {}
+_devices: dict[tuple[str, bool, bool], "Device"] = {}
 
 
 Paths = Iterable[str | os.PathLike[str]]
@@ -54,31 +54,41 @@ class Device:
     """A GPU or the simulator. Every spelling of one device gives the same object.
 
     With no argument it is the device that KAIO_DEVICE names, else GPU 0, else the simulator.
-    `checks=False` drops the simulator's race and uninitialised-read checks.
+    `checks=False` drops the simulator's race and uninitialised-read checks. `gpu_code=True`
+    has it run exactly the code that a GPU would get, with no checks of indices compiled in.
     """
 
     #: The default stream.
     stream: Stream
     _name: str
     _checks: bool
+    _gpu_code: bool
     _backend: Backend
     _dispatcher: Dispatcher
     #: Loads code that nobody closes. An image that drops out lives on while it is in use.
     _cached_image: Callable[[str], Image]
 
-    def __new__(cls, which: "int | str | Device | None" = None, *, checks: bool = True) -> "Device":
+    def __new__(
+        cls,
+        which: "int | str | Device | None" = None,
+        *,
+        checks: bool = True,
+        gpu_code: bool = False,
+    ) -> "Device":
         if isinstance(which, Device):
-            return which if checks else cls(which._name, checks=False)
+            checks, gpu_code = checks and which._checks, gpu_code or which._gpu_code
+            which = which._name
         with _lock:
             name = _default_name() if which is None else _canonical_name(which)
-            key = name, bool(checks) or name.startswith("cuda")
+            is_gpu = name.startswith("cuda")
+            key = name, bool(checks) or is_gpu, bool(gpu_code) and not is_gpu
             if key not in _devices:
                 device = super().__new__(cls)
                 device._open(*key)
                 _devices[key] = device
             return _devices[key]
 
-    def _open(self, name: str, checks: bool) -> None:
+    def _open(self, name: str, checks: bool, gpu_code: bool) -> None:
         kind, _, detail = name.partition(":")
         if kind == "cuda":
             from kaio.runtime._cuda._backend import CudaBackend
@@ -87,8 +97,8 @@ class Device:
         else:
             from kaio.runtime._simulator import SimulatorBackend
 
-            self._backend = SimulatorBackend(ir.Target(detail), checks)
-        self._name, self._checks = name, checks
+            self._backend = SimulatorBackend(ir.Target(detail), checks, gpu_code)
+        self._name, self._checks, self._gpu_code = name, checks, gpu_code
         self._dispatcher = Dispatcher(self._backend)
         self.stream = Stream(self, DEFAULT_STREAM)
 
@@ -98,14 +108,19 @@ class Device:
 
         self._cached_image = cached_image
 
+    def _options(self) -> list[str]:
+        return ["checks=False"] * (not self._checks) + ["gpu_code=True"] * self._gpu_code
+
     def __str__(self) -> str:
-        return self._name if self._checks else f"{self._name} (checks=False)"
+        return f"{self._name} ({', '.join(self._options())})" if self._options() else self._name
 
     def __repr__(self) -> str:
-        return f"Device({self._name!r}{'' if self._checks else ', checks=False'})"
+        return f"Device({', '.join([repr(self._name), *self._options()])})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(Device, checks=self._checks), (self._name,)
+        return functools.partial(Device, checks=self._checks, gpu_code=self._gpu_code), (
+            self._name,
+        )
 
     @staticmethod
     def count() -> int:

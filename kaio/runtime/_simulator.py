@@ -62,9 +62,9 @@ class SimulatorBackend:
     """The work of every stream is done as it is queued."""
 
     ordinal: int | None = None
-    synchronous = True
 
-    def __init__(self, target: ir.Target, checks: bool) -> None:
+    def __init__(self, target: ir.Target, checks: bool, gpu_code: bool = False) -> None:
+        self.synchronous = not gpu_code
         self._memory = Memory(tracked=checks)
         self._checks = checks
         #: Keeps the work of several threads in one order, as a stream would.
