@@ -3,17 +3,18 @@
 import __future__
 
 import ast
-import dis
+import copy
 import linecache
 import warnings
 from collections.abc import Iterator, Sequence
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 Definition = ast.FunctionDef | ast.Lambda
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
+_PYTEST_IMPORTS = "@pytest_ar", "@py_builtins"
 
 #: The text of a kernel's file as it was when the kernel was decorated.
 _remembered: WeakKeyDictionary[CodeType, Sequence[str]] = WeakKeyDictionary()
@@ -71,7 +72,7 @@ def find_source(function: FunctionType) -> Source | str:
     for lines in texts_of(function):
         has_text = True
         for node, imports in _candidates(function, lines):
-            if _compiles_to(code, node, imports):
+            if _compiles_to(code, node, imports, lines):
                 return Source(node, lines)
     if has_text:
         return f"{code.co_filename} has changed since it was imported"
@@ -179,16 +180,28 @@ def compile_function(
     return code
 
 
-def _compiles_to(code: CodeType, node: Definition, imports: Sequence[str]) -> bool:
+def _compiles_to(
+    code: CodeType, node: Definition, imports: Sequence[str], lines: Sequence[str]
+) -> bool:
+    imports = [name for name in imports if name.isidentifier()]
+    if "@pytest_ar" in _names(code):
+        node, imports = _as_pytest_rewrites(node, code, lines), [*imports, *_PYTEST_IMPORTS]
     try:
-        rebuilt = compile_function(
-            code, node, code.co_freevars, [n for n in imports if n.isidentifier()]
-        )
+        rebuilt = compile_function(code, node, code.co_freevars, imports)
     except SyntaxError:
         return False
-    if "@pytest_ar" in _names(code):
-        return _same_but_for_asserts(rebuilt, code, node)
     return _fingerprint(rebuilt) == _fingerprint(code)
+
+
+def _as_pytest_rewrites(node: Any, code: CodeType, lines: Sequence[str]) -> Any:
+    """pytest changed the asserts before it compiled `code`, so have it do the same to a copy."""
+    from _pytest.assertion.rewrite import rewrite_asserts
+
+    # The rewriter reads one setting, enable_assertion_pass_hook, and the code shows its value.
+    config: Any = SimpleNamespace(getini=lambda _: "_call_assertion_pass" in _names(code))
+    module = ast.Module([copy.deepcopy(node)], [])
+    rewrite_asserts(module, "".join(lines).encode(), config=config)
+    return module.body[-1]
 
 
 def _fingerprint(code: CodeType) -> tuple[Any, ...]:
@@ -205,47 +218,3 @@ def _constant(value: Any, code: CodeType) -> Any:
     if isinstance(value, str) and value == code.co_qualname:  # a nested class holds its own
         return None
     return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
-
-
-class _Operation(NamedTuple):
-    """A name, constant or operator that code uses, with its place in the text."""
-
-    place: dis.Positions
-    is_constant: bool
-    what: Any
-
-
-_MEANINGFUL = ("LOAD_", "STORE_", "BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP")
-
-
-def _operations(code: CodeType) -> set[_Operation]:
-    found: set[_Operation] = set()
-    for instruction in dis.get_instructions(code):
-        name, value, place = instruction.opname, instruction.argval, instruction.positions
-        if type(value) is CodeType:
-            found |= _operations(value)
-        elif place is None or value is None or not name.startswith(_MEANINGFUL):
-            continue
-        elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
-            found.add(_Operation(place, True, repr(_constant(value, code))))
-        elif type(value) is not tuple:  # two variables at once, which depends on the neighbours
-            found.add(_Operation(place, False, value))
-    return found
-
-
-def _same_but_for_asserts(ours: CodeType, theirs: CodeType, node: Definition) -> bool:
-    """pytest rewrites each assert into code that holds the same operations, and many more."""
-    asserts = [each for each in ast.walk(node) if isinstance(each, ast.Assert)]
-    lines = {n for each in asserts for n in range(each.lineno, (each.end_lineno or 0) + 1)}
-    mine, running = _operations(ours), _operations(theirs)
-    if any(operation.place.lineno not in lines for operation in mine ^ running):
-        return False
-    # It also stops constants from being folded, so those are compared where both have one.
-    present = {operation.what for operation in running if operation.place.lineno in lines}
-    constants = {(each.place, each.what) for each in running if each.is_constant}
-    places = {place for place, _ in constants}
-    return all(
-        (place not in places or (place, what) in constants) if is_constant else what in present
-        for place, is_constant, what in mine
-        if place.lineno in lines
-    )

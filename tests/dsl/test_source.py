@@ -215,12 +215,13 @@ def test_ipython_cells_can_be_run_again_with_changes():
     assert results == ["result 4", "result 5"]
 
 
-def test_an_edited_assert_is_noticed_under_pytests_rewriting(write):
+@pytest.mark.parametrize("edited", ["v < 20", "10 < v", "not v < 10"])
+def test_an_edited_assert_is_noticed_under_pytests_rewriting(write, edited):
     source = "def check(v):\n    assert v < 10\n    return 1 if v else 2\n"
     write("test_rewritten", source)
     module = importlib.import_module("test_rewritten")
     assert "@pytest_ar" in vars(module)
-    write("test_rewritten", source.replace("10", "20") + "\n")
+    write("test_rewritten", source.replace("v < 10", edited) + "\n")
 
     @kaio.kernel
     def kernel(x):
@@ -239,7 +240,9 @@ def test_asserts_that_pytest_has_rewritten():
         for k in range(len(x)):
             assert 0 <= x[k] < limit or x[k] in (20, 30), f"{x[k]} is too large"
             assert abs(-x[k]) + max(1, 2) * 2 != -1
-            x[k] += 1
+            step, last = 1, limit
+            assert all(n > 0 for n in (step, last)) and step < last
+            x[k] += step
 
     assert run(kernel, 1, 20) == [2, 21]
     with pytest.raises(kaio.KernelError, match="assertion failed: 11 is too large"):
