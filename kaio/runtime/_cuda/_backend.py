@@ -114,7 +114,7 @@ class CudaBackend:
     def tensor_map(self, tensor: Tensor) -> bytes:
         from kaio.runtime._cuda._tensor_map import encode
 
-        return encode(self._context, tensor)
+        return encode(self._context, self.info.target, tensor)
 
     def load_ptx(self, text: str, options: JitOptions | None = None) -> CudaImage:
         # With line information, the driver's compiler corrupts the heap unless a newline ends it.
