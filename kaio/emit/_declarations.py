@@ -54,7 +54,8 @@ def param_text(param: Formal) -> str:
     size = "" if param.count is None else f"[{param.count or ''}]"
     space = "" if param.points_to == "generic" else f" .{param.points_to}"
     pointer = f" .ptr{space}{_align(param.pointee_align)}" if param.points_to else ""
-    return f".param{_align(param.align)} .{param.type}{pointer} {param.name}{size}"
+    hidden = ".hidden " * param.hidden
+    return f"{hidden}.param{_align(param.align)} .{param.type}{pointer} {param.name}{size}"
 
 
 def _param_list(params: Iterable[Formal]) -> str:

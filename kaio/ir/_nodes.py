@@ -148,6 +148,8 @@ class Param:
     #: `.ptr`: the memory that a kernel's parameter points into, and how it is aligned there.
     points_to: Space | Literal["generic"] | None = None
     pointee_align: int | None = None
+    #: `.hidden`: a kernel's parameter that has its room, but for which a launch passes nothing.
+    hidden: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -237,6 +239,10 @@ class Kernel:
 
     def instructions(self) -> list[Instr]:
         return [statement for statement in self.body if type(statement) is Instr]
+
+    def passed_params(self) -> list[Param]:
+        """Return the parameters that a launch gives values for."""
+        return [param for param in self.params if not param.hidden]
 
 
 Formal = Param | Reg

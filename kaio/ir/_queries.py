@@ -64,6 +64,8 @@ def directives_used(module: PtxModule) -> Iterator[tuple[Loc | None, str, isa.Ne
         else:
             if routine.required_cluster or routine.explicit_cluster or routine.max_cluster_rank:
                 yield routine.loc, "a cluster", isa.Needs(90, (7, 8))
+            if any(param.hidden for param in routine.params):
+                yield routine.loc, "a .hidden parameter", isa.Needs(ptx=(8, 8))
             if routine.blocks_are_clusters:
                 yield routine.loc, ".blocksareclusters", isa.Needs(90, (9, 0))
         for statement in routine.body:

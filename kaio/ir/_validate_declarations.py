@@ -105,6 +105,8 @@ def own_variable_problems(routine: Routine) -> Iterator[Problem]:
     for param in routine.call_params:
         if param.count == 0 or param.points_to:
             yield None, f"{param.name} must have a size, and can't be marked as a pointer"
+        if param.hidden:
+            yield None, f"{param.name} is hidden, which only a kernel's parameter can be"
 
 
 def signature_problems(function: Function) -> Iterator[str]:
@@ -113,6 +115,8 @@ def signature_problems(function: Function) -> Iterator[str]:
         if isinstance(item, Param):
             if item.points_to:
                 yield f"{item.name} is marked as a pointer, which only a kernel's parameter can be"
+            if item.hidden:
+                yield f"{item.name} is hidden, which only a kernel's parameter can be"
             if item.count == 0 and not (function.params and item is function.params[-1]):
                 yield f"{item.name} has no size, which only the last parameter may lack"
     if len(function.results) > 1 and any(type(item) is Param for item in function.results):

@@ -50,9 +50,11 @@ def parse_pragmas(tokens: Tokens, header: Header | None) -> Iterator[str]:
     tokens.expect(";")
 
 
-def parse_param(tokens: Tokens, element: Element, header: Header | None = None) -> ir.Param:
+def parse_param(
+    tokens: Tokens, element: Element, header: Header | None = None, hidden: bool = False
+) -> ir.Param:
     """Parse what follows a `.param` and its type."""
-    fields: dict[str, Any] = {"align": element.align}
+    fields: dict[str, Any] = {"align": element.align, "hidden": hidden}
     if tokens.accept(".ptr"):
         if header:
             header.require(tokens, ".ptr", (2, 2))
@@ -99,9 +101,11 @@ def parse_kernel_head(scopes: Scopes) -> ir.Kernel:
     tokens, header = scopes.module.tokens, scopes.module.header
 
     def param() -> ir.Param:
+        hidden = tokens.accept(".hidden")
         tokens.expect(".param")
         header.require(tokens, "a list of parameters", (1, 4))
-        position, found = tokens.position, parse_param(tokens, parse_element(tokens), header)
+        position = tokens.position
+        found = parse_param(tokens, parse_element(tokens), header, hidden)
         scopes.declare_param(found, position)
         return found
 

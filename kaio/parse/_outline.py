@@ -1,32 +1,65 @@
 """Finds what a module offers without reading its code, so that any PTX can be launched."""
 
+from typing import NamedTuple
+
 from kaio import ir
+from kaio._errors import PtxLoadError
 from kaio.parse._heads import parse_list, parse_param, parse_tuning
 from kaio.parse._tokens import Tokens, is_name
 from kaio.parse._variables import OPAQUE_TYPES, parse_element
 
 
-def parse_outline(text: str, filename: str = "<ptx>") -> tuple[dict[str, ir.Kernel], list[str]]:
-    """Return the head of each kernel, and the names of the global and constant variables."""
-    tokens, kernels, variables, depth = Tokens(text, filename), {}, [], 0
+class Outline(NamedTuple):
+    #: The head of each kernel that could be read.
+    kernels: dict[str, ir.Kernel]
+    #: The names of the global and constant variables.
+    variables: list[str]
+    #: False if some of the text was not understood, so that kernels may be missing.
+    is_complete: bool
+
+
+def parse_outline(text: str) -> Outline:
+    """Read as much as can be read. Whether the text is legal is for the driver to say."""
+    try:
+        tokens = Tokens(text, "<ptx>")
+    except PtxLoadError:
+        return Outline({}, [], False)
+    if '"' in tokens.all:  # a string over several lines, whose content would be taken for code
+        return Outline({}, [], False)
+    kernels, variables, depth, is_complete = {}, [], 0, True
     while tokens.peek():
         token = tokens.take()
         depth += (token in "{(") - (token in "})")
         if depth:
             continue
         if token == ".entry":
-            loc, name = tokens.loc(), tokens.name()
-            params = filter(None, parse_list(tokens, lambda: _param(tokens)))
-            kernel = ir.Kernel(name, params, **parse_tuning(tokens), loc=loc)
-            if tokens.peek() != ";":
-                kernels[name] = kernel
+            start = tokens.position
+            try:
+                kernel = _head(tokens)
+            except PtxLoadError:
+                tokens.position, is_complete = start, False
+            else:
+                if tokens.peek() == "{":
+                    kernels[kernel.name] = kernel
         elif token in (".global", ".const") and tokens.peek() not in OPAQUE_TYPES:
             variables += _declared_names(tokens)
-    return kernels, variables
+    return Outline(kernels, variables, is_complete and not depth)
+
+
+def _head(tokens: Tokens) -> ir.Kernel:
+    loc, name = tokens.loc(), tokens.name()
+    if tokens.peek() != "(" and tokens.all[1].startswith("1."):
+        tokens.fail("PTX of version 1 may declare the parameters in the body")
+    params = filter(None, parse_list(tokens, lambda: _param(tokens)))
+    kernel = ir.Kernel(name, params, **parse_tuning(tokens), loc=loc)
+    if tokens.peek() not in ("{", ";"):
+        tokens.unexpected("a body")
+    return kernel
 
 
 def _param(tokens: Tokens) -> ir.Param | None:
     """Parse a parameter. Textures and surfaces are bound by name, and take no argument."""
+    hidden = tokens.accept(".hidden")
     tokens.expect(".param")
     if tokens.peek() in OPAQUE_TYPES:
         tokens.take()
@@ -35,7 +68,7 @@ def _param(tokens: Tokens) -> ir.Param | None:
     element = parse_element(tokens)
     if tokens.peek() == ".ptr" and tokens.peek(1) in OPAQUE_TYPES:  # a handle, passed as a number
         tokens.position += 2
-    return parse_param(tokens, element)
+    return parse_param(tokens, element, hidden=hidden)
 
 
 def _declared_names(tokens: Tokens) -> list[str]:

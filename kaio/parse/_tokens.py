@@ -10,7 +10,9 @@ from kaio.parse._constants import parse_constant, parse_number
 
 _TOKEN = re.compile(
     r"""
-    (?: \s+ | //[^\n]* | /\*.*?\*/ )*+
+    (?: \s+ | //[^\n]* | /\*.*?\*/
+      | \#(?:line)?[ \t]+\d[^\n]*  # the C preprocessor's line marker
+    )*+
     (   [A-Za-z_$%] [\w$]*+ (?: (?: \.(?=\w) | :: ) [\w$]*+ )*+
       | \.[A-Za-z_] (?: \w+ | :: )*+
       | (?: \d++\.\d* | \.\d+ ) (?: [eE][-+]?\d+ )? | \d++[eE][-+]?\d+ | \d\w*

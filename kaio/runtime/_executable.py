@@ -60,7 +60,7 @@ class Executable:
         self._max_cluster = kernel.max_cluster_rank
         self._checked = checked
         by_name, nbytes = place(kernel.params)
-        offsets = tuple(by_name.values())
+        offsets = tuple(by_name[param.name] for param in kernel.passed_params())
         self.entry = image.entry(kernel.name, offsets, nbytes, self.signature)
         hidden = bool(self.signature.sites) + self.signature.cooperative if self.signature else 0
         #: Where the parameters that come from arguments lie, and the room that they take.

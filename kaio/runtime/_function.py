@@ -103,7 +103,8 @@ class Function(Launchable):
             )
         setup = setup._replace(device=module.device)
         if signature is None:
-            given = [*zip(self.__signature__.parameters, self._kernel.params, values, strict=True)]
+            params = self._kernel.passed_params()
+            given = [*zip(self.__signature__.parameters, params, values, strict=True)]
             return launch_foreign(executable, given, setup, grid, module._is_open)
         arguments = bind_precompiled(signature, values)
 
@@ -115,7 +116,7 @@ class Function(Launchable):
 
 
 def _python_signature(kernel: ir.Kernel) -> inspect.Signature:
-    names = [param.name for param in kernel.params]
+    names = [param.name for param in kernel.passed_params()]
     is_mangled = source_name(kernel.name) != kernel.name
     if is_mangled or not all(n.isidentifier() and not keyword.iskeyword(n) for n in names):
         names = [f"param_{index}" for index in range(len(names))]

@@ -19,7 +19,11 @@ from kaio.runtime._device import Device
 from kaio.runtime._module import Module
 from kaio.runtime._nvrtc import CudaSource, compile_cuda
 
-_HEADER = re.compile(r"\s*\.version\s+(\d{1,2})\.(\d{1,2})(?:\s+\.target\s+(\w+))?")
+#: White space, and the line markers that the C preprocessor leaves.
+_BLANK = r"(?:\s|#(?:line)?[ \t]+\d[^\n]*)*+"
+_HEADER = re.compile(
+    rf"{_BLANK}\.version\s+0*(\d{{1,2}})\.0*(\d{{1,2}})(?:{_BLANK}\.target\s+(\w+))?"
+)
 _CUDA_WORDS = re.compile(
     r"\b__(?:global|device|constant)__\b|^[ \t]*#[ \t]*include\b", re.MULTILINE
 )
@@ -93,8 +97,13 @@ def _load_ptx(device: Device, text: str, options: JitOptions, **extras: Any) -> 
 
 
 def _outlined(device: Device, image: Image, ptx: str, **extras: Any) -> Module:
-    """Return the module of an image, whose kernels and variables are read from its PTX."""
-    kernels, variables = parse_outline(ptx)
+    """Return the module of an image, whose kernels and variables are read from its PTX.
+
+    The driver lists the kernels that can't be read, though it knows only their parameters' sizes.
+    """
+    kernels, variables, is_complete = parse_outline(ptx)
+    if not is_complete:
+        return Module(device, image, image.kernels() | kernels, None, code=ptx, **extras)
     visible = [*filter(_machine_code.is_visible, variables)]
     return Module(device, image, kernels, visible, code=ptx, **extras)
 
@@ -187,7 +196,7 @@ def _load_contents(
         return load_binary(device, data, kind, options)
     text = _text.tidy(_text.decode(data), "PTX or CUDA")
     code = _text.without_comments(text)
-    if re.match(r"\s*\.[a-z]", code):
+    if re.match(rf"{_BLANK}\.[a-z]", code):
         return _load_ptx(device, text, options)
     if _CUDA_WORDS.search(code) or path.suffix.lower() in _CUDA_SUFFIXES:
         return load_cuda(device, text, options, **for_cuda, path=path.resolve())

@@ -124,8 +124,8 @@ class Module:
                 return found
             if self._variable_names is None:
                 raise PtxLoadError(
-                    f"the module has no variable {name!r}. Its names are compressed, so they "
-                    "can't be listed: one in a C++ namespace goes by its mangled name"
+                    f"the module has no variable {name!r}. Its names can't be "
+                    "listed, so one in a C++ namespace goes by its mangled name"
                 )
         symbol = _names.find(name, self._variable_names or (), self._aliases, "variable")
         if found := self._image.symbol(symbol):

@@ -138,5 +138,6 @@ def test_what_is_not_supported_says_so_and_still_has_an_outline(code):
     text = f"{HEADER}.entry k(.param .u64 a) {{ .reg .b32 %r<4>; .reg .b64 %d; {code} }}"
     with pytest.raises(kaio.PtxLoadError, match="not supported"):
         parse_ptx(text)
-    kernels, variables = parse_outline(text)  # which is all that a GPU's loader reads
+    kernels, variables, is_complete = parse_outline(text)  # all that a GPU's loader reads
+    assert is_complete
     assert ([param.name for param in kernels["k"].params], variables) == (["a"], [])

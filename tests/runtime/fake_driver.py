@@ -160,8 +160,10 @@ class FakeDriver:
             raise Refused("INVALID_VALUE")
         offsets, nbytes = place(kernel.params)
         params = bytearray(nbytes)
-        addresses = (ctypes.c_uint64 * len(offsets)).from_address(pointers)
-        for param, at, address in zip(kernel.params, offsets.values(), addresses, strict=True):
+        passed = kernel.passed_params()
+        addresses = (ctypes.c_uint64 * len(passed)).from_address(pointers)
+        for param, address in zip(passed, addresses, strict=True):
+            at = offsets[param.name]
             params[at : at + param.nbytes] = ctypes.string_at(address, param.nbytes)
         self.add(stream, lambda: entry.prepare(shape)(grid, 0, bytes(params)))
 
