@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -129,6 +130,48 @@ def test_quantizing_rounds_to_the_nearest_step(device, bits, symmetric, dtype):
 @pytest.fixture
 def force(monkeypatch):
     return lambda config: monkeypatch.setattr(_launches, "choose", lambda *_: config)
+
+
+@pytest.mark.parametrize("dtype", [f16, bf16, f32], ids=str)
+@pytest.mark.parametrize(("bits", "has_zeros"), KINDS)
+def test_the_largest_weights_stay_finite(device, bits, has_zeros, dtype):
+    rng, largest = np.random.default_rng(0), float(ml_dtypes.finfo(dtype.dtype).max)
+    ends = np.stack([1 - rng.random(24) ** 8 / 8, -rng.random(24).round(1)])
+    matrix = np.vstack([ends, ends * rng.random((2, 24))]) * rng.choice([-largest, largest], 24)
+    matrix[:2, :3] = [largest, -largest, largest], [0, 0, -largest]
+    matrix = matrix.astype(dtype.dtype)
+    weight = quantize(matrix, bits, symmetric=not has_zeros)
+    fields, scales, zeros = unpack_weight(weight)
+    stored = to_f64(scales) * (fields.astype(int) - (zeros if has_zeros else 0))
+    assert abs(stored).max() <= largest * (1 + 2**-25)
+    rounding = largest * float(ml_dtypes.finfo(dtype.dtype).eps)
+    assert (abs(stored - to_f64(matrix)) <= np.maximum(0.5001 * to_f64(scales), rounding)).all()
+    assert_same(dequantize(weight), rounded(stored, dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits", "scale"), [(f16, 4, 9360), (f16, 8, 516), (bf16, 8, 2.0**121 * 1.0078125)]
+)
+def test_a_stored_level_just_past_the_largest_number(device, force, dtype, bits, scale):
+    """An earlier `quantize` gave that number these scales. The last level is truly too large."""
+    top, largest = 2 ** (bits - 1) - 1, float(ml_dtypes.finfo(dtype.dtype).max)
+    levels = np.array([[top], [-top], [1], [-top - 1]])
+    weight = pack_weight(levels, np.full((1, 1), scale, dtype.dtype), bits=bits)
+    assert to_f64(dequantize(weight)).ravel().tolist() == [largest, -largest, scale, -np.inf]
+    force(None)
+    x = np.full((1, 1), 0.25, dtype.dtype)
+    assert to_f64(quantized_matmul(x, weight._replace(rows=1))) == largest / 4
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_unpacking_to_f16_keeps_weights_that_are_outside_its_range(device, force, has_bias):
+    force(None)
+    example, x = Example(130, 4, 8, True, f32), integers((3, 130)) * [[2.0**-14], [2.0**10], [1]]
+    powers, bias = np.float32([2**14, 2**-24, 1, 0]), np.float16([0, 0, 3, 5]) * has_bias
+    weight = example.weight._replace(scales=example.weight.scales * powers)
+    result = quantized_matmul(x.astype(np.float16), weight, bias=bias if has_bias else None)
+    with np.errstate(over="ignore"):
+        assert_same(result, rounded(x @ (example.matrix * powers) + bias, f16))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """Kernels that make and read the packed form. They take the plain matrix as N by K."""
 
+import math
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 import kaio
-from kaio import Const, f32, i32, i64, u16, u32
+from kaio import Const, f32, f64, i32, i64, u16, u32
 from kaio.ops._quantized._weight import GROUP
 
 THREADS = 256
@@ -28,11 +30,24 @@ def _word_of(fields: list[Any], bits: int) -> Any:
     return i32(sum(u32(field) << n * bits for n, field in enumerate(fields)))
 
 
+def _largest(dtype: Any) -> float:
+    """Return the largest finite number of a type, among those that f32 arithmetic can give."""
+    return float(ml_dtypes.finfo((f32 if dtype is f64 else dtype).dtype).max)
+
+
 def _rounded_up(scale: Any, dtype: Any) -> Any:
     """A smaller scale would clip the group's extremes, or vanish."""
     stored = dtype(scale)
     if dtype is not f32 and f32(stored) < scale:
         stored = kaio.bitcast(kaio.bitcast(stored, u16) + 1, dtype)
+    return stored
+
+
+def _scale_that_fits(level: Any, dtype: Any) -> Any:
+    """Return the largest scale, or nearly, whose product with `level` is finite in `dtype`."""
+    stored, unsigned = dtype(_largest(dtype) / f32(level)), u32 if dtype is f32 else u16
+    if f32(stored) * level > _largest(dtype):
+        stored = kaio.bitcast(unsigned(kaio.bitcast(stored, unsigned) - 1), dtype)
     return stored
 
 
@@ -52,9 +67,16 @@ def quantize(matrix: Any, packed: Any, bits: Const[int]) -> None:
     most, middle = 2**bits - 1, 2 ** (bits - 1)
     scale = high / most - low / most if zeros else np.maximum(high, -low) / (middle - 1)
     scale = _rounded_up(scale, scales.dtype)
-    zero = min(round(-low / f32(scale)), most) if zeros else middle
+    # The level nearest to a huge weight may be too large for its type. Then the levels move, so
+    # that the furthest is at the limit. With zero points they move apart, to cover the range.
+    furthest = i32(round(np.maximum(high, -low) / f32(scale)))
+    if furthest * f32(scale) > _largest(scales.dtype):
+        furthest -= len(zeros)
+        scale = _scale_that_fits(furthest, scales.dtype)
+    zero = min(i32(round(-low / f32(scale))), furthest, most) if zeros else middle
     if column < len(values):
-        fields = [min(max(round(x / f32(scale)) + zero, 0), most) for x in own]
+        least, greatest = max(zero - furthest, 0), min(zero + furthest, most)
+        fields = [min(max(i32(round(x / f32(scale))) + zero, least), greatest) for x in own]
         values[column, word] = _word_of(fields, bits)
         if rows[0] % GROUP == 0:
             scales[rows[0] // GROUP, column] = scale
@@ -95,6 +117,36 @@ def find_misfits(matrix: Any, least: i32, most: i32, firsts: Any) -> None:
 
 
 @kaio.kernel(block=THREADS)
+def normalise(scales: Any, normalised: Any, factors: Any) -> None:
+    """Take a power of two out of each column's scales, so that its weights suit the range of f16.
+
+    A warp takes a column. Its largest scale comes to lie from 128 to 256, and no level exceeds 255.
+    """
+    column = kaio.global_idx.x // kaio.warp.size
+    if column >= len(factors):
+        return
+    own, largest = range(kaio.warp.lane(), len(scales), kaio.warp.size), f32(2.0**-100)
+    for group in own:
+        if math.isfinite(scale := f32(scales[group, column])):
+            largest = max(largest, abs(scale))
+    factor = kaio.bitcast(kaio.bitcast(kaio.warp.max(largest), u32) & 0x7F800000, f32) / 128
+    for group in own:
+        normalised[group, column] = f32(scales[group, column]) / factor
+    if kaio.warp.lane() == 0:
+        factors[column] = factor
+
+
+def _weights(levels: list[Any], scale: Any, dtype: Any) -> list[Any]:
+    """Multiply out. A level that is the nearest to a finite number of `dtype` stays finite."""
+    weights, largest = [level * scale for level in levels], _largest(dtype)
+    if abs(scale) > largest / 256:
+        for n, level in enumerate(levels):
+            if abs(weights[n]) > largest >= (abs(level) - 0.501) * abs(scale):
+                weights[n] = math.copysign(f32(largest), weights[n])
+    return [dtype(each) for each in weights]
+
+
+@kaio.kernel(block=THREADS)
 def unpack(packed: Any, matrix: Any, bits: Const[int]) -> None:
     """Write the weights to a matrix of floats, or the integers that `pack` took to one of those."""
     values, scales, *zeros = packed
@@ -116,7 +168,7 @@ def unpack(packed: Any, matrix: Any, bits: Const[int]) -> None:
             exact = [
                 kaio.bitcast(field | 0x4B000000, f32) - (f32(zero) + 2**23) for field in fields
             ]
-            own = [matrix.dtype(each * f32(scale)) for each in exact]
+            own = _weights(exact, f32(scale), matrix.dtype)
         if column < len(matrix):
             if first + len(own) <= matrix.shape[1]:
                 matrix.store((column, first), own)

@@ -3,11 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-from kaio import cdiv, f32
+import kaio
+from kaio import cdiv, f16, f32
 from kaio.ops._matmul import _launches as matmul
 from kaio.ops._matmul._shapes import as_product
 from kaio.ops._plan import Plan
-from kaio.ops._quantized import _hopper, _streaming
+from kaio.ops._quantized import _conversions, _hopper, _streaming
 from kaio.ops._quantized._packing import add_unpacking
 from kaio.ops._quantized._rules import Sizes, choose
 from kaio.ops._quantized._weight import GROUP
@@ -59,13 +60,29 @@ def _biased(total: Any, bias: Any) -> Any:
     return total + f32(bias)
 
 
+def _rescaled(total: Any, factor: Any, bias: Any = 0.0) -> Any:
+    return total * factor + f32(bias)
+
+
 def _add_unpacked(plan: Plan, x: View, projections: list[Projection], bits: int) -> None:
     """The weights take turns in one temporary."""
     depth, widest = x.shape[-1], max(each.out.shape[-1] for each in projections)
     room = plan.temporary(x.dtype, (widest, cdiv(depth, GROUP) * GROUP))
     for values, scales, zeros, bias, out in projections:
         matrix = room.sliced(0, 0, out.shape[-1]).sliced(1, 0, depth).T
+        operands: tuple[View, ...] = (bias,) if bias else ()
+        epilogue: Any = _biased if bias else None
+        if depth and x.dtype is f16 and scales.dtype is not f16:  # f16 may not hold the weights
+            scales, factors = _add_normalising(plan, scales)
+            epilogue, operands = _rescaled, (factors, *operands)
         if depth:
             add_unpacking(plan, (values, scales, zeros), matrix, bits)
-        product = as_product(x, matrix, out, (bias,) if bias else ())
-        matmul.add_launches(plan, product, _biased if bias else None)
+        matmul.add_launches(plan, as_product(x, matrix, out, operands), epilogue)
+
+
+def _add_normalising(plan: Plan, scales: View) -> tuple[View, View]:
+    """Return other scales, and for each column the factor that turns them into these."""
+    made = plan.temporary(f32, scales.shape), plan.temporary(f32, scales.shape[1:])
+    grid = cdiv(scales.shape[1] * kaio.warp.size, _conversions.THREADS)
+    plan.launch(_conversions.normalise, grid, scales, *made)
+    return made
