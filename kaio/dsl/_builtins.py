@@ -18,10 +18,11 @@ from kaio.dsl import _text as text
 from kaio.dsl._addressing import as_index
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._builder import builder
-from kaio.dsl._calls import call, has_traced_values, native
+from kaio.dsl._calls import call, has_traced_values
 from kaio.dsl._comparisons import compare
 from kaio.dsl._convert import convert, to_integer
 from kaio.dsl._integers import COMPARISONS
+from kaio.dsl._native import native
 from kaio.dsl._promote import common_type, is_number, number, typed
 from kaio.dsl._ranges import Steps, as_steps, make_range, needs_real_loop
 from kaio.dsl._refusal import Refusal, usable

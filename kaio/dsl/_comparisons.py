@@ -7,9 +7,10 @@ from typing import Any
 
 from kaio.dsl import _library as library
 from kaio.dsl._attributes import attribute
-from kaio.dsl._calls import call, native
+from kaio.dsl._calls import call
 from kaio.dsl._frame import Frame
 from kaio.dsl._hooks import are_typed_numbers, dispatch, negation, special, truth
+from kaio.dsl._native import native
 from kaio.dsl._promote import is_number
 from kaio.dsl._ranges import as_steps
 from kaio.dsl._refusal import Refusal, usable
