@@ -132,6 +132,22 @@ def test_multicast(device, cluster, multicast, shape):
         same(out[x, y], window(source, ({True: x // 2, "x": y, "y": x}[multicast], 0), shape))
 
 
+@pytest.mark.parametrize("multicast", [False, True])
+def test_sm_120_loads_only_into_its_own_block(multicast):
+    @kaio.kernel(block=32, cluster=2)
+    def fetch(source: Array2D[f32], out: Array2D[f32]):
+        fetched(source, (16, 16), multicast=multicast).copy_to(out, (16 * kaio.block_idx.x, 0))
+        kaio.cluster.barrier()
+
+    source, out = distinct(f32, (16, 16)), np.zeros((32, 16), np.float32)
+    fetch.configure(2, device=kaio.Device("sim:sm_120a"))(source, out)
+    same(out, np.vstack([source, source]))
+    for target in ("sm_120", "sm_121a"):
+        assert "2d.shared::cta.global" in fetch.ptx(target)
+        assert "multicast::" not in fetch.ptx(target)
+    assert ".version 8.0" in fetch.ptx("sm_90a")
+
+
 def check_launches(device, launch):
     for shape in [(8, 16), (8, 16), (5, 12), (12, 32), (1, 8)]:
         source = distinct(f32, shape)

@@ -31,6 +31,9 @@ from kaio.ir._operands import Operand
 Eviction = Literal["normal", "first", "last"]
 
 _MOST_AXES, _MOST_ROWS = 5, 256
+#: From this SM on, ptxas turns a load that could go to another block into a call to the driver.
+#: Earlier ones keep `.shared::cluster`, since `.shared::cta` needs PTX 8.6 and so a newer driver.
+_FIRST_WITHOUT_REMOTE_LOADS = 120
 _INTEGERS = (i32, u32, i64, u64)
 _REDUCIBLE = {"add": (f16, bf16, f32, i32, u32, u64)}
 _REDUCIBLE |= dict.fromkeys(("min", "max"), (f16, bf16, *_INTEGERS))
@@ -141,12 +144,15 @@ def load(
         raise Refusal(f"tf32=True is for arrays of f32, and {array.name} is of {array.dtype}")
     mask: list[Operand] = []
     blocks, own, bits = cluster.receivers(usable(multicast))
-    if blocks > 1:
+    # Without the hardware for a multicast, each block fetches the whole tile for itself.
+    is_local = builder().target.sm >= _FIRST_WITHOUT_REMOTE_LOADS
+    setup().is_cluster_wide |= blocks > 1
+    if blocks > 1 and not is_local:
         target = _own_share(target, place, blocks, own)
         mask.append(bits.literal if bits.reg is None else bitcast(typed(bits, u16), f16).register)
-        setup().is_cluster_wide = True
+    space = "shared::cta" if is_local else "shared::cluster"
     mnemonic = (
-        f"cp.async.bulk.tensor.{array.ndim}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        f"cp.async.bulk.tensor.{array.ndim}d.{space}.global.mbarrier::complete_tx::bytes"
         f"{'.multicast::cluster' * len(mask)}{hint}"
     )
     for shared, box in _boxes(target, array, place, False, tf32):
