@@ -169,7 +169,7 @@ class Kernel(Launchable):
 
     def _compile(self, arguments: Arguments, device: Device, distinct: bool) -> Compiled:
         checked = self._asks_for_checks() or (
-            device._backend.synchronous and active_probe.get() is None
+            device._backend.stops_at_faults and active_probe.get() is None
         )
         specs = arguments.specs()
         key = specs, arguments.default_float, device, checked, distinct

@@ -177,6 +177,8 @@ class Backend(Protocol):
     ordinal: int | None
     #: A launch has finished when it returns, and a trap leaves the device usable.
     synchronous: bool
+    #: Every kernel is compiled with checks, and its first fault ends the launch with a trap.
+    stops_at_faults: bool
     #: Asked in turn when a fault has cost the context. The first error that one gives is raised.
     fault_reporters: list[Callable[[], KernelError | None]]
 

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 _SPELLINGS = 'write 0 or "cuda:0" for a GPU, and "sim" or "sim:sm_80" for the simulator'
 _SIMULATED_TARGET = "sm_90a"
 _CACHED_IMAGES = 256
+#: A name can have these as `str(device)` writes them, so KAIO_DEVICE can choose any simulator.
+_OPTION = "(?:checks=False|gpu_code=True)"
 
 _lock = threading.RLock()
 _devices: dict[tuple[str, bool, bool], "Device"] = {}
@@ -79,7 +81,10 @@ class Device:
             checks, gpu_code = checks and which._checks, gpu_code or which._gpu_code
             which = which._name
         with _lock:
-            name = _default_name() if which is None else _canonical_name(which)
+            spelling = _default_name() if which is None else _canonical_name(which)
+            name = spelling.partition(" ")[0]
+            checks = checks and "checks=False" not in spelling
+            gpu_code = gpu_code or "gpu_code=True" in spelling
             is_gpu = name.startswith("cuda")
             key = name, bool(checks) or is_gpu, bool(gpu_code) and not is_gpu
             if key not in _devices:
@@ -259,9 +264,9 @@ def _canonical_name(which: object) -> str:
     if isinstance(which, str):
         if match := re.fullmatch(r"cuda|(?:cuda:)?(-?\d{1,9})", which):
             return f"cuda:{int(match[1] or 0)}"
-        if match := re.fullmatch(r"sim(?::(.+))?", which):
+        if match := re.fullmatch(rf"sim(?::(.+?))?( \({_OPTION}(?:, {_OPTION})?\))?", which):
             try:
-                return f"sim:{ir.Target(match[1] or _SIMULATED_TARGET)}"
+                return f"sim:{ir.Target(match[1] or _SIMULATED_TARGET)}{match[2] or ''}"
             except ValidationError as error:
                 raise DeviceNotFoundError(f"there is no device {which!r}: {error}") from None
     raise DeviceNotFoundError(f"{which!r} does not name a device: {_SPELLINGS}")

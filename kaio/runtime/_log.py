@@ -9,7 +9,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from kaio._errors import CudaError, KernelError, OutOfBoundsError
+from kaio._errors import BarrierError, CudaError, KernelError, OutOfBoundsError
 from kaio._signature import Field, Log, Site
 from kaio.runtime._backend import DEFAULT_STREAM, Backend, Bytes
 from kaio.runtime._dispatch import Allocation, Dispatcher
@@ -43,7 +43,7 @@ class WaitedLog:
         self._backend, self._sites = dispatcher.backend, sites
         self._blank = np.zeros(Log.RECORDS + PRINT_BYTES * prints(sites), np.uint8)
         # A trap costs a GPU its context, so there the thread at fault only exits.
-        struct.pack_into("<I", self._blank.data, Log.TRAP, self._backend.synchronous)
+        struct.pack_into("<I", self._blank.data, Log.TRAP, self._backend.stops_at_faults)
         struct.pack_into("<Q", self._blank.data, Log.CAPACITY, self._blank.nbytes - Log.RECORDS)
         self._allocate(dispatcher, stream)
 
@@ -104,8 +104,11 @@ def run_and_report(
             raise
         stopped = error
     faults = [log.report(stream, reuse) for log in logs]
-    if fault := next(filter(None, faults), stopped):
-        raise fault
+    fault = next(filter(None, faults), None)
+    if fault and isinstance(stopped, BarrierError):  # a GPU could hang here, so it is not hidden
+        raise BarrierError(f"{fault}\nThe other threads went on, to this:\n{stopped}")
+    if error := fault or stopped:
+        raise error
 
 
 def mapped_log(backend: Backend, sites: Sites) -> int:

@@ -14,6 +14,7 @@ from kaio import ir
 from kaio._errors import KernelError, OutOfMemoryError, PtxLoadError, ValidationError
 from kaio._signature import Signature
 from kaio.ir._nodes import place
+from kaio.ir._occupancy import MULTIPROCESSORS, WARP, occupancy
 from kaio.ir._queries import static_variables
 from kaio.parse import parse_ptx
 from kaio.runtime._backend import (
@@ -31,12 +32,7 @@ from kaio.runtime._backend import (
 from kaio.runtime._known_arrays import known_arrays
 from kaio.runtime._profiling import active_probe
 from kaio.sim import KnownArray, Memory, Program
-
-# The simulator has no multiprocessors. It reports an H100's, so that grids sized from them and
-# the limit on cooperative launches are like a real device's.
-_MULTIPROCESSORS = 132
-_BLOCKS_PER_MULTIPROCESSOR = 32
-_WARP = 32
+from kaio.sim._wave import SM_COUNT
 
 # Negative, so that no handle of the driver's is ever taken for one of these.
 _stream_numbers = itertools.count(-2, -1)
@@ -62,9 +58,10 @@ class SimulatorBackend:
     """The work of every stream is done as it is queued."""
 
     ordinal: int | None = None
+    synchronous = True
 
     def __init__(self, target: ir.Target, checks: bool, gpu_code: bool = False) -> None:
-        self.synchronous = not gpu_code
+        self.stops_at_faults = not gpu_code
         self._memory = Memory(tracked=checks)
         self._checks = checks
         #: Keeps the work of several threads in one order, as a stream would.
@@ -79,8 +76,9 @@ class SimulatorBackend:
             compute_capability=divmod(target.sm, 10),
             total_memory=self._memory.capacity,
             target=target,
-            multiprocessors=_MULTIPROCESSORS,
+            multiprocessors=SM_COUNT,
             max_shared=target.max_shared,
+            threads_per_multiprocessor=MULTIPROCESSORS[target.sm].warps * WARP,
         )
 
     def run(self, stream: int, action: Action) -> None:
@@ -162,7 +160,7 @@ class SimulatorBackend:
                 f"the simulator of {target} can't load PTX for {module.target}: compile for "
                 f'{target}, or use Device("sim:{module.target}")'
             )
-        return SimulatorImage(self, text, Program(module, self._memory, checks=self._checks))
+        return SimulatorImage(self, text, Program(module, self._memory, self._checks, target))
 
     def load_binary(self, data: bytes, kind: str, options: JitOptions) -> "SimulatorImage":
         raise PtxLoadError(
@@ -264,10 +262,8 @@ class SimulatorEntry:
         return
 
     def blocks_per_multiprocessor(self, threads: int, shared_bytes: int) -> int:
-        info = self._image.backend.info
-        by_threads = info.threads_per_multiprocessor // (threads + -threads % _WARP)
-        by_memory = info.max_shared // (self.static_shared + shared_bytes or 1)
-        return min(by_threads, by_memory, _BLOCKS_PER_MULTIPROCESSOR)
+        target, shared = self._image.backend.info.target, self.static_shared + shared_bytes
+        return occupancy(target, threads, shared_bytes=shared).blocks_per_multiprocessor
 
     def direct(self, block: Dim3, shared_bytes: int) -> None:
         return None

@@ -3,10 +3,11 @@
 import math
 
 from kaio._errors import BarrierError, InvalidConfigError
+from kaio.ir._occupancy import occupancy
 from kaio.sim._decode import DecodedKernel
 from kaio.sim._memory import Storage
 from kaio.sim._scheduler import Outcome, Scheduler
-from kaio.sim._wave import BLOCKS_PER_SM, SM_COUNT, WARP, WARPS_PER_SM, Launch, Wave
+from kaio.sim._wave import SM_COUNT, WARP, Launch, Wave
 from kaio.sim.checks._races import History
 from kaio.sim.checks._wave import Checks
 
@@ -16,7 +17,6 @@ _WAVE_BYTES = 32 << 20
 _SHADOW_FACTOR = 4
 #: For how many rounds a wave polls in vain before others get a turn.
 _PATIENCE = 32
-_SHARED_BYTES_PER_SM = 228 << 10
 
 
 def run_grid(kernel: DecodedKernel, launch: Launch, cooperative: bool) -> None:
@@ -95,8 +95,8 @@ def _blocks_per_wave(kernel: DecodedKernel, launch: Launch) -> int:
 
 def _resident_blocks(launch: Launch) -> int:
     """How many blocks the simulated GPU holds at once."""
-    warps = -(-math.prod(launch.block) // WARP)
-    shared = max(launch.layout.shared_bytes(launch.dynamic_shared_bytes), 1)
-    per_sm = min(BLOCKS_PER_SM, WARPS_PER_SM // warps, _SHARED_BYTES_PER_SM // shared)
+    threads = math.prod(launch.block)
+    shared = launch.layout.shared_bytes(launch.dynamic_shared_bytes)
+    per_sm = occupancy(launch.target, threads, shared_bytes=shared).blocks_per_multiprocessor
     cluster = math.prod(launch.cluster)
     return SM_COUNT * max(per_sm, 1) // cluster * cluster

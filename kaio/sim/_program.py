@@ -6,7 +6,7 @@ from itertools import filterfalse
 import numpy as np
 
 from kaio._errors import ArgumentError, PtxLoadError
-from kaio.ir import PtxModule, Special, Vec
+from kaio.ir import PtxModule, Special, Target, Vec
 from kaio.ir._nodes import Routine, place
 from kaio.ir._operands import specials
 from kaio.ir._queries import Index, routines
@@ -36,7 +36,11 @@ _WORKSPACE_BYTES = 16
 class Program:
     """The kernels of a validated module, and its global and const variables."""
 
-    def __init__(self, module: PtxModule, memory: Memory, checks: bool = True) -> None:
+    def __init__(
+        self, module: PtxModule, memory: Memory, checks: bool = True, target: Target | None = None
+    ) -> None:
+        """`target` is the simulated GPU's, which may be later than the module's."""
+        self._target = target or module.target
         self._index = Index(module)
         require_system_calls(self._index)
         for routine in routines(module):
@@ -126,6 +130,7 @@ class Program:
             self.checks and checks,
             cluster or (1, 1, 1),
             explicit_cluster=cluster is not None,
+            target=self._target,
             counters=counters,
         )
         if cooperative:
@@ -143,7 +148,7 @@ class Program:
                 known = ", ".join(self._kernels) or "none"
                 raise PtxLoadError(f"the module has no kernel {name!r}; its kernels are: {known}")
             kernel, has_calls = link(self._index, self._kernels[name], self._places)
-            registers = registers_at_entry(kernel)
+            registers = registers_at_entry(kernel, self._target)
             layout = Layout(self.module, kernel, self._places, self._constants, registers)
             self._decoded[name] = DecodedKernel(modernised(kernel, self.module), layout, has_calls)
         return self._decoded[name]

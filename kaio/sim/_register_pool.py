@@ -7,11 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from kaio._errors import BarrierError
-from kaio.ir import Imm, Instr, Kernel
+from kaio.ir import Imm, Instr, Kernel, Target
+from kaio.ir._occupancy import MULTIPROCESSORS
 from kaio.sim._group import Fault, Group
 from kaio.sim._reports import cite, error_for, in_python, name_threads
 from kaio.sim._values import Array
-from kaio.sim._wave import WARP, WARPGROUP, WARPS_PER_SM, Wave
+from kaio.sim._wave import WARP, WARPGROUP, Wave
 
 #: A multiprocessor's registers are in four parts, one for each warp of a warpgroup.
 _PARTS = WARPGROUP // WARP
@@ -34,7 +35,7 @@ def _spelt(instr: Instr) -> str:
     return f"setmaxnreg.{instr.form.modifiers['action']} {_count(instr)}"
 
 
-def registers_at_entry(kernel: Kernel) -> int | None:
+def registers_at_entry(kernel: Kernel, target: Target) -> int | None:
     """Return what ptxas gives each thread, or None if it would ignore `setmaxnreg`."""
     counts = [_count(i) for i in kernel.instructions() if i.form.opcode == "setmaxnreg"]
     shape, caps = kernel.required_block or kernel.max_block, []
@@ -42,7 +43,7 @@ def registers_at_entry(kernel: Kernel) -> int | None:
         caps.append(-(-kernel.max_registers // _STEP) * _STEP)
     if shape and kernel.min_blocks:
         warps = -(-math.prod(shape) // WARP) * kernel.min_blocks
-        if warps <= WARPS_PER_SM:
+        if warps <= MULTIPROCESSORS[target.sm].warps:
             caps.append(_PER_PART // -(-warps // _PARTS) // _STEP * _STEP)
     if not counts or not caps:
         return None

@@ -6,10 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from kaio.ir import Type
+from kaio.ir._occupancy import MULTIPROCESSORS
 from kaio.ir.isa import SPECIAL_REGISTERS
 from kaio.sim._memory import RANK_SHIFT, RESERVED_SHARED, padded
 from kaio.sim._values import DTYPES, Array, Value
-from kaio.sim._wave import SM_COUNT, WARP, WARPS_PER_SM, Wave, coordinates
+from kaio.sim._wave import SM_COUNT, WARP, Wave, coordinates
 
 #: Fixed values are read like registers, under names that no register can have.
 FIXED_PREFIX = "."
@@ -79,7 +80,7 @@ _SPECIAL: dict[str, _Source] = {
     **_along(2),
     "%laneid": _of_thread(lambda _, thread: thread % WARP),
     "%warpid": _of_thread(lambda _, thread: thread // WARP),
-    "%nwarpid": _uniform(lambda _: WARPS_PER_SM),
+    "%nwarpid": _uniform(lambda wave: MULTIPROCESSORS[wave.launch.target.sm].warps),
     "%smid": _of_block(lambda _, block: block % SM_COUNT),
     "%nsmid": _uniform(lambda _: SM_COUNT),
     "%lanemask_eq": _of_thread(lambda _, thread: 1 << thread % WARP),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from attrs import Factory, define
 
+from kaio.ir import Target
 from kaio.sim._clock import Clock
 from kaio.sim._layout import Layout
 from kaio.sim._memory import Memory, Storage, padded
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
 Shape = tuple[int, int, int]
 
 WARP, WARPGROUP = 32, 128
-#: The machine that special registers and residency limits describe.
-SM_COUNT, WARPS_PER_SM, BLOCKS_PER_SM = 132, 64, 32
+#: The simulator has no multiprocessors, and a target doesn't say how many a GPU has. It reports an
+#: H100's, so that grids sized from them and the limit on cooperative launches are realistic.
+SM_COUNT = 132
 
 
 @define
@@ -49,6 +51,8 @@ class Launch:
     cluster: Shape
     #: Whether it was given a cluster, if only of one block.
     explicit_cluster: bool
+    #: The simulated GPU's, which decides how much a multiprocessor holds.
+    target: Target
     #: The address of the memory that CUDA's cooperative groups use for a grid's barrier, or 0.
     workspace: int = 0
     counters: "Counters | None" = None

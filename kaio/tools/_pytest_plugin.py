@@ -55,7 +55,7 @@ def kaio_device(request: pytest.FixtureRequest) -> Iterator["Device"]:
     except kaio.DeviceNotFoundError as error:
         raise pytest.fail.Exception(f"kaio_device: {error}", pytrace=False) from None
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("KAIO_DEVICE", device._name)
+        patch.setenv("KAIO_DEVICE", str(device))
         yield device
     device.synchronize()  # so that a fault is laid to the test that launched the kernel
 

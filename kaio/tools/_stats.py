@@ -13,13 +13,13 @@ from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._kernel import Kernel, Specialization
 from kaio._signature import Signature
 from kaio.ir._nodes import Space, place
+from kaio.ir._occupancy import WARP, TargetOccupancy, occupancy
 from kaio.ir._queries import Index
 from kaio.runtime import Device
 from kaio.runtime._config import Dims, as_block, as_shared_bytes
 from kaio.tools import _assembly, _mix, _programs, _sass
 from kaio.tools._code import Code, as_module, find_kernel
 from kaio.tools._mix import Counts
-from kaio.tools._occupancy import WARP, TargetOccupancy, occupancy
 
 _WIDTH = 100
 

@@ -7,8 +7,8 @@ import pytest
 import kaio
 from kaio import Array, Const, f32, ir
 from kaio.ir import isa
+from kaio.ir._occupancy import MULTIPROCESSORS, occupancy
 from kaio.tools import _assembly, _mix, _programs
-from kaio.tools._occupancy import MULTIPROCESSORS, occupancy
 from tests import ptxas
 
 needs_ptxas = pytest.mark.skipif(not _programs.find("ptxas"), reason="needs ptxas")

@@ -45,6 +45,7 @@ class CudaMark:
 
 class CudaBackend:
     synchronous = False
+    stops_at_faults = False
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal: int | None = ordinal

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kaio.ir import Target
+from kaio.ir._targets import Target
 
 WARP = 32
 #: The register file has four parts, and each warp lies within one.
@@ -62,7 +62,7 @@ def _round_up(value: int, unit: int) -> int:
 
 
 def occupancy(
-    target: Target, threads: int, registers: int, shared_bytes: int, barriers: int
+    target: Target, threads: int, registers: int = 0, shared_bytes: int = 0, barriers: int = 0
 ) -> TargetOccupancy:
     room, warps = MULTIPROCESSORS[target.sm], -(-threads // WARP)
     # From sm_80, the driver takes some shared memory in each block.
