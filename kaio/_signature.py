@@ -127,8 +127,9 @@ class Log:
     nothing and traps at a fault.
     """
 
-    #: u32, set by the host. The first thread at a fault traps if this is not 0, else it exits.
-    TRAP = 0
+    #: Added to the address that a kernel is given, this has the first thread at a fault trap, not
+    #: exit. It is not in the log, which may be in host memory and so too slow for a wait to read.
+    TRAPS = 1
     #: u32, zeroed by the host: 1 + the index of the first fault's site.
     FAULT_SITE = 4
     #: Six u32: that thread's block x, y, z and thread x, y, z.
@@ -194,5 +195,5 @@ class Signature(NamedTuple):
     #: For the simulator to name in its reports.
     declared: tuple[DeclaredArray, ...] = ()
     tensor_maps: tuple[TensorMapSpec, ...] = ()
-    #: A GPU may fault when some threads exit early: of a warpgroup that multiplies, or a cluster.
+    #: A fault can cost a GPU its context, since other threads can't go on without that one.
     needs_all_threads: bool = False

@@ -20,9 +20,11 @@ from kaio._signature import (
 from kaio.dsl._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._builder import Builder, flatten
 from kaio.dsl._loop_passes import improve_loops
+from kaio.dsl._loop_passes._find import is_a
 from kaio.dsl._naming import with_readable_names
 from kaio.dsl._refusal import DoesNotFit
 from kaio.dsl._reports import emit_fault_handlers, hidden_pointer
+from kaio.dsl._waits import waits_blindly, with_waits_ended_by_faults
 from kaio.ir import isa
 from kaio.ir._cleanup import clean_up
 from kaio.ir._nodes import Statement, alignment, place
@@ -48,7 +50,7 @@ def assemble(
         maps = code.singletons["setup"].finish()
     body = list(flatten([code.prologue, code.body, code.cold]))
     code.vectorised |= _row_lengths_behind(code, body, list(code.multiples))
-    body = improve_loops(code, clean_up(body))
+    body = with_waits_ended_by_faults(code, improve_loops(code, clean_up(body)))
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
     aligned = _relied_on(code, body)
     written, read_only = _use_read_only_cache(code, body, arrays)
@@ -69,7 +71,7 @@ def assemble(
         tuple(code.declared),
         tuple(maps),
         bool(code.options.cluster)
-        or any(type(each) is ir.Instr and each.form.opcode == "wgmma.mma_async" for each in body),
+        or any(is_a(each, "wgmma.mma_async") or waits_blindly(each) for each in body),
     )
     inside = [v for v in variables if v.space != "global" and not v.extern]
     kernel = ir.Kernel(

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from kaio import ir
-from kaio._dtypes import boolean, u32, u64
+from kaio._dtypes import u32, u64
 from kaio._signature import Field, Log, Site
 from kaio.dsl._builder import Builder, builder
 from kaio.dsl._convert import UNSIGNED_OF_SIZE, bitcast, convert
@@ -35,6 +35,12 @@ def hidden_pointer(name: str) -> Value:
     return code.once(("hidden", name), load)[1]  # type: ignore[no-any-return]
 
 
+def _log() -> Value:
+    """Return the log's address, or 0."""
+    given = hidden_pointer("log")
+    return compute(u64, "and.b64", given, ir.Imm(~Log.TRAPS))
+
+
 def _site(kind: Any, parts: tuple[Part, ...]) -> tuple[int, list[Value]]:
     """Register a message. Return its number in the log, and its values as 64 bits each."""
     code, template, values = builder(), list[str | Field](), []
@@ -55,7 +61,8 @@ def _fault_register(position: int) -> ir.Reg:
     return ir.Reg(f"%kaio_value{position}", "b64")
 
 
-_FAULT_SITE = ir.Reg("%kaio_site", "b32")
+#: The number of the fault for which this thread is leaving.
+FAULT_SITE = ir.Reg("%kaio_site", "b32")
 
 
 def fail(kind: Literal["fault", "bounds"], *parts: Part) -> None:
@@ -64,7 +71,7 @@ def fail(kind: Literal["fault", "bounds"], *parts: Part) -> None:
     site, values = _site(kind, parts)
     if len(values) > Log.MAX_FAULT_VALUES:
         raise Refusal(f"a message can show at most {Log.MAX_FAULT_VALUES} run-time values")
-    code.emit("mov.b32", _FAULT_SITE, ir.Imm(site))
+    code.emit("mov.b32", FAULT_SITE, ir.Imm(site))
     for position, value in enumerate(values):
         code.emit("mov.b64", _fault_register(position), value.operand)
     code.emit("bra", ir.Symbol(f"$report{len(values)}"))
@@ -84,7 +91,7 @@ def check(failed: Value, kind: Literal["fault", "bounds"], *parts: Part) -> None
 
 def print_parts(*parts: Part) -> None:
     """Append a record to the log, if there is one with room."""
-    code, log = builder(), hidden_pointer("log")
+    code, log = builder(), _log()
     done = code.label("printed")
     code.emit("bra", done, guard=(log == 0).register)
     with code.writing_to(code.body):
@@ -104,15 +111,17 @@ def print_parts(*parts: Part) -> None:
 
 def emit_fault_handlers(code: Builder) -> None:
     """Emit what `fail` jumps to. Only the first thread to get there writes the log."""
+    code.computed.clear()  # a fault may come before any of the body's results
     faults = [site for site in code.sites if site.kind != "print"]
     for count in sorted({sum(isinstance(part, Field) for part in site.parts) for site in faults}):
-        log = hidden_pointer("log")
+        given = hidden_pointer("log")
         with code.writing_to(code.cold, code.entry):
             code.place(ir.Symbol(f"$report{count}"))
+            log = _log()
             code.emit("trap", guard=(log == 0).register)
-            earlier, trap = fresh(u32), fresh(u32)
+            earlier = fresh(u32)
             slot = ir.Addr(log.register, Log.FAULT_SITE)
-            code.emit("atom.global.cas.b32", earlier.register, slot, ir.Imm(0), _FAULT_SITE)
+            code.emit("atom.global.cas.b32", earlier.register, slot, ir.Imm(0), FAULT_SITE)
             code.emit("exit", guard=(earlier != 0).register)
             names = [f"%{name}.{axis}" for name in ("ctaid", "tid") for axis in "xyz"]
             for position, name in enumerate(names):
@@ -122,8 +131,7 @@ def emit_fault_handlers(code: Builder) -> None:
                 slot = ir.Addr(log.register, Log.FAULT_VALUES + 8 * position)
                 code.emit("st.global.u64", slot, _fault_register(position))
             code.emit("membar.sys")
-            code.emit("ld.global.u32", trap.register, ir.Addr(log.register, Log.TRAP))
-            code.emit("trap", guard=convert(trap, boolean).register)
+            code.emit("trap", guard=(given != log).register)
             code.emit("exit")
 
 

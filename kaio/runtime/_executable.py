@@ -202,11 +202,11 @@ class Executable:
                     start(grid, stream, params + standing_log + word)
                 elif not backend.is_capturing(stream):
                     log = waited_log(dispatcher, sites, stream)
-                    params += _address(log.address) + word
+                    params += _address(log.parameter) + word
                     _log.run_and_report(backend, lambda: start(grid, stream, params), [log], stream)
                 elif (recording := dispatcher.recording) is not None:
                     log = waited_log(dispatcher, sites)
-                    start(grid, stream, params + _address(log.address) + word)
+                    start(grid, stream, params + _address(log.parameter) + word)
                     recording.logs.append(log)
                 else:
                     if prints:

@@ -42,10 +42,10 @@ class WaitedLog:
     def __init__(self, dispatcher: Dispatcher, sites: Sites, stream: int = DEFAULT_STREAM) -> None:
         self._backend, self._sites = dispatcher.backend, sites
         self._blank = np.zeros(Log.RECORDS + PRINT_BYTES * prints(sites), np.uint8)
-        # A trap costs a GPU its context, so there the thread at fault only exits.
-        struct.pack_into("<I", self._blank.data, Log.TRAP, self._backend.stops_at_faults)
         struct.pack_into("<Q", self._blank.data, Log.CAPACITY, self._blank.nbytes - Log.RECORDS)
         self._allocate(dispatcher, stream)
+        #: What the kernel is given. A trap costs a GPU its context, so there a thread only exits.
+        self.parameter = self.address + Log.TRAPS * self._backend.stops_at_faults
 
     def _allocate(self, dispatcher: Dispatcher, stream: int) -> None:
         self._memory = Allocation(dispatcher, self._blank.nbytes, stream)
@@ -117,9 +117,8 @@ def mapped_log(backend: Backend, sites: Sites) -> int:
         if (backend, sites) not in _mapped_logs:
             address, log = backend.allocate_mapped(Log.RECORDS)
             log[:] = 0
-            log[Log.TRAP] = 1
             backend.fault_reporters.append(lambda: _fault(log, sites))
-            _mapped_logs[backend, sites] = address
+            _mapped_logs[backend, sites] = address + Log.TRAPS
         return _mapped_logs[backend, sites]
 
 

@@ -6,7 +6,6 @@ import attrs
 
 from kaio import ir
 from kaio._dtypes import boolean, u32
-from kaio._signature import Log
 from kaio.dsl._addressing import as_index, check_bounds
 from kaio.dsl._allocate import assigned_name, declare
 from kaio.dsl._builder import builder
@@ -17,9 +16,8 @@ from kaio.dsl._handles import Handle
 from kaio.dsl._ordering import choice
 from kaio.dsl._promote import describe, typed
 from kaio.dsl._refusal import Refusal, usable
-from kaio.dsl._reports import hidden_pointer
 from kaio.dsl._state import current
-from kaio.dsl._team import emit_into, only_if
+from kaio.dsl._team import emit_into
 from kaio.dsl._value import Value, fresh
 
 #: The most arrivals of a phase, and the most bytes.
@@ -84,9 +82,6 @@ class Mbarrier(Handle):
         again = code.label("wait")
         code.place(again)
         over = emit_into(fresh(boolean), mnemonic, place, parity)
-        code.body.append(watch := setup().fault_watch())
-        with code.writing_to(watch), only_if(~over):
-            _exit_after_a_fault()
         code.emit("bra", again, guard=ir.Not(over.register))
 
 
@@ -95,15 +90,6 @@ def _byte_count(nbytes: Any) -> Value:
     unfit = (amount < 0) | (amount > MOST_PENDING)
     forbid(unfit, "fault", f"nbytes must be 0 to {MOST_PENDING}, not ", amount)
     return amount
-
-
-def _exit_after_a_fault() -> None:
-    """A thread that reports a fault exits, and would be waited for without end."""
-    code, log = builder(), hidden_pointer("log")
-    with only_if(log != 0):
-        slot = ir.Addr(log.register, Log.FAULT_SITE)
-        site = emit_into(fresh(u32), "ld.relaxed.gpu.global.u32", slot)
-        code.emit("exit", guard=(site != 0).register)
 
 
 def one_mbarrier(item: Any) -> Mbarrier:

@@ -17,12 +17,6 @@ class Setup:
         #: Other blocks use them, and so must know that they are ready.
         self.is_cluster_wide = False
         self._maps: dict[TensorMapSpec, ir.Param] = {}
-        self._fault_watches: list[Code] = []
-
-    def fault_watch(self) -> Code:
-        """Return a place for code that is kept only if the kernel can report a fault."""
-        self._fault_watches.append([])
-        return self._fault_watches[-1]
 
     def tensor_map(self, spec: TensorMapSpec) -> Value:
         """Return the address of a parameter that the launch fills."""
@@ -41,9 +35,6 @@ class Setup:
         """Emit it all, once the body is known. Return the parameters of the tensor maps."""
         code = builder()
         lines: Code = []
-        if all(site.kind == "print" for site in code.sites):
-            for watch in self._fault_watches:
-                watch.clear()
         code.computed.clear()  # the body's results come later than this
         with code.writing_to(lines, code.entry):
             with only_if(thread_rank() == 0):
