@@ -164,9 +164,15 @@ def _describe(name: str, value: Any) -> ArrayArgument:
     return array
 
 
-def _rank_on_host(array: ArrayArgument) -> tuple[bool, bool]:
+def _rank_on_host(array: ArrayArgument) -> tuple[bool, ...]:
     """A result is of the kind that ranks lowest: torch's, and NumPy's only if there is no other."""
-    return not _torch.is_tensor(array.value), isinstance(array.value, np.ndarray)
+    value = array.value
+    return not _torch.is_tensor(value), isinstance(value, np.ndarray), not _is_committed(value)
+
+
+def _is_committed(value: Any) -> bool:
+    """Whether an array keeps to its device. JAX moves those that nobody has put anywhere."""
+    return bool(getattr(value, "committed", True))
 
 
 def _like(model: ArrayArgument | None, made: Any) -> Any:
@@ -180,7 +186,10 @@ def _like(model: ArrayArgument | None, made: Any) -> Any:
     if not hasattr(model.value, "__array_namespace__"):
         return made if model.device else made.to_host()
     library = model.value.__array_namespace__()
-    return library.from_dlpack(made) if model.device else library.asarray(made.to_host())
+    if model.device:
+        return library.from_dlpack(made)
+    place = model.value.device if _is_committed(model.value) else None
+    return library.asarray(made.to_host(), device=place)
 
 
 class _Addresses:
