@@ -11,7 +11,7 @@ from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._frameworks._backward import Backward
 from kaio._kernel import Kernel
 from kaio._signature import VECTOR_BYTES, Signature
-from kaio.runtime import Device
+from kaio.ir import Target
 from kaio.runtime._config import Dims
 from kaio.runtime._launchable import Launcher, is_plain
 from kaio.tools._autotune._fit import Misfit, fitting
@@ -132,15 +132,15 @@ class Recipe:
         kernel, values = self._variants(stand_ins)[0]
         return {leaf.path for leaf in kernel._arguments(values).leaves}
 
-    def written(self, stand_ins: dict[str, Any], device: Device) -> Written:
+    def written(self, stand_ins: dict[str, Any], target: Target) -> Written:
         """Trace the kernel, in each configuration if it has several, to see what it writes."""
         if isinstance(self._kernel, Kernel):
-            return _written(*self._variants(stand_ins)[0], device)
+            return _written(*self._variants(stand_ins)[0], target)
         found, misfits = [], []
         for kernel, values in self._variants(stand_ins):
             try:
                 with fitting():
-                    found.append(_written(kernel, values, device))
+                    found.append(_written(kernel, values, target))
             except Misfit as misfit:
                 misfits.append(misfit)
         if not found:
@@ -182,9 +182,9 @@ class Recipe:
         )
 
 
-def _written(kernel: Kernel, values: tuple[Any, ...], device: Device) -> Written:
+def _written(kernel: Kernel, values: tuple[Any, ...], target: Target) -> Written:
     arguments = kernel._arguments(values)
-    traced = kernel._traced_for(arguments.specs(), arguments.default_float, device.info().target)
+    traced = kernel._traced_for(arguments.specs(), arguments.default_float, target)
     interface = traced.module.kernels[0].interface
     assert isinstance(interface, Signature)
     return Written(interface.written, traced.unchanged)

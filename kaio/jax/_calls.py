@@ -2,15 +2,19 @@
 
 import functools
 import threading
+import zlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.extend.backend
 import numpy as np
 
+from kaio import ir
 from kaio._dtypes import ScalarType
 from kaio._errors import ArgumentError
 from kaio.jax import _abi
+from kaio.jax._sharding import result_type, sharded_like
 from kaio.runtime import Device
 from kaio.runtime._host import bytes_at, native_element_type
 from kaio.runtime._lent import Lent, LentLayout
@@ -30,9 +34,9 @@ class _Call(NamedTuple):
 
 
 _lock = threading.Lock()
-# Compiled programs hold these by position, and XLA does not say when it drops one.
-_calls: list[_Call] = []
-_positions: dict[Hashable, int] = {}
+# Compiled programs hold these by number, and XLA does not say when it drops one.
+_calls: dict[int, _Call] = {}
+_numbers: dict[Hashable, int] = {}
 
 
 def is_array(value: Any) -> bool:
@@ -47,7 +51,17 @@ def layout(array: Any, what: str) -> Layout:
     return native_element_type(dtype, what), tuple(array.shape)
 
 
+def default_target() -> ir.Target:
+    """Return the target that launches will have. It opens no GPU if JAX has one, since each rank
+    of a job would take memory on the first."""
+    device = jax.extend.backend.get_default_device()
+    if device.platform == "cpu":
+        return Device().info().target
+    return ir.Target.for_device(*map(int, device.compute_capability.split(".")))
+
+
 def call(
+    name: str,
     key: Hashable,
     work: Work,
     inputs: Sequence[Any],
@@ -61,22 +75,25 @@ def call(
     given = tuple(layout(each, "an input") for each in inputs)
     with _lock:
         _register()
-        position = _positions.setdefault((key, given, *results), len(_calls))
-        if position == len(_calls):
+        if (number := _numbers.get((key, given, *results))) is None:
+            # The checksum keeps a program from another process from running some other call here.
+            checksum = zlib.crc32(repr((name, given, results)).encode())
+            number = _numbers[key, given, *results] = len(_calls) << 32 | checksum
             read = [LentLayout(*each, read_only=True) for each in given]
-            _calls.append(_Call(work, read, [LentLayout(*each, False) for each in results]))
-    shapes = [jax.ShapeDtypeStruct(shape, dtype.dtype) for dtype, shape in results]
+            _calls[number] = _Call(work, read, [LentLayout(*each, False) for each in results])
+    shapes = [result_type(shape, dtype.dtype, inputs) for dtype, shape in results]
     function = functools.partial(
         jax.ffi.ffi_call(_TARGET, shapes, input_output_aliases=aliases, vmap_method="sequential"),
-        position=np.int64(position),
+        number=np.int64(number),
     )
     usual = [jax.dtypes.canonicalize_dtype(each.dtype) for each in shapes]
     if usual == [each.dtype for each in shapes]:
-        return [*function(*inputs)]
-    # The work writes 64 bits, which are then narrowed as JAX's own results are.
-    arrays = [*map(jax.numpy.asarray, inputs)]
-    with jax.enable_x64(True):
-        return [x.astype(dtype) for x, dtype in zip(function(*arrays), usual, strict=True)]
+        made = function(*inputs)
+    else:  # the work writes 64 bits, which are then narrowed as JAX's own results are
+        arrays = [*map(jax.numpy.asarray, inputs)]
+        with jax.enable_x64(True):
+            made = [x.astype(dtype) for x, dtype in zip(function(*arrays), usual, strict=True)]
+    return [sharded_like(each, inputs) for each in made]
 
 
 def without_derivative(name: str, function: Callable[..., Any], advice: str) -> Any:
@@ -108,8 +125,10 @@ def _handle(run: Callable[[_Call, Any], None], address: int) -> int | None:
         if extension and extension.type == _abi.METADATA_EXTENSION:
             metadata = extension.metadata[0]
             (metadata.version.major, metadata.version.minor), metadata.traits = _abi.VERSION, 0
+        elif call := _calls.get(frame.attributes.items[0][0].value[0]):
+            run(call, frame)
         else:
-            run(_calls[frame.attributes.items[0][0].value[0]], frame)
+            raise ArgumentError("this program was traced by another process: trace it again here")
     except BaseException as error:  # ctypes would drop it, and hand XLA a wild pointer
         return _abi.create_error(frame, f"{type(error).__name__}: {error}")
     return None

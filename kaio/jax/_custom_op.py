@@ -11,8 +11,8 @@ from kaio._errors import ArgumentError
 from kaio._frameworks._recipe import Launch, Outputs, Recipe, Size, stand_in
 from kaio._frameworks._trees import Skeleton, flatten, paths, unflatten
 from kaio._signature import ConstSpec
-from kaio.jax._calls import call, is_array, layout, without_derivative
-from kaio.runtime import Device
+from kaio.jax._calls import call, default_target, is_array, layout, without_derivative
+from kaio.jax._sharding import as_gradient
 from kaio.runtime._arrays import type_name
 from kaio.runtime._config import Dims
 
@@ -64,6 +64,8 @@ class CustomOp:
             function = without_derivative(self.__name__, lambda x: self._run(named(x)), advice)
         else:
             function = self._differentiable(named, [*arrays])
+            if jax.sharding.get_abstract_mesh().manual_axes:
+                function = jax.jit(function)  # outside jit, shard_map refuses symbolic zeros
         made = function(arrays)
         return made[0] if len(made) == 1 else tuple(made)
 
@@ -79,14 +81,20 @@ class CustomOp:
             known = named(values) | dict(zip(outputs, made, strict=False))
             skeleton, kept = _by_path({name: known[name] for name in backward.needs})
             arrays = {path: each for path, each in kept.items() if is_array(each)}
-            wanted = {path: each.value.shape for path, each in primals.items() if each.perturbed}
+            wanted = {path: jax.typeof(x.value) for path, x in primals.items() if x.perturbed}
             finish = functools.partial(go_back, skeleton, kept | dict.fromkeys(arrays), wanted)
             return made, jax.tree_util.Partial(lambda *rest: finish(*rest), arrays)
 
         def go_back(skeleton: Skeleton, others: Any, wanted: Any, arrays: Any, given: Any) -> Any:
             gradients = [*map(_dense, given[: len(outputs)])]
-            found = backward(gradients, unflatten(skeleton, (others | arrays).values()), wanted)
-            return (dict.fromkeys(array_paths) | dict(zip(wanted, found, strict=True)),)
+            shapes = {path: each.shape for path, each in wanted.items()}
+            found = backward(gradients, unflatten(skeleton, (others | arrays).values()), shapes)
+            typed = {
+                path: as_gradient(each, wanted[path])
+                for path, each in zip(wanted, found, strict=True)
+                if each is not None
+            }
+            return (dict.fromkeys(array_paths) | typed,)
 
         function.defvjp(forward, lambda finish, given: finish(given), symbolic_zeros=True)
         return function
@@ -125,7 +133,8 @@ class CustomOp:
 
         key = recipe, skeleton, tuple(inputs), tuple(results), ConstSpec(tuple(others.values()))
         aliases = {inputs.index(path): at for at, path in enumerate(results) if path in inputs}
-        return call(key, work, [leaves[p] for p in inputs], [layouts[p] for p in results], aliases)
+        read, made = [leaves[path] for path in inputs], [layouts[path] for path in results]
+        return call(self.__name__, key, work, read, made, aliases)
 
     def _written(self, skeleton: Skeleton, leaves: dict[str, Any], layouts: Any) -> frozenset[str]:
         for path, leaf in leaves.items():
@@ -137,7 +146,7 @@ class CustomOp:
         stand_ins = {path: stand_in(dtype, len(shape)) for path, (dtype, shape) in layouts.items()}
         try:
             named = unflatten(skeleton, (leaves | stand_ins).values())
-            return self._recipe.written(named, Device()).paths
+            return self._recipe.written(named, default_target()).paths
         except ArgumentError as error:
             for path, (_, shape) in layouts.items():
                 if not shape and f"argument {path!r}" in str(error):
@@ -162,5 +171,6 @@ def _like(model: Any) -> Any:
 def _dense(gradient: Any) -> Any:
     if not isinstance(gradient, jax.custom_derivatives.SymbolicZero):
         return gradient
-    zeros = np.zeros if gradient.dtype == jax.dtypes.float0 else jax.numpy.zeros
-    return zeros(gradient.shape, gradient.dtype)
+    if gradient.dtype == jax.dtypes.float0:
+        return np.zeros(gradient.shape, gradient.dtype)
+    return as_gradient(jax.numpy.zeros(gradient.shape, gradient.dtype), gradient.aval)

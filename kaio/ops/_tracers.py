@@ -24,9 +24,24 @@ def torch_is_watching() -> bool:
     )
 
 
+def is_traced_by_jax(values: list[Any]) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and any(isinstance(x, jax.core.Tracer) for x in values)
+
+
+def is_spread_by_jax(values: list[Any]) -> bool:
+    """Whether JAX must bring these arrays together: one is sharded, or they are on several GPUs."""
+    if not (jax := sys.modules.get("jax")):
+        return False
+    arrays = [x for x in values if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)]
+    places = [x.sharding.device_set for x in arrays]
+    gpus = {device for each in places for device in each if device.platform != "cpu"}
+    return len(gpus) > 1 or any(len(each) > 1 for each in places)
+
+
 def recorder_for(values: list[Any]) -> Callable[..., Any] | None:
     """Return what puts an op's call into the graph that these belong to, if they do to one."""
-    if (jax := sys.modules.get("jax")) and any(isinstance(x, jax.core.Tracer) for x in values):
+    if is_traced_by_jax(values) or is_spread_by_jax(values):
         from kaio.ops import _under_jax
 
         return _under_jax.record

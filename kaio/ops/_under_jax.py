@@ -1,4 +1,4 @@
-"""Puts a call of an op into a program that JAX is tracing."""
+"""Has JAX make a call of an op: in a program that it is tracing, or on several devices."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,7 @@ def record(op: "Op", arguments: dict[str, Any], outs: tuple[Any, ...], options: 
         op(others | dict(zip(names, inputs, strict=True)), tuple(made), *options)
 
     key = op, tuple(names), ConstSpec((*others.items(), options))
-    function = without_derivative(op.name, lambda *x: call(key, work, x, results, {}), "")
+    function = without_derivative(op.name, lambda *x: call(op.name, key, work, x, results, {}), "")
     made = function(*[arguments[name] for name in names])
     return made[0] if len(made) == 1 else tuple(made)
 
@@ -31,5 +31,7 @@ def _view(slot: int, name: str, value: Any) -> Argument:
     if is_array(value):
         return View.dense(slot, *layout(value, f"argument {name!r}"))
     if hasattr(value, "__dlpack__"):
-        raise ArgumentError(f"argument {name!r} must be an array of JAX or NumPy under jax.jit")
+        raise ArgumentError(
+            f"argument {name!r} must be an array of JAX or NumPy, as another is traced or sharded"
+        )
     return None

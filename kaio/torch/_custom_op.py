@@ -189,7 +189,9 @@ class CustomOp:
         # A symbol stays one unless it is a Const, which only the kernel's parameters can tell.
         variable = self._recipe.variable(unflatten(skeleton, stand_ins.values()))
         stand_ins |= {path: fixed(leaf) for path, leaf in found.items() if path not in variable}
-        written, is_current = self._recipe.written(unflatten(skeleton, stand_ins.values()), device)
+        written, is_current = self._recipe.written(
+            unflatten(skeleton, stand_ins.values()), device.info().target
+        )
         return _Effects(
             {at: path for at, path in enumerate(found) if path in written},
             {at: path for at, path in enumerate(found) if path not in variable},

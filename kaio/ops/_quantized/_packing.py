@@ -24,7 +24,7 @@ from kaio.ops._quantized._weight import (
     require_array,
     taken_apart,
 )
-from kaio.ops._tracers import recorder_for
+from kaio.ops._tracers import is_spread_by_jax, is_traced_by_jax, recorder_for
 from kaio.ops._views import Result, View
 from kaio.runtime._torch import is_compiling
 
@@ -48,7 +48,12 @@ def pack_weight(integers: Any, scales: Any, zeros: Any = None, *, bits: int) -> 
     to `2**bits - 1`. Without, the integers are signed. It waits for the device, which checks that.
     """
     bits = checked_bits("pack_weight", bits)
-    if is_compiling() or recorder_for([integers, scales, zeros]):
+    given = [integers, scales, zeros]
+    if (
+        is_compiling()
+        or is_traced_by_jax(given)
+        or (recorder_for(given) and not is_spread_by_jax(given))
+    ):
         raise kaio.ArgumentError(
             "pack_weight: it reads the integers to check them, so call it outside torch.compile "
             "and jax.jit"
@@ -84,6 +89,8 @@ def _weight(arrays: tuple[Any, ...], bits: int, matrix: Any) -> QuantizedWeight:
 
 
 def _first_misfit(matrix: Any, least: int, most: int) -> list[int] | None:
+    if is_spread_by_jax([matrix]):  # an op on such an array takes no `out`
+        matrix = np.asarray(matrix)
     size = math.prod(matrix.shape)
     firsts = np.empty(_searching_blocks(size), np.int64)
     _FIND_MISFITS({"matrix": matrix}, firsts, least, most)
