@@ -112,6 +112,7 @@ class Block:
             for n, part in enumerate(parts):
                 tokens = self.activations[stage][:, n * GROUP : (n + 1) * GROUP]
                 part.multiply(self.unpacked(stage, n), tokens.T, add=False)
+            kaio.tma.fence()  # here the tensor cores hide its cost, and `release` then needs none
             scales = [
                 totals.load_like(self.factors[0][stage, n][:, None], (left, 0))
                 for n in range(groups)

@@ -183,6 +183,8 @@ class Warp:
                     [packed.load((row, at), 4), packed.load((row, at + 16), 4)]
                     for row in (_first_column(lane), _first_column(lane) + 1)
                 ]
+                if config.uses_tma:
+                    kaio.tma.fence()  # or the next copy could overtake these loads
                 self.multiply(words, activations, tile, side)
                 kaio.warp.sync()
                 self.fetch_stage(first + stage)
