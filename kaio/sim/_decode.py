@@ -13,7 +13,7 @@ from kaio.sim._group import Group, Subgroup
 from kaio.sim._layout import Layout
 from kaio.sim._operands import Reader, Site, predicate
 from kaio.sim._values import DTYPES, junk
-from kaio.sim.checks._idioms import field_loads, guessing_loads, orders_some_warps
+from kaio.sim.checks._idioms import field_loads, guessing_loads, orders_some_warps, refills_shared
 from kaio.sim.checks._wgmma_fences import find_carriers, find_touches
 from kaio.sim.semantics import decode
 
@@ -49,6 +49,7 @@ class DecodedKernel:
         self.entry = flow.blocks[0]
         instrs = [use.instr for block in flow.blocks for use in block.uses()]
         self.orders_some_warps = orders_some_warps(instrs)
+        self.refills = refills_shared(instrs)
         #: Whether it has a barrier, and code in which a way round it can be told from a return.
         self.can_bypass = not has_calls and any(i.form.scope == "block" for i in instrs)
         self.fields = field_loads((use.instr for use in block.body) for block in flow.blocks)

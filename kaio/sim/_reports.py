@@ -1,6 +1,7 @@
 """The wording of errors: where, which threads, and what they wait for."""
 
 import linecache
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -18,6 +19,7 @@ _IN_PYTHON = {
     "wgmma.wait_group": "kaio.wgmma.wait",
     "cp.async.bulk.wait_group.read": "kaio.tma.wait_stores",
     "cp.async.wait_group": "kaio.cp_async.wait",
+    "fence.proxy.async.global": 'kaio.asm("fence.proxy.async.global")',
     "fence.proxy.async": "kaio.tma.fence",
     "setmaxnreg": "kaio.warpgroup.set_registers",
 }
@@ -48,7 +50,8 @@ def cite(instr: Instr, remark: str, wave: Wave) -> list[str]:
 def in_python(advice: Iterable[str], wave: Wave) -> list[str]:
     """Translate the instructions that some advice names, for a kernel that is in Python."""
     text = "" if wave.launch.names.arrays is None else " ".join(advice)
-    return [f"In Python, {ptx} is {ours}." for ptx, ours in _IN_PYTHON.items() if ptx in text]
+    named = re.findall("|".join(map(re.escape, _IN_PYTHON)), text)
+    return [f"In Python, {ptx} is {ours}." for ptx, ours in _IN_PYTHON.items() if ptx in named]
 
 
 def error_for(fault: Fault, instr: Instr, wave: Wave) -> KernelError:

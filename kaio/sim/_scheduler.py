@@ -185,6 +185,8 @@ class Scheduler:
         if type(control) is Exit:
             if self._bypass and group.lanes is not None and group.size < self.wave.living:
                 self._bypass.note_exit(group.lanes)
+            if checks := self.wave.checks:
+                checks.races.proxy.drain(group.lane_array(), _last(block))
             return self.wave.retire(group.lanes)
         if type(control) is Trap:
             raise group.fault(KernelError, 0, "the kernel executed a trap")
@@ -192,6 +194,8 @@ class Scheduler:
         group.written.update(block.last.writes)
         if type(control) is Barrier:
             self._check_bypass(block, group, control)
+            if checks := self.wave.checks:
+                checks.races.proxy.drain(group.lane_array(), _last(block))
             done = self._barriers.pass_at_once(group, control)
         elif type(control) is Wait:
             if done := bool(control.ready(group).all()):

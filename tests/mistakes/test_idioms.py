@@ -280,6 +280,7 @@ def test_a_ring_of_bulk_copies(device):
         {turn} @%p1 bra produce; bra done;
     consume: {slot} {wait("%r6", "%r5")}
         mad.lo.u32 %r4, %t, 4, %r4; ld.shared.u32 %r7, [%r4+-128]; add.u32 %r1, %r1, %r7;
+        fence.proxy.async.shared::cta;
         bar.warp.sync -1; elect.sync _|%p2, -1; @%p2 mbarrier.arrive.shared.b64 _, [%r5+16];
         {turn} @%p1 bra consume;
     done: {report("%r1")}"""

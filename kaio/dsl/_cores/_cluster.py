@@ -9,6 +9,7 @@ from kaio._dtypes import i32
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._builder import builder
 from kaio.dsl._cores._demands import declared_cluster, require_target, small_index
+from kaio.dsl._cores._setup import setup
 from kaio.dsl._integers import bounded
 from kaio.dsl._ordering import choice
 from kaio.dsl._promote import describe, typed
@@ -71,10 +72,11 @@ def in_block(address: Value, block: Any) -> Value:
 def peer(array: Any, block: Any) -> Any:
     """Return the same shared array of the block with that rank.
 
-    A barrier must first show that the block has started, and it must not exit while this is used.
+    That block must not exit while this is used.
     """
     require_target("kaio.cluster", 90)
     if type(usable(array)) is not ArrayValue or array.space != "shared":
         raise Refusal(f"kaio.cluster.peer takes an array from kaio.shared, not {describe(array)}")
     declared_cluster("kaio.cluster.peer")  # by which atomics know to reach beyond their block
+    setup().is_cluster_wide = True  # the other block must have started
     return attrs.evolve(array, space="shared::cluster", base=in_block(array.base, block))

@@ -69,9 +69,12 @@ class Pipeline(Handle):
         return stage
 
     def release(self) -> None:
-        """As a consumer, free the oldest stage that this warp holds. All its threads call this."""
+        """As a consumer, free the oldest stage that this warp holds. All its threads call this.
+
+        Their ordinary loads from it are finished first. Its `wgmma`s must have been waited for.
+        """
         code, address = builder(), self._empty[self._advance("freeing")[0]].base
-        code.emit("bar.warp.sync", ir.Imm(ALL_LANES))
+        code.emit("bar.warp.sync", ir.Imm(ALL_LANES))  # `_release_fences` may fence before this
         space = "shared"
         if self._blocks > 1:  # each of the first lanes tells one block
             space, block = "shared::cluster", lane() % self._blocks
@@ -114,6 +117,8 @@ def pipeline(stages: int, *, consumers: int, producers: int = 1, multicast: bool
     full = declare_mbarriers(f"{name}.full", count, arrivals, False)
     arrivals = whole_number(consumers, "consumers, a number of warps,", 1, WARP) * blocks
     empty = declare_mbarriers(f"{name}.empty", count, arrivals, False)
+    (full_variable, *_), (empty_variable, *_) = setup().mbarriers[-2:]
+    setup().rings[empty_variable] = full_variable
     setup().is_cluster_wide |= blocks > 1
     roles = ("filling", "taking", "freeing")
     places = {f"{role}_{part}": constant(0, i32) for role in roles for part in ("stage", "lap")}

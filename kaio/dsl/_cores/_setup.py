@@ -6,6 +6,7 @@ from kaio._signature import TENSOR_MAP_BYTES, TensorMapSpec
 from kaio.dsl._builder import Code, builder
 from kaio.dsl._team import only_if, thread_rank
 from kaio.dsl._value import Value, compute
+from kaio.ir.isa import Effect
 
 MBARRIER_BYTES = 8
 
@@ -14,9 +15,20 @@ class Setup:
     def __init__(self) -> None:
         #: Each array of mbarriers: its variable, its length, its arrivals and its line.
         self.mbarriers: list[tuple[str, int, int, ir.Loc | None]] = []
-        #: Other blocks use them, and so must know that they are ready.
+        #: For each pipeline, the variable of its full barriers by that of its empty ones.
+        self.rings: dict[str, str] = {}
+        #: Other blocks use them or its shared memory, and so must know that they are ready.
         self.is_cluster_wide = False
         self._maps: dict[TensorMapSpec, ir.Param] = {}
+        self._array_fences: list[tuple[frozenset[str], Code]] = []
+
+    def fence_array(self, roots: frozenset[str]) -> None:
+        """Order a copy after the ordinary stores to its array, if the kernel makes any."""
+        code, fence = builder(), Code()
+        code.body.append(fence)
+        with code.writing_to(fence):
+            code.emit("fence.proxy.async.global")
+        self._array_fences.append((roots, fence))
 
     def tensor_map(self, spec: TensorMapSpec) -> Value:
         """Return the address of a parameter that the launch fills."""
@@ -35,6 +47,15 @@ class Setup:
         """Emit it all, once the body is known. Return the parameters of the tensor maps."""
         code = builder()
         lines: Code = []
+        stored = {
+            root
+            for instr, roots in code.accesses.values()
+            if Effect.WRITES in instr.form.effect and not instr.form.opcode.startswith("cp.")
+            for root in roots
+        }
+        for roots, fence in self._array_fences:
+            if not roots & stored:
+                fence.clear()
         code.computed.clear()  # the body's results come later than this
         with code.writing_to(lines, code.entry):
             with only_if(thread_rank() == 0):

@@ -155,6 +155,7 @@ def load(
         f"cp.async.bulk.tensor.{array.ndim}d.{space}.global.mbarrier::complete_tx::bytes"
         f"{'.multicast::cluster' * len(mask)}{hint}"
     )
+    setup().fence_array(array.roots)
     for shared, box in _boxes(target, array, place, False, tf32):
         builder().emit(mnemonic, shared.operand(), box, signal, *mask, *policy)
 
@@ -185,6 +186,7 @@ def store(
     for start in place:
         forbid(start < 0, "bounds", f"a store into {array.name} can't start at ", start)
     mnemonic = f"{opcode}.bulk.tensor.{array.ndim}d.global.shared::cta{operation}.bulk_group{hint}"
+    setup().fence_array(array.roots)
     for shared, box in _boxes(source, array, place, True):
         array.pointer(writing=True).emit(mnemonic, box, shared.operand(), *policy)
     builder().emit("cp.async.bulk.commit_group")
@@ -201,9 +203,10 @@ def wait_stores(pending: int = 0, *, written: bool = False) -> None:
 
 
 def fence() -> None:
-    """Let `tma.store` and `wgmma` see what this thread has written to shared memory.
+    """Order this thread's ordinary use of shared memory before later copies and `wgmma`s.
 
-    Each writer calls it, before the barrier after which they start.
+    Each writer calls it before the barrier after which they start. So does each reader, before
+    it frees a tile for `tma.load` in any other way than by a barrier or a pipeline's `release`.
     """
     _require_tma()
     builder().emit("fence.proxy.async.shared::cta")

@@ -30,6 +30,17 @@ class _User(NamedTuple):
     writes: bool
 
 
+class _CopyEnd(NamedTuple):
+    """The source or the target of a `cp.async`."""
+
+    lanes: Array
+    piece: Piece
+    role: Role
+    groups: Array
+    #: The tick after its access was first made.
+    begun: int
+
+
 class Asynchrony:
     def __init__(
         self, wave: Wave, timeline: Timeline, order: Order, races: Races, carriers: set[str]
@@ -52,7 +63,7 @@ class Asynchrony:
         self._factors = defaultdict[str, Array](lambda: np.zeros(wave.size, np.uint32))
 
     @cached_property
-    def _copies(self) -> Queue[tuple[Array, Piece, Role, Array]]:
+    def _copies(self) -> Queue[_CopyEnd]:
         return Queue(self._wave.size)
 
     def agents(self, lanes: Array, kind: Kind) -> Array:
@@ -61,7 +72,16 @@ class Asynchrony:
         return agents
 
     def begin_copy(self, lanes: Array, piece: Piece, role: Role) -> None:
-        self._copies.add(lanes, (lanes, piece, role, self._copies.committed[lanes]))
+        """Put one end of the lanes' copies in their open groups."""
+        groups = self._copies.committed[lanes]
+        self._copies.add(lanes, _CopyEnd(lanes, piece, role, groups, self._timeline.now))
+
+    def _finish(self, end: _CopyEnd, ended: Array, agents: Array | None = None) -> None:
+        lanes, piece = end.lanes[ended], _part(end.piece, ended)
+        if end.role.writes:
+            self._races.land(lanes, piece, end.role, agents)
+        else:
+            self._races.finish_reading(lanes, piece, end.role, end.begun, agents)
 
     def begin(self, lanes: Array, kind: Kind) -> None:
         """Put the accesses that the lanes' agents have just made in their open groups."""
@@ -71,8 +91,8 @@ class Asynchrony:
         (self._copies if kind is Kind.COPY else self._queues[kind]).commit(lanes)
 
     def wait_for_copies(self, lanes: Array, newest: int) -> None:
-        for (own, piece, role, _), ended in self._copies.wait(lanes, newest):
-            self._races.land(own[ended], _part(piece, ended), role)
+        for end, ended in self._copies.wait(lanes, newest):
+            self._finish(end, ended)
         waits = np.zeros(self._wave.size, bool)
         waits[lanes] = True
         for own, groups, agents, tick in self._handed_over:
@@ -84,10 +104,12 @@ class Asynchrony:
         """Leave it to mbarriers to say when the lanes' copies have been made."""
         by_lane = np.zeros(self._wave.size, np.int64)
         by_lane[lanes] = agents
-        for (own, piece, role, groups), ended in self._copies.drain(lanes):
-            some = own[ended]
-            self._races.land(some, _part(piece, ended), role, by_lane[some])
-            self._handed_over.append((some, groups[ended], by_lane[some], self._timeline.now))
+        for end, ended in self._copies.drain(lanes):
+            some = end.lanes[ended]
+            self._finish(end, ended, by_lane[some])
+            if end.role.writes:  # which comes after its source, and so stands for both
+                tick = self._timeline.now
+                self._handed_over.append((some, end.groups[ended], by_lane[some], tick))
 
     def wait(self, lanes: Array, kind: Kind, newest: int) -> None:
         queue = self._queues[kind]

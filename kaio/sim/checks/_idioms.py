@@ -62,3 +62,11 @@ def orders_some_warps(instrs: Sequence[Instr]) -> bool:
         )
         for instr in instrs
     )
+
+
+def refills_shared(instrs: Sequence[Instr]) -> bool:
+    """Whether it has a bulk copy into shared memory."""
+    return any(
+        ".bulk" in instr.form.opcode and instr.form.modifiers.get("dst", "").startswith("shared")
+        for instr in instrs
+    )

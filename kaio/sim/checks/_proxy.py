@@ -1,7 +1,7 @@
-"""Finds ordinary stores to shared memory that no proxy fence orders before an asynchronous read.
+"""Finds ordinary accesses that no proxy fence orders before an asynchronous one.
 
-The fence must lie on the way from the one to the other: in the writer, in the thread that begins
-the read, or in a third that is ordered between them.
+The fence must lie on the way from the one to the other: in the thread that made the first, in the
+one that begins the second, or in a third that is ordered between them.
 """
 
 from collections import deque
@@ -21,82 +21,137 @@ _REMEMBERED_FENCES = 32
 class _Fence(NamedTuple):
     instr: Instr
     tick: int
-    #: Which lanes ran it, and what they were ordered after.
+    #: Which lanes ran it.
     ran: Array
-    view: View
+    #: What they were ordered after, if it covers other threads' accesses too.
+    view: View | None
 
 
-class ProxyFences:
-    def __init__(self, wave: Wave, order: Order, timeline: Timeline) -> None:
+class Fences:
+    """The fences of one kind. Accesses can meet only within each run of `reach` lanes."""
+
+    def __init__(self, wave: Wave, order: Order, timeline: Timeline, reach: int) -> None:
         self._wave = wave
         self._order = order
         self._timeline = timeline
+        self._reach = reach
         self._fences = deque[_Fence]()
-        #: For each cluster, the tick of its last forgotten fence, which counts for all before it.
-        self._forgotten = np.zeros(wave.blocks // wave.cluster_blocks, np.int64)
+        #: For each run, the tick of its last forgotten fence, which counts for all before it.
+        self._forgotten = np.zeros(wave.size // reach, np.int64)
 
-    def fence(self, lanes: Array, instr: Instr) -> None:
+    def add(self, lanes: Array, instr: Instr, *, only_own: bool = False) -> None:
+        """With `only_own`, it covers no accesses but those of the lanes that run it."""
         ran = np.zeros(self._wave.size, bool)
         ran[lanes] = True
         tick = self._timeline.tick(Role(instr, 0, writes=False))
-        self._fences.append(_Fence(instr, tick, ran, self._order.remember()))
+        self._fences.append(_Fence(instr, tick, ran, None if only_own else self._order.remember()))
         if len(self._fences) > _REMEMBERED_FENCES:
             old = self._fences.popleft()
-            self._forgotten[self._wave.cluster_of(old.ran.nonzero()[0])] = old.tick
-            self._order.remembered.remove(old.view)
+            self._forgotten[old.ran.nonzero()[0] // self._reach] = old.tick
+            if old.view:
+                self._order.remembered.remove(old.view)
 
-    def unfenced(self, stamps: Array, readers: Array) -> Array:
-        """Return the positions of the writes that lanes can't yet read through the async proxy."""
+    def unfenced(self, left: Array, stamps: Array, lanes: Array) -> Array:
+        """Of the positions `left`, return those where no fence lies between a stamp and a lane."""
         ticks = stamps & self._timeline.mask
-        stores = [
-            tick
-            for tick in np.unique(ticks[np.diff(ticks, prepend=0) != 0]).tolist()
-            if tick and not self._timeline.role(tick).instr.form.opcode.startswith("cp.")
-        ]
-        if not stores:
-            return np.zeros(0, int)
-        recent = ticks > self._forgotten[self._wave.cluster_of(readers)]
-        left = (np.isin(ticks, stores) & recent).nonzero()[0]
-        for covers in (self._in_writer, self._in_reader, self._in_between):
+        left = left[ticks[left] > self._forgotten[lanes[left] // self._reach]]
+        for covers in (self._in_first, self._in_second, self._in_between):
             for fence in self._fences:
                 if not len(left):
                     return left
                 if (earlier := ticks[left] < fence.tick).any():
-                    earlier[earlier] = covers(fence, stamps[left[earlier]], readers[left[earlier]])
+                    earlier[earlier] = covers(fence, stamps[left[earlier]], lanes[left[earlier]])
                     left = left[~earlier]
         return left
 
-    def misplaced(self, stamp: int, reader: int) -> Instr | None:
-        """Return a fence that the reader's cluster has run since a store."""
-        wave = self._wave
-        own = wave.cluster_of(wave.lanes) == wave.cluster_of(np.array(reader))
+    def misplaced(self, stamp: int, lane: int) -> Instr | None:
+        """Return a fence that has run within a lane's reach since an access."""
+        own = self._wave.lanes // self._reach == lane // self._reach
         later = (each for each in self._fences if each.tick > stamp & self._timeline.mask)
         return next((each.instr for each in later if each.ran[own].any()), None)
 
-    def _precedes(self, fence: _Fence, lanes: Array, readers: Array) -> Array:
-        stamps = self._order.actors[lanes] << self._timeline.shift | fence.tick
-        return self._order.follows(stamps, readers)
+    def _precedes(self, fence: _Fence, fencers: Array, lanes: Array) -> Array:
+        stamps = self._order.actors[fencers] << self._timeline.shift | fence.tick
+        return self._order.follows(stamps, lanes)
 
-    def _in_writer(self, fence: _Fence, stamps: Array, readers: Array) -> Array:
+    def _in_first(self, fence: _Fence, stamps: Array, lanes: Array) -> Array:
         wave, actors = self._wave, stamps >> self._timeline.shift
         threads = is_kind(actors, Kind.THREAD)
         blocks = (actors >> BLOCK_SHIFT) - wave.first_block
-        writers = (blocks * wave.block_threads + index_of(actors)) * threads
-        covered: Array = threads & fence.ran[writers] & self._precedes(fence, writers, readers)
+        makers = (blocks * wave.block_threads + index_of(actors)) * threads
+        covered: Array = threads & fence.ran[makers]
+        covered[covered] = self._precedes(fence, makers[covered], lanes[covered])
         return covered
 
-    def _in_reader(self, fence: _Fence, stamps: Array, readers: Array) -> Array:
-        covered: Array = fence.ran[readers] & self._order.follows(stamps, readers, view=fence.view)
+    def _in_second(self, fence: _Fence, stamps: Array, lanes: Array) -> Array:
+        if fence.view is None:
+            return np.zeros(len(stamps), bool)
+        covered: Array = fence.ran[lanes] & self._order.follows(stamps, lanes, view=fence.view)
         return covered
 
-    def _in_between(self, fence: _Fence, stamps: Array, readers: Array) -> Array:
-        wave, order, covered = self._wave, self._order, np.zeros(len(stamps), bool)
+    def _in_between(self, fence: _Fence, stamps: Array, lanes: Array) -> Array:
+        order, covered = self._order, np.zeros(len(stamps), bool)
         ran = fence.ran.nonzero()[0]
-        clusters = wave.cluster_of(ran)
-        for at in order.equals(readers):
-            reader = readers[at[:1]]
-            lanes = ran[clusters == wave.cluster_of(reader)]
-            lanes = lanes[self._precedes(fence, lanes, reader.repeat(len(lanes)))]
-            if len(lanes):
-                covered[at] = order.knows(order.publish(lanes, fence.view), stamps[at])
+        for at in order.equals(lanes) if fence.view else ():
+            lane = lanes[at[:1]]
+            fencers = ran[ran // self._reach == lane // self._reach]
+            fencers = fencers[self._precedes(fence, fencers, lane.repeat(len(fencers)))]
+            if len(fencers):
+                covered[at] = order.knows(order.publish(fencers, fence.view), stamps[at])
         return covered
+
+
+class ProxyFences:
+    """What orders a wave's ordinary accesses before its bulk copies and `wgmma`s."""
+
+    def __init__(self, wave: Wave, order: Order, timeline: Timeline, refills: bool) -> None:
+        """`refills` says that the kernel has bulk copies into shared memory."""
+        self._wave = wave
+        self._timeline = timeline
+        self._refills = refills
+        cluster = wave.cluster_blocks * wave.block_threads
+        self.of_space = {
+            "shared": Fences(wave, order, timeline, cluster),
+            "global": Fences(wave, order, timeline, wave.size),
+        }
+        self._drains = Fences(wave, order, timeline, cluster)
+
+    def fence(self, lanes: Array, instr: Instr, spaces: tuple[str, ...]) -> None:
+        for space in spaces:
+            self.of_space[space].add(lanes, instr)
+        if "global" in spaces:
+            self._timeline.last_global_fence = self._timeline.now
+
+    def drain(self, lanes: Array, instr: Instr) -> None:
+        """Note a barrier, an ordinary fence or an exit, which finishes the lanes' own accesses.
+
+        PTX asks for a proxy fence even then, but compilers refill shared memory after a barrier.
+        """
+        if self._refills:
+            self._drains.add(lanes, instr, only_own=True)
+
+    def unfenced(self, space: str, writes: bool, stamps: Array, lanes: Array) -> Array:
+        """Return the positions of the accesses that the lanes' asynchronous ones may overtake."""
+        wave, timeline = self._wave, self._timeline
+        # Copies and MMAs leave long runs, of which the first will do.
+        firsts = (np.diff(stamps, prepend=0) | np.diff(lanes, prepend=-1)).nonzero()[0]
+        firsts = firsts[stamps[firsts] != 0]
+        ticks = stamps[firsts] & timeline.mask
+        ordinary = [t for t in np.unique(ticks).tolist() if self._is_ordinary(t, writes)]
+        left = firsts[np.isin(ticks, ordinary)]
+        if not len(left):
+            return left
+        if space == "shared" and writes:
+            left = self._drains.unfenced(left, stamps, lanes)
+        # The fences of other waves are gone, so any later one counts for their stores.
+        blocks = (stamps[left] >> timeline.shift + BLOCK_SHIFT) - wave.first_block
+        is_own = (blocks >= 0) & (blocks < wave.blocks)
+        others = left[~is_own & (stamps[left] & timeline.mask >= timeline.last_global_fence)]
+        return np.concatenate([self.of_space[space].unfenced(left[is_own], stamps, lanes), others])
+
+    def _is_ordinary(self, tick: int, is_overwritten: bool) -> bool:
+        role = self._timeline.role(tick)
+        if role.instr.form.opcode == "cp.async":
+            # It is finished once it is waited for. Triton then gives it to `wgmma` with no fence.
+            return not is_overwritten and self._wave.launch.names.arrays is not None
+        return not role.proxied

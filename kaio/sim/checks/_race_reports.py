@@ -146,16 +146,30 @@ class RaceReports:
         self, lane: int, piece: Piece, offset: int, role: Role, stamp: int, fence: Instr | None
     ) -> Fault:
         element = name_element(self._wave, piece, int(offset), role.nbytes)
-        text = (
-            f"{role.instr.form.mnemonic} reads {element}, and may not see an ordinary store to it"
-        )
+        mnemonic, earlier = role.instr.form.mnemonic, self._earlier(stamp)[2]
+        text = f"{mnemonic} reads {element}, and may not see an ordinary store to it"
+        if role.writes:
+            text = f"{mnemonic} writes {element}, and may overtake an ordinary "
+            text += f"{_noun(earlier)} of it"
         notes = self._describe(stamp)
         if fence:
             notes += cite(fence, "this proxy fence is not ordered between the two", self._wave)
-        advice = "Put fence.proxy.async between them: in every thread that stores, after its "
-        return Fault(
-            RaceError, int(lane), text, [*notes, advice + "stores and before the barrier."]
-        )
+        if piece.space == "global":
+            advice = "Put fence.proxy.async.global between them, as just before the copy."
+        elif role.writes:
+            text = _REUSED + text
+            advice = "Put fence.proxy.async between them: in every thread that uses the stage, "
+            advice += "before it frees the stage."
+        else:
+            advice = "Put fence.proxy.async between them: in every thread that stores, after its "
+            advice += "stores and before the barrier."
+        return Fault(RaceError, int(lane), text, [*notes, advice])
+
+    def changed_source(self, lane: int, piece: Piece, offset: int, role: Role, stamp: int) -> Fault:
+        element = name_element(self._wave, piece, int(offset), role.nbytes)
+        text = f"{element} was written before an asynchronous read of it was waited for"
+        notes = [*self._describe(stamp), *cite(role.instr, "the copy that reads it", self._wave)]
+        return Fault(RaceError, int(lane), text, [*notes, _WAITS[Kind.COPY]])
 
     def still_landing(self, host: int, name: str, copy: Instr) -> RaceError:
         wave = self._wave

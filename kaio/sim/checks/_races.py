@@ -15,7 +15,7 @@ from kaio.sim.checks._order import Order
 from kaio.sim.checks._pages import PagedShadow
 from kaio.sim.checks._proxy import ProxyFences
 from kaio.sim.checks._race_reports import RaceReports
-from kaio.sim.checks._shadow import ATOMIC_WRITES, OBSERVERS, WRITES, Plane, PlaneKey, Shadow
+from kaio.sim.checks._shadow import ATOMIC_WRITES, OBSERVERS, READS, WRITES, Plane, PlaneKey, Shadow
 from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Scope, Timeline, index_of, is_kind
 from kaio.sim.checks._visits import Visits
 
@@ -91,7 +91,9 @@ class _EqualStore(NamedTuple):
 class Races:
     """`agents` are the actors that make an access, where those are not the lanes' own threads."""
 
-    def __init__(self, wave: Wave, history: History, order: Order, columns: int) -> None:
+    def __init__(
+        self, wave: Wave, history: History, order: Order, columns: int, refills: bool
+    ) -> None:
         self._wave = wave
         self._history = history
         self._timeline = history.timeline
@@ -105,7 +107,7 @@ class Races:
         self._equal_stores: defaultdict[Storage, deque[_EqualStore]] = defaultdict(
             lambda: deque(maxlen=_REMEMBERED_STORES)
         )
-        self.proxy = ProxyFences(wave, order, self._timeline)
+        self.proxy = ProxyFences(wave, order, self._timeline, refills)
 
     @cached_property
     def _shared(self) -> Watched:
@@ -132,6 +134,10 @@ class Races:
         watched.narrow |= Scope.NONE < role.scope < reach
         return batch
 
+    def may_change(self, piece: Piece) -> bool:
+        """Whether the kernel may write to some global memory that it has accessed."""
+        return self._history.allocations.get(piece.storage) is not None
+
     def _stamps(self, batch: _Batch) -> Array:
         actors = self._order.actors.take(batch.lanes) if batch.agents is None else batch.agents
         return actors << self._timeline.shift | batch.tick
@@ -144,7 +150,7 @@ class Races:
             self._check_read(batch, key, plane)
         if piece.space == "global" and not role.scope:
             batch.watched.cached_since = batch.watched.cached_since or batch.tick
-        if piece.space == "shared" and role.proxied:
+        if role.proxied:
             self._check_proxy(batch)
         if piece.space == "shared" and not role.scope and agents is None:
             vars(batch).pop("cells", None)  # they may have been split by the time it is recorded
@@ -224,6 +230,21 @@ class Races:
         batch.watched.shadow.plane(WRITES).clear(cells)
         if self._record(batch):
             self._equal_stores[piece.storage].append(batch.as_equal_store())
+
+    def finish_reading(
+        self, lanes: Array, piece: Piece, role: Role, begun: int, agents: Array | None = None
+    ) -> None:
+        """Record that copies have read their source, which they may have done since `begun`."""
+        if batch := self._batch(lanes, piece, role, agents):
+            for key in (WRITES, ATOMIC_WRITES):
+                plane = batch.watched.shadow.planes.get(key)
+                for layer in plane.layers if plane and plane.newest >= begun else ():
+                    stamps = layer.take(batch.cells)
+                    for at in (stamps & self._timeline.mask >= begun).nonzero()[0][:1].tolist():
+                        position = batch.position(at)
+                        lane, offset = batch.lanes[position], batch.offsets[position]
+                        raise self.reports.changed_source(lane, piece, offset, role, stamps[at])
+            self._record(batch)
 
     def _is_settled(self, piece: Piece, tick: int) -> bool:
         alone = piece.space == "shared" and self._wave.cluster_blocks == 1
@@ -323,6 +344,8 @@ class Races:
                 if not (harmless := repeats[at]).all():
                     first = harmless.argmin()
                     raise self._race(batch, batch.position(int(at[first])), stamps[first])
+        if batch.role.proxied:
+            self._check_proxy(batch)
         if repeats is None and not batch.role.scope:
             for key, plane in rivals:  # whatever follows this write follows those too
                 if key != WRITES:
@@ -335,14 +358,19 @@ class Races:
         return by_thread if batch.agents is None else ~by_thread
 
     def _check_proxy(self, batch: _Batch) -> None:
-        for key in (WRITES, ATOMIC_WRITES):
-            if plane := batch.watched.shadow.planes.get(key):
-                stamps = plane.layers[0].take(batch.cells)
-                for at in self.proxy.unfenced(stamps, batch.cell_lanes)[:1].tolist():
-                    position, stamp = batch.position(at), stamps[at]
-                    lane, offset = batch.lanes[position], batch.offsets[position]
-                    fence = self.proxy.misplaced(stamp, lane)
-                    raise self.reports.unfenced(lane, batch.piece, offset, batch.role, stamp, fence)
+        space, role, cells = batch.piece.space, batch.role, batch.cells
+        # What a store to global memory replaces was nearly always used to compute it.
+        refills = role.writes and space == "shared"
+        for key in (WRITES, ATOMIC_WRITES, READS) if refills else (WRITES, ATOMIC_WRITES):
+            plane = batch.watched.shadow.planes.get(key)
+            for layer in plane.layers[: None if refills else 1] if plane else ():
+                stamps = layer.take(cells, axis=0).T.ravel()
+                lanes = np.tile(batch.cell_lanes, layer.shape[1])
+                for at in self.proxy.unfenced(space, role.writes, stamps, lanes)[:1].tolist():
+                    lane, stamp = lanes[at], stamps[at]
+                    offset = batch.offsets[batch.position(at % len(cells))]
+                    fence = self.proxy.of_space[space].misplaced(stamp, lane)
+                    raise self.reports.unfenced(lane, batch.piece, offset, role, stamp, fence)
 
     def _record_deferred(self) -> None:
         batches, self._deferred, self._deferred_lanes = self._deferred, [], 0

@@ -82,6 +82,8 @@ class Timeline:
         self.shift = 63 - BLOCK_SHIFT - min((blocks - 1).bit_length(), _MOST_BLOCK_BITS)
         self.mask = (1 << self.shift) - 1
         self._roles: list[Role] = []
+        #: The tick after the last proxy fence for global memory, in any wave.
+        self.last_global_fence = 0
 
     @property
     def now(self) -> int:

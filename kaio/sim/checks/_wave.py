@@ -31,7 +31,7 @@ class Checks:
     def __init__(self, wave: Wave, history: History, columns: int, kernel: "DecodedKernel") -> None:
         self.timeline = history.timeline
         self.order = Order(wave, history.timeline)
-        self.races = Races(wave, history, self.order, columns)
+        self.races = Races(wave, history, self.order, columns, kernel.refills)
         self.asynchrony = Asynchrony(
             wave, history.timeline, self.order, self.races, kernel.carriers
         )

@@ -63,7 +63,12 @@ def at_once(step: Step) -> Wait:
 
 @handles("barrier.cluster.arrive", "order aligned")
 def _cluster_arrive(site: Site) -> Wait:
-    return at_once(lambda group: group.wave.cluster_barriers.arrive(group))
+    def arrive(group: Group) -> None:
+        if group.wave.checks:
+            group.wave.checks.races.proxy.drain(group.lane_array(), site.instr)
+        group.wave.cluster_barriers.arrive(group)
+
+    return at_once(arrive)
 
 
 @handles("barrier.cluster.wait", "order aligned")
@@ -81,6 +86,8 @@ def _fence(site: Site) -> Step:
 
     def fence(group: Group) -> None:
         if group.wave.checks:
+            if "mbarrier_init" not in site.form.modifiers:
+                group.wave.checks.races.proxy.drain(group.lane_array(), site.instr)
             group.wave.checks.order.fence(group.lane_array(), scope)
 
     return fence
@@ -90,11 +97,12 @@ def _fence(site: Site) -> Step:
 def _proxy_fence(site: Site) -> Step:
     def fence(group: Group) -> None:
         if group.wave.checks:
-            group.wave.checks.races.proxy.fence(group.lane_array(), site.instr)
+            group.wave.checks.races.proxy.fence(group.lane_array(), site.instr, spaces)
 
     modifiers = site.form.modifiers
-    orders_shared = modifiers["proxy"].startswith("async") and modifiers.get("space") != "global"
-    return fence if orders_shared else _nothing
+    space = "shared" if "restrict" in modifiers else modifiers.get("space")
+    spaces = (space.partition("::")[0],) if space else ("shared", "global")
+    return fence if modifiers["proxy"].startswith("async") else _nothing
 
 
 @handles("griddepcontrol pmevent", "action mask")

@@ -56,6 +56,11 @@ def _fetch(group: Group, access: Access, run: Run, agents: Array | None) -> tupl
         own = None if agents is None else agents[units.positions]
         (values,), found = _traffic.read(units, pieces, role, dtype, own)
         data[at] = run.convert(values) if run.convert else values
+        # A bulk copy reads in an agent's name. A small one may read until it is waited for.
+        if (checks := group.wave.checks) and not role.proxied:
+            for piece in pieces:
+                if checks.races.may_change(piece):
+                    checks.asynchrony.begin_copy(units.lanes_at(piece.positions), piece, role)
         if found:
             taints = [clean(len(data))]
             taints[0][at] = found[0]
