@@ -35,7 +35,8 @@ def test_dtypes_in_turn(where):
 def test_parameters_and_expanded_tensors(where):
     y = torch.nn.Parameter(torch.zeros(4, device=where))
     for _ in range(2):
-        add.over(4)(torch.ones(1, device=where).expand(4), y)
+        with torch.no_grad():
+            add.over(4)(torch.ones(1, device=where).expand(4), y)
     assert y.tolist() == [2, 2, 2, 2]
 
 

@@ -61,27 +61,21 @@ def reader_for(value: Any) -> Reader | None:
 
 
 def mark_written(outs: tuple[Any, ...]) -> None:
-    """Tell autograd, so that it won't use values that it saved and that are now gone."""
-    if (torch := sys.modules.get("torch")) and (
-        tensors := [out for out in outs if isinstance(out, torch.Tensor)]
-    ):
-        torch._C._increment_version(tensors)
+    if tensors := [*filter(_torch.is_tensor, outs)]:
+        _torch.raise_versions(tensors)
 
 
-def allocator(model: Any, device: Any, dtype: Any, shape: Shape, zeroed: bool = False) -> Maker:
+def allocator(model: Any, device: Any, dtype: Any, shape: Shape) -> Maker:
     """Return what makes a contiguous array of the library of `model`, or else a Buffer.
 
     It takes `model`, or a later call's array in its place.
     """
     if _torch.is_tensor(model):
         own = getattr(sys.modules["torch"], dtype.numpy_name)
-        if zeroed:
-            return lambda x: x.new_zeros(shape, dtype=own)
         return lambda x: x.new_empty(shape, dtype=own)
     if _cupy.is_array(model):
-        make = getattr(sys.modules["cupy"], "zeros" if zeroed else "empty")
-        return functools.partial(_beside, make, shape, dtype.dtype)
-    return lambda _: (device.alloc_zeros if zeroed else device.alloc_empty)(shape, dtype)
+        return functools.partial(_beside, sys.modules["cupy"].empty, shape, dtype.dtype)
+    return lambda _: device.alloc_empty(shape, dtype)
 
 
 def _beside(make: Any, shape: Shape, dtype: Any, model: Any) -> Any:

@@ -1,5 +1,6 @@
 """The temporaries and launches of an op, for all calls with like shapes, strides and alignment."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from kaio.ops._kinds import allocator, viewer
 from kaio.ops._views import Argument, Number, Shape, View
 from kaio.runtime import Device
+from kaio.runtime._transfer import zero
 
 #: Makes one argument of a launch from a call's values.
 Recipe = Callable[[list[Any]], Any]
@@ -20,13 +22,16 @@ class Plan:
         self.info = device.info()
         self._device = device
         self._slots = list(slots)
-        self._temporaries: list[tuple[Any, Shape, bool]] = []
+        self._temporaries: list[tuple[Any, Shape]] = []
         self._launches: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
 
     def temporary(self, dtype: Any, shape: Shape, zeroed: bool = False) -> View:
         """Return a contiguous array that each call has for itself."""
-        self._temporaries.append((dtype, shape, zeroed))
+        self._temporaries.append((dtype, shape))
         self._slots.append(view := View.dense(len(self._slots), dtype, shape))
+        if zeroed:
+            # Zeros from torch or CuPy would be left out of any graph but that library's own.
+            self._launches.append((functools.partial(zero, self._device), (view,)))
         return view
 
     def launch(self, kernel: Any, grid: Any, *arguments: Any, **settings: Any) -> None:

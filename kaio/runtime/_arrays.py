@@ -99,10 +99,19 @@ def dependencies(
         if isinstance(array.value, Buffer):
             accesses.append(array.value._access(writes))
         elif isinstance(array.value, Lent):
-            foreign.append(Foreign(array.value.lender, array.stream))
+            foreign.append(Foreign(array.value.lender, array.stream, None, writes))
         elif array.stream is not None:
-            foreign.append(Foreign(array.value, array.stream, array.keep))
+            foreign.append(Foreign(array.value, array.stream, array.keep, writes))
     return accesses, foreign
+
+
+def announce_writes(arrays: Iterable[ArrayArgument]) -> None:
+    """Raise the version of each tensor among these, unless one of them must not be written."""
+    tensors = [array for array in arrays if _torch.is_tensor(array.value)]
+    for array in tensors:
+        _torch.refuse_followed([array.value], f"argument {array.path!r}")
+    if tensors:
+        _torch.raise_versions([array.value for array in tensors])
 
 
 def describe_array(path: str, value: Any, what: str = "") -> ArrayArgument | None:

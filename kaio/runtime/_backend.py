@@ -171,6 +171,21 @@ class Mark(Protocol):
         """Both marks must be timed, and done."""
 
 
+class ForeignGraphs(Protocol):
+    """The graphs that other libraries capture on a GPU. Those hold no Python objects."""
+
+    def kept_by(self, stream: int) -> dict[int, object]:
+        """Return a dict, for objects by their ids, that lives as long as this capture's graph."""
+
+    def keeps(self, item: object) -> bool: ...
+
+    def drop_destroyed(self) -> None:
+        """Drop the dict of each graph that is destroyed, and has finished running."""
+
+    def wait_for_default_stream(self) -> None:
+        """Make the host wait, in a way that spoils no capture."""
+
+
 class Backend(Protocol):
     info: DeviceInfo
     #: The GPU's number, or None for the simulator.

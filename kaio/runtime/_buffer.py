@@ -2,7 +2,9 @@
 
 import functools
 import math
+import numbers
 import operator
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,6 +18,7 @@ from kaio.runtime._backend import DEFAULT_STREAM
 from kaio.runtime._dispatch import Access, Allocation, Foreign, Tracked
 from kaio.runtime._layout import Shape, as_shape, byte_range, classify, contiguous_strides
 from kaio.runtime._streams import handle_on
+from kaio.runtime._untraced import untraced, untraced_methods
 
 if TYPE_CHECKING:
     from kaio.runtime._device import Device
@@ -48,11 +51,15 @@ def _transfer() -> ModuleType:
     return _transfer
 
 
+@untraced_methods
 class Buffer:
     """An array on a device, made by `Device.alloc_from`, `alloc_zeros` or `alloc_empty`.
 
     Slices, `reshape` and `view` share its memory.
     """
+
+    #: NumPy then leaves `np.int32(0) == buffer` to the Buffer.
+    __array_priority__ = 100
 
     def __init__(
         self,
@@ -117,6 +124,48 @@ class Buffer:
         if not self._shape:
             raise ArgumentError("a Buffer with no axes has no length")
         return self._shape[0]
+
+    @untraced
+    def _value(self) -> Any:
+        """Wait for the only element, and return it as Python's number, which compares exactly."""
+        if self.size != 1:
+            raise ArgumentError(
+                f"{self!r} has {self.size} elements, and only a single one can be compared or be "
+                "true or false: use .to_host() for the values, or `is` to tell Buffers apart"
+            )
+        return self.to_host().item()
+
+    def _compare(self, test: Callable[[Any, Any], Any], other: Any) -> Any:
+        if isinstance(other, Buffer):
+            return test(self._value(), other._value())
+        if isinstance(other, list | tuple):
+            raise ArgumentError("to compare a Buffer with a sequence, use its .to_host().tolist()")
+        if isinstance(other, numbers.Number | np.generic) or hasattr(other, "__dlpack__"):
+            return test(self._value(), other)
+        return NotImplemented
+
+    def __bool__(self) -> bool:
+        return bool(self._value())
+
+    def __eq__(self, other: object) -> Any:
+        return self._compare(operator.eq, other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare(operator.ne, other)
+
+    def __lt__(self, other: object) -> Any:
+        return self._compare(operator.lt, other)
+
+    def __le__(self, other: object) -> Any:
+        return self._compare(operator.le, other)
+
+    def __gt__(self, other: object) -> Any:
+        return self._compare(operator.gt, other)
+
+    def __ge__(self, other: object) -> Any:
+        return self._compare(operator.ge, other)
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         strides = "" if self._contiguous else f", strides={self._strides}"
@@ -204,7 +253,7 @@ class Buffer:
     def copy_from(self, data: Any, *, stream: Any = None, wait: bool = True) -> None:
         """Overwrite this buffer with host data or a device array of the same shape.
 
-        Values are converted to its dtype. Floats for an integer buffer, and integers that it
+        Values are converted to its dtype. Floats for an integer buffer, and values that it
         can't hold, are an ArgumentError. With `wait=False`, a copy from pinned memory may still
         be under way when the call returns.
         """
@@ -233,7 +282,7 @@ class Buffer:
             return False
         copy, access = backend.write if to_device else backend.read, self._access(to_device)
         busy = access.memory.uses or access.memory.lent_aside
-        if stream is None and dispatcher.scope.get() is None and not busy:
+        if stream is None and not busy and dispatcher.is_undisturbed():
             copy(self._address, host, DEFAULT_STREAM, wait)
         elif wait:
             return False

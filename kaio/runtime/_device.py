@@ -21,6 +21,7 @@ from kaio.runtime._buffer import Buffer
 from kaio.runtime._dispatch import Dispatcher
 from kaio.runtime._layout import as_shape
 from kaio.runtime._streams import Stream
+from kaio.runtime._untraced import untraced, untraced_methods
 
 if TYPE_CHECKING:
     from kaio.runtime._graph import Graph
@@ -52,6 +53,7 @@ class Jit(TypedDict, total=False):
     target: str | None
 
 
+@untraced_methods
 class Device:
     """A GPU or the simulator. Every spelling of one device gives the same object.
 
@@ -70,6 +72,7 @@ class Device:
     #: Loads code that nobody closes. An image that drops out lives on while it is in use.
     _cached_image: Callable[[str], Image]
 
+    @untraced
     def __new__(
         cls,
         which: "int | str | Device | None" = None,
@@ -98,13 +101,14 @@ class Device:
         if kind == "cuda":
             from kaio.runtime._cuda._backend import CudaBackend
 
-            self._backend = CudaBackend(int(detail))
+            self._backend = gpu = CudaBackend(int(detail))
+            self._dispatcher = Dispatcher(gpu, gpu.foreign_graphs)
         else:
             from kaio.runtime._simulator import SimulatorBackend
 
             self._backend = SimulatorBackend(ir.Target(detail), checks, gpu_code)
+            self._dispatcher = Dispatcher(self._backend)
         self._name, self._checks, self._gpu_code = name, checks, gpu_code
-        self._dispatcher = Dispatcher(self._backend)
         self.stream = Stream(self, DEFAULT_STREAM)
 
         @functools.lru_cache(_CACHED_IMAGES)

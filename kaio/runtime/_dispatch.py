@@ -15,12 +15,16 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from kaio._errors import InvalidConfigError, OutOfMemoryError
-from kaio.runtime._backend import DEFAULT_STREAM, LEGACY_STREAM, Backend, Mark
+from kaio.runtime import _torch
+from kaio.runtime._backend import DEFAULT_STREAM, LEGACY_STREAM, Backend, ForeignGraphs, Mark
+from kaio.runtime._libraries import library_streams
 
 #: Beyond this many uses of one allocation, those of a stream are merged.
 _MOST_USES = 32
 #: Beyond this, an allocation waits for the device so that parked memory can be freed.
 _MOST_PARKED_BYTES = 256 << 20
+#: A smaller allocation counts as this much, so that their number has a limit too.
+_LEAST_PARKED_BYTES = 16 << 10
 
 _serials = itertools.count(1)
 
@@ -38,10 +42,12 @@ class Use(NamedTuple):
 class Tracked:
     """Device memory whose uses are ordered. This base class does not own it."""
 
-    #: Another library has a view of it, whose work kaio can't see.
+    #: Another library has a view of it or a graph that uses it, whose work kaio can't see.
     lent = False
     #: That library named a stream other than the default, which may since have been destroyed.
     lent_aside = False
+    #: That library's work on any stream may outlast its view, so freeing waits for the device.
+    exported = False
     #: A graph may use it.
     captured = False
 
@@ -61,8 +67,8 @@ class Allocation(Tracked):
         self.nbytes = nbytes
 
     def __del__(self) -> None:
-        if self.nbytes and self.lent_aside:
-            self._dispatcher.parked.append((self.address, self.nbytes))
+        if self.nbytes and self.exported:
+            self._dispatcher.park(self.address, self.nbytes)
         elif self.nbytes:
             marks = [use.mark for use in self.uses]
             self._dispatcher.backend.free(self.address, self.nbytes, marks)
@@ -83,6 +89,7 @@ class Foreign(NamedTuple):
     stream: int | None
     #: What must be kept until the work is done, unless that stream's order makes it safe to free.
     keep: object = None
+    written: bool = False
 
 
 class Recording:
@@ -105,11 +112,14 @@ class Scope(NamedTuple):
 
 
 class Dispatcher:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, foreign_graphs: ForeignGraphs | None = None) -> None:
+        """Only a GPU has `foreign_graphs`."""
         self.backend = backend
+        self.foreign_graphs = foreign_graphs
         self.scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
         #: Dropped memory that some stream may still be using, as addresses and sizes.
-        self.parked: collections.deque[tuple[int, int]] = collections.deque()
+        self._parked: collections.deque[tuple[int, int]] = collections.deque()
+        self._parked_bytes = 0
         self._kept: collections.deque[tuple[Mark, list[object]]] = collections.deque()
         #: Tells kaio's live streams from the destroyed ones whose handles they have.
         self.serials: dict[int, int] = {}
@@ -152,8 +162,21 @@ class Dispatcher:
         finally:
             self.leave()
 
+    def is_undisturbed(self) -> bool:
+        """Whether kaio, torch and CuPy all send their work to the default stream."""
+        return self.scope.get() is None and not any(library_streams(self.backend.ordinal))
+
+    def foreign_capture(self, foreign: Sequence[Foreign] = ()) -> int | None:
+        """Return the stream on which torch, CuPy or one of these arrays' libraries is capturing."""
+        streams = library_streams(self.backend.ordinal) + _streams_of(foreign)
+        return next(filter(self.backend.is_capturing, streams), None) if any(streams) else None
+
+    def is_capturing(self) -> bool:
+        """Whether this thread's work goes into a graph, whoever's that is."""
+        return self.recording is not None or self.foreign_capture() is not None
+
     def refuse_in_capture(self, action: str) -> None:
-        if self.recording is not None:
+        if self.is_capturing():
             raise InvalidConfigError(
                 f"can't {action} while a graph is captured, since none of its work has run: "
                 "do that after the with block"
@@ -161,17 +184,22 @@ class Dispatcher:
 
     def allocate(self, nbytes: int, stream: int) -> int:
         backend = self.backend
-        can_wait = self.recording is None
-        if can_wait and sum(size for _, size in self.parked.copy()) > _MOST_PARKED_BYTES:
+        if self._parked_bytes > _MOST_PARKED_BYTES and not self.is_capturing():
             self.synchronize()
         try:
             return backend.allocate(nbytes, stream)
         except OutOfMemoryError:
-            if not can_wait or nbytes > backend.info.total_memory:
+            if self.is_capturing() or nbytes > backend.info.total_memory:
                 raise
         gc.collect()  # buffers in reference cycles
         self.trim()
         return backend.allocate(nbytes, stream)
+
+    def park(self, address: int, nbytes: int) -> None:
+        """Free memory after the next wait for the whole device."""
+        with self._lock:
+            self._parked.append((address, nbytes))
+            self._parked_bytes += max(nbytes, _LEAST_PARKED_BYTES)
 
     def trim(self) -> None:
         self.synchronize()
@@ -180,22 +208,28 @@ class Dispatcher:
 
     def synchronize(self, stream: int | None = None) -> None:
         self.refuse_in_capture("wait for the device")
-        waiting = len(self.parked) if stream is None else 0
         with self._lock:
-            parked = [self.parked.popleft() for _ in range(min(waiting, len(self.parked)))]
+            count = len(self._parked) if stream is None else 0
+            parked = [self._parked.popleft() for _ in range(count)]
+            self._parked_bytes -= sum(max(nbytes, _LEAST_PARKED_BYTES) for _, nbytes in parked)
         self.backend.synchronize(stream)
         for address, nbytes in parked:
             self.backend.free(address, nbytes, ())
         self._drop_what_is_done()
+        if stream is None and self.foreign_graphs is not None:
+            self.foreign_graphs.drop_destroyed()
 
     def choose(self, asked: int | None, foreign: Sequence[Foreign]) -> int:
+        """Within any library's capture, work goes to the graph whichever stream was asked for."""
         scope = self.scope.get()
-        if scope is not None and (asked is None or scope.recording is not None):
+        if scope is not None and scope.recording is not None:
             return scope.stream
-        if asked is not None:
-            return asked
-        # A library that has left the default stream has a reason to, such as a capture.
-        return next((stream for stream in _streams_of(foreign) if stream), DEFAULT_STREAM)
+        if asked is None and scope is not None:
+            asked = scope.stream
+        elif asked is None:
+            asked = next(filter(None, _streams_of(foreign)), DEFAULT_STREAM)
+        capture = self.foreign_capture(foreign)
+        return asked if capture is None or self.backend.is_capturing(asked) else capture
 
     def submit(
         self,
@@ -215,7 +249,10 @@ class Dispatcher:
             recording.kept.append(work)
             return
         others = set(_streams_of(foreign)) - {stream} if foreign else set()
+        if any(access.memory.lent for access in accesses):
+            others |= set(library_streams(backend.ordinal)) - {stream}
         if backend.is_capturing(stream):
+            self._give_to_graph(stream, accesses, foreign)
             # The graph is another library's, and may depend on nothing outside it.
             others, accesses, foreign = set(filter(backend.is_capturing, others)), (), ()
         elif not others and (repeated := self._repeated(accesses, stream)):
@@ -248,6 +285,26 @@ class Dispatcher:
             use = Use(*access[1:], stream, serial, done) if stream else None
             self._note(access.memory, awaited, use)
         self._keep(foreign, done)
+
+    def _give_to_graph(
+        self, stream: int, accesses: Sequence[Access], foreign: Sequence[Foreign]
+    ) -> None:
+        """Have another library's graph keep the arrays and code of work that it captures."""
+        assert self.foreign_graphs is not None
+        kept = self.foreign_graphs.kept_by(stream)
+        new = [access.memory for access in accesses if id(access.memory) not in kept]
+        # kaio won't see the replays, so what is pending on this memory must finish first.
+        if new:
+            self.foreign_graphs.wait_for_default_stream()
+        for memory in new:
+            for use in memory.uses:
+                use.mark.synchronize()
+            memory.lent = memory.lent_aside = True
+            kept[id(memory)] = memory
+        for item in foreign:
+            # torch sets memory aside for its own graphs, and must see its tensors being dropped.
+            if not (item.stream == stream and _torch.is_tensor(item.value)):
+                kept.update({id(each): each for each in (item.value, item.keep)})
 
     def _repeated(self, accesses: Sequence[Access], stream: int) -> list[tuple[Tracked, Use]]:
         """Return each access's earlier self on this stream, if nothing since must be awaited."""

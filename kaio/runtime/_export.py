@@ -1,10 +1,13 @@
 """Lends a Buffer's memory to other libraries."""
 
+import sys
+import traceback
 from typing import TYPE_CHECKING, Any
 
 from kaio.runtime import _dlpack
 from kaio.runtime._backend import DEFAULT_STREAM, LEGACY_STREAM
 from kaio.runtime._dispatch import Tracked
+from kaio.runtime._layout import Shape
 
 if TYPE_CHECKING:
     from kaio.runtime._buffer import Buffer
@@ -38,8 +41,10 @@ def dlpack(
         raise BufferError(f"{buffer!r} is in the host's memory, which takes no stream")
     if copy:
         buffer = buffer.copy()
+    # torch asks from Python, or is given a capsule that was asked for with no arguments.
+    strides = _strides(buffer, for_torch=max_version is None or _asker() == "torch")
     memory = _lend(buffer, DEFAULT_STREAM if stream in (None, LEGACY_STREAM) else stream)
-    layout = _address(buffer), buffer._shape, buffer._strides
+    layout = _address(buffer), buffer._shape, strides
     return _dlpack.lend(memory, device, dtype, layout, max_version)
 
 
@@ -47,9 +52,11 @@ def cuda_array_interface(buffer: "Buffer") -> dict[str, Any]:
     backend = buffer.device._backend
     if backend.ordinal is None:
         raise AttributeError("a Buffer of the simulator is on no GPU: use DLPack or .to_host()")
-    buffer._lease.pledged = _lend(buffer, DEFAULT_STREAM)
     dtype = buffer.dtype
-    strides = tuple(stride * dtype.itemsize for stride in buffer._strides)
+    strides = tuple(stride * dtype.itemsize for stride in _strides(buffer, for_torch=True))
+    buffer._lease.pledged = _lend(buffer, DEFAULT_STREAM)
+    # Borrowers make the host wait for a stream that is named, which would end a capture.
+    is_ready = buffer.device._dispatcher.foreign_capture() or backend.is_done(DEFAULT_STREAM)
     return {
         "version": 3,
         "shape": buffer._shape,
@@ -57,9 +64,27 @@ def cuda_array_interface(buffer: "Buffer") -> dict[str, Any]:
         "typestr": dtype.str if dtype.isbuiltin == 1 else f"<V{dtype.itemsize}",
         "data": (_address(buffer), False),
         "strides": None if buffer._contiguous else strides,
-        # Borrowers make the host wait for a stream that is named, which would end a capture.
-        "stream": None if backend.is_done(DEFAULT_STREAM) else LEGACY_STREAM,
+        "stream": None if is_ready else LEGACY_STREAM,
     }
+
+
+def _asker() -> str:
+    """Return the package whose code called kaio."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)
+    return next((package for package in packages if package != "kaio"), "")
+
+
+def _strides(buffer: "Buffer", for_torch: bool) -> Shape:
+    """Return the strides to lend. On a negative one, torch ends the process with no exception."""
+    pairs = zip(buffer._shape, buffer._strides, strict=True)
+    strides = tuple(step if size > 1 and buffer.size else abs(step) for size, step in pairs)
+    if for_torch and "torch" in sys.modules and min(strides, default=0) < 0:
+        raise BufferError(
+            f"{buffer!r} is reversed, which torch can't take: lend its .copy(), or lend the "
+            "forward view and reverse it there"
+        )
+    return strides
 
 
 def _lend(buffer: "Buffer", stream: Any) -> Tracked:
@@ -68,6 +93,7 @@ def _lend(buffer: "Buffer", stream: Any) -> Tracked:
     if stream != _NO_ORDERING:
         dispatcher.submit(lambda _: None, int(stream), [access])
     access.memory.lent = True
+    access.memory.exported = dispatcher.backend.ordinal is not None
     access.memory.lent_aside |= stream != DEFAULT_STREAM and not dispatcher.backend.synchronous
     return access.memory
 

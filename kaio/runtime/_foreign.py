@@ -1,12 +1,14 @@
 """Launches code that kaio did not trace, of which only the declared parameter types are known."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from kaio import ir
+from kaio.runtime import _torch
+from kaio.runtime._arrays import announce_writes
 from kaio.runtime._backend import Dim3
 from kaio.runtime._config import Setup
 from kaio.runtime._executable import Executable
@@ -15,19 +17,33 @@ from kaio.runtime._launchable import Wrapper
 from kaio.runtime._parameters import FLOATS, Packed, pack_parameter
 from kaio.runtime._staging import plan_regions
 from kaio.runtime._wrapper import FLOAT_CODES, INTEGER_CODES, Writer
+from kaio.runtime._written_pointers import Writes
 
 #: Each parameter's name, its declaration, and the argument.
 Given = list[tuple[str, ir.Param, Any]]
 
 
 def launch_foreign(
-    executable: Executable, given: Given, setup: Setup, grid: Dim3, is_open: Callable[[], bool]
+    executable: Executable,
+    given: Given,
+    setup: Setup,
+    grid: Dim3,
+    is_open: Callable[[], bool],
+    find_writes: Callable[[], Writes],
 ) -> Wrapper | None:
     parameters = [pack_parameter(*item) for item in given]
     arrays = [array for parameter in parameters for _, array in parameter.pointers]
     choose_device(arrays, executable.device)
-    # The code may write through any pointer, so all that can be copied back is.
+    # The code may write through any pointer, so all that can be copied back is. But autograd
+    # fails if told of a write that did not happen, so for a tensor it is worth finding out.
     written = {array.path for array in arrays if not array.read_only}
+    doubtful, unwritten = set(), set()
+    for (_, param, _), parameter in zip(given, parameters, strict=True):
+        for _, array in parameter.pointers:
+            if _torch.is_tensor(array.value) and param.name not in find_writes().certain:
+                doubtful.add(array.path)
+                if param.name not in find_writes().possible:
+                    unwritten.add(array.path)
     regions = plan_regions(arrays, written)
     start = executable.prepare(setup, waits=bool(regions))
     if 0 in grid:
@@ -36,15 +52,20 @@ def launch_foreign(
     def pack() -> bytes:
         return executable.pack([parameter.resolved() for parameter in parameters])
 
-    run(executable, setup, grid, start, pack, arrays, regions, written)
+    # Within an autograd.Function, its author declares what is written in place, with mark_dirty.
+    silent = doubtful if doubtful and _torch.in_autograd_function() else unwritten
+    announce_writes(array for array in arrays if array.path not in silent)
+    run(executable, setup, grid, start, pack, arrays, regions, written - unwritten)
     if not wants_wrapper(executable, regions):
         return None
-    writer = _write(given, parameters, written)
+    writer = _write(given, parameters, written - unwritten, doubtful - unwritten)
     return None if writer is None else writer.finish(setup, executable, start, is_open)
 
 
-def _write(given: Given, parameters: list[Packed], written: set[str]) -> Writer | None:
-    writer = Writer(written)
+def _write(
+    given: Given, parameters: list[Packed], written: Collection[str], doubtful: Collection[str]
+) -> Writer | None:
+    writer = Writer(written, doubtful)
     names = writer.source.unpack("args", len(given))
     for name, (path, param, value), packed in zip(names, given, parameters, strict=True):
         if not packed.pointers:

@@ -1,5 +1,6 @@
 """A kernel of a loaded module."""
 
+import functools
 import inspect
 import keyword
 import math
@@ -16,6 +17,7 @@ from kaio.runtime._launch import Compiled, launch_traced
 from kaio.runtime._launchable import Launchable, Wrapper
 from kaio.runtime._names import source_name
 from kaio.runtime._precompiled import bind_precompiled, check_assumptions
+from kaio.runtime._written_pointers import Writes, written_pointers
 
 if TYPE_CHECKING:
     from kaio.runtime._module import Module
@@ -94,6 +96,14 @@ class Function(Launchable):
         sizes = range(_WARP, self.max_threads + 1, _WARP) or [self.max_threads]
         return max(map(of, reversed(sizes)), key=lambda occupancy: occupancy.fraction)
 
+    @functools.cached_property
+    def _writes(self) -> Writes:
+        parsed = self._module._parsed
+        for kernel in parsed.kernels if parsed else ():
+            if kernel.name == self._kernel.name:
+                return written_pointers(kernel)
+        return Writes(frozenset(), frozenset(param.name for param in self._kernel.params))
+
     def _launch(self, setup: Setup, grid: Dim3, values: tuple[Any, ...]) -> Wrapper | None:
         module, executable, signature = self._module, self._executable, self._executable.signature
         module._check_open()
@@ -105,7 +115,9 @@ class Function(Launchable):
         if signature is None:
             params = self._kernel.passed_params()
             given = [*zip(self.__signature__.parameters, params, values, strict=True)]
-            return launch_foreign(executable, given, setup, grid, module._is_open)
+            return launch_foreign(
+                executable, given, setup, grid, module._is_open, lambda: self._writes
+            )
         arguments = bind_precompiled(signature, values)
 
         def only_version(device: Device, distinct: bool) -> Compiled:

@@ -5,13 +5,16 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 from kaio._errors import ArgumentError, InvalidConfigError, KaioError
+from kaio.runtime import _torch
 from kaio.runtime._arrays import describe_array
 from kaio.runtime._device import Device
 from kaio.runtime._dispatch import Foreign, Recording
 from kaio.runtime._log import run_and_report
 from kaio.runtime._streams import handle_on
+from kaio.runtime._untraced import untraced_methods
 
 
+@untraced_methods
 class Graph:
     """The launches and copies of a `with device.capture() as graph:` block.
 
@@ -52,6 +55,10 @@ class Graph:
             if failure is None:
                 self._replay, self._state = replay, "captured"
         del self._stream
+        written = {id(item.value): item.value for item in self._recording.foreign if item.written}
+        self._tensors = [*filter(_torch.is_tensor, written.values())]
+        # One that needs a gradient already was captured under no_grad, which holds for each replay.
+        self._unfollowed = [tensor for tensor in self._tensors if not tensor.requires_grad]
 
     def replay(self, stream: Any = None) -> None:
         """Queue the captured work. It waits only if a kernel prints or is checked."""
@@ -62,6 +69,9 @@ class Graph:
             )
         dispatcher.refuse_in_capture("replay another")
         asked = None if stream is None else handle_on(self.device, stream)
+        if self._tensors:
+            _torch.refuse_followed(self._unfollowed, "a tensor that this graph writes")
+            _torch.raise_versions(self._tensors)
 
         def work(stream: int) -> None:
             run = functools.partial(replay, stream)

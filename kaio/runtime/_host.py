@@ -1,12 +1,13 @@
 """Host data on its way to and from a device."""
 
 import ctypes
+import numbers
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kaio._dtypes import BY_NUMPY_DTYPE, ScalarType, scalar_type
+from kaio._dtypes import BY_NUMPY_DTYPE, ScalarType, f32, scalar_type
 from kaio._errors import ArgumentError
 from kaio.runtime._backend import Bytes
 
@@ -41,13 +42,39 @@ def host_data(data: Any, dtype: Any = None) -> NDArray[Any]:
     if isinstance(data, np.ndarray):
         data = plain_array(data, "the data")
     try:
-        if wanted is not None and wanted.is_integer and isinstance(data, int | list | tuple):
-            data = np.array(data, wanted.dtype)  # exact, and an error for what does not fit
         array = np.asarray(data)
+        is_loose = array.dtype.kind in "fO" and isinstance(data, int | list | tuple)
+        if wanted is not None and wanted.is_integer and is_loose:
+            # NumPy may have rounded large ints to floats, so whole numbers are read again.
+            items = np.array(data, object)
+            if all(isinstance(item, numbers.Real) and item % 1 == 0 for item in items.flat):
+                array = np.array([*map(int, items.flat)], wanted.dtype).reshape(items.shape)
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(f"the data can't be made into an array: {error}") from None
     own = element_type(array, "the data")
-    return convert(array, wanted or own)
+    return convert_checked(array, wanted or own)
+
+
+def convert_checked(array: NDArray[Any], dtype: ScalarType) -> NDArray[Any]:
+    """Convert, unless that would lose more than a float's precision."""
+    given = element_type(array, "the data")
+    if given is dtype or not array.size:
+        return convert(array, dtype)
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            result = convert(array, dtype)
+        finite = np.isfinite(result)
+        if not finite.all() and (lost := array[np.isfinite(array) & ~finite]).size:
+            raise ArgumentError(f"{lost[0]} doesn't fit in an array of {dtype}: clip it first")
+        return result
+    if given.is_float:
+        array = convert(array, f32) if given.bits < 32 else array
+        if (broken := array[~np.isfinite(array) | (np.trunc(array) != array)]).size:
+            raise ArgumentError(f"{broken[0]} doesn't fit in an array of {dtype}: round it first")
+    least, most = int(array.min()), int(array.max())
+    if least < dtype.min or most > dtype.max:
+        raise ArgumentError(f"values from {least} to {most} don't fit in an array of {dtype}")
+    return convert(array, dtype)
 
 
 def convert(array: NDArray[Any], dtype: ScalarType) -> NDArray[Any]:

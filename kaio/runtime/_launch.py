@@ -7,10 +7,11 @@ from typing import NamedTuple
 from kaio._errors import ArgumentError
 from kaio._signature import ArraySpec, Signature, leaves
 from kaio.runtime._arguments import Arguments, ScalarArgument
-from kaio.runtime._arrays import ArrayArgument, dependencies
+from kaio.runtime._arrays import ArrayArgument, announce_writes, dependencies
 from kaio.runtime._backend import Dim3, Start
 from kaio.runtime._config import Setup
 from kaio.runtime._device import Device
+from kaio.runtime._dispatch import Foreign
 from kaio.runtime._executable import Executable
 from kaio.runtime._launchable import Wrapper
 from kaio.runtime._profiling import active_probe
@@ -87,6 +88,7 @@ def launch_traced(
         parameters += [encode(*words[path]) for path, encode in executable.tensor_maps]
         return executable.pack(parameters)
 
+    announce_writes(array for array in arrays if array.path in signature.written)
     run(executable, setup, grid, start, pack, arrays, regions, signature.written)
     if not wants_wrapper(executable, regions) or not (
         setup.device or any(a.device for a in arrays)
@@ -140,4 +142,5 @@ def run(
             for region in regions:
                 region.release()
 
-    executable.submit(work, setup.stream, *dependencies((a, a.path in written) for a in arrays))
+    accesses, foreign = dependencies((array, array.path in written) for array in arrays)
+    executable.submit(work, setup.stream, accesses, [*foreign, Foreign(executable, None)])

@@ -9,6 +9,7 @@ from kaio._errors import ArgumentError, InvalidConfigError
 from kaio.runtime._backend import Dim3
 from kaio.runtime._config import Dims, Setup, as_block, as_grid, as_setup
 from kaio.runtime._device import Device
+from kaio.runtime._untraced import graph_break, untraced, untraced_methods
 
 Launcher = Callable[..., None]
 
@@ -38,6 +39,9 @@ class Launchable(abc.ABC):
 
     __name__: str
 
+    def __init_subclass__(cls) -> None:
+        untraced_methods(cls, quick=["over"])
+
     def __init__(self, name: str, signature: inspect.Signature, block: Dim3 | None) -> None:
         self.__name__ = name
         self.__signature__ = signature
@@ -60,6 +64,7 @@ class Launchable(abc.ABC):
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         raise InvalidConfigError(f"a launch needs a grid and a block: write {self._spellings()}")
 
+    @graph_break
     def __getitem__(self, config: tuple[Dims, Dims]) -> Launcher:
         """Return the launcher for `[grid, block]`."""
         try:
@@ -77,6 +82,7 @@ class Launchable(abc.ABC):
         key = config if is_plain(grid) and is_plain(block) else None
         return self._launcher(as_grid(grid), Setup(as_block(block)), key)
 
+    @untraced
     def configure(
         self,
         grid: Dims,
@@ -97,6 +103,7 @@ class Launchable(abc.ABC):
         vars(launcher)["_stream"] = stream  # its handle must stay valid
         return launcher
 
+    @untraced
     def _launcher(self, grid: Dim3, setup: Setup, key: Any = None) -> Launcher:
         """Make a launcher. Under `key` goes whichever launcher suits the latest call best."""
         if self._block not in (None, setup.block):
@@ -112,6 +119,7 @@ class Launchable(abc.ABC):
         favourite: Wrapper | None = None
         first_try: Launcher
 
+        @untraced
         def search(*args: Any, **kwargs: Any) -> None:
             nonlocal favourite, first_try
             if kwargs or len(args) != plain_count:
@@ -135,7 +143,7 @@ class Launchable(abc.ABC):
 
     def _publish(self, launcher: Launcher, key: Any, grid: Dim3, setup: Setup) -> Launcher:
         launcher.__name__, launcher.__qualname__ = self.__name__, f"{self.__name__}.<launcher>"
-        launcher.__module__ = __name__
+        graph_break(launcher).__module__ = __name__
         vars(launcher).update(__signature__=self.__signature__, _local=_LOCAL)
         vars(launcher)["_configuration"] = self, grid, setup  # for kaio.profile
         if key is not None:

@@ -1,5 +1,6 @@
 """Loaded modules and their variables."""
 
+import functools
 import math
 import threading
 import weakref
@@ -8,7 +9,7 @@ from typing import Any, NoReturn, Self
 
 from kaio import ir
 from kaio._dtypes import scalar_type
-from kaio._errors import ArgumentError, PtxLoadError
+from kaio._errors import ArgumentError, KaioError, PtxLoadError
 from kaio.runtime import _names
 from kaio.runtime._backend import Image
 from kaio.runtime._buffer import Buffer, Lease
@@ -17,6 +18,7 @@ from kaio.runtime._dispatch import Tracked
 from kaio.runtime._executable import Executable
 from kaio.runtime._function import Function
 from kaio.runtime._layout import as_shape, contiguous_strides
+from kaio.runtime._untraced import untraced_methods
 
 
 class _Variables(Tracked):
@@ -37,6 +39,7 @@ class _VariablesLease(Lease):
         raise ArgumentError("this Buffer is a module's variable, which only its close() frees")
 
 
+@untraced_methods
 class Module:
     """Code on a device, made by one of `Device`'s `load_` methods.
 
@@ -83,6 +86,21 @@ class Module:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @functools.cached_property
+    def _parsed(self) -> ir.PtxModule | None:
+        """Its code, unless that is machine code or has instructions that kaio does not know."""
+        from kaio.parse import parse_ptx
+
+        try:
+            return parse_ptx(self._code) if isinstance(self._code, str) else self._code
+        except KaioError:
+            return None
+
+    def _is_in_a_graph(self) -> bool:
+        others = self.device._dispatcher.foreign_graphs
+        executables = [function._executable for function in self._functions.values()]
+        return bool(self._graphs or (others and any(map(others.keeps, executables))))
 
     def _is_open(self) -> bool:
         return self._lease.memory is not None
@@ -139,6 +157,6 @@ class Module:
                 return
             self.device.synchronize()
             # Graphs and other libraries still use it, and the last of them unloads it.
-            if not (self._graphs or variables.lent or variables.captured):
+            if not (self._is_in_a_graph() or variables.lent or variables.captured):
                 self._image.unload()
             self._lease.memory = None

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from kaio._errors import ArgumentError, InvalidConfigError
 from kaio.runtime._backend import DEFAULT_STREAM, LEGACY_STREAM, Mark
+from kaio.runtime._untraced import untraced_methods
 
 if TYPE_CHECKING:
     from kaio.runtime._device import Device
 
 
+@untraced_methods
 class Event:
     """A point in a stream's work, made by `Stream.record`."""
 
@@ -41,6 +43,7 @@ class Event:
         return self._mark.seconds_since(earlier._mark)
 
 
+@untraced_methods
 class Stream:
     """A queue of work on a device. Within `with stream:`, kaio's work on that device goes there."""
 
@@ -81,7 +84,10 @@ class Stream:
 
     def record(self) -> Event:
         """Return an event that follows the work queued so far."""
-        self.device._dispatcher.refuse_in_capture("record an event")
+        dispatcher = self.device._dispatcher
+        # A stream that is part of another library's capture can record, so that others join it.
+        if dispatcher.recording is not None or not dispatcher.backend.is_capturing(self._handle):
+            dispatcher.refuse_in_capture("record an event")
         return Event(self.device, self.device._backend.mark(self._handle, timed=True))
 
     def wait(self, other: Any) -> None:

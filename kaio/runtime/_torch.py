@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -19,6 +19,40 @@ def is_compiling() -> bool:
     """Whether torch.compile is reading this very code."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def uses_cuda() -> bool:
+    """Until it does it has no streams, and asking for one would make it open a GPU."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.cuda.is_initialized()
+
+
+def refuse_followed(tensors: Sequence[Any], what: str) -> None:
+    """Refuse to write tensors if torch is recording where their values come from."""
+    torch = sys.modules["torch"]
+    if torch._C._is_tracing():
+        raise ArgumentError(f"torch.jit.trace can't record a write to {what}: use torch.compile")
+    forward = torch.autograd.forward_ad
+    if (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)) or (
+        forward._current_level >= 0
+        and any(forward.unpack_dual(tensor).tangent is not None for tensor in tensors)
+    ):
+        raise ArgumentError(
+            f"autograd is following {what}, and would not see it being written: write under "
+            "torch.no_grad() or to its .detach(), or give kaio.torch.custom_op a backward"
+        )
+
+
+def raise_versions(tensors: Sequence[Any]) -> None:
+    """Tell autograd of a write, so that it won't use values that it saved and that are now gone."""
+    sys.modules["torch"]._C._increment_version(tensors)
+
+
+def in_autograd_function() -> bool:
+    """Whether this is within a `forward` or a `backward` that someone wrote for autograd."""
+    torch = sys.modules["torch"]
+    in_forward = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return in_forward or torch._C._current_graph_task_id() != -1
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Copies between Buffers, the host and other libraries' device arrays, on the current stream."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,18 @@ from numpy.typing import NDArray
 from kaio._dtypes import ScalarType, scalar_type
 from kaio._errors import ArgumentError
 from kaio.runtime import _torch
-from kaio.runtime._arrays import ArrayArgument, dependencies, describe_array, type_name
+from kaio.runtime._arrays import (
+    ArrayArgument,
+    announce_writes,
+    dependencies,
+    describe_array,
+    type_name,
+)
 from kaio.runtime._backend import Bytes
 from kaio.runtime._buffer import Buffer
 from kaio.runtime._device import Device
 from kaio.runtime._dispatch import Foreign
-from kaio.runtime._host import as_bytes, convert, element_type, host_data
+from kaio.runtime._host import as_bytes, convert_checked, element_type, host_data
 from kaio.runtime._layout import may_overlap_itself, ranges_overlap
 from kaio.runtime._strided_copy import strided_copy
 
@@ -25,7 +32,7 @@ Data = ArrayArgument | NDArray[Any]
 
 
 def alloc_from(device: Device, data: Any, dtype: Any) -> Buffer:
-    source = _data(data, dtype)
+    source = _data(device, data, dtype)
     if isinstance(source, ArrayArgument) and dtype is not None:
         wanted = scalar_type(dtype)
         source = source if wanted is source.dtype else _download(source, wanted)
@@ -39,7 +46,7 @@ def to_host(buffer: Buffer, dtype: ScalarType) -> NDArray[Any]:
 
 
 def copy_from(buffer: Buffer, data: Any, wait: bool) -> None:
-    target, source = _own(buffer), _data(data)
+    target, source = _own(buffer), _data(buffer.device, data)
     if source.shape != target.shape:
         raise ArgumentError(f"can't copy data of shape {source.shape} into {buffer!r}")
     _assign(target, source, wait)
@@ -54,14 +61,25 @@ def copy_to(buffer: Buffer, out: Any, wait: bool) -> None:
     if target.read_only:
         raise ArgumentError("out is read-only: pass a writable array")
     host = target.host
+    if host is None and may_overlap_itself(1, target.shape, target.strides):
+        raise ArgumentError("out overlaps itself, as a broadcast does: pass a plain array")
+    announce_writes([target])
     if host is None:
-        if may_overlap_itself(1, target.shape, target.strides):
-            raise ArgumentError("out overlaps itself, as a broadcast does: pass a plain array")
         _assign(target, source, wait)
     elif host.flags.c_contiguous and host.dtype == source.dtype.dtype and _is_contiguous(source):
-        _move(source, source.address, as_bytes(host), to_device=False, wait=wait)
+        _move(source, source.address, as_bytes(host), to_device=False, wait=wait, owner=out)
     else:
         host[...] = _checked(_download(source, source.dtype), target.dtype)
+
+
+def zero(device: Device, value: Any) -> None:
+    """Fill a contiguous array on the device with zeros."""
+    array = describe_array("array", value)
+    assert array is not None
+    low, high = array.byte_range
+    if high:
+        work = functools.partial(device._backend.zero, low, high - low)
+        device._dispatcher.submit(work, None, *dependencies([(array, True)]))
 
 
 def _own(buffer: Buffer) -> ArrayArgument:
@@ -70,8 +88,9 @@ def _own(buffer: Buffer) -> ArrayArgument:
     return array
 
 
-def _data(data: Any, dtype: Any = None) -> Data:
-    if _torch.is_tensor(data):
+def _data(device: Device, data: Any, dtype: Any = None) -> Data:
+    # A graph would not repeat torch's negation, so there such a tensor is left to be refused.
+    if _torch.is_tensor(data) and data.is_neg() and not device._dispatcher.is_capturing():
         data = data.resolve_neg()
     array = None if isinstance(data, np.ndarray) else describe_array("data", data, "the data")
     if array is None or array.host is not None:
@@ -116,7 +135,9 @@ def _copy_on_device(device: Device, target: ArrayArgument, source: ArrayArgument
 
     plain = _is_contiguous(target) and _is_contiguous(source)
     work = copy if plain else strided_copy(device, target, source)
-    device._dispatcher.submit(work, None, *dependencies([(target, True), (source, False)]))
+    accesses, foreign = dependencies([(target, True), (source, False)])
+    code = [] if plain else [Foreign(work, None)]
+    device._dispatcher.submit(work, None, accesses, foreign + code)
 
 
 def _download(array: ArrayArgument, dtype: ScalarType) -> NDArray[Any]:
@@ -128,13 +149,22 @@ def _download(array: ArrayArgument, dtype: ScalarType) -> NDArray[Any]:
     span = np.empty((high - low) // array.dtype.itemsize, array.dtype.dtype)
     _move(array, low, as_bytes(span), to_device=False, wait=True)
     if _is_contiguous(array):
-        return convert(span.reshape(array.shape), dtype)
+        return convert_checked(span.reshape(array.shape), dtype)
     strides = [stride * span.itemsize for stride in array.strides]
-    return convert(np.ndarray(array.shape, span.dtype, span, array.address - low, strides), dtype)
+    view = np.ndarray(array.shape, span.dtype, span, array.address - low, strides)
+    return convert_checked(view, dtype)
 
 
-def _move(array: ArrayArgument, address: int, data: Bytes, *, to_device: bool, wait: bool) -> None:
-    """Copy between the host's bytes and those of a device array."""
+def _move(
+    array: ArrayArgument,
+    address: int,
+    data: Bytes,
+    *,
+    to_device: bool,
+    wait: bool,
+    owner: Any = None,
+) -> None:
+    """Copy between the host's bytes, which may be `owner`'s, and those of a device array."""
     if array.device is None or not data.nbytes:
         return
     dispatcher, backend = array.device._dispatcher, array.device._backend
@@ -147,7 +177,7 @@ def _move(array: ArrayArgument, address: int, data: Bytes, *, to_device: bool, w
             "dtype: use device.alloc_pinned"
         )
     if not wait:
-        foreign.append(Foreign(data, None, data))
+        foreign.append(Foreign(owner, None, data, not to_device))
     elif any(access.memory.lent_aside for access in accesses):
         dispatcher.synchronize()  # the borrower's stream may be gone, so it can't be named
     copy = backend.write if to_device else backend.read
@@ -155,12 +185,8 @@ def _move(array: ArrayArgument, address: int, data: Bytes, *, to_device: bool, w
 
 
 def _checked(data: NDArray[Any], dtype: ScalarType) -> NDArray[Any]:
-    """Convert host data, unless that would lose more than a float's precision."""
+    """Convert for a copy that named no dtype, where floats for integers are likely a mistake."""
     given = element_type(data, "the data")
-    if not dtype.is_float and given is not dtype and data.size:
-        if given.is_float:
-            raise ArgumentError(f"can't copy {given} into an array of {dtype}: convert it first")
-        least, most = int(data.min()), int(data.max())
-        if least < dtype.min or most > dtype.max:
-            raise ArgumentError(f"values from {least} to {most} don't fit in an array of {dtype}")
-    return convert(data, dtype)
+    if given.is_float and not dtype.is_float and data.size:
+        raise ArgumentError(f"can't copy {given} into an array of {dtype}: convert it first")
+    return convert_checked(data, dtype)

@@ -24,8 +24,10 @@ from kaio.runtime._arguments import (
 )
 from kaio.runtime._backend import Dim3, Start
 from kaio.runtime._config import Setup
+from kaio.runtime._dispatch import Foreign
 from kaio.runtime._executable import Executable
 from kaio.runtime._launchable import Wrapper
+from kaio.runtime._untraced import is_watched
 from kaio.runtime._wrapper_arrays import ArrayChecks
 from kaio.runtime._wrapper_source import Source
 
@@ -44,9 +46,11 @@ def wrapper(grid, fallback):
     def launcher(*args, **kwargs):
         while not kwargs:
             try:
+                if is_watched(): break
                 {checks}
             except Exception:
                 break
+            {effects}
             if not ({alone}):
                 submit(grid, {params}, [{accesses}], [{foreign}])
             {launch}
@@ -69,9 +73,10 @@ _DIRECT_LAUNCH = [
 class Writer:
     """Collects the checks and the parameters of a wrapper, and then makes it."""
 
-    def __init__(self, written: Collection[str]) -> None:
+    def __init__(self, written: Collection[str], doubtful: Collection[str] = ()) -> None:
+        """`doubtful` has those of the `written` arrays that the code may well only read."""
         self.source = Source()
-        self.arrays = ArrayChecks(self.source, written)
+        self.arrays = ArrayChecks(self.source, written, doubtful)
         #: The struct code and the expression of each PTX parameter.
         self.parameters: list[tuple[str, str]] = []
         #: The expressions for each array's parameters.
@@ -100,6 +105,7 @@ class Writer:
         text = _TEMPLATE.format(
             prologue="head = make_head(grid)" if direct else "",
             checks=("\n" + " " * 16).join(source.lines),
+            effects="; ".join(arrays.effects),
             alone=alone,
             params=params,
             accesses=", ".join(arrays.accesses),
@@ -110,13 +116,18 @@ class Writer:
         if (wrapper := executable.wrappers.get(key)) is not None:
             return wrapper
 
-        def submit(grid: Dim3, params: bytes, *arrays: Any) -> None:
-            executable.submit(lambda stream: start(grid, stream, params), setup.stream, *arrays)
+        code = Foreign(executable, None)
+
+        def submit(grid: Dim3, params: bytes, accesses: Any, foreign: Any) -> None:
+            def work(stream: int) -> None:
+                start(grid, stream, params)
+
+            executable.submit(work, setup.stream, accesses, [*foreign, code])
 
         packer = struct.Struct(layout)
         names = {**names, **source.globals, **(direct._asdict() if direct else {})}
         names.update(__builtins__=vars(builtins), pack=packer.pack, pack_into=packer.pack_into)
-        names.update(start=start, submit=submit, is_current=is_current)
+        names.update(start=start, submit=submit, is_current=is_current, is_watched=is_watched)
         if len(executable.wrappers) >= _CACHED_WRAPPERS:
             executable.wrappers.clear()
         wrapper = executable.wrappers[key] = FunctionType(_copy(_compile(text)), names)
@@ -134,6 +145,12 @@ class Writer:
             busy = [*busy, f"{source.refer(executable.variables)}.uses"]
         if busy:
             tests.append(f"not ({' or '.join([stream, *busy])})")
+        backend = executable.device._backend
+        if backend.ordinal is not None:
+            # A graph that torch or CuPy is capturing must get the launch, and keep its arrays.
+            tests += [f"{each} in (0, {stream})" for each in arrays.other_streams(backend.ordinal)]
+            if streams and not busy:
+                tests.append(f"not ({stream} and {source.refer(backend.is_capturing)}({stream}))")
         return stream, "False" if arrays.keeps else " and ".join(tests)
 
     def _layout(self, executable: Executable, layout: str) -> str:

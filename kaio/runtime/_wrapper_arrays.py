@@ -1,7 +1,8 @@
 """The part of a launch wrapper that checks each library's arrays and finds their streams."""
 
+import sys
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kaio._signature import VECTOR_BYTES, ArraySpec, Signature
 from kaio.runtime import _cupy, _torch
@@ -39,9 +40,9 @@ class _Array(NamedTuple):
 
 
 class ArrayChecks:
-    def __init__(self, source: Source, written: Collection[str]) -> None:
+    def __init__(self, source: Source, written: Collection[str], doubtful: Collection[str]) -> None:
         self._source = source
-        self._written = written
+        self._written, self._doubtful = written, doubtful
         #: For each array, how to write code that gives its lowest and highest address.
         self._ranges: dict[str, Callable[[], list[str]]] = {}
         self._tensors: list[_Array] = []
@@ -52,6 +53,8 @@ class ArrayChecks:
         #: Expressions for the dispatcher's accesses and foreign arrays.
         self.accesses: list[str] = []
         self.foreign: list[str] = []
+        #: Statements for when all the checks have passed.
+        self.effects: list[str] = []
         #: Some array must be kept until the launch is done.
         self.keeps = False
 
@@ -92,7 +95,7 @@ class ArrayChecks:
         layout, address = source.let(f"{name}.layout"), source.let(f"{name}.address")
         source.require(f"{layout}.read_only is {array.read_only}")
         self.streams[name] = source.let(f"{name}.stream")
-        self.foreign.append(f"{source.refer(Foreign)}({name}.lender, {self.streams[name]})")
+        self._add_foreign(array, f"{name}.lender", self.streams[name])
         self._ranges[array.path] = lambda: [f"{address} + {layout}.{end}" for end in _ENDS]
         return [address, *_words(f"{layout}.", assumed)[1:]]
 
@@ -103,7 +106,7 @@ class ArrayChecks:
         source.require(f"{found}.spec == {spec} and {found}.device is {device}")
         source.require(f"{found}.read_only is {array.read_only}")
         self.keeps = True
-        self.foreign.append(f"{source.refer(Foreign)}({name}, {found}.stream, {found}.keep)")
+        self._add_foreign(array, name, f"{found}.stream", f"{found}.keep")
         self._ranges[array.path] = lambda: source.unpack(f"{found}.byte_range", 2)
         return _words(f"{found}.", assumed)
 
@@ -125,9 +128,7 @@ class ArrayChecks:
                 f"{item.strides} = ({''.join(f'{n} // {itemsize}, ' for n in steps)})"
             )
         self._layout(item, " * ".join([*item.sizes, str(itemsize)]))
-        self._on_stream(
-            item, "cupy", lambda: f"{source.refer(_cupy.stream_reader())}({ordinal}).ptr"
-        )
+        self._on_stream(item, "cupy", ordinal)
 
     def finish(self) -> None:
         """Check the tensors together, since each question to torch costs as much as the next."""
@@ -146,9 +147,27 @@ class ArrayChecks:
             source.require(f"{name}.device == {source.refer(value.device)}")
             if tensor.is_vector:
                 source.require(f"{name}.ndim == 1 and {name}.is_contiguous()")
+        torch = sys.modules["torch"]
+        source.require(f"not {source.refer(torch._C._is_tracing)}()")
         source.lines[first:] = ["    " + line for line in source.lines[first:]]
         for tensor in tensors:
             self._tensor(tensor)
+        self._announce_writes(torch, [t for t in tensors if t.array.path in self._written])
+
+    def _announce_writes(self, torch: Any, tensors: list[_Array]) -> None:
+        """Raise their versions. The general path decides on any that autograd may be following."""
+        source = self._source
+        if not tensors:
+            return
+        learns = " or ".join(f"{tensor.name}.requires_grad" for tensor in tensors)
+        source.require(f"not (({learns}) and {source.refer(torch.is_grad_enabled)}())")
+        source.require(f"{source.refer(torch.autograd.forward_ad)}._current_level < 0")
+        raise_versions = source.refer(torch._C._increment_version)
+        if sure := "".join(f"{t.name}, " for t in tensors if t.array.path not in self._doubtful):
+            self.effects.append(f"{raise_versions}(({sure}))")
+        if unsure := "".join(f"{t.name}, " for t in tensors if t.array.path in self._doubtful):
+            declared = source.refer(_torch.in_autograd_function)
+            self.effects.append(f"{declared}() or {raise_versions}(({unsure}))")
 
     def _tensor(self, item: _Array) -> None:
         source, name, itemsize = self._source, item.name, item.array.dtype.itemsize
@@ -164,8 +183,7 @@ class ArrayChecks:
                 source.lines.append(f"{item.strides} = {name}.stride()")
         source.lines.append(f"{item.address} = {name}.data_ptr()")
         self._layout(item, nbytes)
-        ordinal = int(item.array.value.get_device())
-        self._on_stream(item, "torch", lambda: f"{source.refer(_torch.stream_reader())}({ordinal})")
+        self._on_stream(item, "torch", int(item.array.value.get_device()))
 
     def _layout(self, item: _Array, nbytes: str) -> None:
         source, (array, assumed, _, address, sizes, strides) = self._source, item
@@ -183,10 +201,38 @@ class ArrayChecks:
             bounds = f"{source.refer(byte_range)}({itemsize}, {layout})"
             self._ranges[array.path] = lambda: source.unpack(bounds, 2)
 
-    def _on_stream(self, item: _Array, library: str, read: Callable[[], str]) -> None:
+    def _on_stream(self, item: _Array, library: str, ordinal: int) -> None:
         if library not in self.streams:
-            self.streams[library] = self._source.let(read())
-        self.foreign.append(f"{self._source.refer(Foreign)}({item.name}, {self.streams[library]})")
+            self.streams[library] = self._source.let(self._current_stream(library, ordinal))
+        self._add_foreign(item.array, item.name, self.streams[library])
+
+    def _add_foreign(
+        self, array: ArrayArgument, value: str, stream: str, keep: str = "None"
+    ) -> None:
+        fields = f"{value}, {stream}, {keep}, {array.path in self._written}"
+        self.foreign.append(f"{self._source.refer(Foreign)}({fields})")
+
+    def _current_stream(self, library: str, ordinal: int) -> str:
+        if library == "torch":
+            return f"{self._source.refer(_torch.stream_reader())}({ordinal})"
+        return f"{self._source.refer(_cupy.stream_reader())}({ordinal}).ptr"
+
+    def other_streams(self, ordinal: int) -> list[str]:
+        """Return expressions for the current streams of the libraries that own no argument.
+
+        The wrapper declines once a library that has no streams yet comes into use.
+        """
+        source, streams = self._source, []
+        for library in "torch", "cupy":
+            if library in self.streams:
+                continue
+            if not (module := sys.modules.get(library)):
+                source.require(f"not {source.refer(sys.modules.get)}({library!r})")
+            elif library == "torch" and not _torch.uses_cuda():
+                source.require(f"not {source.refer(module.cuda.is_initialized)}()")
+            else:
+                streams.append(self._current_stream(library, ordinal))
+        return streams
 
     def overlap(self, signature: Signature, aliased: bool) -> None:
         if not (signature.read_only and signature.written):

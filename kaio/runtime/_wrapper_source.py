@@ -4,7 +4,7 @@ from typing import Any
 
 
 class Source:
-    """It holds only made-up names and integers. Everything else reaches the code as a global."""
+    """It holds only kaio's own words and integers. Everything else reaches the code as a global."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []

@@ -1,14 +1,14 @@
 """Times one call: on a GPU by its own clock, and on the simulator by the host's."""
 
 import struct
-import sys
 import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from kaio.runtime import Device, _cupy, _torch
-from kaio.runtime._backend import DEFAULT_STREAM, LEGACY_STREAM, LaunchShape
+from kaio.runtime import Device
+from kaio.runtime._backend import DEFAULT_STREAM, LaunchShape
 from kaio.runtime._dispatch import Allocation
+from kaio.runtime._libraries import library_streams
 
 Call = Callable[[], object]
 
@@ -47,13 +47,7 @@ class Reading(NamedTuple):
 def current_streams(device: Device) -> list[int]:
     """Return the streams to which kaio, torch and CuPy would now send work."""
     scope, ordinal = device._dispatcher.scope.get(), device._backend.ordinal
-    streams = [DEFAULT_STREAM if scope is None else scope.stream]
-    if ordinal is not None:
-        if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
-            streams.append(_torch.stream_reader()(ordinal))
-        if "cupy" in sys.modules:
-            streams.append(_cupy.stream_reader()(ordinal).ptr)
-    return [DEFAULT_STREAM if stream == LEGACY_STREAM else stream for stream in streams]
+    return [DEFAULT_STREAM if scope is None else scope.stream, *library_streams(ordinal)]
 
 
 def wall_time(call: Call, hold: float) -> Reading:

@@ -1,5 +1,6 @@
 """`kaio.torch.custom_op`."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from kaio.runtime._arrays import type_name
 from kaio.runtime._config import Dims
 from kaio.runtime._torch import element_type
 from kaio.torch._autograd import Differentiable
+from kaio.torch._capture import guard_outputs
 from kaio.torch._library import operator_for
 from kaio.torch._tensors import (
     SYMBOLS,
@@ -26,6 +28,7 @@ from kaio.torch._tensors import (
 )
 
 _MOST_KEPT = 1024
+_UNGUARDED = contextlib.nullcontext()
 _USUAL_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None)])
 
 
@@ -66,6 +69,7 @@ class CustomOp:
     def __init__(self, recipe: Recipe, doc: str | None) -> None:
         self.__name__, self.__doc__, self.__signature__ = recipe.name, doc, recipe.signature
         self._recipe = recipe
+        self._computes_outputs = any(map(callable, recipe.outputs.values()))
         self._constant_places: dict[Any, tuple[int, ...]] = {}
         self._effects: dict[Any, _Effects] = {}
 
@@ -135,9 +139,9 @@ class CustomOp:
         if needs_dispatcher(tensors):
             operator, arguments = self._operator(named, effects)
             operator(*arguments)
+            torch._C._increment_version([leaves[at] for at in effects.written])
         else:
             self._recipe.launch(named)
-        torch._C._increment_version([leaves[at] for at in effects.written])
         return outputs
 
     def _operator(self, named: dict[str, Any], effects: _Effects) -> tuple[Any, list[Any]]:
@@ -145,7 +149,8 @@ class CustomOp:
         return operator_for(self.__name__, self._recipe.launch, named, written, constant)
 
     def _outputs(self, given: dict[str, Any], tensors: list[Any]) -> dict[str, Any]:
-        outputs = self._recipe.make_outputs(given, _empty_like)
+        with guard_outputs(self.__name__, tensors) if self._computes_outputs else _UNGUARDED:
+            outputs = self._recipe.make_outputs(given, _empty_like)
         for name, output in outputs.items():
             if not isinstance(output, torch.Tensor):
                 raise ArgumentError(

@@ -90,7 +90,6 @@ def _define(
     all_paths, names = [*paths(skeleton)], set[str]()
     schema = ", ".join(f"{layout[at]} {_fresh(all_paths[at], names)}" for at in places)
     tensors = [(n, all_paths[at]) for n, at in enumerate(places) if "Tensor" in layout[at]]
-    written = [n for n, at in enumerate(places) if "!" in layout[at]]
 
     def fake(*arguments: Any) -> None:
         # An exported program holds the bare operator.
@@ -108,7 +107,6 @@ def _define(
             if torch._C._is_alias_of(leaves[places[read]], arguments[target]):
                 leaves[places[read]] = arguments[read].clone()
         run(unflatten(skeleton, leaves), *options)
-        torch._C._increment_version([arguments[n] for n in written])
 
     own_name = _fresh(name, _taken)
     _library.define(f"{own_name}({schema}) -> ()", tags=(torch.Tag.pt2_compliant_tag,))

@@ -1,11 +1,14 @@
+import functools
 import gc
 import os
 
 import pytest
 
 import kaio
-from kaio.runtime import _device
+from kaio.runtime import _device, _torch
 from kaio.runtime._cuda import _bindings, _context
+from tests.runtime.libraries import Cupy, FakeCupy, FakeTorch, Torch
+from tests.runtime.support import is_real
 
 
 @pytest.fixture
@@ -43,3 +46,14 @@ def either(request, monkeypatch):
         return request.getfixturevalue("gpu")
     monkeypatch.setenv("KAIO_DEVICE", "sim")
     return kaio.Device()
+
+
+@pytest.fixture
+def libraries(gpu, monkeypatch):
+    """Gives "torch" or "cupy" on that GPU: the real library, or a stand-in on the fake driver."""
+    real = {"torch": Torch, "cupy": Cupy}
+    fake = {"torch": FakeTorch, "cupy": FakeCupy}
+    yield functools.cache(
+        lambda name: real[name](gpu) if is_real(gpu) else fake[name](gpu, monkeypatch)
+    )
+    _torch.stream_reader.cache_clear()

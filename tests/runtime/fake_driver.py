@@ -6,6 +6,7 @@ It has the real bindings' types, and is strict about contexts, captures and the 
 import ctypes
 import itertools
 import threading
+from ctypes import POINTER, c_float, c_int, c_uint64, c_void_p
 
 import numpy as np
 from cuda.bindings import driver as real
@@ -17,7 +18,7 @@ from kaio.runtime._backend import LaunchShape, Tensor
 from kaio.runtime._host import bytes_at
 from kaio.runtime._simulator import SimulatorBackend
 from kaio.sim._memory import SLOT_BITS
-from tests.runtime.fake_queues import Queues
+from tests.runtime.fake_queues import Graph, Queues
 
 Result = real.CUresult
 TOTAL_MEMORY = 1 << 31
@@ -29,6 +30,14 @@ TENSOR_ELEMENTS |= {f"INT{bits}": (f"s{bits}", bits // 8) for bits in (32, 64)}
 TENSOR_ELEMENTS |= {f"FLOAT{bits}": (f"f{bits}", bits // 8) for bits in (16, 32, 64)}
 TENSOR_ELEMENTS |= {"BFLOAT16": ("bf16", 2), "TFLOAT32": ("tf32", 4)}
 WITH_OUTPUT_ON_FAILURE = ("cuPointerGetAttribute", "cuGetProcAddress")
+#: The bindings load each function in its newest version, which for these is later than 12.0.
+NEWER = {"cuEventElapsedTime": 12080, "cuStreamGetCaptureInfo": 12030, "cuFuncGetName": 12030}
+NEWER |= dict.fromkeys(["cuModuleGetFunctionCount", "cuFuncGetParamInfo"], 12040)
+#: The parameters of the functions whose addresses it gives out.
+C_FUNCTIONS = {
+    "cuEventElapsedTime": (POINTER(c_float), c_void_p, c_void_p),
+    "cuStreamGetCaptureInfo": (c_void_p, POINTER(c_int), *[POINTER(c_uint64)] * 4),
+}
 
 
 class Refused(Exception):
@@ -65,6 +74,7 @@ class FakeDriver:
             "L2_CACHE_SIZE": 1 << 16,
             "MEMORY_POOLS_SUPPORTED": 1,
         }
+        self.version = 13000
         #: The newest PTX that it loads.
         self.ptx_version = 99, 0
         #: The name of every function called.
@@ -73,12 +83,18 @@ class FakeDriver:
         self.objects = {}
         self._handles = itertools.count(0x2000)
         self._owners = {}
+        self._callbacks = []
         self._thread = threading.local()
         self._lock = threading.RLock()
 
     def __getattr__(self, name):
         if not (name.startswith("cu") and name[2].isupper()):
             return getattr(real, name)
+        if NEWER.get(name, 0) > self.version:
+            raise RuntimeError(f'Function "{name}" not found')
+        return self.checked(name)
+
+    def checked(self, name):
         function = getattr(Calls, name)
 
         def call(*arguments):
@@ -128,7 +144,17 @@ class FakeDriver:
         del self.objects[int(handle)]
 
     def queue(self, stream):
-        return self.gpu.default if int(stream) in (0, 1) else self.find(stream)
+        assert int(stream), "a setting of the bindings makes 0 mean each thread's own stream"
+        if int(stream) != 1:
+            return self.find(stream)
+        for graph in self.blocking_captures():
+            graph.is_spoilt = True
+            raise Refused("STREAM_CAPTURE_IMPLICIT")
+        return self.gpu.default
+
+    def blocking_captures(self):
+        graphs = [queue.captured for queue in self.queues.blocking(self.gpu)]
+        return [graph for graph in graphs if graph is not None]
 
     def add(self, stream, item):
         self.queues.add(self.queue(stream), item)
@@ -175,10 +201,17 @@ class Calls:
         return
 
     def cuDriverGetVersion(self):
-        return 13000
+        return self.version
 
-    def cuGetProcAddress(self, *_):
-        raise Refused("NOT_FOUND")
+    def cuGetProcAddress(self, name, version, flags):
+        if name.decode() not in C_FUNCTIONS or version > self.version:
+            raise Refused("NOT_FOUND")
+        call, kind = (
+            self.checked(name.decode()),
+            ctypes.CFUNCTYPE(c_int, *C_FUNCTIONS[name.decode()]),
+        )
+        self._callbacks.append(kind(lambda *arguments: int(call(*arguments)[0])))
+        return ctypes.cast(self._callbacks[-1], c_void_p).value
 
     def cuThreadExchangeStreamCaptureMode(self, mode):
         return mode
@@ -211,6 +244,8 @@ class Calls:
         return self.stack.pop().context
 
     def cuCtxSynchronize(self):
+        if any(queue.captured is not None for queue in self.queues.all):
+            raise Refused("STREAM_CAPTURE_UNSUPPORTED")
         self.queues.drain(self.gpu)
 
     def cuPointerGetAttribute(self, which, address):
@@ -286,13 +321,13 @@ class Calls:
             self.wait_for(stream)
 
     def cuStreamCreate(self, flags):
-        assert flags == real.CUstream_flags.CU_STREAM_NON_BLOCKING
-        return self.keep(self.queues.create(self.gpu))
+        blocking = flags != real.CUstream_flags.CU_STREAM_NON_BLOCKING
+        return self.keep(self.queues.create(self.gpu, blocking))
 
     def cuStreamCreateWithPriority(self, flags, priority):
         return Calls.cuStreamCreate(self, flags)
 
-    cuStreamDestroy = cuModuleUnload = cuGraphDestroy = cuGraphExecDestroy = FakeDriver.drop
+    cuStreamDestroy = cuModuleUnload = cuGraphDestroy = cuEventDestroy = FakeDriver.drop
     cuStreamSynchronize = FakeDriver.wait_for
 
     def cuStreamQuery(self, stream):
@@ -308,7 +343,10 @@ class Calls:
         return self.keep([])
 
     def cuEventRecord(self, event, stream):
-        self.find(event)[:] = self.queue(stream).end
+        queue = self.queue(stream)
+        if queue.blocking:
+            self.add(stream, queue.end)  # so that it follows the default stream
+        self.find(event)[:] = queue.end
 
     def cuEventQuery(self, event):
         queue, count = self.find(event)
@@ -319,23 +357,46 @@ class Calls:
         queue, count = self.find(event)
         queue.run_to(count)
 
-    def cuEventElapsedTime(self, first, second):
+    def cuEventElapsedTime(self, milliseconds, first, second):
         """One millisecond for each piece of work."""
-        return self.find(second)[1] - self.find(first)[1]
+        milliseconds[0] = self.find(second)[1] - self.find(first)[1]
 
     def cuStreamIsCapturing(self, stream):
+        if stream == 1 and self.blocking_captures():
+            raise Refused("STREAM_CAPTURE_IMPLICIT")  # which this call alone survives
         return int(self.queue(stream).captured is not None)
 
+    def cuStreamGetCaptureInfo(self, stream, status, number, graph, *_):
+        if (captured := self.queue(stream).captured) is not None:
+            status[0] = 1 + captured.is_spoilt
+            number[0] = graph[0] = captured.handle
+
+    def cuUserObjectCreate(self, pointer, destroy, count, flags):
+        return self.keep(lambda: ctypes.CFUNCTYPE(None, c_void_p)(destroy)(pointer))
+
+    def cuGraphRetainUserObject(self, graph, user_object, count, flags):
+        self.find(graph).destructors.append(self.find(user_object))
+
     def cuStreamBeginCapture(self, stream, mode):
-        self.queue(stream).captured = []
+        graph = self.queue(stream).captured = Graph()
+        graph.handle = self.keep(graph)
 
     def cuStreamEndCapture(self, stream):
         queue = self.queue(stream)
-        items, queue.captured = queue.captured, None
-        return self.keep(items)
+        graph, queue.captured = queue.captured, None
+        if graph.is_spoilt:
+            raise Refused("STREAM_CAPTURE_INVALIDATED")
+        return graph.handle
 
     def cuGraphInstantiate(self, graph, flags):
         return self.keep(self.find(graph))
+
+    def cuGraphExecDestroy(self, executable):
+        if destructors := self.find(executable).destructors:
+            self.queues.drain(self.gpu)
+        for destructor in destructors:
+            destructor()
+        self.drop(executable)
 
     def cuGraphLaunch(self, graph, stream):
         for item in self.find(graph):

@@ -4,9 +4,20 @@ import collections
 import random
 
 
+class Graph(list):
+    """The items of a capture."""
+
+    def __init__(self):
+        self.is_spoilt = False
+        #: What its executable takes over: functions to call once that is destroyed.
+        self.destructors = []
+
+
 class Queue:
-    def __init__(self, gpu):
+    def __init__(self, gpu, blocking=False):
         self.gpu = gpu
+        #: It takes turns with the default stream.
+        self.blocking = blocking
         #: Functions to call, and (queue, count) pairs to wait for.
         self.pending = collections.deque()
         self.done = 0
@@ -39,15 +50,23 @@ class Queues:
         self.eagerness = 0
         self.random = random.Random(0)
 
-    def create(self, gpu):
-        self.all.append(Queue(gpu))
+    def create(self, gpu, blocking=False):
+        self.all.append(Queue(gpu, blocking))
         return self.all[-1]
 
     def add(self, queue, item):
+        if queue is queue.gpu.default:
+            for other in self.blocking(queue.gpu):
+                queue.add(other.end)
+        elif queue.blocking and queue.captured is None:
+            queue.add(queue.gpu.default.end)
         queue.add(item)
         if self.random.random() < self.eagerness:
             lucky = self.random.choice(self.all)
             lucky.run_to(self.random.randint(lucky.done, lucky.end[1]))
+
+    def blocking(self, gpu):
+        return [queue for queue in self.all if queue.blocking and queue.gpu is gpu]
 
     def drain(self, gpu):
         for queue in self.random.sample(self.all, len(self.all)):

@@ -75,6 +75,26 @@ def test_reshape_and_view_share_memory(device):
     assert buffer[2:3].view(u8).to_host().tolist() == [0, 0x3C]
 
 
+def test_conversions_keep_every_value_that_fits(device):
+    assert device.alloc_from([1.0, -0.0, 255.0], u8).to_host(kaio.i16).tolist() == [1, 0, 255]
+    assert device.alloc_from([2**62 + 1, 2.0], kaio.i64).to_host().tolist() == [2**62 + 1, 2]
+    assert device.alloc_from(3.0, bf16).to_host(i32) == 3
+    assert device.alloc_from([0, 1], kaio.boolean).to_host(f32).tolist() == [0, 1]
+    special = [np.inf, -np.inf, np.nan, 65504]
+    np.testing.assert_array_equal(device.alloc_from(special, f16).to_host(f32), special)
+
+
+def test_one_element_compares_and_is_true_as_its_value_is(device):
+    x = device.alloc_from([0, 2**60 + 1, 0])
+    assert x[0] == 0 and x[1] != 0 and x[0] == x[2] and np.int32(0) == x[0]
+    assert not (x[0] != 0 or x[1] == 0 or x[1] == 2.0**60 or x[0] == np.ones(1))
+    assert x[0] < 1 and x[0] <= 0 and x[1] > x[0] and x[1] >= 1
+    assert x[1:2] and not x[0] and 0 in x and 1 not in x
+    nan = device.alloc_from([np.nan], bf16)
+    assert nan != nan
+    assert x not in (None, "x") and {x: 1}[x] == 1
+
+
 def test_repr(device):
     assert repr(device.alloc_empty((2, 3), f32)) == f"Buffer(f32, shape=(2, 3), device={device})"
 
@@ -92,6 +112,22 @@ def test_repr(device):
         (lambda b: b.copy_from([1, 2]), "shape"),
         (lambda b: b.copy_from(np.full(6, 0.5)), "convert it first"),
         (lambda b: b.copy_from(np.full(6, 2**40)), "don't fit"),
+        (lambda b: b.device.alloc_from(np.array([2**40 + 5]), i32), "don't fit"),
+        (lambda b: b.device.alloc_from([np.array([-1])], u8), "don't fit"),
+        (lambda b: b.device.alloc_from([2**63, -1], kaio.u64), "-1"),
+        (lambda b: b.device.alloc_from(b, kaio.boolean), "don't fit"),
+        (lambda b: b.device.alloc_from([1, 2.5], i32), "2.5 doesn't fit"),
+        (lambda b: b.device.alloc_from(np.float32(2**31), i32), "don't fit"),
+        (lambda b: b.device.alloc_from([np.nan], bf16).to_host(i32), "nan doesn't fit"),
+        (lambda b: b.device.alloc_from([1, 300])[::-1].to_host(u8), "don't fit"),
+        (lambda b: b.device.alloc_from([70_000], f16), "70000 doesn't fit"),
+        (lambda b: b.device.alloc_from([500.0], f16).to_host(kaio.f8e4m3), "500.0 doesn't fit"),
+        (lambda b: b.view(f32).copy_from(np.full(6, 1e39)), "doesn't fit"),
+        (lambda b: bool(b), "6 elements"),
+        (lambda b: bool(b[:0]), "0 elements"),
+        (lambda b: b == 0, "to_host"),
+        (lambda b: b != b.copy(), "to_host"),
+        (lambda b: b[:1] == [0], "tolist"),
         (lambda b: np.asarray(b), "to_host"),
         (lambda b: b.device.alloc_zeros(-1, f32), "negative"),
         (lambda b: b.device.alloc_zeros(2.0, f32), "shape"),

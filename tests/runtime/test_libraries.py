@@ -57,6 +57,21 @@ def test_copies_to_and_from_tensors(device, torch):
     assert device.alloc_from(tensor, bf16).to_host(i32).tolist() == tensor.tolist()
 
 
+def test_torch_is_refused_a_reversed_view_on_which_it_would_abort(device, torch):
+    buffer = device.alloc_from([[1, 2, 3]])
+    for lend in torch.from_dlpack, lambda view: torch.from_dlpack(view.__dlpack__()):
+        with pytest.raises(BufferError, match=r"reversed.*\.copy\(\)"):
+            lend(buffer[:, ::-1])
+        assert lend(buffer[::-1]).tolist() == [[1, 2, 3]]
+        assert lend(buffer[:0, ::-1]).shape == (0, 3)
+    assert torch.from_dlpack(buffer[:, ::-1], copy=True).tolist() == [[3, 2, 1]]
+
+
+def test_the_interface_hides_a_reversed_view_once_torch_is_imported(gpu, torch):
+    with pytest.raises(BufferError, match="reversed"):
+        gpu.alloc_zeros(2, i32)[::-1].__cuda_array_interface__
+
+
 def test_jax_arrays_are_read_and_not_written(device, jnp):
     y = device.alloc_zeros(4, bf16)
     for _ in range(3):
@@ -117,7 +132,7 @@ def test_cupy_shares_a_buffer(device, cupy, protocol):
     cupy.zeros(4, "i4")[::-1].__iadd__(1)
     stall(side)
     fill.configure(1, 2, stream=side)(buffer, 5)
-    array = (cupy.from_dlpack if protocol == "dlpack" else cupy.asarray)(buffer[::-1])
+    array = cupy.from_dlpack(buffer[::-1]) if protocol == "dlpack" else cupy.asarray(buffer)[::-1]
     array += 1
     assert buffer.to_host().tolist() == [6, 6, 1, 1]
     buffer.free()

@@ -13,6 +13,9 @@ from kaio._dtypes import SCALAR_TYPES
 from kaio.runtime import _dlpack
 from tests.runtime.support import add, fill, stall, warm_up
 
+#: Before 2.1, NumPy knows only the first form of DLPack, which has no flags and no options.
+VERSIONED = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
 
 class Packed:
     """Another library's array, which has only DLPack. `edit` changes what it says of itself."""
@@ -94,7 +97,7 @@ def test_a_read_only_array_is_read_and_not_written(gpu):
     host.flags.writeable = False
     buffer = gpu.alloc_from(host)
     address = buffer.__cuda_array_interface__["data"][0]
-    for x in (Packed(host), Interface(buffer, data=(address, True))):
+    for x in [Packed(host)] * VERSIONED + [Interface(buffer, data=(address, True))]:
         y = gpu.alloc_zeros(2, f32)
         add[1, 2](Interface(buffer), Interface(y))
         add[1, 2](x, y)
@@ -201,7 +204,7 @@ def test_numpy_shares_a_simulated_buffer_and_keeps_it(device):
 def test_a_capsule_describes_the_buffer(gpu, dtype, version):
     x = gpu.alloc_zeros((4, 6), dtype)[1:, ::2]
     capsule = x.__dlpack__(max_version=version)
-    assert ("versioned" in repr(capsule)) == bool(version)
+    assert ("versioned" in repr(capsule)) == bool(version and VERSIONED)
     tensor, flags = _dlpack._open(capsule)
     code = {"bf16": 4, "f8e4m3": 10, "f8e5m2": 12}.get(dtype.name, "iuf...b".index(dtype.kind))
     assert (tensor.code, tensor.bits, tensor.lanes, flags) == (code, 8 * dtype.itemsize, 1, 0)
@@ -221,6 +224,7 @@ def test_an_export_keeps_the_memory_until_it_is_dropped(gpu):
     del x
     assert gpu.memory().used == before + 16
     del capsule
+    gpu.synchronize()
     assert gpu.memory().used == before
 
 
@@ -250,8 +254,13 @@ def test_the_interface_names_a_stream_only_while_there_is_work_to_wait_for(gpu):
 
 def test_copies_on_request(gpu):
     x = gpu.alloc_from([1, 2], i32)
-    assert np.from_dlpack(x, device="cpu").tolist() == [1, 2]
+
+    class OnHost:
+        def __dlpack__(self, **_):
+            return x.__dlpack__(dl_device=(1, 0))
+
+    assert np.from_dlpack(OnHost()).tolist() == [1, 2]
     with pytest.raises(BufferError):
-        np.from_dlpack(x, device="cpu", copy=False)
+        x.__dlpack__(dl_device=(1, 0), copy=False)
     capsules = x.__dlpack__(), x.__dlpack__(copy=True)
     assert len({_dlpack._open(capsule)[0].data for capsule in capsules}) == 2

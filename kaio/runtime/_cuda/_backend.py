@@ -1,5 +1,10 @@
-"""Joins a GPU's parts into a backend, and holds its streams, events and graphs."""
+"""Joins a GPU's parts into a backend, and holds its streams, events and graphs.
 
+The driver is given the default stream as LEGACY_STREAM. A setting of cuda-python makes 0 mean a
+different stream in each thread.
+"""
+
+import ctypes
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +15,8 @@ from kaio._errors import DeviceNotFoundError, ValidationError
 from kaio.ir import Target
 from kaio.runtime._backend import (
     DEFAULT_STREAM,
+    LEGACY_STREAM,
+    PER_THREAD_STREAM,
     Bytes,
     DeviceInfo,
     JitOptions,
@@ -19,6 +26,7 @@ from kaio.runtime._backend import (
 )
 from kaio.runtime._cuda._code import CudaImage, Loader
 from kaio.runtime._cuda._context import NOT_READY, Context
+from kaio.runtime._cuda._foreign_graphs import CudaForeignGraphs
 from kaio.runtime._cuda._memory import DeviceMemory
 
 
@@ -40,7 +48,10 @@ class CudaMark:
         self._context.call_aside("cuEventSynchronize", self.event)
 
     def seconds_since(self, earlier: "CudaMark") -> float:
-        return float(self._context.call("cuEventElapsedTime", earlier.event, self.event)) / 1e3
+        milliseconds = ctypes.c_float()
+        events = [ctypes.c_void_p(int(mark.event)) for mark in (earlier, self)]
+        self._context.call_oldest("cuEventElapsedTime", ctypes.byref(milliseconds), *events)
+        return milliseconds.value / 1e3
 
 
 class CudaBackend:
@@ -59,6 +70,7 @@ class CudaBackend:
         context.retain()
         self._memory = DeviceMemory(context, ordinal, self.info)
         self._loader = Loader(context, self.info)
+        self.foreign_graphs = CudaForeignGraphs(context)
         #: Events that are not in use: those without a time, and those with one.
         self._spare_events: tuple[list[Any], list[Any]] = [], []
 
@@ -70,7 +82,7 @@ class CudaBackend:
 
     def free(self, address: int, nbytes: int, after: Sequence[Mark]) -> None:
         try:
-            marks: list[Any] = [*after, self.mark(DEFAULT_STREAM)] if after else []
+            marks: list[Any] = [*after, self.mark(self._context.default_stream())] if after else []
             self._memory.free(address, nbytes, [mark.event for mark in marks])
         except Exception:  # the context is lost, or this is a forked child
             return
@@ -97,17 +109,19 @@ class CudaBackend:
         return address
 
     def zero(self, address: int, nbytes: int, stream: int) -> None:
-        self._context.call("cuMemsetD8Async", address, 0, nbytes, stream)
+        self._context.call("cuMemsetD8Async", address, 0, nbytes, stream or LEGACY_STREAM)
 
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
-        self._context.call("cuMemcpyDtoDAsync", target, source, nbytes, stream)
+        self._context.call("cuMemcpyDtoDAsync", target, source, nbytes, stream or LEGACY_STREAM)
 
     def write(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
+        stream = stream or LEGACY_STREAM
         self._context.call("cuMemcpyHtoDAsync", address, data.ctypes.data, data.nbytes, stream)
         if wait:
             self.synchronize(stream)
 
     def read(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
+        stream = stream or LEGACY_STREAM
         self._context.call("cuMemcpyDtoHAsync", data.ctypes.data, address, data.nbytes, stream)
         if wait:
             self.synchronize(stream)
@@ -139,10 +153,10 @@ class CudaBackend:
         if stream is None:
             self._context.call("cuCtxSynchronize")
         else:
-            self._context.call("cuStreamSynchronize", stream)
+            self._context.call("cuStreamSynchronize", stream or LEGACY_STREAM)
 
     def is_done(self, stream: int) -> bool:
-        return self._context.ask(NOT_READY, "cuStreamQuery", stream) is not None
+        return self._context.ask(NOT_READY, "cuStreamQuery", stream or LEGACY_STREAM) is not None
 
     def mark(self, stream: int, timed: bool = False) -> CudaMark:
         spare = self._spare_events[timed]
@@ -153,16 +167,19 @@ class CudaBackend:
             chosen = flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING
             event = self._context.call("cuEventCreate", int(chosen))
         mark = CudaMark(self._context, event, spare)
-        self._context.call_on(stream, "cuEventRecord", event, stream)
+        self._context.call_on(stream, "cuEventRecord", event, stream or LEGACY_STREAM)
         return mark
 
     def wait(self, stream: int, mark: CudaMark) -> None:
-        self._context.call_on(stream, "cuStreamWaitEvent", stream, mark.event, 0)
+        self._context.call_on(stream, "cuStreamWaitEvent", stream or LEGACY_STREAM, mark.event, 0)
 
     def is_capturing(self, stream: int) -> bool:
         if stream == DEFAULT_STREAM:
             return False
-        return int(self._context.call_on(stream, "cuStreamIsCapturing", stream)) != 0
+        # Launches ask this, so it goes straight to the driver if the stream knows its context.
+        if stream > PER_THREAD_STREAM and not (said := self._driver.cuStreamIsCapturing(stream))[0]:
+            return bool(said[1])
+        return bool(self._context.call("cuStreamIsCapturing", stream))
 
     def begin_capture(self, stream: int) -> None:
         # Relaxed, so that other threads and libraries go on as they please.
@@ -178,7 +195,7 @@ class CudaBackend:
             context.release("cuGraphDestroy", graph)
 
         def replay(stream: int) -> None:
-            context.call("cuGraphLaunch", executable, stream)
+            context.call("cuGraphLaunch", executable, stream or LEGACY_STREAM)
 
         weakref.finalize(replay, context.release, "cuGraphExecDestroy", executable).atexit = False
         return replay

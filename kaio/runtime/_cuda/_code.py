@@ -13,7 +13,7 @@ from kaio import ir
 from kaio._errors import CudaError, PtxLoadError
 from kaio._signature import Signature
 from kaio.runtime._backend import (
-    DEFAULT_STREAM,
+    LEGACY_STREAM,
     PORTABLE_CLUSTER,
     DeviceInfo,
     Dim3,
@@ -62,18 +62,8 @@ class Loader:
     def __init__(self, context: Context, info: DeviceInfo) -> None:
         self.context = context
         self.info = info
-        self.launch_ex = self._find_launch_ex()
+        self.launch_ex = context.c_function("cuLaunchKernelEx")
         keep_compiler_heap()
-
-    def _find_launch_ex(self) -> Callable[..., int] | None:
-        """Return cuLaunchKernelEx as a plain C function, which converts none of its arguments."""
-        driver = self.context.driver
-        flags = driver.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
-        try:
-            status, address, *_ = driver.cuGetProcAddress(b"cuLaunchKernelEx", 12000, int(flags))
-        except RuntimeError:
-            return None
-        return None if status or not address else ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
     def load(self, data: bytes, kind: str, options: JitOptions | None) -> "CudaImage":
         errors, report = bytearray(_LOG_BYTES), bytearray(_REPORT_BYTES if options else 0)
@@ -241,7 +231,7 @@ class CudaEntry:
         self.allow_shared(shape.shared_bytes)
         context, function, spare = self._context, self._function, self._spare
         driver, primary = context.driver, int(context.handle)
-        current, default = driver.cuCtxGetCurrent, driver.CUstream(DEFAULT_STREAM)
+        current, default = driver.cuCtxGetCurrent, driver.CUstream(LEGACY_STREAM)
         plain = not shape.cooperative and shape.cluster is None
         launch = driver.cuLaunchKernel if plain else self._launch_with_attributes(shape)
         (bx, by, bz), shared_bytes = shape.block, shape.shared_bytes

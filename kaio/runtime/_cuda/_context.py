@@ -1,17 +1,24 @@
 """Starts the driver, calls it in a GPU's primary context, and explains its errors."""
 
+import ctypes
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
 
 from kaio._errors import CudaError, DeviceNotFoundError, KaioError, KernelError
-from kaio.runtime._backend import PER_THREAD_STREAM
+from kaio.runtime._backend import LEGACY_STREAM, PER_THREAD_STREAM
 from kaio.runtime._cuda import _bindings
 
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, INVALID_CONTEXT = 1, 2, 3, 201
 INVALID_HANDLE, NOT_FOUND, NOT_READY, NOT_SUPPORTED, UNKNOWN = 400, 500, 600, 801, 999
+CAPTURE_IMPLICIT = 906
+#: CUDA 12.0, which came with the driver 525.
+OLDEST_VERSION = 12000
 #: After one of these the context is lost, for torch and every other library too.
 STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
+
+_C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int)
 
 _FORKED = (
     "CUDA can't be used in a process forked after its first use: start workers with "
@@ -42,6 +49,11 @@ def start_driver(ordinal: int) -> tuple[Any, int]:
     if status:
         raise missing(f"the NVIDIA driver did not start ({status.name})")
     _started_in[:] = [os.getpid()]
+    if (version := driver.cuDriverGetVersion()[1]) < OLDEST_VERSION:
+        raise missing(
+            f"the NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}, and kaio "
+            "needs CUDA 12.0: update it to 525 or later"
+        )
     return driver, driver.cuDeviceGetCount()[1] or 0
 
 
@@ -70,6 +82,7 @@ class Context:
             os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
         self._relaxed = self.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self.device = self.invoke("cuDeviceGet", ordinal)
+        self._c_functions: dict[str, Callable[..., int] | None] = {}
 
     def retain(self) -> None:
         # Never released: the last release would reset a context that other libraries share.
@@ -114,13 +127,32 @@ class Context:
         status, found = self.driver.cuCtxGetCurrent()
         return not status and int(found) == self._address
 
-    def _inside(self, function: str, arguments: tuple[Any, ...]) -> Any:
+    def c_function(self, name: str) -> Callable[..., int] | None:
+        """Return a function as CUDA 12.0 had it, which converts none of its arguments."""
+        if name not in self._c_functions:
+            flags = self.driver.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
+            status, address, *_ = self.driver.cuGetProcAddress(
+                name.encode(), OLDEST_VERSION, int(flags)
+            )
+            missing = status or not address
+            self._c_functions[name] = None if missing else _C_FUNCTION(int(address))
+        return self._c_functions[name]
+
+    def call_oldest(self, name: str, *arguments: Any) -> None:
+        """Call, with ctypes' values, a function that the bindings have only in a newer version."""
+        function = self.c_function(name)
+        status = NOT_FOUND if function is None else self._inside(function, arguments)
+        if status:
+            raise self.error(name, self.driver.CUresult(status))
+
+    def _inside(self, function: str | Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         self._check_process()
+        call = getattr(self.driver, function) if isinstance(function, str) else function
         if self.is_current():
-            return getattr(self.driver, function)(*arguments)
+            return call(*arguments)
         self.invoke("cuCtxPushCurrent", self.handle)
         try:
-            return getattr(self.driver, function)(*arguments)
+            return call(*arguments)
         finally:
             self.driver.cuCtxPopCurrent()
 
@@ -153,6 +185,28 @@ class Context:
         """Make a call aside for which the error `no` is an answer, and return None for that."""
         result = self._aside(function, arguments)
         return None if result[0] == no else self._outputs(function, result)
+
+    def default_stream(self) -> int:
+        """Return a stream that is in order with the default one, and whose use spoils no capture.
+
+        Any use of the default stream ends a capture on a blocking stream, as CuPy's are. Another
+        blocking stream takes its place in line and does no such harm.
+        """
+        status = self._inside("cuStreamIsCapturing", (LEGACY_STREAM,))[0]
+        return self._blocking_stream if status == CAPTURE_IMPLICIT else LEGACY_STREAM
+
+    @functools.cached_property
+    def _blocking_stream(self) -> int:
+        flags = self.driver.CUstream_flags.CU_STREAM_DEFAULT
+        return int(self.call_aside("cuStreamCreate", int(flags)))
+
+    def wait_for_default_stream(self) -> None:
+        event = self.call_aside("cuEventCreate", 0)
+        try:
+            self.call_aside("cuEventRecord", event, self.default_stream())
+            self.call_aside("cuEventSynchronize", event)
+        finally:
+            self.release("cuEventDestroy", event)
 
     def release(self, function: str, handle: Any) -> None:
         """Give something back from a finaliser, which may run in a dead context or a fork."""

@@ -1,5 +1,6 @@
 """A GPU's memory, from a stream-ordered pool where there is one, and pinned host memory."""
 
+import contextlib
 import functools
 import os
 import threading
@@ -7,8 +8,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from kaio._errors import OutOfMemoryError
-from kaio.runtime._backend import DEFAULT_STREAM, Bytes, DeviceInfo, MemoryInfo
+from kaio._errors import CudaError, OutOfMemoryError
+from kaio.runtime._backend import Bytes, DeviceInfo, MemoryInfo
 from kaio.runtime._cuda._context import INVALID_VALUE, OUT_OF_MEMORY, Context
 from kaio.runtime._host import bytes_at
 
@@ -56,6 +57,7 @@ class DeviceMemory:
         if nbytes <= self._info.total_memory and pool is None:
             address = context.ask(OUT_OF_MEMORY, "cuMemAlloc", nbytes)
         elif nbytes <= self._info.total_memory:
+            stream = stream or context.default_stream()
             address = context.ask(OUT_OF_MEMORY, "cuMemAllocFromPoolAsync", nbytes, pool, stream)
         if address is None:
             memory = self.describe()
@@ -74,7 +76,7 @@ class DeviceMemory:
         if self._pool is None:
             context.call_aside("cuMemFree", address)  # which waits for the whole device
         else:
-            stream = self._cleaner if after else DEFAULT_STREAM
+            stream = self._cleaner if after else context.default_stream()
             for event in after:
                 context.call_aside("cuStreamWaitEvent", stream, event, 0)
             context.call_aside("cuMemFreeAsync", address, stream)
@@ -110,7 +112,8 @@ class DeviceMemory:
 
     def _unpin(self, identity: int, host: int) -> None:
         self.pinned.discard(identity)
-        self._context.release("cuStreamSynchronize", DEFAULT_STREAM)
+        with contextlib.suppress(CudaError):  # the context is lost, or this is a forked child
+            self._context.wait_for_default_stream()
         self._context.release("cuMemFreeHost", host)
 
     def allocate_mapped(self, nbytes: int) -> tuple[int, Bytes]:

@@ -11,6 +11,7 @@ from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._kernel import Kernel, Specialization
 from kaio.runtime import Device
 from kaio.runtime._config import Dims, as_block, as_setup
+from kaio.runtime._untraced import untraced, untraced_methods
 from kaio.tools._autotune._fit import Misfit, nothing_fits
 from kaio.tools._autotune._keys import Key
 from kaio.tools._autotune._results import Tuning
@@ -24,6 +25,7 @@ Size = Dims | Callable[[Any], Dims]
 _BLOCKS, _THREADS = Settings(), Settings(covers=True)
 
 
+@functools.partial(untraced_methods, quick=["over", "__getitem__"])
 class TunedKernel:
     """A kernel with several configurations, whose parameters its callers leave out."""
 
@@ -185,6 +187,7 @@ class TunedLauncher:
     def _request(self) -> Request:
         return Request(self._tuned_settings, self._size, self._shared_bytes)
 
+    @untraced
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         tuner = self._owner._tuner
         if kwargs or len(args) != tuner.plain_count:
@@ -192,6 +195,7 @@ class TunedLauncher:
         if not tuner.shortcuts.launch(self._tuned_settings, self._size, self._shared_bytes, args):
             tuner.launch(self._request, args)
 
+    @untraced
     def tune(self, /, *args: Any, **kwargs: Any) -> Tuning | None:
         """Tune for these arguments, unless that has been done, and leave them as they are.
 

@@ -24,7 +24,6 @@ from kaio.tools._autotune._results import Ranking, Tuning, for_key
 from kaio.tools._autotune._search import Request, Search
 from kaio.tools._autotune._shortcuts import Shortcuts
 from kaio.tools._autotune._variants import Config, Values, Variant, label, make_variant
-from kaio.tools._stopwatch import current_streams
 from kaio.tools._timing import duration
 
 _REMEMBERED = 4096
@@ -241,8 +240,7 @@ def ordering_function(signature: inspect.Signature) -> Callable[..., Values]:
 def _is_capturing(device: Device, asked: int | None, arguments: Arguments) -> bool:
     """Waiting for the device would spoil any library's capture, whoever's the arrays are."""
     _, foreign = dependencies((array, False) for array in arguments.arrays)
-    streams = [device._dispatcher.choose(asked, foreign), *current_streams(device)]
-    return any(map(device._backend.is_capturing, streams))
+    return device._backend.is_capturing(device._dispatcher.choose(asked, foreign))
 
 
 def _summary(key: CallKey, ranking: Ranking, seconds: float, fault: str | None) -> str:

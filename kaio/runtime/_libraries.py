@@ -1,0 +1,18 @@
+"""The current streams of torch and CuPy, into which either may be capturing a graph."""
+
+import sys
+
+from kaio.runtime import _cupy, _torch
+from kaio.runtime._backend import DEFAULT_STREAM, LEGACY_STREAM
+
+
+def library_streams(ordinal: int | None) -> list[int]:
+    """Return the streams that they now send a GPU's work to."""
+    if ordinal is None:
+        return []
+    streams = []
+    if _torch.uses_cuda():
+        streams.append(_torch.stream_reader()(ordinal))
+    if sys.modules.get("cupy"):
+        streams.append(_cupy.stream_reader()(ordinal).ptr)
+    return [DEFAULT_STREAM if stream == LEGACY_STREAM else stream for stream in streams]

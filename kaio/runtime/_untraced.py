@@ -1,0 +1,62 @@
+"""Makes a call of the runtime a graph break, which torch.compile then runs without reading it.
+
+It reads the functions that compiled code calls, and after a break, each Python frame that starts.
+"""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Class = TypeVar("_Class", bound=type)
+
+_WHY = (
+    "kaio's launches and copies run outside the graph. To put a kernel in it, use "
+    "kaio.torch.custom_op"
+)
+#: The special methods that reach the device.
+_SPECIAL = "__enter__", "__exit__", "__getitem__", "__dlpack__"
+
+
+def graph_break(function: _Function) -> _Function:
+    """Stop torch.compile where it meets a call. This costs nothing, but hides no later frame."""
+    vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=_WHY)
+    return function
+
+
+@graph_break
+def is_watched() -> bool:
+    """Whether torch.compile would read the frames that start now."""
+    return (
+        "torch._dynamo" in sys.modules
+        and sys.modules["torch._C._dynamo.eval_frame"].get_eval_frame_callback() is not None
+    )
+
+
+@functools.cache
+def _unwatched() -> Any:
+    return sys.modules["torch"].compiler.disable(lambda f, args, kwargs: f(*args, **kwargs))
+
+
+def untraced(function: _Function) -> _Function:
+    """Make a function a graph break, and hide all that it calls."""
+
+    @functools.wraps(function)
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        try:
+            watched = is_watched()
+        finally:
+            pass  # a break within `try` makes torch leave this frame alone, not compile it anew
+        return _unwatched()(function, args, kwargs) if watched else function(*args, **kwargs)
+
+    return graph_break(entry)  # type: ignore[return-value]
+
+
+def untraced_methods(cls: _Class, quick: Collection[str] = ()) -> _Class:
+    """Make a class's public methods `untraced`. The `quick` ones hide their slow parts instead."""
+    for name, method in [*vars(cls).items()]:
+        if inspect.isfunction(method) and (name in _SPECIAL or not name.startswith("_")):
+            setattr(cls, name, graph_break(method) if name in quick else untraced(method))
+    return cls
