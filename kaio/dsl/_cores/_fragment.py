@@ -1,7 +1,7 @@
 """Matrices in the registers of a warp or warpgroup."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import attrs
 
@@ -9,12 +9,12 @@ from kaio._dtypes import ScalarType, bf16, boolean, f16, f32, i32, scalar_type
 from kaio.dsl import _access, _lanes
 from kaio.dsl._calls import call
 from kaio.dsl._cores._demands import flag, small_index, whole_number
-from kaio.dsl._cores._layout import LANES_PER_GROUP, ONE_COLUMN, ONE_ROW, Columns, Rows
+from kaio.dsl._cores._layout import LANES_PER_GROUP, ONE_COLUMN, Columns, Rows
+from kaio.dsl._cores._mapping import mapped, of_one_type
 from kaio.dsl._handles import Handle
 from kaio.dsl._integers import select
-from kaio.dsl._merge import merged_type
 from kaio.dsl._packed import bf16x2, f16x2
-from kaio.dsl._promote import describe, is_number, number, storable, typed
+from kaio.dsl._promote import describe, is_number, storable, typed
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._team import WARP
 from kaio.dsl._value import Value, constant
@@ -125,10 +125,11 @@ class Fragment(Handle):
         held = tuple(each for row in kept for each in row[start : start + count])
         return attrs.evolve(self, rows=rows, columns=columns, held=held)
 
-    def map(self, function: Callable[..., Any], *others: Any) -> "Fragment":
+    def map(self, function: Callable[..., Any], *others: Any) -> Any:
         """Apply a function to each element, along with those of other fragments or with numbers.
 
-        A fragment with one row or one column is broadcast.
+        A fragment with one row or one column is broadcast. What the function writes or prints
+        happens once for each element of the result, and such a function may return nothing.
         """
         _require_function(function, "map")
         given = [self, *map(usable, others)]
@@ -136,10 +137,11 @@ class Fragment(Handle):
         for each in given:
             if type(each) is not Fragment and not is_number(each):
                 raise Refusal(f"map takes fragments and numbers, not {describe(each)}")
-        rows = max((each.rows for each in fragments), key=lambda axis: axis.size)
+        rows = max(each.rows for each in fragments)
         columns = max((each.columns for each in fragments), key=lambda axis: axis.size)
         for each in fragments:
-            fits = each.rows in (rows, ONE_ROW) and each.columns in (columns, ONE_COLUMN)
+            fits = each.rows == rows or each.rows.size == 1
+            fits &= each.columns in (columns, ONE_COLUMN)
             if not fits or each.transposed != self.transposed:
                 other = each if each is not self else max(fragments[1:], key=lambda f: f.shape)
                 raise Refusal(
@@ -147,12 +149,13 @@ class Fragment(Handle):
                     "\nLoad one of them with the other's .load_like(...)."
                 )
         grids = [each.elements() if type(each) is Fragment else [[each]] for each in given]
-        results = [
-            call(function, *(grid[i % len(grid)][j % len(grid[0])] for grid in grids))
+        arguments = [
+            [grid[i % len(grid)][j % len(grid[0])] for grid in grids]
             for i in range(len(rows.offsets()))
             for j in range(len(columns.offsets()))
         ]
-        return self._oriented(Fragment.of(rows, columns, _of_one_type(results)))
+        results = mapped(function, arguments, rows, columns)
+        return self._oriented(Fragment.of(rows, columns, results)) if results else None
 
     def astype(self, dtype: Any) -> "Fragment":
         """Convert each element, as `dtype(element)` does."""
@@ -163,7 +166,7 @@ class Fragment(Handle):
             pair = f16x2 if wanted is f16 else bf16x2
             words = tuple(pair(*run).packed_bits for run in _chunks(self.held, 2))
             return attrs.evolve(self, dtype=wanted, held=words)
-        return self.map(wanted)
+        return cast(Fragment, self.map(wanted))
 
     def indices(self) -> tuple["Fragment", "Fragment"]:
         """Return the number of each row and of each column, as fragments that broadcast."""
@@ -173,7 +176,7 @@ class Fragment(Handle):
         )
         rows, columns = (
             Fragment.of(self.rows, ONE_COLUMN, down),
-            Fragment.of(ONE_ROW, self.columns, across),
+            Fragment.of(self.rows.as_one(), self.columns, across),
         )
         return (columns.T, rows.T) if self.transposed else (rows, columns)
 
@@ -185,8 +188,8 @@ class Fragment(Handle):
         # Counted from a thread's first column, its others are constants and take no registers.
         room = self.indices()[0].map(lambda _, end: small_index(end, "a limit") - first, limit)
         offsets = [constant(offset, i32) for offset in self.columns.offsets()]
-        own = Fragment.of(ONE_ROW, self.columns, offsets)
-        return self.map(lambda x, at, end: select(at < end, x, value), own, room)
+        own = Fragment.of(self.rows.as_one(), self.columns, offsets)
+        return cast(Fragment, self.map(lambda x, at, end: select(at < end, x, value), own, room))
 
     def reduce_rows(
         self, function: Callable[[Any, Any], Any], *, partly: bool = False
@@ -205,13 +208,13 @@ class Fragment(Handle):
             while len(terms) > 1:
                 pairs = _chunks(terms, 2)
                 terms = [call(function, *pair) if len(pair) > 1 else pair[0] for pair in pairs]
-            (total,) = _of_one_type(terms)
+            (total,) = of_one_type(terms)
             for distance in _lanes.distances(LANES_PER_GROUP) if is_spread and not partly else ():
                 other = _lanes.move("bfly", total, distance, WARP - 1)[0]
-                (total,) = _of_one_type([call(function, total, other)])
+                (total,) = of_one_type([call(function, total, other)])
             results.append(total)
         columns = Columns(LANES_PER_GROUP, 1) if partly else ONE_COLUMN
-        return Fragment.of(self.rows, columns, _of_one_type(results))
+        return Fragment.of(self.rows, columns, of_one_type(results))
 
     def store(self, target: Any, at: Any = None) -> None:
         """Write it to a tile of its shape, or into an array from `at` on, as far as that goes."""
@@ -248,17 +251,3 @@ def _sliced(axis: Any, key: slice) -> tuple[int, Any]:
             f"has no step: it can't be {start}:{stop}"
         )
     return sum(offset < start for offset in axis.offsets()), axis._replace(size=stop - start)
-
-
-def _of_one_type(results: Sequence[Any]) -> list[Value]:
-    for each in results:
-        if not is_number(usable(each)):
-            raise Refusal(f"the function must return a number, not {describe(each)}")
-    dtype = merged_type([number(each) for each in results])
-    if dtype is None:
-        raise Refusal("the function returns floats for some elements, and integers for others")
-    return [_firm(typed(each, dtype)) for each in results]
-
-
-def _firm(value: Value) -> Value:
-    return value.but(weak=False) if value.weak else value

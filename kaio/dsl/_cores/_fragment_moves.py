@@ -9,7 +9,7 @@ from kaio.dsl import _access
 from kaio.dsl._access import Pointer
 from kaio.dsl._builder import builder
 from kaio.dsl._cores._fragment import Fragment, is_packed
-from kaio.dsl._cores._layout import GROUPS, ONE_COLUMN, ONE_ROW, Columns, Rows
+from kaio.dsl._cores._layout import GROUPS, ONE_COLUMN, Columns, Rows
 from kaio.dsl._cores._tile import Tile, matrix_tile
 from kaio.dsl._cores._window import Window, matrix_at
 from kaio.dsl._promote import describe
@@ -127,7 +127,7 @@ def load_like(like: Fragment, source: Any, at: Any) -> Fragment:
     else:
         matrix, row, column = _place(like, source, at, "the source")
         is_new = [type(step) is int and step == 0 for step in matrix.steps]
-        row, rows = (0, ONE_ROW) if is_new[0] else (row, rows)
+        row, rows = (0, rows.as_one()) if is_new[0] else (row, rows)
         column, columns = (0, ONE_COLUMN) if is_new[1] else (column, columns)
         loaded = load_array((matrix, row, column), rows, columns)
     return loaded.T if like.transposed else loaded

@@ -27,6 +27,10 @@ class Rows(NamedTuple):
         every = range(0, self.size, GROUPS)
         return [row for row in every if row // WARP_ROWS % self.warps == 0]
 
+    def as_one(self) -> "Rows":
+        """A single row, which the same warps hold."""
+        return Rows(1, self.warps)
+
     def of_warp(self) -> Index:
         return warp_index() % self.warps * WARP_ROWS if self.warps > 1 else 0
 
@@ -54,4 +58,4 @@ class Columns(NamedTuple):
         return LANES_PER_GROUP * self.run
 
 
-ONE_ROW, ONE_COLUMN = Rows(1, 1), Columns(1, 1)
+ONE_COLUMN = Columns(1, 1)

@@ -16,7 +16,6 @@ from kaio.dsl._cores._fragment_moves import load_array, load_tile
 from kaio.dsl._cores._layout import (
     GROUPS,
     ONE_COLUMN,
-    ONE_ROW,
     SUMS_RUN,
     WARP_ROWS,
     Columns,
@@ -45,7 +44,7 @@ def _rows(size: int, warps: Any) -> Rows:
 
 
 def _require_shape(rows: Rows, columns: Columns, shape: tuple[int, ...], turned: bool) -> None:
-    if any(axis.size % axis.unit for axis in (rows, columns) if axis not in (ONE_ROW, ONE_COLUMN)):
+    if any(axis.size % axis.unit for axis in (rows, columns) if axis.size != 1):
         units = (rows.unit, columns.unit)[:: -1 if turned else 1]
         raise Refusal(f"the sizes of this fragment must be multiples of {units}, and are {shape}")
     if 0 in shape or rows.size * columns.size > _MOST_ELEMENTS * WARP * rows.warps:
@@ -57,7 +56,7 @@ def fragment(dtype: Any, shape: Any, fill: Any = 0, *, warps: int = 1) -> Any:
     sizes, element = constant_shape(shape), storable(fill, scalar_type(dtype))
     if len(sizes) != 2:
         raise Refusal(f"a fragment has two axes, so its shape can't be {sizes}")
-    rows = _rows(sizes[0], warps) if sizes[0] != 1 else ONE_ROW
+    rows = _rows(sizes[0], warps)
     columns = Columns(sizes[1], SUMS_RUN) if sizes[1] != 1 else ONE_COLUMN
     _require_shape(rows, columns, sizes, turned=False)
     count = len(rows.offsets()) * len(columns.offsets())
