@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from kaio._dtypes import ScalarType, bf16, boolean, f16, i32, u8, u16
+from kaio._dtypes import ScalarType, bf16, boolean, f16, f32, i32, u8, u16
 from kaio.dsl import _integers as integers
 from kaio.dsl._access import Pointer, memory_type
 from kaio.dsl._arrays import ArrayValue
@@ -20,6 +20,8 @@ from kaio.dsl._scalars import operate
 from kaio.dsl._value import Value, fresh, ptx_type
 
 _ORDERS = get_args(Order)
+#: Adding an f32 this large loses a subnormal in rounding anyway, and can't give one.
+_ABOVE_SUBNORMALS = 2.0**-101
 
 
 class _Element(NamedTuple):
@@ -136,11 +138,21 @@ def _operand(name: str, element: _Element, item: Any) -> Value:
     return storable(item, element.dtype)
 
 
+@device_function
+def _add_keeping_subnormals(element: _Element, term: Any) -> Any:
+    """In global memory the instruction flushes them to zero, so tiny terms go round it."""
+    if abs(term) < _ABOVE_SUBNORMALS:
+        return _update(element, lambda old: old + term)
+    return element.atom("add.f32", term)
+
+
 def _add(name: str, element: _Element, item: Any) -> Value:
     dtype = element.dtype
     _require_type(name, element, dtype is not boolean, "Count in an integer array, or use or_.")
     term = _operand(name, element, item)
     term = -term if name == "sub" else term
+    if dtype is f32 and element.pointer.space == "global":
+        return _add_keeping_subnormals(element, term)  # type: ignore[no-any-return]
     if dtype.bits >= 32:
         return element.atom(f"add.{dtype.name if dtype.is_float else f'u{dtype.bits}'}", term)
     if dtype is f16 or (dtype is bf16 and builder().target.sm >= 90):

@@ -243,3 +243,14 @@ def test_the_last_byte_of_an_odd_allocation(device):
     x = device.alloc_zeros(3, np.uint8)
     count[1, 30](x)
     assert x.to_host().tolist() == [10, 10, 10]
+
+
+@pytest.mark.parametrize("in_shared", [False, True], ids=["global", "shared"])
+def test_sums_keep_subnormals(in_shared):
+    least_normal, edge = 2.0**-126, 2.0**-101
+    start = np.array([[1e-40, 1e-40, 1.5 * least_normal, 0.99 * least_normal, edge, 1]] * 2, "f4")
+    terms = np.array([1e-40, 0, -least_normal, -edge, -edge * (1 - 2**-24), 1e-40], "f4")
+    cells, old = start.copy(), np.zeros_like(start)
+    update[1, 6](cells, terms, old, ("add", "sub"), in_shared)
+    assert_same(old, start)
+    assert_same(cells, start + [terms, -terms])
