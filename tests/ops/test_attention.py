@@ -126,6 +126,56 @@ def test_infinities_nan_and_huge_scores(device, dtype):
     check(device, dtype, values, slack=4, scale=0.3)
 
 
+def check_masked_values(device, dtype, sizes, layout=DENSE):
+    """Values that are not finite reach the queries that see them, and no others."""
+    q, k, v = inputs(dtype, *sizes)
+    expected, queries = reference(q, k, v, causal=True), q.shape[2]
+    bound = 2 * TOLERANCES[dtype] * np.abs(v).max()
+    for back, column, value in (min(queries, k.shape[2]) // 3 + 1, -1, np.nan), (2, 5, -np.inf):
+        v[0, 0, -back, column] = value
+        expected[0, : q.shape[1] // k.shape[1], -back:, column] = np.nan
+    k[..., -1, :] = v[..., -1, :] = expected[..., -1, :] = np.nan
+    out = new_out(device, expected.shape, dtype, layout)
+    attention(*[Placed(device, x, dtype, layout).buffer for x in (q, k, v)], True, out=out.buffer)
+    found = to_f64(out.buffer)
+    np.testing.assert_allclose(np.where(np.isinf(found), np.nan, found), expected, 0, bound)
+    out.assert_holds(found, f"guard of {UNTOUCHED}")
+
+
+def test_masked_values_reach_no_query(each_target):
+    check_masked_values(each_target, f16, (1, 1, 1, 7, 5, 16, 40), PADDED)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sizes"),
+    [
+        pytest.param(bf16, (1, 2, 1, 3, 513, 8), id="split keys and packed heads"),
+        pytest.param(f16, (1, 1, 1, 200, 7, 8), id="several warpgroups"),
+        pytest.param(f64, (1, 1, 1, 6, 35, 8), id="f64"),
+    ],
+)
+def test_masked_values_in_other_forms(device, processors, dtype, sizes):
+    processors(device, 2 if sizes[3] < 64 else 1)
+    check_masked_values(device, dtype, sizes)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", [DENSE, LAYOUTS["strided"]], ids=["dense", "strided"])
+@pytest.mark.parametrize(
+    ("dtype", "sizes"),
+    [
+        (bf16, (2, 16, 4, 1100, 1100, 128)),
+        (f16, (2, 16, 16, 777, 1000, 64)),
+        (bf16, (1, 16, 8, 700, 700, 256)),
+        (f16, (1, 8, 2, 5, 2049, 128)),
+        (f32, (1, 2, 1, 200, 150, 80)),
+    ],
+    ids=str,
+)
+def test_masked_values_in_large_inputs(device, dtype, sizes, layout):
+    check_masked_values(device, dtype, sizes, layout)
+
+
 def test_a_large_mean_of_the_scores_is_harmless(device):
     q, k, v = inputs(f16, 1, 1, 1, 8, 140, 16)
     q[..., 0], k[..., 0] = [-40, 40] * 4, 40

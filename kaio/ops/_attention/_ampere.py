@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import kaio
 from kaio import f32, i32
+from kaio.ops._attention._masked_values import Watch, remake_rows
 from kaio.ops._attention._softmax import Softmax
 from kaio.ops._attention._work import Form, Tiles
 
@@ -70,6 +71,22 @@ def kernel(config: Config, form: Form) -> Any:
             for at in range(0, keys, _SLICE):
                 right = kaio.mma.load_b(v_tile[at : at + _SLICE])
                 sums = kaio.mma.multiply(weights[:, at : at + _SLICE], right, sums)
-        softmax.normalised(sums, logs, own).store(out, (*own.matrix, own.row, 0))
+        result = softmax.normalised(sums, logs, own)
+        result.store(out, (*own.matrix, own.row, 0))
+        if form.causal:
+            watch = Watch(WARPS * kaio.warp.size)
+            watch.note(result)
+            if watch.has_seen_any(1):
+                kaio.warp.sync()
+                # All warps have multiplied the whole tile's blocks, even those that need fewer.
+                remake_rows(
+                    tiles,
+                    tiles.of_block(afresh=True),
+                    top,
+                    own_rows,
+                    (q, k, v, out),
+                    scale,
+                    value_dim,
+                )
 
     return attention_ampere

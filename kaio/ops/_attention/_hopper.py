@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import kaio
 from kaio import f32, i32, u32
+from kaio.ops._attention._masked_values import Watch, remake_rows
 from kaio.ops._attention._softmax import Softmax
 from kaio.ops._attention._work import Form, Place, Tiles
 
@@ -89,6 +90,8 @@ class Consumer:
         scores = kaio.wgmma.accumulator(f32, (OWN_ROWS, config.keys))
         sums = kaio.wgmma.accumulator(f32, (OWN_ROWS, config.dims[1]))
         self.scores, self.sums = scores, sums
+        if block.tiles.form.causal:
+            self.watch = Watch(config.consumers * WARPGROUP)
         if config.stages_result:
             results = kaio.tile(
                 out.dtype, (config.consumers, OWN_ROWS, math.gcd(sums.shape[1], 128))
@@ -149,6 +152,8 @@ class Consumer:
 
     def write(self, result: Any, place: Place) -> None:
         at = (*place.matrix, place.row)
+        if self.block.tiles.form.causal:
+            self.watch.note(result)
         if not self.block.config.stages_result:
             result.store(self.out, (*at, 0))
             return
@@ -162,6 +167,22 @@ class Consumer:
             kaio.warpgroup.barrier()
             if is_leader:
                 kaio.tma.store(self.out, (*at, left), self.buffer)
+
+    def remake_spoilt_rows(self, arrays: Any, scale: Any) -> None:
+        """This comes after all the tiles, so that it takes no registers from their loops."""
+        kaio.warpgroup.barrier()
+        if not self.watch.has_seen_any(4):
+            return
+        config, tiles, rows = self.block.config, self.block.tiles, OWN_ROWS // 4
+        if config.stages_result and kaio.warpgroup.elect():
+            kaio.tma.wait_stores(written=True)
+        kaio.warpgroup.barrier()
+
+        def remake(whole: Place) -> None:
+            place, top = tiles.part_of(whole, self.top, OWN_ROWS), kaio.warp.index() % 4 * rows
+            remake_rows(tiles, place, top, rows, arrays, scale, config.dims[1])
+
+        self.block.for_each_tile(remake)
 
 
 @functools.lru_cache(256)
@@ -182,7 +203,10 @@ def kernel(config: Config, form: Form) -> Any:
         else:
             if registers:
                 kaio.warpgroup.set_registers(registers[1])
-            block.for_each_tile(Consumer(block, role, scale, out, logs).work)
+            consumer = Consumer(block, role, scale, out, logs)
+            block.for_each_tile(consumer.work)
+            if form.causal:
+                consumer.remake_spoilt_rows((q, k, v, out), scale)
             if config.stages_result and kaio.warpgroup.elect():
                 kaio.tma.wait_stores()
 

@@ -58,6 +58,14 @@ def kernel(config: Config, form: Form) -> Any:
         shifts, totals = [dtype(-math.inf)] * OWN_ROWS, [dtype(0)] * OWN_ROWS
         sums = [[dtype(0)] * (2 * value_dim // COLUMNS) for _ in own]
 
+        def add_value(n: int, key: Any, is_seen: list[Any]) -> None:
+            """A masked value is left out, since even with the weight 0 a NaN would spread."""
+            pair = part.load((key, 2 * lane), 2)
+            for i, weight in enumerate(weights.load((key, top), OWN_ROWS)):
+                if is_seen[i]:
+                    sums[i][2 * n] += weight * pair[0]
+                    sums[i][2 * n + 1] += weight * pair[1]
+
         for block in kaio.range(place.first, place.last + 1, unroll=False):
             scores = [dtype(0)] * OWN_ROWS
             for left in kaio.range(0, q.shape[1], COLUMNS, unroll=False):
@@ -83,11 +91,12 @@ def kernel(config: Config, form: Form) -> Any:
             for n in range(value_dim // COLUMNS):
                 _stage(part, v, block * keys, n * COLUMNS)
                 kaio.barrier()
-                for key in kaio.range(keys):
-                    pair = part.load((key, 2 * lane), 2)
-                    for i, weight in enumerate(weights.load((key, top), OWN_ROWS)):
-                        sums[i][2 * n] += weight * pair[0]
-                        sums[i][2 * n + 1] += weight * pair[1]
+                if form.causal and block >= place.masked:
+                    for key in kaio.range(keys):
+                        add_value(n, key, [block * keys + key < limit for limit in limits])
+                else:
+                    for key in kaio.range(keys):
+                        add_value(n, key, [True] * OWN_ROWS)
                 kaio.barrier()
 
         result = out[place.matrix]

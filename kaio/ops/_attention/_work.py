@@ -98,9 +98,13 @@ class Tiles:
         least = self.seen_by(row if self.is_sloped else 0)
         return last, min(max(least // self.keys, first), last)
 
-    def of_block(self) -> Place:
-        """For a grid with a block for each tile. In each head, the longest go first."""
-        matrix, up = divmod(u32(kaio.block_idx.x), self.down)
+    def of_block(self, afresh: bool = False) -> Place:
+        """For a grid with a block for each tile. In each head, the longest go first.
+
+        With `afresh`, a shuffle stops ptxas from keeping an earlier call's results in registers.
+        """
+        number = kaio.warp.shuffle(kaio.block_idx.x, 0) if afresh else kaio.block_idx.x
+        matrix, up = divmod(u32(number), self.down)
         return self.place(matrix, self.down - 1 - up)
 
     def limit(self, place: Place, row: Any) -> Any:
