@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import kaio
-from kaio import Const, f32, f64, i32, i64, u16, u32
+from kaio import Const, f32, i32, i64, u16, u32
 from kaio.ops._quantized._weight import GROUP
 
 THREADS = 256
@@ -32,7 +32,7 @@ def _word_of(fields: list[Any], bits: int) -> Any:
 
 def _largest(dtype: Any) -> float:
     """Return the largest finite number of a type, among those that f32 arithmetic can give."""
-    return float(ml_dtypes.finfo((f32 if dtype is f64 else dtype).dtype).max)
+    return min(float(ml_dtypes.finfo(each).max) for each in (dtype.dtype, np.float32))
 
 
 def _rounded_up(scale: Any, dtype: Any) -> Any:
