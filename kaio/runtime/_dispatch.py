@@ -166,10 +166,12 @@ class Dispatcher:
         """Whether kaio, torch and CuPy all send their work to the default stream."""
         return self.scope.get() is None and not any(library_streams(self.backend.ordinal))
 
-    def foreign_capture(self, foreign: Sequence[Foreign] = ()) -> int | None:
-        """Return the stream on which torch, CuPy or one of these arrays' libraries is capturing."""
-        streams = library_streams(self.backend.ordinal) + _streams_of(foreign)
-        return next(filter(self.backend.is_capturing, streams), None) if any(streams) else None
+    def foreign_capture(self, others: Sequence[int] = ()) -> int | None:
+        """Return the stream on which torch or CuPy is capturing, or one of `others` that is."""
+        for stream in (*library_streams(self.backend.ordinal), *others):
+            if stream and self.backend.is_capturing(stream):
+                return stream
+        return None
 
     def is_capturing(self) -> bool:
         """Whether this thread's work goes into a graph, whoever's that is."""
@@ -221,14 +223,17 @@ class Dispatcher:
 
     def choose(self, asked: int | None, foreign: Sequence[Foreign]) -> int:
         """Within any library's capture, work goes to the graph whichever stream was asked for."""
+        return self._choose(asked, _streams_of(foreign))
+
+    def _choose(self, asked: int | None, theirs: list[int]) -> int:
         scope = self.scope.get()
         if scope is not None and scope.recording is not None:
             return scope.stream
         if asked is None and scope is not None:
             asked = scope.stream
         elif asked is None:
-            asked = next(filter(None, _streams_of(foreign)), DEFAULT_STREAM)
-        capture = self.foreign_capture(foreign)
+            asked = next(filter(None, theirs), DEFAULT_STREAM)
+        capture = self.foreign_capture(theirs)
         return asked if capture is None or self.backend.is_capturing(asked) else capture
 
     def submit(
@@ -239,7 +244,8 @@ class Dispatcher:
         foreign: Sequence[Foreign] = (),
     ) -> None:
         """Call `work` with the stream to queue on, and order what it queues."""
-        backend, stream = self.backend, self.choose(asked, foreign)
+        backend, theirs = self.backend, _streams_of(foreign)
+        stream = self._choose(asked, theirs)
         if (recording := self.recording) is not None:
             work(stream)
             recording.accesses.update(accesses)
@@ -248,9 +254,11 @@ class Dispatcher:
             recording.foreign += foreign
             recording.kept.append(work)
             return
-        others = set(_streams_of(foreign)) - {stream} if foreign else set()
-        if any(access.memory.lent for access in accesses):
-            others |= set(library_streams(backend.ordinal)) - {stream}
+        others = {*theirs}
+        for access in accesses:
+            if access.memory.lent:
+                others.update(library_streams(backend.ordinal))
+        others.discard(stream)
         if backend.is_capturing(stream):
             self._give_to_graph(stream, accesses, foreign)
             # The graph is another library's, and may depend on nothing outside it.
@@ -369,5 +377,8 @@ class Dispatcher:
 
 
 def _streams_of(foreign: Sequence[Foreign]) -> list[int]:
-    streams = [item.stream for item in foreign if item.stream is not None]
-    return [DEFAULT_STREAM if stream == LEGACY_STREAM else stream for stream in streams]
+    streams = []
+    for item in foreign:
+        if item.stream is not None:
+            streams.append(DEFAULT_STREAM if item.stream == LEGACY_STREAM else item.stream)
+    return streams

@@ -10,9 +10,8 @@ def library_streams(ordinal: int | None) -> list[int]:
     """Return the streams that they now send a GPU's work to."""
     if ordinal is None:
         return []
-    streams = []
-    if _torch.uses_cuda():
-        streams.append(_torch.stream_reader()(ordinal))
+    streams = [_torch.stream_reader()(ordinal)] if _torch.uses_cuda() else []
     if sys.modules.get("cupy"):
-        streams.append(_cupy.stream_reader()(ordinal).ptr)
-    return [DEFAULT_STREAM if stream == LEGACY_STREAM else stream for stream in streams]
+        stream = _cupy.stream_reader()(ordinal).ptr
+        streams.append(DEFAULT_STREAM if stream == LEGACY_STREAM else stream)
+    return streams

@@ -102,8 +102,8 @@ def host_view(tensor: Any, what: str) -> NDArray[Any]:
 def likeness_test(tensors: list[Any], unit_stride: list[bool]) -> Callable[..., bool] | None:
     """Return one quick test that as many tensors match these in all but sizes and strides.
 
-    That covers class, dtype, device, rank and the lazy bits, and a stride of 1 for the vectors
-    marked in `unit_stride`. It may also say no for reasons of its own, such as `requires_grad`.
+    That covers class, dtype, device, rank, `requires_grad` and the lazy bits, and a stride of 1 for
+    the vectors marked in `unit_stride`. It may also say no for reasons of its own.
     """
     return _guards(tensors, unit_stride) if _guards_work() else None
 
@@ -127,6 +127,7 @@ def _guards_work() -> bool:
         check = _guards([vector], [True])
         unlike = [vector[::2], vector[None], vector.view(torch.int32), torch._neg_view(vector)]
         unlike += [torch.empty(4, dtype=torch.float32, device="meta"), None]
+        unlike.append(torch.empty(4, dtype=torch.float32, device="cpu", requires_grad=True))
         return check(vector[1:]) and not any(map(check, unlike))
     except Exception:
         return False

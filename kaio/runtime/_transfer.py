@@ -22,6 +22,7 @@ from kaio.runtime._device import Device
 from kaio.runtime._dispatch import Foreign
 from kaio.runtime._host import as_bytes, convert_checked, element_type, host_data
 from kaio.runtime._layout import may_overlap_itself, ranges_overlap
+from kaio.runtime._lent import Lent
 from kaio.runtime._strided_copy import strided_copy
 
 #: Up to this many bytes, reading a strided view's gaps too is quicker than gathering it first.
@@ -74,6 +75,9 @@ def copy_to(buffer: Buffer, out: Any, wait: bool) -> None:
 
 def zero(device: Device, value: Any) -> None:
     """Fill a contiguous array on the device with zeros."""
+    if type(value) is Lent and not value.stream and device._dispatcher.is_undisturbed():
+        # The general path would add half to the host's time for an op.
+        return device._backend.zero(value.address, value.nbytes, value.stream)
     array = describe_array("array", value)
     assert array is not None
     low, high = array.byte_range

@@ -36,7 +36,8 @@ def is_watched() -> bool:
 
 
 @functools.cache
-def _unwatched() -> Any:
+def unwatched() -> Any:
+    """Return what calls a function with args and kwargs, out of torch.compile's sight."""
     return sys.modules["torch"].compiler.disable(lambda f, args, kwargs: f(*args, **kwargs))
 
 
@@ -49,7 +50,7 @@ def untraced(function: _Function) -> _Function:
             watched = is_watched()
         finally:
             pass  # a break within `try` makes torch leave this frame alone, not compile it anew
-        return _unwatched()(function, args, kwargs) if watched else function(*args, **kwargs)
+        return unwatched()(function, args, kwargs) if watched else function(*args, **kwargs)
 
     return graph_break(entry)  # type: ignore[return-value]
 

@@ -7,6 +7,7 @@ launches. It reports no errors: on any difference it declines, and the general p
 import builtins
 import functools
 import struct
+import sys
 from collections.abc import Callable, Collection
 from types import CodeType, FunctionType
 from typing import Any
@@ -46,7 +47,7 @@ def wrapper(grid, fallback):
     def launcher(*args, **kwargs):
         while not kwargs:
             try:
-                if is_watched(): break
+                if "torch._dynamo" in modules and is_watched(): break
                 {checks}
             except Exception:
                 break
@@ -119,15 +120,19 @@ class Writer:
         code = Foreign(executable, None)
 
         def submit(grid: Dim3, params: bytes, accesses: Any, foreign: Any) -> None:
-            def work(stream: int) -> None:
-                start(grid, stream, params)
-
-            executable.submit(work, setup.stream, accesses, [*foreign, code])
+            foreign.append(code)
+            executable.submit(lambda on: start(grid, on, params), setup.stream, accesses, foreign)
 
         packer = struct.Struct(layout)
         names = {**names, **source.globals, **(direct._asdict() if direct else {})}
         names.update(__builtins__=vars(builtins), pack=packer.pack, pack_into=packer.pack_into)
-        names.update(start=start, submit=submit, is_current=is_current, is_watched=is_watched)
+        names.update(
+            start=start,
+            submit=submit,
+            is_current=is_current,
+            is_watched=is_watched,
+            modules=sys.modules,
+        )
         if len(executable.wrappers) >= _CACHED_WRAPPERS:
             executable.wrappers.clear()
         wrapper = executable.wrappers[key] = FunctionType(_copy(_compile(text)), names)
@@ -148,9 +153,13 @@ class Writer:
         backend = executable.device._backend
         if backend.ordinal is not None:
             # A graph that torch or CuPy is capturing must get the launch, and keep its arrays.
-            tests += [f"{each} in (0, {stream})" for each in arrays.other_streams(backend.ordinal)]
+            capturing = source.refer(backend.is_capturing)
             if streams and not busy:
-                tests.append(f"not ({stream} and {source.refer(backend.is_capturing)}({stream}))")
+                tests.append(f"not ({stream} and {capturing}({stream}))")
+            for read in arrays.other_streams(backend.ordinal):
+                other = source.name()
+                matters = " or ".join([*arrays.lent, f"{capturing}({other})"])
+                tests.append(f"not (({other} := {read}) and {other} != {stream} and ({matters}))")
         return stream, "False" if arrays.keeps else " and ".join(tests)
 
     def _layout(self, executable: Executable, layout: str) -> str:

@@ -50,6 +50,8 @@ class ArrayChecks:
         self.streams: dict[str, str] = {}
         #: For each Buffer, a variable that is true if other streams have used it.
         self.busy: list[str] = []
+        #: For each Buffer, an expression that is true if another library uses it too.
+        self.lent: list[str] = []
         #: Expressions for the dispatcher's accesses and foreign arrays.
         self.accesses: list[str] = []
         self.foreign: list[str] = []
@@ -84,6 +86,7 @@ class ArrayChecks:
         spec, device = source.refer(array.spec), source.refer(array.device)
         source.require(f"{name}._spec == {spec} and {name}._device is {device}")
         self.busy.append(source.let(f"{name}._lease.memory.uses"))  # fails if it was freed
+        self.lent.append(f"{name}._lease.memory.lent")
         self.accesses.append(f"{name}._access({array.path in self._written})")
         self._ranges[array.path] = lambda: source.unpack(f"{name}._range", 2)
         return _words(f"{name}._", assumed)
@@ -148,20 +151,21 @@ class ArrayChecks:
             if tensor.is_vector:
                 source.require(f"{name}.ndim == 1 and {name}.is_contiguous()")
         torch = sys.modules["torch"]
-        source.require(f"not {source.refer(torch._C._is_tracing)}()")
+        written = [tensor for tensor in tensors if tensor.array.path in self._written]
+        learns = " or ".join(f"{tensor.name}.requires_grad" for tensor in written) or "False"
+        unfollowed = f"not (({learns}) and {source.refer(torch.is_grad_enabled)}())"
+        source.require(f"{unfollowed} and not {source.refer(torch._C._is_tracing)}()")
         source.lines[first:] = ["    " + line for line in source.lines[first:]]
+        if any(tensor.array.value.requires_grad for tensor in written):  # else `alike` sees to it
+            source.require(unfollowed)
         for tensor in tensors:
             self._tensor(tensor)
-        self._announce_writes(torch, [t for t in tensors if t.array.path in self._written])
+        if written:
+            source.require(f"{source.refer(torch.autograd.forward_ad)}._current_level < 0")
+            self._raise_versions(torch, written)
 
-    def _announce_writes(self, torch: Any, tensors: list[_Array]) -> None:
-        """Raise their versions. The general path decides on any that autograd may be following."""
+    def _raise_versions(self, torch: Any, tensors: list[_Array]) -> None:
         source = self._source
-        if not tensors:
-            return
-        learns = " or ".join(f"{tensor.name}.requires_grad" for tensor in tensors)
-        source.require(f"not (({learns}) and {source.refer(torch.is_grad_enabled)}())")
-        source.require(f"{source.refer(torch.autograd.forward_ad)}._current_level < 0")
         raise_versions = source.refer(torch._C._increment_version)
         if sure := "".join(f"{t.name}, " for t in tensors if t.array.path not in self._doubtful):
             self.effects.append(f"{raise_versions}(({sure}))")

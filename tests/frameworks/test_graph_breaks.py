@@ -99,12 +99,13 @@ def test_many_kinds_of_launch_reach_no_limit_on_compilations(place):
     def model(x):
         y = x + 1
         add.over(len(y))(x, y)
+        tuned.over(len(y))(x, y)
         return y * 2
 
     torch.compiler.reset()
     with torch._dynamo.config.patch(recompile_limit=3, fail_on_recompile_limit_hit=True):
         for size in range(2, 12):
-            assert model(torch.ones(size, device=place)).tolist() == [6] * size
+            assert model(torch.ones(size, device=place)).tolist() == [8] * size
 
 
 def test_a_full_graph_names_the_way_out(compiled, place):

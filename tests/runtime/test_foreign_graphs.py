@@ -122,6 +122,7 @@ def test_every_op_with_scratch_memory_in_every_graph(gpu, libraries, owner, capt
             got, wanted = (gpu.alloc_from(each).to_host() for each in (made, call(*arrays)))
             np.testing.assert_array_equal(got, wanted, call.__name__)
         assert not any(gpu.alloc_from(each).to_host().any() for each in others)
+        del graph  # destroying torch's during its next capture would end that
 
 
 @pytest.mark.gpu

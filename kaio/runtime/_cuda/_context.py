@@ -169,13 +169,15 @@ class Context:
         """Call the driver with this context current, then restore the thread's own."""
         return self._outputs(function, self._inside(function, arguments))
 
-    def call_on(self, stream: int, function: str, *arguments: Any) -> Any:
+    def call_on(self, stream: int, function: str, *arguments: Any) -> None:
         """Make a call about a stream. One that was created knows its context, which saves time."""
         if stream > PER_THREAD_STREAM and not self._forked:
-            result = getattr(self.driver, function)(*arguments)
-            if result[0] not in (INVALID_CONTEXT, INVALID_HANDLE):
-                return self._outputs(function, result)
-        return self.call(function, *arguments)
+            status = getattr(self.driver, function)(*arguments)[0]
+            if not status:
+                return
+            if status not in (INVALID_CONTEXT, INVALID_HANDLE):
+                raise self.error(function, status)
+        self.call(function, *arguments)
 
     def call_aside(self, function: str, *arguments: Any) -> Any:
         """Make a call that is no part of a graph capture in progress, and must not end it."""

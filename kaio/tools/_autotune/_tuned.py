@@ -3,6 +3,7 @@
 import functools
 import inspect
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._kernel import Kernel, Specialization
 from kaio.runtime import Device
 from kaio.runtime._config import Dims, as_block, as_setup
-from kaio.runtime._untraced import untraced, untraced_methods
+from kaio.runtime._untraced import graph_break, is_watched, untraced, untraced_methods, unwatched
 from kaio.tools._autotune._fit import Misfit, nothing_fits
 from kaio.tools._autotune._keys import Key
 from kaio.tools._autotune._results import Tuning
@@ -187,8 +188,13 @@ class TunedLauncher:
     def _request(self) -> Request:
         return Request(self._tuned_settings, self._size, self._shared_bytes)
 
-    @untraced
+    @graph_break
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        try:  # as `untraced` does, without the time of its call
+            if "torch._dynamo" in sys.modules and is_watched():
+                return unwatched()(self, args, kwargs)
+        finally:
+            pass
         tuner = self._owner._tuner
         if kwargs or len(args) != tuner.plain_count:
             args = tuner.in_order(args, kwargs)
