@@ -107,8 +107,8 @@ def run_and_report(
     fault = next(filter(None, faults), None)
     if fault and isinstance(stopped, BarrierError):  # a GPU could hang here, so it is not hidden
         raise BarrierError(f"{fault}\nThe other threads went on, to this:\n{stopped}")
-    if error := fault or stopped:
-        raise error
+    if first := fault or stopped:
+        raise first
 
 
 def mapped_log(backend: Backend, sites: Sites) -> int:

@@ -51,10 +51,10 @@ class Fences:
             if old.view:
                 self._order.remembered.remove(old.view)
 
-    def unfenced(self, left: Array, stamps: Array, lanes: Array) -> Array:
-        """Of the positions `left`, return those where no fence lies between a stamp and a lane."""
+    def unfenced(self, among: Array, stamps: Array, lanes: Array) -> Array:
+        """Return those among some positions where no fence lies between a stamp and a lane."""
         ticks = stamps & self._timeline.mask
-        left = left[ticks[left] > self._forgotten[lanes[left] // self._reach]]
+        left: Array = among[ticks[among] > self._forgotten[lanes[among] // self._reach]]
         for covers in (self._in_first, self._in_second, self._in_between):
             for fence in self._fences:
                 if not len(left):
@@ -138,7 +138,7 @@ class ProxyFences:
         firsts = firsts[stamps[firsts] != 0]
         ticks = stamps[firsts] & timeline.mask
         ordinary = [t for t in np.unique(ticks).tolist() if self._is_ordinary(t, writes)]
-        left = firsts[np.isin(ticks, ordinary)]
+        left: Array = firsts[np.isin(ticks, ordinary)]
         if not len(left):
             return left
         if space == "shared" and writes:
