@@ -14,6 +14,7 @@ from kaio.dsl._arrays import ArrayValue, contiguous_strides
 from kaio.dsl._builder import builder
 from kaio.dsl._integers import bounded
 from kaio.dsl._refusal import NeedsConstant, Refusal
+from kaio.dsl._state import current
 from kaio.dsl._value import Value, compute, trailing_zeros
 from kaio.ir._nodes import Space
 
@@ -66,6 +67,7 @@ def table(data: np.ndarray[Any, Any]) -> ArrayValue:
             f"a captured array is copied into the PTX, so it needs an axis and at most "
             f"{MAX_TABLE_BYTES >> 20} MiB\nPass this one as an argument."
         )
+    current().captures.buffers.read(data)
     dtype = scalar_type(data.dtype.newbyteorder("="))
     content = data.astype(dtype.dtype).tobytes()
     tables = builder().singletons.setdefault("tables", {})

@@ -23,6 +23,7 @@ from types import (
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
+    ModuleType,
     SimpleNamespace,
 )
 from typing import Any
@@ -30,8 +31,17 @@ from typing import Any
 import numpy as np
 
 from kaio.dsl._handles import Handle
-from kaio.dsl._origins import is_untouched
+from kaio.dsl._origins import is_kaios, is_untouched
 from kaio.dsl._refusal import UNSET
+
+#: The types written in C whose state kaio can read, or which have none that changes.
+_TRANSPARENT = (
+    *(list, deque, dict, set, tuple, slice, SimpleNamespace, MappingView, MappingProxyType),
+    *(type, ModuleType, FunctionType, partial, super, property, BaseException, np.ufunc),
+)
+_STATELESS_MODULES = ("operator", "functools", "re", "_struct", "_thread", "typing", "numpy")
+#: CPython's Py_TPFLAGS_DISALLOW_INSTANTIATION, which only a type written in C has.
+_NO_CONSTRUCTOR = 1 << 7
 
 Contents = tuple[Sequence[Any], list[Any]]
 
@@ -200,6 +210,40 @@ def _kind_of(cls: type) -> Kind | None:
 
 
 kind_of: Callable[[type], Kind | None] = lru_cache(maxsize=1024)(_kind_of)
+#: Reads the attributes of any object, also one that has no kind.
+fields_of: Callable[[type], Kind] = lru_cache(maxsize=1024)(_Object)
+
+
+@lru_cache(maxsize=1024)
+def _is_library_class(cls: Any) -> bool:
+    if kind_of(cls) or is_kaios(cls.__module__) or issubclass(cls, type | ModuleType | enum.Enum):
+        return False
+    is_immutable = cls.__hash__ not in (None, object.__hash__)
+    return bool(cls.__dictoffset__) and not is_immutable and cls not in (FunctionType, partial)
+
+
+def is_library_object(item: Any) -> bool:
+    """Whether this is a mutable object of the standard library or NumPy, such as a `Queue`."""
+    cls: Any = type(item)
+    return _is_library_class(cls)
+
+
+@lru_cache(maxsize=1024)
+def _has_hidden_state(cls: Any) -> bool:
+    if cls.__hash__ not in (None, object.__hash__) or is_kaios(cls.__module__):
+        return False
+    if issubclass(cls, _TRANSPARENT) or cls.__module__ in _STATELESS_MODULES:
+        return False
+    return any(
+        type(vars(base).get("__new__")) is BuiltinMethodType or base.__flags__ & _NO_CONSTRUCTOR
+        for base in cls.__mro__[:-1]
+    )
+
+
+def has_hidden_state(item: Any) -> bool:
+    """Whether an object keeps state where Python can't see it, as a file does."""
+    cls: Any = type(item)
+    return _has_hidden_state(cls)
 
 
 def held_by(item: Any) -> Iterable[Any]:
@@ -221,4 +265,6 @@ def held_by(item: Any) -> Iterable[Any]:
         return [each for each in gc.get_referents(item) if isinstance(each, Iterator)]
     if isinstance(item, Iterator | MappingView | MappingProxyType):
         return gc.get_referents(item)
+    if is_library_object(item):
+        return [each for each in vars(item).values() if kind_of(type(each))]
     return ()

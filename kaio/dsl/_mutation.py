@@ -1,32 +1,46 @@
 """Watches what a kernel changes besides its own variables, and refuses what a merge would miss."""
 
+import io
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from kaio.dsl._advancing import advance, check_position
+from kaio.dsl._buffers import contents_test, is_buffer, is_tensor, read_only
 from kaio.dsl._containers import LIST, kind_of
-from kaio.dsl._refusal import Poison, Refusal
-from kaio.dsl._state import Saved, Trace
+from kaio.dsl._reach import Reach, Route
+from kaio.dsl._reading import read_buffers
+from kaio.dsl._refusal import UNSET, Poison, Refusal
+from kaio.dsl._slots import Slot, as_dict, is_same, read_contents
+from kaio.dsl._state import Trace
 
-_KEEP_STATE_INSIDE = "Keep the state in a variable of the kernel, or in an array argument."
 
-
-def _is_outside(trace: Trace, item: Any) -> bool:
-    return id(item) in trace.captures.outside or kind_of(type(item)) is None
+def unwatchable(item: Any) -> Refusal:
+    return Refusal(
+        f"this {type(item).__name__} comes from outside the kernel, and a later thread or launch "
+        "might get something else from it\n"
+        "Read it outside the kernel, and capture the result or pass it as an argument."
+    )
 
 
 def before_store(trace: Trace, target: Any, value: Any) -> None:
     """Call before setting an item or an attribute of `target`."""
-    if _is_outside(trace, target):
-        if isinstance(target, np.ndarray):
-            raise Refusal(
-                "this NumPy array was captured by the kernel, so it is read-only\n"
-                "Pass it as an argument to write to it."
-            )
-        trace.require_static("changing an object from outside the kernel", _KEEP_STATE_INSIDE)
+    captures = trace.captures
+    if captures.buffers.shares_memory(target):
+        raise read_only(target)
+    if is_buffer(target):
+        read_buffers(trace, (value,))
+    if id(target) in captures.outside or kind_of(type(target)) is None:
+        trace.require_static("changing an object from outside the kernel")
+        captures.altered[id(target)] = True
         _pin(trace, value)
+
+
+def before_assignment(trace: Trace, names: str) -> None:
+    """Call before assigning to globals or outer variables, whose names are joined by commas."""
+    trace.require_static(f"assigning to {names}, which is outside the kernel,")
+    trace.captures.altered |= dict.fromkeys(names.split(", "), True)
 
 
 def _pin(trace: Trace, value: Any) -> None:
@@ -77,36 +91,109 @@ def _refuse_aliased(target: Any) -> None:
     )
 
 
-def watching(trace: Trace, touched: Sequence[Any], action: Callable[[], Any]) -> Any:
-    """Run untraced code that may change the objects it was given."""
-    watched = []
+def watching(
+    trace: Trace,
+    touched: Sequence[Any],
+    action: Callable[[], Any],
+    reach: Reach | None = None,
+    subject: Any = None,
+) -> Any:
+    """Run untraced code that may change `touched`, and what else is in its `reach`.
+
+    `subject` is the object whose method it is.
+    """
+    captures = trace.captures
+    slots, own_buffers = [*reach.slots] if reach else [], []
     for item in touched:
-        kind = kind_of(type(item))
-        if isinstance(item, Iterator):
+        if isinstance(item, Iterator) and not isinstance(item, io.IOBase):
             advance(trace, item)
-        elif kind and id(item) in trace.captures.outside and not isinstance(item, np.ndarray):
-            watched.append(Saved(item, kind, *kind.read(item)))
-    if trace.aliases:
-        watched += [s for key, s in trace.reachable(touched).items() if key in trace.aliases]
+        elif id(item) in captures.outside and kind_of(type(item)) and not is_buffer(item):
+            slots += [] if reach else [(Slot(read_contents, item), Route())]
+        elif id(item) not in captures.outside:
+            check_position(trace, item)
+    for item, _ in reach.buffers if reach else ():
+        # Snapshots hold the kernel's own NumPy arrays, but not the memory of its tensors.
+        if is_tensor(item) and not captures.buffers.shares_memory(item):
+            check_position(trace, item)
+            own_buffers.append((item, contents_test(item)))
+    before = [slot.get() for slot, _ in slots]
+    aliased = trace.reachable(touched).items() if trace.aliases else ()
+    watched = [saved for key, saved in aliased if key in trace.aliases]
     result = action()
     for saved in watched:
-        keys, values = saved.kind.read(saved.container)
-        if not saved.holds(keys, values):
-            if id(saved.container) in trace.aliases:
-                _spoil_aliases(trace, saved.container)
-            if trace.under_runtime_control() and _is_outside(trace, saved.container):
-                saved.kind.write(saved.container, saved.keys, saved.values)
-            before_store(trace, saved.container, tuple(values))
+        if not saved.holds(*saved.kind.read(saved.container)):
+            _spoil_aliases(trace, saved.container)
+    for item, is_unchanged in own_buffers:
+        if not is_unchanged or not is_unchanged():
+            advance(trace, item)
+            advance(trace, item if item._base is None else item._base)
+    for item, route in reach.buffers if reach else ():
+        if not route.package and captures.buffers.was_written(item):
+            raise read_only(item)
+    changes = [
+        _Change(slot, route, old, now)
+        for (slot, route), old in zip(slots, before, strict=True)
+        if not is_same(now := slot.get(), old)
+    ]
+    if changes or subject is not None:
+        _after_changes(trace, changes, subject, result is not None)
     return result
 
 
-def advance(trace: Trace, iterator: Any) -> None:
-    """Call before taking from an iterator, whose position no snapshot can restore."""
-    trace.opaque_calls += 1
-    _, block = trace.iterators.get(id(iterator), (None, None))
-    if block is not None and not block.active:
-        raise Refusal(
-            "how far this iterator has advanced depends on what happens when the kernel runs\n"
-            "Put its items in a tuple or an array, and index that."
-        )
-    trace.iterators[id(iterator)] = iterator, trace.code.block
+class _Change(NamedTuple):
+    slot: Slot
+    route: Route
+    old: Any
+    now: Any
+
+    def fills_a_cache(self) -> bool:
+        """Whether it only set what had no value yet."""
+        holder = self.slot.holder
+        if self.slot.read is not read_contents:
+            return self.old is None or self.old is UNSET
+        if kind_of(type(holder)) is LIST:
+            return False
+        if isinstance(holder, set):
+            return bool(self.old[0] <= self.now[0])
+        now = as_dict(self.now)
+        return all(v is None or now.get(k, UNSET) is v for k, v in as_dict(self.old).items())
+
+    def is_a_librarys_cache(self) -> bool:
+        is_collection = isinstance(self.slot.holder, dict | set) and not self.route.package
+        return self.route.in_library and not is_collection and self.fills_a_cache()
+
+
+def _after_changes(trace: Trace, changes: list[_Change], subject: Any, has_result: bool) -> None:
+    captures, lasting = trace.captures, []
+    for change in changes:
+        if change.is_a_librarys_cache():
+            captures.accept(change.slot)
+        elif change.route.inside is not None:
+            advance(trace, change.route.inside)
+        else:
+            lasting.append(change)
+    # Such as a queue. Its methods may block or wake a thread, so they must not be tried again.
+    of_objects = [c for c in lasting if c.route.in_library and not c.route.package]
+    is_changed = any(not change.fills_a_cache() for change in of_objects)
+    try:
+        if lasting:
+            trace.require_static("changing an object from outside the kernel")
+        if is_changed and has_result:
+            raise unwatchable(of_objects[0].slot.holder if subject is None else subject)
+        is_followed = isinstance(subject, list | dict | set | deque)
+        is_used = (is_changed or has_result) and id(subject) in captures.outside and not is_followed
+        if is_used and captures.was_changed.setdefault(id(subject), is_changed) != is_changed:
+            raise unwatchable(subject)
+    except Refusal:
+        for change in lasting:
+            change.slot.put_back(change.old)
+        raise
+    for slot, route, _, now in lasting:
+        if route.in_library and not route.package:
+            captures.accept(slot)
+            continue
+        if id(slot.holder) in trace.aliases:
+            _spoil_aliases(trace, slot.holder)
+        captures.altered[id(slot.holder)] = not route.package
+        if not route.package:
+            _pin(trace, now)

@@ -1,58 +1,175 @@
-"""Runs the code that a kernel calls and kaio does not trace."""
+"""Runs the code that a kernel calls and kaio does not trace, watching for what would be lost."""
 
+import contextlib
 import functools
-from types import MethodType, ModuleType
+import io
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from kaio.dsl import _impure as impure
 from kaio.dsl import _mutation as mutation
+from kaio.dsl._advancing import advance
+from kaio.dsl._buffers import LAYOUT_NAMES, is_tensor, read_only
 from kaio.dsl._origins import is_traceable
+from kaio.dsl._reach import Reach, Route
 from kaio.dsl._refusal import Refusal, usable
-from kaio.dsl._state import current
+from kaio.dsl._slots import PLAIN
+from kaio.dsl._state import Trace, current
 
-_IMPURE_MODULES = {"random", "_random", "secrets", "time", "numpy.random"}
+#: These only keep or hand back what they are given, and don't look into it.
+_HOLDERS = (slice, functools.partial, SimpleNamespace)
+_HOLDING_NAMES = {
+    *("append", "appendleft", "insert", "add", "get", "setdefault", "pop", "popleft", "popitem"),
+    *("clear", "copy", "keys", "values", "items", "id", "callable", "fields", "is_dataclass"),
+}
+#: What a kernel may do to a file, a queue or a log of the host's: it takes nothing back.
+_OUTPUT_NAMES = {
+    *("write", "writelines", "writerow", "writerows", "flush", "put", "put_nowait", "send"),
+    *("set", "__enter__", "__exit__", "debug", "info", "warning", "error", "critical"),
+    *("log", "isEnabledFor"),
+}
+_WITHOUT_DRAWS = ("builtins", "math", "numpy", "ml_dtypes", "_operator", "itertools")
 
 
 def native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call code that is not traced, watching for effects that would be lost."""
+    """Call code that is not traced."""
     trace = current()
-    given = [usable(item) for item in (*args, *kwargs.values())]
+    for item in (*args, *kwargs.values()):
+        usable(item)
+    home, name = impure.home_of(function), impure.name_of(function)
     owner = getattr(function, "__self__", None)
-    home = getattr(function, "__module__", None) or type(owner).__module__
-    if home in _IMPURE_MODULES or str(home).startswith("numpy.random"):
-        name = getattr(function, "__name__", "this")
-        trace.require_static(f"calling {name}()", "For random numbers, use kaio.random.")
-    if owner is not None and not isinstance(owner, ModuleType):
-        given.append(owner)
-    if home != "builtins":
+    owner = None if isinstance(owner, ModuleType) else owner
+    impure.refuse_call(function, args, kwargs)
+    if impure.has_effects(function) and not isinstance(function, type):
+        trace.require_static(f"calling {name}()")
+    if home not in ("builtins", "_operator"):
         trace.opaque_calls += 1
-    trace.captures.may_run(function)
-    for item in given:
-        if id(item) in trace.captures.outside:
-            trace.captures.everything_in(item)
-            trace.captures.may_run(item)
-    if isinstance(owner, np.ndarray):
-        function = getattr(_read_only(owner), function.__name__)
-    elif str(home).startswith("numpy"):
-        args = tuple(map(_read_only, args))
-    if home in ("builtins", "_functools", "itertools") and (
-        owner is None or isinstance(owner, ModuleType)
-    ):
+    if owner is None and home in ("builtins", "_functools", "itertools"):
         args = tuple(map(_as_callback, args))
-        kwargs = {name: _as_callback(item) for name, item in kwargs.items()}
+        kwargs = {key: _as_callback(item) for key, item in kwargs.items()}
+    given = [*([] if owner is None else [owner]), *args, *kwargs.values()]
+    subject = given[0] if given and hasattr(type(given[0]), name) else None
+    for target in (subject if name[-1] == "_" != name[0] else None, kwargs.get("out")):
+        if is_tensor(target) and trace.captures.buffers.shares_memory(target):
+            raise read_only(target)
+    if isinstance(owner, np.ndarray):
+        function = getattr(_read_only(owner), name)
+    elif home.startswith("numpy"):
+        args = tuple(map(_read_only, args))
+        kwargs = {key: _read_only(item) for key, item in kwargs.items()}
+
+    action = functools.partial(function, *args, **kwargs)
     try:
-        return mutation.watching(trace, given, lambda: function(*args, **kwargs))
+        if _only_holds(function, name, subject) or _reads_layout(trace, name, given):
+            return mutation.watching(trace, given[:1] if subject is not None else (), action)
+        if hasattr(function, "cache_info") and function.cache_info().maxsize != 0:
+            return _cached(trace, function, given, action)
+        return run_untraced(trace, function, given, action, subject=subject)
     except Refusal as refusal:
         if "can't branch" in str(refusal) and not hasattr(refusal, "__notes__"):
-            name = getattr(function, "__name__", type(function).__name__)
             refusal.add_note(f"{name}() is not traced, and neither is the code that it calls.")
         raise
 
 
+def _only_holds(function: Any, name: str, subject: Any) -> bool:
+    if isinstance(function, type):
+        return function in _HOLDERS or (issubclass(function, tuple) and function is not tuple)
+    if name not in _HOLDING_NAMES or is_traceable(function):
+        return False
+    if subject is None:
+        return impure.home_of(function) in ("builtins", "dataclasses")
+    return isinstance(subject, list | dict | set | deque)
+
+
+def _reads_layout(trace: Trace, name: str, given: Sequence[Any]) -> bool:
+    """Whether a call asks only for the shape or the like of a captured buffer, which it notes."""
+    buffers = trace.captures.buffers
+    if name not in LAYOUT_NAMES or not given or id(given[0]) not in buffers.reached:
+        return False
+    for item in given:
+        buffers.read_layout(item)
+    return True
+
+
+def _cached(trace: Trace, function: Any, given: Sequence[Any], action: Callable[[], Any]) -> Any:
+    """A cached function gives every thread and launch one result, whatever it was made from."""
+    reach = Reach(trace.captures, [function.__wrapped__, *given])
+    result = mutation.watching(trace, given, action, reach)
+    trace.captures.add(result)  # the cache keeps it, and the host can change it there
+    return result
+
+
+def run_untraced(
+    trace: Trace,
+    function: Any,
+    given: Sequence[Any],
+    action: Callable[[], Any],
+    names: Collection[str] | None = None,
+    subject: Any = None,
+) -> Any:
+    """Run `action`, a call of `function` that can reach `given`, or its attributes in `names`.
+
+    `subject` is the object whose method it is.
+    """
+    name, is_simple = (
+        impure.name_of(function),
+        impure.home_of(function).partition(".")[0] in _WITHOUT_DRAWS,
+    )
+    holds_nothing = type(function) in (BuiltinFunctionType, FunctionType, type)
+    if is_simple and holds_nothing and names is None and all(isinstance(x, PLAIN) for x in given):
+        return action()
+    reach = Reach(trace.captures, given if names is not None else [function, *given], names)
+    reach.read_buffers()
+    for item in (*reach.named, *filter(callable, given)):
+        impure.refuse_named(item)
+        if impure.has_effects(item) and not isinstance(item, type):
+            trace.require_static(f"calling {impure.name_of(item)}()")
+    for code in (*reach.codes, *([] if names is None else [function.__code__])):
+        impure.refuse_in_code(code)
+    direct = {id(item) for item in (function, *given)}
+    for item, route in reach.hidden:
+        used = {name} if item is subject or item is function else reach.names & {*dir(item)}
+        _before_hidden(trace, item, route, used if route.named or item is subject else (), direct)
+    kept = []
+    for item, route in reach.generators:
+        if id(item) not in trace.captures.outside and not route.package:
+            advance(trace, item)
+        elif id(item) in direct or (route.named and not route.in_library):
+            raise impure.random_refusal(f"{name}()")
+        else:
+            kept.append((item, impure.state_of(item)))
+    may_draw = reach.runs_python or not is_simple
+    with impure.without_draws(name, kept) if may_draw or kept else contextlib.nullcontext():
+        return mutation.watching(trace, given, action, reach, subject)
+
+
+def _before_hidden(
+    trace: Trace, item: Any, route: Route, methods: Collection[str], direct: set[int]
+) -> None:
+    """Check an object whose state kaio can neither read nor restore. `methods` may be called."""
+    is_file = isinstance(item, io.IOBase)
+    if route.package or not (methods or is_file or isinstance(item, Iterator)):
+        return
+    if id(item) not in trace.captures.outside:
+        return advance(trace, item)
+    is_used = id(item) in direct or route.named
+    if not is_used and not route.in_library:
+        return
+    if isinstance(item, Iterator) and not is_file:
+        return advance(trace, item)
+    trace.require_static(f"using this {type(item).__name__}")
+    is_output = _OUTPUT_NAMES.issuperset(methods) if methods else not is_used or not item.readable()
+    if not is_output:
+        raise mutation.unwatchable(item)
+
+
 def _read_only(item: Any) -> Any:
     """Keep NumPy from writing into a captured array."""
-    if isinstance(item, np.ndarray) and id(item) in current().captures.outside:
+    if isinstance(item, np.ndarray) and current().captures.buffers.shares_memory(item):
         item = item.view()
         item.flags.writeable = False
     return item

@@ -49,6 +49,12 @@ def is_derived_comparison(function: Any) -> bool:
     )
 
 
+def is_installed(module: str | None) -> bool:
+    """Whether a module is a library's, and not one of the user's own files."""
+    path = getattr(sys.modules.get(module or ""), "__file__", None)
+    return is_untouched(module) or "-packages" in (path or "")
+
+
 def is_unrelated_library(function: FunctionType) -> bool:
     """Whether a function comes from an installed package whose module has nothing of kaio's."""
     if "-packages" not in function.__code__.co_filename:

@@ -1,6 +1,8 @@
 """Traces a Python function into a module."""
 
+import contextlib
 import contextvars
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import FunctionType
@@ -13,12 +15,16 @@ from kaio._signature import Spec
 from kaio.dsl._assemble import assemble
 from kaio.dsl._builder import Builder, Options, active_builder
 from kaio.dsl._calls import has_traced_values
+from kaio.dsl._captures import Captures
 from kaio.dsl._diagnostics import compile_error
 from kaio.dsl._functions import traceable
+from kaio.dsl._impure import Drew
 from kaio.dsl._parameters import Parameters
 from kaio.dsl._refusal import Refusal
 from kaio.dsl._scalars import conversion
 from kaio.dsl._state import Trace, active_trace
+
+_RETRIES = 3
 
 
 class Traced(NamedTuple):
@@ -42,7 +48,7 @@ def trace(
     if type(function) is not FunctionType:
         raise CompileError(f"a kernel must be a plain function, not {function!r}")
     try:
-        return contextvars.copy_context().run(_trace, function, arguments, options, signature)
+        return _repeatable(functools.partial(_attempts, function, arguments, options, signature))
     except (Exception, Refusal) as error:
         failure = compile_error(error, function)
         # The tracer's own frames are noise, but a user's exception is worth keeping.
@@ -50,12 +56,46 @@ def trace(
     raise failure from cause
 
 
+def _repeatable(attempt: Callable[[], tuple[ir.PtxModule, Captures]]) -> Traced:
+    """A kernel may change the host's objects, as long as its code does not then change too."""
+    module, captures = attempt()
+    if changed := captures.changed_by_the_kernel():
+        left = [
+            (slot, slot.get()) for slot in changed if captures.altered.get(id(slot.holder), True)
+        ]
+        try:
+            again, _ = attempt()
+        except (Exception, Refusal):
+            again = None
+        finally:
+            for slot, value in left:  # so that the effects have happened once
+                slot.put_back(value)
+        if again != module:
+            names = [s.key if s.key else f"a {type(s.holder).__name__}" for s in changed]
+            raise Refusal(
+                f"this kernel changes {' and '.join(dict.fromkeys(names))} from outside it, and "
+                "depends on that, so each thread and launch would need other code\n"
+                "Keep the state in an array argument, or change it on the host between launches."
+            )
+        for slot in changed:
+            captures.accept(slot)
+    return Traced(module, captures.checker())
+
+
+def _attempts(*job: Any) -> tuple[ir.PtxModule, Captures]:
+    """Trace in a context of its own. Another thread's random draw may look like the kernel's."""
+    for _ in range(_RETRIES):
+        with contextlib.suppress(Drew):
+            return contextvars.copy_context().run(_trace, *job)
+    return contextvars.copy_context().run(_trace, *job)
+
+
 def _trace(
     function: FunctionType,
     arguments: Sequence[tuple[str, Spec]],
     options: Options,
     signature: inspect.Signature,
-) -> Traced:
+) -> tuple[ir.PtxModule, Captures]:
     code = Builder(options)
     state = Trace(code)
     active_builder.set(code)
@@ -75,4 +115,4 @@ def _trace(
         # Values that leak out of the kernel must not work in another.
         code.enter(code.entry)
         code.entry.active = False
-    return Traced(module, state.captures.checker())
+    return module, state.captures

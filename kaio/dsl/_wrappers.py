@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -24,12 +25,18 @@ def seen_through(function: FunctionType) -> Callable[..., Any] | None:
         return functools.partial(_dispatch, function)
     if function is dataclasses.replace:
         return _replace
+    if function is os.getenv:
+        return _getenv
     return None
 
 
 def _dispatch(function: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
     attribute(function, "registry")  # a later registration recompiles
     return call(function.dispatch(call(type, first)), first, *args, **kwargs)
+
+
+def _getenv(key: str, default: Any = None) -> Any:
+    return call(attribute(os, "environ").get, key, default)
 
 
 def _replace(item: Any, /, **changes: Any) -> Any:

@@ -130,16 +130,6 @@ def test_what_was_read_through_a_constant_argument():
     assert result_of(kernel, options) == 4
 
 
-def test_a_captured_array_is_copied_when_the_kernel_compiles():
-    table = np.float32([1, 2])
-    kernel, _ = reading(lambda: table[kaio.thread_idx.x] + table[1])
-    assert result_of(kernel) == 3
-    table[:] = 0
-    assert result_of(kernel) == 3
-    table = np.float32([10, 20])
-    assert result_of(kernel) == 30
-
-
 def test_a_size_is_read_at_compile_time_not_at_decoration():
     size = 1
     kernel, _ = reading(lambda: len(kaio.local(f64, size)))

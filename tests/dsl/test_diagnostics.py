@@ -1,7 +1,7 @@
 """Whatever a kernel can't do is a CompileError. The messages are held in a snapshot."""
 
 import contextlib
-import queue
+import functools
 import random
 import re
 
@@ -174,10 +174,10 @@ def iterator_advanced_at_run_time(x, y):
 
 @mistake
 def value_leaks_from_a_branch(x, y):
-    hidden = queue.SimpleQueue()
+    hidden = functools.partial(print)
     if x[0] > 0:
-        hidden.put(x[1])
-    y[0] = hidden.get()
+        hidden.keywords["end"] = x[1]
+    y[0] = hidden.keywords["end"]
 
 
 @mistake
