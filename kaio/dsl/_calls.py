@@ -21,6 +21,7 @@ from kaio.dsl._origins import (
     is_unrelated_library,
 )
 from kaio.dsl._packed import Packed
+from kaio.dsl._reading import read_buffers
 from kaio.dsl._refusal import usable
 from kaio.dsl._reports import Text
 from kaio.dsl._state import current
@@ -63,7 +64,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kind is MethodType:
         return call(function.__func__, function.__self__, *args, **kwargs)
     if kind is FunctionType:
-        if HOOKS_NAME in function.__code__.co_freevars or is_internal(function.__module__):
+        if HOOKS_NAME in function.__code__.co_freevars:
+            return function(*args, **kwargs)
+        if is_internal(function.__module__):
+            read_buffers(current(), (*args, *kwargs.values()))
             return function(*args, **kwargs)
         if is_traceable(function) and (
             not is_unrelated_library(function) or has_traced_values((args, kwargs))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from kaio import ir
+from kaio.dsl._advancing import discard_since
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._branches import copy_in_parallel, give_registers
 from kaio.dsl._frame import Frame
@@ -33,6 +34,7 @@ class Checkpoint:
         joins = frame.exit, *(join for loop in frame.loops for join in loop)
         self._edges = [(join, len(join.edges)) for join in joins]
         self._counts = frame.line, frame.returns, frame.jumps
+        self._opaque_calls = frame.trace.opaque_calls
 
     def roll_back(self) -> None:
         frame = self._frame
@@ -41,6 +43,7 @@ class Checkpoint:
             del join.edges[count:]
         frame.line, frame.returns, frame.jumps = self._counts
         restore(self.state)
+        discard_since(frame.trace, self._opaque_calls)
 
 
 class Header(Merge):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import count, repeat
 from types import FunctionType
 from typing import Any
 
@@ -13,16 +13,20 @@ import numpy as np
 
 from kaio._dtypes import boolean
 from kaio.dsl import _mutation as mutation
+from kaio.dsl._advancing import advance
 from kaio.dsl._allocate import table
 from kaio.dsl._arrays import ArrayValue
+from kaio.dsl._buffers import is_buffer
 from kaio.dsl._calls import call
 from kaio.dsl._containers import DICT, LIST, kind_of
 from kaio.dsl._convert import convert
 from kaio.dsl._handles import Handle
 from kaio.dsl._integers import invert
+from kaio.dsl._native import native as run_natively
 from kaio.dsl._origins import is_derived_comparison, is_traceable, is_untouched
 from kaio.dsl._packed import PairProduct, add_pairs_fused, pair_product
 from kaio.dsl._promote import is_number, number
+from kaio.dsl._reading import after_item, before_use, read_buffers
 from kaio.dsl._refusal import NeedsConstant, Refusal, usable
 from kaio.dsl._reports import check
 from kaio.dsl._scalars import Product, add_fused, operate, operate_unary, with_weakness
@@ -47,6 +51,7 @@ def _is_users(cls: type) -> bool:
 
 def special(item: Any, name: str) -> Any:
     """Return a special method of a user's class, which has to be traced like any other."""
+    before_use(item, name)
     cls = type(item)
     if not _is_users(cls):
         return None
@@ -92,10 +97,10 @@ def in_place(op: str, a: Any, b: Any) -> Any:
     name = f"__i{op}__"
     if type(a) not in _NUMBERS and hasattr(type(a), name):
         method = special(a, name)
-        if isinstance(a, np.ndarray):
+        if is_buffer(a):
             mutation.before_store(current(), a, b)
         if method is None:
-            return mutation.watching(current(), (a, b), lambda: getattr(operator, name)(a, b))
+            return run_natively(getattr(operator, name), a, b)
         if (result := call(method, a, b)) is not NotImplemented:
             return result
     return binary(op, a, b)
@@ -202,16 +207,13 @@ def item(holder: Any, key: Any) -> Any:
     if method := special(holder, "__getitem__"):
         return call(method, holder, key)
     value = usable(holder[_python_key(holder, key)])
-    captures = current().captures
-    if id(holder) in captures.outside:
-        captures.add(value)
-        if not isinstance(holder, tuple | list | dict):
-            captures.everything_in(holder)
+    after_item(current(), holder, key, value)
     return value
 
 
 def set_item(holder: Any, key: Any, value: Any) -> None:
     if type(usable(holder)) is ArrayValue or issubclass(type(holder), Handle):
+        read_buffers(current(), (value,))
         holder[_array_key(key)] = value
         return
     _refuse_foreign_array(holder)
@@ -244,8 +246,8 @@ def iterate(items: Any) -> Iterator[Any]:
         items = call(method, items)
     elif not hasattr(type(items), "__iter__") and (method := special(items, "__getitem__")):
         items = _until(IndexError, map(partial(call, method, items), count()))
-    if method := special(items, "__next__"):
-        current().captures.may_run(method)
+    if special(items, "__next__"):
+        items = map(partial(run_natively, next), repeat(items))
     if type(items) is range and items[MAX_STEPS:]:
         trace.step(MAX_STEPS + 1)
     return _counting(trace, iter(items), is_shared=isinstance(items, Iterator))
@@ -259,7 +261,7 @@ def _until(end: type[Exception], items: Iterator[Any]) -> Iterator[Any]:
 def _counting(trace: Trace, iterator: Iterator[Any], is_shared: bool) -> Iterator[Any]:
     while True:
         if is_shared:
-            mutation.advance(trace, iterator)
+            advance(trace, iterator)
         trace.step()
         try:
             yield next(iterator)
@@ -288,10 +290,7 @@ def static_condition(condition: Value | bool, place: str) -> bool:
 
 
 def outside_store(names: str) -> None:
-    current().require_static(
-        f"assigning to {names}, which is outside the kernel,",
-        "Keep the state in a variable of the kernel, or in an array argument.",
-    )
+    mutation.before_assignment(current(), names)
 
 
 def raising() -> None:

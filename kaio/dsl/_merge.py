@@ -14,13 +14,14 @@ import attrs
 
 from kaio._dtypes import ScalarType, boolean, i64, u64
 from kaio.dsl._arrays import ArrayValue
-from kaio.dsl._captures import same_constant
 from kaio.dsl._containers import kind_of
 from kaio.dsl._handles import Handle
 from kaio.dsl._integers import fits
 from kaio.dsl._packed import Packed
 from kaio.dsl._promote import Number, describe, is_number, natural_type, number, promote, typed
+from kaio.dsl._reach import Reach
 from kaio.dsl._refusal import UNSET, Poison, Refusal
+from kaio.dsl._slots import same_constant
 from kaio.dsl._state import Saved, Snapshot, Trace
 from kaio.dsl._value import Value, constant, trailing_zeros
 from kaio.dsl._variable_names import named
@@ -249,7 +250,7 @@ class Merge:
             saved = path.state.get(id(item))
             if saved is None:  # it comes from outside the kernel, and so never changes
                 saved = Saved(item, kind, *kind.read(item))
-                self.trace.captures.everything_in(item)
+                Reach(self.trace.captures, [item])
             versions.append(saved)
         copy = self._merged[tuple(map(id, items))] = kind.blank(items[0])
         merged = self._contents(copy, versions, name)

@@ -8,7 +8,7 @@ import builtins
 import dis
 import sys
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -20,9 +20,10 @@ from kaio.dsl._calls import call, is_replaced
 from kaio.dsl._captures import global_names
 from kaio.dsl._containers import VARIABLES, Cells
 from kaio.dsl._frame import Frame, Origin, run_in
-from kaio.dsl._mutation import watching
+from kaio.dsl._native import run_untraced
 from kaio.dsl._origins import is_internal, is_traceable
 from kaio.dsl._promote import number
+from kaio.dsl._reach import all_names
 from kaio.dsl._refusal import UNSET, Refusal
 from kaio.dsl._scalars import Product, add_fused, operate, product
 from kaio.dsl._state import current
@@ -84,23 +85,25 @@ def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
     trace, code = current(), function.__code__
     if _writes_outside(code):
         raise Refusal(f"{code.co_name}() assigns to a global or outer variable, and {reason}")
-    namespace = dict(function.__globals__)
+    namespace, named = dict(function.__globals__), [*(function.__defaults__ or ())]
     for name in global_names(code):
         item = namespace.get(name, getattr(builtins, name, UNSET))
         if item is not UNSET:
-            trace.captures.everything_in(item, code.co_names)
+            named.append(item)
             namespace[name] = _routed(item)
     closure = []
     for cell in function.__closure__ or ():
         (item,) = VARIABLES.read(cell)[1]
-        trace.captures.everything_in(item, code.co_names)
+        named.append(item)
         closure.append(cell if item is UNSET else CellType(_routed(item)))
     twin = FunctionType(code, namespace, None, function.__defaults__, tuple(closure))
     twin.__kwdefaults__ = function.__kwdefaults__
 
     def traced(*args: Any, **kwargs: Any) -> Any:
-        given = [*args, *kwargs.values(), *(namespace.get(name) for name in global_names(code))]
-        trace.captures.everything_in(tuple(given), code.co_names)
+        # A function with source is traced when it is called, and a generated __init__ only stores.
+        given = [item for item in (*args, *kwargs.values(), *named) if not is_traceable(item)]
+        given = given[:1] if (code.co_name, code.co_filename) == ("__init__", "<string>") else given
+        action = partial(twin, *args, **kwargs)
         frame = _BytecodeFrame(trace, Origin(code.co_name, code.co_filename, ()), Cells((), ()))
         frame.code = code
         frame.roots += args
@@ -108,7 +111,9 @@ def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
         try:
             return run_in(
                 frame,
-                lambda _: frame.return_(watching(trace, given, lambda: twin(*args, **kwargs))),
+                lambda _: frame.return_(
+                    run_untraced(trace, function, given, action, all_names(code))
+                ),
             )
         except Refusal as refusal:
             # Generated methods, such as a dataclass's __init__, are not the user's to move.

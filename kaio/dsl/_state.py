@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from kaio.dsl._frame import Frame
 
 MAX_STEPS = 200_000
+KEEP_STATE_INSIDE = "Keep the state in a variable of the kernel, or in an array argument."
 
 _ATOMS = {Value, Poison, int, float, bool, str, type(None), type(UNSET)}
 
@@ -36,6 +37,18 @@ class Saved(NamedTuple):
 Snapshot = dict[int, Saved]
 
 
+class Advanced(NamedTuple):
+    """Where an iterator, or another object that no snapshot can restore, was last changed."""
+
+    item: Any
+    #: None if that code has been discarded.
+    block: Block | None
+    #: The count of opaque calls then.
+    when: int
+    #: The iterators that advance with it.
+    inner: tuple[Any, ...]
+
+
 class Trace:
     def __init__(self, code: Builder) -> None:
         self.code = code
@@ -49,8 +62,8 @@ class Trace:
         self.aliases: dict[int, dict[int, Any]] = {}
         #: Counts calls whose effects a snapshot can't see.
         self.opaque_calls = 0
-        #: Where each iterator was last advanced.
-        self.iterators: dict[int, tuple[Any, Block]] = {}
+        #: By id, the latest last.
+        self.iterators: dict[int, Advanced] = {}
         #: The loops being unrolled that could be real ones, and how often their bodies repeat.
         self.optional_unrolls: list[object] = []
         self.repeats = 1
@@ -74,7 +87,7 @@ class Trace:
         """Whether some threads get here and others, which go on to later code, don't."""
         return self.forks > 0 or any(frame.has_pending_jumps() for frame in self.frames)
 
-    def require_static(self, action: str, advice: str) -> None:
+    def require_static(self, action: str, advice: str = KEEP_STATE_INSIDE) -> None:
         if self.under_runtime_control():
             raise Refusal(
                 f"{action} happens once, at compile time, so it can't be inside a run-time branch "
