@@ -142,11 +142,14 @@ class Kernel(Launchable):
     def _module(self, specs: Specs, default_float: ScalarType, target: str) -> PtxModule:
         return self._traced_for(specs, default_float, target).module
 
-    def _traced_for(self, specs: Specs, default_float: ScalarType, target: str) -> Traced:
-        key = specs, default_float, Target(target)
+    def _traced_for(
+        self, specs: Specs, default_float: ScalarType, target: str, numpy_types: bool = False
+    ) -> Traced:
+        key = specs, default_float, Target(target), numpy_types
         traced = self._traced.get(key)
         if traced is None or not traced.unchanged():
-            traced = self._trace(specs, target=key[2], default_float=default_float)
+            options = {"default_float": default_float, "numpy_types": numpy_types}
+            traced = self._trace(specs, target=key[2], **options)
             _store(self._traced, key, traced)
         return traced
 

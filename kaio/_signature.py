@@ -31,6 +31,9 @@ Layout = Literal["contiguous", "rows", "strided"]
 
 class ScalarSpec(NamedTuple):
     dtype: ScalarType
+    #: For a float that was given no type, whether it is Python's or NumPy's. It is passed whole,
+    #: as an f64, and becomes the default float when it meets a type.
+    untyped: Literal["", "float", "float64"] = ""
 
 
 class ArraySpec(NamedTuple):

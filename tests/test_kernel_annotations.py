@@ -114,10 +114,10 @@ def test_a_type_variable_is_decided_by_the_arrays():
     ("x", "y", "expected"),
     [
         (1, True, [i64, kaio.boolean]),
-        (1.0, np.float64(1), [f32, f32]),
+        (1.0, np.float64(1), [f64, f64]),
         (np.int8(1), np.float16(1), [i8, f16]),
         (np.ones(1), 1.0, [f64, f64]),
-        ((1.0, (np.ones(1, np.float32), "name")), None, [f32, f32]),
+        ((1.0, (np.ones(1, np.float32), "name")), None, [f64, f32]),
     ],
 )
 def test_the_types_of_unannotated_arguments(x, y, expected):

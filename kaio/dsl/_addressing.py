@@ -4,10 +4,13 @@ from typing import Any
 
 from kaio._dtypes import boolean, i32, i64, u32
 from kaio.dsl import _integers as integers
+from kaio.dsl._builder import builder
 from kaio.dsl._promote import Number, describe, is_number, number, typed
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._reports import check
+from kaio.dsl._signs import Fact, never_negative
 from kaio.dsl._value import Value, compute, constant, trailing_zeros
+from kaio.dsl._weak import Counter
 
 #: How many operations back to look into the arithmetic of an index.
 _LOOK_BACK = 6
@@ -17,8 +20,8 @@ def as_index(item: Any, what: str = "an index") -> Value | int:
     """Return an integer as a Python int if it is known, else as a run-time value."""
     if is_number(usable(item)):
         value = number(item)
-        if type(value) is int:
-            return value
+        if type(value) in (int, Counter):
+            return int(value)
         if isinstance(value, Value) and value.dtype.is_integer:
             return int(value.const) if value.reg is None else value
     hint = "\nConvert it with int(...), or divide with //." if is_number(item) else ""
@@ -32,7 +35,7 @@ def _linear(index: Value, depth: int = _LOOK_BACK) -> tuple[Value, int, int]:
     op, a, b = index.origin
     if op == "widen":
         return _linear(a, depth - 1)
-    if b.reg is not None:
+    if b.reg is not None or op not in ("add", "sub", "mul"):
         return index, 1, 0
     core, scale, offset = _linear(a, depth - 1)
     if op == "mul":
@@ -99,14 +102,39 @@ def _unwrapped(index: Value, depth: int = _LOOK_BACK) -> Value:
     return redo(_unwrapped(a, depth - 1), _unwrapped(b, depth - 1))
 
 
-def check_bounds(name: str, axis: int, index: Value | int, size: Any, count: int = 1) -> None:
+def check_bounds(
+    name: str, axis: int, index: Value | int, size: Any, count: int = 1, lowest: Any = 0
+) -> None:
     """In a checked kernel, report `count` elements from `index` unless the axis has them all."""
+    if not builder().options.checked:
+        return
     index, size = typed(index), typed(size, i64)
     overflowed = constant(False, boolean)
     if index.wraps:
         exact = _unwrapped(index)
         overflowed, index = exact != index, exact
-    outside = (index < 0) | (index > size - count)
+    outside = (index < lowest) | (index > size - count)
     which = ("index ", index, " is") if count == 1 else (f"{count} elements from ", index, " are")
     check(outside, "bounds", *which, f" out of bounds for axis {axis} of {name}, with size ", size)
     check(overflowed, "bounds", "index ", index, f" on axis {axis} of {name} overflowed its type")
+
+
+def position(name: str, axis: int, index: Value | int, size: Any, count: int = 1) -> Value | int:
+    """Check an index, and return where it points: a negative one counts from the end."""
+    if isinstance(index, int):
+        index = size + index if index < 0 else index
+    elif not _is_known_from_start(index, size):
+        check_bounds(name, axis, index, size, count, -size)
+        dtype = i32 if index.dtype.bits <= 32 and typed(size).hi <= i32.max else i64
+        shift = integers.select(index < 0, typed(size, dtype), constant(0, dtype))
+        return integers.add(typed(index, dtype), shift).but(origin=None, wraps=False)
+    check_bounds(name, axis, index, size, count)
+    return index
+
+
+def _is_known_from_start(index: Value, size: Any) -> bool:
+    if index.lo >= 0:
+        return True
+    # An empty axis has no valid index, so it does not matter what `len(a) - 1` means there.
+    not_empty = Fact(typed(size), constant(1, i32))
+    return never_negative(index, (*builder().block.facts, not_empty))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kaio import ir
-from kaio._dtypes import ScalarType, i32, i64, scalar_type
+from kaio._dtypes import ScalarType, f64, i32, i64, scalar_type
 from kaio._signature import VECTOR_BYTES, DeclaredArray
 from kaio.dsl._addressing import as_index
 from kaio.dsl._arrays import ArrayValue, contiguous_strides
@@ -84,7 +84,8 @@ def table(data: np.ndarray[Any, Any]) -> ArrayValue:
         shape,
         contiguous_strides(shape),
         frozenset([name]),
-        False,
+        writable=False,
+        holds_python_floats=dtype is f64,
     )
 
 

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import attrs
+import numpy as np
 
 from kaio._dtypes import ScalarType, i64
 from kaio._signature import VECTOR_BYTES
 from kaio.dsl import _access
-from kaio.dsl._addressing import advance, as_index, check_bounds
+from kaio.dsl._addressing import advance, as_index, check_bounds, position
 from kaio.dsl._builder import builder
-from kaio.dsl._promote import Number, describe, is_number, storable, typed
+from kaio.dsl._promote import Number, describe, is_number, is_typed, storable, typed
 from kaio.dsl._refusal import NeedsConstant, Refusal, usable
 from kaio.dsl._reports import check
 from kaio.dsl._slices import slice_axis
 from kaio.dsl._value import Value, trailing_zeros
+from kaio.dsl._weak import FLOAT64, PYTHON
 
 Extents = tuple[Any, ...]
 
@@ -27,10 +29,35 @@ def contiguous_strides(shape: Sequence[Any]) -> Extents:
     return tuple(strides)
 
 
+def _is_sequence(item: Any) -> bool:
+    return isinstance(item, tuple | list | range) or (
+        isinstance(item, np.ndarray) and item.ndim > 0
+    )
+
+
+def _is_typed(key: Any) -> bool:
+    return type(key) is Value and key.reg is not None and is_typed(key)
+
+
 def _same(a: Number, b: Number) -> bool:
     if isinstance(a, Value) and isinstance(b, Value):
         return a.reg == b.reg and a.const == b.const
     return not isinstance(a, Value) and not isinstance(b, Value) and a == b
+
+
+class Identity(NamedTuple):
+    """Tells which Python object an array is, for `is`."""
+
+    #: Each new array or view has the next number. One that was chosen has a run-time number.
+    number: Any
+    #: The highest that the number can be.
+    newest: int
+
+
+def _new_identity() -> Identity:
+    code = builder()
+    code.arrays_made += 1
+    return Identity(code.arrays_made, code.arrays_made)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -48,6 +75,16 @@ class ArrayValue:
     #: The arguments or allocations that it may be a view of.
     roots: frozenset[str]
     writable: bool = True
+    #: It is a captured table of f64. An element at an index that is Python's own is then what it
+    #: is in an unrolled loop: an `np.float64` from the host, which takes the type that it meets.
+    holds_python_floats: bool = False
+    #: None if that is not known.
+    identity: Identity | None = attrs.field(init=False, factory=_new_identity)
+
+    def standing_for(self, identity: Identity | None) -> "ArrayValue":
+        """Make a merged array, which is one of several others, tell which."""
+        object.__setattr__(self, "identity", identity)
+        return self
 
     @property
     def ndim(self) -> int:
@@ -89,7 +126,12 @@ class ArrayValue:
 
     def __getitem__(self, key: Any) -> Any:
         view = self._view(key)
-        return view if view.shape else _access.load(view.pointer(), self.dtype)[0]
+        if self.holds_python_floats and any(map(_is_typed, key if type(key) is tuple else [key])):
+            view = attrs.evolve(view, holds_python_floats=False)
+        if view.shape:
+            return view
+        (value,) = _access.load(view.pointer(), self.dtype)
+        return value.but(weak=PYTHON | FLOAT64) if view.holds_python_floats else value
 
     def __setitem__(self, key: Any, item: Any) -> None:
         view = self._view(key)
@@ -99,18 +141,35 @@ class ArrayValue:
             from kaio.dsl._library import fill
 
             fill(view, item)
-        elif isinstance(item, tuple | list):
-            differs = typed(view.shape[0]) != len(item)
-            if differs.const:
-                raise Refusal(f"can't assign {len(item)} values to {view.shape[0]} elements")
-            check(differs, "fault", f"can't assign {len(item)} values to ", typed(view.shape[0]))
-            for position, each in enumerate(item):
-                view[position] = each
         else:
+            view._assign(item)
+
+    def _assign(self, items: Any) -> None:
+        """Assign a sequence, which is broadcast as in NumPy."""
+        rank, first = 0, items
+        while _is_sequence(first):
+            rank, first = rank + 1, first[0] if len(first) else 0
+        if not is_number(usable(first)):
             raise Refusal(
-                f"can't assign {describe(item)} to a part of {self.name}\n"
+                f"can't assign {describe(first)} to a part of {self.name}\n"
                 "Copy the elements in a loop."
             )
+        if rank < self.ndim or len(items) == 1:
+            from kaio.dsl._library import fill
+
+            if rank > self.ndim:
+                self[...] = items[0]
+            else:
+                fill(self, items if rank < self.ndim else items[0])
+            return
+        differs = typed(self.shape[0]) != len(items)
+        if rank > self.ndim:
+            raise Refusal(f"these values have {rank} axes, and this part of {self.name} has fewer")
+        if differs.const:
+            raise Refusal(f"can't assign {len(items)} values to {self.shape[0]} elements")
+        check(differs, "fault", f"can't assign {len(items)} values to ", typed(self.shape[0]))
+        for at, each in enumerate(items):
+            self[at] = each
 
     def element(self, key: Any, writing: bool = False) -> _access.Pointer:
         """Return the address of one element."""
@@ -133,7 +192,7 @@ class ArrayValue:
         run, width = self._run(index, int(as_index(count, "the number of elements")))
         if width:
             return tuple(_access.load(run.pointer(), self.dtype, run.shape[0], width))
-        return tuple(run[position] for position in range(run.shape[0]))
+        return tuple(run[at] for at in range(run.shape[0]))
 
     def store(self, index: Any, values: Any) -> None:
         """Store consecutive elements of the last axis. `index` is a multiple of their number."""
@@ -193,18 +252,13 @@ class ArrayValue:
                 shape.append(length)
                 steps.append(step * stride)
             else:
-                index = as_index(each)
-                if isinstance(index, int) and index < 0:
-                    index = extent + index
-                if builder().options.checked:
-                    check_bounds(self.name, axis, index, extent)
+                index = position(self.name, axis, as_index(each), extent)
             base, moved = advance(base, index, step * self.dtype.itemsize)
             offset += moved
             axis += 1
         layout = (*shape, *self.shape[axis:]), (*steps, *self.steps[axis:])
-        return ArrayValue(
-            self.name, self.dtype, self.space, base, offset, *layout, self.roots, self.writable
-        )
+        access = self.roots, self.writable, self.holds_python_floats
+        return ArrayValue(self.name, self.dtype, self.space, base, offset, *layout, *access)
 
     def __len__(self) -> int:
         if isinstance(self.shape[0], Value):
@@ -216,7 +270,7 @@ class ArrayValue:
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[position] for position in range(len(self)))
+        return (self[at] for at in range(len(self)))
 
     def _not_a_number(self, *_: Any, **__: Any) -> NoReturn:
         raise Refusal(

@@ -100,8 +100,15 @@ def _signature(form: isa.Form, inputs: tuple[Any, ...]) -> tuple[isa.OperandSpec
 
 def _suits(spec: isa.OperandSpec, item: Any) -> bool:
     if isinstance(item, Value):
-        return _fits(item.dtype, spec.type, _scalar_type(spec.type))
+        dtype = _scalar_type(spec.type)
+        return _yields(item, dtype) or _fits(item.dtype, spec.type, dtype)
     return isinstance(item, bool) == (spec.type == "pred")
+
+
+def _yields(value: Value, dtype: ScalarType) -> bool:
+    """One of Python's own numbers takes the operand's type, as it does when it is a constant."""
+    is_number = boolean not in (value.dtype, dtype)
+    return bool(value.weak) and is_number and (dtype.is_float or not value.dtype.is_float)
 
 
 def _scalar_type(type_: ir.Type) -> ScalarType:
@@ -160,7 +167,9 @@ def _scalar(
         and -(1 << dtype.bits - 1) <= value < 1 << dtype.bits
     ):
         value = constant(value, dtype)
-    elif isinstance(value, int | float) and (dtype.is_float or dtype is boolean):
+    elif (isinstance(value, int | float) and (dtype.is_float or dtype is boolean)) or (
+        isinstance(value, Value) and _yields(value, dtype)
+    ):
         value = typed(value, dtype)
     if not isinstance(value, Value) or not _fits(value.dtype, spec.type, dtype):
         raise Refusal(

@@ -109,7 +109,7 @@ def _update(element: _Element, change: Callable[[Value], Value]) -> Value:
     first = _bits(element.read("relaxed"))
 
     def change_bits(bits: Value) -> Value:
-        return _bits(change(_from_bits(bits, dtype)))
+        return _bits(convert(change(_from_bits(bits, dtype)), dtype))
 
     if dtype.itemsize > 1:
         return _from_bits(_swap_until_done(element, first, change_bits, may_skip), dtype)
@@ -120,9 +120,9 @@ def _update(element: _Element, change: Callable[[Value], Value]) -> Value:
 
     def change_pair(bits: Value) -> Value:
         own = convert(bits >> shift, u8)
-        return bits ^ convert(own ^ change_bits(own), u16) << shift
+        return bits ^ convert((own ^ change_bits(own)) << shift, u16)
 
-    old = _swap_until_done(pair, convert(first, u16) << shift, change_pair, may_skip)
+    old = _swap_until_done(pair, convert(first << shift, u16), change_pair, may_skip)
     return _from_bits(convert(old >> shift, u8), dtype)
 
 

@@ -5,7 +5,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from kaio._dtypes import ScalarType, scalar_type
+from kaio._dtypes import ScalarType, i64, scalar_type
 from kaio.dsl import _mutation as mutation
 from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._calls import call
@@ -13,9 +13,11 @@ from kaio.dsl._containers import kind_of
 from kaio.dsl._handles import Handle
 from kaio.dsl._hooks import class_attribute, special
 from kaio.dsl._origins import is_traceable, is_untouched
+from kaio.dsl._promote import typed
 from kaio.dsl._refusal import UNSET, Refusal, usable
 from kaio.dsl._state import current
 from kaio.dsl._value import Value
+from kaio.dsl._weak import PYTHON
 
 _OWN = {Value, ArrayValue, ScalarType}
 _PYTHON_TYPES = {"f": float, "b": bool}
@@ -23,6 +25,9 @@ _PYTHON_TYPES = {"f": float, "b": bool}
 
 def attribute(holder: Any, name: str) -> Any:
     cls = type(holder)
+    if cls is Value and holder.weak and name == "dtype":  # how it is held is kaio's own affair
+        is_wide = holder.dtype.is_integer and holder.weak != PYTHON
+        return i64 if is_wide else typed(holder).dtype
     if cls in _OWN:
         value = getattr(holder, name, UNSET)
         return _as_in_numpy(holder, name) if value is UNSET else value
@@ -102,7 +107,7 @@ def _as_in_numpy(holder: Any, name: str) -> Any:
     if type(holder) is ScalarType:
         return holder if name == "type" else getattr(holder.dtype, name)
     if name == "itemsize":
-        return holder.dtype.itemsize
+        return attribute(holder, "dtype").itemsize
     if type(holder) is ArrayValue:
         raise AttributeError(
             f"an array has no attribute {name!r} in a kernel\nA kernel works on one element at a "

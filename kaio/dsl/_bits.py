@@ -2,14 +2,23 @@
 
 from typing import Any
 
-from kaio._dtypes import ScalarType, i32, i64, u32, u64
+from kaio._dtypes import ScalarType, i32, u32, u64
 from kaio.dsl import _integers as integers
 from kaio.dsl._builder import builder
 from kaio.dsl._convert import UNSIGNED_OF_SIZE, convert
-from kaio.dsl._promote import common_type, describe, is_number, number, typed
+from kaio.dsl._promote import (
+    describe,
+    is_number,
+    joint_type,
+    number,
+    typed,
+    weakness,
+    with_own_width,
+)
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._reports import check
 from kaio.dsl._value import Value, compute, constant, ptx_type, register_type
+from kaio.dsl._weak import DERIVED, PYTHON
 
 
 def _integer(item: Any, name: str) -> Value:
@@ -20,6 +29,11 @@ def _integer(item: Any, name: str) -> Value:
             "Convert it with u32(...) or the like, or take a float's bits with kaio.bitcast."
         )
     return value
+
+
+def _word(item: Any, name: str) -> Value:
+    _integer(item, name)
+    return with_own_width(item, f"kaio.bits.{name}")
 
 
 def _unsigned(value: Value) -> Value:
@@ -34,8 +48,8 @@ def _width(dtype: ScalarType) -> int:
 def _as_count(count: Value, most: int) -> Value:
     """Like a Python integer, a count can meet a value of any type."""
     if count.reg is None:
-        return count.but(weak=True)
-    return count.but(lo=0, hi=most, origin=None, wraps=False, weak=True)
+        return count.but(weak=PYTHON)
+    return count.but(lo=0, hi=most, origin=None, wraps=False, weak=PYTHON)
 
 
 def _ones(bits: Value) -> Value:
@@ -60,30 +74,30 @@ def _reversed(bits: Value) -> Value:
 
 def popcount(value: Any) -> Any:
     """Return how many bits are set. A negative number counts in two's complement."""
-    bits = _unsigned(_integer(value, "popcount"))
+    bits = _unsigned(_word(value, "popcount"))
     return _as_count(_ones(bits), bits.dtype.bits)
 
 
 def leading_zeros(value: Any) -> Any:
     """Return how many bits lie above the highest set one. For 0, that is all of them."""
-    bits = _unsigned(_integer(value, "leading_zeros"))
+    bits = _unsigned(_word(value, "leading_zeros"))
     return _as_count(bits.dtype.bits - _length(bits), bits.dtype.bits)
 
 
 def trailing_zeros(value: Any) -> Any:
     """Return how many bits lie below the lowest set one. For 0, that is all of them."""
-    bits = _unsigned(_integer(value, "trailing_zeros"))
-    return _as_count(_ones(~bits & bits - 1), bits.dtype.bits)
+    bits = _unsigned(_word(value, "trailing_zeros"))
+    return _as_count(_ones(~bits & convert(bits - 1, bits.dtype)), bits.dtype.bits)
 
 
 def reverse(value: Any) -> Any:
     """Return `value` with its bits in the opposite order."""
-    given = _integer(value, "reverse")
+    given = _word(value, "reverse")
     return convert(_reversed(_unsigned(given)), given.dtype)
 
 
 def _rotate(name: str, item: Any, by: Any) -> Value:
-    value, count = _integer(item, name), convert(_integer(by, name), u32)
+    value, count = _word(item, name), convert(_integer(by, name), u32)
     bits, last = _unsigned(value), value.dtype.bits - 1
     if bits.dtype is u32 and (bits.reg or count.reg):
         side = "l" if name == "rotate_left" else "r"
@@ -107,7 +121,8 @@ def mul_high(a: Any, b: Any) -> Any:
     """Return the upper half of the exact product, of which `a * b` is the lower half."""
     for each in (a, b):
         _integer(each, "mul_high")
-    dtype = common_type(number(a), number(b))
+    own = [each for each in map(number, (a, b)) if not weakness(each)]
+    dtype = joint_type(own or [_word(a, "mul_high")]).dtype
     x, y = typed(a, dtype), typed(b, dtype)
     if x.reg is None and y.reg is None:
         return constant(x.const * y.const >> dtype.bits, dtype)
@@ -153,7 +168,7 @@ def _field(name: str, dtype: ScalarType, start: Any, length: Any) -> tuple[Value
 
 def extract(value: Any, start: Any, length: Any) -> Any:
     """Return the `length` bits from bit `start` up. A signed type takes the top one as the sign."""
-    whole = _integer(value, "extract")
+    whole = _word(value, "extract")
     dtype = whole.dtype
     at, size = _field("extract", dtype, start, length)
     if whole.reg or at.reg or size.reg:
@@ -168,7 +183,7 @@ def extract(value: Any, start: Any, length: Any) -> Any:
 
 def insert(value: Any, start: Any, length: Any, field: Any) -> Any:
     """Return `value` with its `length` bits from bit `start` up set to the low bits of `field`."""
-    whole = _integer(value, "insert")
+    whole = _word(value, "insert")
     dtype = whole.dtype
     new = convert(_integer(field, "insert"), dtype)
     at, size = _field("insert", dtype, start, length)
@@ -181,6 +196,6 @@ def insert(value: Any, start: Any, length: Any, field: Any) -> Any:
 
 def of_magnitude(method: str, value: Value) -> Value:
     """Python's `bit_count` or `bit_length`, which ignore the sign and give an unbounded int."""
-    bits = _unsigned(abs(_integer(value, f"{method}()")))
+    bits = _unsigned(integers.absolute(_integer(value, f"{method}()")))
     count = _ones(bits) if method == "bit_count" else _length(bits)
-    return convert(_as_count(count, bits.dtype.bits), i64).but(weak=True)
+    return _as_count(count, bits.dtype.bits).but(weak=value.weak or PYTHON | DERIVED)

@@ -87,7 +87,7 @@ def _share_totals(total: Value, holder: Value | int, caller: str) -> _Slots:
 
 def _reduce(op: str, item: Any, caller: str) -> Value:
     value = team.scalar(item, caller)
-    reduction, warps = Reduction(op, value.dtype), _warps()
+    reduction, warps = Reduction.of(op, value), _warps()
     term = reduction.term(value)
     if warps.const == 1:
         team.require_whole_warp(caller)
@@ -134,7 +134,7 @@ def cumsum(value: Any) -> Any:
     """Return the sum over this thread and the earlier ones, counting x first, then y, then z."""
     caller = "kaio.block.cumsum"
     own = team.scalar(value, caller)
-    reduction, warps, last = Reduction("add", own.dtype), _warps(), team.last_lane()
+    reduction, warps, last = Reduction.of("add", own), _warps(), team.last_lane()
     if warps.const == 1:
         team.require_whole_warp(caller)
         return reduction.result(lanes.scan(reduction.term(own), last.hi + 1))

@@ -8,6 +8,7 @@ from kaio import ir
 from kaio.dsl import _integers as integers
 from kaio.dsl._builder import Block, Builder, Code
 from kaio.dsl._merge import Merge, Path, Phi, source_value
+from kaio.dsl._signs import joined
 from kaio.dsl._state import Snapshot, Trace, restore
 from kaio.dsl._value import Value, fresh
 from kaio.dsl._variable_names import named
@@ -72,7 +73,7 @@ class Join:
         code = self._trace.code
         loc = code.loc()
         origin = origin or (f"after line {loc.line}" if loc else "on one path")
-        path = Path(self._trace.snapshot(value, returning), origin)
+        path = Path(self._trace.snapshot(value, returning), origin, code.block.facts)
         if not self.edges:
             self._label = code.label(self._construct, self._loc)
         assert self._label is not None
@@ -84,10 +85,10 @@ class Join:
         code = self._trace.code
         stay, here = code.label("stay"), code.block
         jump_unless(code, condition, stay)
-        code.start_block()
+        code.start_block().facts = joined(here.facts, condition.implies[True])
         self.jump(origin=origin)
         code.place(stay)
-        code.start_block([here])
+        code.start_block([here]).facts = joined(here.facts, condition.implies[False])
 
     def arrive(self) -> Any:
         """Place the label, and go on with the merged state. Return the merged value."""
@@ -127,7 +128,7 @@ class Join:
         code.body[fork.start :] = arms
         code.enter(edges[0].block)
         fork.second.parent = edges[0].block
-        code.start_block([edges[1].block])
+        code.start_block([edges[1].block]).facts = fork.facts
         return self._merge(edges, fork.condition).value
 
 
@@ -142,8 +143,10 @@ class Fork:
         self._state: Snapshot = trace.snapshot()
         self._otherwise = code.label("else")
         self.second = Block(code.block)
+        self.facts = code.block.facts
+        self.second.facts = joined(self.facts, condition.implies[False])
         jump_unless(code, condition, self._otherwise)
-        code.start_block()
+        code.start_block().facts = joined(self.facts, condition.implies[True])
 
     def switch(self) -> None:
         code = self._trace.code

@@ -36,6 +36,8 @@ class Options(NamedTuple):
     cluster: tuple[int, int, int] | None = None
     #: How many blocks a multiprocessor must have registers for.
     min_blocks: int | None = None
+    #: Give every result NumPy's dtype, even if it then wraps. This serves to ask for dtypes.
+    numpy_types: bool = False
 
 
 class Block:
@@ -44,11 +46,13 @@ class Block:
     It is `active` while it dominates the point being traced, which is when its results are usable.
     """
 
-    __slots__ = ("active", "parent")
+    __slots__ = ("active", "facts", "parent")
 
     def __init__(self, parent: "Block | None") -> None:
         self.parent = parent
         self.active = parent is None
+        #: What the comparisons on the way here have shown.
+        self.facts: tuple[Any, ...] = parent.facts if parent else ()
 
 
 class Checkpoint(NamedTuple):
@@ -94,6 +98,7 @@ class Builder:
         self.multiples: set[ir.Reg] = set()
         #: The array arguments themselves, of which views can't be told otherwise.
         self.arguments: list[object] = []
+        self.arrays_made = 0
         #: Registers that are changed in place, unlike those of values.
         self.mutable: set[str] = set()
         #: The registers per thread at the start, if the kernel changes that number.

@@ -4,6 +4,7 @@ import builtins
 import functools
 import math
 import operator
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -21,16 +22,23 @@ from kaio.dsl._builder import builder
 from kaio.dsl._calls import call, has_traced_values
 from kaio.dsl._comparisons import compare
 from kaio.dsl._convert import convert, to_integer
+from kaio.dsl._exact import held
+from kaio.dsl._identity import as_key, id_
 from kaio.dsl._integers import COMPARISONS
+from kaio.dsl._iterators import Cursor
 from kaio.dsl._native import native
-from kaio.dsl._promote import common_type, is_number, number, typed
+from kaio.dsl._promote import Joint, is_number, joint_type, number, typed, with_weakness
 from kaio.dsl._ranges import Steps, as_steps, make_range, needs_real_loop
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._reports import check
-from kaio.dsl._scalars import SYMBOLS, computable, conversion, divide_with_remainder, extremum
+from kaio.dsl._scalars import SYMBOLS, conversion, divide_with_remainder, extremum
+from kaio.dsl._state import current
 from kaio.dsl._value import Value
+from kaio.dsl._weak import DERIVED, Counter, counted
 
 Function = Callable[..., Any]
+
+_STANDS_FOR: dict[type, type] = {ArrayValue: np.ndarray, Counter: int, Steps: range}
 
 
 def _on_values(original: Function, special: str, on_value: Function) -> Function:
@@ -46,12 +54,16 @@ def _on_values(original: Function, special: str, on_value: Function) -> Function
 
 
 def _integer(rounding: str, exact: Function, value: Value) -> Value:
-    """Python's integers are unbounded, so the result is an i64, unless it is a u64 already."""
+    """An i64, unless the value is a u64 already, or is one of Python's own numbers."""
+    if value.weak and not value.dtype.is_float:
+        return held(value, value.weak)
     if not value.dtype.is_float:
         return conversion(value, u64 if value.dtype is u64 else i64)
     if value.reg is None:
-        return conversion(float(exact(value.const)) if math.isfinite(value.const) else value, i64)
-    return to_integer(convert(value, f64 if value.dtype is f64 else f32), i64, rounding)
+        whole = conversion(float(exact(value.const)) if math.isfinite(value.const) else value, i64)
+    else:
+        whole = to_integer(convert(value, f64 if value.dtype is f64 else f32), i64, rounding)
+    return whole if value.weak & DERIVED else with_weakness(whole, value)
 
 
 def _round(value: Value, ndigits: Any = None) -> Any:
@@ -69,17 +81,19 @@ def _round(value: Value, ndigits: Any = None) -> Any:
 
 
 def _float(value: Value) -> Value:
-    if value.dtype.is_float and value.dtype.bits > 8:
+    options = builder().options
+    if value.dtype.is_float and value.dtype.bits >= (16 if options.numpy_types else 32):
         return value
-    return convert(value, builder().options.default_float)
+    if value.dtype.is_float and value.dtype.bits == 16:
+        return convert(value, f32)
+    joint = joint_type((value, 1.0)) if value.weak else Joint(options.default_float)
+    return joint.finish(convert(value, joint.dtype))
 
 
 def _divmod(a: Any, b: Any) -> Any:
     if not hooks.are_typed_numbers(a, b):
         return hooks.dispatch("__divmod__", "__rdivmod__", a, b, divmod)
-    dtype = computable(common_type(number(a), number(b)))
-    dtype = i64 if dtype is boolean else dtype
-    return divide_with_remainder(typed(a, dtype), typed(b, dtype))
+    return divide_with_remainder(number(a), number(b))
 
 
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
@@ -107,21 +121,34 @@ def _real_steps(*sequences: Any) -> list[Steps] | None:
     return steps if len(steps) == len(sequences) and any(map(needs_real_loop, steps)) else None
 
 
+def _taken_over(*sequences: Any) -> list[Steps]:
+    """Return sequences as Steps, for an iterator that will use up any iterators among them."""
+    taken = []
+    for each in sequences:
+        if type(each) is Cursor:
+            taken.append(Steps(each.start, each.length, item=each.item))
+            each.hand_over()
+        else:
+            taken += filter(lambda steps: steps is not None, [as_steps(each)])  # type: ignore[arg-type]
+    return taken
+
+
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
-    if steps := _real_steps(iterable):
-        return Steps(0, steps[0].length, item=lambda at: (at + start, steps[0].nth(at)))
-    return ((start + at, item) for at, item in enumerate(hooks.iterate(iterable)))
+    if _real_steps(iterable):
+        (steps,) = _taken_over(iterable)
+        return Cursor(steps.length, lambda at: (at + start, steps.nth(at)))
+    return ((start + Counter(at), item) for at, item in enumerate(hooks.iterate(iterable)))
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Any:
-    steps = _real_steps(*iterables)
-    if steps is None:
+    if not _real_steps(*iterables):
         return zip(*map(hooks.iterate, iterables), strict=strict)
+    steps = _taken_over(*iterables)
     lengths = [each.length for each in steps]
     for length in lengths[1:] if strict else ():
         check(typed(length) != lengths[0], "fault", "zip() arguments differ in length")
     shortest = functools.reduce(functools.partial(extremum, "min"), lengths)
-    return Steps(0, shortest, item=lambda at: tuple(each.nth(at) for each in steps))
+    return Cursor(shortest, lambda at: tuple(each.nth(at) for each in steps))
 
 
 def _of_unknown_length(*sequences: Any) -> bool:
@@ -133,7 +160,26 @@ def _map(function: Any, *iterables: Any) -> Any:
     if not _of_unknown_length(*iterables):
         return map(functools.partial(call, function), *map(hooks.iterate, iterables))
     together = _zip(*iterables)
-    return Steps(0, together.length, item=lambda at: call(function, *together.nth(at)))
+    return Cursor(together.length, lambda at: call(function, *together.item(at)))
+
+
+def _iter(items: Any, /, *sentinel: Any) -> Any:
+    if type(items) is Cursor:
+        return items
+    if sentinel or not _real_steps(items):
+        return native(iter, items, *sentinel) if type(items) is not range else hooks.iterate(items)
+    (steps,) = _taken_over(items)
+    return Cursor(steps.length, steps.nth)
+
+
+def _next(items: Any, /, *default: Any) -> Any:
+    if type(items) is not Cursor:
+        return native(next, items, *default)
+    at = items.start
+    if default:
+        return library.either(at < items.length, lambda: items.take(at), *default)
+    check(typed(at >= items.length), "fault", "next() of an iterator that is used up")
+    return items.take(at)
 
 
 def _reduce(function: Any, items: Any, *start: Any) -> Any:
@@ -141,16 +187,19 @@ def _reduce(function: Any, items: Any, *start: Any) -> Any:
     if whole is None or not _of_unknown_length(whole):
         return functools.reduce(functools.partial(call, function), hooks.iterate(items), *start)
     if start:
-        return library.reduce(function, whole, *start)
+        return library.reduce(function, items, *start)
     check(typed(whole.length) == 0, "fault", "reduce() of an empty sequence")
-    return library.reduce(function, Steps(1, whole.length, item=whole.nth), whole.nth(0))
+    rest = _iter(items)
+    return library.reduce(function, rest, rest.take(rest.start))
 
 
 def _reversed(items: Any) -> Any:
     if type(items) is range:
-        return items[::-1] if _real_steps(items) else reversed(items)
+        return _iter(items[::-1])
+    if type(items) is Cursor:
+        raise TypeError("an iterator is not reversible")
     steps = as_steps(items)
-    return steps.reversed() if steps else native(reversed, items)
+    return native(reversed, items) if steps is None else steps.reversed()
 
 
 def _best(op: str, *args: Any, key: Any = None, default: Any = library.MISSING) -> Any:
@@ -158,15 +207,15 @@ def _best(op: str, *args: Any, key: Any = None, default: Any = library.MISSING) 
         return extremum(op, *args)
     if not args:
         raise TypeError(f"{op} expected at least 1 argument, got 0")
-    if steps := _real_steps(args[0]) if len(args) == 1 else None:
-        (whole,) = steps
+    if len(args) == 1 and _real_steps(args[0]):
+        rest = _iter(args[0])
 
         def of_some() -> Any:
-            return library.best(op, whole.nth(0), Steps(1, whole.length, item=whole.nth), key)
+            return library.best(op, rest.take(rest.start), rest, key)
 
         if default is not library.MISSING:
-            return library.either(whole.length > 0, of_some, default)
-        check(typed(whole.length) == 0, "fault", f"{op}() of an empty sequence")
+            return library.either(rest.start < rest.length, of_some, default)
+        check(typed(rest.start >= rest.length), "fault", f"{op}() of an empty sequence")
         return of_some()
     items = list(hooks.iterate(args[0])) if len(args) == 1 else args
     if not items and default is library.MISSING:
@@ -192,7 +241,7 @@ def _count(items: Any, needle: Any, /) -> Any:
 
 def _index(items: Any, needle: Any, /) -> Any:
     at = library.position(items, needle)
-    if type(at) is int and at < 0:
+    if isinstance(at, int) and at < 0:
         raise ValueError(f"the item is not in the {type(items).__name__}")
     check(typed(at) < 0, "fault", f"the item is not in the {type(items).__name__}")
     return at
@@ -201,7 +250,7 @@ def _index(items: Any, needle: Any, /) -> Any:
 def _python_type(item: Any) -> type:
     """A run-time scalar stands for a NumPy one, or for a Python one if it was made of those."""
     if type(usable(item)) is not Value:
-        return np.ndarray if type(item) is ArrayValue else type(item)
+        return _STANDS_FOR.get(type(item), type(item))
     if item.weak:
         return float if item.dtype.is_float else bool if item.dtype is boolean else int
     return item.dtype.dtype.type  # type: ignore[no-any-return]
@@ -217,7 +266,7 @@ def _isinstance(item: Any, classes: Any) -> bool:
         return classes is Array or RANKS[classes] == item.ndim
     return (
         issubclass(_python_type(item), classes)
-        if type(item) in (Value, ArrayValue)
+        if type(item) in (Value, ArrayValue, Steps)
         else isinstance(usable(item), classes)
     )
 
@@ -253,6 +302,10 @@ def _collect(kind: type, *items: Any) -> Any:
     return kind(*map(hooks.unpackable, items))
 
 
+def _collect_keys(kind: type, *items: Any) -> Any:
+    return kind(*(map(as_key, hooks.unpackable(each)) for each in items))
+
+
 def _operators() -> dict[Any, Function]:
     table: dict[Any, Function] = {}
     for op in SYMBOLS:
@@ -261,6 +314,8 @@ def _operators() -> dict[Any, Function]:
         table[getattr(operator, op)] = functools.partial(compare, op)
     for op in ("neg", "pos", "invert", "abs"):
         table[getattr(operator, op)] = functools.partial(hooks.unary, op)
+    table[operator.is_] = functools.partial(compare, "is")
+    table[operator.is_not] = functools.partial(compare, "is not")
     table[operator.not_] = lambda item: hooks.negation(hooks.truth(item))
     table[operator.truth] = lambda item: call(bool, item)
     table[operator.index] = _on_values(operator.index, "__index__", _as_integer)
@@ -275,7 +330,17 @@ def _as_integer(value: Value) -> Any:
 
 def _rounder(function: Function, rounding: str) -> Function:
     on_value = functools.partial(_integer, rounding, function)
-    return _on_values(function, f"__{function.__name__}__", on_value)
+    return _whole(_on_values(function, f"__{function.__name__}__", on_value))
+
+
+def _whole(rounder: Function) -> Function:
+    """A float doesn't say whether a loop counted it, so any integer made of one is a counter."""
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        result = rounder(*args, **kwargs)
+        return counted(result) if args and isinstance(args[0], float) else result
+
+    return replacement
 
 
 REPLACEMENTS: dict[Any, Function] = {
@@ -290,21 +355,27 @@ REPLACEMENTS: dict[Any, Function] = {
     enumerate: _enumerate,
     float: _on_values(float, "__float__", _float),
     format: lambda item, spec="": text.formatted(item, "", spec),
+    frozenset: functools.partial(_collect_keys, frozenset),
     getattr: _getattr,
+    hash: lambda item: native(hash, as_key(item)),
+    set: functools.partial(_collect_keys, set),
     hasattr: lambda holder, name: _getattr(holder, name, library.MISSING) is not library.MISSING,
     int: _rounder(int, "rzi"),
     isinstance: _isinstance,
+    id: id_,
+    iter: _iter,
     len: _len,
     list: functools.partial(_collect, list),
     map: _map,
     max: functools.partial(_best, "max"),
     min: functools.partial(_best, "min"),
+    next: _next,
     pow: _pow,
     print: text.print_,
     range: make_range,
     repr: lambda item: text.formatted(item, "r"),
     reversed: _reversed,
-    round: _on_values(round, "__round__", _round),
+    round: _whole(_on_values(round, "__round__", _round)),
     setattr: attributes.set_attribute,
     sorted: _sorted,
     str: _str,
@@ -341,13 +412,21 @@ def replaced_method(method: Any) -> Function | None:
         return REPLACEMENTS.get(getattr(object, name))
     if isinstance(owner, list | tuple) and name in _SEQUENCE_METHODS:
         return functools.partial(_sequence_method, method)
+    if isinstance(owner, set | frozenset | dict) or name in ("remove", "index", "count"):
+        return functools.partial(_searching_method, method)
     return None
 
 
-def _sequence_method(method: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) <= 1 and has_traced_values((items, args, kwargs)):
-        return _SEQUENCE_METHODS[method.__name__](items, *args, **kwargs)
+def _searching_method(method: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
+    as_key((*args[:1], *(items if isinstance(items, list | deque) else ())))
     return native(method, *args, **kwargs)
+
+
+def _sequence_method(method: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_chosen = not current().chosen.keys().isdisjoint(map(id, (*items, *args)))
+    if len(args) <= 1 and (is_chosen or has_traced_values((items, args, kwargs))):
+        return _SEQUENCE_METHODS[method.__name__](items, *args, **kwargs)
+    return _searching_method(method, items, *args, **kwargs)
 
 
 def fold(function: Any, items: Any, keep: Any, element: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -26,6 +26,7 @@ from kaio.dsl._refusal import usable
 from kaio.dsl._reports import Text
 from kaio.dsl._state import current
 from kaio.dsl._value import Value
+from kaio.dsl._weak import Counter, counted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -60,6 +61,16 @@ def _is_maths(function: Any) -> bool:
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = _call(function, args, kwargs)
+    # A function that is not traced drops the mark of a counter, as abs() and divmod() would.
+    if type(result) in (int, tuple) and not is_traceable(getattr(function, "__func__", function)):
+        given = *args, getattr(function, "__self__", None)
+        if Counter in map(type, given):
+            return tuple(map(counted, result)) if function is divmod else counted(result)
+    return result
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kind = type(function)
     if kind is MethodType:
         return call(function.__func__, function.__self__, *args, **kwargs)

@@ -8,17 +8,22 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from kaio import ir
+from kaio._dtypes import i16, i32, i64, u64
 from kaio.dsl._advancing import discard_since
-from kaio.dsl._arrays import ArrayValue
+from kaio.dsl._arrays import ArrayValue, Identity
 from kaio.dsl._branches import copy_in_parallel, give_registers
+from kaio.dsl._exact import holder
 from kaio.dsl._frame import Frame
 from kaio.dsl._merge import Merge, Path
-from kaio.dsl._promote import Number
+from kaio.dsl._promote import Joint, Number, interval
 from kaio.dsl._refusal import UNSET, NeedsConstant, Poison, Refusal
+from kaio.dsl._signs import Facts, stays_natural
 from kaio.dsl._state import Snapshot, restore
 from kaio.dsl._value import Value
+from kaio.dsl._weak import COUNTED, Counter
 
 MAX_PASSES = 100
+_BOUNDS = i16.max, i32.max, i64.max, u64.max
 
 #: Traces one trip. It returns moves of its own for the back edge, or None if no path gets there.
 Trip = Callable[[], list[tuple[Value, Any]] | None]
@@ -49,20 +54,24 @@ class Checkpoint:
 class Header(Merge):
     """The merge of a loop's entry, its last header and its back edge, in that order."""
 
+    _is_natural = staticmethod(stays_natural)  # type: ignore[assignment]
+
     def __init__(
         self,
         frame: Frame,
         states: Sequence[Snapshot],
+        entry_facts: Facts,
         last: "Header | None" = None,
         allocated: frozenset[str] = frozenset(),
     ) -> None:
         self._allocated = allocated
+        #: Arrays with a higher number than this were made in the loop.
+        self._arrays_before: int = last._arrays_before if last else frame.trace.code.arrays_made
         #: Whether something was found that the last header did not allow for.
         self.changed = False
         origins = f"before the loop on line {frame.line}", *["after a trip of it"] * 2
-        super().__init__(frame.trace, [Path(*pair) for pair in zip(states, origins, strict=True)])
-        for phi in self.phis:
-            phi.value.lo, phi.value.hi = phi.value.dtype.min, phi.value.dtype.max
+        facts = entry_facts, (), frame.trace.code.block.facts
+        super().__init__(frame.trace, list(map(Path, states, origins, facts)))
         if last is not None:
             self.changed |= not self._repeats(last)
 
@@ -102,15 +111,42 @@ class Header(Merge):
             self.changed |= merged.offset != old.offset
         return merged
 
+    def _identity(self, sources: Sequence[Identity | None]) -> Identity | None:
+        # A view that the loop makes is another object in each trip, which no number can tell.
+        if sources[2] is None or sources[2].newest > self._arrays_before:
+            self.changed |= sources[1] is not None
+            return None
+        return super()._identity(sources)
+
     def _scalar(self, items: list[Number]) -> Any:
         old = items[1]
         if isinstance(old, Value) and old.origin and old.origin[0] == "shift":
             items = [items[0], old if old.origin[2].const else old.origin[1], items[2]]
         return super()._scalar(items)
 
+    def _phi(self, joint: Joint, items: list[Number]) -> Value:
+        phi = super()._phi(joint, items)
+        if phi.weak and phi.dtype.is_integer:
+            phi.weak |= COUNTED
+            lo, hi = interval(items[1]) if isinstance(items[1], Value) else (0, 0)
+            phi.lo = 0 if phi.lo >= 0 else -1 - _widened(-1 - phi.lo, -1 - lo)
+            phi.hi = _widened(phi.hi, hi)
+            phi.dtype = holder(phi.lo, phi.hi)
+        else:
+            phi.lo, phi.hi = phi.dtype.min, phi.dtype.max
+        return phi
+
+
+def _widened(bound: int, before: int) -> int:
+    """Round up the bound of a carried Python integer, so that the loop settles in few passes."""
+    if before < bound <= 2 * before and before in _BOUNDS:
+        bound = max(bound, i64.max)  # it creeps up, as a counter does, and would pass every bound
+    return next(each for each in _BOUNDS if bound <= each)
+
 
 def _traits(value: Any) -> tuple[Any, ...]:
-    return value.dtype, value.zeros, value.weak
+    bounds = (value.lo, value.hi) if value.weak else None
+    return value.dtype, value.zeros, value.weak, value.natural, bounds
 
 
 def _first_guess(
@@ -128,7 +164,8 @@ def _first_guess(
         if name not in assigned:
             continue
         if type(value) is Value:
-            values[position] = Value(value.dtype, None, None, zeros=0).but(weak=value.weak)
+            guess = Value(value.dtype, None, None, value.lo, value.hi)
+            values[position] = guess.but(weak=value.weak, natural=value.natural)
         elif value is UNSET:
             values[position] = Poison(
                 f"{name} can't be used here: it is not set before the loop on line {frame.line}, "
@@ -156,7 +193,7 @@ def real_loop(frame: Frame, assigned: Sequence[str], trip: Trip, pragma: str | N
     except (ArithmeticError, ValueError, Refusal) as error:
         # `total / count` may divide by the 0 that count has only before the first trip.
         before = _variables(frame, point.state)
-        numbers = {name for name in assigned if type(before.get(name)) in (int, float)}
+        numbers = {name for name in assigned if type(before.get(name)) in (int, float, Counter)}
         if not numbers:
             raise
         _retry(point, attempt, numbers, error)
@@ -196,7 +233,8 @@ def _settle(
 ) -> Snapshot:
     """Emit the loop, and return the state at its top."""
     trace, code, entry, line = frame.trace, frame.trace.code, point.state, frame.line
-    header = Header(frame, (entry, entry, guess))
+    facts = code.block.facts
+    header = Header(frame, (entry, entry, guess), facts)
     for passes in range(MAX_PASSES):
         opaque_calls, variables = trace.opaque_calls, len(code.variables)
         top = code.label("loop")
@@ -211,7 +249,7 @@ def _settle(
             return header.state
         frame.line = line
         allocated = frozenset(v.name for v in code.variables[variables:] if v.space != "global")
-        header = Header(frame, (entry, header.state, trace.snapshot()), header, allocated)
+        header = Header(frame, (entry, header.state, trace.snapshot()), facts, header, allocated)
         # A second pass exposes values that leaked through an object that snapshots don't see.
         if not header.changed and (passes or trace.opaque_calls == opaque_calls):
             carried: list[Any] = [phi.sources[1:] for phi in header.phis]

@@ -2,35 +2,39 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, ValuesView
 from typing import Any
 
 from kaio.dsl import _library as library
 from kaio.dsl._attributes import attribute
 from kaio.dsl._calls import call
+from kaio.dsl._floats import MIRRORED
 from kaio.dsl._frame import Frame
 from kaio.dsl._hooks import are_typed_numbers, dispatch, negation, special, truth
+from kaio.dsl._identity import as_key, identical
 from kaio.dsl._native import native
 from kaio.dsl._promote import is_number
 from kaio.dsl._ranges import as_steps
-from kaio.dsl._refusal import Refusal, usable
+from kaio.dsl._refusal import usable
 from kaio.dsl._scalars import operate
 from kaio.dsl._state import current
 from kaio.dsl._value import Value
 
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-
 
 def compare(op: str, a: Any, b: Any) -> Any:
     """`op` is named as in the `operator` module, or is "is", "is not", "in" or "not in"."""
-    if op not in _MIRRORED:
-        test = _identical if op.startswith("is") else _contains
+    if op not in MIRRORED:
+        test = identical if op.startswith("is") else _contains
         found = test(usable(a), usable(b))
         return negation(truth(found)) if "not" in op else found
     if are_typed_numbers(a, b):
         return operate(op, a, b)
     if is_number(a) and is_number(b):
         return getattr(operator, op)(a, b)
+    by_identity = type(a).__eq__ is type(b).__eq__ is object.__eq__
+    if by_identity and (op == "eq" or (op == "ne" and not special(a, "__ne__"))):
+        return compare("is" if op == "eq" else "is not", a, b)
     if op == "ne" and special(a, "__eq__") and not special(a, "__ne__"):
         return negation(truth(compare("eq", a, b)))
     if type(a) is type(b) and _has_generated(a, op):
@@ -39,7 +43,7 @@ def compare(op: str, a: Any, b: Any) -> Any:
     for sequence in (tuple, list):
         if isinstance(a, sequence) and isinstance(b, sequence) and not special(a, f"__{op}__"):
             return library.compare_sequences(op, a, b)
-    return dispatch(f"__{op}__", f"__{_MIRRORED[op]}__", a, b, getattr(operator, op))
+    return dispatch(f"__{op}__", f"__{MIRRORED[op]}__", a, b, getattr(operator, op))
 
 
 def _has_generated(item: Any, op: str) -> bool:
@@ -62,27 +66,17 @@ def chain(frame: Frame, left: Any, *links: tuple[str, Callable[[], Any]]) -> Any
     )
 
 
-def _identical(a: Any, b: Any) -> bool:
-    if Value in (type(a), type(b)) and is_number(a) and is_number(b):
-        raise Refusal("`is` can't compare numbers in a kernel\nUse ==, or test the value itself.")
-    if id(b) in current().aliases.get(id(a), ()):
-        raise Refusal(
-            "whether these are the same object depends on what happens when the kernel runs\n"
-            "Keep a flag that says which one was chosen."
-        )
-    return a is b
-
-
 def _contains(needle: Any, items: Any) -> Any:
     if method := special(items, "__contains__"):
         return truth(call(method, items, needle))
     if type(needle) is Value and isinstance(items, range):
         return library.in_range(needle, items if items.step > 0 else items[::-1])
     by_value = type(needle) is Value and isinstance(items, set | frozenset | dict)
+    by_value |= id(needle) in current().chosen and isinstance(items, deque | ValuesView)
     if (
         by_value
         or isinstance(items, tuple | list)
-        or (as_steps(items) and not isinstance(items, range))
+        or (as_steps(items) is not None and not isinstance(items, range))
     ):
         return library.contains(items, needle)
-    return native(operator.contains, items, needle)
+    return native(operator.contains, items, as_key(needle))

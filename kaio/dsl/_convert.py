@@ -6,6 +6,7 @@ from kaio.dsl import _integers as integers
 from kaio.dsl._builder import builder
 from kaio.dsl._refusal import Refusal
 from kaio.dsl._value import Value, compute, constant, ptx_type, register_type
+from kaio.dsl._weak import TYPED
 
 UNSIGNED_OF_SIZE = {1: u8, 2: u16, 4: u32, 8: u64}
 
@@ -14,9 +15,17 @@ def convert(value: Value, dtype: ScalarType) -> Value:
     """Convert as `dtype(value)` does: integers wrap, and floats round or saturate."""
     source = value.dtype
     if source is dtype:
-        return value
+        return value.but(weak=TYPED) if value.weak else value
     if value.reg is None:
         return constant(value.const, dtype)
+    if value.choice and dtype.is_float:  # f64 is slow on most GPUs, and constants convert for free
+        condition, *sides = value.choice
+        key = "converted", value.reg, dtype
+        known = builder().computed.get(key)
+        if known is None or known.block is None or not known.block.active:
+            known = integers.select(condition, *(convert(side, dtype) for side in sides))
+            builder().computed[key] = known
+        return known
     if not source.is_float:
         return _from_integer(value, dtype)
     if source.bits == 8:

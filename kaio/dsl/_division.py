@@ -21,8 +21,14 @@ def divide(a: Value, b: Value) -> tuple[Value, Value]:
     elif small and (a.lo > i32.min or b.lo >= 0):
         quotient, remainder = _divide(*small)
     else:
-        return _divide(a, b)
-    return integers.resize(quotient, dtype), integers.resize(remainder, dtype)
+        quotient, remainder = _divide(a, b)
+    quotient, remainder = integers.resize(quotient, dtype), integers.resize(remainder, dtype)
+    # An index that is one of these has the sign that its operands give it.
+    if quotient.lo < 0 and quotient.origin is None:
+        quotient = quotient.but(origin=("quotient", a, b))
+    if remainder.lo < 0 and remainder.origin is None:
+        remainder = remainder.but(origin=("mod", a, b))
+    return quotient, remainder
 
 
 def _divide(a: Value, b: Value) -> tuple[Value, Value]:

@@ -33,12 +33,12 @@ def widen(value: Value) -> Value:
     """Return the same number as an f16."""
     bits = convert(bitcast(value, u8), u16)
     if value.dtype is f8e5m2:
-        return bitcast(bits << 8, f16)
+        return bitcast(convert(bits << 8, u16), f16)
     if builder().target.sm >= 89:
         pair = compute(u32, "cvt.rn.f16x2.e4m3x2", bitcast(bits, f16))
         return bitcast(convert(pair, u16), f16)
     # The same exponent field means 2**8 less in an f16.
-    number = bitcast((bits & 0x80) << 8 | (bits & 0x7F) << 7, f16) * 256.0
+    number = bitcast(convert((bits & 0x80) << 8 | (bits & 0x7F) << 7, u16), f16) * 256.0
     return select(bits & 0x7F == _NAN, constant(float("nan"), f16), number)
 
 

@@ -17,6 +17,7 @@ from kaio.dsl._branches import Fork, Join
 from kaio.dsl._containers import VARIABLES, Cells
 from kaio.dsl._promote import describe
 from kaio.dsl._refusal import Refusal
+from kaio.dsl._signs import joined
 from kaio.dsl._state import Trace, current
 from kaio.dsl._value import Value, constant
 
@@ -71,6 +72,8 @@ class Frame:
         self.is_kernel = not trace.frames
         self._caller = trace.frames[-1].loc() if trace.frames else None
         self._loc: ir.Loc | None = None
+        #: The end of the latest `and` or `or`. In a closure, snapshots would try to merge it.
+        self._last_operand: Any = None
 
     @functools.cached_property
     def borrowed(self) -> list[Any]:
@@ -195,16 +198,29 @@ class Frame:
                 # A boolean that stops the chain is known to equal `stop_on`.
                 is_flag = type(value) is Value and value.dtype is boolean
                 kept = constant(stop_on, boolean).but(weak=value.weak) if is_flag else value
-
-                def rest(position: int = position) -> Any:
-                    return self.short_circuit(stop_on, later[position](), *later[position + 1 :])
-
-                arms = (lambda kept=kept: kept, rest)
-                return self.choose(condition, *(arms if stop_on else arms[::-1]))
+                return self._either(stop_on, condition, kept, later[position:])
             if condition is stop_on:
                 break
             value = following()
         return value
+
+    def _either(
+        self, stop_on: bool, condition: Value, kept: Any, later: Sequence[Callable[[], Any]]
+    ) -> Any:
+        """Return `kept` where `condition` stops a chain of `and` or `or`, and else its rest."""
+
+        def rest() -> Any:
+            self._last_operand = self.short_circuit(stop_on, later[0](), *later[1:])
+            return self._last_operand
+
+        arms = (lambda: kept, rest)
+        result = self.choose(condition, *(arms if stop_on else arms[::-1]))
+        if type(result) is Value and result.dtype is boolean:
+            last = self._last_operand
+            more = last.implies[not stop_on] if type(last) is Value else ()
+            facts = joined(condition.implies[not stop_on], more)
+            return result.but(implies=(facts, ()) if stop_on else ((), facts))
+        return result
 
     def guarded(self, construct: str, body: Body) -> Signal:
         """Run the body of a `with`, or of a `try` with an "except" or a "finally" clause."""

@@ -9,7 +9,7 @@ from kaio.dsl import _rewritten
 from kaio.dsl._frame import Origin
 from kaio.dsl._origins import HOOKS_NAME
 from kaio.dsl._refusal import Refusal
-from kaio.dsl._rewrite import ORIGIN, Rewriter
+from kaio.dsl._rewrite import FUNCTION, ORIGIN, Rewriter
 from kaio.dsl._source import compile_function, enclosing_class, find_source
 from kaio.dsl._sourceless import without_source
 from kaio.dsl._state import current
@@ -33,7 +33,7 @@ def _rewrite(function: FunctionType) -> _Rewritten | str:
     if isinstance(source, str):
         return source
     node = Rewriter(enclosing_class(code), code.co_freevars).function(source.node, outermost=True)
-    rewritten = compile_function(code, node, (*code.co_freevars, HOOKS_NAME, ORIGIN))
+    rewritten = compile_function(code, node, (*code.co_freevars, HOOKS_NAME, ORIGIN, FUNCTION))
     return _Rewritten(rewritten, Origin(code.co_name, code.co_filename, source.lines))
 
 
@@ -50,6 +50,7 @@ def traceable(function: FunctionType, library: bool = False) -> Any:
         return without_source(function, found)
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     cells |= {HOOKS_NAME: _HOOKS, ORIGIN: CellType(None if library else found.origin)}
+    cells[FUNCTION] = CellType(function)
     closure = tuple(cells[name] for name in found.code.co_freevars)
     twin = FunctionType(found.code, function.__globals__, None, function.__defaults__, closure)
     twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__

@@ -20,21 +20,25 @@ from kaio.dsl._buffers import is_buffer
 from kaio.dsl._calls import call
 from kaio.dsl._containers import DICT, LIST, kind_of
 from kaio.dsl._convert import convert
+from kaio.dsl._declared import kept
 from kaio.dsl._handles import Handle
+from kaio.dsl._identity import as_key
 from kaio.dsl._integers import invert
 from kaio.dsl._native import native as run_natively
 from kaio.dsl._origins import is_derived_comparison, is_traceable, is_untouched
 from kaio.dsl._packed import PairProduct, add_pairs_fused, pair_product
 from kaio.dsl._promote import is_number, number
+from kaio.dsl._ranges import Steps
 from kaio.dsl._reading import after_item, before_use, read_buffers
 from kaio.dsl._refusal import NeedsConstant, Refusal, usable
 from kaio.dsl._reports import check
-from kaio.dsl._scalars import Product, add_fused, operate, operate_unary, with_weakness
+from kaio.dsl._scalars import Product, add_fused, as_counter, as_total, operate, operate_unary
 from kaio.dsl._scalars import product as scalar_product
 from kaio.dsl._state import MAX_STEPS, Trace, current
 from kaio.dsl._value import Value
+from kaio.dsl._weak import PYTHON, Counter
 
-_PYTHON_NUMBERS = {int, float, bool}
+_PYTHON_NUMBERS = {int, float, bool, Counter}
 _NUMBERS = {Value, *_PYTHON_NUMBERS}
 
 
@@ -125,6 +129,17 @@ def fused(op: str, a: Any, b: Any, augmented: bool = False) -> Any:
     return in_place(op, a, b) if augmented else binary(op, a, b)
 
 
+def accumulate(op: str, total_is_left: bool, augmented: bool, a: Any, b: Any) -> Any:
+    """`a + b` or `a - b`, where one is a total that the statement is about to replace."""
+    a, b = (as_total(a, b), b) if total_is_left else (a, as_total(b, a))
+    return fused(op, a, b, augmented)
+
+
+def carried(item: Any) -> Any:
+    """Read an item or attribute that the statement replaces. A loop makes a counter of it."""
+    return as_counter(item) if any(frame.loops for frame in current().frames) else item
+
+
 def unary(op: str, a: Any) -> Any:
     if is_number(a) and isinstance(value := number(a), Value):
         return operate_unary(op, value)
@@ -137,6 +152,8 @@ def truth(item: Any) -> Value | bool:
     if type(item) is Value:
         condition = convert(item, boolean)
         return bool(condition.const) if condition.reg is None else condition
+    if type(item) is Steps:
+        return truth(item.length)
     if method := special(item, "__bool__") or special(item, "__len__"):
         return truth(call(method, item))
     return bool(item)
@@ -144,7 +161,7 @@ def truth(item: Any) -> Value | bool:
 
 def python_bool(condition: Value | bool) -> Value | bool:
     """Mark a run-time truth as standing for Python's bool, not NumPy's."""
-    return with_weakness(condition) if isinstance(condition, Value) else condition
+    return condition.but(weak=PYTHON) if isinstance(condition, Value) else condition
 
 
 def negation(condition: Value | bool) -> Value | bool:
@@ -154,7 +171,7 @@ def negation(condition: Value | bool) -> Value | bool:
 def assign(variable: FunctionType, value: Any) -> Any:
     """`name := value`, where `variable` is `lambda: name`."""
     (cell,) = variable.__closure__ or ()
-    cell.cell_contents = value
+    cell.cell_contents = value = kept(variable, value)
     return value
 
 
@@ -174,7 +191,7 @@ def _python_key(holder: Any, key: Any) -> Any:
             "the kernel runs\nUse a kaio.local(...) array, or a NumPy array for a read-only table, "
             "or unroll the loop with kaio.unroll(...)."
         )
-    return key.const if type(key) is Value and key.reg is None else key
+    return key.const if type(key) is Value and key.reg is None else as_key(key)
 
 
 def _array_key(key: Any) -> Any:
@@ -250,6 +267,8 @@ def iterate(items: Any) -> Iterator[Any]:
         items = map(partial(run_natively, next), repeat(items))
     if type(items) is range and items[MAX_STEPS:]:
         trace.step(MAX_STEPS + 1)
+    if type(items) is range:
+        return _counting(trace, map(Counter, items), is_shared=False)
     return _counting(trace, iter(items), is_shared=isinstance(items, Iterator))
 
 

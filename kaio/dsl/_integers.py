@@ -6,8 +6,10 @@ Each result carries the interval that it lies in. That removes wraps and sign fi
 
 import operator
 
-from kaio._dtypes import ScalarType, boolean, i32, i64, u32, u64
+from kaio._dtypes import ScalarType, boolean, f64, i32, i64, u32, u64
+from kaio.dsl._signs import implied, joined
 from kaio.dsl._value import Value, compute, constant, ptx_type, register_type
+from kaio.dsl._weak import TYPED
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
@@ -73,7 +75,7 @@ def resize(value: Value, dtype: ScalarType) -> Value:
             return resize(small, dtype)
         return _wrapped(compute(dtype, "cvt.u32.u64", value), dtype, *facts)
     if fits(value.lo, value.hi, dtype):
-        return value.but(dtype=dtype, weak=False)
+        return value.but(dtype=dtype, weak=TYPED)
     return _wrapped(Value(dtype, value.register, value.block), dtype, *facts)
 
 
@@ -145,7 +147,7 @@ def invert(a: Value) -> Value:
             return constant(not a.const, boolean)
         if a.origin:
             return a.origin[1]
-        return compute(boolean, "not.pred", a).but(origin=("not", a, a))
+        return compute(boolean, "not.pred", a).but(origin=("not", a, a), implies=a.implies[::-1])
     return bitwise("xor", a, constant(-1, a.dtype))
 
 
@@ -161,7 +163,9 @@ def bitwise(op: str, a: Value, b: Value) -> Value:
     if b.const == dtype.cast(-1) and (op != "xor" or dtype is boolean):
         return a if op == "and" else b if op == "or" else invert(a)
     if dtype is boolean:
-        return compute(boolean, f"{op}.pred", a, b)
+        if_false, if_true = map(joined, a.implies, b.implies)
+        implies = if_false if op == "or" else (), if_true if op == "and" else ()
+        return compute(boolean, f"{op}.pred", a, b).but(implies=implies)
     if small := narrow_pair(a, b):
         return resize(bitwise(op, *small), dtype)
     masks = [value.hi for value in (a, b) if value.lo >= 0]
@@ -229,9 +233,9 @@ def compare(op: str, a: Value, b: Value) -> Value:
     cheap = all(v.reg is None or v.dtype.bits <= 32 or narrow(v) is not None for v in (a, b))
     for dtype in (i32, u32, i64, u64)[0 if cheap else 2 :]:
         if fits(lo, hi, dtype):
-            return compute(
-                boolean, f"setp.{op}.{ptx_type(dtype)}", resize(a, dtype), resize(b, dtype)
-            )
+            operands = resize(a, dtype), resize(b, dtype)
+            holds = compute(boolean, f"setp.{op}.{ptx_type(dtype)}", *operands)
+            return holds.but(implies=implied(op, a, b))
     signed = a if a.lo < 0 else b
     if_negative = getattr(operator, op)(*((-1, 0) if signed is a else (0, -1)))
     negative = compare("lt", signed, constant(0, i32))
@@ -251,7 +255,10 @@ def select(condition: Value, a: Value, b: Value) -> Value:
     if condition.origin:
         condition, a, b = condition.origin[1], b, a
     if not a.dtype.is_integer:
-        return compute(a.dtype, f"selp.{register_type(a.dtype)}", a, b, condition)
+        chosen = compute(a.dtype, f"selp.{register_type(a.dtype)}", a, b, condition)
+        if a.dtype is f64 and all(v.reg is None or v.choice for v in (a, b)):
+            chosen.choice = condition, a, b
+        return chosen
     if small := narrow_pair(a, b):
         return resize(select(condition, *small), a.dtype)
     chosen = compute(a.dtype, f"selp.{register_type(a.dtype)}", a, b, condition)
@@ -267,4 +274,5 @@ def extremum(op: str, a: Value, b: Value) -> Value:
         return resize(extremum(op, *small), a.dtype)
     pick = min if op == "min" else max
     raw = compute(a.dtype, f"{op}.{ptx_type(a.dtype)}", a, b)
-    return bounded(raw, pick(a.lo, b.lo), pick(a.hi, b.hi), min(a.zeros, b.zeros))
+    bounded(raw, pick(a.lo, b.lo), pick(a.hi, b.hi), min(a.zeros, b.zeros))
+    return raw.but(origin=(op, a, b))

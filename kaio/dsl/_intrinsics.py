@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from kaio._dtypes import scalar_type
+from kaio._dtypes import ScalarType, f64, scalar_type
 from kaio._errors import ArgumentError
 from kaio.dsl import _convert
 from kaio.dsl._addressing import as_index
 from kaio.dsl._builder import active_builder
-from kaio.dsl._promote import common_type, number, typed
+from kaio.dsl._integers import add
+from kaio.dsl._promote import Joint, is_float, number, typed, weakness, with_own_width
 from kaio.dsl._scalars import divide_with_remainder
 from kaio.dsl._value import Value
 
@@ -21,16 +22,23 @@ def cdiv(a: Any, b: Any) -> Any:
         return -(-operator.index(a) // operator.index(b))
     for each in (a, b):
         as_index(each, "an argument of cdiv")
-    dtype = common_type(number(a), number(b))
-    quotient, remainder = divide_with_remainder(typed(a, dtype), typed(b, dtype))
-    return (quotient + (remainder != 0)).but(origin=None, wraps=False)
+    quotient, remainder = divide_with_remainder(number(a), number(b))
+    total = add(quotient, typed(remainder != 0, quotient.dtype)).but(origin=None, wraps=False)
+    return Joint(quotient.dtype, quotient.weak).finish(total)
+
+
+def _bits_of(item: Any, target: ScalarType) -> Value:
+    value = number(item)
+    if is_float(value) and weakness(value) and target.bits == 64:
+        return typed(value, f64)
+    return with_own_width(value, "kaio.bitcast")
 
 
 def bitcast(value: Any, dtype: Any) -> Any:
     """Return the bits of `value` read as another type of the same size."""
     target = scalar_type(dtype)
     if active_builder.get() is not None:
-        return _convert.bitcast(typed(value), target)
+        return _convert.bitcast(_bits_of(value, target), target)
     if not isinstance(value, np.generic) or value.itemsize != target.itemsize:
         raise ArgumentError(f"outside a kernel, bitcast to {target} needs a scalar of its size")
     return value.view(target.dtype)

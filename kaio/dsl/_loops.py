@@ -1,27 +1,42 @@
 """`for` and `while`: unrolled where their trips are known and few, else real loops."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from typing import Any
 
-from kaio._dtypes import ScalarType, boolean, i32, i64
+from kaio._dtypes import ScalarType, boolean, i8, i16, i32, i64, u8, u16, u32, u64
 from kaio.dsl import _integers as integers
 from kaio.dsl._branches import Join, copy_in_parallel
 from kaio.dsl._builder import MAX_INSTRUCTIONS
 from kaio.dsl._carry import Checkpoint, real_loop
+from kaio.dsl._containers import VARIABLES
+from kaio.dsl._exact import held
 from kaio.dsl._frame import Body, Frame, Jump, Loop, Signal, Test
 from kaio.dsl._hooks import iterate
+from kaio.dsl._iterators import Cursor
 from kaio.dsl._promote import promote, typed
 from kaio.dsl._ranges import UNROLL_LIMIT, Steps, Unrolled, as_steps, needs_real_loop
-from kaio.dsl._refusal import NeedsConstant, Refusal
+from kaio.dsl._refusal import UNSET, NeedsConstant, Refusal
 from kaio.dsl._reports import check
-from kaio.dsl._scalars import extremum, index_type, select
+from kaio.dsl._scalars import as_counter, extremum, select
+from kaio.dsl._signs import Fact, joined, never_negative
 from kaio.dsl._state import MAX_STEPS
 from kaio.dsl._value import Value, compute, constant, fresh
+from kaio.dsl._weak import COUNTED, DERIVED, PYTHON, Counter
 
 #: How often nested loops may repeat a body before the outermost becomes a real loop.
 NEST_LIMIT = 2048
 #: A loop is given up early once it has used this share of a limit, and is on course for that one.
 _SAMPLE, _HOPELESS = 0.05, 2.5
+_NARROWER_THAN_COUNTERS = i8, u8, i16, u16, i32
+
+
+def _is_python_int(item: Any) -> bool:
+    return (
+        bool(item.weak and item.dtype.is_integer)
+        if type(item) is Value
+        else type(item) in (int, Counter)
+    )
 
 
 class _MakeReal(BaseException):
@@ -38,6 +53,22 @@ class _Statement:
         self.frame, self.trace, self.line = frame, frame.trace, frame.line
         self.otherwise, self.assigned = otherwise, assigned
         self.loop = Loop(*(Join(self.trace, name) for name in ("break", "continue", "done")))
+        variables = zip(*VARIABLES.read(frame.variables), frame.variables.cells, strict=True)
+        #: The variables that the loop assigns, and that are Python's integers before it.
+        self._counters = [
+            cell for name, value, cell in variables if name in assigned and _is_python_int(value)
+        ]
+        self._keep_counters()
+
+    def _keep_counters(self) -> None:
+        """Give these the same type in every trip, whether or not the loop is unrolled."""
+        for cell in self._counters:
+            (value,) = VARIABLES.read(cell)[1]
+            if type(value) is Value and not value.weak and value.dtype in _NARROWER_THAN_COUNTERS:
+                if not self.trace.code.options.numpy_types:
+                    cell.cell_contents = held(value, PYTHON | COUNTED | DERIVED)
+            elif value is not UNSET:
+                cell.cell_contents = as_counter(value)
 
     def run(self, trips: Callable[[], Signal]) -> Signal:
         """`trips` returns None if the current path ran out of trips, or how it ended."""
@@ -67,7 +98,10 @@ class _Statement:
 
     def trip(self, signal: Signal) -> Signal:
         self.trace.step()
-        return self.frame.settle(None if signal is Jump.CONTINUE else signal, self.loop.continues)
+        signal = self.frame.settle(None if signal is Jump.CONTINUE else signal, self.loop.continues)
+        if signal is None:
+            self._keep_counters()
+        return signal
 
     def real_trip(self, signal: Signal) -> bool:
         """End the body of a real loop. Return whether a path reaches the next trip."""
@@ -133,7 +167,8 @@ def for_(
 
     def unrolled(_optional: bool = False) -> Signal:
         source = items.items if isinstance(items, Unrolled) else items
-        known = steps.constant_range() if steps else source
+        source = steps if isinstance(items, Cursor) else source
+        known = steps.constant_range() if steps is not None else source
         trips = len(known) if isinstance(known, range | list | tuple) else 0
         if trips:
             statement.repeat(frame.trace.repeats * trips)
@@ -147,7 +182,8 @@ def for_(
             _explain(refusal, statement.line)
             raise
 
-    frame.roots.append(items)
+    # Only a variable that holds an iterator needs to know afterwards how far it has come.
+    frame.roots.append(items.item if isinstance(items, Cursor) else items)
     try:
         if steps is None:
             return statement.run(unrolled)
@@ -212,17 +248,22 @@ def while_(
     return statement.either(unrolled, real)
 
 
-def _counter_types(steps: Steps) -> tuple[ScalarType, ScalarType]:
-    """Return the loop variable's type, and the type that it is counted in."""
-    dtype = index_type(steps.start, steps.stop)
-    if isinstance(steps.step, Value):
-        dtype = index_type(steps.start, steps.stop, steps.step)
-        counting = dtype
-    else:
-        counting = dtype if abs(steps.step) <= dtype.max else promote(dtype, i64)
-    bounds = (typed(bound) for bound in (steps.start, steps.stop, steps.step))
-    small = counting is i64 and all(integers.narrow(bound) is not None for bound in bounds)
-    return dtype, i32 if small else counting
+def _counting_type(steps: Steps) -> ScalarType:
+    """The type that a loop is counted in, which holds its bounds and its step."""
+    start, stop, step = (typed(bound) for bound in (steps.start, steps.stop, steps.step))
+    lo, hi = min(start.lo, stop.lo), max(start.hi, stop.hi, -step.lo - 1, step.hi)
+    if step.reg is not None:
+        lo = min(lo, step.lo)
+    is_small = all(
+        v.dtype.bits <= 32 or integers.narrow(v) is not None for v in (start, stop, step)
+    )
+    for dtype in (i32, u32, i64, u64)[0 if is_small else 2 :]:
+        if integers.fits(lo, hi, dtype):
+            return dtype
+    # One of Python's integers that can't be negative is held in a u64 only in case it gets there.
+    if all(v.weak or v.reg is None or v.dtype is not u64 for v in (start, stop, step)):
+        return i64
+    return reduce(promote, (v.dtype for v in (start, stop, step) if v.reg and not v.weak), u64)
 
 
 def _directions(step: Value | int) -> Iterator[bool]:
@@ -232,7 +273,7 @@ def _directions(step: Value | int) -> Iterator[bool]:
 
 def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal]) -> Signal:
     """Emit a loop that is tested at the bottom, and never steps past the end of its type."""
-    dtype, counting = _counter_types(steps)
+    counting = _counting_type(steps)
     start, stop = typed(steps.start, counting), typed(steps.stop, counting)
     step = steps.step if isinstance(steps.step, int) else typed(steps.step, counting)
     stride = constant(step, counting) if isinstance(step, int) else step
@@ -251,7 +292,7 @@ def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal])
         return extremum("max" if upwards else "min", stop, edge) - stride  # type: ignore[no-any-return]
 
     enters = by_direction(lambda upwards: before(upwards, start, stop)) & (stride != 0)
-    if not statement.leave_if(~enters.but(weak=False), "before"):
+    if not statement.leave_if(integers.invert(enters), "before"):
         return Jump.GONE
     lo = min(start.lo if upwards else stop.lo + 1 for upwards in directions)
     hi = max(stop.hi - 1 if upwards else start.hi for upwards in directions)
@@ -262,12 +303,18 @@ def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal])
     spare_bit = not safe and counting.is_signed and start.lo >= 0 and least >= 0
     limit = stop if safe or spare_bit else by_direction(last_with_successor)
     counter = integers.bounded(fresh(counting), lo, hi, min(start.zeros, stride.zeros))
-    copy_in_parallel(statement.trace.code, [(counter, start)])
+    code = statement.trace.code
+    counter.natural = directions == [True] and never_negative(start, code.block.facts)
+    copy_in_parallel(code, [(counter, start)])
 
     def trip() -> list[tuple[Value, Any]] | None:
         # The counter's register changes, so each pass must see it as a value of its own.
-        index = counter.but(block=statement.trace.code.block)
-        visible = typed(index, dtype)
+        index = counter.but(block=code.block)
+        if len(directions) == 1:
+            ends = Fact(index, start), Fact(stop, index, 1)
+            ends = ends if directions[0] else (Fact(start, index), Fact(index, stop, 1))
+            code.start_block().facts = joined(code.block.facts, ends)
+        visible = held(index, steps.weak)
         if not statement.real_trip(body(steps.item(visible) if steps.item else visible)):
             return None
         following = index + stride

@@ -12,19 +12,32 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from kaio._dtypes import ScalarType, boolean, i64, u64
-from kaio.dsl._arrays import ArrayValue
+from kaio._dtypes import ScalarType, i64, u32
+from kaio.dsl._arrays import ArrayValue, Identity
 from kaio.dsl._containers import kind_of
 from kaio.dsl._handles import Handle
 from kaio.dsl._integers import fits
 from kaio.dsl._packed import Packed
-from kaio.dsl._promote import Number, describe, is_number, natural_type, number, promote, typed
+from kaio.dsl._promote import (
+    Joint,
+    Number,
+    describe,
+    interval,
+    is_float,
+    is_number,
+    joint_type,
+    number,
+    typed,
+    weakness,
+)
 from kaio.dsl._reach import Reach
 from kaio.dsl._refusal import UNSET, Poison, Refusal
+from kaio.dsl._signs import Facts, never_negative
 from kaio.dsl._slots import same_constant
 from kaio.dsl._state import Saved, Snapshot, Trace
 from kaio.dsl._value import Value, constant, trailing_zeros
 from kaio.dsl._variable_names import named
+from kaio.dsl._weak import Counter
 
 
 class Path(NamedTuple):
@@ -33,6 +46,8 @@ class Path(NamedTuple):
     state: Snapshot
     #: Where it comes from, in words: "from line 7".
     origin: str
+    #: What the comparisons along it have shown.
+    facts: Facts = ()
 
 
 class Phi(NamedTuple):
@@ -40,37 +55,22 @@ class Phi(NamedTuple):
     sources: Sequence[Number]
 
 
-def _is_float(item: Number) -> bool:
-    return item.dtype.is_float if isinstance(item, Value) else isinstance(item, float)
-
-
-def merged_type(items: Sequence[Number]) -> ScalarType | None:
+def merged_type(items: Sequence[Number]) -> Joint | None:
     """The type of a variable that holds one of these, or None if they conflict."""
-    firm = [item for item in items if isinstance(item, Value) and not item.weak]
-    weak = [item for item in items if not isinstance(item, Value) or item.weak]
-    if any(map(_is_float, firm)) and not all(map(_is_float, firm)):
-        return None
-    if firm and not _is_float(firm[0]) and any(map(_is_float, weak)):
+    own = [item for item in items if not weakness(item)]
+    if not all(map(is_float, own)) and any(map(is_float, items)):
         return None
     try:
-        dtype = boolean
-        for value in firm:
-            dtype = promote(dtype, value.dtype)
-        yields = dtype is not boolean
-        for item in weak:
-            own = item.dtype if isinstance(item, Value) else natural_type(item)
-            lo, hi = (item.lo, item.hi) if isinstance(item, Value) else (item, item)
-            if not yields:
-                dtype = promote(dtype, own)
-            elif dtype.is_integer and not fits(int(lo), int(hi), dtype):
-                if not isinstance(item, Value):
-                    return None
-                # A counter may be anything as far as its interval says, and is taken on trust.
-                if dtype is not u64 or lo != own.min:
-                    dtype = promote(dtype, own)
+        joint = joint_type(items)
     except Refusal:
         return None
-    return dtype
+    for item in items if joint.dtype.is_integer else ():
+        lo, hi = interval(item)
+        # A counter may be anything as far as its interval says, and is taken on trust.
+        is_trusted = isinstance(item, Value) and (lo >= 0 or lo == item.dtype.min)
+        if not fits(lo, hi, joint.dtype) and not is_trusted:
+            return None
+    return joint
 
 
 class Merge:
@@ -78,6 +78,8 @@ class Merge:
 
     `combine`, if given, makes each scalar that differs from its sources, in place of a phi.
     """
+
+    _is_natural = staticmethod(never_negative)
 
     def __init__(
         self,
@@ -157,6 +159,8 @@ class Merge:
                 self._merged.pop(key, None)
                 return self._poison(items, name())
             self._merged[key] = merged
+            if merged is not first and not is_number(merged):
+                self.trace.chosen[id(merged)] = merged
         return self._merged[key]
 
     def _differing(self, items: Sequence[Any], name: Callable[[], str]) -> Any:
@@ -183,24 +187,35 @@ class Merge:
         return self._copy(items, name)
 
     def _scalar(self, items: list[Number]) -> Any:
-        dtype = merged_type(items)
-        if dtype is None:
-            return UNSET
         first = items[0]
         if isinstance(first, Value) and all(_same_content(first, item) for item in items):
             return first
-        weak = all(not isinstance(item, Value) or item.weak for item in items)
+        if all(type(item) in (int, Counter) and item == first for item in items):
+            return Counter(first)
+        joint = merged_type(items)
+        if joint is None:
+            return UNSET
+        phi = self._phi(joint, items)
         if self._combine:
-            return self._combine(*(source_value(item, dtype) for item in items)).but(weak=weak)
-        phi = Value(dtype, None, None)
-        phi.weak = weak
-        if dtype.is_integer:
+            chosen = self._combine(*(source_value(item, phi.dtype) for item in items))
+            return joint.finish(chosen.but(natural=phi.natural))
+        self.phis.append(Phi(phi, items))
+        return phi
+
+    def _phi(self, joint: Joint, items: list[Number]) -> Value:
+        """Return a value that has no register yet, with all that is true of every item."""
+        phi = Value(joint.dtype, None, None)
+        phi.weak = joint.weak
+        if joint.dtype.is_integer:
             facts = [_facts(item) for item in items]
             lo, hi = min(fact[0] for fact in facts), max(fact[1] for fact in facts)
             phi.zeros = min(fact[2] for fact in facts)
-            if fits(lo, hi, dtype):
+            if fits(lo, hi, joint.dtype):
                 phi.lo, phi.hi = lo, hi
-        self.phis.append(Phi(phi, items))
+            phi.natural = all(
+                self._is_natural(item, path.facts) if isinstance(item, Value) else item >= 0
+                for item, path in zip(items, self.paths, strict=True)
+            )
         return phi
 
     def _array(self, arrays: Sequence[ArrayValue], name: Callable[[], str]) -> Any:
@@ -231,7 +246,15 @@ class Merge:
             steps=extents(zip(*(array.steps for array in arrays), strict=True)),
             roots=frozenset().union(*(array.roots for array in arrays)),
             writable=all(array.writable for array in arrays),
-        )
+            holds_python_floats=all(array.holds_python_floats for array in arrays),
+        ).standing_for(self._identity([array.identity for array in arrays]))
+
+    def _identity(self, sources: Sequence[Identity | None]) -> Identity | None:
+        known = [each for each in sources if each is not None]
+        if len(known) < len(sources):
+            return None
+        numbers = [typed(each.number, u32) for each in known]
+        return Identity(self._scalar(numbers), max(each.newest for each in known))  # type: ignore[arg-type]
 
     def _handle(self, handles: Sequence[Any], name: Callable[[], str]) -> Any:
         first = handles[0]
@@ -325,7 +348,9 @@ def _same_content(a: Value, b: Number) -> bool:
     if not isinstance(b, Value) or a.dtype is not b.dtype or a.weak != b.weak:
         return False
     if a.reg is not None:
-        return a.reg is b.reg and a.block is b.block and a.wraps == b.wraps
+        return (
+            a.reg is b.reg and a.block is b.block and (a.wraps, a.natural) == (b.wraps, b.natural)
+        )
     return a.const is not None and same_constant(a.const, b.const)
 
 

@@ -19,6 +19,9 @@ from kaio.dsl._convert import convert
 from kaio.dsl._integers import bounded
 from kaio.dsl._state import Trace
 from kaio.dsl._value import Value, compute, register_type, trailing_zeros
+from kaio.dsl._weak import DERIVED, FLOAT64, PYTHON, TYPED
+
+_WEAKNESS = {"": TYPED, "float": PYTHON | DERIVED, "float64": PYTHON | DERIVED | FLOAT64}
 
 
 class Parameters:
@@ -31,7 +34,7 @@ class Parameters:
             self._trace.captures.add(spec.value)
             return spec.value
         if isinstance(spec, ScalarSpec):
-            return self._scalar(path, spec.dtype, "_arg")
+            return self._scalar(path, spec.dtype, "_arg").but(weak=_WEAKNESS[spec.untyped])
         if isinstance(spec, ArraySpec):
             self._trace.code.arguments.append(array := self._array(path, spec))
             return array

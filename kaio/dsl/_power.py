@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from kaio._dtypes import boolean
+from kaio._dtypes import i16, i32, i64, u64
+from kaio.dsl._builder import builder
 from kaio.dsl._calls import device_function
-from kaio.dsl._promote import Number, typed
-from kaio.dsl._refusal import Refusal
+from kaio.dsl._exact import arithmetic, held
+from kaio.dsl._promote import Number, interval, typed, weakness
 from kaio.dsl._reports import check
+from kaio.dsl._signs import never_negative
 from kaio.dsl._value import Value, constant
+from kaio.dsl._weak import DERIVED
 
 #: Up to this power, repeated multiplication is as accurate as `pow`.
 _MULTIPLIED_POWERS = 4
@@ -16,11 +19,9 @@ _MULTIPLIED_POWERS = 4
 def power(base: Value, exponent: Number) -> Value:
     """Raise `base`, which already has the result's type."""
     dtype = base.dtype
-    if dtype is boolean:
-        raise Refusal("** is not defined for two booleans\nConvert one of them with int(...).")
     exponent = typed(exponent, dtype)
     if dtype.is_integer:
-        check(exponent < 0, "fault", "an integer can't be raised to the negative power ", exponent)
+        _check_exponent(exponent)
         if exponent.reg is None:
             return _by_squaring(base, max(exponent.const, 0))
         return _integer_power(base, exponent)  # type: ignore[no-any-return]
@@ -33,13 +34,41 @@ def power(base: Value, exponent: Number) -> Value:
     return float_power(base, exponent)
 
 
+def has_fraction(base: Number, exponent: Number) -> bool:
+    """Whether a power of Python's integers has to be a float, as the exponent can be negative."""
+    if not weakness(base) or not weakness(exponent):
+        return False
+    lo, hi = interval(exponent)
+    if isinstance(exponent, Value) and never_negative(exponent, builder().block.facts):
+        return False
+    # An interval that reaches the end of a type says only that nothing is known.
+    return lo < 0 and (hi <= 0 or (lo > i16.min and not weakness(exponent) & DERIVED))
+
+
+def exact_power(base: Number, exponent: Number, weak: int) -> Value:
+    """Raise an integer to a power, with one of Python's own integers as the result."""
+    x, n = held(typed(base), weak), typed(exponent)
+    if n.reg is None and n.const >= 0:
+        return _by_squaring(x, n.const)
+    if x.const == 2:
+        _check_exponent(n)
+        return held(arithmetic("lshift", constant(1, i32), n), weak)
+    wide = u64 if x.lo >= 0 else i64
+    _check_exponent(n)
+    return held(_integer_power(typed(x, wide), typed(n, i64)), weak)
+
+
+def _check_exponent(exponent: Value) -> None:
+    check(exponent < 0, "fault", "an integer can't be raised to the negative power ", exponent)
+
+
 def _by_squaring(base: Value, exponent: int) -> Value:
-    result = constant(1, base.dtype)
+    result = constant(1, base.dtype).but(weak=base.weak)
     while exponent:
         if exponent & 1:
             result = result * base
         exponent >>= 1
-        base = base * base
+        base = base * base if exponent else base
     return result
 
 

@@ -1,15 +1,20 @@
 """Which type an operation works in, and how Python and NumPy numbers get one."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kaio._dtypes import BY_NUMPY_DTYPE, ScalarType, boolean, f32, i16, i32, i64, u64
+from kaio._dtypes import BY_NUMPY_DTYPE, ScalarType, boolean, f32, f64, i16, i32, i64, u32, u64
 from kaio.dsl._builder import builder
 from kaio.dsl._convert import convert
+from kaio.dsl._exact import held, holder
 from kaio.dsl._integers import fits
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._value import Value, constant
+from kaio.dsl._weak import COUNTED, DERIVED, FLOAT64, PYTHON, TYPED, Counter
 
 #: A typed value, or a Python number that has not met one yet.
 Number = Value | int | float
@@ -25,7 +30,7 @@ def is_number(item: Any) -> bool:
 
 def number(item: Any) -> Number:
     """Normalise a scalar. NumPy's keep their type, but np.float64 counts as a Python float."""
-    if type(item) in (Value, int, float, bool):
+    if type(item) in (Value, int, float, bool, Counter):
         return item  # type: ignore[no-any-return]
     if isinstance(item, int | float):
         return float(item) if isinstance(item, float) else int(item)
@@ -36,6 +41,8 @@ def number(item: Any) -> Number:
 
 def describe(item: Any) -> str:
     """Name a value's kind, for messages."""
+    if type(item) is Value and item.weak and item.dtype is not boolean:
+        return f"a Python {'float' if item.dtype.is_float else 'integer'}"
     if type(item) is Value:
         return f"{'a' if item.dtype.name[0] in 'bu' else 'an'} {item.dtype}"
     if item is None or isinstance(item, int | float | str):
@@ -45,6 +52,29 @@ def describe(item: Any) -> str:
     name = type(item).__name__
     size = f" of {len(item)}" if isinstance(item, tuple | list | dict) else ""
     return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}{size}"
+
+
+def is_float(item: Number) -> bool:
+    return item.dtype.is_float if isinstance(item, Value) else isinstance(item, float)
+
+
+def is_boolean(item: Number) -> bool:
+    return item.dtype is boolean if isinstance(item, Value) else isinstance(item, bool)
+
+
+def weakness(item: Number) -> int:
+    if isinstance(item, Value):
+        return item.weak
+    return PYTHON | COUNTED if type(item) is Counter else PYTHON
+
+
+def is_typed(item: Number) -> bool:
+    """Whether a number has a type of its own, or comes from one that has."""
+    return not weakness(item) or bool(weakness(item) & DERIVED)
+
+
+def interval(item: Number) -> tuple[int, int]:
+    return (item.lo, item.hi) if isinstance(item, Value) else (int(item), int(item))
 
 
 def natural_type(literal: int | float) -> ScalarType:
@@ -58,17 +88,30 @@ def natural_type(literal: int | float) -> ScalarType:
 
 
 def typed(item: Any, dtype: ScalarType | None = None) -> Value:
-    """Return a scalar as a value of `dtype`, or of its own type. A Python integer must fit."""
+    """Return a scalar as a value of `dtype`, or of its own type. An integer literal must fit."""
     item = number(item)
     if isinstance(item, Value):
+        if dtype is None and item.weak and item.dtype.is_float:
+            dtype = builder().options.default_float
         return item if dtype is None else convert(item, dtype)
     dtype = dtype or natural_type(item)
-    if dtype.is_integer and isinstance(item, int) and not fits(item, item, dtype):
+    if dtype.is_integer and type(item) is int and not fits(item, item, dtype):
         raise Refusal(
             f"the integer {item} does not fit in {dtype}\n"
             f"Convert the other operand to a wider type, or write {dtype}({item}) to wrap it."
         )
     return constant(item, dtype)
+
+
+def with_own_width(item: Any, caller: str) -> Value:
+    """Return a scalar for a function whose result depends on how many bits the scalar has."""
+    value = typed(item)
+    if value.dtype.is_integer and weakness(number(item)):
+        raise Refusal(
+            f"{caller} depends on the width of an integer, and one of Python's own has none\n"
+            "Convert it first, with u32(...), i64(...) or the like."
+        )
+    return value
 
 
 def promote(a: ScalarType, b: ScalarType) -> ScalarType:
@@ -92,31 +135,72 @@ def promote(a: ScalarType, b: ScalarType) -> ScalarType:
     return _SIGNED_OF_BITS[max(signed.bits, 2 * unsigned.bits)]
 
 
+class Joint(NamedTuple):
+    """The type in which some numbers meet. For Python's own numbers, it is how they are held."""
+
+    dtype: ScalarType
+    weak: int = TYPED
+
+    def finish(self, result: Value) -> Value:
+        """Mark a number that was computed in this type."""
+        if self.weak and result.dtype.is_integer:
+            return held(result, self.weak)
+        return result if result.weak == self.weak else result.but(weak=self.weak)
+
+
+def joint_type(items: Sequence[Number]) -> Joint:
+    """The type for a choice among numbers. No integer changes its value, except beside 64 bits."""
+    own = [item.dtype for item in items if isinstance(item, Value) and not item.weak]
+    python = [item for item in items if not isinstance(item, Value) or item.weak]
+    dtype = reduce(promote, own, boolean)
+    if not python:
+        return Joint(dtype)
+    options, floats = builder().options, [item for item in python if is_float(item)]
+    weak = reduce(or_, map(weakness, python))
+    if dtype.is_float:
+        is_argument = any(weakness(item) & DERIVED for item in floats)
+        return Joint(promote(dtype, options.default_float) if is_argument else dtype)
+    if floats:
+        if own or any(weakness(item) & DERIVED for item in python if not is_float(item)):
+            return Joint(options.default_float)
+        return Joint(f64, weak & ~COUNTED)
+    if all(map(is_boolean, python)):
+        return Joint(dtype, TYPED if own else PYTHON)
+    if own and (dtype is boolean or dtype.bits == 64):
+        return Joint(promote(dtype, i64) if dtype is boolean else dtype)
+    lows, highs = zip(*map(interval, python), strict=True)
+    yields = weak == PYTHON or dtype is u32 or options.numpy_types
+    if own and yields and fits(min(lows), max(highs), dtype):
+        return Joint(dtype)
+    if own and options.numpy_types and weak != PYTHON:
+        return Joint(dtype)
+    lows, highs = zip(*map(interval, items), strict=True)
+    return Joint(holder(min(lows), max(highs)), weak | DERIVED if own else weak)
+
+
 def common_type(a: Number, b: Number) -> ScalarType:
-    """The type that an arithmetic operation on these two works in."""
-    if not isinstance(a, Value):
-        a, b = b, a
-    if not isinstance(a, Value):
-        return promote(natural_type(a), natural_type(b))  # type: ignore[arg-type]
-    if isinstance(b, Value):
-        if u64 in (a.dtype, b.dtype) and any(v.weak and v.dtype.is_signed for v in (a, b)):
-            return u64
-        return promote(a.dtype, b.dtype)
-    if a.dtype.is_float or isinstance(b, bool):
-        return a.dtype
-    if isinstance(b, float):
-        return builder().options.default_float
-    if a.dtype is boolean:
-        return i64
-    return promote(a.dtype, natural_type(b)) if a.weak and b <= i64.max else a.dtype
+    return joint_type((a, b)).dtype
+
+
+def with_weakness(result: Value, *operands: Number) -> Value:
+    """Mark a function's result as Python's own number if its arguments make it one."""
+    if result.dtype is boolean:
+        return Joint(boolean, TYPED if any(map(is_typed, operands)) else PYTHON).finish(result)
+    is_mixed = any(not weakness(each) and each.dtype.bits == 64 for each in operands)  # type: ignore[union-attr]
+    weak = TYPED if is_mixed else joint_type(operands).weak
+    if result.dtype.is_float:
+        is_whole = not any(map(is_float, operands))
+        stays = result.dtype is f64 and not (is_whole and weak & DERIVED)
+        return Joint(result.dtype, weak & ~COUNTED if stays else TYPED).finish(result)
+    if weak and any(map(is_float, operands)):
+        weak = weak & ~FLOAT64 | COUNTED
+    return Joint(result.dtype, weak).finish(result)
 
 
 def storable(item: Any, dtype: ScalarType) -> Value:
     """Convert a scalar for an array of `dtype`. Only float to integer must be asked for."""
     item = number(item)
-    if dtype.is_integer and (
-        item.dtype.is_float if isinstance(item, Value) else type(item) is float
-    ):
+    if dtype.is_integer and is_float(item):
         raise Refusal(
             f"storing {describe(item)} in an array of {dtype} would drop its fraction\n"
             f"Say how to convert it: {dtype}(...) truncates, and round(...) rounds."

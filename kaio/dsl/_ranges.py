@@ -7,14 +7,19 @@ from typing import Any
 import attrs
 import numpy as np
 
-from kaio._dtypes import ScalarType, i64
+from kaio._dtypes import i64, u64
 from kaio.dsl._addressing import as_index
 from kaio.dsl._allocate import table
 from kaio.dsl._arrays import ArrayValue
-from kaio.dsl._refusal import NeedsConstant
-from kaio.dsl._scalars import conversion, index_type
+from kaio.dsl._exact import held, holder
+from kaio.dsl._integers import bounded
+from kaio.dsl._iterators import Cursor
+from kaio.dsl._promote import is_typed, typed
+from kaio.dsl._refusal import NeedsConstant, Refusal
+from kaio.dsl._scalars import conversion
 from kaio.dsl._slices import range_length
 from kaio.dsl._value import Value
+from kaio.dsl._weak import COUNTED, DERIVED, PYTHON, Counter
 
 #: A loop with constant bounds is unrolled if it has at most this many trips.
 UNROLL_LIMIT = 256
@@ -46,25 +51,41 @@ class Steps:
             return len(known)
         return range_length(self.start, self.stop, self.step)
 
-    def item_type(self) -> ScalarType:
-        """The type of a run-time `k`."""
-        varying_step = [self.step] if type(self.step) is Value else []
-        return index_type(self.start, self.stop, *varying_step)
+    @property
+    def weak(self) -> int:
+        """The weakness of a run-time `k`, which is one of Python's own integers."""
+        is_derived = any(type(each) is Value and is_typed(each) for each in (self.start, self.step))
+        return PYTHON | COUNTED | DERIVED * is_derived
 
     def nth(self, position: Any) -> Any:
         terms = self.start, position, self.step
         if Value in map(type, terms):
             # The result is in range, so it is right even if the product wraps.
+            ends = [typed(each) for each in (self.start, self.stop)]
+            lo, hi = min(end.lo for end in ends), max(end.hi for end in ends)
             start, position, step = (conversion(term, i64) for term in terms)
-            index = start + position * step
-            if self.item is None:
-                index = conversion(index, self.item_type())
+            index = conversion(start + position * step, u64 if holder(lo, hi) is u64 else i64)
+            if self.item is not None or typed(self.step).lo > 0:
+                lo = 0 if self.item else ends[0].lo
+            index = held(bounded(index.but(), lo, hi), self.weak)
         else:
-            index = self.start + position * self.step
+            index = Counter(self.start + position * self.step)
         return self.item(index) if self.item else index
 
-    def reversed(self) -> "Steps":
-        return attrs.evolve(self, start=self.length - 1, stop=-1, step=-1, item=self.nth)
+    def reversed(self) -> Cursor:
+        last = self.length - 1
+        return Cursor(last + 1, lambda at: self.nth(last - at))
+
+    def __bool__(self) -> bool:
+        return bool(self.length > 0)
+
+    def __eq__(self, other: object) -> bool:
+        if other is not self and isinstance(other, Steps | builtins.range):
+            raise Refusal("run-time ranges can't be compared\nCompare their bounds.")
+        return other is self
+
+    def __hash__(self) -> int:
+        raise Refusal("a run-time range can't be a key\nUse a constant one.")
 
     def __iter__(self) -> Iterator[Any]:
         known = self.constant_range()
@@ -73,7 +94,8 @@ class Steps:
                 "the length of this sequence is known only when the kernel runs, and Python needs "
                 "it here\nLoop over it with a `for` statement, or make its bounds constants."
             )
-        return map(self.item, known) if self.item else iter(known)
+        counters = map(Counter, known)
+        return map(self.item, counters) if self.item else counters
 
 
 @attrs.frozen(eq=False)
@@ -81,7 +103,7 @@ class Unrolled:
     items: Any
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self.items
+        yield from map(Counter, self.items) if type(self.items) is builtins.range else self.items
 
 
 def make_range(*bounds: Any) -> builtins.range | Steps:
@@ -117,6 +139,8 @@ def as_steps(items: Any) -> Steps | None:
         items = table(items)
     if isinstance(items, ArrayValue):
         return Steps(0, items.shape[0], item=items.__getitem__)
+    if isinstance(items, Cursor):
+        return Steps(items.start, items.length, item=items.take)
     return items if isinstance(items, Steps) else None
 
 

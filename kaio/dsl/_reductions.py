@@ -10,18 +10,32 @@ from typing import NamedTuple
 from kaio._dtypes import ScalarType, boolean, f32, f64, i32, i64
 from kaio.dsl import _integers as integers
 from kaio.dsl._convert import bitcast, convert
+from kaio.dsl._exact import holder
 from kaio.dsl._scalars import computable
 from kaio.dsl._value import Value, constant
+from kaio.dsl._weak import DERIVED, TYPED
+
+_MOST_THREADS = 1024
 
 
 class Reduction(NamedTuple):
     #: "add", "min" or "max".
     op: str
-    #: The type of the values given.
+    #: The type of the values given, and their weakness if they are Python's own integers.
     dtype: ScalarType
+    weak: int = TYPED
+
+    @classmethod
+    def of(cls, op: str, value: Value) -> "Reduction":
+        if not value.weak or not value.dtype.is_integer:
+            return cls(op, value.dtype)
+        # Each thread has a value of its own, which is not a literal any more.
+        threads = _MOST_THREADS if op == "add" else 1
+        return cls(op, holder(value.lo * threads, value.hi * threads), value.weak | DERIVED)
 
     def term(self, value: Value) -> Value:
         """Return a value as it is combined, in 32 or 64 bits."""
+        value = convert(value, self.dtype)
         if computable(self.dtype).bits < 32:
             value = convert(value, f32 if self.dtype.is_float else i32)
         if self.op == "add" or not self.dtype.is_float:
@@ -41,9 +55,9 @@ class Reduction(NamedTuple):
 
     def result(self, term: Value) -> Value:
         # A sum that wrapped is a value in its own right, not an index that overflowed.
-        term = term.but(origin=None, wraps=False, weak=False)
+        term = term.but(origin=None, wraps=False, weak=self.weak)
         if not self.dtype.is_float:
-            return term if self.op == "add" else convert(term, self.dtype)
+            return term if self.op == "add" or self.weak else convert(term, self.dtype)
         if self.op != "add":
             term = bitcast(_flip_negative(term), f64 if self.dtype is f64 else f32)
         elif self.dtype is f64:  # which of two NaNs an f64 sum keeps depends on their order

@@ -38,7 +38,7 @@ from kaio.dsl._rewrite_expressions import (
 from kaio.dsl._rewrite_patterns import pattern_as_data
 from kaio.dsl._scopes import Scope, bound_names
 
-ORIGIN = "_kaio_origin"
+ORIGIN, FUNCTION = "_kaio_origin", "_kaio_function"
 _WITHOUT_JUMPS = (
     ast.Assign,
     ast.AnnAssign,
@@ -54,7 +54,8 @@ _WITHOUT_JUMPS = (
 class Rewriter(Assignments):
     def __init__(self, owner: str | None, outside: Iterable[str]) -> None:
         super().__init__(owner, outside)
-        self._scope = Scope([], [])
+        #: Makes the hint for what the current function returns, if that is annotated.
+        self._result_hint: ast.expr | None = None
 
     def function(self, node: ast.FunctionDef | ast.Lambda, outermost: bool = False) -> Any:
         """The outermost function keeps its defaults as objects, so they are left out here."""
@@ -87,6 +88,10 @@ class Rewriter(Assignments):
             else node.body
         )
         self._scope = scope = Scope(names, statements)
+        outer_statement, self.targets = (self.targets, self._result_hint), set()
+        hints = self._hints(node, outermost)
+        self._result_hint = hints.pop("return", None)
+        scope.may_keep_type |= hints.keys()
         self.global_names = set(scope.globals)
         self.first_parameter = names[0] if names else None
         title = getattr(node, "name", "lambda")
@@ -115,13 +120,34 @@ class Rewriter(Assignments):
                     traced = ast.IfExp(ast.Constant(True, **at), traced, declare, **at)
                 return ast.Lambda(signature, traced, **at)
             block = (
-                self._generator(node, names)
+                self._generator(node, names, hints)
                 if scope.is_generator
-                else self._traced(node, origin, names)
+                else self._traced(node, origin, names, hints)
             )
         finally:
             self._scope, self.global_names, self.first_parameter, self.spans_lines = outer
+            self.targets, self._result_hint = outer_statement
         return ast.FunctionDef(node.name, signature, block, [], **at)
+
+    def _hints(self, node: ast.FunctionDef | ast.Lambda, outermost: bool) -> dict[str, ast.expr]:
+        """The annotations that may name scalar types. The outermost function's are objects."""
+        given = node.args
+        written = {
+            a.arg: a.annotation for a in (*given.posonlyargs, *given.args, *given.kwonlyargs)
+        }
+        written["return"] = getattr(node, "returns", None)
+        hints = {}
+        for name, annotation in written.items():
+            if hint := self._hint(annotation):
+                own = hook("hint_of", hint, load(FUNCTION, hint), self.mangled(name))
+                hints[name] = own if outermost else hint
+        return hints
+
+    def _converted_parameters(self, hints: dict[str, ast.expr]) -> Block:
+        return [
+            evaluate(hook("declare", hint, thunk(load(name, hint)), hint, True))
+            for name, hint in hints.items()
+        ]
 
     def _declarations(self, node: ast.FunctionDef, given: list[str]) -> Block:
         at = place(node)
@@ -135,16 +161,21 @@ class Rewriter(Assignments):
             block.insert(0, ast.Global(list(self._scope.globals), **at))
         return block
 
-    def _traced(self, node: ast.FunctionDef, origin: ast.expr, given: list[str]) -> Block:
+    def _traced(
+        self, node: ast.FunctionDef, origin: ast.expr, given: list[str], hints: dict[str, ast.expr]
+    ) -> Block:
         block = self._declarations(node, given)
-        body = self._closure(block, node, node.body, FRAME)
+        body = self._closure(block, node, node.body, FRAME, first=self._converted_parameters(hints))
         cells = thunk(pack(node, [load(name, node) for name in self._scope.locals]))
         return [*block, ast.Return(hook("run", _header(node), origin, body, cells), **place(node))]
 
-    def _generator(self, node: ast.FunctionDef, given: list[str]) -> Block:
+    def _generator(
+        self, node: ast.FunctionDef, given: list[str], hints: dict[str, ast.expr]
+    ) -> Block:
         """A generator keeps Python's own control flow, so its conditions must be constants."""
         frame = assign(FRAME, hook("generator_frame", _header(node)))
-        return [*self._declarations(node, given), frame, *self._native(node.body)]
+        start = [*self._declarations(node, given), frame, *self._converted_parameters(hints)]
+        return start + self._native(node.body)
 
     def _native(self, statements: Sequence[ast.stmt]) -> Block:
         block: Block = []
@@ -251,9 +282,10 @@ class Rewriter(Assignments):
         return [definition]
 
     def _Return_statement(self, node: ast.Return) -> Block:
-        return [
-            ast.Return(invoke(FRAME, "return_", node, self.expression(node.value)), **place(node))
-        ]
+        value = self.expression(node.value)
+        if value and self._result_hint:
+            value = hook("converted", node, value, self._result_hint)
+        return [ast.Return(invoke(FRAME, "return_", node, value), **place(node))]
 
     def _Break_statement(self, node: ast.stmt) -> Block:
         name = type(node).__name__.upper()

@@ -86,6 +86,10 @@ def pack(node: Any, items: Any) -> ast.Tuple:
     )
 
 
+def as_text(node: ast.expr) -> str:
+    return node.id if type(node) is ast.Name else ast.unparse(node)
+
+
 def is_product(node: ast.expr) -> bool:
     return type(node) is ast.BinOp and type(node.op) is ast.Mult
 
@@ -101,6 +105,8 @@ class Expressions:
         #: What the current function declares `global`, and the outermost one's free variables.
         self.global_names: set[str] = set()
         self.outside_names = set(outside)
+        #: The text of each target of the assignment whose value is being rewritten.
+        self.targets: set[str] = set()
 
     def mangled(self, name: str) -> str:
         private = self.owner and name.startswith("__") and not name.endswith("__")
@@ -170,8 +176,28 @@ class Expressions:
             return self.expression(node)  # type: ignore[no-any-return]
         return hook("product", node, self.expression(node.left), self.expression(node.right))
 
+    def _is_target(self, node: ast.expr) -> bool:
+        kinds = ast.Name, ast.Attribute, ast.Subscript
+        return bool(self.targets) and isinstance(node, kinds) and as_text(node) in self.targets
+
+    def _is_total(self, node: ast.expr) -> bool:
+        """Whether this is what the statement assigns to, or a sum that has it as a term."""
+        while self.targets and type(node) is ast.BinOp and type(node.op) in (ast.Add, ast.Sub):
+            if self._is_total(node.right):
+                return True
+            node = node.left
+        return self._is_target(node)
+
+    def _read(self, node: ast.expr, value: ast.expr) -> ast.expr:
+        return hook("carried", node, value) if self._is_target(node) else value
+
     def _BinOp(self, node: ast.BinOp) -> ast.expr:
         op = OPERATORS[type(node.op)]
+        if op in ("add", "sub") and any(
+            sides := [self._is_total(s) for s in (node.left, node.right)]
+        ):
+            terms = self.term(node.left), self.term(node.right)
+            return self._operation("accumulate", node, op, sides[0], False, *terms)
         if op in ("add", "sub") and (is_product(node.left) or is_product(node.right)):
             return self._operation("fused", node, op, self.term(node.left), self.term(node.right))
         operands = self.expression(node.left), self.expression(node.right)
@@ -186,12 +212,12 @@ class Expressions:
         return hook("chain", node, ast.Name(FRAME, LOAD, **place(node)), left, *links)
 
     def _Attribute(self, node: ast.Attribute) -> ast.expr:
-        return hook("attribute", node, self.expression(node.value), self.mangled(node.attr))
+        holder = self.expression(node.value)
+        return self._read(node, hook("attribute", node, holder, self.mangled(node.attr)))
 
     def _Subscript(self, node: ast.Subscript) -> ast.expr:
-        return self._operation(
-            "item", node, self.expression(node.value), self.expression(node.slice)
-        )
+        parts = self.expression(node.value), self.expression(node.slice)
+        return self._read(node, self._operation("item", node, *parts))
 
     def _Slice(self, node: ast.Slice) -> ast.expr:
         return hook("slice", node, *map(self.expression, (node.lower, node.upper, node.step)))
@@ -247,6 +273,18 @@ class Expressions:
         function, items, *rest = map(self.expression, (node.func, clause.iter, *node.args[1:]))
         return hook("fold", node, function, items, keep, element, *rest)
 
+    def _key(self, node: Any) -> Any:
+        if node is None or type(node) in (ast.Constant, ast.Starred):
+            return self.expression(node)
+        return hook("as_key", node, self.expression(node))
+
+    def _Set(self, node: ast.Set) -> ast.expr:
+        return ast.Set(list(map(self._key, node.elts)), **place(node))
+
+    def _Dict(self, node: ast.Dict) -> ast.expr:
+        values = list(map(self.expression, node.values))
+        return ast.Dict(list(map(self._key, node.keys)), values, **place(node))
+
     def _comprehension(self, node: Any) -> ast.expr:
         clauses = []
         for clause in node.generators:
@@ -254,8 +292,11 @@ class Expressions:
             what = "the filter of a comprehension"
             tests = [hook("static_condition", each, self.test(each), what) for each in clause.ifs]
             clauses.append(ast.comprehension(clause.target, items, list(tests), clause.is_async))
-        parts = (node.key, node.value) if type(node) is ast.DictComp else (node.elt,)
-        return type(node)(*map(self.expression, parts), clauses, **place(node))  # type: ignore[no-any-return]
+        if type(node) is ast.DictComp:
+            parts = [self._key(node.key), self.expression(node.value)]
+        else:
+            parts = [(self._key if type(node) is ast.SetComp else self.expression)(node.elt)]
+        return type(node)(*parts, clauses, **place(node))  # type: ignore[no-any-return]
 
     _ListComp = _SetComp = _DictComp = _GeneratorExp = _comprehension
 

@@ -5,14 +5,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from kaio._dtypes import ScalarType
 from kaio.dsl._attributes import attribute, imported, set_attribute
 from kaio.dsl._builtins import fold
 from kaio.dsl._calls import call
 from kaio.dsl._comparisons import chain, compare
+from kaio.dsl._declared import converted, declare, hint, hint_of, kept
 from kaio.dsl._frame import Frame, Jump, Origin, run
 from kaio.dsl._hooks import (
+    accumulate,
     assign,
     binary,
+    carried,
     caught,
     delete,
     fused,
@@ -30,6 +34,7 @@ from kaio.dsl._hooks import (
     unpackable,
     unsupported,
 )
+from kaio.dsl._identity import as_key
 from kaio.dsl._loops import for_, while_
 from kaio.dsl._patterns import match_
 from kaio.dsl._refusal import usable
@@ -38,24 +43,33 @@ from kaio.dsl._text import assert_, formatted, join
 from kaio.dsl._variable_names import named
 
 __all__ = [
+    "ScalarType",
+    "accumulate",
+    "as_key",
     "assert_",
     "assign",
     "attribute",
     "binary",
     "call",
+    "carried",
     "caught",
     "chain",
     "compare",
+    "converted",
+    "declare",
     "delete",
     "fold",
     "for_",
     "formatted",
     "fused",
+    "hint",
+    "hint_of",
     "imported",
     "in_place",
     "item",
     "iterate",
     "join",
+    "kept",
     "match_",
     "named",
     "negation",

@@ -3,15 +3,32 @@
 import operator
 from typing import Any, NamedTuple
 
-from kaio._dtypes import ScalarType, boolean, i32, i64
+import numpy as np
+
+from kaio._dtypes import ScalarType, boolean, f32, i64, u32
+from kaio.dsl import _exact as exact
 from kaio.dsl import _floats as floats
 from kaio.dsl import _integers as integers
 from kaio.dsl._builder import builder
 from kaio.dsl._convert import convert
 from kaio.dsl._division import divide
-from kaio.dsl._promote import Number, common_type, natural_type, number, promote, typed
+from kaio.dsl._promote import (
+    Joint,
+    Number,
+    common_type,
+    interval,
+    is_boolean,
+    is_float,
+    is_number,
+    joint_type,
+    number,
+    typed,
+    weakness,
+    with_weakness,
+)
 from kaio.dsl._refusal import Refusal
 from kaio.dsl._value import Value, constant
+from kaio.dsl._weak import COUNTED, DERIVED, FLOAT64, PYTHON, Counter, counted
 
 SYMBOLS = {
     "add": "+",
@@ -31,15 +48,9 @@ SYMBOLS = {
 _INTEGER = {"add": integers.add, "sub": integers.sub, "mul": integers.mul}
 _INTEGER |= {"lshift": integers.shift_left, "rshift": integers.shift_right}  # type: ignore[dict-item]
 _FLOAT = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
-
-
-def _is_weak(item: Number) -> bool:
-    return not isinstance(item, Value) or item.weak
-
-
-def with_weakness(result: Value, *operands: Number) -> Value:
-    weak = all(map(_is_weak, operands))
-    return result if result.weak == weak else result.but(weak=weak)
+#: The operators whose result can be larger than the type of their operands.
+_GROWING = ("add", "sub", "mul", "pow", "lshift", "neg")
+_GROWING_IF_SIGNED = (*_GROWING, "abs", "floordiv")
 
 
 def computable(dtype: ScalarType) -> ScalarType:
@@ -52,71 +63,136 @@ def computable(dtype: ScalarType) -> ScalarType:
 
 def operate(op: str, a: Any, b: Any) -> Value:
     """Apply a binary operator or a comparison, named as in the `operator` module."""
+    if op in integers.COMPARISONS:
+        return with_weakness(_compare(op, a, b), number(a), number(b))
     a, b = number(a), number(b)
-    result = _compare(op, a, b) if op in integers.COMPARISONS else _arithmetic(op, a, b)
-    return with_weakness(result, a, b)
-
-
-def _compare(op: str, a: Number, b: Number) -> Value:
-    if any(v.dtype.is_float if isinstance(v, Value) else type(v) is float for v in (a, b)):
-        dtype = computable(common_type(a, b))
-        return floats.compare(op, typed(a, dtype), typed(b, dtype))
-    left, right = ((v.lo, v.hi) if isinstance(v, Value) else (int(v), int(v)) for v in (a, b))
-    known = integers.decide(op, left, right)
-    return integers.compare(op, typed(a), typed(b)) if known is None else constant(known, boolean)
-
-
-def _arithmetic(op: str, a: Number, b: Number) -> Value:
-    if op == "truediv" and not any(isinstance(v, Value) and v.dtype.is_float for v in (a, b)):
-        dtype = builder().options.default_float
-    else:
-        dtype = computable(common_type(a, b))
+    if is_float(a) or is_float(b) or op == "truediv":
+        return _float_arithmetic(op, a, b)
+    if op == "matmul":
+        raise Refusal("@ is not defined for integers")
     if op == "pow":
-        from kaio.dsl._power import power
+        from kaio.dsl._power import has_fraction
 
-        return power(typed(a, dtype), b)
-    x, y = typed(a, dtype), typed(b, dtype)
-    if dtype is boolean:
+        if has_fraction(a, b):
+            return _float_arithmetic(op, a, b)
+    joint = _integer_type(op, a, b)
+    if joint.dtype is boolean:
         if op not in ("and", "or", "xor", "mul"):
             raise Refusal(
                 f"{SYMBOLS[op]} on two booleans means one thing in Python and another in NumPy\n"
                 "Count with int(a) + int(b), or combine with &, | and ^."
             )
-        return integers.bitwise("and" if op == "mul" else op, x, y)
+        combined = integers.bitwise("and" if op == "mul" else op, typed(a), typed(b))
+        return joint.finish(combined)
+    if op == "pow":
+        from kaio.dsl._power import exact_power, power
+
+        return exact_power(a, b, joint.weak) if joint.weak else power(typed(a, joint.dtype), b)
+    if joint.weak:
+        if op == "mod" and not isinstance(b, Value) and b == 2**64:
+            op, b = "and", b - 1
+        return joint.finish(exact.arithmetic(op, typed(a), typed(b)))
+    x, y = typed(a, joint.dtype), typed(b, joint.dtype)
+    if op in ("floordiv", "mod", "rshift", "lshift") and not all(
+        integers.fits(*interval(each), joint.dtype) for each in (a, b)
+    ):
+        # For these, unlike a sum, wrapping a Python integer first would change the low bits too.
+        return convert(exact.arithmetic(op, typed(a), typed(b)), joint.dtype)
     if op in ("floordiv", "mod"):
-        return divide_with_remainder(x, y)[op == "mod"]
-    if dtype.is_float and op in _FLOAT:
-        return floats.arithmetic(_FLOAT[op], x, y)
-    if dtype.is_float or op == "matmul":
-        raise Refusal(f"{SYMBOLS[op]} is not defined for {dtype}")
+        return divide(x, y)[op == "mod"]
     return _INTEGER[op](x, y) if op in _INTEGER else integers.bitwise(op, x, y)
 
 
-def divide_with_remainder(a: Value, b: Value) -> tuple[Value, Value]:
-    if not a.dtype.is_float:
-        return divide(a, b)
+def _grows(op: str, dtype: ScalarType) -> bool:
+    """Whether an operator on this type gives the exact value, as one of Python's integers."""
+    is_narrow = dtype.is_integer and dtype.bits < 32 and not builder().options.numpy_types
+    return is_narrow and op in (_GROWING_IF_SIGNED if dtype.is_signed else _GROWING)
+
+
+def _integer_type(op: str, a: Number, b: Number) -> Joint:
+    own = [each.dtype for each in (a, b) if isinstance(each, Value) and not each.weak]
+    if own == [u32]:  # a hash wraps, so any Python integer joins it
+        return Joint(u32)
+    if op in ("lshift", "rshift") and own and weakness(b) and own != [boolean]:
+        joint = Joint(own[0])
+    else:
+        joint = joint_type((a, b))
+    if joint == (boolean, PYTHON) and op not in ("and", "or", "xor"):
+        return Joint(i64, PYTHON)
+    return Joint(i64, PYTHON | DERIVED) if _grows(op, joint.dtype) else joint
+
+
+def _float_arithmetic(op: str, a: Number, b: Number) -> Value:
+    joint = joint_type((a, b) if is_float(a) or is_float(b) else (a, b, 1.0))
+    dtype = computable(joint.dtype)
+    x, y = typed(a, dtype), typed(b, dtype)
+    if op == "pow":
+        from kaio.dsl._power import power
+
+        return joint.finish(power(x, y))
+    if op in ("floordiv", "mod"):
+        return joint.finish(_float_divmod(x, y)[op == "mod"])
+    if op not in _FLOAT:
+        raise Refusal(f"{SYMBOLS[op]} is not defined for {dtype}")
+    return joint.finish(floats.arithmetic(_FLOAT[op], x, y))
+
+
+def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     from kaio.dsl._maths import float_divmod
 
     return float_divmod(a, b)
 
 
+def divide_with_remainder(a: Number, b: Number) -> tuple[Value, Value]:
+    """Python's `divmod`."""
+    if not is_float(a) and not is_float(b):
+        a = typed(a, i64) if is_boolean(a) and is_boolean(b) else a
+        return operate("floordiv", a, b), operate("mod", a, b)
+    joint = joint_type((a, b))
+    quotient, rest = _float_divmod(*(typed(each, computable(joint.dtype)) for each in (a, b)))
+    return joint.finish(quotient), joint.finish(rest)
+
+
+def _compare(op: str, left: Any, right: Any) -> Value:
+    a, b = number(left), number(right)
+    if not is_float(a) and not is_float(b):
+        known = integers.decide(op, interval(a), interval(b))
+        if known is not None:
+            return constant(known, boolean)
+        return integers.compare(op, typed(a), typed(b))
+    if not is_float(a) or (is_float(b) and weakness(a) and not weakness(b)):
+        op, a, b, right = floats.MIRRORED[op], b, a, left
+    # Now `a` is a float, and has a type of its own if any float here has.
+    if not is_float(b):
+        if not isinstance(a, Value):
+            return floats.compare_with_literal(op, a, typed(b))
+        return floats.compare_exactly(op, a, b)
+    if isinstance(a, Value) and not a.weak:
+        computable(a.dtype if weakness(b) else common_type(a, b))
+        if isinstance(right, np.float64) or weakness(b) & FLOAT64:
+            return floats.compare_exactly(op, a, b)
+    dtype = common_type(a, b)
+    return floats.compare(op, typed(a, dtype), typed(b, dtype))
+
+
 def operate_unary(op: str, a: Value) -> Value:
     """`op` is "neg", "pos", "invert" or "abs"."""
     dtype = computable(a.dtype)
-    if dtype is boolean and (op in ("neg", "pos") or (op == "invert" and a.weak)):
+    if dtype is boolean and (op == "invert" if a.weak else op in ("neg", "pos")):
         raise Refusal(
             "this operator on a boolean means one thing in Python and another in NumPy\n"
             "Write `not x`, or convert with int(x)."
         )
-    if op == "pos":
-        return a
     if dtype.is_float:
         if op == "invert":
             raise Refusal(f"~ is not defined for {dtype}")
-        return with_weakness(floats.negate(a) if op == "neg" else floats.absolute(a), a)
+        changed = a if op == "pos" else floats.negate(a) if op == "neg" else floats.absolute(a)
+        return Joint(dtype, a.weak).finish(changed)
+    if a.weak or _grows(op, dtype):
+        return exact.held(exact.unary(op, a), a.weak or PYTHON | DERIVED)
     if op == "neg":
-        return with_weakness(integers.sub(constant(0, dtype), a), a)
-    return with_weakness(integers.invert(a) if op == "invert" else integers.absolute(a), a)
+        return integers.sub(constant(0, dtype), a)
+    return a if op == "pos" else integers.invert(a) if op == "invert" else integers.absolute(a)
 
 
 class Product(NamedTuple):
@@ -130,11 +206,13 @@ class Product(NamedTuple):
 
 
 def product(a: Number, b: Number) -> Product | Value:
-    """Multiply, but leave a float product for `add_fused`."""
-    dtype = computable(common_type(a, b))
-    if not dtype.is_float or not builder().options.fma:
+    """Multiply, but leave a product of typed floats for `add_fused`."""
+    if not (is_float(a) or is_float(b)) or not builder().options.fma:
         return operate("mul", a, b)
-    return Product(with_weakness(typed(a, dtype), a), with_weakness(typed(b, dtype), b))
+    dtype, weak = joint_type((a, b))
+    if weak:  # Python rounds its own products, and so does an unrolled loop
+        return operate("mul", a, b)
+    return Product(typed(a, computable(dtype)), typed(b, dtype))
 
 
 def add_fused(op: str, left: Any, right: Any) -> Value:
@@ -142,21 +220,41 @@ def add_fused(op: str, left: Any, right: Any) -> Value:
     on_left = type(left) is Product
     fused, other = (left, right) if on_left else (right, left)
     other = other.rounded() if type(other) is Product else number(other)
-    dtype = common_type(fused.a.but(weak=False), other)
+    dtype = common_type(fused.a, other)
     a, b, c = (typed(item, dtype) for item in (*fused, other))
     if op == "sub" and on_left:
         c = floats.negate(c)
     elif op == "sub":
         a, b = (a, floats.negate(b)) if b.reg is None else (floats.negate(a), b)
-    return with_weakness(floats.fused(a, b, c), *fused, other)
+    return floats.fused(a, b, c)
+
+
+def as_counter(item: Any) -> Any:
+    """Mark a Python integer as one that a loop counts, and leave anything else as it is."""
+    if type(item) is Value and item.weak == PYTHON and item.dtype.is_integer:
+        return item.but(weak=PYTHON | COUNTED)
+    return counted(item)
+
+
+def as_total(total: Any, term: Any) -> Any:
+    """Widen a total that is still a Python number, before a typed `term` is added to it."""
+    term = term.a if type(term) is Product else term
+    if not (is_number(total) and is_number(term)) or builder().options.numpy_types:
+        return total
+    value, term = number(total), number(term)
+    if not weakness(value) or not isinstance(term, Value):
+        return total
+    if term.dtype.is_float and term.dtype.bits < 32:
+        return typed(value, common_type(constant(0, f32), value))
+    return as_counter(value)
 
 
 def select(condition: Any, a: Any, b: Any) -> Value:
     """`a if condition else b` for scalars, with both sides evaluated and no branch."""
     a, b = number(a), number(b)
-    dtype = common_type(a, b)
-    chosen = integers.select(typed(condition, boolean), typed(a, dtype), typed(b, dtype))
-    return with_weakness(chosen, a, b)
+    joint = joint_type((a, b))
+    sides = typed(a, joint.dtype), typed(b, joint.dtype)
+    return joint.finish(integers.select(typed(condition, boolean), *sides))
 
 
 def extremum(op: str, first: Any, second: Any) -> Any:
@@ -164,16 +262,20 @@ def extremum(op: str, first: Any, second: Any) -> Any:
     first, second = number(first), number(second)
     beyond = "lt" if op == "min" else "gt"
     if not isinstance(first, Value) and not isinstance(second, Value):
-        return second if getattr(operator, beyond)(second, first) else first
-    dtype = common_type(first, second)
-    takes_second = operate(beyond, second, first)
-    if takes_second.reg is None:
-        return with_weakness(typed(second if takes_second.const else first, dtype), first, second)
-    may_wrap = any(isinstance(v, Value) and v.lo < dtype.min for v in (first, second))
-    if may_wrap or not dtype.is_integer:
-        return select(takes_second, second, first)
-    chosen = integers.extremum(op, typed(first, dtype), typed(second, dtype))
-    return with_weakness(chosen, first, second)
+        chosen = second if getattr(operator, beyond)(second, first) else first
+        return counted(chosen) if Counter in (type(first), type(second)) else chosen
+    joint = joint_type((first, second))
+    if not joint.dtype.is_integer:
+        return select(operate(beyond, second, first), second, first)
+    if all(integers.fits(*interval(each), joint.dtype) for each in (first, second)):
+        pair = typed(first, joint.dtype), typed(second, joint.dtype)
+        return joint.finish(integers.extremum(op, *pair))
+    # One may be negative and the other may need the sign bit, so only the result fits a type.
+    pick = min if op == "min" else max
+    lo, hi = map(pick, interval(first), interval(second))
+    dtype = exact.holder(lo, hi) if joint.weak else joint.dtype
+    sides = conversion(second, dtype), conversion(first, dtype)
+    return joint.finish(integers.select(operate(beyond, second, first), *sides))
 
 
 def conversion(item: Any, dtype: ScalarType) -> Value:
@@ -181,29 +283,13 @@ def conversion(item: Any, dtype: ScalarType) -> Value:
     item = number(item)
     if not isinstance(item, Value):
         return constant(item, dtype)
-    if item.wraps or item.weak:
-        # Asking for a type says that any wrapping so far was meant.
-        item = item.but(origin=None if item.wraps else item.origin, wraps=False, weak=False)
+    if item.wraps:  # asking for a type says that any wrapping so far was meant
+        item = item.but(origin=None, wraps=False)
     return convert(item, dtype)
-
-
-def index_type(*bounds: Number) -> ScalarType:
-    """The promoted type of some integers, at least i32, in which every Python one fits."""
-    dtype = None
-    for bound in bounds:
-        if isinstance(bound, Value) and not bound.weak and bound.dtype is not boolean:
-            dtype = bound.dtype if dtype is None else promote(dtype, bound.dtype)
-    dtype = i32 if dtype is None or dtype.bits < 32 else dtype
-    for bound in bounds:
-        if isinstance(bound, Value):
-            dtype = promote(dtype, bound.dtype) if bound.weak and dtype.bits < 64 else dtype
-        elif not dtype.min <= bound <= dtype.max:
-            dtype = promote(dtype, natural_type(bound))
-    return dtype
 
 
 def size(item: Number) -> Number:
     """Hold a size as sizes are held: a Python integer if it is known, else an i64."""
     if not isinstance(item, Value):
-        return item
+        return int(item)
     return int(item.const) if item.reg is None else conversion(item, i64)

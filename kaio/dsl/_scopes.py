@@ -49,6 +49,17 @@ def bound_names(statements: Sequence[ast.AST], walrus: bool = True) -> list[str]
     return list(dict.fromkeys(filter(None, map(_bound_by, _own_nodes(statements, walrus)))))
 
 
+def paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Match the parts of `a, b = x, y`, and yield any other assignment whole."""
+    if isinstance(target, ast.Tuple | ast.List) and isinstance(value, ast.Tuple | ast.List):
+        is_starred = ast.Starred in map(type, (*target.elts, *value.elts))
+        if len(target.elts) == len(value.elts) and not is_starred:
+            for pair in zip(target.elts, value.elts, strict=True):
+                yield from paired(*pair)
+            return
+    yield target, value
+
+
 class Scope:
     """The names of one function. Dictionaries serve as ordered sets."""
 
@@ -56,13 +67,28 @@ class Scope:
         self.globals: dict[str, None] = {}
         self.nonlocals: dict[str, None] = {}
         self.is_generator = False
-        names = dict.fromkeys(parameters)
+        #: The variables that may have to keep a type when they are assigned.
+        self.may_keep_type: set[str] = set()
+        names, from_calls, rebound = dict.fromkeys(parameters), set[str](), set[str]()
         for node in _own_nodes(body):
+            if type(node) is ast.Assign:
+                pairs = (pair for target in node.targets for pair in paired(target, node.value))
+                from_calls |= {
+                    t.id for t, v in pairs if type(t) is ast.Name and type(v) is ast.Call
+                }
+            elif type(node) is ast.AnnAssign and type(node.target) is ast.Name:
+                self.may_keep_type.add(node.target.id)
+            elif type(node) is ast.FunctionDef:
+                inner = (each.names for each in ast.walk(node) if type(each) is ast.Nonlocal)
+                rebound.update(*inner)
             if name := _bound_by(node):
+                rebound |= {name} & names.keys()
                 names[name] = None
             elif isinstance(node, ast.Global | ast.Nonlocal):
                 declared = self.globals if isinstance(node, ast.Global) else self.nonlocals
                 declared.update(dict.fromkeys(node.names))
             elif isinstance(node, ast.Yield | ast.YieldFrom):
                 self.is_generator = True
+        self.may_keep_type |= from_calls & rebound | self.nonlocals.keys()
+        self.may_keep_type -= self.globals.keys()
         self.locals = [n for n in names if n not in self.globals and n not in self.nonlocals]

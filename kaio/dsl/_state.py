@@ -10,6 +10,7 @@ from kaio.dsl._captures import Captures
 from kaio.dsl._containers import Kind, held_by, kind_of
 from kaio.dsl._refusal import UNSET, Poison, Refusal
 from kaio.dsl._value import Value
+from kaio.dsl._weak import Counter
 
 if TYPE_CHECKING:
     from kaio.dsl._frame import Frame
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 MAX_STEPS = 200_000
 KEEP_STATE_INSIDE = "Keep the state in a variable of the kernel, or in an array argument."
 
-_ATOMS = {Value, Poison, int, float, bool, str, type(None), type(UNSET)}
+_ATOMS = {Value, Poison, Counter, int, float, bool, str, type(None), type(UNSET)}
 
 
 class Saved(NamedTuple):
@@ -60,6 +61,8 @@ class Trace:
         self.forks = 0
         #: For a container, the others that it may be the same object as on some run-time path.
         self.aliases: dict[int, dict[int, Any]] = {}
+        #: The objects that merges have made, each of which is one of several others, by id.
+        self.chosen: dict[int, Any] = {}
         #: Counts calls whose effects a snapshot can't see.
         self.opaque_calls = 0
         #: By id, the latest last.
@@ -67,6 +70,8 @@ class Trace:
         #: The loops being unrolled that could be real ones, and how often their bodies repeat.
         self.optional_unrolls: list[object] = []
         self.repeats = 1
+        #: The variables that keep one type, by the id of their cell.
+        self.declared: dict[int, Any] = {}
         self._steps = 0
 
     def step(self, count: int = 1) -> None:

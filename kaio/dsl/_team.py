@@ -8,7 +8,7 @@ from kaio import ir
 from kaio._dtypes import boolean, i32, u32
 from kaio.dsl import _integers as integers
 from kaio.dsl._builder import builder
-from kaio.dsl._promote import describe, is_number, typed
+from kaio.dsl._promote import describe, is_number, number, typed, weakness
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._reports import check
 from kaio.dsl._threads import block_dim, special, thread_idx
@@ -36,7 +36,8 @@ def scalar(item: Any, caller: str) -> Value:
             f"{caller} takes one number from each thread, not {describe(item)}\n"
             "Call it on one element, or on a total that this thread has worked out."
         )
-    return typed(item)
+    value = typed(item)
+    return value.but(weak=weakness(number(item))) if value.dtype.is_integer else value
 
 
 def condition(item: Any, caller: str) -> Value:

@@ -1,11 +1,12 @@
 """Where a thread is in its launch, and the barrier that a block's threads share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from kaio import ir
 from kaio._dtypes import i32, i64
-from kaio.dsl._builder import builder
+from kaio.dsl._builder import active_builder, builder
+from kaio.dsl._refusal import Refusal
 from kaio.dsl._value import Value, constant
 
 
@@ -20,6 +21,17 @@ class Axes:
 
     def describe_in_kernel(self) -> str:
         return f"{self} as a whole (take its .x, .y or .z)"
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise Refusal(f"{self} has three numbers\nTake its .x, .y or .z.")
+
+    def __eq__(self, other: object) -> bool:
+        return self._refuse() if isinstance(other, Value | int | tuple) else self is other
+
+    def __bool__(self) -> bool:
+        return self._refuse() if active_builder.get() else True
+
+    __hash__ = object.__hash__
 
     @property
     def x(self) -> Any:
@@ -54,7 +66,7 @@ def _block_dim(axis: int) -> Value:
 
 
 def _thread_idx(axis: int) -> Value:
-    # Never a constant, even in a block of one: a constant negative index would mean another thing.
+    # Never a constant, even in a block of one, so that what compiles doesn't depend on the block.
     return special(f"tid.{'xyz'[axis]}", 0, max(_block_dim(axis).hi - 1, 1))
 
 

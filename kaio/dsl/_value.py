@@ -1,5 +1,6 @@
 """Typed scalars, as they exist while a kernel is traced."""
 
+import numbers
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -10,6 +11,7 @@ from kaio import ir
 from kaio._dtypes import ScalarType, bf16, boolean, f16, f32, f64, i64, u64
 from kaio.dsl._builder import Block, builder
 from kaio.dsl._refusal import NeedsConstant, Refusal
+from kaio.dsl._weak import TYPED
 from kaio.ir._operands import Operand
 
 _REGISTER_TYPES = {boolean: "pred", i64: "b64", u64: "b64", f16: "b16", bf16: "b16"}
@@ -37,6 +39,11 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "V
         from kaio.dsl import _promote, _scalars
 
         if not _promote.is_number(other):
+            if isinstance(other, numbers.Number):  # or == would quietly be False
+                raise Refusal(
+                    f"a run-time value can't meet a {type(other).__name__}\n"
+                    "Convert that with int(...) or float(...)."
+                )
             return NotImplemented  # type: ignore[no-any-return]
         a, b = (other, self) if reflected else (self, other)
         if name in ("add", "sub", "mul") and (special := builder().sourceless_operator):
@@ -60,10 +67,13 @@ class Value:
 
     __slots__ = (
         "block",
+        "choice",
         "const",
         "dtype",
         "hi",
+        "implies",
         "lo",
+        "natural",
         "origin",
         "reg",
         "variable",
@@ -93,8 +103,14 @@ class Value:
         #: one before it may have overflowed. Indexing looks through these.
         self.origin: tuple[str, Value, Value] | None = None
         self.wraps = False
-        #: It was made from Python numbers alone, so its type yields to a real one.
-        self.weak = False
+        #: Not zero if it stands for one of Python's own numbers; `_weak` has the flags.
+        self.weak = TYPED
+        #: Whatever its interval says, it is not negative unless something overflowed.
+        self.natural = False
+        #: For a choice among f64 constants, its condition and its two sides.
+        self.choice: tuple[Value, Value, Value] | None = None
+        #: For a boolean, the facts that hold where it is false, and where it is true.
+        self.implies: tuple[tuple[Any, ...], tuple[Any, ...]] = (), ()
         #: The name for its register, while it has none yet.
         self.variable = ""
 
@@ -102,6 +118,7 @@ class Value:
         copy = Value(self.dtype, self.reg, self.block, self.lo, self.hi, self.zeros)
         copy.const, copy.origin = self.const, self.origin
         copy.wraps, copy.weak = self.wraps, self.weak
+        copy.natural, copy.implies, copy.choice = self.natural, self.implies, self.choice
         for name, change in changes.items():
             setattr(copy, name, change)
         return copy

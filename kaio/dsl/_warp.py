@@ -14,6 +14,7 @@ from kaio.dsl._packed import Packed
 from kaio.dsl._promote import typed
 from kaio.dsl._reductions import Reduction
 from kaio.dsl._value import Value, constant, fresh
+from kaio.dsl._weak import DERIVED
 
 #: The number of threads in a full warp.
 size: int = team.WARP
@@ -31,7 +32,7 @@ def sync() -> None:
 
 def _reduce(op: str, item: Any, caller: str) -> Value:
     value = team.scalar(item, caller)
-    reduction = Reduction(op, value.dtype)
+    reduction = Reduction.of(op, value)
     team.require_whole_warp(caller)
     return reduction.result(lanes.reduce_to_all(reduction, reduction.term(value)))
 
@@ -54,7 +55,7 @@ def max(value: Any) -> Any:
 def cumsum(value: Any) -> Any:
     """Return the sum over this lane and the lower ones, in the type that `sum` gives."""
     own = team.scalar(value, "kaio.warp.cumsum")
-    reduction = Reduction("add", own.dtype)
+    reduction = Reduction.of("add", own)
     team.require_whole_warp("kaio.warp.cumsum")
     return reduction.result(lanes.scan(reduction.term(own), team.last_lane().hi + 1))
 
@@ -69,7 +70,8 @@ def _shuffle(mode: str, item: Any, by: Any, caller: str) -> Any:
         # The instruction would look at the low five bits only.
         mode, amount = "idx", _source_lane(mode, amount)
     limit = 0 if mode == "up" else team.last_lane()
-    return lanes.move(mode, value, convert(amount, i32), limit)[0]
+    moved = lanes.move(mode, value, convert(amount, i32), limit)[0]
+    return moved.but(weak=value.weak | DERIVED) if value.weak else moved
 
 
 def _source_lane(mode: str, amount: Value) -> Value:

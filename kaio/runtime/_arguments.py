@@ -183,9 +183,10 @@ class Arguments:
                 dtype = _scalars.own_type(scalar.value) or self.default_float
                 self._decide(scalar.declared, dtype, scalar.path)
         for scalar in scalars:
-            declared = scalar.declared or self.default_float
+            declared = scalar.declared or f64
             dtype = self._variables[declared][0] if isinstance(declared, TypeVar) else declared
-            scalar.spec = ScalarSpec(dtype)
+            untyped: Any = "float64" if isinstance(scalar.value, np.float64) else "float"
+            scalar.spec = ScalarSpec(dtype, "" if scalar.declared else untyped)
             scalar.data = _scalars.encode(scalar.path, dtype, scalar.value)
 
 

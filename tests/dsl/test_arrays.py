@@ -220,7 +220,7 @@ def _past_a_row(a, k):
 
 
 def _negative(a, k):
-    a[0, k - 3] = 1  # fault
+    a[0, k - 9] = 1  # fault
 
 
 def _overflowed(a, k):
@@ -257,7 +257,7 @@ def _zero_step(a, k):
             kaio.OutOfBoundsError,
             "index 4 is out of bounds for axis 1 of a, with size 4",
         ),
-        (_negative, kaio.OutOfBoundsError, "index -1 is out of bounds"),
+        (_negative, kaio.OutOfBoundsError, "index -7 is out of bounds"),
         (_overflowed, kaio.OutOfBoundsError, "index 4294967296 is out of bounds"),
         (_in_shared, kaio.OutOfBoundsError, "axis 1 of tile, with size 2"),
         (_vector, kaio.OutOfBoundsError, "4 elements from 4 are out of bounds"),

@@ -99,7 +99,7 @@ def float_index(x, y):
 
 @mistake
 def literal_too_large(x, y):
-    x[0] += 2**40
+    x[0] = 2**40
 
 
 @mistake

@@ -226,7 +226,7 @@ def test_folds_over_an_array_are_loops(x, out):
 
 @agrees(*INPUTS)
 def test_what_numpy_says_of_scalars_and_arrays(x, out):
-    out[0], out[1] = x[0].astype(np.uint8) - 4, x[1].item()
+    out[0], out[1] = x[0].astype(np.uint8) ^ 4, x[1].item()
     out[2], out[3] = x.dtype.kind == "i", x.dtype.type(x[0] / 2)
     out[4], out[5] = np.isscalar(x[0]), isinstance(x, np.ndarray)
     out[6], out[7] = int(np.round(x[0] / 2)), x.itemsize + x[0].ndim

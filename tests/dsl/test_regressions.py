@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kaio
-from kaio import f16, u8, u64
+from kaio import f16, u8, u32, u64
 from tests.dsl.oracle import agrees, launch
 
 SIGNS = [1, 2, 3, 4], [-1, 2, -3, 0]
@@ -180,7 +180,7 @@ def test_working_around_a_first_trips_constant_changes_no_other_type(x, out):
         if k > 0:
             out[k] = 12 // count
         count += 1
-        total += u8(x[1])
+        total += u32(x[1]) << 24
     out[0] = total
 
 

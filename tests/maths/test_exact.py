@@ -138,9 +138,14 @@ def test_fma_rounds_once(dtype):
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_ufuncs_of_integers(dtype):
     a, b = integers(dtype, 2)
-    functions = [np.add, np.multiply, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.gcd]
-    functions += [np.left_shift, np.right_shift, np.minimum, np.fmax, np.less, np.fmod, np.divmod]
-    for unary in (np.abs, np.sign, np.square, np.invert, np.isnan, np.isfinite, np.signbit):
+    functions = [np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.gcd]
+    functions += [np.right_shift, np.minimum, np.fmax, np.less, np.fmod]
+    # On narrow integers these are exact, so they agree with NumPy once they are wrapped.
+    growing = np.add, np.multiply, np.left_shift, np.floor_divide
+    for function in (*growing, lambda a, b: np.abs(a), lambda a, b: np.square(a)):
+        functions.append(lambda a, b, function=function: function(a, b).astype(dtype))
+    functions.append(lambda a, b: np.divmod(a, b)[1])
+    for unary in (np.sign, np.invert, np.isnan, np.isfinite, np.signbit):
         functions.append(lambda a, b, unary=unary: unary(a))
     check([*functions, lambda a, b: np.clip(a, 3, 100)], [a[b != 0], b[b != 0]])
 

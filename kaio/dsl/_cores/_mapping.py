@@ -102,11 +102,8 @@ def of_one_type(results: Sequence[Any]) -> list[Value]:
     for each in results:
         if not is_number(usable(each)):
             raise Refusal(f"the function must return a number, not {describe(each)}")
-    dtype = merged_type([number(each) for each in results])
-    if dtype is None:
+    joint = merged_type([number(each) for each in results])
+    if joint is None:
         raise Refusal("the function returns floats for some elements, and integers for others")
-    return [_firm(typed(each, dtype)) for each in results]
-
-
-def _firm(value: Value) -> Value:
-    return value.but(weak=False) if value.weak else value
+    dtype = builder().options.default_float if joint.weak and joint.dtype.is_float else joint.dtype
+    return [typed(each, dtype) for each in results]

@@ -6,7 +6,7 @@ import attrs
 
 from kaio import ir
 from kaio._dtypes import boolean, u32
-from kaio.dsl._addressing import as_index, check_bounds
+from kaio.dsl._addressing import as_index, position
 from kaio.dsl._allocate import assigned_name, declare
 from kaio.dsl._builder import builder
 from kaio.dsl._cores._cluster import in_block
@@ -51,8 +51,8 @@ class Mbarrier(Handle):
             if not -count <= index < count:
                 raise Refusal(f"index {index} is out of bounds for {self.name}, with size {count}")
             index %= count
-        elif builder().options.checked:
-            check_bounds(self.name, 0, index, count)
+        else:
+            index = position(self.name, 0, index, count)
         return attrs.evolve(self, base=self.base + small_index(index) * MBARRIER_BYTES, count=None)
 
     def arrive(self, nbytes: Any = None, *, block: Any = None) -> None:

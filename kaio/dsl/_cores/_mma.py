@@ -60,7 +60,7 @@ def fragment(dtype: Any, shape: Any, fill: Any = 0, *, warps: int = 1) -> Any:
     columns = Columns(sizes[1], SUMS_RUN) if sizes[1] != 1 else ONE_COLUMN
     _require_shape(rows, columns, sizes, turned=False)
     count = len(rows.offsets()) * len(columns.offsets())
-    return Fragment.of(rows, columns, [element.but(weak=False)] * count)
+    return Fragment.of(rows, columns, [element] * count)
 
 
 def from_pairs(rows: Any, *, warps: int = 1) -> Any:

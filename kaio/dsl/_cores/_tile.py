@@ -13,9 +13,8 @@ import attrs
 from kaio._dtypes import ScalarType, boolean, scalar_type
 from kaio._signature import VECTOR_BYTES
 from kaio.dsl import _access
-from kaio.dsl._addressing import as_index, check_bounds, constant_difference
+from kaio.dsl._addressing import as_index, constant_difference, position
 from kaio.dsl._allocate import assigned_name, constant_shape, declare
-from kaio.dsl._builder import builder
 from kaio.dsl._cores._demands import Index, is_multiple, small_index, whole_number
 from kaio.dsl._handles import Handle
 from kaio.dsl._promote import describe, is_number, storable, typed
@@ -191,9 +190,7 @@ class Tile(Handle):
                     f"with size {extent}"
                 )
             return index % extent
-        if builder().options.checked:
-            check_bounds(self.name, axis, index, extent, count)
-        return small_index(index)
+        return small_index(position(self.name, axis, index, extent, count))
 
     def _slice(self, axis: int, key: slice) -> tuple[Index, int]:
         extent = self.shape[axis]

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kaio._dtypes import ScalarType, f32
-from kaio.dsl._builder import builder
 from kaio.dsl._convert import convert
-from kaio.dsl._promote import number, promote, typed
+from kaio.dsl._promote import Number, is_float, joint_type, number, typed, weakness
 from kaio.dsl._scalars import computable
 from kaio.dsl._value import Value
 
@@ -20,11 +19,16 @@ def load(path: str) -> Callable[..., Any]:
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)  # type: ignore[no-any-return]
 
 
+def _without_typed_integers(numbers: list[Number]) -> list[Number]:
+    """Integers need no common type here, but one of them asks for the default float."""
+    integers = [n for n in numbers if not weakness(n) and not is_float(n)]
+    return [n for n in numbers if weakness(n) or is_float(n)] + integers[:1]
+
+
 def as_floats(*items: Any) -> list[Value]:
     """Convert scalars to the promoted type of the floats among them, or to the default float."""
     numbers = [number(item) for item in items]
-    types = [computable(n.dtype) for n in numbers if isinstance(n, Value) and n.dtype.is_float]
-    dtype = functools.reduce(promote, types) if types else builder().options.default_float
+    dtype = computable(joint_type([*_without_typed_integers(numbers), 1.0]).dtype)
     return [typed(each, dtype) for each in numbers]
 
 

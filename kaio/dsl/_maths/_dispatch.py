@@ -11,10 +11,11 @@ from kaio.dsl._arrays import ArrayValue
 from kaio.dsl._calls import has_traced_values
 from kaio.dsl._hooks import iterate
 from kaio.dsl._maths._arguments import apply, load
-from kaio.dsl._promote import describe, is_number, number
+from kaio.dsl._promote import describe, is_number, number, with_weakness
 from kaio.dsl._refusal import Refusal, usable
-from kaio.dsl._scalars import operate, operate_unary, with_weakness
+from kaio.dsl._scalars import operate, operate_unary
 from kaio.dsl._value import Value
+from kaio.dsl._weak import PYTHON, TYPED
 
 Function = Callable[..., Any]
 
@@ -134,8 +135,8 @@ def call_maths(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     def finished(value: Value) -> Value:
         # A truth is Python's bool if it comes from `math`, and NumPy's if it comes from NumPy.
         if value.dtype is boolean:
-            return value.but(weak=from_math)
-        return value if name == "where" else with_weakness(value, *given)
+            return value.but(weak=PYTHON if from_math else TYPED)
+        return value if name == "where" or value.weak else with_weakness(value, *given)
 
     return tuple(map(finished, result)) if type(result) is tuple else finished(result)
 

@@ -61,7 +61,7 @@ def sign(x: Value) -> Value:
     if x.dtype is boolean:
         raise Refusal("np.sign() is not defined for a boolean\nConvert it with int(...).")
     if x.dtype.is_integer:
-        return convert(x > 0, x.dtype) - convert(x < 0, x.dtype)
+        return integers.sub(convert(x > 0, x.dtype), convert(x < 0, x.dtype))
     return select(x > 0, 1, select(x < 0, -1, abs(x)))
 
 
@@ -179,10 +179,9 @@ def logical_not(x: Any) -> Value:
 
 
 def floor_divmod(a: Any, b: Any) -> tuple[Value, Value]:
-    x, y = _promoted(a, b)
-    if x.dtype is boolean:
+    if common_type(a, b) is boolean:
         raise Refusal("np.divmod() is not defined for two booleans\nConvert one with int(...).")
-    return divide_with_remainder(x, y)
+    return divide_with_remainder(a, b)
 
 
 def truncated_remainder(a: Any, b: Any) -> Any:
@@ -191,4 +190,4 @@ def truncated_remainder(a: Any, b: Any) -> Any:
     if x.dtype.is_float:
         return apply("_remainder.fmod", x, y)
     floored = operate("mod", x, y)
-    return select((floored != 0) & ((x < 0) ^ (y < 0)), floored - y, floored)
+    return select((floored != 0) & ((x < 0) ^ (y < 0)), integers.sub(floored, y), floored)

@@ -8,8 +8,7 @@ import numpy as np
 
 from kaio.dsl._builder import active_builder
 from kaio.dsl._maths._arguments import apply, load
-from kaio.dsl._promote import number
-from kaio.dsl._scalars import with_weakness
+from kaio.dsl._promote import number, with_weakness
 from kaio.dsl._value import Value
 
 

@@ -7,7 +7,7 @@ from kaio._dtypes import i16, i32, i64
 from kaio.dsl._convert import bitcast, convert
 from kaio.dsl._maths import _toolkit as toolkit
 from kaio.dsl._maths._arguments import as_floats, widened
-from kaio.dsl._promote import describe, number, typed
+from kaio.dsl._promote import describe, is_float, number, typed
 from kaio.dsl._refusal import Refusal
 from kaio.dsl._scalars import conversion, select
 from kaio.dsl._value import Value, constant
@@ -20,8 +20,7 @@ def _bits(x: Value) -> Value:
 
 
 def signbit(x: Any) -> Value:
-    x = typed(x)
-    return (_bits(*as_floats(x)) if x.dtype.is_float else x) < 0
+    return (_bits(*as_floats(x)) if is_float(x) else typed(x)) < 0
 
 
 def copysign(x: Any, y: Any) -> Value:
@@ -36,7 +35,7 @@ def nextafter(x: Any, y: Any) -> Value:
     bits = _bits(start)
     moved = select((start < goal) ^ (bits < 0), bits + 1, bits - 1)
     moved = select(start == 0, _bits(goal) & bits.dtype.min | 1, moved)
-    result = select(start == goal, goal, bitcast(moved, start.dtype))
+    result = select(start == goal, goal, bitcast(convert(moved, bits.dtype), start.dtype))
     return select((start != start) | (goal != goal), math.nan, result)
 
 

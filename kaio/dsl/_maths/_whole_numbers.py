@@ -6,8 +6,9 @@ from typing import Any
 from kaio._dtypes import boolean, f32, f64, i64, u32, u64
 from kaio.dsl._calls import device_function
 from kaio.dsl._convert import convert
+from kaio.dsl._exact import held
 from kaio.dsl._maths._toolkit import sqrt
-from kaio.dsl._promote import common_type, describe, number, typed
+from kaio.dsl._promote import describe, joint_type, number, typed
 from kaio.dsl._refusal import Refusal
 from kaio.dsl._reports import check
 from kaio.dsl._scalars import conversion, extremum, select
@@ -29,11 +30,11 @@ def _euclid(a: Any, b: Any) -> Any:
 
 
 def _gcd_of_two(a: Any, b: Any) -> Value:
-    dtype = common_type(a, b)
-    pair = typed(a, dtype), typed(b, dtype)
+    dtype, weak = joint_type((a, b))
     unsigned = u64 if dtype.bits == 64 else u32
+    pair = typed(a), typed(b)
     wide = (select(v < 0, -convert(v, unsigned), convert(v, unsigned)) for v in pair)
-    return conversion(_euclid(*wide), dtype)
+    return held(_euclid(*wide), weak) if weak else conversion(_euclid(*wide), dtype)
 
 
 def gcd(*integers: Any) -> Value:

@@ -1,7 +1,7 @@
 """The types in which an elementwise function gets its arguments, and those that it returns.
 
-It is traced twice. On the arrays' own types it shows its results' types. The kernel then gives it
-f32 for any narrower float, and rounds each result once.
+It is traced twice. On the arrays' own types, and by NumPy's rules, it shows its results' types. The
+kernel then gives it f32 for any narrower float, and rounds or wraps each result once.
 """
 
 import contextlib
@@ -157,11 +157,14 @@ def _typed(form: Form, kinds: Sequence[tuple[Any, bool]]) -> Typed:
     for slot, hint, (dtype, is_array) in zip(slots, declared, kinds, strict=True):
         if hint and is_array:
             _check_fits(slot.name, dtype, hint)
+        # A Python float goes to the kernel whole, for comparisons and maths functions to see.
+        is_whole = dtype is float and not hint
         if dtype is float or (slot.hint is float and not getattr(dtype, "is_float", False)):
             dtype = default if is_array else a_float
         dtype = hint or (an_int if dtype is int else dtype)
         narrow.append(dtype)
-        wide.append(f32 if not hint and dtype.is_float and dtype.bits < 32 else dtype)
+        is_narrow = not hint and dtype.is_float and dtype.bits < 32
+        wide.append(float if is_whole else f32 if is_narrow else dtype)
 
     returned = tuple(variables.get(hint, hint) for hint in form.returned)
     # Nor may a float that Python numbers make, as in `1 / n`, widen arrays of floats.
@@ -203,10 +206,13 @@ def _probe(
         items, hints = _as_tuple(result), (*returned, *[None] * len(_as_tuple(result)))
         seen.is_tuple = isinstance(result, tuple | list)
         seen.items = [converted(item, hints[n]) for n, item in enumerate(items)]
+        seen.dtypes = [getattr(item, "dtype", None) for item in seen.items]
 
     spec = StructSpec(tuple, tuple((str(n), ScalarSpec(dtype)) for n, dtype in enumerate(types)))
     try:
-        traced = elementwise._traced_for((("values", spec),), default_float, _TARGET)
+        traced = elementwise._traced_for(
+            (("values", spec),), default_float, _TARGET, numpy_types=True
+        )
     except kaio.CompileError as error:
         if not str(error).startswith(__file__):
             raise
@@ -214,7 +220,9 @@ def _probe(
         problem = str(error).partition("\n")[0].removeprefix(__file__).partition(" ")[2]
         raise kaio.CompileError(f"{place}in what this function returns, {problem}") from None
     is_tuple, items = seen.is_tuple, seen.items
-    results = tuple(_result_type(item, default_float) for item in items)
+    results = tuple(
+        _result_type(*each, default_float) for each in zip(items, seen.dtypes, strict=True)
+    )
     if not results or None in results:
         what = repr(items[results.index(None)]) if items else "an empty tuple"
         raise kaio.CompileError(
@@ -223,10 +231,10 @@ def _probe(
     return results, is_tuple, traced.unchanged
 
 
-def _result_type(item: Any, default_float: Any) -> Any:
+def _result_type(item: Any, dtype: Any, default_float: Any) -> Any:
     if type(item) is int:
         return i32 if -(2**31) <= item < 2**31 else i64 if item < 2**63 else kaio.u64
-    if isinstance(item, bool | float):
+    if isinstance(item, int | float):
         return own_type(item) or default_float
     is_scalar = not getattr(item, "shape", ()) and not hasattr(item, "packed_bits")
-    return element_hint(getattr(item, "dtype", None)) if is_scalar else None
+    return element_hint(dtype) if is_scalar else None

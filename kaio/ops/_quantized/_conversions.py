@@ -39,7 +39,7 @@ def _rounded_up(scale: Any, dtype: Any) -> Any:
     """A smaller scale would clip the group's extremes, or vanish."""
     stored = dtype(scale)
     if dtype is not f32 and f32(stored) < scale:
-        stored = kaio.bitcast(kaio.bitcast(stored, u16) + 1, dtype)
+        stored = kaio.bitcast(u16(kaio.bitcast(stored, u16) + 1), dtype)
     return stored
 
 

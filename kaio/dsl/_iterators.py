@@ -1,0 +1,45 @@
+"""Iterators that make real loops. Like Python's own, they are used up as they go."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+
+from kaio.dsl._handles import Handle
+from kaio.dsl._refusal import Poison, usable
+
+
+@attrs.frozen(eq=False, repr=False)
+class Cursor(Handle):
+    """An iterator over `item(k) for k in range(length)`."""
+
+    length: Any
+    item: Callable[[Any], Any]
+    #: Holds how many items are gone. As a list, it is carried through branches and loops.
+    taken: list[Any] = attrs.Factory(lambda: [0])
+
+    def describe_in_kernel(self) -> str:
+        return "an iterator"
+
+    def containers(self) -> tuple[Any, ...]:
+        return self.taken, self.item
+
+    @property
+    def start(self) -> Any:
+        return usable(self.taken[0])
+
+    def take(self, position: Any) -> Any:
+        self.taken[0] = position + 1
+        return self.item(position)
+
+    def hand_over(self) -> None:
+        """Leave the remaining items to another iterator, which counts them by itself."""
+        self.taken[0] = Poison(
+            "this iterator was given to zip(), enumerate() or map(), and can't be used beside "
+            "the one that they made\nUse only that one, or loop over a range and index."
+        )
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        from kaio.dsl._ranges import Steps
+
+        return iter(Steps(self.start, self.length, item=self.take))
