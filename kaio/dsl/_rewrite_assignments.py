@@ -16,7 +16,7 @@ from kaio.dsl._rewrite_expressions import (
     place,
     thunk,
 )
-from kaio.dsl._scopes import Scope, paired
+from kaio.dsl._scopes import Scope, is_paired, paired
 
 Block = list[ast.stmt]
 
@@ -103,7 +103,9 @@ class Assignments(Expressions):
             count = None if ast.Starred in map(type, target.elts) else len(parts)
             items = hook("unpackable", target, value, count)
             block: Block = [ast.Assign([ast.Tuple(list(pattern), STORE, **at)], items, **at)]
-            sources = dict(paired(target, written)) if written else {}
+            sources = (
+                dict(zip(parts, written.elts, strict=True)) if is_paired(written, target) else {}
+            )
             for part, name in zip(parts, held, strict=True):
                 block += self._store(part, load(name.id, part), sources.get(part))
             return block

@@ -119,7 +119,10 @@ def _integer_type(op: str, a: Number, b: Number) -> Joint:
         joint = joint_type((a, b))
     if joint == (boolean, PYTHON) and op not in ("and", "or", "xor"):
         return Joint(i64, PYTHON)
-    return Joint(i64, PYTHON | DERIVED) if _grows(op, joint.dtype) else joint
+    numeric = [dtype for dtype in own if dtype is not boolean]
+    is_narrow = bool(numeric) and all(dtype.bits < 32 for dtype in numeric)
+    grows = is_narrow and any(_grows(op, dtype) for dtype in numeric)
+    return Joint(i64, PYTHON | DERIVED) if grows else joint
 
 
 def _float_arithmetic(op: str, a: Number, b: Number) -> Value:

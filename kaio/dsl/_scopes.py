@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _NAMED = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar, *_DEFINITIONS)
@@ -49,15 +49,21 @@ def bound_names(statements: Sequence[ast.AST], walrus: bool = True) -> list[str]
     return list(dict.fromkeys(filter(None, map(_bound_by, _own_nodes(statements, walrus)))))
 
 
-def paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:
+def is_paired(value: ast.expr | None, target: ast.expr) -> TypeGuard[ast.Tuple | ast.List]:
+    """Whether an assignment has the form `a, b = x, y`."""
+    if not isinstance(target, ast.Tuple | ast.List) or not isinstance(value, ast.Tuple | ast.List):
+        return False
+    is_starred = ast.Starred in map(type, (*target.elts, *value.elts))
+    return len(target.elts) == len(value.elts) and not is_starred
+
+
+def paired(target: Any, value: Any) -> Iterator[tuple[ast.expr, ast.expr]]:
     """Match the parts of `a, b = x, y`, and yield any other assignment whole."""
-    if isinstance(target, ast.Tuple | ast.List) and isinstance(value, ast.Tuple | ast.List):
-        is_starred = ast.Starred in map(type, (*target.elts, *value.elts))
-        if len(target.elts) == len(value.elts) and not is_starred:
-            for pair in zip(target.elts, value.elts, strict=True):
-                yield from paired(*pair)
-            return
-    yield target, value
+    if not is_paired(value, target):
+        yield target, value
+        return
+    for pair in zip(target.elts, value.elts, strict=True):
+        yield from paired(*pair)
 
 
 class Scope:
