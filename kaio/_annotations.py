@@ -1,7 +1,6 @@
 """Turns annotations into rules, which say what a parameter accepts."""
 
 import contextlib
-import dataclasses
 import inspect
 import re
 import sys
@@ -15,6 +14,7 @@ import numpy as np
 from kaio._dtypes import BY_NUMPY_DTYPE, ScalarType, boolean, i64
 from kaio._errors import CompileError
 from kaio._hints import CONST_MARK, RANKS, Array
+from kaio._structs import field_names
 
 _LOCALS = ".<locals>."
 _TYPE_LIKE = (ScalarType, np.dtype, type, TypeVar, types.ModuleType)
@@ -50,13 +50,6 @@ class StructRule(NamedTuple):
 
 #: None accepts anything.
 Rule = ScalarRule | ArrayRule | ConstRule | StructRule | None
-
-
-def field_names(kind: type) -> tuple[str, ...] | None:
-    """Return the fields of a NamedTuple or dataclass, and None for any other class."""
-    if dataclasses.is_dataclass(kind):
-        return tuple(field.name for field in dataclasses.fields(kind))
-    return getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
 
 
 class Annotations:

@@ -15,12 +15,12 @@ from kaio._annotations import (
     ScalarRule,
     StructRule,
     element_hint,
-    field_names,
 )
 from kaio._dtypes import ScalarType, scalar_type
 from kaio._errors import ArgumentError, CompileError
 from kaio._hints import RANKS
 from kaio._signature import field_path
+from kaio._structs import field_names
 from kaio.runtime._arguments import Argument, Arguments, StructArgument
 from kaio.runtime._arrays import ArrayArgument
 

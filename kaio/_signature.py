@@ -18,6 +18,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from kaio._dtypes import ScalarType
+from kaio._structs import is_numeric, is_simple, set_beside
 from kaio.ir import Loc
 
 #: The widest vector access, and so the alignment that `ArraySpec.aligned` promises.
@@ -70,7 +71,10 @@ class ConstSpec:
 
 
 class StructSpec(NamedTuple):
-    """A tuple, NamedTuple or dataclass. A plain tuple's fields are named "0", "1" and so on."""
+    """A tuple, NamedTuple or dataclass. A plain tuple's fields are named "0", "1" and so on.
+
+    After the fields come the instance's `other_attributes`.
+    """
 
     type: type
     fields: tuple[tuple[str, "Spec"], ...]
@@ -85,13 +89,20 @@ def constant_key(value: Any) -> tuple[type, Any]:
     if isinstance(value, float | complex | np.generic):
         return kind, np.asarray(value).tobytes()
     if isinstance(value, tuple):
-        return kind, tuple(map(constant_key, value))
+        return kind, (*map(constant_key, value), *(() if kind is tuple else _beside(value, ())))
     if isinstance(value, frozenset):
         return kind, frozenset(map(constant_key, value))
     names = getattr(kind, "__dataclass_fields__", None)
     if names is not None and getattr(kind, "__hash__", None) not in (None, object.__hash__):
-        return kind, tuple(constant_key(getattr(value, name, None)) for name in names)
+        fields = (constant_key(getattr(value, name, None)) for name in names)
+        return kind, (*fields, *_beside(value, tuple(names)))
     return kind, value
+
+
+def _beside(value: Any, fields: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """A kernel can read the attributes that are no fields too, so they tell instances apart."""
+    for name, item in set_beside(value, fields).items():
+        yield name, constant_key(item) if is_numeric(item) or is_simple(item) else id(item)
 
 
 def leaves(path: str, spec: Spec) -> Iterator[tuple[str, ScalarSpec | ArraySpec]]:

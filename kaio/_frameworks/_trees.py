@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kaio._signature import field_path
+from kaio._structs import ON_HOST, other_attributes, rebuild
 
 #: None for a leaf. Else a class, its fields' names, and their skeletons.
 Skeleton = tuple[type, tuple[str, ...], tuple[Any, ...]] | None
@@ -19,19 +20,29 @@ def _field_names(kind: type) -> str:
 vars(_field_names)["_dynamo_marked_constant"] = True
 
 
+def _is_array(leaf: Any) -> bool:
+    # torch.compile can't ask a number that it has made a symbol for an attribute.
+    return not isinstance(leaf, (int, float)) and hasattr(leaf, "shape")
+
+
 def flatten(value: Any, leaves: list[Any]) -> Skeleton:
     """Add the leaves of tuples, dicts and dataclasses to `leaves`."""
     kind: Any = type(value)
     first = len(leaves)
     if kind is dict:
         return dict, tuple(value), tuple([flatten(each, leaves) for each in value.values()])
-    if isinstance(value, tuple):
-        names = getattr(kind, "_fields", ())
-        return kind if names else tuple, names, tuple([flatten(each, leaves) for each in value])
-    if names := tuple(_field_names(kind).split()):
-        fields = tuple([flatten(getattr(value, name), leaves) for name in names])
-        if kind.__hash__ is not object.__hash__ or any(hasattr(x, "shape") for x in leaves[first:]):
-            return kind, names, fields
+    is_tuple = isinstance(value, tuple)
+    names = getattr(kind, "_fields", ()) if is_tuple else tuple(_field_names(kind).split())
+    if is_tuple and not names:
+        return tuple, (), tuple([flatten(each, leaves) for each in value])
+    if names:
+        others = other_attributes(value, names)
+        items = [*[getattr(value, name) for name in names], *others.values()]
+        fields = tuple([flatten(each, leaves) for each in items])
+        is_partial = kind.__hash__ is not None and any(x is ON_HOST for x in others.values())
+        is_copyable = kind.__hash__ is not object.__hash__ and not is_partial
+        if is_copyable or any(_is_array(x) for x in leaves[first:]):
+            return kind, (*names, *others), fields
         del leaves[first:]  # it may be a constant, and a copy would be another one
     leaves.append(value)
     return None
@@ -46,12 +57,7 @@ def unflatten(skeleton: Skeleton, leaves: Iterable[Any]) -> Any:
     items = [next(rest) if field is None else unflatten(field, rest) for field in fields]
     if kind is dict:
         return dict(zip(names, items, strict=True))
-    if issubclass(kind, tuple):
-        return tuple.__new__(kind, items)
-    made: Any = object.__new__(kind)  # its own __init__ may check, convert or refuse
-    for name, item in zip(names, items, strict=True):
-        object.__setattr__(made, name, item)
-    return made
+    return tuple(items) if kind is tuple else rebuild(kind, dict(zip(names, items, strict=True)))
 
 
 def paths(skeleton: Skeleton, root: str = "") -> Iterator[str]:

@@ -180,6 +180,8 @@ class Merge:
             return self._array(items, name)
         if isinstance(first, Handle):
             return self._handle(items, name)
+        if isinstance(first, tuple) and any(getattr(item, "__dict__", None) for item in items):
+            return UNSET  # a merged tuple would lose these attributes
         if isinstance(first, tuple) and all(len(item) == len(first) for item in items):
             columns = enumerate(zip(*items, strict=True))
             parts = [self._slot(c, lambda at=at: f"{name()}[{at}]") for at, c in columns]  # type: ignore[misc]

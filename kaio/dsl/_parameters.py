@@ -13,10 +13,12 @@ from kaio._signature import (
     StructSpec,
     field_path,
 )
+from kaio._structs import ON_HOST, rebuild
 from kaio.dsl._access import memory_type
 from kaio.dsl._arrays import ArrayValue, contiguous_strides
 from kaio.dsl._convert import convert
 from kaio.dsl._integers import bounded
+from kaio.dsl._refusal import Poison
 from kaio.dsl._state import Trace
 from kaio.dsl._value import Value, compute, register_type, trailing_zeros
 from kaio.dsl._weak import DERIVED, FLOAT64, PYTHON, TYPED
@@ -30,6 +32,11 @@ class Parameters:
         self.declared: list[ir.Param] = []
 
     def argument(self, path: str, spec: Spec) -> Any:
+        if isinstance(spec, ConstSpec) and spec.value is ON_HOST:
+            return Poison(
+                f"{path} is no field of its class, and no number, so it stays on the host\n"
+                "Declare it as a field, with dataclasses.field(init=False) if it is computed."
+            )
         if isinstance(spec, ConstSpec):
             self._trace.captures.add(spec.value)
             return spec.value
@@ -79,9 +86,4 @@ class Parameters:
 
     def _structure(self, path: str, spec: StructSpec) -> Any:
         fields = {name: self.argument(field_path(path, name), each) for name, each in spec.fields}
-        if issubclass(spec.type, tuple):
-            return tuple.__new__(spec.type, fields.values())
-        instance: Any = object.__new__(spec.type)
-        for name, value in fields.items():
-            object.__setattr__(instance, name, value)
-        return instance
+        return rebuild(spec.type, fields)

@@ -13,11 +13,11 @@ from kaio._annotations import (
     ScalarRule,
     StructRule,
     element_hint,
-    field_names,
 )
 from kaio._dtypes import ScalarType, f32, f64
 from kaio._errors import ArgumentError
 from kaio._signature import ConstSpec, ScalarSpec, Spec, StructSpec, field_path
+from kaio._structs import field_names, other_attributes
 from kaio.runtime import _scalars
 from kaio.runtime._arrays import ArrayArgument, describe_array, type_name
 
@@ -159,6 +159,8 @@ class Arguments:
             (name, self._bind(field_path(path, name), field_rule, item, depth + 1))
             for name, field_rule, item in zip(names, rules, items, strict=True)
         )
+        for name, item in other_attributes(value, names).items() if kind is not tuple else ():
+            fields += ((name, self._bind(field_path(path, name), None, item, depth + 1)),)
         return StructArgument(path, value, kind, fields)
 
     def _decide(self, variable: TypeVar, dtype: ScalarType, path: str) -> None:

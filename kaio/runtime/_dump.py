@@ -11,6 +11,7 @@ from kaio import ir
 from kaio._dtypes import ScalarType
 from kaio._errors import KaioError
 from kaio._signature import ArraySpec, ConstSpec, ScalarSpec, Signature, Spec
+from kaio._structs import field_names
 from kaio.emit import emit_ptx
 from kaio.runtime import _names
 
@@ -61,7 +62,8 @@ def describe_spec(spec: Spec) -> str:
         return f"{spec.dtype.name}[{axes}] {spec.layout}{' aligned' * spec.aligned}"
     if isinstance(spec, ConstSpec):
         return f"Const {stable_repr(spec.value)[:_LONGEST_VALUE]}"
-    fields = ", ".join(f"{name}: {describe_spec(field)}" for name, field in spec.fields)
+    declared = spec.fields[: len(field_names(spec.type) or spec.fields)]
+    fields = ", ".join(f"{name}: {describe_spec(field)}" for name, field in declared)
     return f"{spec.type.__name__}({fields})"
 
 

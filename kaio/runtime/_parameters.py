@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kaio import ir
-from kaio._annotations import field_names
 from kaio._dtypes import f16, f32, f64
 from kaio._errors import ArgumentError
 from kaio._signature import field_path
+from kaio._structs import field_names
 from kaio.runtime import _scalars
 from kaio.runtime._arguments import check_depth
 from kaio.runtime._arrays import ArrayArgument, describe_array, type_name

@@ -1,10 +1,12 @@
 """Holds arguments to what a traced kernel was compiled for, where it can't be compiled again."""
 
+import itertools
 from typing import Any
 
 from kaio._annotations import ArrayRule, ConstRule, Rule, ScalarRule, StructRule
 from kaio._errors import ArgumentError
 from kaio._signature import VECTOR_BYTES, ArraySpec, ScalarSpec, Signature, Spec, StructSpec
+from kaio._structs import field_names
 from kaio.runtime._arguments import Argument, Arguments, ConstArgument, StructArgument
 from kaio.runtime._arrays import ArrayArgument
 from kaio.runtime._launch import aliased_pairs
@@ -25,7 +27,8 @@ def _rule(spec: Spec) -> Rule:
     if isinstance(spec, ArraySpec):
         return ArrayRule(spec.dtype, spec.ndim)
     if isinstance(spec, StructSpec):
-        return StructRule(spec.type, tuple(_rule(field) for _, field in spec.fields))
+        declared = spec.fields[: len(field_names(spec.type) or spec.fields)]
+        return StructRule(spec.type, tuple(_rule(field) for _, field in declared))
     return ConstRule()
 
 
@@ -38,6 +41,13 @@ def check_assumptions(name: str, signature: Signature, given: Arguments, distinc
             f"argument {read.path!r} overlaps {written.path!r}, but {name} was compiled for "
             f"arrays that don't: pass a copy, {_WAY_OUT}"
         )
+
+
+def _other_difference(spec: StructSpec, argument: StructArgument) -> str | None:
+    """Return an attribute that is no field, and is not in both with one type."""
+    count = len(field_names(spec.type) or ())
+    pairs = itertools.zip_longest(spec.fields[count:], argument.spec.fields[count:])
+    return next(((given or wanted)[0] for wanted, given in pairs if wanted != given), None)
 
 
 def _check(name: str, spec: Spec, argument: Argument) -> None:
@@ -59,7 +69,13 @@ def _check(name: str, spec: Spec, argument: Argument) -> None:
         if spec.type not in (tuple, argument.type):
             wanted = spec.type.__name__
             problem = f"is of a subclass, but {name} was compiled for {wanted} itself: pass that"
-        for (_, field_spec), (_, field) in zip(spec.fields, argument.fields, strict=True):
-            _check(name, field_spec, field)
+        elif spec.type is not tuple and (other := _other_difference(spec, argument)):
+            problem = (
+                f"differs in its attribute {other!r} from what {name} was compiled for: "
+                "specialise it with this argument"
+            )
+        for (_, field_spec), (_, field) in zip(spec.fields, argument.fields, strict=False):
+            if not problem:
+                _check(name, field_spec, field)
     if problem:
         raise ArgumentError(f"argument {argument.path!r} {problem}, {_WAY_OUT}")

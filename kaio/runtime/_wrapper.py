@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from kaio._signature import TENSOR_MAP_BYTES, ArraySpec, ConstSpec, ScalarSpec, Signature
+from kaio._structs import ON_HOST, other_slots
 from kaio.runtime import _scalars
 from kaio.runtime._arguments import (
     Argument,
@@ -228,12 +229,20 @@ class TracedWriter(Writer):
     def _struct(self, name: str, argument: StructArgument) -> None:
         source = self.source
         source.require_type(name, argument.value)
-        if isinstance(argument.value, tuple):
-            names = source.unpack(name, len(argument.fields))
-        else:
-            names = [source.let(f"getattr({name}, {source.refer(f)})") for f, _ in argument.fields]
-        for field_name, (_, field) in zip(names, argument.fields, strict=True):
-            self._argument(field_name, field)
+        value = argument.value
+        if argument.type is not tuple:
+            # Another instance may have attributes that this one leaves to its class.
+            source.identities.append(tuple(getattr(value, "__dict__", ())))
+            if hasattr(value, "__dict__"):
+                source.require(f"[*{name}.__dict__] == {source.refer([*vars(value)])}")
+            for slot in other_slots(argument.type).split():
+                source.require(f"hasattr({name}, {source.refer(slot)}) is {hasattr(value, slot)}")
+        items = source.unpack(name, len(value)) if isinstance(value, tuple) else []
+        for item, (_, field) in zip(items, argument.fields, strict=False):
+            self._argument(item, field)
+        for label, field in argument.fields[len(items) :]:
+            if not (isinstance(field, ConstArgument) and field.spec.value is ON_HOST):
+                self._argument(source.let(f"getattr({name}, {source.refer(label)})"), field)
 
     def _scalar(self, name: str, argument: ScalarArgument) -> None:
         dtype, value = argument.spec.dtype, argument.value

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from kaio._errors import ArgumentError
 from kaio._signature import ConstSpec
+from kaio._structs import field_names
 from kaio.runtime._arguments import Argument, Arguments, ScalarArgument, StructArgument
 from kaio.runtime._arrays import ArrayArgument
 from kaio.tools._autotune._variants import Values, namer
@@ -72,7 +73,7 @@ def _hashable(value: Any) -> Any:
 
 def _leaves(argument: Argument) -> Iterator[Argument]:
     if isinstance(argument, StructArgument):
-        for _, field in argument.fields:
+        for _, field in argument.fields[: len(field_names(argument.type) or argument.fields)]:
             yield from _leaves(field)
     else:
         yield argument

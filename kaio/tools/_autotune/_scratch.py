@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, Self
 
 from kaio._errors import OutOfMemoryError
+from kaio._structs import ON_HOST, rebuild
 from kaio.runtime import Buffer, Device
 from kaio.runtime._arguments import Argument, Arguments, ConstArgument, StructArgument
 from kaio.runtime._arrays import ArrayArgument
@@ -79,8 +80,11 @@ class Scratch:
         if not isinstance(argument, StructArgument):
             return argument.value
         fields = {name: self.stand_in(field) for name, field in argument.fields}
+        fields |= {
+            name: getattr(argument.value, name) for name in fields if fields[name] is ON_HOST
+        }
         if isinstance(argument.value, tuple):
-            return tuple.__new__(argument.type, fields.values())
+            return rebuild(argument.type, fields)
         # Its own __init__ and __setattr__ may check, convert or refuse.
         twin = copy.copy(argument.value)
         twin = object.__new__(argument.type) if twin is argument.value else twin
