@@ -23,7 +23,9 @@ from kaio.dsl._value import Value
 from kaio.dsl._weak import COUNTED, Counter
 
 MAX_PASSES = 100
-_BOUNDS = i16.max, i32.max, i64.max, u64.max
+#: How far above and below zero a carried Python integer is guessed to go.
+_HIGHS = 1, i16.max, i32.max, i64.max, u64.max
+_LOWS = 0, 1, i16.max, -i32.min, -i64.min
 
 #: Traces one trip. It returns moves of its own for the back edge, or None if no path gets there.
 Trip = Callable[[], list[tuple[Value, Any]] | None]
@@ -128,20 +130,22 @@ class Header(Merge):
         phi = super()._phi(joint, items)
         if phi.weak and phi.dtype.is_integer:
             phi.weak |= COUNTED
-            lo, hi = interval(items[1]) if isinstance(items[1], Value) else (0, 0)
-            phi.lo = 0 if phi.lo >= 0 else -1 - _widened(-1 - phi.lo, -1 - lo)
-            phi.hi = _widened(phi.hi, hi)
+            _, old, new = items
+            lo, hi = interval(old) if isinstance(old, Value) else (0, 0)
+            is_sum = isinstance(new, Value) and (new.origin or [""])[0] in ("add", "sub")
+            phi.lo = -_widened(-phi.lo, -lo, _LOWS, is_sum)
+            phi.hi = _widened(phi.hi, hi, _HIGHS, is_sum)
             phi.dtype = holder(phi.lo, phi.hi)
         else:
             phi.lo, phi.hi = phi.dtype.min, phi.dtype.max
         return phi
 
 
-def _widened(bound: int, before: int) -> int:
+def _widened(bound: int, before: int, choices: Sequence[int], is_sum: bool) -> int:
     """Round up the bound of a carried Python integer, so that the loop settles in few passes."""
-    if before < bound <= 2 * before and before in _BOUNDS:
-        bound = max(bound, i64.max)  # it creeps up, as a counter does, and would pass every bound
-    return next(each for each in _BOUNDS if bound <= each)
+    creeps = before in choices and before < bound <= 2 * before and (before > 1 or is_sum)
+    # A counter would pass each of the smaller bounds in turn.
+    return next(each for each in choices if max(bound, creeps * i64.max) <= each)
 
 
 def _traits(value: Any) -> tuple[Any, ...]:

@@ -29,7 +29,7 @@ def attention_combine(parts: Any, logs: Any, out: Any) -> None:
     value = total = dtype(0)
     for part in range(warp, len(parts), WARPS):
         weight = own_logs[part, 1] * math.exp2(own_logs[part, 0] - shift)
-        value += weight * values[part, min(column, out.shape[3] - 1)]
+        value += weight * values[part, min(column, values.shape[1] - 1)]
         total += weight
 
     shares = kaio.shared(dtype, (2, WARPS, kaio.warp.size))

@@ -173,7 +173,7 @@ class Block:
         width = config.columns // (2 if promotes and config.columns > _MOST_PROMOTED else 1)
         sums = kaio.wgmma.accumulator(sum_type(self.a.dtype), (config.own_rows, width))
         top = 0 if config.alternates else consumer * config.own_rows
-        first, stride, turn = self.first, self.stride, 0
+        first, stride, turn = self.first, self.stride, i32(0)
         if config.alternates:
             first, stride = first + consumer * stride, 2 * stride
         place = self.place(first, top)

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import kaio
-from kaio import Const, f32, i32, i64, u16, u32
+from kaio import Const, f32, i32, u16, u32, u64
 from kaio.ops._quantized._weight import GROUP
 
 THREADS = 256
@@ -155,7 +155,7 @@ def unpack(packed: Any, matrix: Any, bits: Const[int]) -> None:
     columns = [number * UNPACKED_COLUMNS + n for n in range(UNPACKED_COLUMNS)]
     loaded, middle = [], 2 ** (bits - 1)
     for column in columns:
-        at = first // GROUP, min(column, i64(len(values) - 1))
+        at = first // GROUP, u64(min(column, len(values) - 1))
         words = values.load((at[1], 4 * chunk), 4)
         loaded.append((words, scales[at], zeros[0][at] if zeros else middle))
     for column, (words, scale, zero) in zip(columns, loaded, strict=True):

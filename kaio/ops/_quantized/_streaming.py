@@ -9,7 +9,7 @@ import functools
 from typing import Any, NamedTuple
 
 import kaio
-from kaio import f32, i32, i64
+from kaio import f32, i32, i64, u32
 from kaio.ops._quantized._weight import GROUP
 from kaio.ops._quantized._work import Share, integers_in, pair_type
 
@@ -74,7 +74,7 @@ class Warp:
         self.slabs = i32(kaio.cdiv(x.shape[1], config.depth))
 
         self.share = Share(x, weights, tokens, columns)
-        self.next_slab, self.next_tile = self.index, 0
+        self.next_slab, self.next_tile = self.index, i32(0)
 
     def fetch_stage(self, stage: Any) -> None:
         """Start to fill a stage with this warp's next tile of weights, if there is one."""
@@ -170,7 +170,7 @@ class Warp:
         for tile in range(config.tiles):
             for n in range(config.runs):
                 self.sums.store((self.index, tile, n, lane, 0), (0.0,) * 4)
-        stage, lap, side = 0, 0, 0
+        stage, lap, side = i32(0), 0, 0
         for slab in kaio.range(self.index, self.slabs, config.warps, unroll=False):
             self.slab_full.wait(side)
             activations = self.own_activations()
@@ -205,7 +205,8 @@ class Warp:
                 column = self.share.column + tile * TILE + _first_column(lane) + i // 2
                 if (token < end) & (column < out.shape[1]):
                     total = sum(part[i] for part in parts)
-                    out[token, column] = total + f32(bias[0][column]) if bias else total
+                    at = u32(token), u32(column)
+                    out[at] = total + f32(bias[0][at[1]]) if bias else total
 
 
 def _first_column(lane: Any) -> Any:

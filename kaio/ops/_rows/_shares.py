@@ -29,7 +29,7 @@ def row_of(array: Any, number: Any) -> Any:
     for size in array.shape[-2:0:-1]:
         number, index = divmod(number, size)
         indices.insert(0, index)
-    return array[(number, *indices)]
+    return array[(kaio.u64(number), *indices)]
 
 
 def _load(array: Any, at: Any, width: int, inside: Any = True) -> list[Any]:

@@ -61,7 +61,7 @@ def kernels(formula: type[Formula], width: int) -> tuple[Any, Any, Any]:
     @kaio.kernel(block=TEAM.lanes)
     def rows_finish(x: Any, out: Any, weight: Any, bias: Any, eps: Any, summaries: Any) -> None:
         # Backwards, since the cache still has what the first kernel read last.
-        row, _, share = _load_part(x, width, kaio.grid_dim.x - 1 - kaio.block_idx.x)
+        row, _, share = _load_part(x, width, max(kaio.grid_dim.x - 1 - kaio.block_idx.x, 0))
         summary = tuple(summaries[row, n] for n in range(formula.summary_size))
         finish = formula(x.dtype, x.shape[-1], eps).finisher(summary)
         share.write(row_of(out, row), finish, weight, bias)
