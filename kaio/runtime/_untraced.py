@@ -41,6 +41,31 @@ def unwatched() -> Any:
     return sys.modules["torch"].compiler.disable(lambda f, args, kwargs: f(*args, **kwargs))
 
 
+class Cover:
+    """Hides one generated function and all that it calls, in a way that then costs no time.
+
+    While `is_open`, and once torch.compile is imported, that function must start with `gives_way`.
+    """
+
+    def __init__(self) -> None:
+        self.is_open = True
+        self._was_seen = False
+
+    @graph_break
+    def gives_way(self) -> bool:
+        """Return whether the caller must leave this call to an `untraced` function."""
+        watched = is_watched()
+        # torch.compiler.reset() would take the mark off code that torch.compile has seen.
+        self._was_seen |= watched
+        if not self._was_seen:
+            frames = sys.modules["torch._C._dynamo.eval_frame"]
+            skip = frames._FrameAction.SKIP
+            code = sys._getframe(1).f_code
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+            self.is_open = False
+        return watched
+
+
 def untraced(function: _Function) -> _Function:
     """Make a function a graph break, and hide all that it calls."""
 

@@ -29,7 +29,7 @@ from kaio.runtime._config import Setup
 from kaio.runtime._dispatch import Foreign
 from kaio.runtime._executable import Executable
 from kaio.runtime._launchable import Wrapper
-from kaio.runtime._untraced import is_watched
+from kaio.runtime._untraced import Cover
 from kaio.runtime._wrapper_arrays import ArrayChecks
 from kaio.runtime._wrapper_source import Source
 
@@ -48,7 +48,7 @@ def wrapper(grid, fallback):
     def launcher(*args, **kwargs):
         while not kwargs:
             try:
-                if "torch._dynamo" in modules and is_watched(): break
+                if cover.is_open and "torch._dynamo" in modules and cover.gives_way(): break
                 {checks}
             except Exception:
                 break
@@ -131,7 +131,7 @@ class Writer:
             start=start,
             submit=submit,
             is_current=is_current,
-            is_watched=is_watched,
+            cover=Cover(),
             modules=sys.modules,
         )
         if len(executable.wrappers) >= _CACHED_WRAPPERS:

@@ -1,5 +1,7 @@
 """Plain launches and the rest of the runtime, within torch.compile."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -80,18 +82,27 @@ def test_it_is_a_graph_break_and_none_of_kaio_is_compiled(device, place, spellin
     assert not [graph for graph in graphs if kaio.__path__[0] in graph]
 
 
-def test_a_launch_wrapper_gives_way(device):
-    x = device.alloc_zeros(2, kaio.f32)
-    for _ in range(3):
-        fill[1, 2](x, np.float32(1))
-    launcher = fill[1, 2]
+@pytest.mark.parametrize("seen_first", [False, True])
+def test_a_launch_wrapper_is_not_compiled(device, monkeypatch, seen_first):
+    kernel, x = kaio.kernel(fill.__wrapped__), device.alloc_zeros(2, kaio.f32)
+    torch.compiler.reset()
+    with monkeypatch.context() as patch:
+        if seen_first:
+            patch.delitem(sys.modules, "torch._dynamo")
+        for _ in range(3):
+            kernel[1, 2](x, np.float32(1))
+    launcher = kernel[1, 2]
 
     @torch.compile(backend="eager")
     def model(y, value):
         launcher(x, value)
         return y + float(x.to_host()[0])
 
-    assert [model(torch.ones(()), value).item() for value in np.float32([2, 3])] == [3, 4]
+    for _ in range(2):
+        assert [model(torch.ones(()), value).item() for value in np.float32([2, 3])] == [3, 4]
+        launcher(x, np.float32(0))
+        torch.compiler.reset()
+    assert launcher.__globals__["cover"].is_open == seen_first
 
 
 def test_many_kinds_of_launch_reach_no_limit_on_compilations(place):
