@@ -192,7 +192,8 @@ class TunedLauncher:
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         try:  # as `untraced` does, without the time of its call
             if "torch._dynamo" in sys.modules and is_watched():
-                return unwatched()(self, args, kwargs)
+                unwatched()(self, args, kwargs)
+                return
         finally:
             pass
         tuner = self._owner._tuner
