@@ -1,0 +1,201 @@
+"""This checkout's kernels and launches against another's, in turn in one process. Needs a GPU.
+
+python benchmarks/against_checkout.py FOLDER [PATTERN]
+"""
+
+import importlib
+import math
+import multiprocessing
+import re
+import statistics
+import sys
+import tempfile
+import timeit
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+from harness import compare, judge
+
+import kaio
+
+BF16, F32, FP8 = torch.bfloat16, torch.float32, torch.float8_e4m3fn
+SIDE, ROUNDS, LAUNCHES = 2**14, 41, 300
+
+
+def install_renamed(checkout: Path, folder: Path) -> None:
+    """Two versions can share a process only under different names."""
+    for package in ("kaio", "examples"):
+        for path in (checkout / package).rglob("*.py"):
+            copy = folder / f"other_{path.relative_to(checkout)}"
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(re.sub(r"\bkaio\b", "other_kaio", path.read_text("utf-8")), "utf-8")
+    sys.path.append(str(folder))
+
+
+def version(prefix: str) -> SimpleNamespace:
+    names = ("heat", "matmul", "nbody", "softmax")
+    examples = {name: importlib.import_module(f"{prefix}examples.{name}") for name in names}
+    package = importlib.import_module(f"{prefix}kaio")
+    return SimpleNamespace(kaio=package, ops=package.ops, **examples)
+
+
+def normal(*shape, dtype=BF16):
+    return torch.randn(shape, device="cuda").to(dtype)
+
+
+def op(name, *arrays, **options):
+    return lambda v: partial(getattr(v.ops, name), *arrays, **options)
+
+
+def gelu(total, bias):
+    x = total + bias
+    return 0.5 * x * (1 + math.erf(x / math.sqrt(2)))
+
+
+def product(m, n, k, dtype=BF16, **options):
+    return op("matmul", normal(m, k, dtype=dtype), normal(k, n, dtype=dtype), **options)
+
+
+def attention(batch, heads, key_heads, queries, keys, dim, causal):
+    pair = (normal(batch, key_heads, keys, dim) for _ in "kv")
+    return op("attention", normal(batch, heads, queries, dim), *pair, causal)
+
+
+def scaled(dtype):
+    a, b = ((normal(4096, 4096) * 30).to(dtype) for _ in "ab")
+    return op("scaled_matmul", a, b.T, normal(4096, 1, dtype=F32), normal(1, 4096, dtype=F32))
+
+
+def quantised(tokens, bits):
+    x, matrix = normal(tokens, 4096), normal(14336, 4096).T
+    return lambda v: partial(v.ops.quantized_matmul, x, v.ops.quantize(matrix, bits))
+
+
+def rows(name, count, length):
+    extras = {"softmax": 0, "rms_norm": 1, "layer_norm": 2}[name]
+    return op(name, normal(count, length), *(normal(length) for _ in range(extras)))
+
+
+def fused(*arrays):
+    return lambda v: partial(v.kaio.elementwise(lambda x, y: 2.5 * x + y), *arrays)
+
+
+def plain(example, name, threads, *arguments):
+    return lambda v: partial(getattr(getattr(v, example), name).over(threads), *arguments)
+
+
+def floats(*shape):
+    return normal(*shape, dtype=F32)
+
+
+#: Each makes its data, and then a launch for either version.
+CASES = {
+    "softmax.py": lambda: plain("softmax", "softmax", 2**23, *floats(2, 32768, 4096)),
+    "matmul.py": lambda: plain("matmul", "matmul", (2048, 2048), *floats(3, 2048, 2048)),
+    "nbody.py": lambda: plain("nbody", "gravity", 2**17, floats(2**17, 4), floats(2**17, 3)),
+    "heat.py": lambda: plain("heat", "diffuse", (SIDE, SIDE), *floats(2, SIDE, SIDE), 0.2),
+    "matmul 4096": lambda: product(4096, 4096, 4096),
+    "matmul 1024": lambda: product(1024, 1024, 1024),
+    "matmul 16 rows": lambda: product(16, 14336, 4096),
+    "matmul odd": lambda: product(4095, 4097, 4099),
+    "matmul long K": lambda: product(256, 256, 16384),
+    "matmul GELU": lambda: product(4096, 4096, 4096, epilogue=gelu, operands=(normal(4096),)),
+    "matmul f32": lambda: product(4096, 4096, 4096, F32),
+    "matmul f64": lambda: product(2048, 2048, 2048, torch.float64),
+    "scaled i8": lambda: scaled(torch.int8),
+    "scaled fp8": lambda: scaled(FP8),
+    **{f"int4, {n} tokens": partial(quantised, n, 4) for n in (1, 16, 128, 512, 4096)},
+    **{f"int8, {n} tokens": partial(quantised, n, 8) for n in (1, 16)},
+    "attention 128": lambda: attention(4, 16, 16, 4096, 4096, 128, False),
+    "attention 128, causal": lambda: attention(4, 16, 16, 4096, 4096, 128, True),
+    "attention 64, causal": lambda: attention(4, 32, 32, 4096, 4096, 64, True),
+    "attention 256, causal": lambda: attention(4, 8, 8, 4096, 4096, 256, True),
+    "attention prefill": lambda: attention(1, 32, 8, 2048, 2048, 128, True),
+    "attention decoding": lambda: attention(1, 32, 8, 1, 8192, 128, False),
+    **{
+        f"{name} {count} x {length}": partial(rows, name, count, length)
+        for name in ("softmax", "rms_norm", "layer_norm")
+        for count, length in ((32768, 4096), (4096, 32768), (1024, 131072), (2048, 50257))
+    },
+    "softmax 32 x 4194304": lambda: rows("softmax", 32, 2**22),
+    "softmax 2097152 x 64": lambda: rows("softmax", 2**21, 64),
+    "elementwise": lambda: fused(*floats(2, SIDE**2)),
+    "elementwise, a row": lambda: fused(floats(SIDE, SIDE - 1), floats(SIDE - 1)),
+    "elementwise, transposed": lambda: fused(floats(SIDE, SIDE), floats(SIDE, SIDE).T),
+    "gelu": lambda: op("gelu", normal(SIDE**2)),
+    "silu_gate": lambda: op("silu_gate", *normal(2, SIDE, SIDE // 2)),
+    "sum": lambda: op("sum", floats(SIDE**2)),
+    "sum of columns": lambda: op("sum", floats(SIDE, SIDE), 0),
+    "sum of short rows": lambda: op("sum", floats(2**24, 16), 1),
+    "max of rows": lambda: op("max", normal(SIDE, SIDE), 1),
+    "cumsum": lambda: op("cumsum", floats(SIDE**2)),
+    "cumsum i32": lambda: op("cumsum", (floats(SIDE**2) * 9).int()),
+    "cumsum of rows": lambda: op("cumsum", floats(2**18, 1000), 1),
+    "cumsum of columns": lambda: op("cumsum", floats(512, 2**19), 0),
+}
+
+
+def prepared(name):
+    """Return both launches, once they have been seen to agree."""
+    make = CASES[name]()
+    launches = {"this": make(version("")), "other": make(version("other_"))}
+    results = [launch() for launch in launches.values()]
+    if results[0] is not None:
+        this, other = (each.flatten()[:: 1 + each.numel() // 2**20].double() for each in results)
+        assert (this - other).norm() <= 1e-3 * other.norm(), name
+    return launches
+
+
+def warm_up(name):
+    """Fill the driver's cache of compiled PTX, which many processes do sooner than one."""
+    prepared(name)
+    torch.cuda.empty_cache()
+
+
+def launch_times():
+    x, y = torch.ones(2, 1024, device="cuda").unbind()
+
+    def trial(v, arrays):
+        def saxpy(a, x, y):
+            i = package.global_idx.x
+            if i < len(y):
+                y[i] += a * x[i]
+
+        package = v.kaio
+        kernel = package.kernel(saxpy)
+        timer = timeit.Timer(lambda: kernel[4, 256](1.0, *arrays))
+        return lambda: (torch.cuda.synchronize(), timer.timeit(LAUNCHES) / LAUNCHES)[1]
+
+    versions = {"this": version(""), "other": version("other_")}
+    for kind, arrays in (
+        ("tensors", lambda v: (x, y)),
+        ("Buffers", lambda v: [v.kaio.Device(0).alloc_zeros(1024, "f4") for _ in "xy"]),
+    ):
+        trials = {name: trial(v, arrays(v)) for name, v in versions.items()}
+        times = compare(f"host time of a launch on {kind}", trials, 100, "us")
+        judge("microseconds more", times["this"] - times["other"], must=1)
+
+
+def main() -> None:
+    names = [name for name in CASES if re.search("".join(sys.argv[2:]), name)]
+    # Forking is safe, as this process has not started CUDA yet.
+    with multiprocessing.get_context("fork").Pool(8) as pool:
+        pool.map(warm_up, names, chunksize=1)
+    print(f"{torch.cuda.get_device_name()}; microseconds here and there, and the speed here")
+    ratios = []
+    for name in names:
+        timings = kaio.benchmark(prepared(name), repeats=ROUNDS, device=0)
+        this, other = (timing.median for timing in timings.values())
+        ratios.append(other / this)
+        print(f"{name:32} {this * 1e6:9.1f} {other * 1e6:9.1f} {ratios[-1]:7.3f}", flush=True)
+    judge("the worst", min(ratios), must=0.98, higher_is_better=True)
+    judge("geometric mean", statistics.geometric_mean(ratios))
+    launch_times()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        install_renamed(Path(sys.argv[1]), Path(folder))
+        main()
