@@ -108,6 +108,9 @@ def _layout_test(item: Any) -> Test:
 def _bytes_test(item: Any) -> Test:
     if isinstance(item, np.ndarray | np.void):
         seen, shape, dtype = item.tobytes(), item.shape, item.dtype
+        if type(item) is np.ndarray and item.flags.c_contiguous:
+            begins: Any = seen.startswith  # it compares in place, with no copy
+            return lambda: item.shape == shape and item.dtype is dtype and begins(item)
         return lambda: item.tobytes() == seen and item.shape == shape and item.dtype == dtype
     seen = bytes(memoryview(item))
     return lambda: bytes(memoryview(item)) == seen

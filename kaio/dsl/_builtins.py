@@ -26,7 +26,7 @@ from kaio.dsl._exact import held
 from kaio.dsl._identity import as_key, id_
 from kaio.dsl._integers import COMPARISONS
 from kaio.dsl._iterators import Cursor
-from kaio.dsl._native import native
+from kaio.dsl._native import evaluate, native
 from kaio.dsl._promote import Joint, is_number, joint_type, number, typed, with_weakness
 from kaio.dsl._ranges import Steps, as_steps, make_range, needs_real_loop
 from kaio.dsl._refusal import Refusal, usable
@@ -386,8 +386,9 @@ REPLACEMENTS: dict[Any, Function] = {
     zip: _zip,
     **{
         function: _of_the_caller(function, needed, function)
-        for function, needed in ((dir, 1), (eval, 2), (exec, 2), (globals, 1), (locals, 1))
+        for function, needed in ((dir, 1), (globals, 1), (locals, 1))
     },
+    **{run: _of_the_caller(run, 2, functools.partial(evaluate, run)) for run in (eval, exec)},
     object.__getattribute__: attributes.default_attribute,
     object.__setattr__: attributes.default_set_attribute,
     functools.reduce: _reduce,

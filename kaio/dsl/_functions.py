@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from kaio.dsl import _rewritten
 from kaio.dsl._frame import Origin
+from kaio.dsl._native import check_class_bodies
 from kaio.dsl._origins import HOOKS_NAME
 from kaio.dsl._refusal import Refusal
 from kaio.dsl._rewrite import FUNCTION, ORIGIN, Rewriter
@@ -46,6 +47,7 @@ def traceable(function: FunctionType, library: bool = False) -> Any:
     found = by_file[code.co_filename]
     if not library:
         current().captures.function(function)
+        check_class_bodies(current(), function)
     if isinstance(found, str):
         return without_source(function, found)
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))

@@ -79,8 +79,9 @@ def name_of(function: Any) -> str:
 
 
 def has_effects(function: Any) -> bool:
+    """Whether a function may act on the host. A pure path or a lock leaves nothing behind."""
     home = home_of(function)
-    if getattr(function, "__qualname__", "").startswith("PurePath"):
+    if getattr(function, "__qualname__", "").startswith(("PurePath", "lock.", "RLock.")):
         return False
     return home.partition(".")[0] in _WITH_EFFECTS and is_untouched(home)
 
@@ -91,6 +92,13 @@ def is_generator(item: Any) -> bool:
         base.__name__ in _GENERATORS and base.__module__.startswith(("_random", "numpy.", "torch"))
         for base in type(item).__mro__
     )
+
+
+def has_system_seed(generator: Any) -> bool:
+    """Whether NumPy seeded a generator from the system, which gives it 128 bits."""
+    seeds = getattr(getattr(generator, "bit_generator", generator), "seed_seq", None)
+    entropy = getattr(seeds, "entropy", None)
+    return isinstance(entropy, int) and entropy.bit_length() > 96
 
 
 def random_refusal(what: str) -> Refusal:

@@ -2,10 +2,19 @@
 
 import contextlib
 import functools
+import inspect
 import io
+import operator
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -15,9 +24,9 @@ from kaio.dsl import _mutation as mutation
 from kaio.dsl._advancing import advance
 from kaio.dsl._buffers import LAYOUT_NAMES, is_tensor, read_only
 from kaio.dsl._origins import is_traceable
-from kaio.dsl._reach import Reach, Route
+from kaio.dsl._reach import Reach, Route, all_names
 from kaio.dsl._refusal import Refusal, usable
-from kaio.dsl._slots import PLAIN
+from kaio.dsl._slots import PLAIN, read_cell
 from kaio.dsl._state import Trace, current
 
 #: These only keep or hand back what they are given, and don't look into it.
@@ -53,7 +62,8 @@ def native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         kwargs = {key: _as_callback(item) for key, item in kwargs.items()}
     given = [*([] if owner is None else [owner]), *args, *kwargs.values()]
     subject = given[0] if given and hasattr(type(given[0]), name) else None
-    for target in (subject if name[-1] == "_" != name[0] else None, kwargs.get("out")):
+    is_in_place = name.endswith("_") and not name.startswith("_")  # as torch names them
+    for target in (subject if is_in_place else None, kwargs.get("out")):
         if is_tensor(target) and trace.captures.buffers.shares_memory(target):
             raise read_only(target)
     if isinstance(owner, np.ndarray):
@@ -64,7 +74,7 @@ def native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     action = functools.partial(function, *args, **kwargs)
     try:
-        if _only_holds(function, name, subject) or _reads_layout(trace, name, given):
+        if _only_holds(function, name, subject, given) or _reads_layout(trace, name, given):
             return mutation.watching(trace, given[:1] if subject is not None else (), action)
         if hasattr(function, "cache_info") and function.cache_info().maxsize != 0:
             return _cached(trace, function, given, action)
@@ -75,7 +85,9 @@ def native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
-def _only_holds(function: Any, name: str, subject: Any) -> bool:
+def _only_holds(function: Any, name: str, subject: Any, given: Sequence[Any]) -> bool:
+    if function is dict or function is operator.contains:
+        return bool(given) and type(given[0]) is dict
     if isinstance(function, type):
         return function in _HOLDERS or (issubclass(function, tuple) and function is not tuple)
     if name not in _HOLDING_NAMES or is_traceable(function):
@@ -108,17 +120,17 @@ def run_untraced(
     function: Any,
     given: Sequence[Any],
     action: Callable[[], Any],
-    names: Collection[str] | None = None,
+    codes: Sequence[CodeType] = (),
     subject: Any = None,
 ) -> Any:
-    """Run `action`, a call of `function` that can reach `given`, or its attributes in `names`.
+    """Run `action`, a call of `function` that can reach `given`.
 
-    `subject` is the object whose method it is.
+    If all that it runs is `codes`, only the attributes that they name count. `subject` is the
+    object whose method it is.
     """
-    name, is_simple = (
-        impure.name_of(function),
-        impure.home_of(function).partition(".")[0] in _WITHOUT_DRAWS,
-    )
+    names = frozenset[str]().union(*map(all_names, codes)) if codes else None
+    name = impure.name_of(function)
+    is_simple = impure.home_of(function).partition(".")[0] in _WITHOUT_DRAWS
     holds_nothing = type(function) in (BuiltinFunctionType, FunctionType, type)
     if is_simple and holds_nothing and names is None and all(isinstance(x, PLAIN) for x in given):
         return action()
@@ -128,15 +140,17 @@ def run_untraced(
         impure.refuse_named(item)
         if impure.has_effects(item) and not isinstance(item, type):
             trace.require_static(f"calling {impure.name_of(item)}()")
-    for code in (*reach.codes, *([] if names is None else [function.__code__])):
+    for code in (*reach.codes, *codes):
         impure.refuse_in_code(code)
     direct = {id(item) for item in (function, *given)}
     for item, route in reach.hidden:
         used = {name} if item is subject or item is function else reach.names & {*dir(item)}
         _before_hidden(trace, item, route, used if route.named or item is subject else (), direct)
-    kept = []
+    kept = []  # generators that the code could draw from, with their states
     for item, route in reach.generators:
         if id(item) not in trace.captures.outside and not route.package:
+            if route.in_library and impure.has_system_seed(item):
+                raise impure.random_refusal(f"{name}()")
             advance(trace, item)
         elif id(item) in direct or (route.named and not route.in_library):
             raise impure.random_refusal(f"{name}()")
@@ -145,6 +159,36 @@ def run_untraced(
     may_draw = reach.runs_python or not is_simple
     with impure.without_draws(name, kept) if may_draw or kept else contextlib.nullcontext():
         return mutation.watching(trace, given, action, reach, subject)
+
+
+def evaluate(function: Any, source: Any, /, *namespaces: Any) -> Any:
+    """`eval` or `exec`."""
+    code = source
+    if not isinstance(source, CodeType):
+        code = compile(
+            source.strip() if function is eval else source, "<string>", function.__name__
+        )
+    given = [space[name] for space in namespaces if space for name in all_names(code) & {*space}]
+    action = functools.partial(function, code, *namespaces)
+    return run_untraced(current(), function, given, action, [code])
+
+
+@functools.lru_cache(maxsize=1024)
+def _class_bodies(code: CodeType) -> tuple[CodeType, ...]:
+    inner = [each for each in code.co_consts if type(each) is CodeType]
+    own = [each for each in inner if not each.co_flags & inspect.CO_OPTIMIZED]
+    # Without their methods, which are traced when they are called.
+    bodies = [each.replace(co_consts=(None,) * len(each.co_consts)) for each in own]
+    return (*bodies, *(body for each in inner for body in _class_bodies(each)))
+
+
+def check_class_bodies(trace: Trace, function: FunctionType) -> None:
+    """Python itself runs the body of a `class` statement, so no hook sees what that reads."""
+    for body in _class_bodies(function.__code__):
+        given = [function.__globals__.get(name) for name in body.co_names]
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        given += [read_cell(cell, None, None) for name, cell in cells if name in body.co_freevars]
+        run_untraced(trace, function, given, lambda: None, [body])
 
 
 def _before_hidden(

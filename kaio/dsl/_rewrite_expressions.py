@@ -262,7 +262,7 @@ class Expressions:
         def of_item(value: ast.expr) -> ast.expr:
             item = pack(source, [ast.Name("_kaio_item", LOAD, **at)])
             single = ast.ListComp(value, [ast.comprehension(clause.target, item, [], 0)], **at)
-            result = ast.Subscript(single, ast.Constant(0, **at), LOAD, **at)
+            result = hook("item", source, single, 0)  # a hook marks the lambda as rewritten
             return ast.Lambda(parameters(at, "_kaio_item"), result, **at)
 
         condition = (

@@ -23,7 +23,6 @@ from kaio.dsl._frame import Frame, Origin, run_in
 from kaio.dsl._native import run_untraced
 from kaio.dsl._origins import is_internal, is_traceable
 from kaio.dsl._promote import number
-from kaio.dsl._reach import all_names
 from kaio.dsl._refusal import UNSET, Refusal
 from kaio.dsl._scalars import Product, add_fused, operate, product
 from kaio.dsl._state import current
@@ -111,9 +110,7 @@ def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
         try:
             return run_in(
                 frame,
-                lambda _: frame.return_(
-                    run_untraced(trace, function, given, action, all_names(code))
-                ),
+                lambda _: frame.return_(run_untraced(trace, function, given, action, [code])),
             )
         except Refusal as refusal:
             # Generated methods, such as a dataclass's __init__, are not the user's to move.

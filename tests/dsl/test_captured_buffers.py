@@ -158,11 +158,18 @@ def test_an_array_of_a_constant_argument():
 def test_a_shape_alone_is_not_a_read(size):
     data = np.zeros(size)
     held = {"data": data, "one": 1}
-    kernel, compiles = reading(lambda: len(data) + data.shape[0] * held.get("one") - np.size(data))
+    kernel, compiles = reading(
+        lambda: len(data) + data.shape[0] * held.get("one") * ("one" in held) - np.size(data)
+    )
     for _ in range(3):
         data += 1
         assert result_of(kernel) == size
     assert len(compiles) == 1
+
+
+def test_a_large_array_that_is_only_passed_along():
+    held = {"data": np.zeros(LARGE), "one": 1}
+    assert result_of(reading(lambda: sum(1 for _ in held.items()) + dict(held)["one"])[0]) == 3
 
 
 @pytest.mark.parametrize("name", ["run-time index", "view", "function", "operator"])

@@ -47,10 +47,19 @@ def without_source(text, **names):
     return eval(f"lambda: {text}", names)
 
 
+def _in_a_class_body():
+    class Noise:
+        value = random.random()
+
+    return Noise.value
+
+
 @pytest.mark.parametrize(
     "draw",
     [
         random.random,
+        _in_a_class_body,
+        lambda: eval("draw()", {"draw": random.random}),
         lambda: random.choice([1, 2]),
         lambda: random.Random().random(),
         lambda: random.SystemRandom(1).random(),
@@ -377,6 +386,13 @@ def record():
     LOG.append(1)
     return len(LOG)
 
+class Sampler:
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def draw(self):
+        return self.rng.random()
+
 def noise():
     return random.random()
 """
@@ -387,7 +403,8 @@ def test_an_installed_package(tmp_path, monkeypatch):
     (folder / "installed_library.py").write_text(LIBRARY)
     monkeypatch.syspath_prepend(folder)
     library = importlib.import_module("installed_library")
-    monkeypatch.delitem(sys.modules, "installed_library")
+    del sys.modules["installed_library"]
+    monkeypatch.setitem(sys.modules, "installed_library", library)  # until the test ends
     kernel, compiles = reading(lambda: library.scale() if kaio.thread_idx.x == 0 else 0.0)
     assert [result_of(kernel), result_of(kernel), len(compiles)] == [1, 1, 1]
     library.SETTINGS["a"] = 2
@@ -400,3 +417,22 @@ def test_an_installed_package(tmp_path, monkeypatch):
     assert library.LOG == []
     refused(library.record, "other code")
     refused(library.noise, "kaio.random")
+    refused(lambda: library.Sampler(None).draw(), "kaio.random")
+    assert result_of(reading(lambda: library.Sampler(1).draw())[0]) == library.Sampler(1).draw()
+
+
+def test_what_a_class_body_and_eval_read_is_watched():
+    options = types.SimpleNamespace(scale=1, table=np.ones(500))
+
+    def read():
+        class Scaled:
+            value = options.scale
+
+        return Scaled.value * eval("o.table[0]", {"o": options})
+
+    kernel, _ = reading(read)
+    assert result_of(kernel) == 1
+    options.scale = 2
+    assert result_of(kernel) == 2
+    options.table.fill(3)
+    assert result_of(kernel) == 6
