@@ -21,17 +21,19 @@ from harness import compare, judge
 import kaio
 
 BF16, F32, FP8 = torch.bfloat16, torch.float32, torch.float8_e4m3fn
-SIDE, ROUNDS, LAUNCHES = 2**14, 41, 300
+SIDE, ROUNDS, LAUNCHES = 2**14, 21, 300
+#: Where code and scratch memory happen to lie moves a short kernel's time by several percent. So
+#: each version is loaded four times, in an order that favours neither.
+COPIES = "this0_", "other0_", "other1_", "this1_", "other2_", "this2_", "this3_", "other3_"
 
 
-def install_renamed(checkout: Path, folder: Path) -> None:
-    """Two versions can share a process only under different names."""
+def install_renamed(checkout: Path, prefix: str, folder: Path) -> None:
+    """Versions can share a process only under different names."""
     for package in ("kaio", "examples"):
         for path in (checkout / package).rglob("*.py"):
-            copy = folder / f"other_{path.relative_to(checkout)}"
+            copy = folder / f"{prefix}{path.relative_to(checkout)}"
             copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_text(re.sub(r"\bkaio\b", "other_kaio", path.read_text("utf-8")), "utf-8")
-    sys.path.append(str(folder))
+            copy.write_text(re.sub(r"\bkaio\b", f"{prefix}kaio", path.read_text("utf-8")), "utf-8")
 
 
 def version(prefix: str) -> SimpleNamespace:
@@ -137,20 +139,21 @@ CASES = {
 }
 
 
-def prepared(name):
-    """Return both launches, once they have been seen to agree."""
-    make = CASES[name]()
-    launches = {"this": make(version("")), "other": make(version("other_"))}
-    results = [launch() for launch in launches.values()]
-    if results[0] is not None:
-        this, other = (each.flatten()[:: 1 + each.numel() // 2**20].double() for each in results)
-        assert (this - other).norm() <= 1e-3 * other.norm(), name
+def prepared(name, copies=COPIES):
+    """Return a launch for each copy, once they have been seen to agree."""
+    make, first = CASES[name](), None
+    launches = {prefix: make(version(prefix)) for prefix in copies}
+    for launch in launches.values():
+        if (result := launch()) is not None:
+            sample = result.flatten()[:: 1 + result.numel() // 2**20].double()
+            first = sample if first is None else first
+            assert (sample - first).norm() <= 1e-3 * first.norm(), name
     return launches
 
 
 def warm_up(name):
     """Fill the driver's cache of compiled PTX, which many processes do sooner than one."""
-    prepared(name)
+    prepared(name, COPIES[:2])
     torch.cuda.empty_cache()
 
 
@@ -168,7 +171,7 @@ def launch_times():
         timer = timeit.Timer(lambda: kernel[4, 256](1.0, *arrays))
         return lambda: (torch.cuda.synchronize(), timer.timeit(LAUNCHES) / LAUNCHES)[1]
 
-    versions = {"this": version(""), "other": version("other_")}
+    versions = {"this": version("this0_"), "other": version("other0_")}
     for kind, arrays in (
         ("tensors", lambda v: (x, y)),
         ("Buffers", lambda v: [v.kaio.Device(0).alloc_zeros(1024, "f4") for _ in "xy"]),
@@ -187,7 +190,10 @@ def main() -> None:
     ratios = []
     for name in names:
         timings = kaio.benchmark(prepared(name), repeats=ROUNDS, device=0)
-        this, other = (timing.median for timing in timings.values())
+        this, other = (
+            statistics.mean(each.median for prefix, each in timings.items() if which in prefix)
+            for which in ("this", "other")
+        )
         ratios.append(other / this)
         print(f"{name:32} {this * 1e6:9.1f} {other * 1e6:9.1f} {ratios[-1]:7.3f}", flush=True)
     judge("the worst", min(ratios), must=0.98, higher_is_better=True)
@@ -197,5 +203,8 @@ def main() -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        install_renamed(Path(sys.argv[1]), Path(folder))
+        for prefix in COPIES:
+            checkout = Path(__file__).parents[1] if "this" in prefix else Path(sys.argv[1])
+            install_renamed(checkout, prefix, Path(folder))
+        sys.path.append(folder)
         main()

@@ -19,7 +19,7 @@ from kaio._signature import (
 )
 from kaio.dsl._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._builder import Builder, flatten
-from kaio.dsl._cores._release_fences import with_fenced_releases
+from kaio.dsl._cores._refill_fences import with_refill_fences
 from kaio.dsl._loop_passes import improve_loops
 from kaio.dsl._loop_passes._find import is_a
 from kaio.dsl._naming import with_readable_names
@@ -53,7 +53,7 @@ def assemble(
     code.vectorised |= _row_lengths_behind(code, body, list(code.multiples))
     body = clean_up(body)
     if "setup" in code.singletons:
-        body = with_fenced_releases(body, code.singletons["setup"].rings)
+        body = with_refill_fences(body, code.singletons["setup"].rings)
     body = with_waits_ended_by_faults(code, improve_loops(code, body))
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
     aligned = _relied_on(code, body)

@@ -99,6 +99,8 @@ def count_stale(x: Array2D[i32], wrong: Array[i32], steps: i32, how: Const[str])
                     full = ring.full[ring.acquire(tile.nbytes)]
                 else:
                     empty.wait(step + 1)
+                    if how == "the producer's fence":
+                        kaio.tma.fence()
                     full.arrive(tile.nbytes)
                 kaio.tma.load(tile, x, (step % 8 * 256, 0), full)
         return

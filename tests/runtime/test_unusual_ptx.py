@@ -43,7 +43,7 @@ def test_a_hidden_parameter_takes_no_argument(either, params):
 
 def test_the_preprocessors_line_markers(either, tmp_path):
     text = (
-        '# 1 "k.ptx"\n' + HEADER + entry("k", '.param .u64 out,\n#line 7 "k.h"\n.param .u32 value')
+        HEADER + '# 1 "k.ptx"\n' + entry("k", '.param .u64 out,\n#line 7 "k.h"\n.param .u32 value')
     )
     assert not ptxas.find(12) or ptxas.run(text)[0]
     (path := tmp_path / "k.txt").write_text(text)

@@ -89,7 +89,7 @@ class Block:
         for number in range(self.first, self.tiles.count, self.stride):
             place = self.place(number)
             for step in kaio.range(place.steps, unroll=False):
-                k = (place.first_step + step) * self.depth
+                k = (place.first_step + i32(step)) * self.depth
                 stage = ring.acquire(self.a_tiles[0].nbytes + self.b_tiles[0].nbytes)
                 at = *place.batch, *form.stored(0, place.row, k)
                 kaio.tma.load(self.a_tiles[stage], self.a, at, ring.full[stage], **a_way)
@@ -127,7 +127,7 @@ class Block:
 
     def corner(self, place: Place, number: Any) -> tuple[Any, Any]:
         """Return where a piece of a tile starts. A piece is what one buffer holds."""
-        across, down = divmod(number, self.config.own_rows // BUFFER_ROWS)
+        across, down = divmod(i32(number), self.config.own_rows // BUFFER_ROWS)
         return place.row + down * BUFFER_ROWS, place.column + across * self.width
 
     def pieces(self, sums: Any) -> list[Any]:

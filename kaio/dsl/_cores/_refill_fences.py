@@ -1,8 +1,8 @@
-"""Puts a proxy fence in each `pipeline.release` that needs one.
+"""Puts a proxy fence before each `pipeline.release` and each barrier that needs one.
 
-An arrival can overtake its warp's ordinary loads, and the copy engine then refills the stage under
-them. So a release needs a fence if it can follow an ordinary access to a tile that the copy engine
-fills for its ring. That is known only once the whole kernel has been traced.
+Neither waits for its warp's ordinary loads, and the copy engine then refills a tile under them. So
+one needs a fence if it can follow an ordinary access to a tile that the copy engine fills. That is
+known only once the whole kernel has been traced.
 """
 
 from collections import defaultdict
@@ -20,12 +20,12 @@ _LEAVES = Effect.BRANCHES | Effect.EXITS
 _BULK = ("cp.async.bulk", "cp.reduce.async.bulk")
 
 
-def with_fenced_releases(body: list[Statement], rings: dict[str, str]) -> list[Statement]:
+def with_refill_fences(body: list[Statement], rings: dict[str, str]) -> list[Statement]:
     """`rings` has the variable of each ring's full barriers, by that of its empty ones."""
     instrs = {at: each for at, each in enumerate(body) if type(each) is ir.Instr}
     copies = {at: i for at, i in instrs.items() if i.form.opcode.startswith(_BULK)}
     copies = {at: i for at, i in copies.items() if i.form.position("mbar", i.operands) is not None}
-    if not rings or not copies:
+    if not copies:
         return body
     origins = _variables_behind(instrs.values())
 
@@ -40,7 +40,7 @@ def with_fenced_releases(body: list[Statement], rings: dict[str, str]) -> list[S
         for at, instr in instrs.items()
         if instr.form.effect & _ACCESSES and not instr.form.opcode.startswith(_BULK)
     }
-    result: Code = list(body)
+    fenced: set[int] = set()
     for empty, full in rings.items():
         uses = [at for at, names in touched.items() if empty in names]
         releases = {at for at in uses if is_a(body[at], "mbarrier.arrive")}
@@ -54,10 +54,21 @@ def with_fenced_releases(body: list[Statement], rings: dict[str, str]) -> list[S
         readers = [at for at, names in touched.items() if names & stages]
         for at in releases & _reachable(body, readers, _is_fence):
             # Every lane fences before the warp meets, and one of them then arrives.
-            sync = next(n for n in range(at, 0, -1) if is_a(body[n], "bar"))
-            fence = ir.Instr("fence.proxy.async.shared::cta", loc=instrs[sync].loc)
-            result[sync] = [fence, body[sync]]
+            fenced.add(next(n for n in range(at, 0, -1) if is_a(body[n], "bar")))
+    filled = {name for copy in copies.values() for name in variables(copy, "dst")}
+    readers = [at for at, names in touched.items() if names & filled]
+    # The first barrier's fence serves the later ones too.
+    reached = _reachable(body, readers, lambda each: _is_fence(each) or _is_barrier(each))
+    fenced |= {at for at in reached if at in instrs and _is_barrier(instrs[at])}
+    result: Code = list(body)
+    for at in fenced:
+        result[at] = [ir.Instr("fence.proxy.async.shared::cta", loc=instrs[at].loc), body[at]]
     return list(flatten(result))
+
+
+def _is_barrier(instr: ir.Instr) -> bool:
+    is_named = instr.form.opcode in ("bar", "barrier", "barrier.cluster.arrive")
+    return is_named and instr.form.scope != "warp"
 
 
 def _is_fence(instr: ir.Instr) -> bool:
