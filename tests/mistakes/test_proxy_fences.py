@@ -127,7 +127,7 @@ def stale_values(how, blocks=1, steps=3):
     return wrong[0]
 
 
-@pytest.mark.parametrize("how", ["release", "fence", "barrier"])
+@pytest.mark.parametrize("how", ["release", "fence", "barrier", "the producer's fence"])
 def test_a_stage_is_not_refilled_under_slow_loads(hopper, how):
     is_gpu = str(hopper).startswith("cuda")
     assert stale_values(how, *((132 * 6, 1000) if is_gpu else ())) == 0

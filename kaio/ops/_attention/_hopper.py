@@ -115,10 +115,15 @@ class Consumer:
         """Take the weights and the stage of values of the block before, and return this one's."""
         self.start_scores()
         self.sums.multiply(earlier, self.block.v_tiles[values])
+        # With three consumers and a mask, ptxas would start this wait midway through the softmax.
+        waits_early = self.block.config.consumers == 3 and self.block.tiles.form.causal
+        if waits_early:
+            values = self.block.v_ring.wait()
         kaio.wgmma.wait(1)
         weights, factors = self.weigh(place, masked_block)
-        # This wait is a loop, which keeps ptxas from moving the softmax below the next one.
-        values = self.block.v_ring.wait()
+        if not waits_early:
+            # This wait is a loop, which keeps ptxas from moving the softmax below the next one.
+            values = self.block.v_ring.wait()
         kaio.wgmma.wait()
         self.block.v_ring.release()
         self.sums.write(self.sums.read().map(operator.mul, factors))

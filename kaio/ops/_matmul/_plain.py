@@ -4,7 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import kaio
-from kaio import i64
+from kaio import i32, i64
 from kaio.ops._matmul._work import Form, Tiles, finish_element, sum_type
 
 #: Elements that are read together. A thread's rows and columns come in runs of as many.
@@ -103,17 +103,17 @@ def kernel(config: Config, form: Form) -> Any:
             fetch(step, step)
         await_next_stage()
         sums = [[dtype(0)] * wide for _ in range(high)]
-        now, stage, free = operands(0, 0), 0, stages - 1
+        now, stage, free = operands(0, 0), i32(0), i32(stages - 1)
         # The operands of each k are read while those of the one before are multiplied.
         for step in kaio.range(place.steps, unroll=False):
-            fetch(step + stages - 1, free)
+            fetch(i32(step) + stages - 1, free)
             for start in kaio.range(0, depth, unrolled, unroll=False) if unrolled < depth else [0]:
                 for k in range(1, unrolled + 1):
                     at = start + k
                     if k == unrolled and start == depth - unrolled:
                         await_next_stage()
                         free, at = stage, 0
-                        if step + 1 < place.steps:
+                        if i32(step) + 1 < place.steps:
                             stage = 0 if stage == stages - 1 else stage + 1
                     (x, y), now = now, operands(stage, at)
                     for i in range(high):
