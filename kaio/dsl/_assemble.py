@@ -20,6 +20,7 @@ from kaio._signature import (
 from kaio.dsl._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._builder import Builder, flatten
 from kaio.dsl._cores._refill_fences import with_refill_fences
+from kaio.dsl._divergence import check_doubtful_collectives
 from kaio.dsl._loop_passes import improve_loops
 from kaio.dsl._loop_passes._find import is_a
 from kaio.dsl._naming import with_readable_names
@@ -43,6 +44,7 @@ def assemble(
 ) -> ir.PtxModule:
     if code.options.cluster and code.target.sm < 90:
         raise DoesNotFit(f"cluster= needs sm_90 or later, and the target is {code.target}")
+    check_doubtful_collectives(code)
     emit_fault_handlers(code)
     if code.sites:
         hidden_pointer("log")

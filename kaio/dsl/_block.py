@@ -81,7 +81,7 @@ def _share_totals(total: Value, holder: Value | int, caller: str) -> _Slots:
     """Give the block each warp's total, which its lane `holder` has."""
     slots = _Slots(total.dtype)
     slots.store(team.thread_rank() >> 5, total, team.lane() == holder)
-    team.whole_block_barrier(caller)
+    team.require_whole_block(caller, is_barrier=True)
     return slots
 
 
@@ -117,17 +117,17 @@ def _reduce(op: str, item: Any, caller: str) -> Value:
 
 def sum(value: Any) -> Any:
     """Return the sum over the block. Booleans and integers of under 32 bits add up to an i32."""
-    return _reduce("add", value, "kaio.block.sum")
+    return team.agreed(_reduce("add", value, "kaio.block.sum"), "block")
 
 
 def min(value: Any) -> Any:
     """Return the least value in the block, or NaN if there is one."""
-    return _reduce("min", value, "kaio.block.min")
+    return team.agreed(_reduce("min", value, "kaio.block.min"), "block")
 
 
 def max(value: Any) -> Any:
     """Return the greatest value in the block, or NaN if there is one."""
-    return _reduce("max", value, "kaio.block.max")
+    return team.agreed(_reduce("max", value, "kaio.block.max"), "block")
 
 
 def cumsum(value: Any) -> Any:
@@ -156,8 +156,7 @@ def cumsum(value: Any) -> Any:
 
 def _votes(item: Any, caller: str) -> Value:
     votes = team.condition(item, caller)
-    if builder().options.checked:
-        team.whole_block_barrier(caller)
+    team.require_whole_block(caller)
     return votes
 
 

@@ -99,6 +99,10 @@ class Builder:
         #: The array arguments themselves, of which views can't be told otherwise.
         self.arguments: list[object] = []
         self.arrays_made = 0
+        #: A collective comes after a run-time branch that some threads may not come back from.
+        self.has_guarded_collective = False
+        #: The results that a whole "warp" or "block" agrees on, by their register's id.
+        self.agreed: dict[int, tuple[ir.Reg, str]] = {}
         #: Registers that are changed in place, unlike those of values.
         self.mutable: set[str] = set()
         #: The registers per thread at the start, if the kernel changes that number.

@@ -19,7 +19,7 @@ def barrier() -> None:
 
     It makes the launch cooperative, so the grid must fit on the device at once.
     """
-    team.whole_block_barrier("kaio.grid.barrier")
+    team.require_whole_block("kaio.grid.barrier", is_barrier=True)
     with team.only_if(team.thread_rank() == 0):
         _arrive_and_wait()
     # If the block's first thread has left for a fault, the others must not run on ahead.

@@ -79,8 +79,13 @@ def fail(kind: Literal["fault", "bounds"], *parts: Part) -> None:
 
 def check(failed: Value, kind: Literal["fault", "bounds"], *parts: Part) -> None:
     """In a checked kernel, report a fault where `failed` is true."""
+    if builder().options.checked:
+        fail_if(failed, kind, *parts)
+
+
+def fail_if(failed: Value, kind: Literal["fault", "bounds"], *parts: Part) -> None:
     code = builder()
-    if not code.options.checked or failed.const is False:
+    if failed.const is False:
         return
     label = code.label("fault")
     code.emit("bra", label, guard=failed.register)

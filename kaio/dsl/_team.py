@@ -1,6 +1,6 @@
 """What collectives share: a thread's place in its warp and block, and the check that all came."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,9 +8,11 @@ from kaio import ir
 from kaio._dtypes import boolean, i32, u32
 from kaio.dsl import _integers as integers
 from kaio.dsl._builder import builder
+from kaio.dsl._divergence import Rendezvous
 from kaio.dsl._promote import describe, is_number, number, typed, weakness
 from kaio.dsl._refusal import Refusal, usable
-from kaio.dsl._reports import check
+from kaio.dsl._reports import fail_if
+from kaio.dsl._state import current
 from kaio.dsl._threads import block_dim, special, thread_idx
 from kaio.dsl._value import Value, as_operand, compute, constant, fresh
 from kaio.ir._operands import Operand
@@ -96,28 +98,49 @@ def block_count(votes: Value) -> Value:
     return integers.bounded(count, 0, MAX_THREADS)
 
 
-def require_whole_warp(caller: str) -> None:
-    """In a checked kernel, report a call that some threads of the warp don't make."""
-    code = builder()
+def agreed(value: Value, team: str) -> Value:
+    """Note a result that is the same in all threads of a "warp" or "block"."""
+    if value.reg is not None:
+        builder().agreed[id(value.reg)] = value.reg, team
+    return value
+
+
+def _rendezvous(team: str, emit_check: Callable[[], None], otherwise: str = "") -> None:
+    """Check that the whole team has come: in a checked kernel, and wherever that is in doubt."""
+    code, trace = builder(), current()
     if code.options.checked:
+        return emit_check()
+    code.has_guarded_collective |= trace.under_runtime_control() or trace.frames[0].returns > 0
+    code.body.append(place := Rendezvous(code, team, emit_check))
+    if otherwise:
+        with code.writing_to(place):
+            code.emit(otherwise, ir.Imm(0))
+
+
+def require_whole_warp(caller: str) -> None:
+    """Report a call that some threads of the warp don't make."""
+
+    def emit_check() -> None:
         # Warp instructions at different places meet each other, so each call brings its own number.
-        here = constant(code.emitted, u32).register
+        here = constant(builder().emitted, u32).register
         peers = emit_into(fresh(u32), "match.any.sync.b32", here, ALL_LANES)
         _require(caller, "warp", compute(i32, "popc.b32", peers), last_lane() + 1)
 
+    _rendezvous("warp", emit_check)
 
-def whole_block_barrier(caller: str) -> None:
-    """A barrier. In a checked kernel, it reports a block that some threads have left."""
-    code = builder()
-    if code.options.checked:
+
+def require_whole_block(caller: str, is_barrier: bool = False) -> None:
+    """Report a call that some threads of the block don't make. The check is a barrier."""
+
+    def emit_check() -> None:
         _require(caller, "block", block_count(constant(True, boolean)), block_threads())
-    else:
-        code.emit("bar.sync", ir.Imm(0))
+
+    _rendezvous("block", emit_check, "bar.sync" if is_barrier else "")
 
 
 def _require(caller: str, team: str, present: Value, wanted: Value) -> None:
     needs = f"{caller} needs all ", wanted, f" threads of the {team}, but only "
-    check(present != wanted, "fault", *needs, present, _WAY_OUT)
+    fail_if(present != wanted, "fault", *needs, present, _WAY_OUT)
 
 
 @contextmanager

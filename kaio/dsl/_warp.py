@@ -34,7 +34,8 @@ def _reduce(op: str, item: Any, caller: str) -> Value:
     value = team.scalar(item, caller)
     reduction = Reduction.of(op, value)
     team.require_whole_warp(caller)
-    return reduction.result(lanes.reduce_to_all(reduction, reduction.term(value)))
+    total = reduction.result(lanes.reduce_to_all(reduction, reduction.term(value)))
+    return team.agreed(total, "warp")
 
 
 def sum(value: Any) -> Any:
