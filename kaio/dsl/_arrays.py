@@ -257,8 +257,17 @@ class ArrayValue:
             offset += moved
             axis += 1
         layout = (*shape, *self.shape[axis:]), (*steps, *self.steps[axis:])
-        access = self.roots, self.writable, self.holds_python_floats
-        return ArrayValue(self.name, self.dtype, self.space, base, offset, *layout, *access)
+        return ArrayValue(
+            self.name,
+            self.dtype,
+            self.space,
+            base,
+            offset,
+            *layout,
+            self.roots,
+            self.writable,
+            self.holds_python_floats,
+        )
 
     def __len__(self) -> int:
         if isinstance(self.shape[0], Value):

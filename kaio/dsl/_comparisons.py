@@ -12,7 +12,7 @@ from kaio.dsl._calls import call
 from kaio.dsl._floats import MIRRORED
 from kaio.dsl._frame import Frame
 from kaio.dsl._hooks import are_typed_numbers, dispatch, negation, special, truth
-from kaio.dsl._identity import as_key, identical
+from kaio.dsl._identity import as_key, goes_by_identity, identical
 from kaio.dsl._native import native
 from kaio.dsl._promote import is_number
 from kaio.dsl._ranges import as_steps
@@ -32,7 +32,7 @@ def compare(op: str, a: Any, b: Any) -> Any:
         return operate(op, a, b)
     if is_number(a) and is_number(b):
         return getattr(operator, op)(a, b)
-    by_identity = type(a).__eq__ is type(b).__eq__ is object.__eq__
+    by_identity = goes_by_identity(a, "__eq__") and goes_by_identity(b, "__eq__")
     if by_identity and (op == "eq" or (op == "ne" and not special(a, "__ne__"))):
         return compare("is" if op == "eq" else "is not", a, b)
     if op == "ne" and special(a, "__eq__") and not special(a, "__ne__"):

@@ -56,6 +56,10 @@ def _same_view(a: ArrayValue, b: ArrayValue) -> Value:
     return functools.reduce(operator.and_, (x == y for x, y in pairs), a.base == b.base)
 
 
+def goes_by_identity(item: Any, method: str) -> bool:
+    return getattr(type(item), method) is getattr(object, method)
+
+
 def as_key(item: Any) -> Any:
     """Return an object that is about to be hashed or searched for, if that has one outcome."""
     chosen, pending = current().chosen, [item]
@@ -63,7 +67,7 @@ def as_key(item: Any) -> Any:
         each = pending.pop()
         if isinstance(each, tuple):
             pending += each
-        elif id(each) in chosen and type(each).__hash__ is object.__hash__:
+        elif id(each) in chosen and goes_by_identity(each, "__hash__"):
             raise Refusal(
                 f"this is {describe(each)} that was chosen when the kernel runs, so it can't be a "
                 f"key or be searched for\n{_KEEP_A_FLAG}"

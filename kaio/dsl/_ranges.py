@@ -58,6 +58,7 @@ class Steps:
         return PYTHON | COUNTED | DERIVED * is_derived
 
     def nth(self, position: Any) -> Any:
+        index: Any
         terms = self.start, position, self.step
         if Value in map(type, terms):
             # The result is in range, so it is right even if the product wraps.

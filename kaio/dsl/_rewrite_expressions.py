@@ -42,6 +42,9 @@ LOAD, STORE = ast.Load(), ast.Store()
 #: Functions that take a generator expression as a loop, which may be a real one.
 _FOLDS = ("sum", "any", "all", "min", "max", "prod")
 _LONGEST_CHAIN = 8
+#: Functions that make a whole number of a float, and those that may make that float of integers.
+_ROUNDERS = ("int", "round", "floor", "ceil", "trunc", "i32", "i64", "u32", "u64")
+_REAL_FUNCTIONS = ("float", "sqrt", "cbrt", "log", "log2", "log10")
 
 
 def place(node: Any) -> dict[str, Any]:
@@ -92,6 +95,13 @@ def as_text(node: ast.expr) -> str:
 
 def is_product(node: ast.expr) -> bool:
     return type(node) is ast.BinOp and type(node.op) is ast.Mult
+
+
+def _may_make_a_float(node: ast.expr) -> bool:
+    if type(node) is ast.Call and len(node.args) == 1 and not node.keywords:
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+        return name in _REAL_FUNCTIONS and type(node.args[0]) is not ast.Starred
+    return type(node) is ast.BinOp
 
 
 class Expressions:
@@ -248,12 +258,31 @@ class Expressions:
         if type(source) is ast.GeneratorExp and len(source.generators) == 1:
             call = self._fold(node, source)
         else:
-            args = [self.expression(each) for each in (node.func, *node.args)]
+            is_rounder = getattr(node.func, "attr", name) in _ROUNDERS
+            rewrite = self._to_be_rounded if is_rounder else self.expression
+            args = [self.expression(node.func), *map(rewrite, node.args)]
             call = self._operation("call", node, *args)
         call.keywords = [
             ast.keyword(k.arg, self.expression(k.value), **place(k)) for k in node.keywords
         ]
         return call
+
+    def _to_be_rounded(self, node: ast.expr) -> ast.expr:
+        """Have integers make floats in f64, or `int(i / n)` would be wrong from 2**24 on."""
+        if not _may_make_a_float(node) or self._is_total(node):
+            return self.expression(node)  # type: ignore[no-any-return]
+        if type(node) is ast.Call:
+            function, operand = self.expression(node.func), self._to_be_rounded(node.args[0])
+            return hook("call_precisely", node, function, operand)
+        assert type(node) is ast.BinOp
+        op, terms = OPERATORS[type(node.op)], []
+        for side in (node.left, node.right):
+            if op in ("add", "sub") and type(side) is ast.BinOp and is_product(side):
+                factors = map(self._to_be_rounded, (side.left, side.right))
+                terms.append(hook("precisely", side, "product", *factors))
+            else:
+                terms.append(self._to_be_rounded(side))
+        return self._operation("precisely", node, op, *terms)
 
     def _fold(self, node: ast.Call, source: ast.GeneratorExp) -> ast.Call:
         """Make functions of a generator's filter and element, so that it can be a real loop."""

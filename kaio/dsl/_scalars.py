@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kaio._dtypes import ScalarType, boolean, f32, i64, u32
+from kaio._dtypes import ScalarType, boolean, f16, f32, i64, u32
 from kaio.dsl import _exact as exact
 from kaio.dsl import _floats as floats
 from kaio.dsl import _integers as integers
@@ -125,9 +125,17 @@ def _integer_type(op: str, a: Number, b: Number) -> Joint:
     return Joint(i64, PYTHON | DERIVED) if grows else joint
 
 
+def _would_overflow(dtype: ScalarType, *operands: Number) -> bool:
+    """Whether an integer's type has values that are infinite as an f16, as sizes have."""
+    own = [each.dtype for each in operands if isinstance(each, Value) and not each.weak]
+    return dtype is f16 and any(each.is_integer and each.max > 65504 for each in own)
+
+
 def _float_arithmetic(op: str, a: Number, b: Number) -> Value:
     joint = joint_type((a, b) if is_float(a) or is_float(b) else (a, b, 1.0))
     dtype = computable(joint.dtype)
+    if _would_overflow(dtype, a, b):
+        return convert(_float_arithmetic(op, typed(a, f32), typed(b, f32)), dtype)
     x, y = typed(a, dtype), typed(b, dtype)
     if op == "pow":
         from kaio.dsl._power import power
@@ -213,7 +221,8 @@ def product(a: Number, b: Number) -> Product | Value:
     if not (is_float(a) or is_float(b)) or not builder().options.fma:
         return operate("mul", a, b)
     dtype, weak = joint_type((a, b))
-    if weak:  # Python rounds its own products, and so does an unrolled loop
+    # Python rounds its own products, and so does an unrolled loop.
+    if weak or _would_overflow(dtype, a, b):
         return operate("mul", a, b)
     return Product(typed(a, computable(dtype)), typed(b, dtype))
 
@@ -224,6 +233,8 @@ def add_fused(op: str, left: Any, right: Any) -> Value:
     fused, other = (left, right) if on_left else (right, left)
     other = other.rounded() if type(other) is Product else number(other)
     dtype = common_type(fused.a, other)
+    if _would_overflow(dtype, other):
+        return operate(op, *((fused.rounded(), other) if on_left else (other, fused.rounded())))
     a, b, c = (typed(item, dtype) for item in (*fused, other))
     if op == "sub" and on_left:
         c = floats.negate(c)

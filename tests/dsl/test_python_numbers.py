@@ -395,3 +395,22 @@ def test_annotations_are_honoured():
 
     got = launch(kernel, np.int32([2**30, 2**24 + 1, 256]), np.zeros(7), default_float=f32)[1]
     assert got.tolist() == [2**32, 2**24 + 2, 2**60, 2048, -55, 128, 5]
+
+
+def test_whole_numbers_made_of_large_integers_are_pythons():
+    def kernel(x, out):
+        i, n = x[0], x[1]
+        out[:4] = int(i / n), math.ceil(i / 32), round(0.5 * i + 0.25), int(math.sqrt(i - 1))
+        out[4], out[5] = math.floor(float(i) * 0.1), int(math.log2(i - 1) * 1e6)
+
+    x, want = np.int64([5001**2 * 4, 7]), np.zeros(6, np.int64)
+    kernel(x, want)
+    assert_same(launch(kernel, x, np.zeros(6, np.int64))[1], want)
+
+
+def test_a_large_integer_is_not_infinite_beside_an_f16():
+    def kernel(x, n):
+        x[:] = x[0] / n, x[1] * n, x[0] * x[2] + n
+
+    got = launch(kernel, np.float16([2**15, 2**-10, -1]), 2**16)[0]
+    assert got.tolist() == [0.5, 64, 2**15]

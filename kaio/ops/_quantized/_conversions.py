@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import kaio
@@ -13,6 +12,7 @@ from kaio.ops._quantized._weight import GROUP
 THREADS = 256
 #: What a thread of `unpack` takes: rows that fill a vector, and columns for several loads at once.
 UNPACKED_ROWS, UNPACKED_COLUMNS = 8, 4
+_LARGEST = {"f16": 65504.0, "bf16": 2.0**128 - 2.0**120, "f32": 2.0**128 - 2.0**104}
 
 
 def _own_word(values: Any, bits: int) -> tuple[Any, Any, list[Any]]:
@@ -32,7 +32,7 @@ def _word_of(fields: list[Any], bits: int) -> Any:
 
 def _largest(dtype: Any) -> float:
     """Return the largest finite number of a type, among those that f32 arithmetic can give."""
-    return min(float(ml_dtypes.finfo(each).max) for each in (dtype.dtype, np.float32))
+    return _LARGEST.get(dtype.name, _LARGEST["f32"])
 
 
 def _rounded_up(scale: Any, dtype: Any) -> Any:
