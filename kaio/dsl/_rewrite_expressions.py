@@ -275,7 +275,7 @@ class Expressions:
             function, operand = self.expression(node.func), self._to_be_rounded(node.args[0])
             return hook("call_precisely", node, function, operand)
         assert type(node) is ast.BinOp
-        op, terms = OPERATORS[type(node.op)], []
+        op, terms = OPERATORS[type(node.op)], list[ast.expr]()
         for side in (node.left, node.right):
             if op in ("add", "sub") and type(side) is ast.BinOp and is_product(side):
                 factors = map(self._to_be_rounded, (side.left, side.right))
