@@ -1,12 +1,20 @@
 """Iterators that make real loops. Like Python's own, they are used up as they go."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import attrs
 
 from kaio.dsl._handles import Handle
 from kaio.dsl._refusal import Poison, usable
+
+
+class UsedInItsLoop(BaseException):
+    """The body of a loop uses the loop's own iterator, so its trips can't be counted ahead."""
+
+    def __init__(self, cursor: "Cursor") -> None:
+        self.cursor = cursor
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -17,6 +25,8 @@ class Cursor(Handle):
     item: Callable[[Any], Any]
     #: Holds how many items are gone. As a list, it is carried through branches and loops.
     taken: list[Any] = attrs.Factory(lambda: [0])
+    #: The loop that is counting through the items by itself, if there is one.
+    counted_by: list[object] = attrs.Factory(list)
 
     def describe_in_kernel(self) -> str:
         return "an iterator"
@@ -26,6 +36,8 @@ class Cursor(Handle):
 
     @property
     def start(self) -> Any:
+        if self.counted_by:
+            raise UsedInItsLoop(self)
         return usable(self.taken[0])
 
     def take(self, position: Any) -> Any:
@@ -42,4 +54,6 @@ class Cursor(Handle):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         from kaio.dsl._ranges import Steps
 
-        return iter(Steps(self.start, self.length, item=self.take))
+        # Something else may take items between any two of these.
+        while rest := list(islice(Steps(self.start, self.length, item=self.take), 1)):
+            yield rest[0]

@@ -13,7 +13,7 @@ from kaio.dsl._containers import VARIABLES
 from kaio.dsl._exact import held
 from kaio.dsl._frame import Body, Frame, Jump, Loop, Signal, Test
 from kaio.dsl._hooks import iterate
-from kaio.dsl._iterators import Cursor
+from kaio.dsl._iterators import Cursor, UsedInItsLoop
 from kaio.dsl._promote import promote, typed
 from kaio.dsl._ranges import UNROLL_LIMIT, Steps, Unrolled, as_steps, needs_real_loop
 from kaio.dsl._refusal import UNSET, NeedsConstant, Refusal
@@ -182,14 +182,48 @@ def for_(
             _explain(refusal, statement.line)
             raise
 
-    # Only a variable that holds an iterator needs to know afterwards how far it has come.
-    frame.roots.append(items.item if isinstance(items, Cursor) else items)
-    try:
+    def counted() -> Signal:
         if steps is None:
             return statement.run(unrolled)
         return statement.run(real) if needs_real_loop(steps) else statement.either(unrolled, real)
+
+    # Only a variable that holds an iterator needs to know afterwards how far it has come.
+    frame.roots.append(items.item if isinstance(items, Cursor) else items)
+    try:
+        return _over(items, statement, counted, body) if isinstance(items, Cursor) else counted()
     finally:
         frame.roots.pop()
+
+
+def _over(
+    cursor: Cursor,
+    statement: _Statement,
+    counted: Callable[[], Signal],
+    body: Callable[[Any], Signal],
+) -> Signal:
+    """Loop over an iterator. If the body takes items too, each trip asks it how far it has come."""
+    frame, point = statement.frame, Checkpoint(statement.frame)
+    cursor.counted_by.append(statement)
+    try:
+        return counted()
+    except UsedInItsLoop as request:
+        if request.cursor is not cursor:
+            raise
+    finally:
+        cursor.counted_by.pop()
+    point.roll_back()
+    frame.roots[-1] = cursor
+
+    def trip() -> list[tuple[Value, Any]] | None:
+        frame.line, at = statement.line, as_counter(cursor.start)
+        stays = statement.leave_if(typed(at >= cursor.length, boolean), "at the end of")
+        return [] if stays and statement.real_trip(body(cursor.take(at))) else None
+
+    def real() -> Signal:
+        real_loop(frame, statement.assigned, trip)
+        return Jump.GONE
+
+    return statement.run(real)
 
 
 def _unrolled(

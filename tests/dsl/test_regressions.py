@@ -204,3 +204,21 @@ def test_a_negative_python_number_is_no_u64():
 
     with pytest.raises(kaio.CompileError, match="chosen can't be used here"):
         launch(kernel, np.uint64([5, 1]))
+
+
+@agrees(*SIGNS, [3, 1, 4, 1, 5, 9, 2])
+def test_a_loops_body_takes_items_from_its_own_iterator(x, out):
+    out[:] = 0
+    items = iter(x)
+    for first in items:
+        out[0] = out[0] * 100 + first * 10 + next(items, 7)
+    pairs = enumerate(x)
+    for at, first in pairs:
+        for _, second in pairs:
+            out[1] += second
+            if second > first:
+                break
+        out[2] += at + 1
+    backwards = reversed(x[:4].reshape(2, 2)[0])
+    for first in backwards:
+        out[3] += first * next(backwards, 7) if first > 0 else 1
