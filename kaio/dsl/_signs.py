@@ -102,6 +102,8 @@ def never_negative(value: Value, facts: Sequence[Fact], depth: int = _LOOK_BACK 
     op, a, b = value.origin
     if op in ("widen", "mod"):
         return never_negative(b, facts, depth - (op == "mod"))
+    if op == "max" and min(a.hi, b.hi) < 0:  # a clamp like this expects what has overflowed
+        return False
     signs = (never_negative(each, facts, depth - 1) for each in (a, b))
     return any(signs) if op == "max" else op in ("add", "mul", "min", "quotient") and all(signs)
 

@@ -222,3 +222,9 @@ def test_a_loops_body_takes_items_from_its_own_iterator(x, out):
     backwards = reversed(x[:4].reshape(2, 2)[0])
     for first in backwards:
         out[3] += first * next(backwards, 7) if first > 0 else 1
+
+
+@agrees([50000, 7, 8, 9], [2**30 + 5, 7, 8, 9], [1, 7, 8, 9])
+def test_an_index_is_clamped_to_a_negative_bound_after_it_overflowed(x, out):
+    size = x[0] & 0x7FFFFFFF
+    out[0], out[1] = x[min(max(size * size, -2), 1)], x[min(max(-2, size + size), 1)]
