@@ -133,6 +133,10 @@ def _would_overflow(dtype: ScalarType, *operands: Number) -> bool:
 
 def _float_arithmetic(op: str, a: Number, b: Number) -> Value:
     joint = joint_type((a, b) if is_float(a) or is_float(b) else (a, b, 1.0))
+    if op == "truediv" and joint.weak and not is_float(a) and not is_float(b):
+        from kaio.dsl._true_division import true_quotient
+
+        return joint.finish(true_quotient(typed(a), typed(b)))
     dtype = computable(joint.dtype)
     if _would_overflow(dtype, a, b):
         return convert(_float_arithmetic(op, typed(a, f32), typed(b, f32)), dtype)

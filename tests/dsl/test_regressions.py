@@ -228,3 +228,12 @@ def test_a_loops_body_takes_items_from_its_own_iterator(x, out):
 def test_an_index_is_clamped_to_a_negative_bound_after_it_overflowed(x, out):
     size = x[0] & 0x7FFFFFFF
     out[0], out[1] = x[min(max(size * size, -2), 1)], x[min(max(-2, size + size), 1)]
+
+
+@agrees(*SIGNS, out="float64", size=48)
+def test_a_quotient_of_large_python_integers_is_rounded_once(x, out):
+    top = 2**53 + 1 if x[0] > 0 else -(2**62) - 1
+    unsigned = 2**64 - 1 if x[0] > 0 else 2**63 + 1025
+    for k in range(len(x) * 3):
+        out[k], out[12 + k] = (top + 2 * k) / (k + 3), (k - 5) / (top - k)
+        out[24 + k], out[36 + k] = unsigned / (2 * k - 7), top / unsigned
