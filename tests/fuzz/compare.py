@@ -3,12 +3,16 @@
 import linecache
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Literal, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import kaio
+from kaio.dsl import _loops, _ranges
 from tests.fuzz import oracle
 from tests.fuzz.programs import Program
 
@@ -29,18 +33,34 @@ def _function(program: Program):
     return names["kernel"]
 
 
-def _launches(program: Program, device: str) -> Iterator[tuple[str, object]]:
-    """Yield each way to run. The simulator is first, so that a GPU gets only code that ends."""
-    default_float = getattr(kaio, program.default_float)
-    kernel = kaio.kernel(default_float=default_float, fma=program.fma, check=True)
-    kernel = kernel(_function(program))
-    module = kernel.ir(program.target)
-    on_gpu = not device.startswith("sim")
-    for name in (f"sim:{program.target}", *[device] * on_gpu):
-        where = kaio.Device(name)
-        with where.load_module(module) as loaded:
-            yield f"unchecked on {name}", (loaded.function("kernel"), where)
-        yield f"checked on {name}", (kernel, where)
+@contextmanager
+def _no_unrolling() -> Iterator[None]:
+    with (
+        mock.patch.object(_ranges, "UNROLL_LIMIT", 0),
+        mock.patch.object(_loops, "UNROLL_LIMIT", 0),
+    ):
+        yield
+
+
+def _launches(program: Program, device: str) -> Iterator[tuple[str, Callable[..., None]]]:
+    """Yield each way to run. The simulator is first, so that a GPU gets only code that ends.
+
+    Compiling takes most of the time, so the seed says which of the two compilations is checked.
+    """
+    function, default_float = _function(program), getattr(kaio, program.default_float)
+    devices = [kaio.Device(f"sim:{program.target}", gpu_code=True)]
+    devices += [] if device.startswith("sim") else [kaio.Device(device)]
+    for unrolls in (True, False):
+        check = unrolls == bool(program.seed // 4 % 2)
+        kernel = kaio.kernel(default_float=default_float, fma=program.fma, check=check)(function)
+        way = f"{'checked' if check else 'unchecked'}, {'with' if unrolls else 'without'} unrolling"
+        for where in devices:
+            yield f"{way}, on {where}", partial(_launch, kernel, where, unrolls)
+
+
+def _launch(kernel, device: kaio.Device, unrolls: bool, *arguments) -> None:
+    with nullcontext() if unrolls else _no_unrolling():
+        kernel.configure(grid=1, block=len(arguments[0]), device=device)(*arguments)
 
 
 def _difference(got: list[np.ndarray], want: list[np.ndarray]) -> str | None:
@@ -74,19 +94,28 @@ def compare(program: Program, device: str = "sim") -> Outcome:
 
 
 def _compare(program: Program, device: str) -> Outcome:
-    want, errors = oracle.run(program.source, program.arrays, program.default_float, program.fma)
+    settings = program.floats, program.default_float, program.fma
+    want, errors = oracle.run(program.source, program.arrays, *settings)
     threads = [at for at, error in enumerate(errors) if error is None]
     raised = [error for error in errors if error and not isinstance(error, oracle.Unspecified)]
     if not threads and not raised:
         return Outcome("unspecified")
+    want = [array[threads] for array in want]
+    if 0 < len(threads) < len(errors) and "barrier" in program.source:
+        # The threads that are left have other neighbours now.
+        want, _ = oracle.run(program.source, program.arguments(threads), *settings)
     way = "compiling"
     try:
-        for way, (function, where) in _launches(program, device):
+        for way, launch in _launches(program, device):
+            got = program.arguments(threads or [0])
+            try:
+                launch(*got, *program.floats)
+            except kaio.KernelError:
+                if not raised:
+                    raise
             if raised:
                 return Outcome("wrong", "it compiles, but Python raises", repr(raised[0]))
-            got = [array[threads] for array in program.arrays]
-            function.configure(grid=1, block=len(threads), device=where)(*got)
-            if difference := _difference(got, [array[threads] for array in want]):
+            if difference := _difference(got, want):
                 return Outcome("wrong", "a result differs", f"{way}: {difference}")
     except kaio.CompileError as error:
         return _refusal(error)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from tests.fuzz.programs import Program
 from tests.fuzz.sorts import NUMPY
+from tests.fuzz.spelling import is_only_for_oracle
 
 
 def _edits(tree: ast.AST) -> Iterator[tuple[list, int, list]]:
@@ -25,7 +26,9 @@ def _edits(tree: ast.AST) -> Iterator[tuple[list, int, list]]:
 
 
 def _must_stay(statement: ast.stmt) -> bool:
-    """Whether a loop's end or a loop variable's type depends on it."""
+    """Whether a loop's end or a variable's type depends on it, or shared memory's order."""
+    if is_only_for_oracle(statement) or ast.unparse(statement) == "kaio.barrier()":
+        return True
     match statement:
         case ast.AugAssign(target=ast.Name(name)) | ast.Assign(targets=[ast.Name(name)]):
             return name[0] in "nk"

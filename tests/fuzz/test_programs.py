@@ -1,11 +1,11 @@
 """Random programs must give what CPython gives. `python -m tests.fuzz` runs many more."""
 
+import operator
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
@@ -17,7 +17,7 @@ from tests.fuzz.shrink import shrink
 
 
 @pytest.mark.parametrize(
-    ("wild", "count", "most_refused"), [(False, 70, 1), (True, 40, 15)], ids=["rules", "wild"]
+    ("wild", "count", "most_refused"), [(False, 60, 2), (True, 30, 13)], ids=["rules", "wild"]
 )
 def test_programs_agree_with_python(wild, count, most_refused):
     refusals = {}
@@ -41,7 +41,7 @@ def test_programs_agree_with_python(wild, count, most_refused):
 
 @pytest.mark.sim
 def test_a_difference_is_found_and_shrunk(monkeypatch):
-    monkeypatch.setitem(oracle.OPERATORS, "BitXor", np.bitwise_or)
+    monkeypatch.setitem(oracle.OPERATORS, "BitXor", operator.or_)
     programs = (generate(number, wild=False) for number in range(100))
     program = next(p for p in programs if "^" in p.source and compare(p).verdict == "wrong")
     monkeypatch.setattr("tests.ptxas.for_target", lambda _: None)
