@@ -34,7 +34,7 @@ from kaio.dsl._reports import check
 from kaio.dsl._scalars import SYMBOLS, conversion, divide_with_remainder, extremum
 from kaio.dsl._state import current
 from kaio.dsl._value import Value
-from kaio.dsl._weak import DERIVED, Counter, counted
+from kaio.dsl._weak import DERIVED, Counter, counted_from
 
 Function = Callable[..., Any]
 
@@ -338,7 +338,7 @@ def _whole(rounder: Function) -> Function:
 
     def replacement(*args: Any, **kwargs: Any) -> Any:
         result = rounder(*args, **kwargs)
-        return counted(result) if args and isinstance(args[0], float) else result
+        return counted_from(result) if args and isinstance(args[0], float) else result
 
     return replacement
 

@@ -26,7 +26,7 @@ from kaio.dsl._refusal import usable
 from kaio.dsl._reports import Text
 from kaio.dsl._state import current
 from kaio.dsl._value import Value
-from kaio.dsl._weak import Counter, counted
+from kaio.dsl._weak import Counter, counted_from
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -66,7 +66,9 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(result) in (int, tuple) and not is_traceable(getattr(function, "__func__", function)):
         given = *args, getattr(function, "__self__", None)
         if Counter in map(type, given):
-            return tuple(map(counted, result)) if function is divmod else counted(result)
+            if function is divmod:
+                return tuple(counted_from(each, *given) for each in result)
+            return counted_from(result, *given)
     return result
 
 
@@ -106,6 +108,8 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
         return call_maths(function, *args, **kwargs)
     elif kind is functools.partial:
+        if id(function) in current().captures.outside:
+            current().captures.attribute(function, "keywords", function.keywords)
         return call(function.func, *function.args, *args, **function.keywords | kwargs)
     elif kind in (BuiltinFunctionType, MethodWrapperType):
         from kaio.dsl._builtins import replaced_method

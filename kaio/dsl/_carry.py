@@ -38,7 +38,7 @@ class Checkpoint:
         self._frame = frame
         self.state = frame.trace.snapshot() if with_state else {}
         self._code = frame.trace.code.checkpoint()
-        joins = frame.exit, *(join for loop in frame.loops for join in loop)
+        joins = frame.exit, *(join for loop in frame.loops for join in loop.joins)
         self._edges = [(join, len(join.edges)) for join in joins]
         self._counts = frame.line, frame.returns, frame.jumps
         self._opaque_calls = frame.trace.opaque_calls

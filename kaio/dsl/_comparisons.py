@@ -71,7 +71,7 @@ def _contains(needle: Any, items: Any) -> Any:
         return truth(call(method, items, needle))
     if type(needle) is Value and isinstance(items, range):
         return library.in_range(needle, items if items.step > 0 else items[::-1])
-    by_value = type(needle) is Value and isinstance(items, set | frozenset | dict)
+    by_value = type(needle) is Value and isinstance(items, set | frozenset | dict | bytes)
     by_value |= id(needle) in current().chosen and isinstance(items, deque | ValuesView)
     if (
         by_value

@@ -16,7 +16,7 @@ def convert(value: Value, dtype: ScalarType) -> Value:
     source = value.dtype
     if source is dtype:
         return value.but(weak=TYPED) if value.weak else value
-    if value.reg is None:
+    if value.reg is None and (value.estimate is None or not value.weak or dtype.is_integer):
         return constant(value.const, dtype)
     if value.choice and dtype.is_float:  # f64 is slow on most GPUs, and constants convert for free
         condition, *sides = value.choice
@@ -26,6 +26,10 @@ def convert(value: Value, dtype: ScalarType) -> Value:
             known = integers.select(condition, *(convert(side, dtype) for side in sides))
             builder().computed[key] = known
         return known
+    if value.weak and value.estimate is not None and not dtype.is_integer:
+        from kaio.dsl._overflow import as_f64
+
+        return convert(as_f64(value), dtype)
     if not source.is_float:
         return _from_integer(value, dtype)
     if source.bits == 8:

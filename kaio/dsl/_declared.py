@@ -1,4 +1,4 @@
-"""Variables that keep one type: those that are annotated, and those that start as `u8(...)`."""
+"""Variables that keep one type: annotated ones, and those that start as `u8(...)` or the like."""
 
 import typing
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kaio._annotations import element_hint
-from kaio._dtypes import SCALAR_TYPES, ScalarType
+from kaio._dtypes import SCALAR_TYPES, ScalarType, i32
 from kaio.dsl._containers import VARIABLES
 from kaio.dsl._integers import fits
 from kaio.dsl._promote import is_boolean, is_float, is_number, number, weakness
@@ -103,7 +103,7 @@ def kept(variable: FunctionType, value: Any, callee: Any = None) -> Any:
         is_conversion = isinstance(callee, ScalarType) or callee is ScalarType
         is_conversion |= isinstance(callee, type) and issubclass(callee, np.integer)
         dtype = getattr(value, "dtype", None) if is_conversion and is_number(value) else None
-        is_narrow = isinstance(dtype, ScalarType) and dtype.is_integer and dtype.bits < 32
+        is_narrow = isinstance(dtype, ScalarType) and dtype.is_integer and dtype.max <= i32.max
         # It keeps the type only if it starts that way on every path.
         agreed = is_narrow and (declared is None or declared.hint is dtype)
         known[id(cell)] = Declared(cell, dtype if agreed else None)

@@ -40,6 +40,13 @@ def _interval(op: str, a: Value, b: Value) -> tuple[int, int]:
     return lo, hi
 
 
+def may_overflow(op: str, a: Value, b: Value) -> bool:
+    if op not in ("add", "sub", "mul", "lshift"):
+        return False
+    lo, hi = _interval(op, a, b)
+    return not integers.fits(lo, hi, holder(lo, hi))
+
+
 def arithmetic(op: str, a: Value, b: Value) -> Value:
     """Apply an operator other than `/` and `**` to integers or booleans of any types."""
     if op in ("floordiv", "mod"):

@@ -7,8 +7,8 @@ and only then becomes an instruction.
 
 import enum
 import functools
-from collections.abc import Callable, Sequence
-from types import FunctionType
+from collections.abc import Callable, Mapping, Sequence
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from kaio import ir
@@ -50,6 +50,12 @@ class Loop(NamedTuple):
     continues: Join
     #: Where a real loop goes when it runs out, which is where its `else` starts.
     done: Join
+    #: The variables that it assigns, and that are Python's integers before it.
+    counters: Mapping[str, CellType]
+
+    @property
+    def joins(self) -> tuple[Join, Join, Join]:
+        return self.breaks, self.continues, self.done
 
 
 class Frame:
@@ -99,7 +105,7 @@ class Frame:
         return value
 
     def has_pending_jumps(self) -> bool:
-        return bool(self.exit.edges) or any(j.edges for loop in self.loops for j in loop)
+        return bool(self.exit.edges) or any(j.edges for loop in self.loops for j in loop.joins)
 
     def return_(self, value: Any = None) -> Jump:
         if self.is_kernel and value is not None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kaio._dtypes import boolean, f64
+from kaio._dtypes import boolean
 from kaio.dsl import _mutation as mutation
 from kaio.dsl._advancing import advance
 from kaio.dsl._allocate import table
@@ -27,7 +27,7 @@ from kaio.dsl._integers import invert
 from kaio.dsl._native import native as run_natively
 from kaio.dsl._origins import is_derived_comparison, is_traceable, is_untouched
 from kaio.dsl._packed import PairProduct, add_pairs_fused, pair_product
-from kaio.dsl._promote import is_float, is_number, number, weakness
+from kaio.dsl._promote import as_python_floats, is_float, is_number, is_typed, number
 from kaio.dsl._ranges import Steps
 from kaio.dsl._reading import after_item, before_use, read_buffers
 from kaio.dsl._refusal import NeedsConstant, Refusal, usable
@@ -36,7 +36,8 @@ from kaio.dsl._scalars import Product, add_fused, as_counter, as_total, operate,
 from kaio.dsl._scalars import product as scalar_product
 from kaio.dsl._state import MAX_STEPS, Trace, current
 from kaio.dsl._value import Value
-from kaio.dsl._weak import DERIVED, PYTHON, Counter
+from kaio.dsl._variable_names import named
+from kaio.dsl._weak import PYTHON, Counter
 
 _PYTHON_NUMBERS = {int, float, bool, Counter}
 _NUMBERS = {Value, *_PYTHON_NUMBERS}
@@ -135,25 +136,11 @@ def accumulate(op: str, total_is_left: bool, augmented: bool, a: Any, b: Any) ->
     return fused(op, a, b, augmented)
 
 
-def _as_python_floats(*items: Any) -> tuple[Any, ...]:
-    """Make f64 of numbers among which no float has a type of its own."""
-    if not all(map(is_number, items)):
-        return items
-    numbers = [number(item) for item in items]
-    if any(is_float(each) and not weakness(each) for each in numbers):
-        return items
-    return tuple(
-        convert(each, f64).but(weak=PYTHON | DERIVED)
-        if isinstance(each, Value) and not is_float(each)
-        else each
-        for each in numbers
-    )
-
-
 def precisely(op: str, a: Any, b: Any) -> Any:
     """An operator, or a "product", in an expression that is about to be rounded to an integer."""
-    if op == "truediv" or any(is_number(each) and is_float(number(each)) for each in (a, b)):
-        a, b = _as_python_floats(a, b)
+    numbers = [number(each) for each in (a, b) if is_number(each)]
+    if (op == "truediv" or any(map(is_float, numbers))) and any(map(is_typed, numbers)):
+        a, b = as_python_floats(a, b)
     if op == "product":
         return product(a, b)
     return fused(op, a, b) if op in ("add", "sub") else binary(op, a, b)
@@ -161,7 +148,15 @@ def precisely(op: str, a: Any, b: Any) -> Any:
 
 def call_precisely(function: Any, item: Any) -> Any:
     """As `precisely`, for a function such as `math.sqrt`."""
-    return call(function, *(_as_python_floats(item) if is_replaced(function) else (item,)))
+    return call(function, *(as_python_floats(item) if is_replaced(function) else (item,)))
+
+
+def stored(value: Any, name: str) -> Any:
+    """Return what a variable holds once it is assigned a value."""
+    frames = current().frames
+    if frames and any(name in loop.counters for loop in frames[-1].loops):
+        value = as_counter(value)
+    return named(value, name)
 
 
 def carried(item: Any) -> Any:

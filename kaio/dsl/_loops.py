@@ -14,7 +14,7 @@ from kaio.dsl._exact import held
 from kaio.dsl._frame import Body, Frame, Jump, Loop, Signal, Test
 from kaio.dsl._hooks import iterate
 from kaio.dsl._iterators import Cursor, UsedInItsLoop
-from kaio.dsl._promote import promote, typed
+from kaio.dsl._promote import derived_from, promote, typed
 from kaio.dsl._ranges import UNROLL_LIMIT, Steps, Unrolled, as_steps, needs_real_loop
 from kaio.dsl._refusal import UNSET, NeedsConstant, Refusal
 from kaio.dsl._reports import check
@@ -22,7 +22,7 @@ from kaio.dsl._scalars import as_counter, extremum, select
 from kaio.dsl._signs import Fact, joined, never_negative
 from kaio.dsl._state import MAX_STEPS
 from kaio.dsl._value import Value, compute, constant, fresh
-from kaio.dsl._weak import COUNTED, DERIVED, PYTHON, Counter
+from kaio.dsl._weak import COUNTED, Counter
 
 #: How often nested loops may repeat a body before the outermost becomes a real loop.
 NEST_LIMIT = 2048
@@ -52,21 +52,21 @@ class _Statement:
     def __init__(self, frame: Frame, otherwise: Body | None, assigned: Sequence[str]) -> None:
         self.frame, self.trace, self.line = frame, frame.trace, frame.line
         self.otherwise, self.assigned = otherwise, assigned
-        self.loop = Loop(*(Join(self.trace, name) for name in ("break", "continue", "done")))
         variables = zip(*VARIABLES.read(frame.variables), frame.variables.cells, strict=True)
-        #: The variables that the loop assigns, and that are Python's integers before it.
-        self._counters = [
-            cell for name, value, cell in variables if name in assigned and _is_python_int(value)
-        ]
+        counters = {
+            n: cell for n, value, cell in variables if n in assigned and _is_python_int(value)
+        }
+        breaks, continues, done = (Join(self.trace, name) for name in ("break", "continue", "done"))
+        self.loop = Loop(breaks, continues, done, counters)
         self._keep_counters()
 
     def _keep_counters(self) -> None:
-        """Give these the same type in every trip, whether or not the loop is unrolled."""
-        for cell in self._counters:
+        """Give counters the same type in every trip, whether or not the loop is unrolled."""
+        for cell in self.loop.counters.values():
             (value,) = VARIABLES.read(cell)[1]
             if type(value) is Value and not value.weak and value.dtype in _NARROWER_THAN_COUNTERS:
                 if not self.trace.code.options.numpy_types:
-                    cell.cell_contents = held(value, PYTHON | COUNTED | DERIVED)
+                    cell.cell_contents = held(value, derived_from(value) | COUNTED)
             elif value is not UNSET:
                 cell.cell_contents = as_counter(value)
 
@@ -77,7 +77,7 @@ class _Statement:
         try:
             signal = trips()
         except BaseException:
-            for join in self.loop:
+            for join in self.loop.joins:
                 join.edges.clear()
             raise
         finally:

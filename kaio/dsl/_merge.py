@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from kaio._dtypes import ScalarType, i64, u32
+from kaio._dtypes import ScalarType, f64, i64, u32
 from kaio.dsl._arrays import ArrayValue, Identity
 from kaio.dsl._containers import kind_of
 from kaio.dsl._handles import Handle
 from kaio.dsl._integers import fits
+from kaio.dsl._overflow import estimate_of, may_have_overflowed
 from kaio.dsl._packed import Packed
 from kaio.dsl._promote import (
     Joint,
@@ -37,7 +38,7 @@ from kaio.dsl._slots import same_constant
 from kaio.dsl._state import Saved, Snapshot, Trace
 from kaio.dsl._value import Value, constant, trailing_zeros
 from kaio.dsl._variable_names import named
-from kaio.dsl._weak import Counter
+from kaio.dsl._weak import Counter, counted_from
 
 
 class Path(NamedTuple):
@@ -193,14 +194,16 @@ class Merge:
         if isinstance(first, Value) and all(_same_content(first, item) for item in items):
             return first
         if all(type(item) in (int, Counter) and item == first for item in items):
-            return Counter(first)
+            return counted_from(int(first), *items)
         joint = merged_type(items)
         if joint is None:
             return UNSET
         phi = self._phi(joint, items)
+        if joint.weak and joint.dtype.is_integer and any(map(may_have_overflowed, items)):
+            phi.estimate = self._scalar([_estimated(item) for item in items])
         if self._combine:
             chosen = self._combine(*(source_value(item, phi.dtype) for item in items))
-            return joint.finish(chosen.but(natural=phi.natural))
+            return joint.finish(chosen.but(natural=phi.natural, estimate=phi.estimate))
         self.phis.append(Phi(phi, items))
         return phi
 
@@ -333,10 +336,21 @@ def _shifted(array: ArrayValue) -> Value:
     return shifted
 
 
+def _estimated(item: Number) -> Value:
+    """Stand for an integer as an f64, until `source_value` converts it on its path."""
+    if not isinstance(item, Value):
+        return constant(item, f64)
+    if item.weak and item.estimate is not None:
+        return item.estimate
+    return Value(f64, None, None).but(origin=("estimate", item, item))
+
+
 def source_value(source: Number, dtype: ScalarType) -> Value:
     """Emit what turns a phi's source into a value of its type."""
     if isinstance(source, Value) and source.origin and source.origin[0] == "shift":
         return source.origin[1] + source.origin[2]
+    if isinstance(source, Value) and source.origin and source.origin[0] == "estimate":
+        return estimate_of(source.origin[1])
     return typed(source, dtype)
 
 

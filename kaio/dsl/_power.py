@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from kaio._dtypes import i16, i32, i64, u64
+from kaio._dtypes import i16, i32, i64
 from kaio.dsl._builder import builder
 from kaio.dsl._calls import device_function
-from kaio.dsl._exact import arithmetic, held
+from kaio.dsl._exact import held
 from kaio.dsl._promote import Number, interval, typed, weakness
 from kaio.dsl._reports import check
 from kaio.dsl._signs import never_negative
@@ -24,7 +24,7 @@ def power(base: Value, exponent: Number) -> Value:
         _check_exponent(exponent)
         if exponent.reg is None:
             return _by_squaring(base, max(exponent.const, 0))
-        return _integer_power(base, exponent)  # type: ignore[no-any-return]
+        return _integer_power(base, exponent, constant(1, dtype))  # type: ignore[no-any-return]
     if exponent.const == -1:
         return 1 / base
     if exponent.const in range(_MULTIPLIED_POWERS + 1 if dtype.bits > 16 else 3):
@@ -50,12 +50,11 @@ def exact_power(base: Number, exponent: Number, weak: int) -> Value:
     x, n = held(typed(base), weak), typed(exponent)
     if n.reg is None and n.const >= 0:
         return _by_squaring(x, n.const)
-    if x.const == 2:
-        _check_exponent(n)
-        return held(arithmetic("lshift", constant(1, i32), n), weak)
-    wide = u64 if x.lo >= 0 else i64
     _check_exponent(n)
-    return held(_integer_power(typed(x, wide), typed(n, i64)), weak)
+    one = constant(1, i32).but(weak=weak)
+    if x.const == 2:
+        return one << held(n, weak)
+    return _integer_power(x, typed(n, i64), one)  # type: ignore[no-any-return]
 
 
 def _check_exponent(exponent: Value) -> None:
@@ -73,8 +72,7 @@ def _by_squaring(base: Value, exponent: int) -> Value:
 
 
 @device_function
-def _integer_power(base: Any, exponent: Any) -> Any:
-    result = base.dtype(1)
+def _integer_power(base: Any, exponent: Any, result: Any) -> Any:
     while exponent > 0:
         if exponent & 1:
             result *= base

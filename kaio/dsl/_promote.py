@@ -14,7 +14,16 @@ from kaio.dsl._exact import held, holder
 from kaio.dsl._integers import fits
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._value import Value, constant
-from kaio.dsl._weak import COUNTED, DERIVED, FLOAT64, PYTHON, TYPED, Counter
+from kaio.dsl._weak import (
+    COUNTED,
+    DERIVED,
+    FLOAT64,
+    PYTHON,
+    TYPED,
+    WIDE,
+    Counter,
+    weakness_of_constant,
+)
 
 #: A typed value, or a Python number that has not met one yet.
 Number = Value | int | float
@@ -63,9 +72,13 @@ def is_boolean(item: Number) -> bool:
 
 
 def weakness(item: Number) -> int:
-    if isinstance(item, Value):
-        return item.weak
-    return PYTHON | COUNTED if type(item) is Counter else PYTHON
+    return item.weak if isinstance(item, Value) else weakness_of_constant(item)
+
+
+def derived_from(*items: Number) -> int:
+    """The weakness of a Python integer that is made of these, of which some have a type."""
+    is_signed = any(isinstance(each, Value) and not each.weak and each.lo < 0 for each in items)
+    return reduce(or_, map(weakness, items), PYTHON | DERIVED | WIDE * is_signed)
 
 
 def is_typed(item: Number) -> bool:
@@ -163,23 +176,38 @@ def joint_type(items: Sequence[Number]) -> Joint:
     if floats:
         if own or any(weakness(item) & DERIVED for item in python if not is_float(item)):
             return Joint(options.default_float)
-        return Joint(f64, weak & ~COUNTED)
+        return Joint(f64, weak & ~(COUNTED | WIDE))
     if all(map(is_boolean, python)):
         return Joint(dtype, TYPED if own else PYTHON)
     if own and (dtype is boolean or dtype.bits == 64):
         return Joint(promote(dtype, i64) if dtype is boolean else dtype)
     lows, highs = zip(*map(interval, python), strict=True)
-    yields = weak == PYTHON or dtype is u32 or options.numpy_types
+    yields = weak == PYTHON or (dtype is u32 and not weak & WIDE) or options.numpy_types
     if own and yields and fits(min(lows), max(highs), dtype):
         return Joint(dtype)
     if own and options.numpy_types and weak != PYTHON:
         return Joint(dtype)
     lows, highs = zip(*map(interval, items), strict=True)
-    return Joint(holder(min(lows), max(highs)), weak | DERIVED if own else weak)
+    return Joint(holder(min(lows), max(highs)), derived_from(*items) if own else weak)
 
 
 def common_type(a: Number, b: Number) -> ScalarType:
     return joint_type((a, b)).dtype
+
+
+def as_python_floats(*items: Any) -> tuple[Any, ...]:
+    """Make f64 of the integers among numbers, unless a float there has a type of its own."""
+    if not all(map(is_number, items)):
+        return items
+    numbers = [number(item) for item in items]
+    if any(is_float(each) and not weakness(each) for each in numbers):
+        return items
+    return tuple(
+        convert(each, f64).but(weak=PYTHON | DERIVED * is_typed(each))
+        if isinstance(each, Value) and not is_float(each)
+        else each
+        for each in numbers
+    )
 
 
 def with_weakness(result: Value, *operands: Number) -> Value:
@@ -191,7 +219,7 @@ def with_weakness(result: Value, *operands: Number) -> Value:
     if result.dtype.is_float:
         is_whole = not any(map(is_float, operands))
         stays = result.dtype is f64 and not (is_whole and weak & DERIVED)
-        return Joint(result.dtype, weak & ~COUNTED if stays else TYPED).finish(result)
+        return Joint(result.dtype, weak & ~(COUNTED | WIDE) if stays else TYPED).finish(result)
     if weak and any(map(is_float, operands)):
         weak = weak & ~FLOAT64 | COUNTED
     return Joint(result.dtype, weak).finish(result)

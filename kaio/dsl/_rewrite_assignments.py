@@ -25,6 +25,8 @@ _CONVERSIONS = (
     "u16",
     "i8",
     "i16",
+    "i32",
+    "int32",
     "uint8",
     "uint16",
     "int8",
@@ -92,7 +94,7 @@ class Assignments(Expressions):
             if target.id in self._scope.may_keep_type:
                 variable = thunk(load(target.id, target))
                 value = hook("kept", target, variable, value, _callee(written))
-            return [ast.Assign([target], hook("named", target, value, target.id), **at)]
+            return [ast.Assign([target], hook("stored", target, value, target.id), **at)]
         if isinstance(target, ast.Tuple | ast.List):
             parts = [each.value if isinstance(each, ast.Starred) else each for each in target.elts]
             held = [ast.Name(self._temporary(), STORE, **place(part)) for part in parts]

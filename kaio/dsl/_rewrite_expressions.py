@@ -245,7 +245,7 @@ class Expressions:
 
     def _NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         target = self.variable(node.target.id, node)
-        value = hook("named", node, self.expression(node.value), node.target.id)
+        value = hook("stored", node, self.expression(node.value), node.target.id)
         return hook("assign", node, target, value)
 
     def _Call(self, node: ast.Call) -> ast.expr:

@@ -31,6 +31,7 @@ from kaio.dsl._hooks import (
     raising,
     set_item,
     static_condition,
+    stored,
     truth,
     unary,
     unpackable,
@@ -42,7 +43,6 @@ from kaio.dsl._patterns import match_
 from kaio.dsl._refusal import usable
 from kaio.dsl._state import current
 from kaio.dsl._text import assert_, formatted, join
-from kaio.dsl._variable_names import named
 
 __all__ = [
     "ScalarType",
@@ -74,7 +74,6 @@ __all__ = [
     "join",
     "kept",
     "match_",
-    "named",
     "negation",
     "outside_store",
     "precisely",
@@ -85,6 +84,7 @@ __all__ = [
     "set_item",
     "slice",
     "static_condition",
+    "stored",
     "truth",
     "unary",
     "unpackable",

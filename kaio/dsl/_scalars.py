@@ -5,17 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kaio._dtypes import ScalarType, boolean, f16, f32, i64, u32
+from kaio._dtypes import ScalarType, boolean, f16, f32, f64, i64, u32, u64
 from kaio.dsl import _exact as exact
 from kaio.dsl import _floats as floats
 from kaio.dsl import _integers as integers
 from kaio.dsl._builder import builder
 from kaio.dsl._convert import convert
 from kaio.dsl._division import divide
+from kaio.dsl._overflow import has_overflowed, may_have_overflowed, require_whole, with_estimate
 from kaio.dsl._promote import (
     Joint,
     Number,
+    as_python_floats,
     common_type,
+    derived_from,
     interval,
     is_boolean,
     is_float,
@@ -28,7 +31,16 @@ from kaio.dsl._promote import (
 )
 from kaio.dsl._refusal import Refusal
 from kaio.dsl._value import Value, constant
-from kaio.dsl._weak import COUNTED, DERIVED, FLOAT64, PYTHON, Counter, counted
+from kaio.dsl._weak import (
+    COUNTED,
+    FLOAT64,
+    PYTHON,
+    WIDE,
+    Counter,
+    after_operator,
+    counted,
+    counted_from,
+)
 
 SYMBOLS = {
     "add": "+",
@@ -89,9 +101,15 @@ def operate(op: str, a: Any, b: Any) -> Value:
 
         return exact_power(a, b, joint.weak) if joint.weak else power(typed(a, joint.dtype), b)
     if joint.weak:
+        weak = after_operator(op, joint.weak, b)
         if op == "mod" and not isinstance(b, Value) and b == 2**64:
             op, b = "and", b - 1
-        return joint.finish(exact.arithmetic(op, typed(a), typed(b)))
+        x, y = typed(a), typed(b)
+        return with_estimate(exact.held(exact.arithmetic(op, x, y), weak), op, x, y)
+    if op in ("floordiv", "mod", "rshift"):
+        require_whole(a, b)
+    if op in ("lshift", "rshift") and joint.dtype is u64 and not weakness(a):
+        return _INTEGER[op](typed(a, u64), typed(b))
     x, y = typed(a, joint.dtype), typed(b, joint.dtype)
     if op in ("floordiv", "mod", "rshift", "lshift") and not all(
         integers.fits(*interval(each), joint.dtype) for each in (a, b)
@@ -111,18 +129,20 @@ def _grows(op: str, dtype: ScalarType) -> bool:
 
 def _integer_type(op: str, a: Number, b: Number) -> Joint:
     own = [each.dtype for each in (a, b) if isinstance(each, Value) and not each.weak]
-    if own == [u32]:  # a hash wraps, so any Python integer joins it
+    is_shift = op in ("lshift", "rshift") and not weakness(a) and own[0] is not boolean
+    is_wide = (weakness(a) | weakness(b)) & WIDE and not builder().options.numpy_types
+    if own == [u32] and not is_wide:  # a hash wraps, so a Python integer joins it
         return Joint(u32)
-    if op in ("lshift", "rshift") and own and weakness(b) and own != [boolean]:
-        joint = Joint(own[0])
-    else:
-        joint = joint_type((a, b))
+    if own == [i64] and any(type(each) is int and each > i64.max for each in (a, b)):
+        return Joint(u64, derived_from(a, b))  # a mask, or a hash's constant
+    keeps_left = is_shift and (weakness(b) or own[0] is u64)
+    joint = Joint(own[0]) if keeps_left else joint_type((a, b))
     if joint == (boolean, PYTHON) and op not in ("and", "or", "xor"):
         return Joint(i64, PYTHON)
     numeric = [dtype for dtype in own if dtype is not boolean]
     is_narrow = bool(numeric) and all(dtype.bits < 32 for dtype in numeric)
     grows = is_narrow and any(_grows(op, dtype) for dtype in numeric)
-    return Joint(i64, PYTHON | DERIVED) if grows else joint
+    return Joint(i64, derived_from(a, b)) if grows else joint
 
 
 def _would_overflow(dtype: ScalarType, *operands: Number) -> bool:
@@ -131,13 +151,35 @@ def _would_overflow(dtype: ScalarType, *operands: Number) -> bool:
     return dtype is f16 and any(each.is_integer and each.max > 65504 for each in own)
 
 
+def _is_rounded_by_f32(integer: Number, other: Number) -> bool:
+    """Whether these are a run-time integer with too many digits for an f32, and a Python float."""
+    if not isinstance(integer, Value) or is_float(integer) or not is_float(other):
+        return False
+    return bool(weakness(other)) and max(-integer.lo, integer.hi) > 2**24
+
+
+def _would_cancel(op: str, a: Number, b: Number) -> bool:
+    """Whether the digits that f32 drops may be all that is left, as in `stamp - 1.7e9`."""
+    whole, real = (b, a) if is_float(a) else (a, b)
+    if not _is_rounded_by_f32(whole, real):
+        return False
+    is_small = not isinstance(real, Value) and abs(real) < 2**20
+    return op in ("mod", "floordiv") or (op in ("add", "sub") and not is_small)
+
+
 def _float_arithmetic(op: str, a: Number, b: Number) -> Value:
     joint = joint_type((a, b) if is_float(a) or is_float(b) else (a, b, 1.0))
     if op == "truediv" and joint.weak and not is_float(a) and not is_float(b):
         from kaio.dsl._true_division import true_quotient
 
-        return joint.finish(true_quotient(typed(a), typed(b)))
+        quotient = true_quotient(*(typed(each).but(estimate=None) for each in (a, b)))
+        for each in filter(may_have_overflowed, (a, b)):
+            estimate = floats.arithmetic("div", typed(a, f64), typed(b, f64))
+            quotient = integers.select(has_overflowed(typed(each)), estimate, quotient)
+        return joint.finish(quotient)
     dtype = computable(joint.dtype)
+    if dtype is f32 and not joint.weak and _would_cancel(op, a, b):
+        return convert(_float_arithmetic(op, *as_python_floats(a, b)), f32)
     if _would_overflow(dtype, a, b):
         return convert(_float_arithmetic(op, typed(a, f32), typed(b, f32)), dtype)
     x, y = typed(a, dtype), typed(b, dtype)
@@ -170,6 +212,7 @@ def divide_with_remainder(a: Number, b: Number) -> tuple[Value, Value]:
 
 def _compare(op: str, left: Any, right: Any) -> Value:
     a, b = number(left), number(right)
+    require_whole(a, b)
     if not is_float(a) and not is_float(b):
         known = integers.decide(op, interval(a), interval(b))
         if known is not None:
@@ -203,8 +246,11 @@ def operate_unary(op: str, a: Value) -> Value:
             raise Refusal(f"~ is not defined for {dtype}")
         changed = a if op == "pos" else floats.negate(a) if op == "neg" else floats.absolute(a)
         return Joint(dtype, a.weak).finish(changed)
+    if may_have_overflowed(a) and op in ("neg", "invert"):
+        return operate("sub", -(op == "invert"), a)
     if a.weak or _grows(op, dtype):
-        return exact.held(exact.unary(op, a), a.weak or PYTHON | DERIVED)
+        require_whole(a)
+        return exact.held(exact.unary(op, a), a.weak or derived_from(a))
     if op == "neg":
         return integers.sub(constant(0, dtype), a)
     return a if op == "pos" else integers.invert(a) if op == "invert" else integers.absolute(a)
@@ -249,8 +295,8 @@ def add_fused(op: str, left: Any, right: Any) -> Value:
 
 def as_counter(item: Any) -> Any:
     """Mark a Python integer as one that a loop counts, and leave anything else as it is."""
-    if type(item) is Value and item.weak == PYTHON and item.dtype.is_integer:
-        return item.but(weak=PYTHON | COUNTED)
+    if type(item) is Value and item.weak and item.dtype.is_integer:
+        return item if item.weak & COUNTED else item.but(weak=item.weak | COUNTED)
     return counted(item)
 
 
@@ -281,7 +327,11 @@ def extremum(op: str, first: Any, second: Any) -> Any:
     beyond = "lt" if op == "min" else "gt"
     if not isinstance(first, Value) and not isinstance(second, Value):
         chosen = second if getattr(operator, beyond)(second, first) else first
-        return counted(chosen) if Counter in (type(first), type(second)) else chosen
+        is_counted = Counter in (type(first), type(second))
+        return counted_from(chosen, first, second) if is_counted else chosen
+    if _is_rounded_by_f32(first, second) or _is_rounded_by_f32(second, first):
+        first, second = as_python_floats(first, second)  # a minimum often starts as math.inf
+    require_whole(first, second)
     joint = joint_type((first, second))
     if not joint.dtype.is_integer:
         return select(operate(beyond, second, first), second, first)

@@ -70,6 +70,7 @@ class Value:
         "choice",
         "const",
         "dtype",
+        "estimate",
         "hi",
         "implies",
         "lo",
@@ -109,6 +110,8 @@ class Value:
         self.natural = False
         #: For a choice among f64 constants, its condition and its two sides.
         self.choice: tuple[Value, Value, Value] | None = None
+        #: For a Python integer that may be past 64 bits, roughly its value, as an f64.
+        self.estimate: Value | None = None
         #: For a boolean, the facts that hold where it is false, and where it is true.
         self.implies: tuple[tuple[Any, ...], tuple[Any, ...]] = (), ()
         #: The name for its register, while it has none yet.
@@ -119,6 +122,7 @@ class Value:
         copy.const, copy.origin = self.const, self.origin
         copy.wraps, copy.weak = self.wraps, self.weak
         copy.natural, copy.implies, copy.choice = self.natural, self.implies, self.choice
+        copy.estimate = self.estimate
         for name, change in changes.items():
             setattr(copy, name, change)
         return copy

@@ -1,6 +1,8 @@
 """Marks the numbers that would be Python's own `int` or `float`, and so have no fixed width."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 from typing import Any
 
 #: A weakness is a set of these flags. A value with a type of its own has none.
@@ -14,6 +16,11 @@ COUNTED = 2
 DERIVED = 4
 #: An `np.float64`, which is not rounded for a comparison with a narrower float.
 FLOAT64 = 8
+#: An integer that plainly is no u32, and so keeps its 64 bits beside one: it comes from signed
+#: data, from a literal of over 32 bits or a shift by as many, or from a negative start.
+WIDE = 16
+
+_WORD = 2**32
 
 
 class Counter(int):
@@ -22,18 +29,50 @@ class Counter(int):
     A plain `int` would take the type that it meets, and unrolling could then change a result.
     """
 
-    __slots__ = ()
+    is_wide = False
 
 
-def counted(item: Any) -> Any:
+def weakness_of_constant(number: int | float) -> int:
+    if type(number) is Counter:
+        return PYTHON | COUNTED | WIDE * number.is_wide
+    return PYTHON | WIDE if type(number) is int and number >= _WORD else PYTHON
+
+
+def after_operator(op: str, weak: int, right: Any) -> int:
+    """Return a result's weakness, given its operands' together. A literal mask or shift decides."""
+    if type(right) is int and op in ("and", "mod") and 0 <= right <= _WORD:
+        return weak & ~WIDE
+    return weak | WIDE if type(right) is int and op == "lshift" and right >= 32 else weak
+
+
+def counted(item: Any, weak: int | None = None) -> Any:
     """Mark a plain integer as a Counter, and leave anything else as it is."""
-    return Counter(item) if type(item) is int else item
+    if type(item) is not int:
+        return item
+    counter = Counter(item)
+    if not 0 <= item < _WORD if weak is None else weak & WIDE:
+        counter.is_wide = True
+    return counter
 
 
-def _keeping_the_mark(method: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *operands: counted(method(*operands))
+def counted_from(item: Any, *sources: Any) -> Any:
+    """Mark an integer that a function made of Counters."""
+    numbers = (each for each in sources if isinstance(each, int))
+    return counted(item, reduce(or_, map(weakness_of_constant, numbers), TYPED))
+
+
+def _keeping_the_mark(name: str) -> Callable[..., Any]:
+    method = getattr(int, f"__{name}__")
+
+    def marked(self: Counter, *others: Any) -> Any:
+        result, weak = method(self, *others), WIDE * self.is_wide
+        if others and type(result) is int:
+            weak = after_operator(name, weak | weakness_of_constant(others[0]), others[0])
+        return counted(result, weak)
+
+    return marked
 
 
 _BINARY = ("add", "sub", "mul", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
 for _name in (*_BINARY, *(f"r{op}" for op in _BINARY), "neg", "pos", "abs", "invert"):
-    setattr(Counter, f"__{_name}__", _keeping_the_mark(getattr(int, f"__{_name}__")))
+    setattr(Counter, f"__{_name}__", _keeping_the_mark(_name))

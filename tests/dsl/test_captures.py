@@ -267,3 +267,16 @@ def test_a_mutable_dataclass_as_a_constant_is_keyed_by_its_bits():
         out[0] = np.copysign(1, options.sign)
 
     assert [result_of(kernel, Options(sign)) for sign in (0.0, -0.0)] == [1, -1]
+
+
+def test_a_change_to_a_partials_keywords_is_seen():
+    scaled = functools.partial(lambda v, by: v * by, by=2)
+
+    @kaio.kernel
+    def scale(x):
+        x[0] = scaled(x[0])
+
+    scale[1, 1](x := np.ones(1, np.int32))
+    scaled.keywords["by"] = 7
+    scale[1, 1](x)
+    assert x[0] == 14

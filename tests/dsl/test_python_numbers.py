@@ -414,3 +414,101 @@ def test_a_large_integer_is_not_infinite_beside_an_f16():
 
     got = launch(kernel, np.float16([2**15, 2**-10, -1]), 2**16)[0]
     assert got.tolist() == [0.5, 64, 2**15]
+
+
+@each_loop
+def test_what_plainly_is_no_u32_keeps_its_bits_beside_one(loop):
+    def kernel(x, out, loop):
+        signed, plain = x
+        stamp, total, h = 1_700_000_000_000, 0, 0xCBF29CE484222325
+        for k in loop(2):
+            stamp += plain[k]
+            total += 2 * signed[k] * plain[k]
+            h = ((h ^ plain[k]) * 0x100000001B3) & 0xFFFFFFFFFFFFFFFF
+            out[k] = (k << 32) | plain[k]
+        out[2:] = stamp, total, h >> 1, (signed[0] - signed[1]) * plain[0]
+
+    x, want = (np.int16([-10, 30]), np.uint32([5, 2**32 - 1])), [0] * 6
+    kernel([each.tolist() for each in x], want, range)
+    assert launch(kernel, x, np.zeros(6, np.int64), loop)[1].tolist() == want
+
+
+@each_loop
+def test_a_literal_assigned_to_a_counter_is_one(loop):
+    def kernel(x, out, loop):
+        factor = 100_000
+        for k in loop(6):
+            if k > 3:
+                factor = 200_000
+            out[k] = x[0] * factor
+
+    check(kernel, np.int32([40_000]), np.zeros(6, np.int64), loop)
+
+
+@each_loop
+def test_a_variable_that_starts_as_an_i32_stays_one(loop):
+    def kernel(x, out, loop):
+        h = np.int32(17)
+        for k in loop(20):
+            h = (h * 31 + k) ^ x[0]
+            out[k] = h
+
+    want = np.zeros(20, np.int64)
+    with np.errstate(over="ignore"):
+        kernel(np.int32([5]), want, range)
+    assert_same(launch(kernel, np.int32([5]), np.zeros(20, np.int64), loop)[1], want)
+
+
+@each_loop
+@pytest.mark.parametrize("options", [{}, {"gpu_code": True}], ids=str)
+def test_floats_of_integers_past_64_bits(loop, options):
+    def kernel(out, loop):
+        halves, e, thirds, factorial = 0.0, 0.0, 0.0, 1
+        for k in loop(1, 100):
+            factorial *= k
+            halves, e, thirds = halves + 1 / 2**k, e + 1 / factorial, thirds + 2.0**k / 3**k
+        out[:] = halves, e, thirds, math.log(factorial)
+
+    kaio.kernel(kernel).configure(1, 1, device=kaio.Device("sim", **options))(
+        got := np.zeros(4), loop
+    )
+    kernel(want := np.zeros(4), range)
+    np.testing.assert_allclose(got, want, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda h: h % (2**61 - 1), lambda h: h >> 64, lambda h: h > 5, lambda h: min(h, 3)]
+)
+def test_lost_bits_that_would_matter_are_reported(use):
+    def kernel(x):
+        h = 1
+        for v in x:
+            h = h * 1_000_000_007 + v
+        x[0] = use(h)
+
+    assert launch(kernel, np.int32([0, 0]), check=True)[0][0] == i32(use(1_000_000_007**2))
+    with pytest.raises(kaio.KernelError, match="does not fit in 64 bits"):
+        launch(kernel, np.int32([0, 0, 0]), check=True)
+
+
+def test_a_64_bit_hash_of_an_i64():
+    def splitmix(x, out):
+        z = (x[0] + 0x9E3779B97F4A7C15) & 0xFFFFFFFFFFFFFFFF
+        z = ((z ^ (z >> 30)) * 0xBF58476D1CE4E5B9) & 0xFFFFFFFFFFFFFFFF
+        out[0], out[1] = z ^ (z >> 31), (x[1] * 31 & 0xFFFFFFFFFFFFFFFF) >> 3
+
+    x, out = np.int64([2**62 + 5, -7]), np.zeros(2, np.uint64)
+    assert_same(launch(splitmix, x, out)[1], in_python(splitmix, x, out))
+
+
+def test_time_stamps_keep_their_digits_beside_a_python_float():
+    def kernel(x, out, start):
+        first = math.inf
+        for v in x:
+            first = min(first, v)
+        elapsed, of_day = x[0] - start, x[0] % 86400.0
+        out[:] = int(first), int(elapsed), int(of_day)
+
+    x, want = np.int64([1_700_000_000_456, 1_700_000_000_123]), np.zeros(3, np.int64)
+    kernel(x, want, 1.7e12)
+    assert_same(launch(kernel, x, np.zeros(3, np.int64), 1.7e12)[1], want)

@@ -9,7 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 import kaio
-from kaio import f32, f64, i32
+from kaio import f32, f64, i32, u64
 from kaio.ops._attention._work import Form, Tiles
 
 THREADS, OWN_ROWS = 128, 8
@@ -29,7 +29,7 @@ def _stage(target: Any, matrix: Any, top: Any, left: Any) -> None:
     first, j = divmod(kaio.thread_idx.x, COLUMNS)
     for i in kaio.range(first, len(target), THREADS // COLUMNS):
         inside = (top + i < matrix.shape[0]) & (left + j < matrix.shape[1])
-        target[i, j] = matrix[top + i, left + j] if inside else matrix.dtype(0)
+        target[i, j] = matrix[u64(top + i), u64(left + j)] if inside else matrix.dtype(0)
 
 
 @functools.lru_cache(256)
@@ -108,6 +108,6 @@ def kernel(config: Config, form: Form) -> Any:
                 inverse = dtype(0) if total == 0 else 1 / total
                 for n, value in enumerate(sums[i]):
                     if (column := n // 2 * COLUMNS + 2 * lane + n % 2) < result.shape[1]:
-                        result[row, column] = value * inverse
+                        result[u64(row), column] = value * inverse
 
     return attention_plain

@@ -4,7 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import kaio
-from kaio import i32, i64
+from kaio import i32, i64, u64
 from kaio.ops._matmul._work import Form, Tiles, finish_element, sum_type
 
 #: Elements that are read together. A thread's rows and columns come in runs of as many.
@@ -36,7 +36,7 @@ def _copy(target: Any, matrix: Any, top: Any, left: Any, threads: int) -> None:
     places = [divmod(kaio.thread_idx.x + number, target.shape[1]) for number in numbers]
     zero = matrix.dtype(0)
     values = [
-        matrix[top + i, left + j] if (top + i < rows) & (left + j < columns) else zero
+        matrix[u64(top + i), u64(left + j)] if (top + i < rows) & (left + j < columns) else zero
         for i, j in places
     ]
     for place, value in zip(places, values, strict=True):
