@@ -101,6 +101,8 @@ class Builder:
         self.arrays_made = 0
         #: A collective comes after a run-time branch that some threads may not come back from.
         self.has_guarded_collective = False
+        #: A `TripCount` for each real loop round the point being traced.
+        self.loops: list[Any] = []
         #: The results that a whole "warp" or "block" agrees on, by their register's id.
         self.agreed: dict[int, tuple[ir.Reg, str]] = {}
         #: Registers that are changed in place, unlike those of values.

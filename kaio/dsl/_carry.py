@@ -12,6 +12,7 @@ from kaio._dtypes import i16, i32, i64, u64
 from kaio.dsl._advancing import discard_since
 from kaio.dsl._arrays import ArrayValue, Identity
 from kaio.dsl._branches import copy_in_parallel, give_registers
+from kaio.dsl._divergence import TripCount
 from kaio.dsl._exact import holder
 from kaio.dsl._frame import Frame
 from kaio.dsl._merge import Merge, Path
@@ -246,9 +247,14 @@ def _settle(
         copy_in_parallel(code, [(phi.value, phi.sources[0]) for phi in header.phis])
         header.record_aliases()
         restore(header.state)
+        code.loops.append(count := TripCount())
+        code.body.append(count.before)
         code.place(top)
-        code.body += [ir.Pragma(pragma)] if pragma else []
-        moves = trip()
+        code.body += [ir.Pragma(pragma), count.top] if pragma else [count.top]
+        try:
+            moves = trip()
+        finally:
+            code.loops.pop()
         if moves is None:
             return header.state
         frame.line = line

@@ -15,16 +15,34 @@ from kaio.ir.isa import Effect
 
 _WARP = 32
 _THREAD_NUMBERS = ("%tid", "%lane", "%warpid")
-#: These are how lanes agree on a value. One that still differs afterwards goes unnoticed.
-_WITHIN_A_WARP = ("shfl", "vote", "redux")
+
+
+class TripCount:
+    """Places in a real loop for the code that numbers its trips, should a check need that."""
+
+    def __init__(self) -> None:
+        self.before: Code = []
+        self.top: Code = []
+        self._register: ir.Reg | None = None
+
+    def register(self, code: Builder) -> ir.Reg:
+        if self._register is None:
+            self._register = reg = code.register("b32")
+            self.before.append(ir.Instr("mov.b32", (reg, ir.Imm(0))))
+            self.top.append(ir.Instr("add.u32", (reg, reg, ir.Imm(1))))
+            code.mutable.add(reg.name)
+        return self._register
 
 
 class Rendezvous(list[Any]):
     """The code before a collective. `emit_check` replaces it if threads may be missing."""
 
-    def __init__(self, code: Builder, team: str, emit_check: Callable[[], None]) -> None:
+    def __init__(
+        self, code: Builder, team: str, emit_check: Callable[[list[ir.Reg]], None]
+    ) -> None:
         super().__init__()
         self.team, self.emit_check, self.block, self.loc = team, emit_check, code.block, code.loc()
+        self.loops: list[TripCount] = list(code.loops)
 
 
 def _walk(code: Code) -> Iterator[Any]:
@@ -44,9 +62,10 @@ def check_doubtful_collectives(code: Builder) -> None:
         parted = _where_threads_part(code, body, team)
         for place in (each for at, each in places.items() if each.team == team and at in parted):
             place.clear()
+            code.computed.clear()  # it holds results that come later in the same block
             code.loc = lambda place=place: place.loc  # type: ignore[misc]
             with code.writing_to(place, place.block):
-                place.emit_check()
+                place.emit_check([loop.register(code) for loop in place.loops])
     code.loc = locate
 
 
@@ -87,8 +106,17 @@ def _is_shared_by(code: Builder, team: str, instr: ir.Instr) -> bool:
     teams = [code.agreed[id(reg)][1] for reg in instr.registers()[1] if id(reg) in code.agreed]
     if instr.form.opcode == "bar" or "block" in teams or team in teams:
         return True
-    is_exchange = instr.form.opcode.startswith(_WITHIN_A_WARP)
-    return team == "warp" and (is_exchange or _tells_warps_apart(code, instr))
+    return team == "warp" and (_is_broadcast(instr) or _tells_warps_apart(code, instr))
+
+
+def _is_broadcast(instr: ir.Instr) -> bool:
+    if not instr.form.mnemonic.startswith("shfl.sync.idx"):
+        return instr.form.opcode.startswith(("vote", "redux"))
+    # A shuffle from a lane that a partial warp lacks gives each thread its own value.
+    lane, last = instr.operands[2:4]
+    return type(lane) is ir.Imm and (
+        lane.bits == 0 or (type(last) is ir.Imm and lane.bits <= last.bits)
+    )
 
 
 def _tells_warps_apart(code: Builder, instr: ir.Instr) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from kaio import ir
 from kaio._dtypes import boolean, i32, u32
 from kaio.dsl import _integers as integers
+from kaio.dsl._allocate import shared
 from kaio.dsl._builder import builder
 from kaio.dsl._divergence import Rendezvous
 from kaio.dsl._promote import describe, is_number, number, typed, weakness
@@ -23,6 +24,11 @@ MAX_THREADS = 1024
 #: Serves partial warps too: a lane that doesn't exist counts as exited. A mask known only at run
 #: time would make ptxas wrap each instruction in a loop.
 ALL_LANES = 0xFFFFFFFF
+
+#: Mixes the numbers of nested loops' trips into one.
+_ODD_FACTOR = 0x9E3779B1
+
+Trips = list[ir.Reg]
 
 _WAY_OUT = (
     " got here: the others returned or took another branch. "
@@ -105,25 +111,31 @@ def agreed(value: Value, team: str) -> Value:
     return value
 
 
-def _rendezvous(team: str, emit_check: Callable[[], None], otherwise: str = "") -> None:
+def _rendezvous(team: str, emit_check: Callable[[Trips], None], otherwise: str = "") -> None:
     """Check that the whole team has come: in a checked kernel, and wherever that is in doubt."""
     code, trace = builder(), current()
-    if code.options.checked:
-        return emit_check()
     code.has_guarded_collective |= trace.under_runtime_control() or trace.frames[0].returns > 0
     code.body.append(place := Rendezvous(code, team, emit_check))
-    if otherwise:
-        with code.writing_to(place):
+    with code.writing_to(place):
+        if code.options.checked:
+            emit_check([])
+        elif otherwise:
             code.emit(otherwise, ir.Imm(0))
+
+
+def _occasion(trips: Trips) -> Value:
+    """A number for this call in this trip. Calls at other places or times would meet it too."""
+    number = constant(builder().emitted, u32)
+    for trip in trips:
+        number = emit_into(fresh(u32), "mad.lo.u32", number, _ODD_FACTOR, trip)
+    return number
 
 
 def require_whole_warp(caller: str) -> None:
     """Report a call that some threads of the warp don't make."""
 
-    def emit_check() -> None:
-        # Warp instructions at different places meet each other, so each call brings its own number.
-        here = constant(builder().emitted, u32).register
-        peers = emit_into(fresh(u32), "match.any.sync.b32", here, ALL_LANES)
+    def emit_check(trips: Trips) -> None:
+        peers = emit_into(fresh(u32), "match.any.sync.b32", _occasion(trips).register, ALL_LANES)
         _require(caller, "warp", compute(i32, "popc.b32", peers), last_lane() + 1)
 
     _rendezvous("warp", emit_check)
@@ -132,8 +144,15 @@ def require_whole_warp(caller: str) -> None:
 def require_whole_block(caller: str, is_barrier: bool = False) -> None:
     """Report a call that some threads of the block don't make. The check is a barrier."""
 
-    def emit_check() -> None:
+    def emit_check(trips: Trips) -> None:
+        if trips:
+            # The first thread says which trip this is, and those that are in another don't count.
+            own, said = _occasion(trips), shared(u32, 1)
+            with only_if(thread_rank() == 0):
+                said[0] = own
         _require(caller, "block", block_count(constant(True, boolean)), block_threads())
+        if trips:
+            _require(caller, "block", block_count(said[0] == own), block_threads())
 
     _rendezvous("block", emit_check, "bar.sync" if is_barrier else "")
 

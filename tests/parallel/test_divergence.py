@@ -29,6 +29,17 @@ def in_a_strided_loop(x, collective):
         x[i] = collective(x[i])
 
 
+def in_different_trips(x, collective):
+    for group in kaio.range(2):
+        if kaio.thread_idx.x % 2 == group:
+            x[kaio.thread_idx.x % 60] = collective(f32(1))
+
+
+def after_a_shuffle(x, collective):
+    if kaio.warp.shuffle_xor(kaio.thread_idx.x, 1) < 10:
+        x[kaio.thread_idx.x] = collective(f32(1))
+
+
 def with_a_neutral_value(x, collective):
     if kaio.block_idx.x >= len(x):
         return
@@ -47,7 +58,9 @@ def _kernel(body, collective):
 
 
 @pytest.mark.parametrize("collective", COLLECTIVES)
-@pytest.mark.parametrize("body", [after_a_return, in_a_branch, in_a_strided_loop])
+@pytest.mark.parametrize(
+    "body", [after_a_return, in_a_branch, in_a_strided_loop, in_different_trips, after_a_shuffle]
+)
 def test_missing_threads_are_reported(body, collective, device):
     launcher = _kernel(body, collective).configure(
         1, device=kaio.Device(device, checks=False, gpu_code=True)
