@@ -172,12 +172,14 @@ def launch_times():
         return lambda: (torch.cuda.synchronize(), timer.timeit(LAUNCHES) / LAUNCHES)[1]
 
     versions = {"this": version("this0_"), "other": version("other0_")}
-    for kind, arrays in (
-        ("tensors", lambda v: (x, y)),
-        ("Buffers", lambda v: [v.kaio.Device(0).alloc_zeros(1024, "f4") for _ in "xy"]),
+    for kind, arrays, stream in (
+        ("tensors", lambda v: (x, y), None),
+        ("Buffers", lambda v: [v.kaio.Device(0).alloc_zeros(1024, "f4") for _ in "xy"], None),
+        ("tensors, on a side stream", lambda v: (x, y), torch.cuda.Stream()),
     ):
         trials = {name: trial(v, arrays(v)) for name, v in versions.items()}
-        times = compare(f"host time of a launch on {kind}", trials, 100, "us")
+        with torch.cuda.stream(stream):
+            times = compare(f"host time of a launch on {kind}", trials, 100, "us")
         judge("microseconds more", times["this"] - times["other"], must=1)
 
 

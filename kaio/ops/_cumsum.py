@@ -18,7 +18,7 @@ from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._op import Op
 from kaio.ops._plan import Plan
-from kaio.ops._reduce import as_axes, checked_axes, result_type, working_type
+from kaio.ops._reduce import as_axes, checked_axes, result_type, unsigned_if_narrowed, working_type
 from kaio.ops._views import VECTOR_BYTES, Result, View
 
 _WARP = 32
@@ -40,7 +40,7 @@ def cumsum(x: Any, axis: int | None = None, *, out: Any = None) -> Any:
     """
     if isinstance(axis, tuple | list):
         raise kaio.ArgumentError(f"cumsum: axis must be one integer or None, not {axis!r}")
-    return CUMSUM({"x": x}, out, as_axes("cumsum", axis))
+    return unsigned_if_narrowed(CUMSUM({"x": x}, out, as_axes("cumsum", axis)), x)
 
 
 class _Tiles(NamedTuple):

@@ -38,7 +38,14 @@ def sum(x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -
 
     Floats are added in at least f32, in a fixed order. Integers and booleans give i64.
     """
-    return SUM({"x": x}, out, as_axes("sum", axis), as_flag("sum", "keepdims", keepdims))
+    total = SUM({"x": x}, out, as_axes("sum", axis), as_flag("sum", "keepdims", keepdims))
+    return unsigned_if_narrowed(total, x)
+
+
+def unsigned_if_narrowed(total: Any, x: Any) -> Any:
+    """Without x64, JAX cuts an i64 to 32 bits, and a sum of unsigned numbers needs all of those."""
+    is_cut = type(total).__module__.startswith("jax") and total.dtype == np.int32
+    return total.astype(np.uint32) if is_cut and x.dtype.kind == "u" else total
 
 
 def max(x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -> Any:

@@ -175,6 +175,11 @@ class Buffer:
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise ArgumentError("a Buffer is in device memory: call .to_host() for a NumPy array")
 
+    def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
+        if function in (np.array_equal, np.array_equiv):  # they take the refusal for "not equal"
+            self.__array__()
+        return getattr(function, "__wrapped__", function)(*args, **kwargs)
+
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("a Buffer can't be pickled or deep-copied: use .to_host() or .copy()")
 

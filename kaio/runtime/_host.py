@@ -64,7 +64,7 @@ def convert_checked(array: NDArray[Any], dtype: ScalarType) -> NDArray[Any]:
         with np.errstate(over="ignore"):
             result = convert(array, dtype)
         finite = np.isfinite(result)
-        if not finite.all() and (lost := array[np.isfinite(array) & ~finite]).size:
+        if not finite.all() and (lost := array[_is_lost(array, result) & ~finite]).size:
             raise ArgumentError(f"{lost[0]} doesn't fit in an array of {dtype}: clip it first")
         return result
     if given.is_float:
@@ -75,6 +75,11 @@ def convert_checked(array: NDArray[Any], dtype: ScalarType) -> NDArray[Any]:
     if least < dtype.min or most > dtype.max:
         raise ArgumentError(f"values from {least} to {most} don't fit in an array of {dtype}")
     return convert(array, dtype)
+
+
+def _is_lost(array: NDArray[Any], result: NDArray[Any]) -> Any:
+    """Which values are no longer finite, or became NaN in a type that has no infinity."""
+    return np.isfinite(array) | (np.isnan(result) & ~np.isnan(array))
 
 
 def convert(array: NDArray[Any], dtype: ScalarType) -> NDArray[Any]:

@@ -32,6 +32,8 @@ def refuse_followed(tensors: Sequence[Any], what: str) -> None:
     torch = sys.modules["torch"]
     if torch._C._is_tracing():
         raise ArgumentError(f"torch.jit.trace can't record a write to {what}: use torch.compile")
+    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
+        raise ArgumentError(f"make_fx can't record a write to {what}: use kaio.torch.custom_op")
     forward = torch.autograd.forward_ad
     if (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)) or (
         forward._current_level >= 0

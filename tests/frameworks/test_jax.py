@@ -112,3 +112,10 @@ def test_bad_calls(x):
         custom_op(kernels.scale, over=1, outputs={"y": lambda c: c.x.shape})(x)
     with pytest.raises(kaio.ArgumentError, match="writes no array"):
         custom_op(kaio.kernel(lambda x: None), over=1)(x)
+
+
+@pytest.mark.parametrize("name", ["sum", "cumsum"])
+def test_a_sum_of_unsigned_integers_stays_unsigned(name):
+    x, op = jnp.full(3, 10**9, jnp.uint32), getattr(kaio.ops, name)
+    for function in (op, jax.jit(op)):
+        same(function(x), getattr(jnp, name)(x), strict=True)

@@ -94,6 +94,10 @@ def test_a_tangent_or_a_trace_is_refused(device):
         add[1, 2](x, forward.make_dual(x.clone(), x))
     with pytest.raises(ArgumentError, match=r"jit\.trace"):
         torch.jit.trace(lambda y: add[1, 2](x, y) or y, x.clone())
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with pytest.raises(ArgumentError, match="make_fx"):
+        make_fx(lambda y: add[1, 2](x, y) or y)(x.clone())
 
 
 def _place(device):

@@ -148,3 +148,15 @@ def test_misuse_is_refused_and_changes_nothing(device, misuse, message):
 def test_an_index_past_the_end(device):
     with pytest.raises(IndexError):
         device.alloc_zeros(3, f32)[3]
+
+
+def test_numpy_does_not_call_a_buffer_unequal(device):
+    buffer = device.alloc_from([1, 2, 3], kaio.i32)
+    with pytest.raises(kaio.ArgumentError, match="to_host"):
+        np.array_equal(buffer, [1, 2, 3])
+    assert np.shape(buffer) == (3,)
+
+
+def test_an_infinity_does_not_become_nan_in_a_copy(device):
+    with pytest.raises(kaio.ArgumentError, match="inf doesn't fit"):
+        device.alloc_from([1, np.nan, np.inf], kaio.f8e4m3)

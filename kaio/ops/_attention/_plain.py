@@ -28,13 +28,15 @@ def _stage(target: Any, matrix: Any, top: Any, left: Any) -> None:
     """Copy a part of a matrix to shared memory, with zeros past its end."""
     first, j = divmod(kaio.thread_idx.x, COLUMNS)
     for i in kaio.range(first, len(target), THREADS // COLUMNS):
-        inside = (top + i < matrix.shape[0]) & (left + j < matrix.shape[1])
-        target[i, j] = matrix[u64(top + i), u64(left + j)] if inside else matrix.dtype(0)
+        row = top + i32(i)
+        inside = (row < matrix.shape[0]) & (left + j < matrix.shape[1])
+        target[i, j] = matrix[u64(row), u64(left + j)] if inside else matrix.dtype(0)
 
 
 @functools.lru_cache(256)
 def kernel(config: Config, form: Form) -> Any:
     value_dim, rows, keys = config
+    own = tuple(range(OWN_ROWS))  # as literals, these keep the rows' numbers in 32 bits
 
     @kaio.kernel(block=THREADS)
     def attention_plain(
@@ -53,7 +55,6 @@ def kernel(config: Config, form: Form) -> Any:
             dtype, (keys, COLUMNS + _RUN)
         )  # padded to spread its rows over the banks
         weights = kaio.shared(dtype, (keys, rows + _RUN))
-        own = range(OWN_ROWS)
         limits = [tiles.limit(place, top + i) for i in own]
         shifts, totals = [dtype(-math.inf)] * OWN_ROWS, [dtype(0)] * OWN_ROWS
         sums = [[dtype(0)] * (2 * value_dim // COLUMNS) for _ in own]
@@ -66,7 +67,8 @@ def kernel(config: Config, form: Form) -> Any:
                     sums[i][2 * n] += weight * pair[0]
                     sums[i][2 * n + 1] += weight * pair[1]
 
-        for block in kaio.range(place.first, place.last + 1, unroll=False):
+        for number in kaio.range(place.first, place.last + 1, unroll=False):
+            block = i32(number)
             scores = [dtype(0)] * OWN_ROWS
             for left in kaio.range(0, q.shape[1], COLUMNS, unroll=False):
                 _stage(q_part, q, place.row, left)
@@ -93,7 +95,7 @@ def kernel(config: Config, form: Form) -> Any:
                 kaio.barrier()
                 if form.causal and block >= place.masked:
                     for key in kaio.range(keys):
-                        add_value(n, key, [block * keys + key < limit for limit in limits])
+                        add_value(n, key, [block * keys + i32(key) < limit for limit in limits])
                 else:
                     for key in kaio.range(keys):
                         add_value(n, key, [True] * OWN_ROWS)
