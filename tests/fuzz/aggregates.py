@@ -77,7 +77,7 @@ class Aggregates(PythonNumbers):
             items = self.slice_of(dtype, depth)[0]
         else:
             items = f"[{', '.join(self.expression(dtype, depth) for _ in range(3))}]"
-        if self.chance(0.3):
+        if self.chance(0.3) and ":=" not in items:  # Python allows none there
             return f"sum(oracle.{mark}(item) for item in {items} if item > 1)"
         return f"sum(oracle.{mark}({items}))"
 

@@ -263,11 +263,13 @@ class Expressions:
         if self.chance(0.2):
             pair = self.rng.sample([f"oracle.python({typed})", other], 2)
             symbol = self.rng.choice(("//", "%"))
-            return (
-                f"oracle.{sort}(oracle.unsigned({pair[0]} {symbol} oracle.unsigned({pair[1]} | 1)))"
-            )
+            exact = f"oracle.unsigned({pair[0]} {symbol} oracle.unsigned({pair[1]} | 1))"
+            return f"u32({exact})" if sort == "u32" else f"oracle.{sort}({exact})"
+        # Beside a u32, one that is not masked may stay a Python integer.
+        stays = sort == "u32" and self.chance(0.5)
+        other = f"({other} & {2**32 - 1})" if sort == "u32" and not stays else other
         pair = self.rng.sample([typed, f"oracle.{sort}({other})"], 2)
-        return f"({pair[0]} {self.rng.choice('++-**^&|')} {pair[1]})"
+        return f"{sort * stays}({pair[0]} {self.rng.choice('++-**^&|')} {pair[1]})"
 
     def _default_float(self, depth: int) -> str | None:
         rng, default = self.rng, f"oracle.{self.default_float}"
@@ -282,15 +284,34 @@ class Expressions:
                 return None
             narrower = FLOATS[: FLOATS.index(self.default_float) + 1]
             typed = self.expression(self.some_type(narrower), depth)
-            pair = [integer() if self.chance(0.3) else typed, f"{default}({argument})"]
-            return "({1} {0} {2})".format(rng.choice("*+-/"), *rng.sample(pair, 2))
+            other, symbols = (integer(), "*/") if self.chance(0.3) else (typed, "*+-/")
+            pair = rng.sample([other, f"{default}({argument})"], 2)
+            return f"({pair[0]} {rng.choice(symbols)} {pair[1]})"
 
-        return self.one_of(
+        text = self.one_of(
             (1, lambda: f"({integer()} / {integer()})"),
-            (1, lambda: f"({integer()} {rng.choice('*+-/')} {rng.choice(FLOAT_EDGES)})"),
-            (1, lambda: f"({integer()} {rng.choice('*+-/')} {self.expression(REAL, depth)})"),
+            (1, lambda: f"({integer()} {rng.choice('*/')} {rng.choice(FLOAT_EDGES)})"),
+            (1, lambda: f"({integer()} {rng.choice('+-')} {rng.choice(REALS[:-1])})"),
+            (1, lambda: f"({integer()} {rng.choice('*/')} {self.expression(REAL, depth)})"),
             (0.3, lambda: f"float({integer()})"),
             (3, beside_argument),
+        )
+        # Arithmetic directly inside `int(...)` would keep f64, which `_rounded_precisely` covers.
+        return f"(+{text})"
+
+    def _rounded_precisely(self, depth: int) -> str:
+        """Floats that are made of integers on their way to an integer are Python's own."""
+
+        def integer() -> str:
+            sort = self.rng.choice((self.some_type(INTEGERS), DERIVED))
+            return f"oracle.python(oracle.f64({self.expression(sort, depth)}))"
+
+        forms = "{0} / {1}", "{0} * {2}", "{0} * {2} + {1}", "({0} - {2}) / 3", "float({0}) / 7"
+        inner = self.rng.choice(forms).format(integer(), integer(), self.expression(REAL, 0))
+        return (
+            self.rounded(inner)
+            if self.chance(0.6)
+            else f"{self.rng.choice(('i32', 'u64'))}({inner})"
         )
 
     def divisor(self, sort: str, depth: int) -> str:
@@ -318,6 +339,7 @@ class Expressions:
             (2, lambda: self.integer(depth)),
             (0.6, lambda: self.rounded(self.expression(self.some_type(FLOATS), depth))),
             (1, lambda: self.expression(REAL, depth)),
+            (0.5, lambda: self._rounded_precisely(depth)),
             (0.4, lambda: self.from_argument(depth)),
             (0.2, lambda: (argument := self.from_argument(depth)) and self.rounded(argument)),
             (1, lambda: (place := self.find(lambda p: p.sort == DOUBTFUL)) and place.text),

@@ -129,6 +129,12 @@ def _are_narrow(name: str, a, b) -> bool:
     )
 
 
+def _is_too_long(dtype: np.dtype, *operands) -> bool:
+    """Whether an f16 meets a type of integers that it can't hold, and so goes by way of f32."""
+    whole = (each for each in operands if isinstance(each, np.integer))
+    return dtype == NUMPY["f16"] and any(np.iinfo(each).max > 65504 for each in whole)
+
+
 class _Array(np.ndarray):
     def __setitem__(self, key, value):
         super().__setitem__(key, _each(partial(converted, dtype=self.dtype), value))
@@ -163,6 +169,9 @@ class _Arithmetic:
         if _Product in (type(a), type(b)):
             return self._fused(name, a, b)
         if dtype := self._float_type(name, a, b):
+            if _is_too_long(dtype, a, b):
+                single = NUMPY["f32"]
+                return converted(OPERATORS[name](converted(a, single), converted(b, single)), dtype)
             a, b = converted(a, dtype), converted(b, dtype)
             if is_term and self._fma:
                 return _Product((a, b))
@@ -177,6 +186,8 @@ class _Arithmetic:
         (a, b), c = (left, right) if on_left else (right, left)
         c = c[0] * c[1] if type(c) is _Product else c
         dtype = self._float_type(name, a, c)
+        if _is_too_long(dtype, c):
+            return self(name, a * b, c) if on_left else self(name, c, a * b)
         a, b, c = float(a), float(b), float(converted(c, dtype))
         if name == "Sub":
             a, c = (a, -c) if on_left else (-a, c)

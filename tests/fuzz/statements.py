@@ -168,7 +168,7 @@ class Statements(Aggregates):
             return f"{self.declare(Place(name, sort, literal=True))} = {self.literal(sort)}"
         original = self.find(lambda p: p.sort == sort and p.aliased)
         value = original.text if original else self.expression(sort)
-        if sort == ANY_INTEGER and value.startswith(NARROW):
+        if sort == ANY_INTEGER and value.startswith((*NARROW, "i32")):
             value = f"+{value}"  # or the variable would keep that type
         aliased = bool(original) or (is_mutable(sort) and not self.wild and self.chance(0.5))
         return f"{self.declare(Place(name, sort, not aliased, aliased=aliased))} = {value}"
