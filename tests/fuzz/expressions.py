@@ -288,6 +288,13 @@ class Expressions:
             pair = rng.sample([other, f"{default}({argument})"], 2)
             return f"({pair[0]} {rng.choice(symbols)} {pair[1]})"
 
+        def cancelling() -> str | None:
+            """These go by way of f64, for an integer that may have more digits than an f32."""
+            if not self.find(lambda p: p.text == "row"):
+                return None
+            real = rng.choice(("- 2147483000.5", "+ 1.7e9", "% 2.5", "// 0.1"))
+            return f"{default}(oracle.python(int_in[t, {rng.randrange(5)}]) {real})"
+
         text = self.one_of(
             (1, lambda: f"({integer()} / {integer()})"),
             (1, lambda: f"({integer()} {rng.choice('*/')} {rng.choice(FLOAT_EDGES)})"),
@@ -295,6 +302,7 @@ class Expressions:
             (1, lambda: f"({integer()} {rng.choice('*/')} {self.expression(REAL, depth)})"),
             (0.3, lambda: f"float({integer()})"),
             (3, beside_argument),
+            (0.7, cancelling),
         )
         # Arithmetic directly inside `int(...)` would keep f64, which `_rounded_precisely` covers.
         return f"(+{text})"

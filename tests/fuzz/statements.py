@@ -161,7 +161,7 @@ class Statements(Aggregates):
         if sort in EXACT and self.chance(0.2):
             value = self.converted(sort, 1, True)
             return f"{self.declare(Place(name, sort, annotated=True))}: {sort} = {value}"
-        if sort in NARROW and self.chance(0.5):
+        if sort in (*NARROW, "i32") and self.chance(0.5):
             value = f"{sort}({self.number(1)})"
             return f"{self.declare(Place(name, sort, keeps_type=True))} = {value}"
         if sort in ("u32", "i64", "u64", "f32", "f64") and self.chance(0.25):
