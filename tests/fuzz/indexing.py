@@ -11,7 +11,7 @@ from tests.fuzz.statements import Option, Statements, indented
 
 class Indexing(Statements):
     def options(self, nests: float) -> list[Option]:
-        own = (3, self._guarded), (1, self._clamped), (1, self._ranged), (1, self._walked)
+        own = (3, self._guarded), (1, self._clamped), (2, self._ranged), (1, self._walked)
         return super().options(nests) + [(w * 0.6 * self.in_kernel, write) for w, write in own]
 
     def _nudge(self) -> str:
@@ -85,13 +85,13 @@ class Indexing(Statements):
         rng, name = self.rng, self.name("k")
         start = rng.choice((self._offset_term(), self._offset_term(), "0", "1"))
         stop = rng.choice((self._offset_term(), self._offset_term(), "2", "-1", "len(row) - 5"))
-        step = rng.choice(("1", "1", "2", "-1", "-1", f"{self.offset()} or 1"))
+        step = rng.choice(("1", "1", "2", "-1", "-1", "-2", f"{self.offset()} or 1"))
         items = rng.choice(("{}", "{}", "{}", "reversed({})")).format(
             f"range({start}, {stop}, {step})"
         )
         indices = name, f"{name} - {start}", f"{start} - {name}", f"({stop}) - {name}"
         indices += (f"{name} - ({stop})",)
-        body = "\n".join(self._access(each + self._nudge()) for each in rng.sample(indices, 2))
+        body = "\n".join(self._access(each + self._nudge()) for each in rng.sample(indices, 3))
         return f"for {name} in {items}:\n{indented(body)}"
 
     def _walked(self) -> str:

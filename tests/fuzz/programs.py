@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.fuzz.iterating import Iterating
+from tests.fuzz.drills import Drills
 from tests.fuzz.oracle import converted
 from tests.fuzz.sorts import (
     ARGUMENT,
@@ -91,7 +91,7 @@ def _inputs(rng: Random, dtype: str, width: int) -> np.ndarray:
     return np.array([[_input(rng, dtype) for _ in range(width)] for _ in range(THREADS)])
 
 
-def _share(writer: Iterating, body: list[str]) -> list[str]:
+def _share(writer: Drills, body: list[str]) -> list[str]:
     """Give each thread a row or a column of shared memory. Return lines that read a neighbour's."""
     dtype, by_rows = writer.some_type(), writer.chance(0.5)
     shape = f"({THREADS}, 8))" if by_rows else f"(8, {THREADS})).T"
@@ -107,7 +107,7 @@ def generate(seed: int, wild: bool) -> Program:
     rng = Random(2 * seed + wild)
     default_float = rng.choice(("f32", "f32", "f64"))
     layout = rng.choice(("contiguous", "contiguous", *LAYOUTS))
-    writer = Iterating(rng, wild, default_float)
+    writer = Drills(rng, wild, default_float)
     helpers = []
     for _ in range(rng.choice((0, 0, 1, 1, 2))):
         writer.budget = 3

@@ -201,14 +201,16 @@ class Statements(Aggregates):
         return f"{target} {self.rng.choice(symbols)}= {self.expression(sort, 1)}"
 
     def _accumulation(self) -> str | None:
-        if not (place := self.find(lambda p: p.assignable and p.sort in (WHOLE, TOTAL, HASH))):
-            return None
+        place = self.find(lambda p: p.assignable and p.sort in (WHOLE, TOTAL, HASH))
+        return place and self.added_to(place, self._in_loop)
+
+    def added_to(self, place: Place, is_in_loop: bool) -> str:
         name, sort = place.text, place.sort
         if sort == HASH:
             return f"{name} = {self.hash_of(name, 1)}"
         forms = "{0} += {1}", "{0} += {1}", "{0} -= {1}", "{0} = {0} + {1}", "{0} = {1} + {0}"
         forms += ("{0} = {0} - {1} + {2}",)
-        if sort == WHOLE and self._in_loop:
+        if sort == WHOLE and is_in_loop:
             modulus = self.rng.choice(MODULI[:-1])
             forms += (
                 f"{{0}} = ({{0}} * 31 + {{1}}) % {modulus}",
@@ -451,8 +453,9 @@ class Statements(Aggregates):
     def function(self, is_lambda: bool = False) -> str:
         """Define a helper. Inside another function it is a closure, and may assign to its names."""
         sorts = (self.some_type(), *(self._some_sort() for _ in range(self.rng.randrange(3))))
-        annotated = not is_lambda and self.chance(0.35)
-        function = Function(self.name("fn"), sorts, self._some_sort(), annotated)
+        annotated = not is_lambda and self.chance(0.4)
+        result = sorts[0] if annotated and self.chance(0.7) else self._some_sort()
+        function = Function(self.name("fn"), sorts, result, annotated)
         variables = [p.text for p in self.places if p.assignable and p.text.isidentifier()]
         shared = [name for name in variables if not is_lambda and self.chance(0.6)]
         outer = self.places, self.functions, self.own_names, self._function, self._in_loop
