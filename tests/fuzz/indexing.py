@@ -55,8 +55,8 @@ class Indexing(Statements):
             return "\n".join(self._access(index()) for _ in range(2))
 
         def stale() -> str:
-            flag, changed = self.name(), self.offset()
-            change = f"{changed} = {self.offset()}" if changed.isidentifier() else "pass"
+            flag, changed = self.name(), self.find(lambda p: p.sort == OFFSET)
+            change = f"{changed.text} = {self.offset()}" if changed.assignable else "pass"
             return f"{flag} = {test}\n{change}\nif {flag}:\n{indented(accesses())}"
 
         def early_exit() -> str:
