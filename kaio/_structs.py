@@ -5,7 +5,7 @@ torch.compile traces `other_attributes`.
 
 import dataclasses
 import enum
-import math
+import inspect
 from collections.abc import Mapping
 from types import MemberDescriptorType
 from typing import Any
@@ -15,7 +15,6 @@ import numpy as np
 from kaio._dtypes import BY_NUMPY_DTYPE
 
 _LONGEST_TUPLE = 16
-_LARGEST_F32 = 3.4e38
 
 
 class Placeholder(enum.Enum):
@@ -49,20 +48,53 @@ def _shadows(kind: type, name: str) -> bool:
     return hasattr(kind, name)
 
 
+def _likely_attributes(kind: type) -> str:
+    """Return what a class's values and its methods name, with spaces between the names."""
+    names: dict[Any, None] = {}
+    for base in kind.__mro__ if kind.__dictoffset__ else ():
+        for name, member in vars(base).items():
+            code = getattr(member, "__code__", None)
+            names |= dict.fromkeys((*code.co_names, *code.co_consts) if code else (name,))
+    plain = (name for name in names if type(name) is str and name.isidentifier())
+    data = (name for name in plain if not hasattr(inspect.getattr_static(kind, name, 0), "__get__"))
+    return " ".join(name for name in data if not name.startswith("__"))
+
+
 # This is torch.compiler.assume_constant_result. Dynamo can't look through every class.
-vars(other_slots)["_dynamo_marked_constant"] = vars(_shadows)["_dynamo_marked_constant"] = True
+for _function in (other_slots, _shadows, _likely_attributes):
+    vars(_function)["_dynamo_marked_constant"] = True
 
 
-def set_beside(value: Any, fields: tuple[str, ...]) -> dict[str, Any]:
+def _own_values(value: Any, fields: tuple[str, ...]) -> dict[str, Any]:
+    """Stand in for `__dict__`, which torch.compile can't list in torch 2.11."""
+    kind, found = type(value), {}
+    for name in _likely_attributes(kind).split():
+        if name not in fields and hasattr(value, name):
+            own = getattr(value, name)
+            if not _shadows(kind, name) or not _is_same(own, getattr(kind, name)):
+                found[name] = own
+    return found
+
+
+def _is_same(own: Any, shared: Any) -> bool:
+    if is_numeric(own) and is_numeric(shared):
+        return type(own) is type(shared) and own == shared
+    return own is shared
+
+
+def set_beside(value: Any, fields: tuple[str, ...], is_compiling: bool = False) -> dict[str, Any]:
     """Return what an instance holds besides its fields."""
-    found = {name: x for name, x in getattr(value, "__dict__", {}).items() if name not in fields}
+    own = _own_values(value, fields) if is_compiling else getattr(value, "__dict__", {})
+    found = {name: x for name, x in own.items() if name not in fields}
     for name in other_slots(type(value)).split():
         if hasattr(value, name):
             found[name] = getattr(value, name)
     return found
 
 
-def other_attributes(value: Any, fields: tuple[str, ...]) -> dict[str, Any]:
+def other_attributes(
+    value: Any, fields: tuple[str, ...], is_compiling: bool = False
+) -> dict[str, Any]:
     """Return the attributes that are no fields, as a launch brings them.
 
     They may be meant only for the host, so they must cost no copy and no compilation. Numbers come
@@ -71,7 +103,7 @@ def other_attributes(value: Any, fields: tuple[str, ...]) -> dict[str, Any]:
     kind = type(value)
     return {
         name: x if is_numeric(x) or (is_simple(x) and _shadows(kind, name)) else ON_HOST
-        for name, x in set_beside(value, fields).items()
+        for name, x in set_beside(value, fields, is_compiling).items()
     }
 
 
@@ -84,7 +116,7 @@ def is_numeric(value: Any) -> bool:
     if type(value) is tuple:
         return len(value) <= _LONGEST_TUPLE and all([is_numeric(x) for x in value])  # noqa: C419
     if isinstance(value, float):
-        return not _LARGEST_F32 < abs(value) < math.inf
+        return True
     if isinstance(value, int):
         return -(2**63) <= value < 2**63
     if isinstance(value, np.generic):

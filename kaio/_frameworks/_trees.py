@@ -6,6 +6,7 @@ from typing import Any
 
 from kaio._signature import field_path
 from kaio._structs import ON_HOST, other_attributes, rebuild
+from kaio.runtime._torch import is_compiling
 
 #: None for a leaf. Else a class, its fields' names, and their skeletons.
 Skeleton = tuple[type, tuple[str, ...], tuple[Any, ...]] | None
@@ -22,7 +23,7 @@ vars(_field_names)["_dynamo_marked_constant"] = True
 
 def _is_array(leaf: Any) -> bool:
     # torch.compile can't ask a number that it has made a symbol for an attribute.
-    return not isinstance(leaf, (int, float)) and hasattr(leaf, "shape")
+    return not isinstance(leaf, (int, float)) and leaf is not ON_HOST and hasattr(leaf, "shape")
 
 
 def flatten(value: Any, leaves: list[Any]) -> Skeleton:
@@ -36,7 +37,7 @@ def flatten(value: Any, leaves: list[Any]) -> Skeleton:
     if is_tuple and not names:
         return tuple, (), tuple([flatten(each, leaves) for each in value])
     if names:
-        others = other_attributes(value, names)
+        others = other_attributes(value, names, is_compiling())
         items = [*[getattr(value, name) for name in names], *others.values()]
         fields = tuple([flatten(each, leaves) for each in items])
         is_partial = kind.__hash__ is not None and any(x is ON_HOST for x in others.values())

@@ -156,6 +156,8 @@ class ArrayChecks:
         unfollowed = f"not (({learns}) and {source.refer(torch.is_grad_enabled)}())"
         source.require(f"{unfollowed} and not {source.refer(torch._C._is_tracing)}()")
         source.lines[first:] = ["    " + line for line in source.lines[first:]]
+        if written:  # make_fx would miss the write, which the general path refuses
+            source.require(f"not {source.refer(torch._C._len_torch_dispatch_stack)}()")
         if any(tensor.array.value.requires_grad for tensor in written):  # else `alike` sees to it
             source.require(unfollowed)
         for tensor in tensors:

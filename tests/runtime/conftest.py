@@ -1,6 +1,7 @@
 import functools
 import gc
 import os
+import sys
 
 import pytest
 
@@ -23,6 +24,10 @@ def driver(monkeypatch):
     simulators = {key: each for key, each in _device._devices.items() if key[0].startswith("sim")}
     monkeypatch.setattr(_device, "_devices", simulators)
     monkeypatch.setenv("KAIO_DEVICE", "cuda:0")
+    # Earlier tests may have started the real libraries, which know nothing of the fake GPUs.
+    if torch := sys.modules.get("torch"):
+        monkeypatch.setattr(torch.cuda, "_initialized", False)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
     return fake
 
 
