@@ -57,7 +57,7 @@ def _likely_attributes(kind: type) -> str:
             names |= dict.fromkeys((*code.co_names, *code.co_consts) if code else (name,))
     plain = (name for name in names if type(name) is str and name.isidentifier())
     data = (name for name in plain if not hasattr(inspect.getattr_static(kind, name, 0), "__get__"))
-    return " ".join(name for name in data if not name.startswith("__"))
+    return " ".join(name for name in data if not name.startswith(("__", "_field")))
 
 
 # This is torch.compiler.assume_constant_result. Dynamo can't look through every class.

@@ -13,7 +13,8 @@ def grids(kind):
 
 
 def test_torch(kind, place, compiled):
-    x = pytest.importorskip("torch").ones(1, device=place)
+    # Before 2.13, torch.compile fails on a NamedTuple whose instance has attributes of its own.
+    x = pytest.importorskip("torch", "2.13" if kind is Named else None).ones(1, device=place)
     op = kaio.torch.custom_op(spaced, grid=1, block=1, outputs={"y": "x"})
     for function in (op, compiled(lambda x, grid: op(x, grid))):
         assert [function(x, grid).item() for grid in grids(kind)] == [1, 0.25, 0.5]
