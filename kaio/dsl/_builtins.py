@@ -14,6 +14,7 @@ from kaio._dtypes import NUMPY_OWN_TYPES, ScalarType, boolean, f32, f64, i64, u6
 from kaio._hints import RANKS, Array
 from kaio.dsl import _attributes as attributes
 from kaio.dsl import _hooks as hooks
+from kaio.dsl import _iteration as iteration
 from kaio.dsl import _library as library
 from kaio.dsl import _text as text
 from kaio.dsl._addressing import as_index
@@ -25,13 +26,12 @@ from kaio.dsl._convert import convert, to_integer
 from kaio.dsl._exact import held
 from kaio.dsl._identity import as_key, id_
 from kaio.dsl._integers import COMPARISONS
-from kaio.dsl._iterators import Cursor
 from kaio.dsl._native import evaluate, native
-from kaio.dsl._promote import Joint, is_number, joint_type, number, typed, with_weakness
-from kaio.dsl._ranges import Steps, as_steps, make_range, needs_real_loop
+from kaio.dsl._promote import SYMBOLS, Joint, is_number, joint_type, number, typed, with_weakness
+from kaio.dsl._ranges import Steps, make_range
 from kaio.dsl._refusal import Refusal, usable
 from kaio.dsl._reports import check
-from kaio.dsl._scalars import SYMBOLS, conversion, divide_with_remainder, extremum
+from kaio.dsl._scalars import conversion, divide_with_remainder
 from kaio.dsl._state import current
 from kaio.dsl._value import Value
 from kaio.dsl._weak import DERIVED, Counter, counted_from
@@ -113,114 +113,6 @@ def _len(items: Any) -> Any:
         return items.length
     method = hooks.special(items, "__len__")
     return call(method, items) if method else len(items)
-
-
-def _real_steps(*sequences: Any) -> list[Steps] | None:
-    """Return these as Steps if they all are, and if one of them can't be unrolled."""
-    steps = [each for each in map(as_steps, sequences) if each is not None]
-    return steps if len(steps) == len(sequences) and any(map(needs_real_loop, steps)) else None
-
-
-def _taken_over(*sequences: Any) -> list[Steps]:
-    """Return sequences as Steps, for an iterator that will use up any iterators among them."""
-    taken = []
-    for each in sequences:
-        if type(each) is Cursor:
-            taken.append(Steps(each.start, each.length, item=each.item))
-            each.hand_over()
-        else:
-            taken += filter(lambda steps: steps is not None, [as_steps(each)])  # type: ignore[arg-type]
-    return taken
-
-
-def _enumerate(iterable: Any, start: Any = 0) -> Any:
-    if _real_steps(iterable):
-        (steps,) = _taken_over(iterable)
-        return Cursor(steps.length, lambda at: (at + start, steps.nth(at)))
-    return ((start + Counter(at), item) for at, item in enumerate(hooks.iterate(iterable)))
-
-
-def _zip(*iterables: Any, strict: bool = False) -> Any:
-    if not _real_steps(*iterables):
-        return zip(*map(hooks.iterate, iterables), strict=strict)
-    steps = _taken_over(*iterables)
-    lengths = [each.length for each in steps]
-    for length in lengths[1:] if strict else ():
-        check(typed(length) != lengths[0], "fault", "zip() arguments differ in length")
-    shortest = functools.reduce(functools.partial(extremum, "min"), lengths)
-    return Cursor(shortest, lambda at: tuple(each.nth(at) for each in steps))
-
-
-def _of_unknown_length(*sequences: Any) -> bool:
-    steps = _real_steps(*sequences)
-    return steps is not None and any(each.constant_range() is None for each in steps)
-
-
-def _map(function: Any, *iterables: Any) -> Any:
-    if not _of_unknown_length(*iterables):
-        return map(functools.partial(call, function), *map(hooks.iterate, iterables))
-    together = _zip(*iterables)
-    return Cursor(together.length, lambda at: call(function, *together.item(at)))
-
-
-def _iter(items: Any, /, *sentinel: Any) -> Any:
-    if type(items) is Cursor:
-        return items
-    if sentinel or not _real_steps(items):
-        return native(iter, items, *sentinel) if type(items) is not range else hooks.iterate(items)
-    (steps,) = _taken_over(items)
-    return Cursor(steps.length, steps.nth)
-
-
-def _next(items: Any, /, *default: Any) -> Any:
-    if type(items) is not Cursor:
-        return native(next, items, *default)
-    at = items.start
-    if default:
-        return library.either(at < items.length, lambda: items.take(at), *default)
-    check(typed(at >= items.length), "fault", "next() of an iterator that is used up")
-    return items.take(at)
-
-
-def _reduce(function: Any, items: Any, *start: Any) -> Any:
-    whole = as_steps(items)
-    if whole is None or not _of_unknown_length(whole):
-        return functools.reduce(functools.partial(call, function), hooks.iterate(items), *start)
-    if start:
-        return library.reduce(function, items, *start)
-    check(typed(whole.length) == 0, "fault", "reduce() of an empty sequence")
-    rest = _iter(items)
-    return library.reduce(function, rest, rest.take(rest.start))
-
-
-def _reversed(items: Any) -> Any:
-    if type(items) is range:
-        return _iter(items[::-1])
-    if type(items) is Cursor:
-        raise TypeError("an iterator is not reversible")
-    steps = as_steps(items)
-    return native(reversed, items) if steps is None else steps.reversed()
-
-
-def _best(op: str, *args: Any, key: Any = None, default: Any = library.MISSING) -> Any:
-    if len(args) == 2 and key is None and all(map(is_number, args)):
-        return extremum(op, *args)
-    if not args:
-        raise TypeError(f"{op} expected at least 1 argument, got 0")
-    if len(args) == 1 and _real_steps(args[0]):
-        rest = _iter(args[0])
-
-        def of_some() -> Any:
-            return library.best(op, rest.take(rest.start), rest, key)
-
-        if default is not library.MISSING:
-            return library.either(rest.start < rest.length, of_some, default)
-        check(typed(rest.start >= rest.length), "fault", f"{op}() of an empty sequence")
-        return of_some()
-    items = list(hooks.iterate(args[0])) if len(args) == 1 else args
-    if not items and default is library.MISSING:
-        raise ValueError(f"{op}() of an empty sequence")
-    return library.best(op, items[0], items[1:], key) if items else default
 
 
 def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
@@ -352,7 +244,7 @@ REPLACEMENTS: dict[Any, Function] = {
     any: library.any_,
     bool: lambda item=False: hooks.python_bool(hooks.truth(item)),
     divmod: _divmod,
-    enumerate: _enumerate,
+    enumerate: iteration.enumerate_,
     float: _on_values(float, "__float__", _float),
     format: lambda item, spec="": text.formatted(item, "", spec),
     frozenset: functools.partial(_collect_keys, frozenset),
@@ -363,18 +255,18 @@ REPLACEMENTS: dict[Any, Function] = {
     int: _rounder(int, "rzi"),
     isinstance: _isinstance,
     id: id_,
-    iter: _iter,
+    iter: iteration.iter_,
     len: _len,
     list: functools.partial(_collect, list),
-    map: _map,
-    max: functools.partial(_best, "max"),
-    min: functools.partial(_best, "min"),
-    next: _next,
+    map: iteration.map_,
+    max: functools.partial(iteration.best_, "max"),
+    min: functools.partial(iteration.best_, "min"),
+    next: iteration.next_,
     pow: _pow,
     print: text.print_,
     range: make_range,
     repr: lambda item: text.formatted(item, "r"),
-    reversed: _reversed,
+    reversed: iteration.reversed_,
     round: _whole(_on_values(round, "__round__", _round)),
     setattr: attributes.set_attribute,
     sorted: _sorted,
@@ -383,7 +275,7 @@ REPLACEMENTS: dict[Any, Function] = {
     tuple: functools.partial(_collect, tuple),
     type: lambda *args: _python_type(*args) if len(args) == 1 else builtins.type(*args),
     vars: _of_the_caller(vars, 1, lambda holder: attributes.attribute(holder, "__dict__")),
-    zip: _zip,
+    zip: iteration.zip_,
     **{
         function: _of_the_caller(function, needed, function)
         for function, needed in ((dir, 1), (globals, 1), (locals, 1))
@@ -391,7 +283,7 @@ REPLACEMENTS: dict[Any, Function] = {
     **{run: _of_the_caller(run, 2, functools.partial(evaluate, run)) for run in (eval, exec)},
     object.__getattribute__: attributes.default_attribute,
     object.__setattr__: attributes.default_set_attribute,
-    functools.reduce: _reduce,
+    functools.reduce: iteration.reduce_,
     np.isscalar: lambda item: type(usable(item)) is Value or np.isscalar(item),
     np.round: _on_values(np.round, "__round__", lambda v, decimals=0: _round(v, decimals)),
     math.ceil: _rounder(math.ceil, "rpi"),
@@ -436,7 +328,7 @@ def fold(function: Any, items: Any, keep: Any, element: Any, /, *args: Any, **kw
         if function is builtin:
             return loop(items, keep, element, *args, **kwargs)
     if keep is None and any(function is each for each in (min, max, math.prod)):
-        return call(function, _map(element, items), *args, **kwargs)
+        return call(function, iteration.map_(element, items), *args, **kwargs)
     place = "the filter of a comprehension"
     kept = (x for x in hooks.iterate(items) if not keep or hooks.static_condition(keep(x), place))
     return call(function, map(element, kept), *args, **kwargs)

@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections import deque
-from collections.abc import Callable, ValuesView
+from collections.abc import Callable, Iterator, KeysView, ValuesView
 from typing import Any
 
 from kaio.dsl import _library as library
@@ -20,6 +20,8 @@ from kaio.dsl._refusal import usable
 from kaio.dsl._scalars import operate
 from kaio.dsl._state import current
 from kaio.dsl._value import Value
+
+_SEARCHED_BY_VALUE = set, frozenset, dict, bytes, deque, KeysView, ValuesView, Iterator
 
 
 def compare(op: str, a: Any, b: Any) -> Any:
@@ -71,7 +73,7 @@ def _contains(needle: Any, items: Any) -> Any:
         return truth(call(method, items, needle))
     if type(needle) is Value and isinstance(items, range):
         return library.in_range(needle, items if items.step > 0 else items[::-1])
-    by_value = type(needle) is Value and isinstance(items, set | frozenset | dict | bytes)
+    by_value = type(needle) is Value and isinstance(items, _SEARCHED_BY_VALUE)
     by_value |= id(needle) in current().chosen and isinstance(items, deque | ValuesView)
     if (
         by_value

@@ -32,9 +32,10 @@ from kaio.dsl._ranges import Steps
 from kaio.dsl._reading import after_item, before_use, read_buffers
 from kaio.dsl._refusal import NeedsConstant, Refusal, usable
 from kaio.dsl._reports import check
-from kaio.dsl._scalars import Product, add_fused, as_counter, as_total, operate, operate_unary
+from kaio.dsl._scalars import Product, add_fused, operate, operate_unary
 from kaio.dsl._scalars import product as scalar_product
 from kaio.dsl._state import MAX_STEPS, Trace, current
+from kaio.dsl._totals import as_counter, as_total
 from kaio.dsl._value import Value
 from kaio.dsl._variable_names import named
 from kaio.dsl._weak import PYTHON, Counter

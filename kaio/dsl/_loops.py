@@ -18,9 +18,10 @@ from kaio.dsl._promote import derived_from, promote, typed
 from kaio.dsl._ranges import UNROLL_LIMIT, Steps, Unrolled, as_steps, needs_real_loop
 from kaio.dsl._refusal import UNSET, NeedsConstant, Refusal
 from kaio.dsl._reports import check
-from kaio.dsl._scalars import as_counter, extremum, select
+from kaio.dsl._scalars import extremum, select
 from kaio.dsl._signs import Fact, joined, never_negative
 from kaio.dsl._state import MAX_STEPS
+from kaio.dsl._totals import as_counter
 from kaio.dsl._value import Value, compute, constant, fresh
 from kaio.dsl._weak import COUNTED, Counter
 

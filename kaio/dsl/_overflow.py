@@ -5,15 +5,16 @@ as a float, so `1 / 2**k` is right, and tells a checked kernel when a result wou
 estimate that nothing reads is dead code.
 """
 
-from kaio._dtypes import f64, i32, i64
+from kaio._dtypes import f64, i32, i64, u64
 from kaio.dsl import _exact as exact
 from kaio.dsl import _floats as floats
 from kaio.dsl import _integers as integers
 from kaio.dsl._builder import builder
 from kaio.dsl._convert import bitcast, convert
+from kaio.dsl._promote import Number, typed
 from kaio.dsl._reports import check
 from kaio.dsl._value import Value, constant
-from kaio.dsl._weak import DERIVED
+from kaio.dsl._weak import DERIVED, PYTHON
 
 _BIAS, _FRACTION_BITS = 1023, 52
 
@@ -28,6 +29,16 @@ def estimate_of(value: Value) -> Value:
 
 def _low_bits(value: Value) -> Value:
     return convert(value.but(estimate=None), f64)
+
+
+def as_operand(item: Number, op: str) -> Value:
+    """Type an integer. A constant may be past 64 bits too, where only the low ones count."""
+    is_too_long = not isinstance(item, Value) and not i64.min <= item <= u64.max
+    if not is_too_long or op not in ("add", "sub", "mul", "and", "or", "xor"):
+        return typed(item)
+    assert not isinstance(item, Value)
+    low = constant(item, i64 if item < 0 else u64)
+    return low.but(weak=PYTHON, estimate=constant(item, f64))
 
 
 def with_estimate(result: Value, op: str, a: Value, b: Value) -> Value:

@@ -28,6 +28,21 @@ from kaio.dsl._weak import (
 #: A typed value, or a Python number that has not met one yet.
 Number = Value | int | float
 
+SYMBOLS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "truediv": "/",
+    "floordiv": "//",
+    "mod": "%",
+    "pow": "**",
+    "lshift": "<<",
+    "rshift": ">>",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "matmul": "@",
+}
 _SIGNED_OF_BITS = {16: i16, 32: i32, 64: i64}
 
 
@@ -125,6 +140,14 @@ def with_own_width(item: Any, caller: str) -> Value:
             "Convert it first, with u32(...), i64(...) or the like."
         )
     return value
+
+
+def computable(dtype: ScalarType) -> ScalarType:
+    if dtype.is_float and dtype.bits == 8:
+        raise Refusal(
+            f"{dtype} is only for storage\nConvert it first, with f32(...), f16(...) or bf16(...)."
+        )
+    return dtype
 
 
 def promote(a: ScalarType, b: ScalarType) -> ScalarType:

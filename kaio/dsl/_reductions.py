@@ -11,7 +11,7 @@ from kaio._dtypes import ScalarType, boolean, f32, f64, i32, i64
 from kaio.dsl import _integers as integers
 from kaio.dsl._convert import bitcast, convert
 from kaio.dsl._exact import holder
-from kaio.dsl._scalars import computable
+from kaio.dsl._promote import computable
 from kaio.dsl._value import Value, constant
 from kaio.dsl._weak import DERIVED, TYPED
 

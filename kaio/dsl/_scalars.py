@@ -3,26 +3,36 @@
 import operator
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from kaio._dtypes import ScalarType, boolean, f16, f32, f64, i64, u32, u64
+from kaio._dtypes import ScalarType, boolean, i64, u32, u64
 from kaio.dsl import _exact as exact
 from kaio.dsl import _floats as floats
 from kaio.dsl import _integers as integers
 from kaio.dsl._builder import builder
 from kaio.dsl._convert import convert
 from kaio.dsl._division import divide
-from kaio.dsl._overflow import has_overflowed, may_have_overflowed, require_whole, with_estimate
+from kaio.dsl._float_operators import (
+    float_arithmetic,
+    floored_division,
+    is_rounded_by_f32,
+    would_overflow,
+)
+from kaio.dsl._overflow import (
+    as_operand,
+    may_have_overflowed,
+    require_whole,
+    with_estimate,
+)
 from kaio.dsl._promote import (
+    SYMBOLS,
     Joint,
     Number,
     as_python_floats,
     common_type,
+    computable,
     derived_from,
     interval,
     is_boolean,
     is_float,
-    is_number,
     joint_type,
     number,
     typed,
@@ -30,63 +40,37 @@ from kaio.dsl._promote import (
     with_weakness,
 )
 from kaio.dsl._refusal import Refusal
+from kaio.dsl._scalar_comparisons import compare_numbers
 from kaio.dsl._value import Value, constant
 from kaio.dsl._weak import (
-    COUNTED,
-    FLOAT64,
     PYTHON,
     WIDE,
     Counter,
     after_operator,
-    counted,
     counted_from,
 )
 
-SYMBOLS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "truediv": "/",
-    "floordiv": "//",
-    "mod": "%",
-    "pow": "**",
-    "lshift": "<<",
-    "rshift": ">>",
-    "and": "&",
-    "or": "|",
-    "xor": "^",
-    "matmul": "@",
-}
 _INTEGER = {"add": integers.add, "sub": integers.sub, "mul": integers.mul}
 _INTEGER |= {"lshift": integers.shift_left, "rshift": integers.shift_right}  # type: ignore[dict-item]
-_FLOAT = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
 #: The operators whose result can be larger than the type of their operands.
 _GROWING = ("add", "sub", "mul", "pow", "lshift", "neg")
 _GROWING_IF_SIGNED = (*_GROWING, "abs", "floordiv")
 
 
-def computable(dtype: ScalarType) -> ScalarType:
-    if dtype.is_float and dtype.bits == 8:
-        raise Refusal(
-            f"{dtype} is only for storage\nConvert it first, with f32(...), f16(...) or bf16(...)."
-        )
-    return dtype
-
-
 def operate(op: str, a: Any, b: Any) -> Value:
     """Apply a binary operator or a comparison, named as in the `operator` module."""
     if op in integers.COMPARISONS:
-        return with_weakness(_compare(op, a, b), number(a), number(b))
+        return with_weakness(compare_numbers(op, a, b), number(a), number(b))
     a, b = number(a), number(b)
     if is_float(a) or is_float(b) or op == "truediv":
-        return _float_arithmetic(op, a, b)
+        return float_arithmetic(op, a, b)
     if op == "matmul":
         raise Refusal("@ is not defined for integers")
     if op == "pow":
         from kaio.dsl._power import has_fraction
 
         if has_fraction(a, b):
-            return _float_arithmetic(op, a, b)
+            return float_arithmetic(op, a, b)
     joint = _integer_type(op, a, b)
     if joint.dtype is boolean:
         if op not in ("and", "or", "xor", "mul"):
@@ -104,7 +88,7 @@ def operate(op: str, a: Any, b: Any) -> Value:
         weak = after_operator(op, joint.weak, b)
         if op == "mod" and not isinstance(b, Value) and b == 2**64:
             op, b = "and", b - 1
-        x, y = typed(a), typed(b)
+        x, y = (as_operand(each, op) for each in (a, b))
         return with_estimate(exact.held(exact.arithmetic(op, x, y), weak), op, x, y)
     if op in ("floordiv", "mod", "rshift"):
         require_whole(a, b)
@@ -145,92 +129,14 @@ def _integer_type(op: str, a: Number, b: Number) -> Joint:
     return Joint(i64, derived_from(a, b)) if grows else joint
 
 
-def _would_overflow(dtype: ScalarType, *operands: Number) -> bool:
-    """Whether an integer's type has values that are infinite as an f16, as sizes have."""
-    own = [each.dtype for each in operands if isinstance(each, Value) and not each.weak]
-    return dtype is f16 and any(each.is_integer and each.max > 65504 for each in own)
-
-
-def _is_rounded_by_f32(integer: Number, other: Number) -> bool:
-    """Whether these are a run-time integer with too many digits for an f32, and a Python float."""
-    if not isinstance(integer, Value) or is_float(integer) or not is_float(other):
-        return False
-    return bool(weakness(other)) and max(-integer.lo, integer.hi) > 2**24
-
-
-def _would_cancel(op: str, a: Number, b: Number) -> bool:
-    """Whether the digits that f32 drops may be all that is left, as in `stamp - 1.7e9`."""
-    whole, real = (b, a) if is_float(a) else (a, b)
-    if not _is_rounded_by_f32(whole, real):
-        return False
-    is_small = not isinstance(real, Value) and abs(real) < 2**20
-    return op in ("mod", "floordiv") or (op in ("add", "sub") and not is_small)
-
-
-def _float_arithmetic(op: str, a: Number, b: Number) -> Value:
-    joint = joint_type((a, b) if is_float(a) or is_float(b) else (a, b, 1.0))
-    if op == "truediv" and joint.weak and not is_float(a) and not is_float(b):
-        from kaio.dsl._true_division import true_quotient
-
-        quotient = true_quotient(*(typed(each).but(estimate=None) for each in (a, b)))
-        for each in filter(may_have_overflowed, (a, b)):
-            estimate = floats.arithmetic("div", typed(a, f64), typed(b, f64))
-            quotient = integers.select(has_overflowed(typed(each)), estimate, quotient)
-        return joint.finish(quotient)
-    dtype = computable(joint.dtype)
-    if dtype is f32 and not joint.weak and _would_cancel(op, a, b):
-        return convert(_float_arithmetic(op, *as_python_floats(a, b)), f32)
-    if _would_overflow(dtype, a, b):
-        return convert(_float_arithmetic(op, typed(a, f32), typed(b, f32)), dtype)
-    x, y = typed(a, dtype), typed(b, dtype)
-    if op == "pow":
-        from kaio.dsl._power import power
-
-        return joint.finish(power(x, y))
-    if op in ("floordiv", "mod"):
-        return joint.finish(_float_divmod(x, y)[op == "mod"])
-    if op not in _FLOAT:
-        raise Refusal(f"{SYMBOLS[op]} is not defined for {dtype}")
-    return joint.finish(floats.arithmetic(_FLOAT[op], x, y))
-
-
-def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
-    from kaio.dsl._maths import float_divmod
-
-    return float_divmod(a, b)
-
-
 def divide_with_remainder(a: Number, b: Number) -> tuple[Value, Value]:
     """Python's `divmod`."""
     if not is_float(a) and not is_float(b):
         a = typed(a, i64) if is_boolean(a) and is_boolean(b) else a
         return operate("floordiv", a, b), operate("mod", a, b)
     joint = joint_type((a, b))
-    quotient, rest = _float_divmod(*(typed(each, computable(joint.dtype)) for each in (a, b)))
+    quotient, rest = floored_division(*(typed(each, computable(joint.dtype)) for each in (a, b)))
     return joint.finish(quotient), joint.finish(rest)
-
-
-def _compare(op: str, left: Any, right: Any) -> Value:
-    a, b = number(left), number(right)
-    require_whole(a, b)
-    if not is_float(a) and not is_float(b):
-        known = integers.decide(op, interval(a), interval(b))
-        if known is not None:
-            return constant(known, boolean)
-        return integers.compare(op, typed(a), typed(b))
-    if not is_float(a) or (is_float(b) and weakness(a) and not weakness(b)):
-        op, a, b, right = floats.MIRRORED[op], b, a, left
-    # Now `a` is a float, and has a type of its own if any float here has.
-    if not is_float(b):
-        if not isinstance(a, Value):
-            return floats.compare_with_literal(op, a, typed(b))
-        return floats.compare_exactly(op, a, b)
-    if isinstance(a, Value) and not a.weak:
-        computable(a.dtype if weakness(b) else common_type(a, b))
-        if isinstance(right, np.float64) or weakness(b) & FLOAT64:
-            return floats.compare_exactly(op, a, b)
-    dtype = common_type(a, b)
-    return floats.compare(op, typed(a, dtype), typed(b, dtype))
 
 
 def operate_unary(op: str, a: Value) -> Value:
@@ -272,7 +178,7 @@ def product(a: Number, b: Number) -> Product | Value:
         return operate("mul", a, b)
     dtype, weak = joint_type((a, b))
     # Python rounds its own products, and so does an unrolled loop.
-    if weak or _would_overflow(dtype, a, b):
+    if weak or would_overflow(dtype, a, b):
         return operate("mul", a, b)
     return Product(typed(a, computable(dtype)), typed(b, dtype))
 
@@ -283,7 +189,7 @@ def add_fused(op: str, left: Any, right: Any) -> Value:
     fused, other = (left, right) if on_left else (right, left)
     other = other.rounded() if type(other) is Product else number(other)
     dtype = common_type(fused.a, other)
-    if _would_overflow(dtype, other):
+    if would_overflow(dtype, other):
         return operate(op, *((fused.rounded(), other) if on_left else (other, fused.rounded())))
     a, b, c = (typed(item, dtype) for item in (*fused, other))
     if op == "sub" and on_left:
@@ -291,26 +197,6 @@ def add_fused(op: str, left: Any, right: Any) -> Value:
     elif op == "sub":
         a, b = (a, floats.negate(b)) if b.reg is None else (floats.negate(a), b)
     return floats.fused(a, b, c)
-
-
-def as_counter(item: Any) -> Any:
-    """Mark a Python integer as one that a loop counts, and leave anything else as it is."""
-    if type(item) is Value and item.weak and item.dtype.is_integer:
-        return item if item.weak & COUNTED else item.but(weak=item.weak | COUNTED)
-    return counted(item)
-
-
-def as_total(total: Any, term: Any) -> Any:
-    """Widen a total that is still a Python number, before a typed `term` is added to it."""
-    term = term.a if type(term) is Product else term
-    if not (is_number(total) and is_number(term)) or builder().options.numpy_types:
-        return total
-    value, term = number(total), number(term)
-    if not weakness(value) or not isinstance(term, Value):
-        return total
-    if term.dtype.is_float and term.dtype.bits < 32:
-        return typed(value, common_type(constant(0, f32), value))
-    return as_counter(value)
 
 
 def select(condition: Any, a: Any, b: Any) -> Value:
@@ -329,7 +215,7 @@ def extremum(op: str, first: Any, second: Any) -> Any:
         chosen = second if getattr(operator, beyond)(second, first) else first
         is_counted = Counter in (type(first), type(second))
         return counted_from(chosen, first, second) if is_counted else chosen
-    if _is_rounded_by_f32(first, second) or _is_rounded_by_f32(second, first):
+    if is_rounded_by_f32(first, second) or is_rounded_by_f32(second, first):
         first, second = as_python_floats(first, second)  # a minimum often starts as math.inf
     require_whole(first, second)
     joint = joint_type((first, second))

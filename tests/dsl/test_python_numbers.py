@@ -512,3 +512,24 @@ def test_time_stamps_keep_their_digits_beside_a_python_float():
     x, want = np.int64([1_700_000_000_456, 1_700_000_000_123]), np.zeros(3, np.int64)
     kernel(x, want, 1.7e12)
     assert_same(launch(kernel, x, np.zeros(3, np.int64), 1.7e12)[1], want)
+
+
+@each_loop
+def test_a_counters_float_meets_a_long_integer_alike_in_any_loop(loop):
+    def kernel(x, out, loop):
+        for k in loop(6):
+            out[k], out[6 + k] = x[0] + k * 0.1, x[1] - k * 3.4e8
+
+    x = np.int32([2**24 + 1, 1_700_000_123])
+    got, want = (launch(kernel, x, np.zeros(12, np.float32), each)[1] for each in (loop, range))
+    assert_same(got, want)
+    assert got[-1] == 123
+
+
+def test_a_constant_past_64_bits_may_be_masked():
+    def kernel(x, out):
+        out[0] = (0xCBF29CE484222325 * 0x100000001B3 + x[0]) & 0xFFFFFFFFFFFFFFFF
+        out[1] = (x[0] in {"a": 7}.values()) + 2 * int(x[0] in iter((1, 2)))
+
+    x, out = np.uint8([7]), np.zeros(2, np.uint64)
+    assert_same(launch(kernel, x, out)[1], in_python(kernel, x, out))

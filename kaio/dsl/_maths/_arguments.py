@@ -7,8 +7,7 @@ from typing import Any
 
 from kaio._dtypes import ScalarType, f32
 from kaio.dsl._convert import convert
-from kaio.dsl._promote import Number, is_float, joint_type, number, typed, weakness
-from kaio.dsl._scalars import computable
+from kaio.dsl._promote import Number, computable, is_float, joint_type, number, typed, weakness
 from kaio.dsl._value import Value
 
 

@@ -11,10 +11,10 @@ from kaio.dsl._convert import convert
 from kaio.dsl._maths._arguments import apply, as_floats, widened
 from kaio.dsl._maths._toolkit import integral
 from kaio.dsl._power import power
-from kaio.dsl._promote import common_type, number, typed
+from kaio.dsl._promote import common_type, computable, number, typed
 from kaio.dsl._refusal import Refusal
 from kaio.dsl._reports import check
-from kaio.dsl._scalars import computable, conversion, divide_with_remainder, operate, select
+from kaio.dsl._scalars import conversion, divide_with_remainder, operate, select
 from kaio.dsl._value import Value, compute, constant
 
 
