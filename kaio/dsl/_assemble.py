@@ -24,6 +24,7 @@ from kaio.dsl._divergence import check_doubtful_collectives
 from kaio.dsl._loop_passes import improve_loops
 from kaio.dsl._loop_passes._find import is_a
 from kaio.dsl._naming import with_readable_names
+from kaio.dsl._ptxas_faults import avoid_ptxas_faults
 from kaio.dsl._refusal import DoesNotFit
 from kaio.dsl._reports import emit_fault_handlers, hidden_pointer
 from kaio.dsl._waits import waits_blindly, with_waits_ended_by_faults
@@ -56,7 +57,8 @@ def assemble(
     body = clean_up(body)
     if "setup" in code.singletons:
         body = with_refill_fences(body, code.singletons["setup"].rings)
-    body = with_waits_ended_by_faults(code, improve_loops(code, body))
+    body = avoid_ptxas_faults(code, improve_loops(code, body))
+    body = with_waits_ended_by_faults(code, body)
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
     aligned = _relied_on(code, body)
     written, read_only = _use_read_only_cache(code, body, arrays)

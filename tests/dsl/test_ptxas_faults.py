@@ -1,0 +1,127 @@
+"""Programs whose plain PTX ptxas compiles wrongly. Only a GPU can show a wrong value."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+import kaio
+from kaio import i16, i64, u8, u32
+
+
+def down_to_a_negation(start, n, row):
+    for k in range(start, -n, -1):
+        row[k] = 1
+
+
+def down_to_a_product(start, n, row):
+    for k in range(start, n * -1, -1):
+        row[k] = 1
+
+
+def down_by_twos(start, n, row):
+    for k in range(start, -n, -2):
+        row[k] = 1
+
+
+def while_above(start, n, row):
+    while start > -n:
+        row[start] = 1
+        start -= 1
+
+
+def while_not_below(start, n, row):
+    k = int(start)
+    while -n <= k:
+        row[k] = 1
+        k -= 1
+
+
+def up_from_a_negation(start, n, row):
+    for k in range(-n, start):
+        row[k] = 1
+
+
+def up_to_a_negation(start, n, row):
+    for k in range(start - 12, -n):
+        row[k] = 1
+
+
+def backwards(start, n, row):
+    for k in reversed(range(1 - n, start)):
+        row[k] = 1
+
+
+LOOPS = [down_to_a_negation, down_to_a_product, down_by_twos, while_above, while_not_below]
+LOOPS += [up_from_a_negation, up_to_a_negation, backwards]
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4", "i8"])
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_loop_with_a_negated_bound_makes_every_trip(loop, dtype):
+    @kaio.kernel
+    def run(bounds, rows):
+        t = kaio.thread_idx.x
+        loop(bounds[t, 0], bounds[t, 1], rows[t])
+
+    bounds = np.array(list(itertools.product(range(-3, 11), range(-6, 12))), dtype)
+    got, want = np.zeros((2, len(bounds), 32), "i4")
+    for (start, n), row in zip(bounds.tolist(), want, strict=True):
+        loop(start, n, row)
+    run[1, len(bounds)](bounds, got)
+    np.testing.assert_array_equal(got, want)
+
+
+def quotient_less_wide(a, wide):
+    return u8(a) // 5 - wide
+
+
+def quotient_plus_negation(a, wide):
+    return -wide + i16(a & 255) // 3
+
+
+def high_half_less_wide(a, wide):
+    return i64(kaio.bits.mul_high(u32(a), 2**31)) - wide
+
+
+DIFFERENCES = {
+    quotient_less_wide: lambda a, wide: a // 5 - wide,
+    quotient_plus_negation: lambda a, wide: a // 3 - wide,
+    high_half_less_wide: lambda a, wide: a // 2 - wide,
+}
+
+
+def applied(function):
+    @kaio.kernel
+    def run(pairs, out):
+        t = kaio.thread_idx.x
+        out[t] = function(pairs[t, 0], pairs[t, 1])
+
+    return run
+
+
+@pytest.mark.parametrize("function", DIFFERENCES)
+def test_a_quotient_less_a_number_whose_low_word_is_zero(function):
+    pairs = np.array(list(itertools.product([0, 4, 77, 255], [0, 1, -1, 2**32, -(2**40), 51])))
+    out = np.zeros(len(pairs), "i8")
+    applied(function)[1, len(pairs)](pairs, out)
+    assert out.tolist() == [DIFFERENCES[function](*pair) for pair in pairs.tolist()]
+
+
+@pytest.mark.parametrize("function", DIFFERENCES)
+def test_no_high_half_goes_into_a_wide_difference(function):
+    text = applied(function).specialize(pairs=np.zeros((1, 2), "i8"), out=np.zeros(1, "i8")).ptx()
+    assert "mul.wide.u32" in text
+    assert "mul.hi.u32" not in text
+
+
+@pytest.mark.parametrize("loop", [down_to_a_negation, down_to_a_product, while_above])
+def test_no_plain_negation_bounds_a_loop(loop):
+    @kaio.kernel
+    def run(bounds, row):
+        loop(bounds[0], bounds[1], row)
+
+    text = run.specialize(bounds=np.zeros(2, "i4"), row=np.zeros(32, "i4")).ptx()
+    assert "not.b32" in text
+    assert not re.search(r"sub\.s32 %\w+, 0,|mul\.lo\.s32 .*, -1;", text)
