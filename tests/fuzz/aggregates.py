@@ -78,8 +78,11 @@ class Aggregates(PythonNumbers):
         else:
             items = f"[{', '.join(self.expression(dtype, depth) for _ in range(3))}]"
         if self.chance(0.3) and ":=" not in items:  # Python allows none there
-            return f"sum(oracle.{mark}(item) for item in {items} if item > 1)"
-        return f"sum(oracle.{mark}({items}))"
+            total = f"sum(oracle.{mark}(item) for item in {items} if item > 1)"
+        else:
+            total = f"sum(oracle.{mark}({items}))"
+        # A sum of no items is Python's 0, whose type would depend on the data.
+        return total if sort == WHOLE else f"f32({total})"
 
     def length(self, depth: int) -> str | None:
         return (items := self.slice_of(None, depth)) and f"len({items[0]})"
