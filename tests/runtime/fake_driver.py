@@ -36,6 +36,7 @@ NEWER |= dict.fromkeys(["cuModuleGetFunctionCount", "cuFuncGetParamInfo"], 12040
 #: The parameters of the functions whose addresses it gives out.
 C_FUNCTIONS = {
     "cuEventElapsedTime": (POINTER(c_float), c_void_p, c_void_p),
+    "cuStreamIsCapturing": (c_void_p, POINTER(c_int)),
     "cuStreamGetCaptureInfo": (c_void_p, POINTER(c_int), *[POINTER(c_uint64)] * 4),
 }
 
@@ -361,10 +362,12 @@ class Calls:
         """One millisecond for each piece of work."""
         milliseconds[0] = self.find(second)[1] - self.find(first)[1]
 
-    def cuStreamIsCapturing(self, stream):
+    def cuStreamIsCapturing(self, stream, status=None):
         if stream == 1 and self.blocking_captures():
             raise Refused("STREAM_CAPTURE_IMPLICIT")  # which this call alone survives
-        return int(self.queue(stream).captured is not None)
+        status = [None] if status is None else status
+        status[0] = int(self.queue(stream).captured is not None)
+        return status[0]
 
     def cuStreamGetCaptureInfo(self, stream, status, number, graph, *_):
         if (captured := self.queue(stream).captured) is not None:

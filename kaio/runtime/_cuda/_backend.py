@@ -5,6 +5,7 @@ different stream in each thread.
 """
 
 import ctypes
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -54,6 +55,13 @@ class CudaMark:
         return milliseconds.value / 1e3
 
 
+@functools.lru_cache
+def _capture_query(stream: int) -> tuple[Any, Any, ctypes.c_int]:
+    """Return the arguments of `cuStreamIsCapturing`, and the place of its answer."""
+    status = ctypes.c_int()
+    return ctypes.c_void_p.from_param(stream), ctypes.byref(status), status
+
+
 class CudaBackend:
     synchronous = False
     stops_at_faults = False
@@ -68,6 +76,7 @@ class CudaBackend:
         except ValidationError as error:
             raise DeviceNotFoundError(f"GPU {ordinal} is too old: {error}", ordinal) from None
         context.retain()
+        self._is_capturing = context.c_function("cuStreamIsCapturing")
         self._memory = DeviceMemory(context, ordinal, self.info)
         self._loader = Loader(context, self.info)
         self.foreign_graphs = CudaForeignGraphs(context)
@@ -176,9 +185,12 @@ class CudaBackend:
     def is_capturing(self, stream: int) -> bool:
         if stream == DEFAULT_STREAM:
             return False
-        # Launches ask this, so it goes straight to the driver if the stream knows its context.
-        if stream > PER_THREAD_STREAM and not (said := self._driver.cuStreamIsCapturing(stream))[0]:
-            return bool(said[1])
+        # Every launch on a side stream asks this, and the bindings' conversions would double its
+        # cost. Such a stream knows its context.
+        if stream > PER_THREAD_STREAM:
+            handle, pointer, status = _capture_query(stream)
+            if self._is_capturing and not self._is_capturing(handle, pointer):
+                return status.value != 0
         return bool(self._context.call("cuStreamIsCapturing", stream))
 
     def begin_capture(self, stream: int) -> None:
