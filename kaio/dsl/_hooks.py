@@ -147,6 +147,11 @@ def precisely(op: str, a: Any, b: Any) -> Any:
     return fused(op, a, b) if op in ("add", "sub") else binary(op, a, b)
 
 
+def accumulate_precisely(op: str, total_is_left: bool, a: Any, b: Any) -> Any:
+    """Both `accumulate` and `precisely`, as in `x = round(x + 0.5 * step)`."""
+    return precisely(op, *((as_total(a, b), b) if total_is_left else (a, as_total(b, a))))
+
+
 def call_precisely(function: Any, item: Any) -> Any:
     """As `precisely`, for a function such as `math.sqrt`."""
     return call(function, *(as_python_floats(item) if is_replaced(function) else (item,)))

@@ -269,7 +269,7 @@ class Expressions:
 
     def _to_be_rounded(self, node: ast.expr) -> ast.expr:
         """Have integers make floats in f64, or `int(i / n)` would be wrong from 2**24 on."""
-        if not _may_make_a_float(node) or self._is_total(node):
+        if not _may_make_a_float(node):
             return self.expression(node)  # type: ignore[no-any-return]
         if type(node) is ast.Call:
             function, operand = self.expression(node.func), self._to_be_rounded(node.args[0])
@@ -282,6 +282,10 @@ class Expressions:
                 terms.append(hook("precisely", side, "product", *factors))
             else:
                 terms.append(self._to_be_rounded(side))
+        if self._is_total(node):
+            return self._operation(
+                "accumulate_precisely", node, op, self._is_total(node.left), *terms
+            )
         return self._operation("precisely", node, op, *terms)
 
     def _fold(self, node: ast.Call, source: ast.GeneratorExp) -> ast.Call:

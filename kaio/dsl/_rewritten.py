@@ -14,6 +14,7 @@ from kaio.dsl._declared import converted, declare, hint, hint_of, kept
 from kaio.dsl._frame import Frame, Jump, Origin, run
 from kaio.dsl._hooks import (
     accumulate,
+    accumulate_precisely,
     assign,
     binary,
     call_precisely,
@@ -47,6 +48,7 @@ from kaio.dsl._text import assert_, formatted, join
 __all__ = [
     "ScalarType",
     "accumulate",
+    "accumulate_precisely",
     "as_key",
     "assert_",
     "assign",

@@ -408,6 +408,20 @@ def test_whole_numbers_made_of_large_integers_are_pythons():
     assert_same(launch(kernel, x, np.zeros(6, np.int64))[1], want)
 
 
+def test_rounding_keeps_its_digits_where_a_variable_is_updated():
+    def kernel(x, out):
+        i, j, k, step = x[0], x[0], x[0], x[1]
+        i = int(i + 0.5)
+        j = round(0.5 * step + j)
+        k = 3 * math.floor(k - step / 4 + 1)
+        out[3] = x[0]
+        out[3] = math.ceil(out[3] + 0.25)
+        out[:3] = i, j, k
+
+    x, out = np.int64([2**30 + 1, 7]), np.zeros(4, np.int64)
+    assert_same(launch(kernel, x, out)[1], in_python(kernel, x, out))
+
+
 def test_a_large_integer_is_not_infinite_beside_an_f16():
     def kernel(x, n):
         x[:] = x[0] / n, x[1] * n, x[0] * x[2] + n
