@@ -1,12 +1,17 @@
 """Rewrites the instructions that ptxas is known to compile wrongly, as of CUDA 12.9 to 13.5.
 
-- When it unrolls a loop that counts down to `-n`, it takes `n` for the bound.
-- When it fuses `mul.hi.u32` with a 64-bit subtraction, it loses the carry if the low word is zero.
+ptxas turns an integer's negation and absolute value into marks on an operand, which some of its
+analyses then overlook. It takes `range(-r, r + 1)` for one trip if the loop can be left early,
+unrolls a loop down to `-n` as if the bound were `n`, and folds `-abs(x) < -8` to a constant.
+`~x + 1` is no such mark.
 
-The simulator runs the PTX as written, so only a GPU shows either.
+When it fuses `mul.hi.u32` with a 64-bit subtraction, it loses the carry if the low word is zero.
+
+The simulator runs the PTX as written, so only a GPU shows any of this.
 """
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
 
 import attrs
 
@@ -16,76 +21,92 @@ from kaio.dsl._loop_passes._find import find_loops, is_a
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
+_INTEGERS = "s32", "u32", "s64", "u64"
+_WIDE_SUMS = "add.s64", "add.u64", "sub.s64", "sub.u64"
+
+Steps = list[tuple[str, tuple[Operand, ...]]]
+
 
 def avoid_ptxas_faults(code: Builder, body: list[Statement]) -> list[Statement]:
     instrs = {at: each for at, each in enumerate(body) if type(each) is ir.Instr}
-    negations = {at: source for at, each in instrs.items() if (source := _negated(each))}
+    negations = {at: parts for at, each in instrs.items() if (parts := _as_negation(each))}
+    sizes = [at for at, each in instrs.items() if each.form.mnemonic in ("abs.s32", "abs.s64")]
     products = [at for at, each in instrs.items() if each.form.mnemonic == "mul.hi.u32"]
-    if not negations and not products:
-        return body
-    copies: dict[object, list[object]] = {}
-    for each in instrs.values():
-        if each.form.opcode == "mov" or (each.form.opcode == "cvt" and _is_integer(each)):
-            copies.setdefault(each.operands[0], []).append(each.operands[1])
-
-    def read_by(statements: Iterable[Statement], test: Callable[[ir.Instr], bool]) -> set[object]:
-        """Return the registers that these instructions read, directly or as a copy."""
-        readers = (each for each in statements if type(each) is ir.Instr and test(each))
-        pending: list[object] = [reg for each in readers for reg in each.registers()[0]]
-        found = set()
-        while pending:
-            if (reg := pending.pop()) not in found:
-                found.add(reg)
-                pending += copies.get(reg, ())
-        return found
-
+    rewritten: dict[int, Steps] = {}
+    if negations or sizes:
+        in_loops = (each for top, end in find_loops(body) for each in body[top:end])
+        tests = (each for each in in_loops if is_a(each, "setp"))
+        terms = _inputs(instrs.values(), "mov", "cvt", "add", "sub")
+        bounds = _behind(terms, tests)
+        negated = _behind(terms, (instrs[at] for at in negations))
+        for at, (source, addend) in negations.items():
+            if (target := instrs[at].operands[0]) in bounds:
+                rewritten[at] = _negate(code, _width(instrs[at]), target, source, addend)
+        for at in sizes:
+            target, source = instrs[at].operands
+            if target in bounds or target in negated:
+                opposite = code.register(f"b{(width := _width(instrs[at]))}")
+                larger = f"max.s{width}", (target, source, opposite)
+                rewritten[at] = [*_negate(code, width, opposite, source, 0), larger]
+    if products:
+        sums = (each for each in instrs.values() if each.form.mnemonic in _WIDE_SUMS)
+        added = _behind(_inputs(instrs.values(), "mov", "cvt"), sums)
+        for at in products:
+            target, *factors = instrs[at].operands
+            if type(target) is ir.Reg and target in added:
+                whole, halves = code.register("b64"), ir.Vec((code.register("b32"), target))
+                rewritten[at] = [("mul.wide.u32", (whole, *factors)), ("mov.b64", (halves, whole))]
     result: Code = list(body)
-
-    def replace(at: int, *steps: tuple[str, tuple[Operand, ...]]) -> None:
+    for at, steps in rewritten.items():
         result[at] = [attrs.evolve(instrs[at], form=form, operands=each) for form, each in steps]
-
-    in_loops = (each for top, end in find_loops(body) for each in body[top:end])
-    bounds = read_by(in_loops if negations else (), lambda each: is_a(each, "setp"))
-    for at, source in negations.items():
-        if (target := instrs[at].operands[0]) in bounds:
-            width = instrs[at].form.mnemonic[-2:]
-            flipped = code.register(f"b{width}")
-            replace(
-                at,
-                (f"not.b{width}", (flipped, source)),
-                (f"add.s{width}", (target, flipped, ir.Imm(1))),
-            )
-    terms = read_by(body if products else (), _is_wide_sum)
-    for at in products:
-        target, *factors = instrs[at].operands
-        if type(target) is ir.Reg and target in terms:
-            whole = code.register("b64")
-            replace(
-                at,
-                ("mul.wide.u32", (whole, *factors)),
-                ("mov.b64", (ir.Vec((code.register("b32"), target)), whole)),
-            )
     return list(flatten(result))
 
 
-def _is_integer(instr: ir.Instr) -> bool:
-    return instr.form.mnemonic[-3:] in ("s32", "u32", "s64", "u64")
+def _inputs(instrs: Iterable[ir.Instr], *opcodes: str) -> dict[Operand, list[ir.Reg]]:
+    """Return the registers from which instructions of these kinds compute each register."""
+    inputs: dict[Operand, list[ir.Reg]] = defaultdict(list)
+    for each in instrs:
+        if each.form.opcode in opcodes:
+            inputs[each.operands[0]] += each.registers()[0]
+    return inputs
 
 
-def _is_wide_sum(instr: ir.Instr) -> bool:
-    return instr.form.mnemonic in ("add.s64", "add.u64", "sub.s64", "sub.u64")
+def _behind(inputs: dict[Operand, list[ir.Reg]], readers: Iterable[ir.Instr]) -> set[Operand]:
+    """Return the registers that some instructions read, directly or by way of `inputs`."""
+    pending, found = [reg for each in readers for reg in each.registers()[0]], set[Operand]()
+    while pending:
+        if (reg := pending.pop()) not in found:
+            found.add(reg)
+            pending += inputs.get(reg, ())
+    return found
 
 
-def _negated(instr: ir.Instr) -> ir.Reg | None:
-    """Return the integer that an instruction negates, in whichever way it is spelled."""
-    if instr.form.opcode not in ("neg", "sub", "mul") or not _is_integer(instr):
-        return None
+def _width(instr: ir.Instr) -> int:
+    return int(instr.form.mnemonic[-2:])
+
+
+def _signed(number: int, width: int) -> int:
+    half = 1 << width - 1
+    return (number + half) % (2 * half) - half
+
+
+def _as_negation(instr: ir.Instr) -> tuple[Operand, int] | None:
+    """Return `x` and `c` if an instruction gives `c - x`, in whichever way it is spelled."""
     name, _, type_ = instr.form.mnemonic.rpartition(".")
-    modulus = 1 << int(type_[1:])
-    terms = [each.bits % modulus if type(each) is ir.Imm else each for each in instr.operands[1:]]
+    if name not in ("neg", "sub", "mul.lo", "mad.lo") or type_ not in _INTEGERS:
+        return None
+    width, operands = _width(instr), instr.operands[1:]
+    terms = (_signed(each.bits, width) if type(each) is ir.Imm else each for each in operands)
     match name, *terms:
-        case ("neg", ir.Reg() as source) | ("sub", 0, ir.Reg() as source):
-            return source
-        case "mul.lo", ir.Reg() as source, int(factor) if factor == modulus - 1:
-            return source
+        case ("neg", ir.Reg() as x) | ("mul.lo", ir.Reg() as x, -1):
+            return x, 0
+        case ("sub", int(c), ir.Reg() as x) | ("mad.lo", ir.Reg() as x, -1, int(c)):
+            return x, c
     return None
+
+
+def _negate(code: Builder, width: int, target: Operand, source: Operand, addend: int) -> Steps:
+    if addend == -1:
+        return [(f"not.b{width}", (target, source))]
+    flipped, rest = code.register(f"b{width}"), ir.Imm(_signed(addend + 1, width))
+    return [(f"not.b{width}", (flipped, source)), (f"add.s{width}", (target, flipped, rest))]

@@ -73,6 +73,38 @@ def test_a_loop_with_a_negated_bound_makes_every_trip(loop, dtype):
     np.testing.assert_array_equal(got, want)
 
 
+def mirrored_bounds(r, limit, trips):
+    ends = r, r + 1, -r, -r - 1, 2 - r, abs(r), abs(r) + 1, -abs(r)
+    for at, (start, stop, step) in enumerate(itertools.product(ends, ends, (1, -1))):
+        for k in range(start, stop, step):
+            if k == limit:
+                break
+            trips[at] += 1
+
+
+def negated_size(x, limit, out):
+    low = -abs(x)
+    out[:4] = low < -2, low > -2, low == -3, max(low, -4) == -3
+    out[4:6] = 1 - abs(x) - 1 < -2, abs(x) * -1 < limit
+
+
+@pytest.mark.parametrize("check", [False, True])
+@pytest.mark.parametrize("dtype", ["i2", "i4", "i8"])
+@pytest.mark.parametrize("function", [mirrored_bounds, negated_size])
+def test_a_number_is_not_taken_for_its_negation_or_its_size(function, dtype, check):
+    @kaio.kernel(check=check)
+    def run(pairs, rows):
+        t = kaio.thread_idx.x
+        function(pairs[t, 0], pairs[t, 1], rows[t])
+
+    pairs = np.array(list(itertools.product(range(-5, 6), (-3, 2, 99))), dtype)
+    got, want = np.zeros((2, len(pairs), 128), "i4")
+    for (first, second), row in zip(pairs.tolist(), want, strict=True):
+        function(first, second, row)
+    run[1, len(pairs)](pairs, got)
+    np.testing.assert_array_equal(got, want)
+
+
 def quotient_less_wide(a, wide):
     return u8(a) // 5 - wide
 
@@ -116,7 +148,9 @@ def test_no_high_half_goes_into_a_wide_difference(function):
     assert "mul.hi.u32" not in text
 
 
-@pytest.mark.parametrize("loop", [down_to_a_negation, down_to_a_product, while_above])
+@pytest.mark.parametrize(
+    "loop", [down_to_a_negation, down_to_a_product, while_above, up_from_a_negation]
+)
 def test_no_plain_negation_bounds_a_loop(loop):
     @kaio.kernel
     def run(bounds, row):
@@ -125,3 +159,10 @@ def test_no_plain_negation_bounds_a_loop(loop):
     text = run.specialize(bounds=np.zeros(2, "i4"), row=np.zeros(32, "i4")).ptx()
     assert "not.b32" in text
     assert not re.search(r"sub\.s32 %\w+, 0,|mul\.lo\.s32 .*, -1;", text)
+
+
+def test_no_plain_absolute_value_is_negated():
+    kernel = applied(lambda a, wide: -abs(a) < -8)
+    text = kernel.specialize(pairs=np.zeros((1, 2), "i8"), out=np.zeros(1, "i8")).ptx()
+    assert "max.s64" in text
+    assert "abs.s64" not in text
