@@ -27,6 +27,10 @@ LEGACY_STREAM = 1
 #: This handle means a different stream in each thread.
 PER_THREAD_STREAM = 2
 
+_MOST_QUERIES = 256
+#: `ask` and `status`: a stream may be capturing only if `ask() or status` is true.
+CaptureQuery = tuple[Callable[[], object], object]
+
 
 class DeviceInfo(NamedTuple):
     """What a device is, and its limits. Sizes are in bytes."""
@@ -97,23 +101,34 @@ class JitOptions(NamedTuple):
     target: Target | None = None
 
 
-#: Memory for one launch; C pointers to its `config` and its `pointers`; the latter as an integer.
-Record = tuple[memoryview, Any, Any, int]
+#: Memory for one launch, the call that launches it, and the address of its parameters' pointers.
+Record = tuple[memoryview, Any, int]
 
 
 class Direct(NamedTuple):
     """The parts of a `Start`, for generated code that can't spare the time of a call.
 
     Take a record from `spare`. Pack into it, by the format `header`, `make_head(grid)` and the
-    stream, and after them the parameters. Call `launch(config, function, pointers, None)` and put
-    the record back. If that is not 0, nothing was launched and `Start` must take over.
+    stream, and after them the parameters. Make its call and put it back. If the call's result is
+    not 0, nothing was launched and `Start` must take over.
     """
 
     header: str
     make_head: Callable[[Dim3], bytes]
     spare: list[Record]
-    launch: Callable[..., int]
-    function: Any
+
+
+class CaptureQueries(dict[int, CaptureQuery]):
+    """Makes each stream's query once. Looking one up takes less time than a cached call."""
+
+    def __init__(self, make: Callable[[int], CaptureQuery]) -> None:
+        self._make = make
+
+    def __missing__(self, stream: int) -> CaptureQuery:
+        if len(self) >= _MOST_QUERIES:
+            self.clear()
+        query = self[stream] = self._make(stream)
+        return query
 
 
 class Entry(Protocol):
@@ -263,6 +278,10 @@ class Backend(Protocol):
         """Make a stream's later work wait for a mark."""
 
     def is_capturing(self, stream: int) -> bool: ...
+
+    @property
+    def capture_queries(self) -> CaptureQueries:
+        """For each stream the quick way to ask that, since every launch on a side stream does."""
 
     def begin_capture(self, stream: int) -> None: ...
 

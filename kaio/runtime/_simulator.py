@@ -1,5 +1,6 @@
 """The backend for the simulator. It is given the same PTX text as the driver."""
 
+import functools
 import itertools
 import threading
 import time
@@ -20,6 +21,7 @@ from kaio.parse import parse_ptx
 from kaio.runtime._backend import (
     DEFAULT_STREAM,
     Bytes,
+    CaptureQueries,
     DeviceInfo,
     Dim3,
     JitOptions,
@@ -194,6 +196,10 @@ class SimulatorBackend:
 
     def is_capturing(self, stream: int) -> bool:
         return stream in self._captures
+
+    @functools.cached_property
+    def capture_queries(self) -> CaptureQueries:
+        return CaptureQueries(lambda stream: (lambda: self.is_capturing(stream), None))
 
     def begin_capture(self, stream: int) -> None:
         self._captures[stream] = []

@@ -66,7 +66,7 @@ _LAUNCH = ["else:", "    start(grid, {stream}, {params})"]
 # The context was current when the wrapper was made. If it no longer is, the driver refuses the
 # function as another context's, and `start` switches to the right one.
 _DIRECT_LAUNCH = [
-    "elif launch(config, function, pointers, None):",
+    "elif launch():",
     "    start(grid, {stream}, {params})",
     "spare.append(record)",
 ]
@@ -98,7 +98,7 @@ class Writer:
         values = ", ".join(value for _, value in self.parameters)
         if direct:
             # With no record to spare it declines, and the general path's launch leaves one.
-            source.lines.append("memory, config, pointers, _ = record = spare.pop()")
+            source.lines.append("memory, launch, _ = record = spare.pop()")
             source.lines.append(f"pack_into(memory, 0, head, {stream}, {values})")
             params = f"bytes(memory[{struct.calcsize(direct.header)}:])"
         else:
@@ -154,12 +154,16 @@ class Writer:
         backend = executable.device._backend
         if backend.ordinal is not None:
             # A graph that torch or CuPy is capturing must get the launch, and keep its arrays.
-            capturing = source.refer(backend.is_capturing)
+            queries, query = source.refer(backend.capture_queries), source.name()
+
+            def capturing(stream: str) -> str:
+                return f"(({query} := {queries}[{stream}])[0]() or {query}[1])"
+
             if streams and not busy:
-                tests.append(f"not ({stream} and {capturing}({stream}))")
+                tests.append(f"not ({stream} and {capturing(stream)})")
             for read in arrays.other_streams(backend.ordinal):
                 other = source.name()
-                matters = " or ".join([*arrays.lent, f"{capturing}({other})"])
+                matters = " or ".join([*arrays.lent, capturing(other)])
                 tests.append(f"not (({other} := {read}) and {other} != {stream} and ({matters}))")
         return stream, "False" if arrays.keeps else " and ".join(tests)
 

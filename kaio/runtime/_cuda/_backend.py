@@ -19,6 +19,8 @@ from kaio.runtime._backend import (
     LEGACY_STREAM,
     PER_THREAD_STREAM,
     Bytes,
+    CaptureQueries,
+    CaptureQuery,
     DeviceInfo,
     JitOptions,
     Mark,
@@ -55,13 +57,6 @@ class CudaMark:
         return milliseconds.value / 1e3
 
 
-@functools.lru_cache
-def _capture_query(stream: int) -> tuple[Any, Any, ctypes.c_int]:
-    """Return the arguments of `cuStreamIsCapturing`, and the place of its answer."""
-    status = ctypes.c_int()
-    return ctypes.c_void_p.from_param(stream), ctypes.byref(status), status
-
-
 class CudaBackend:
     synchronous = False
     stops_at_faults = False
@@ -76,7 +71,7 @@ class CudaBackend:
         except ValidationError as error:
             raise DeviceNotFoundError(f"GPU {ordinal} is too old: {error}", ordinal) from None
         context.retain()
-        self._is_capturing = context.c_function("cuStreamIsCapturing")
+        self.capture_queries = CaptureQueries(self._capture_query)
         self._memory = DeviceMemory(context, ordinal, self.info)
         self._loader = Loader(context, self.info)
         self.foreign_graphs = CudaForeignGraphs(context)
@@ -185,13 +180,20 @@ class CudaBackend:
     def is_capturing(self, stream: int) -> bool:
         if stream == DEFAULT_STREAM:
             return False
-        # Every launch on a side stream asks this, and the bindings' conversions would double its
-        # cost. Such a stream knows its context.
         if stream > PER_THREAD_STREAM:
-            handle, pointer, status = _capture_query(stream)
-            if self._is_capturing and not self._is_capturing(handle, pointer):
-                return status.value != 0
+            ask, status = self.capture_queries[stream]
+            if status is not None and not ask():
+                return bool(status)
         return bool(self._context.call("cuStreamIsCapturing", stream))
+
+    def _capture_query(self, stream: int) -> CaptureQuery:
+        function = self._context.c_function("cuStreamIsCapturing")
+        # Only a stream that was created knows its context.
+        if function is None or stream <= PER_THREAD_STREAM:
+            return functools.partial(self.is_capturing, stream), None
+        status = ctypes.c_int()
+        arguments = ctypes.c_void_p.from_param(stream), ctypes.byref(status)
+        return functools.partial(function, *arguments), status
 
     def begin_capture(self, stream: int) -> None:
         # Relaxed, so that other threads and libraries go on as they please.

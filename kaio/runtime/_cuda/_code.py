@@ -1,6 +1,7 @@
 """Code on a GPU: loading it, and launching its kernels."""
 
 import ctypes
+import functools
 import itertools
 import math
 import struct
@@ -198,23 +199,20 @@ class CudaEntry:
         params = ctypes.addressof(words) + _CONFIG_BYTES
         words[first:-1] = [params + offset for offset in self._offsets]
         memory = memoryview(words).cast("B")[:nbytes]
-        return (
-            memory,
-            ctypes.byref(words),
-            ctypes.byref(words, 8 * first),
-            ctypes.addressof(words) + 8 * first,
-        )
+        function, launch = ctypes.c_void_p.from_param(int(self._function)), None
+        if launch_ex := self._image.loader.launch_ex:
+            config, pointers = ctypes.byref(words), ctypes.byref(words, 8 * first)
+            launch = functools.partial(launch_ex, config, function, pointers, None)
+        return memory, launch, ctypes.addressof(words) + 8 * first
 
     def direct(self, block: Dim3, shared_bytes: int) -> Direct | None:
-        launch = self._image.loader.launch_ex
-        if launch is None or not self._context.is_current():
+        if self._image.loader.launch_ex is None or not self._context.is_current():
             return None
 
         def make_head(grid: Dim3) -> bytes:
             return struct.pack("<7I", *grid, *block, shared_bytes)
 
-        function = ctypes.c_void_p.from_param(int(self._function))
-        return Direct(_CONFIG, make_head, self._spare, launch, function)
+        return Direct(_CONFIG, make_head, self._spare)
 
     def allow_shared(self, shared_bytes: int) -> None:
         if self.static_shared + shared_bytes > ir.Target.max_static_shared:
@@ -242,7 +240,7 @@ class CudaEntry:
             except IndexError:
                 record = self._new_record()
             record[0][_CONFIG_BYTES:] = params
-            pointers = record[3]
+            pointers = record[2]
             x, y, z = grid
             status, found = current()
             switch = status or int(found) != primary
