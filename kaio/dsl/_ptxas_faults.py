@@ -1,17 +1,19 @@
 """Rewrites the instructions that ptxas is known to compile wrongly, as of CUDA 12.9 to 13.5.
 
-ptxas turns an integer's negation and absolute value into marks on an operand, which some of its
-analyses then overlook. It takes `range(-r, r + 1)` for one trip if the loop can be left early,
-unrolls a loop down to `-n` as if the bound were `n`, and folds `-abs(x) < -8` to a constant.
-`~x + 1` is no such mark.
+ptxas turns an integer's negation, absolute value and inversion into marks on an operand, which some
+of its analyses then overlook. It takes `range(-r, r + 1)` for one trip if the loop can be left
+early, unrolls a loop down to `-n` as if the bound were `n`, folds `-abs(x) < -8` to a constant, and
+takes `~x` for `x` where a branch has shown that `x` equals a constant. In `~x + 1` nothing becomes
+a mark.
 
 When it fuses `mul.hi.u32` with a 64-bit subtraction, it loses the carry if the low word is zero.
 
 The simulator runs the PTX as written, so only a GPU shows any of this.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -23,43 +25,69 @@ from kaio.ir._operands import Operand
 
 _INTEGERS = "s32", "u32", "s64", "u64"
 _WIDE_SUMS = "add.s64", "add.u64", "sub.s64", "sub.u64"
+_EQUALITIES = "setp.eq.", "setp.ne."
 
 Steps = list[tuple[str, tuple[Operand, ...]]]
+#: The position of each instruction to replace, and what takes its place.
+Rewrites = Iterator[tuple[int, Steps]]
 
 
 def avoid_ptxas_faults(code: Builder, body: list[Statement]) -> list[Statement]:
     instrs = {at: each for at, each in enumerate(body) if type(each) is ir.Instr}
-    negations = {at: parts for at, each in instrs.items() if (parts := _as_negation(each))}
-    sizes = [at for at, each in instrs.items() if each.form.mnemonic in ("abs.s32", "abs.s64")]
-    products = [at for at, each in instrs.items() if each.form.mnemonic == "mul.hi.u32"]
-    rewritten: dict[int, Steps] = {}
-    if negations or sizes:
-        in_loops = (each for top, end in find_loops(body) for each in body[top:end])
-        tests = (each for each in in_loops if is_a(each, "setp"))
-        terms = _inputs(instrs.values(), "mov", "cvt", "add", "sub")
-        bounds = _behind(terms, tests)
-        negated = _behind(terms, (instrs[at] for at in negations))
-        for at, (source, addend) in negations.items():
-            if (target := instrs[at].operands[0]) in bounds:
-                rewritten[at] = _negate(code, _width(instrs[at]), target, source, addend)
-        for at in sizes:
-            target, source = instrs[at].operands
-            if target in bounds or target in negated:
-                opposite = code.register(f"b{(width := _width(instrs[at]))}")
-                larger = f"max.s{width}", (target, source, opposite)
-                rewritten[at] = [*_negate(code, width, opposite, source, 0), larger]
-    if products:
-        sums = (each for each in instrs.values() if each.form.mnemonic in _WIDE_SUMS)
-        added = _behind(_inputs(instrs.values(), "mov", "cvt"), sums)
-        for at in products:
-            target, *factors = instrs[at].operands
-            if type(target) is ir.Reg and target in added:
-                whole, halves = code.register("b64"), ir.Vec((code.register("b32"), target))
-                rewritten[at] = [("mul.wide.u32", (whole, *factors)), ("mov.b64", (halves, whole))]
     result: Code = list(body)
-    for at, steps in rewritten.items():
+    for at, steps in itertools.chain(
+        _signs(code, instrs, body), _inversions(code, instrs), _high_halves(code, instrs)
+    ):
         result[at] = [attrs.evolve(instrs[at], form=form, operands=each) for form, each in steps]
     return list(flatten(result))
+
+
+def _signs(code: Builder, instrs: dict[int, ir.Instr], body: list[Statement]) -> Rewrites:
+    """Rewrite the negations and absolute values that a loop tests, and `-abs(x)`."""
+    negations = {at: parts for at, each in instrs.items() if (parts := _as_negation(each))}
+    sizes = [at for at, each in instrs.items() if each.form.mnemonic in ("abs.s32", "abs.s64")]
+    if not negations and not sizes:
+        return
+    in_loops = (each for top, end in find_loops(body) for each in body[top:end])
+    terms = _inputs(instrs.values(), "mov", "cvt", "add", "sub")
+    bounds = _behind(terms, (each for each in in_loops if is_a(each, "setp")))
+    negated = _behind(terms, (instrs[at] for at in negations))
+    for at, (source, addend) in negations.items():
+        if (target := instrs[at].operands[0]) in bounds:
+            yield at, _negate(code, _width(instrs[at]), target, source, addend)
+    for at in sizes:
+        target, source = instrs[at].operands
+        if target in bounds or target in negated:
+            opposite = code.register(f"b{(width := _width(instrs[at]))}")
+            larger = f"max.s{width}", (target, source, opposite)
+            yield at, [*_negate(code, width, opposite, source, 0), larger]
+
+
+def _inversions(code: Builder, instrs: dict[int, ir.Instr]) -> Rewrites:
+    """Rewrite `~x` if `x` is tested for equality."""
+    inversions = {at: each for at, each in instrs.items() if _is_inversion(each)}
+    if not inversions:
+        return
+    copies = _inputs(instrs.values(), "mov", "cvt")
+    tests = (each for each in instrs.values() if each.form.mnemonic.startswith(_EQUALITIES))
+    tested = _behind(copies, tests)
+    for at, each in inversions.items():
+        if not tested.isdisjoint(_behind(copies, [each])):
+            yield at, _negate(code, _width(each), each.operands[0], each.operands[1], -1)
+
+
+def _high_halves(code: Builder, instrs: dict[int, ir.Instr]) -> Rewrites:
+    """Rewrite each `mul.hi.u32` that goes into a 64-bit sum."""
+    products = [at for at, each in instrs.items() if each.form.mnemonic == "mul.hi.u32"]
+    if not products:
+        return
+    sums = (each for each in instrs.values() if each.form.mnemonic in _WIDE_SUMS)
+    added = _behind(_inputs(instrs.values(), "mov", "cvt"), sums)
+    for at in products:
+        target, *factors = instrs[at].operands
+        if type(target) is ir.Reg and target in added:
+            whole, halves = code.register("b64"), ir.Vec((code.register("b32"), target))
+            yield at, [("mul.wide.u32", (whole, *factors)), ("mov.b64", (halves, whole))]
 
 
 def _inputs(instrs: Iterable[ir.Instr], *opcodes: str) -> dict[Operand, list[ir.Reg]]:
@@ -105,8 +133,17 @@ def _as_negation(instr: ir.Instr) -> tuple[Operand, int] | None:
     return None
 
 
+def _is_inversion(instr: ir.Instr) -> bool:
+    if instr.form.mnemonic in ("xor.b32", "xor.b64") and type(mask := instr.operands[2]) is ir.Imm:
+        return _signed(mask.bits, _width(instr)) == -1
+    return instr.form.mnemonic in ("not.b32", "not.b64")
+
+
 def _negate(code: Builder, width: int, target: Operand, source: Operand, addend: int) -> Steps:
-    if addend == -1:
-        return [(f"not.b{width}", (target, source))]
+    """Compute `addend - source` with a `not` that only an `add` reads."""
+    if addend == -1:  # ptxas would drop the addition of 0
+        following = code.register(f"b{width}")
+        step = f"add.s{width}", (following, source, ir.Imm(1))
+        return [step, *_negate(code, width, target, following, 0)]
     flipped, rest = code.register(f"b{width}"), ir.Imm(_signed(addend + 1, width))
     return [(f"not.b{width}", (flipped, source)), (f"add.s{width}", (target, flipped, rest))]

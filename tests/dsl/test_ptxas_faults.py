@@ -88,10 +88,18 @@ def negated_size(x, limit, out):
     out[4:6] = 1 - abs(x) - 1 < -2, abs(x) * -1 < limit
 
 
+def inverted_constant(x, other, out):
+    if x == 0:
+        out[:3] = ~x, x ^ -1, ~x & other
+    elif x == 5:
+        out[:3] = ~x | other, (-1 - x) & other, ~x ^ other
+    out[3] = ~x % x if x else ~x
+
+
 @pytest.mark.parametrize("check", [False, True])
 @pytest.mark.parametrize("dtype", ["i2", "i4", "i8"])
-@pytest.mark.parametrize("function", [mirrored_bounds, negated_size])
-def test_a_number_is_not_taken_for_its_negation_or_its_size(function, dtype, check):
+@pytest.mark.parametrize("function", [mirrored_bounds, negated_size, inverted_constant])
+def test_a_number_is_not_taken_for_its_negation_size_or_inversion(function, dtype, check):
     @kaio.kernel(check=check)
     def run(pairs, rows):
         t = kaio.thread_idx.x
@@ -159,6 +167,13 @@ def test_no_plain_negation_bounds_a_loop(loop):
     text = run.specialize(bounds=np.zeros(2, "i4"), row=np.zeros(32, "i4")).ptx()
     assert "not.b32" in text
     assert not re.search(r"sub\.s32 %\w+, 0,|mul\.lo\.s32 .*, -1;", text)
+
+
+def test_no_plain_inversion_follows_a_test_for_equality():
+    kernel = applied(lambda a, wide: wide if a else ~a & wide)
+    text = kernel.specialize(pairs=np.zeros((1, 2), "i4"), out=np.zeros(1, "i8")).ptx()
+    assert re.search(r"not\.b32 (%\w+), %\w+;\s+add\.s32 %\w+, \1, 1;", text)
+    assert "xor" not in text
 
 
 def test_no_plain_absolute_value_is_negated():
