@@ -49,7 +49,9 @@ def _signs(code: Builder, instrs: dict[int, ir.Instr], body: list[Statement]) ->
     if not negations and not sizes:
         return
     in_loops = (each for top, end in find_loops(body) for each in body[top:end])
-    terms = _inputs(instrs.values(), "mov", "cvt", "add", "sub")
+    # The faulty analyses stop at a difference of two registers.
+    steps = (e for e in instrs.values() if not is_a(e, "sub") or ir.Imm in map(type, e.operands))
+    terms = _inputs(steps, "mov", "cvt", "add", "sub")
     bounds = _behind(terms, (each for each in in_loops if is_a(each, "setp")))
     negated = _behind(terms, (instrs[at] for at in negations))
     for at, (source, addend) in negations.items():
