@@ -131,10 +131,13 @@ def fused(op: str, a: Any, b: Any, augmented: bool = False) -> Any:
     return in_place(op, a, b) if augmented else binary(op, a, b)
 
 
+def _with_wide_total(total_is_left: bool, a: Any, b: Any) -> tuple[Any, Any]:
+    return (as_total(a, b), b) if total_is_left else (a, as_total(b, a))
+
+
 def accumulate(op: str, total_is_left: bool, augmented: bool, a: Any, b: Any) -> Any:
     """`a + b` or `a - b`, where one is a total that the statement is about to replace."""
-    a, b = (as_total(a, b), b) if total_is_left else (a, as_total(b, a))
-    return fused(op, a, b, augmented)
+    return fused(op, *_with_wide_total(total_is_left, a, b), augmented)
 
 
 def precisely(op: str, a: Any, b: Any) -> Any:
@@ -149,7 +152,7 @@ def precisely(op: str, a: Any, b: Any) -> Any:
 
 def accumulate_precisely(op: str, total_is_left: bool, a: Any, b: Any) -> Any:
     """Both `accumulate` and `precisely`, as in `x = round(x + 0.5 * step)`."""
-    return precisely(op, *((as_total(a, b), b) if total_is_left else (a, as_total(b, a))))
+    return precisely(op, *_with_wide_total(total_is_left, a, b))
 
 
 def call_precisely(function: Any, item: Any) -> Any:
