@@ -3,6 +3,7 @@
 python benchmarks/against_checkout.py FOLDER [PATTERN]
 """
 
+import contextlib
 import importlib
 import math
 import multiprocessing
@@ -160,26 +161,41 @@ def warm_up(name):
 def launch_times():
     x, y = torch.ones(2, 1024, device="cuda").unbind()
 
-    def trial(v, arrays):
+    def trial(v, buffers=False, side=False, tuned=False):
         def saxpy(a, x, y):
             i = package.global_idx.x
             if i < len(y):
                 y[i] += a * x[i]
 
-        package = v.kaio
+        package, device = v.kaio, v.kaio.Device(0)
+        arrays = [device.alloc_zeros(1024, "f4") for _ in "xy"] if buffers else (x, y)
         kernel = package.kernel(saxpy)
-        timer = timeit.Timer(lambda: kernel[4, 256](1.0, *arrays))
-        return lambda: (torch.cuda.synchronize(), timer.timeit(LAUNCHES) / LAUNCHES)[1]
+        if tuned:
+            kernel = package.autotune({"block": [128, 256]})(kernel)
+            timer = timeit.Timer(lambda: kernel.over(1024)(1.0, *arrays))
+        else:
+            timer = timeit.Timer(lambda: kernel[4, 256](1.0, *arrays))
+        stream = contextlib.nullcontext()
+        if side:
+            stream = device.create_stream() if buffers else torch.cuda.stream(torch.cuda.Stream())
+
+        def run():
+            torch.cuda.synchronize()
+            with stream:
+                return timer.timeit(LAUNCHES) / LAUNCHES
+
+        return run
 
     versions = {"this": version("this0_"), "other": version("other0_")}
-    for kind, arrays, stream in (
-        ("tensors", lambda v: (x, y), None),
-        ("Buffers", lambda v: [v.kaio.Device(0).alloc_zeros(1024, "f4") for _ in "xy"], None),
-        ("tensors, on a side stream", lambda v: (x, y), torch.cuda.Stream()),
-    ):
-        trials = {name: trial(v, arrays(v)) for name, v in versions.items()}
-        with torch.cuda.stream(stream):
-            times = compare(f"host time of a launch on {kind}", trials, 100, "us")
+    for kind, options in {
+        "tensors": {},
+        "Buffers": {"buffers": True},
+        "tensors, on a side stream": {"side": True},
+        "Buffers, on a side stream": {"buffers": True, "side": True},
+        "tensors, tuned": {"tuned": True},
+    }.items():
+        trials = {name: trial(v, **options) for name, v in versions.items()}
+        times = compare(f"host time of a launch on {kind}", trials, 100, "us")
         judge("microseconds more", times["this"] - times["other"], must=1)
 
 
