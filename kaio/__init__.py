@@ -22,7 +22,7 @@ from kaio._errors import (
     UninitializedReadError,
     ValidationError,
 )
-from kaio._hints import Array, Array2D, Array3D, Array4D, Const
+from kaio._types._hints import Array, Array2D, Array3D, Array4D, Const
 
 if TYPE_CHECKING:
     from kaio import atomic as atomic
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from kaio import warp as warp
     from kaio import warpgroup as warpgroup
     from kaio import wgmma as wgmma
-    from kaio._kernel import kernel
+    from kaio._jit._kernel import kernel
     from kaio.dsl import (
         asm,
         barrier,
@@ -66,9 +66,9 @@ if TYPE_CHECKING:
         unroll,
     )
     from kaio.dsl import range as range  # not in __all__, where it would hide the builtin
-    from kaio.dsl._cores._mbarrier import mbarrier
-    from kaio.dsl._cores._pipeline import pipeline
-    from kaio.dsl._cores._tile import tile
+    from kaio.dsl._tensor_cores._mbarrier import mbarrier
+    from kaio.dsl._tensor_cores._pipeline import pipeline
+    from kaio.dsl._tensor_cores._tile import tile
     from kaio.ops._elementwise import elementwise
     from kaio.runtime import Buffer, Device
     from kaio.tools import (
@@ -106,15 +106,17 @@ else:
     _HOMES = {
         name: home
         for home, names in {
-            "kaio._dtypes": "boolean i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 f8e4m3 f8e5m2",
-            "kaio._kernel": "kernel",
-            "kaio.dsl._cores._mbarrier": "mbarrier",
-            "kaio.dsl._cores._pipeline": "pipeline",
-            "kaio.dsl._cores._tile": "tile",
+            "kaio._types._dtypes": (
+                "boolean i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 f8e4m3 f8e5m2"
+            ),
+            "kaio._jit._kernel": "kernel",
+            "kaio.dsl._tensor_cores._mbarrier": "mbarrier",
+            "kaio.dsl._tensor_cores._pipeline": "pipeline",
+            "kaio.dsl._tensor_cores._tile": "tile",
             "kaio.ops._elementwise": "elementwise",
             "kaio.runtime": "Buffer Device",
             "kaio.tools": "Counts Profile Report profile report Stats Timing benchmark stats",
-            "kaio.tools._autotune": "autotune",
+            "kaio._tuning._autotune": "autotune",
         }.items()
         for name in names.split()
     }

@@ -1,6 +1,6 @@
 """Counting, moving and picking the bits of integers, in a kernel."""
 
-from kaio.dsl._bits import (
+from kaio.dsl._intrinsics._bits import (
     extract,
     insert,
     leading_zeros,

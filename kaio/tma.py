@@ -1,5 +1,5 @@
 """Copies of whole tiles by the tensor memory accelerator. They need sm_90 or later."""
 
-from kaio.dsl._cores._tma import fence, load, store, wait_stores
+from kaio.dsl._tensor_cores._tma import fence, load, store, wait_stores
 
 __all__ = ["fence", "load", "store", "wait_stores"]

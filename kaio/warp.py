@@ -1,8 +1,6 @@
 """Operations that the threads of a warp do together."""
 
-from kaio.dsl._cores._teams import warp_elect as elect
-from kaio.dsl._cores._teams import warp_index as index
-from kaio.dsl._warp import (
+from kaio.dsl._intrinsics._warp import (
     all,
     any,
     ballot,
@@ -18,6 +16,8 @@ from kaio.dsl._warp import (
     sum,
     sync,
 )
+from kaio.dsl._tensor_cores._teams import warp_elect as elect
+from kaio.dsl._tensor_cores._teams import warp_index as index
 
 __all__ = [
     "all",

@@ -11,7 +11,7 @@ import pytest
 
 import kaio
 import kaio.emit
-from kaio.runtime._executable import Executable
+from kaio.runtime._launch._executable import Executable
 from tests import ptxas
 
 # Wrappers are then made at a kernel's first launch, so that every second launch tests one.

@@ -6,10 +6,10 @@ from types import CodeType, FunctionType, TracebackType
 from typing import NamedTuple
 
 from kaio._errors import CompileError, KaioError
-from kaio.dsl._frame import run
-from kaio.dsl._origins import is_untouched
-from kaio.dsl._refusal import DoesNotFit, Refusal
-from kaio.dsl._rewrite import ORIGIN
+from kaio.dsl._core._refusal import DoesNotFit, Refusal
+from kaio.dsl._flow._frame import run
+from kaio.dsl._rewrite._origins import is_untouched
+from kaio.dsl._rewrite._statements import ORIGIN
 
 _SHOWN_CALLS = 8
 

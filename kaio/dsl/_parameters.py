@@ -3,8 +3,8 @@
 from typing import Any
 
 from kaio import ir
-from kaio._dtypes import ScalarType, boolean, i64, u8, u64
-from kaio._signature import (
+from kaio._types._dtypes import ScalarType, boolean, i64, u8, u64
+from kaio._types._signature import (
     VECTOR_BYTES,
     ArraySpec,
     ConstSpec,
@@ -13,15 +13,15 @@ from kaio._signature import (
     StructSpec,
     field_path,
 )
-from kaio._structs import ON_HOST, rebuild
-from kaio.dsl._access import memory_type
-from kaio.dsl._arrays import ArrayValue, contiguous_strides
-from kaio.dsl._convert import convert
-from kaio.dsl._integers import bounded
-from kaio.dsl._refusal import Poison
-from kaio.dsl._state import Trace
-from kaio.dsl._value import Value, compute, register_type, trailing_zeros
-from kaio.dsl._weak import DERIVED, FLOAT64, PYTHON, TYPED
+from kaio._types._structs import ON_HOST, rebuild
+from kaio.dsl._core._refusal import Poison
+from kaio.dsl._core._value import Value, compute, register_type, trailing_zeros
+from kaio.dsl._core._weak import DERIVED, FLOAT64, PYTHON, TYPED
+from kaio.dsl._flow._state import Trace
+from kaio.dsl._memory._access import memory_type
+from kaio.dsl._memory._arrays import ArrayValue, contiguous_strides
+from kaio.dsl._scalar._convert import convert
+from kaio.dsl._scalar._integers import bounded
 
 _WEAKNESS = {"": TYPED, "float": PYTHON | DERIVED, "float64": PYTHON | DERIVED | FLOAT64}
 

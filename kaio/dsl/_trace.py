@@ -9,20 +9,20 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from kaio import ir
-from kaio._dtypes import device_conversion
 from kaio._errors import CompileError
-from kaio._signature import Spec
-from kaio.dsl._assemble import assemble
-from kaio.dsl._builder import Builder, Options, active_builder
-from kaio.dsl._calls import has_traced_values
-from kaio.dsl._captures import Captures
+from kaio._types._dtypes import device_conversion
+from kaio._types._signature import Spec
+from kaio.dsl._core._builder import Builder, Options, active_builder
+from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._diagnostics import compile_error
-from kaio.dsl._functions import traceable
-from kaio.dsl._impure import Drew
+from kaio.dsl._finish._assemble import assemble
+from kaio.dsl._flow._state import Trace, active_trace
+from kaio.dsl._host._captures import Captures
+from kaio.dsl._host._impure import Drew
 from kaio.dsl._parameters import Parameters
-from kaio.dsl._refusal import Refusal
-from kaio.dsl._scalars import conversion
-from kaio.dsl._state import Trace, active_trace
+from kaio.dsl._python._calls import has_traced_values
+from kaio.dsl._python._functions import traceable
+from kaio.dsl._scalar._scalars import conversion
 
 _RETRIES = 3
 

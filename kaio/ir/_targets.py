@@ -6,6 +6,9 @@ from kaio._errors import ValidationError
 
 Version = tuple[int, int]
 
+#: Threads in a warp, on every target.
+WARP_SIZE = 32
+
 
 class _Architecture(NamedTuple):
     first_ptx: Version

@@ -11,13 +11,13 @@ import jax.extend.backend
 import numpy as np
 
 from kaio import ir
-from kaio._dtypes import ScalarType
 from kaio._errors import ArgumentError
+from kaio._types._dtypes import ScalarType
 from kaio.jax import _abi
 from kaio.jax._sharding import result_type, sharded_like
 from kaio.runtime import Device
-from kaio.runtime._host import bytes_at, native_element_type
-from kaio.runtime._lent import Lent, LentLayout
+from kaio.runtime._arrays._lent import Lent, LentLayout
+from kaio.runtime._backends._host import bytes_at, native_element_type
 
 _TARGET = "kaio_call"
 

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from kaio._errors import ArgumentError
-from kaio._frameworks._recipe import Launch, Outputs, Recipe, Size, stand_in
-from kaio._frameworks._trees import Skeleton, flatten, paths, unflatten
-from kaio._signature import ConstSpec
+from kaio._operators._recipe import Launch, Outputs, Recipe, Size, stand_in
+from kaio._operators._trees import Skeleton, flatten, paths, unflatten
+from kaio._types._signature import ConstSpec
 from kaio.jax._calls import call, default_target, is_array, layout, without_derivative
 from kaio.jax._sharding import as_gradient
-from kaio.runtime._arrays import type_name
-from kaio.runtime._config import Dims
+from kaio.runtime._arrays._describe import type_name
+from kaio.runtime._launch._config import Dims
 
 
 def custom_op(

@@ -14,14 +14,14 @@ import numpy as np
 
 import kaio
 from kaio import f32, f64
+from kaio._operators._op import Op
+from kaio._operators._plan import Plan
+from kaio._operators._tracers import in_a_kernel
+from kaio._operators._views import Result, View
 from kaio.math import fma
 from kaio.ops._elementwise import common_shape
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
-from kaio.ops._op import Op
-from kaio.ops._plan import Plan
-from kaio.ops._tracers import in_a_kernel
-from kaio.ops._views import Result, View
 
 _SQRT_HALF = Fraction("0.7071067811865475244008443621048490392848")
 #: The approximate GELU is x * sigmoid(x * (_LINEAR + _CUBIC * x**2)).

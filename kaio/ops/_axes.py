@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kaio
-from kaio.ops._views import Shape, View
+from kaio._operators._views import Shape, View
 
 #: From this many places on, they are numbered in 64 bits.
 _MANY_PLACES = 2**31

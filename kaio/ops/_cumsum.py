@@ -13,13 +13,13 @@ import numpy as np
 
 import kaio
 from kaio import Array, i32, i64, u32, u64
+from kaio._operators._op import Op
+from kaio._operators._plan import Plan
+from kaio._operators._views import VECTOR_BYTES, Result, View
 from kaio.ops._axes import divisors, in_memory_order, merged, picked, power_of_two, unravel
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
-from kaio.ops._op import Op
-from kaio.ops._plan import Plan
 from kaio.ops._reduce import as_axes, checked_axes, result_type, unsigned_if_narrowed, working_type
-from kaio.ops._views import VECTOR_BYTES, Result, View
 
 _WARP = 32
 #: Long lines get smaller blocks, so that fewer threads wait at once. Looking back takes two warps.

@@ -11,13 +11,13 @@ import numpy as np
 
 import kaio
 from kaio import f32, f64, i32, i64, u64
+from kaio._operators._op import Op
+from kaio._operators._options import as_flag, plain
+from kaio._operators._plan import Plan
+from kaio._operators._views import VECTOR_BYTES, Result, View
 from kaio.ops._axes import divisors, in_memory_order, picked, power_of_two, unravel
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
-from kaio.ops._op import Op
-from kaio.ops._options import as_flag, plain
-from kaio.ops._plan import Plan
-from kaio.ops._views import VECTOR_BYTES, Result, View
 
 Axis = int | Sequence[int] | None
 

@@ -1,12 +1,12 @@
 """Devices, their memory, streams and modules, on a GPU or on the simulator."""
 
-from kaio.runtime._backend import DeviceInfo, MemoryInfo
-from kaio.runtime._buffer import Buffer
+from kaio.runtime._arrays._buffer import Buffer
+from kaio.runtime._backends._backend import DeviceInfo, MemoryInfo
 from kaio.runtime._device import Device
 from kaio.runtime._function import Function, Occupancy
 from kaio.runtime._graph import Graph
 from kaio.runtime._module import Module
-from kaio.runtime._streams import Event, Stream
+from kaio.runtime._queue._streams import Event, Stream
 
 __all__ = [
     "Buffer",

@@ -14,14 +14,21 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from numpy.typing import NDArray
 
 from kaio import ir
-from kaio._dtypes import scalar_type
 from kaio._errors import ArgumentError, DeviceNotFoundError, ValidationError
-from kaio.runtime._backend import DEFAULT_STREAM, Backend, DeviceInfo, Image, JitOptions, MemoryInfo
-from kaio.runtime._buffer import Buffer
-from kaio.runtime._dispatch import Dispatcher
-from kaio.runtime._layout import as_shape
-from kaio.runtime._streams import Stream
-from kaio.runtime._untraced import untraced, untraced_methods
+from kaio._types._dtypes import scalar_type
+from kaio._types._layout import as_shape
+from kaio.runtime._arrays._buffer import Buffer
+from kaio.runtime._backends._backend import (
+    DEFAULT_STREAM,
+    Backend,
+    DeviceInfo,
+    Image,
+    JitOptions,
+    MemoryInfo,
+)
+from kaio.runtime._queue._dispatch import Dispatcher
+from kaio.runtime._queue._streams import Stream
+from kaio.runtime._queue._untraced import untraced, untraced_methods
 
 if TYPE_CHECKING:
     from kaio.runtime._graph import Graph
@@ -99,12 +106,12 @@ class Device:
     def _open(self, name: str, checks: bool, gpu_code: bool) -> None:
         kind, _, detail = name.partition(":")
         if kind == "cuda":
-            from kaio.runtime._cuda._backend import CudaBackend
+            from kaio.runtime._backends._cuda._backend import CudaBackend
 
             self._backend = gpu = CudaBackend(int(detail))
             self._dispatcher = Dispatcher(gpu, gpu.foreign_graphs)
         else:
-            from kaio.runtime._simulator import SimulatorBackend
+            from kaio.runtime._backends._simulator import SimulatorBackend
 
             self._backend = SimulatorBackend(ir.Target(detail), checks, gpu_code)
             self._dispatcher = Dispatcher(self._backend)
@@ -134,7 +141,7 @@ class Device:
     @staticmethod
     def count() -> int:
         """Return the number of GPUs, which is 0 where there is no driver."""
-        from kaio.runtime._cuda._context import start_driver
+        from kaio.runtime._backends._cuda._context import start_driver
 
         try:
             return start_driver(0)[1]
@@ -183,7 +190,7 @@ class Device:
 
     def alloc_from(self, data: Any, dtype: Any = None) -> Buffer:
         """Return a copy of host data or a device array, converted to `dtype` if that is given."""
-        from kaio.runtime._transfer import alloc_from
+        from kaio.runtime._arrays._transfer import alloc_from
 
         return alloc_from(self, data, dtype)
 

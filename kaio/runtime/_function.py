@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from kaio import ir
 from kaio._errors import ArgumentError, InvalidConfigError
-from kaio.runtime._backend import Dim3
-from kaio.runtime._config import Dims, Setup, as_block, as_shared_bytes
+from kaio.runtime._backends._backend import Dim3
 from kaio.runtime._device import Device
-from kaio.runtime._executable import Executable
-from kaio.runtime._foreign import launch_foreign
-from kaio.runtime._launch import Compiled, launch_traced
-from kaio.runtime._launchable import Launchable, Wrapper
-from kaio.runtime._names import source_name
-from kaio.runtime._precompiled import bind_precompiled, check_assumptions
-from kaio.runtime._written_pointers import Writes, written_pointers
+from kaio.runtime._formats._names import source_name
+from kaio.runtime._launch._config import Dims, Setup, as_block, as_shared_bytes
+from kaio.runtime._launch._executable import Executable
+from kaio.runtime._launch._foreign import launch_foreign
+from kaio.runtime._launch._general import Compiled, launch_traced
+from kaio.runtime._launch._launchable import Launchable, Wrapper
+from kaio.runtime._launch._precompiled import bind_precompiled, check_assumptions
+from kaio.runtime._launch._written_pointers import Writes, written_pointers
 
 if TYPE_CHECKING:
     from kaio.runtime._module import Module

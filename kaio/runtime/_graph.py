@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 from kaio._errors import ArgumentError, InvalidConfigError, KaioError
-from kaio.runtime import _torch
-from kaio.runtime._arrays import describe_array
+from kaio.runtime._arrays._describe import describe_array
 from kaio.runtime._device import Device
-from kaio.runtime._dispatch import Foreign, Recording
-from kaio.runtime._log import run_and_report
-from kaio.runtime._streams import handle_on
-from kaio.runtime._untraced import untraced_methods
+from kaio.runtime._queue import _torch
+from kaio.runtime._queue._dispatch import Foreign, Recording
+from kaio.runtime._queue._log import run_and_report
+from kaio.runtime._queue._streams import handle_on
+from kaio.runtime._queue._untraced import untraced_methods
 
 
 @untraced_methods

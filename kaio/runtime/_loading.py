@@ -13,11 +13,11 @@ from kaio import ir
 from kaio._errors import ArgumentError, PtxLoadError
 from kaio.emit import emit_ptx
 from kaio.parse._outline import parse_outline
-from kaio.runtime import _machine_code, _text
-from kaio.runtime._backend import Image, JitOptions
+from kaio.runtime._backends._backend import Image, JitOptions
 from kaio.runtime._device import Device
+from kaio.runtime._formats import _machine_code, _text
+from kaio.runtime._formats._nvrtc import CudaSource, compile_cuda
 from kaio.runtime._module import Module
-from kaio.runtime._nvrtc import CudaSource, compile_cuda
 
 #: White space, and the line markers that the C preprocessor leaves.
 _BLANK = r"(?:\s|#(?:line)?[ \t]+\d[^\n]*)*+"

@@ -8,17 +8,17 @@ from collections.abc import Collection, Mapping
 from typing import Any, NoReturn, Self
 
 from kaio import ir
-from kaio._dtypes import scalar_type
 from kaio._errors import ArgumentError, KaioError, PtxLoadError
-from kaio.runtime import _names
-from kaio.runtime._backend import Image
-from kaio.runtime._buffer import Buffer, Lease
+from kaio._types._dtypes import scalar_type
+from kaio._types._layout import as_shape, contiguous_strides
+from kaio.runtime._arrays._buffer import Buffer, Lease
+from kaio.runtime._backends._backend import Image
 from kaio.runtime._device import Device
-from kaio.runtime._dispatch import Tracked
-from kaio.runtime._executable import Executable
+from kaio.runtime._formats import _names
 from kaio.runtime._function import Function
-from kaio.runtime._layout import as_shape, contiguous_strides
-from kaio.runtime._untraced import untraced_methods
+from kaio.runtime._launch._executable import Executable
+from kaio.runtime._queue._dispatch import Tracked
+from kaio.runtime._queue._untraced import untraced_methods
 
 
 class _Variables(Tracked):

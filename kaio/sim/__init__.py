@@ -1,8 +1,18 @@
 """Runs PTX on the CPU, in NumPy, vectorised across threads."""
 
-from kaio.sim._counters import Counters
+from kaio.sim._counters import SECTOR_BYTES, Counters
 from kaio.sim._memory import Memory
 from kaio.sim._names import KnownArray
 from kaio.sim._program import Program
+from kaio.sim._wave import SM_COUNT
+from kaio.sim.semantics._tensor_map import encode as encode_tensor_map
 
-__all__ = ["Counters", "KnownArray", "Memory", "Program"]
+__all__ = [
+    "SECTOR_BYTES",
+    "SM_COUNT",
+    "Counters",
+    "KnownArray",
+    "Memory",
+    "Program",
+    "encode_tensor_map",
+]

@@ -4,9 +4,9 @@ import attrs
 
 from kaio import ir
 from kaio._errors import ArgumentError, PtxLoadError
-from kaio._kernel import Kernel, Specialization
+from kaio._jit._kernel import Kernel, Specialization
 from kaio.parse import parse_ptx
-from kaio.runtime import _names, _text
+from kaio.runtime._formats import _names, _text
 
 Code = Kernel | Specialization | ir.PtxModule | str
 

@@ -37,7 +37,7 @@ class Counts:
     @property
     def sector_use(self) -> float:
         """The bytes used over the bytes moved. It is 1 if no sector was moved in vain."""
-        from kaio.sim._counters import SECTOR_BYTES
+        from kaio.sim import SECTOR_BYTES
 
         return self.bytes_used / (SECTOR_BYTES * self.sectors) if self.sectors else 1.0
 

@@ -10,10 +10,10 @@ from attrs import field, frozen
 
 from kaio._errors import ArgumentError
 from kaio.ir import Loc
-from kaio.runtime._backend import Dim3
+from kaio.runtime._backends._backend import Dim3
+from kaio.runtime._backends._profiling import Probe, active_probe
 from kaio.runtime._function import Function
-from kaio.runtime._launchable import Launchable
-from kaio.runtime._profiling import Probe, active_probe
+from kaio.runtime._launch._launchable import Launchable
 from kaio.tools._counts import HEADINGS, Counts, Line, cells
 from kaio.tools._sources import Place, Sources, definition_of, place_of
 

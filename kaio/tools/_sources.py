@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kaio.ir import Loc
-from kaio.runtime._nvrtc import NAMELESS_FILE
+from kaio.runtime._formats._nvrtc import NAMELESS_FILE
 
 #: A file and a line number.
 Place = tuple[str, int]

@@ -10,13 +10,13 @@ from attrs import field, frozen
 
 from kaio import ir
 from kaio._errors import ArgumentError, InvalidConfigError
-from kaio._kernel import Kernel, Specialization
-from kaio._signature import Signature
+from kaio._jit._kernel import Kernel, Specialization
+from kaio._types._signature import Signature
 from kaio.ir._nodes import Space, place
 from kaio.ir._occupancy import WARP, TargetOccupancy, occupancy
 from kaio.ir._queries import Index
 from kaio.runtime import Device
-from kaio.runtime._config import Dims, as_block, as_shared_bytes
+from kaio.runtime._launch._config import Dims, as_block, as_shared_bytes
 from kaio.tools import _assembly, _mix, _programs, _sass
 from kaio.tools._code import Code, as_module, find_kernel
 from kaio.tools._mix import Counts

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from kaio._frameworks._backward import Backward
-from kaio._frameworks._trees import flatten, unflatten
+from kaio._operators._backward import Backward
+from kaio._operators._trees import flatten, unflatten
 
 
 class Differentiable(torch.autograd.Function):  # type: ignore[misc,unused-ignore]

@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kaio._errors import InvalidConfigError
-from kaio.runtime._torch import stream_reader
+from kaio.runtime._queue._torch import stream_reader
 from kaio.torch._tensors import device_of, needs_dispatcher
 
 

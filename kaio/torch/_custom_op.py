@@ -8,12 +8,12 @@ import torch
 from torch.autograd import forward_ad
 
 from kaio._errors import ArgumentError
-from kaio._frameworks._recipe import Launch, Outputs, Recipe, Size, stand_in
-from kaio._frameworks._trees import Skeleton, flatten, paths, unflatten
-from kaio._signature import ConstSpec
-from kaio.runtime._arrays import type_name
-from kaio.runtime._config import Dims
-from kaio.runtime._torch import element_type
+from kaio._operators._recipe import Launch, Outputs, Recipe, Size, stand_in
+from kaio._operators._trees import Skeleton, flatten, paths, unflatten
+from kaio._types._signature import ConstSpec
+from kaio.runtime._arrays._describe import type_name
+from kaio.runtime._launch._config import Dims
+from kaio.runtime._queue._torch import element_type
 from kaio.torch._autograd import Differentiable
 from kaio.torch._capture import guard_outputs
 from kaio.torch._library import operator_for

@@ -14,7 +14,7 @@ from torch._dynamo import variables
 from torch._dynamo.comptime import comptime
 from torch._dynamo.guards import GuardBuilder, install_guard
 
-from kaio._frameworks._trees import flatten, unflatten
+from kaio._operators._trees import flatten, unflatten
 
 _calls: list[Any] = []
 _lock = threading.Lock()

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from kaio._errors import ArgumentError
-from kaio._frameworks._trees import Skeleton, flatten, paths, unflatten
-from kaio._signature import ConstSpec
+from kaio._operators._trees import Skeleton, flatten, paths, unflatten
+from kaio._types._signature import ConstSpec
 from kaio.torch._tensors import fixed, number_type, refuse_gradient
 
 _SCHEMA_TYPES = {int: "SymInt", float: "Scalar", bool: "bool"}

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from kaio.ir import Target
-from kaio.runtime._backend import JitOptions
-from kaio.runtime._nvrtc import CudaSource, compile_cuda
+from kaio.runtime._backends._backend import JitOptions
+from kaio.runtime._formats._nvrtc import CudaSource, compile_cuda
 from tests.corpus.expected import BLOCK, COOPERATIVE, EXPECTED, FIRST_SM, SIZE, X
 
 MODES = {"optimised": [], "lineinfo": ["-lineinfo"], "debug": ["-G"]}

@@ -5,7 +5,7 @@ import pytest
 
 import kaio
 from kaio import Array, u32, u64
-from kaio.dsl._asm import _obstacle, _scalar_type
+from kaio.dsl._intrinsics._asm import _obstacle, _scalar_type
 from kaio.ir import isa
 from tests.ir.agreement.cases import is_at_home
 from tests.ir.forms import sample_of

@@ -1,5 +1,5 @@
 from kaio import ir
-from kaio.dsl._builder import Builder, Options
+from kaio.dsl._core._builder import Builder, Options
 
 
 def test_a_register_of_the_prologue_is_not_given_out_again_after_a_roll_back():

@@ -361,6 +361,6 @@ def test_a_generator_that_never_yields_meets_the_limit(monkeypatch):
             pass
         yield
 
-    monkeypatch.setattr("kaio.dsl._state.MAX_STEPS", 1000)
+    monkeypatch.setattr("kaio.dsl._flow._state.MAX_STEPS", 1000)
     with pytest.raises(kaio.CompileError, match="limit"):
         launch(lambda x: print(*spinning()), np.int32([1]))

@@ -12,7 +12,8 @@ from unittest import mock
 import numpy as np
 
 import kaio
-from kaio.dsl import _loops, _ranges
+from kaio.dsl._flow import _ranges
+from kaio.dsl._python import _loops
 from tests.fuzz import oracle
 from tests.fuzz.programs import Program
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kaio
-from kaio.runtime._backend import Tensor
+from kaio.runtime._backends._backend import Tensor
 from tests.hardware.suites.images import COPIES
 
 

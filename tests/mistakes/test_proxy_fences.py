@@ -5,7 +5,7 @@ import pytest
 
 import kaio
 from kaio import Array, Array2D, Const, RaceError, f16, f32, i32
-from tests.cores.support import distinct, fetched, same, sample
+from tests.dsl.tensor_cores.support import distinct, fetched, same, sample
 
 SHARED_FENCE, GLOBAL_FENCE = "fence.proxy.async.shared::cta", "fence.proxy.async.global"
 STEPS = 4

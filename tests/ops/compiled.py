@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 import kaio
-from kaio.ops._plan import Plan
+from kaio._operators._plan import Plan
 from tests import ptxas
 
 _clean = set()

@@ -156,7 +156,7 @@ def test_an_object_that_changes():
 def test_numbers_are_run_time_values(device, monkeypatch):
     x = device.alloc_from(np.arange(5), f32)
     axpy(x, 0.0, 1.5)
-    monkeypatch.setattr("kaio._kernel.trace", None)
+    monkeypatch.setattr("kaio._jit._kernel.trace", None)
     for a in (2.5, -1.0, 4.0):
         assert_same(axpy(x, a + 1, a), a * np.arange(5) + a + 1)
 
@@ -224,7 +224,9 @@ def test_it_stays_a_function_of_scalars(device, monkeypatch):
     a = integers((4, 4))
     assert_same(matmul(a, a, epilogue=axpy, operands=(a,)), 3 * a @ a + a)
     half(x)
-    monkeypatch.setattr("kaio._kernel.trace", None)  # using it on arrays changed nothing for this
+    monkeypatch.setattr(
+        "kaio._jit._kernel.trace", None
+    )  # using it on arrays changed nothing for this
     inside[1, 1](x)
 
 

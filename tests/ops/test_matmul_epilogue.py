@@ -9,7 +9,7 @@ import pytest
 
 import kaio
 from kaio import bf16, boolean, f16, f32, f64, i32
-from kaio._kernel import Kernel
+from kaio._jit._kernel import Kernel
 from kaio.ops import matmul
 from tests.ops.products import (
     LAYOUTS,

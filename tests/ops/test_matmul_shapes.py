@@ -5,8 +5,8 @@ import random
 import numpy as np
 
 from kaio import f64
+from kaio._operators._views import View
 from kaio.ops._matmul._shapes import as_product, result_shape
-from kaio.ops._views import View
 from tests.ops.products import integers
 
 

@@ -6,8 +6,8 @@ import pytest
 
 import kaio
 from kaio import bf16, f32, i32
+from kaio._operators._plan import Plan
 from kaio.ops import _activations, _cumsum, _reduce, cumsum, gelu, silu_gate
-from kaio.ops._plan import Plan
 from tests import ptxas
 from tests.ops.compiled import assert_compiles_cleanly
 from tests.ops.products import restrided

@@ -6,7 +6,8 @@ import pytest
 
 import kaio
 from kaio import f32
-from kaio.ops import _op, matmul
+from kaio._operators import _op
+from kaio.ops import matmul
 from tests.ops.products import assert_same, integers
 
 

@@ -8,8 +8,8 @@ import pytest
 
 import kaio
 from kaio import bf16, f16, f32, f64
+from kaio._operators._plan import Plan
 from kaio.ops import _rows, layer_norm, rms_norm, softmax
-from kaio.ops._plan import Plan
 from kaio.ops._rows import _launches
 from kaio.ops._rows._rules import Choice, Work, choose
 from kaio.ops._rows._team import Team

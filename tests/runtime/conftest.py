@@ -6,8 +6,9 @@ import sys
 import pytest
 
 import kaio
-from kaio.runtime import _device, _torch
-from kaio.runtime._cuda import _bindings, _context
+from kaio.runtime import _device
+from kaio.runtime._backends._cuda import _bindings, _context
+from kaio.runtime._queue import _torch
 from tests.runtime.libraries import Cupy, FakeCupy, FakeTorch, Torch
 from tests.runtime.support import is_real
 

@@ -14,9 +14,9 @@ from cuda.bindings import driver as real
 import kaio
 from kaio import ir
 from kaio.ir._nodes import place
-from kaio.runtime._backend import LaunchShape, Tensor
-from kaio.runtime._host import bytes_at
-from kaio.runtime._simulator import SimulatorBackend
+from kaio.runtime._backends._backend import LaunchShape, Tensor
+from kaio.runtime._backends._host import bytes_at
+from kaio.runtime._backends._simulator import SimulatorBackend
 from kaio.sim._memory import SLOT_BITS
 from tests.runtime.fake_queues import Graph, Queues
 

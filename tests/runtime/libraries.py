@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from kaio.runtime import _torch
+from kaio.runtime._queue import _torch
 
 
 class Torch:

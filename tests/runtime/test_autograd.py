@@ -5,7 +5,7 @@ import pytest
 import kaio
 from kaio import ArgumentError, f32
 from kaio.parse import parse_ptx
-from kaio.runtime._written_pointers import written_pointers
+from kaio.runtime._launch._written_pointers import written_pointers
 from tests.runtime.support import add
 
 torch = pytest.importorskip("torch")

@@ -5,7 +5,7 @@ import ctypes
 import pytest
 
 import kaio
-from kaio.runtime._backend import Tensor
+from kaio.runtime._backends._backend import Tensor
 
 ALL_SET = 2**1024 - 1
 

@@ -3,7 +3,7 @@ import pytest
 
 import kaio
 from kaio import ArgumentError, bf16, f16, f32, f64, i32, u8, u16
-from kaio._dtypes import SCALAR_TYPES
+from kaio._types._dtypes import SCALAR_TYPES
 
 CUBE = np.arange(60, dtype=np.int32).reshape(3, 4, 5)
 INDICES = [

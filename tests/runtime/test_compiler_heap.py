@@ -8,7 +8,7 @@ from tests.runtime.support import run_python
 
 PROGRAM = """
 import ctypes, os, resource
-from kaio.runtime._cuda._code import keep_compiler_heap
+from kaio.runtime._backends._cuda._code import keep_compiler_heap
 
 libc = ctypes.CDLL(None)
 libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]

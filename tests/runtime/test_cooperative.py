@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kaio
-from kaio._signature import ArraySpec, Signature
+from kaio._types._signature import ArraySpec, Signature
 from kaio.parse import parse_ptx
 
 # Each block waits for all the others, and records the count that it saw.
@@ -40,7 +40,7 @@ wait:
 
 
 def test_the_word_starts_as_zero_and_the_grid_must_be_resident(device, monkeypatch):
-    monkeypatch.setattr("kaio.runtime._executable._barrier_words", {})
+    monkeypatch.setattr("kaio.runtime._launch._executable._barrier_words", {})
     interface = Signature(
         python=inspect.signature(lambda out: None),
         arguments=(("out", ArraySpec(kaio.u32, 1, aligned=False)),),

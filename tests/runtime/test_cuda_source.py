@@ -9,7 +9,7 @@ import pytest
 
 import kaio
 from kaio import ArgumentError, CompileError, InvalidConfigError, PtxLoadError, f16, f32, i32
-from kaio.runtime._cuda import _bindings
+from kaio.runtime._backends._cuda import _bindings
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -220,8 +220,8 @@ def test_what_a_function_reports(device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("route", ["cuda", "ptx"])
 def test_registers_limit_the_block_unless_they_are_capped(device, route):
-    from kaio.runtime._backend import JitOptions
-    from kaio.runtime._nvrtc import CudaSource, compile_cuda
+    from kaio.runtime._backends._backend import JitOptions
+    from kaio.runtime._formats._nvrtc import CudaSource, compile_cuda
 
     load, code = device.load_cuda, HUNGRY
     if route == "ptx":
@@ -253,8 +253,8 @@ def test_clusters(either):
 
 
 def cluster_ptx(attribute):
-    from kaio.runtime._backend import JitOptions
-    from kaio.runtime._nvrtc import CudaSource, compile_cuda
+    from kaio.runtime._backends._backend import JitOptions
+    from kaio.runtime._formats._nvrtc import CudaSource, compile_cuda
 
     source = CudaSource(RANKS % attribute)
     return compile_cuda(source, kaio.ir.Target("sm_90"), False, JitOptions()).ptx

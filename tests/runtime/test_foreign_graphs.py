@@ -12,7 +12,7 @@ import kaio
 from kaio import ArgumentError, InvalidConfigError, f32, ops
 from kaio.ops._cumsum import CUMSUM
 from kaio.ops._reduce import SUM
-from kaio.runtime import _dispatch
+from kaio.runtime._queue import _dispatch
 from tests.runtime.support import add, fill, is_real, run_python, stall, warm_up
 from tests.runtime.test_module import SCALE
 
@@ -258,7 +258,7 @@ class Borrower:
         self.__cuda_array_interface__ = buffer.__cuda_array_interface__ | {"stream": None}
 
     def on(self, stream):
-        self.__cuda_array_interface__["stream"] = kaio.runtime._streams.stream_handle(stream)
+        self.__cuda_array_interface__["stream"] = kaio.runtime._queue._streams.stream_handle(stream)
         return self
 
 

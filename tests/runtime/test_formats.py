@@ -11,7 +11,7 @@ import pytest
 
 import kaio
 from kaio import ArgumentError, PtxLoadError, f32, i32
-from kaio.runtime import _machine_code
+from kaio.runtime._formats import _machine_code
 from tests import ptxas
 from tests.runtime.test_module import SCALE
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from kaio import ArgumentError, bf16, f32, i32
-from kaio._dtypes import SCALAR_TYPES
+from kaio._types._dtypes import SCALAR_TYPES
 from tests.runtime.support import add, fill, stall, warm_up
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

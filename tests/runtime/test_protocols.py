@@ -9,8 +9,8 @@ import pytest
 
 import kaio
 from kaio import ArgumentError, f32, i32
-from kaio._dtypes import SCALAR_TYPES
-from kaio.runtime import _dlpack
+from kaio._types._dtypes import SCALAR_TYPES
+from kaio.runtime._arrays import _dlpack
 from tests.runtime.support import add, fill, stall, warm_up
 
 #: Before 2.1, NumPy knows only the first form of DLPack, which has no flags and no options.

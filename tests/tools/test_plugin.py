@@ -7,8 +7,8 @@ import tomllib
 import pytest
 
 import kaio
+from tests.docs.test_docs import BLOCK
 from tests.runtime.support import ROOT
-from tests.test_docs import BLOCK
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 PLUGIN = PROJECT["entry-points"]["pytest11"]["kaio"]
@@ -104,7 +104,7 @@ def test_it_does_no_harm_and_asks_for_syrupy_only_on_use(run):
 def test_a_test_runs_on_the_simulator_and_each_gpu(run, pytester):
     pytest.importorskip("cuda.bindings.driver")
     pytester.makeconftest("""
-        from kaio.runtime._cuda import _bindings
+        from kaio.runtime._backends._cuda import _bindings
         from tests.runtime.fake_driver import FakeDriver
 
         _bindings.driver = lambda fake=FakeDriver(): fake

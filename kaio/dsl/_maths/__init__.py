@@ -4,9 +4,9 @@ The functions are plain Python over `Value`s, so `a * b + c` rounds twice and on
 their results don't depend on the kernel's options.
 """
 
+from kaio.dsl._core._value import Value
 from kaio.dsl._maths._arguments import apply
 from kaio.dsl._maths._dispatch import call_maths
-from kaio.dsl._value import Value
 
 __all__ = ["call_maths", "float_divmod", "float_power"]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kaio._dtypes import f32
-from kaio.dsl._builder import builder
+from kaio._types._dtypes import f32
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._value import Value, compute
 from kaio.dsl._maths._arguments import apply, load
 from kaio.dsl._maths._extras import evaluate, through_numpy
-from kaio.dsl._value import Value, compute
 
 Function = Callable[..., Any]
 

@@ -5,10 +5,18 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from kaio._dtypes import ScalarType, f32
-from kaio.dsl._convert import convert
-from kaio.dsl._promote import Number, computable, is_float, joint_type, number, typed, weakness
-from kaio.dsl._value import Value
+from kaio._types._dtypes import ScalarType, f32
+from kaio.dsl._core._value import Value
+from kaio.dsl._scalar._convert import convert
+from kaio.dsl._scalar._promote import (
+    Number,
+    computable,
+    is_float,
+    joint_type,
+    number,
+    typed,
+    weakness,
+)
 
 
 @functools.cache

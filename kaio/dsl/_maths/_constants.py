@@ -1,9 +1,9 @@
 """Sums of floats, largest term first, and polynomials, constant term first.
 
-Written by tests/maths/fit.py.
+Written by tests/dsl/maths/fit.py.
 """
 
-from kaio._dtypes import f32, f64
+from kaio._types._dtypes import f32, f64
 
 # fmt: off
 #: log(2)

@@ -3,19 +3,19 @@
 import math
 from typing import Any
 
-from kaio._dtypes import boolean, f32
-from kaio.dsl import _floats as floats
-from kaio.dsl import _integers as integers
-from kaio.dsl._builder import builder
-from kaio.dsl._convert import convert
+from kaio._types._dtypes import boolean, f32
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._refusal import Refusal
+from kaio.dsl._core._value import Value, compute, constant
 from kaio.dsl._maths._arguments import apply, as_floats, widened
 from kaio.dsl._maths._toolkit import integral
-from kaio.dsl._power import power
-from kaio.dsl._promote import common_type, computable, number, typed
-from kaio.dsl._refusal import Refusal
-from kaio.dsl._reports import check
-from kaio.dsl._scalars import conversion, divide_with_remainder, operate, select
-from kaio.dsl._value import Value, compute, constant
+from kaio.dsl._scalar import _floats as floats
+from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._convert import convert
+from kaio.dsl._scalar._power import power
+from kaio.dsl._scalar._promote import common_type, computable, number, typed
+from kaio.dsl._scalar._reports import check
+from kaio.dsl._scalar._scalars import conversion, divide_with_remainder, operate, select
 
 
 def _promoted(a: Any, b: Any) -> tuple[Value, Value]:

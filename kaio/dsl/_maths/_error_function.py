@@ -1,6 +1,7 @@
 """The error function and its complement."""
 
-from kaio._dtypes import f32, f64
+from kaio._types._dtypes import f32, f64
+from kaio.dsl._core._value import Value
 from kaio.dsl._maths._constants import ERF, ERF_TAIL, ERFC, EXP2
 from kaio.dsl._maths._exponential import exp_extended
 from kaio.dsl._maths._pairs import exact_product
@@ -14,8 +15,7 @@ from kaio.dsl._maths._toolkit import (
     reciprocal,
     scaled,
 )
-from kaio.dsl._scalars import select
-from kaio.dsl._value import Value
+from kaio.dsl._scalar._scalars import select
 
 #: From here on, erf rounds to 1 and erfc to 0. The polynomials are fitted up to these points.
 _ERF_END, _ERFC_END = {f32: 4.0, f64: 6.0}, {f32: 10.1, f64: 27.3}

@@ -2,8 +2,8 @@
 
 import math
 
-from kaio._dtypes import f32
-from kaio.dsl._convert import bitcast
+from kaio._types._dtypes import f32
+from kaio.dsl._core._value import Value, compute, constant
 from kaio.dsl._maths._constants import EXP, EXP2, EXP10, LN2, LOG10_2
 from kaio.dsl._maths._pairs import Pair, ordered_sum
 from kaio.dsl._maths._toolkit import (
@@ -17,8 +17,8 @@ from kaio.dsl._maths._toolkit import (
     power_of_two,
     scaled,
 )
-from kaio.dsl._scalars import select
-from kaio.dsl._value import Value, compute, constant
+from kaio.dsl._scalar._convert import bitcast
+from kaio.dsl._scalar._scalars import select
 
 
 def saturation(x: Value, base: float = math.e) -> float:

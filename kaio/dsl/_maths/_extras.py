@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kaio.dsl._builder import active_builder
+from kaio.dsl._core._builder import active_builder
+from kaio.dsl._core._value import Value
 from kaio.dsl._maths._arguments import apply, load
-from kaio.dsl._promote import number, with_weakness
-from kaio.dsl._value import Value
+from kaio.dsl._scalar._promote import number, with_weakness
 
 
 def evaluate(on_device: Callable[..., Any], on_host: Callable[..., Any], *args: Any) -> Any:

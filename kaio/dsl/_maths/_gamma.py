@@ -2,7 +2,8 @@
 
 import math
 
-from kaio._dtypes import f32, f64
+from kaio._types._dtypes import f32, f64
+from kaio.dsl._core._value import Value
 from kaio.dsl._maths._constants import LGAMMA, SINPI, STIRLING, STIRLING_OFFSET
 from kaio.dsl._maths._exponential import exp_extended
 from kaio.dsl._maths._logarithm import log_extended
@@ -25,8 +26,7 @@ from kaio.dsl._maths._toolkit import (
     reciprocal,
     scaled,
 )
-from kaio.dsl._scalars import select
-from kaio.dsl._value import Value
+from kaio.dsl._scalar._scalars import select
 
 #: From here on, gamma(a) is infinite and gamma(-a) is zero.
 _END = {f32: 45.0, f64: 190.0}

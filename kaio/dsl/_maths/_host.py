@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kaio._dtypes import f64
-from kaio.dsl._native import native
+from kaio._types._dtypes import f64
+from kaio.dsl._python._native import native
 
 _AS_IN_NUMPY = (
     *("exp", "exp2", "expm1", "log2", "log10", "log1p", "pow", "sqrt", "fmod"),

@@ -2,8 +2,8 @@
 
 import math
 
-from kaio._dtypes import i32
-from kaio.dsl._convert import convert
+from kaio._types._dtypes import i32
+from kaio.dsl._core._value import Value
 from kaio.dsl._maths._constants import EXP, TANH
 from kaio.dsl._maths._exponential import polynomial_exp, reduce, saturation
 from kaio.dsl._maths._logarithm import log1p
@@ -20,8 +20,8 @@ from kaio.dsl._maths._toolkit import (
     scaled,
     sqrt,
 )
-from kaio.dsl._scalars import select
-from kaio.dsl._value import Value
+from kaio.dsl._scalar._convert import convert
+from kaio.dsl._scalar._scalars import select
 
 
 def _half_sum(x: Value, sign: int) -> Value:

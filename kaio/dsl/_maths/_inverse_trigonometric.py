@@ -1,5 +1,6 @@
 """Inverse sine, cosine and tangent."""
 
+from kaio.dsl._core._value import Value, constant
 from kaio.dsl._maths._constants import ASIN, ATAN, HALF_PI
 from kaio.dsl._maths._toolkit import (
     copysign,
@@ -10,8 +11,7 @@ from kaio.dsl._maths._toolkit import (
     sqrt,
     top_word,
 )
-from kaio.dsl._scalars import select
-from kaio.dsl._value import Value, constant
+from kaio.dsl._scalar._scalars import select
 
 
 def _subtracted_from(quarter_turns: int, angle: Value) -> Value:

@@ -2,7 +2,7 @@
 
 import math
 
-from kaio.dsl._convert import convert
+from kaio.dsl._core._value import Value
 from kaio.dsl._maths._constants import LN2, LOG, LOG2_E, LOG10_2, LOG10_E, LOG_EXTENDED, TWELFTH
 from kaio.dsl._maths._pairs import Pair, exact_product, ordered_sum
 from kaio.dsl._maths._toolkit import (
@@ -18,8 +18,8 @@ from kaio.dsl._maths._toolkit import (
     top_word,
     with_top_word,
 )
-from kaio.dsl._scalars import select
-from kaio.dsl._value import Value
+from kaio.dsl._scalar._convert import convert
+from kaio.dsl._scalar._scalars import select
 
 _LEAST_MANTISSA = math.sqrt(0.5)
 

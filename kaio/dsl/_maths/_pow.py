@@ -2,6 +2,7 @@
 
 import math
 
+from kaio.dsl._core._value import Value, constant
 from kaio.dsl._maths._exponential import exp2, exp_extended, saturation
 from kaio.dsl._maths._logarithm import log_extended, with_special_cases
 from kaio.dsl._maths._pairs import exact_product
@@ -13,8 +14,7 @@ from kaio.dsl._maths._toolkit import (
     scaled,
     sqrt,
 )
-from kaio.dsl._scalars import select
-from kaio.dsl._value import Value, constant
+from kaio.dsl._scalar._scalars import select
 
 
 def power(x: Value, y: Value) -> Value:

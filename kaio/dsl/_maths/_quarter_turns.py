@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from kaio._dtypes import f32, f64, i32, i64, u32, u64
-from kaio.dsl._allocate import table
-from kaio.dsl._builder import builder
-from kaio.dsl._convert import bitcast, convert
+from kaio._types._dtypes import f32, f64, i32, i64, u32, u64
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._value import Value, compute, constant
 from kaio.dsl._maths._constants import HALF_PI, HALF_PI_POSITIVE, TURNS_PER_RADIAN
 from kaio.dsl._maths._rare import rarely
 from kaio.dsl._maths._toolkit import FORMATS, fma, nearest_multiple
-from kaio.dsl._scalars import select
-from kaio.dsl._value import Value, compute, constant
+from kaio.dsl._memory._allocate import table
+from kaio.dsl._scalar._convert import bitcast, convert
+from kaio.dsl._scalar._scalars import select
 
 #: Up to here, three terms of pi / 2 are enough.
 _LARGE = {f32: 2.0**17, f64: 2.0**40}

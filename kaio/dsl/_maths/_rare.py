@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from kaio.dsl._branches import copy_in_parallel
-from kaio.dsl._builder import Code, builder
-from kaio.dsl._value import Value, fresh
+from kaio.dsl._core._builder import Code, builder
+from kaio.dsl._core._value import Value, fresh
+from kaio.dsl._flow._branches import copy_in_parallel
 
 
 def rarely(

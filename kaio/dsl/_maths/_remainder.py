@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from kaio.dsl._calls import device_function
+from kaio.dsl._core._value import Value, constant
 from kaio.dsl._maths._toolkit import (
     FORMATS,
     copysign,
@@ -13,8 +13,8 @@ from kaio.dsl._maths._toolkit import (
     top_word,
     with_top_word,
 )
-from kaio.dsl._scalars import select
-from kaio.dsl._value import Value, constant
+from kaio.dsl._python._calls import device_function
+from kaio.dsl._scalar._scalars import select
 
 
 def _short_remainder(a: Value, b: Value) -> Value:

@@ -4,9 +4,8 @@ import functools
 import math
 from collections.abc import Sequence
 
-from kaio._dtypes import f32, f64
-from kaio.dsl._floats import may_be_subnormal
-from kaio.dsl._integers import bounded
+from kaio._types._dtypes import f32, f64
+from kaio.dsl._core._value import Value, compute, constant
 from kaio.dsl._maths._constants import INVERSE_CBRT
 from kaio.dsl._maths._pairs import exact_product
 from kaio.dsl._maths._toolkit import (
@@ -22,8 +21,9 @@ from kaio.dsl._maths._toolkit import (
     sqrt,
     top_word,
 )
-from kaio.dsl._scalars import select
-from kaio.dsl._value import Value, compute, constant
+from kaio.dsl._scalar._floats import may_be_subnormal
+from kaio.dsl._scalar._integers import bounded
+from kaio.dsl._scalar._scalars import select
 
 #: A multiple of three that makes every exponent positive, which is cheaper to divide.
 _EXPONENT_OFFSET = 1200

@@ -5,10 +5,10 @@ from typing import Any
 
 import kaio
 from kaio import bf16, f16, f32, f64
+from kaio._operators._op import Op
+from kaio._operators._options import as_flag, as_float
+from kaio._operators._views import Result
 from kaio.ops._attention._launches import add_launches
-from kaio.ops._op import Op
-from kaio.ops._options import as_flag, as_float
-from kaio.ops._views import Result
 
 _WIDEST_HEAD, _LONGEST = 256, 2**30
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import kaio
 from kaio import cdiv, f32, f64
+from kaio._operators._plan import Plan
+from kaio._operators._views import VECTOR_BYTES, View
 from kaio.ops._attention import _ampere, _hopper, _plain
 from kaio.ops._attention._combine import attention_combine
 from kaio.ops._attention._work import Form
-from kaio.ops._plan import Plan
-from kaio.ops._views import VECTOR_BYTES, View
 
 #: With at most so many queries, heads that share their keys share a tile too.
 _FEW_QUERIES = 64

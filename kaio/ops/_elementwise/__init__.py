@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 import kaio
-from kaio._dtypes import ScalarType, device_conversion
-from kaio._signature import ConstSpec
+from kaio._operators._functions import first_like
+from kaio._operators._op import Op
+from kaio._operators._plan import Plan
+from kaio._operators._views import Number, Result, Shape, View, broadcast_shape
+from kaio._types._dtypes import ScalarType, device_conversion
+from kaio._types._signature import ConstSpec
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._elementwise._parameters import Binding, Parameters
 from kaio.ops._elementwise._types import Form, Typed, converted, infer, kinds_of
-from kaio.ops._functions import first_like
-from kaio.ops._op import Op
-from kaio.ops._plan import Plan
-from kaio.ops._views import Number, Result, Shape, View, broadcast_shape
-from kaio.runtime._torch import is_compiling
+from kaio.runtime._queue._torch import is_compiling
 
 _MOST_KEPT = 256
 _NUMBERS = (int, float, np.generic)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 import kaio
+from kaio._operators._plan import Plan
+from kaio._operators._views import VECTOR_BYTES, Number, View
 from kaio.ops._axes import divisors, in_memory_order, merged, picked
 from kaio.ops._elementwise._kernels import SIDE, Axes, Patches, Runs, Work, by_patches, by_runs
-from kaio.ops._plan import Plan
-from kaio.ops._views import VECTOR_BYTES, Number, View
 
 _THREADS = 128
 #: With this many bytes of loads in flight for each thread, memory stays busy.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from kaio._annotations import Annotations, ArrayRule, ConstRule, ScalarRule, StructRule
 from kaio._errors import ArgumentError, CompileError
+from kaio._types._annotations import Annotations, ArrayRule, ConstRule, ScalarRule, StructRule
 
 _Parameter = inspect.Parameter
 _ANY_ARGUMENTS = inspect.Signature([_Parameter("args", _Parameter.VAR_POSITIONAL)])

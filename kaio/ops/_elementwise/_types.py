@@ -13,13 +13,13 @@ import numpy as np
 
 import kaio
 from kaio import f32, f64, i32, i64
-from kaio._annotations import element_hint
-from kaio._dtypes import ScalarType, scalar_type
-from kaio._signature import ConstSpec, ScalarSpec, StructSpec
+from kaio._operators._views import Argument, Number, View
+from kaio._types._annotations import element_hint
+from kaio._types._dtypes import ScalarType, scalar_type
+from kaio._types._signature import ConstSpec, ScalarSpec, StructSpec
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._parameters import Slot
-from kaio.ops._views import Argument, Number, View
-from kaio.runtime._scalars import own_type
+from kaio.runtime._launch._scalars import own_type
 
 #: What does not depend on the target is traced for the one that has the most instructions.
 _TARGET = "sm_90a"

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import kaio
-from kaio.ops._functions import first_like
+from kaio._operators._functions import first_like
+from kaio._operators._op import Op
+from kaio._operators._options import as_flag
+from kaio._operators._plan import Plan
+from kaio._operators._views import Result, View
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, check_dtypes, result_shape
-from kaio.ops._op import Op
-from kaio.ops._options import as_flag
-from kaio.ops._plan import Plan
-from kaio.ops._views import Result, View
 
 
 def matmul(

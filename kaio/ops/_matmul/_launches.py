@@ -6,12 +6,12 @@ from typing import Any
 
 import kaio
 from kaio import f16
+from kaio._operators._plan import Plan
+from kaio._operators._views import VECTOR_BYTES, View
 from kaio.ops._matmul import _passes
 from kaio.ops._matmul._rules import Path, choose, orient, path_for
 from kaio.ops._matmul._shapes import Product
 from kaio.ops._matmul._work import Form, is_fp8, sum_type
-from kaio.ops._plan import Plan
-from kaio.ops._views import VECTOR_BYTES, View
 
 
 def add_launches(

@@ -5,10 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 import kaio
 from kaio import Array, cdiv, f32, f64
+from kaio._operators._views import VECTOR_BYTES, View
 from kaio.ops._matmul import _ampere, _hopper, _plain
 from kaio.ops._matmul._shapes import Product
 from kaio.ops._matmul._work import Form
-from kaio.ops._views import VECTOR_BYTES, View
 
 Path = Literal["hopper", "ampere", "plain"]
 

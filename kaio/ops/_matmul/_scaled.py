@@ -4,12 +4,12 @@ from typing import Any
 
 import kaio
 from kaio import bf16, f8e4m3, f8e5m2, f16, f32, i8
+from kaio._operators._op import Op
+from kaio._operators._options import as_flag, float_type
+from kaio._operators._plan import Plan
+from kaio._operators._views import Result, View, broadcast_shape
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, result_shape
-from kaio.ops._op import Op
-from kaio.ops._options import as_flag, float_type
-from kaio.ops._plan import Plan
-from kaio.ops._views import Result, View, broadcast_shape
 
 #: So many products of -128 and -128 would overflow an i32.
 _TOO_MANY_TERMS = 2**17

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import kaio
 from kaio import bf16, f16, f32, f64
-from kaio.ops._views import Number, Shape, View, broadcast_shape
+from kaio._operators._views import Number, Shape, View, broadcast_shape
 
 _DTYPES = (f16, bf16, f32, f64)
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import kaio
 from kaio import bf16, f16
-from kaio.ops._op import Op
-from kaio.ops._plan import Plan
+from kaio._operators._op import Op
+from kaio._operators._plan import Plan
+from kaio._operators._views import Result, View
 from kaio.ops._quantized._launches import Projection, add_launches
 from kaio.ops._quantized._weight import (
     FLOATS,
@@ -16,7 +17,6 @@ from kaio.ops._quantized._weight import (
     require_array,
     taken_apart,
 )
-from kaio.ops._views import Result, View
 
 
 def quantized_matmul(x: Any, weight: QuantizedWeight, *, bias: Any = None, out: Any = None) -> Any:

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import kaio
 from kaio import cdiv, f16, f32
+from kaio._operators._plan import Plan
+from kaio._operators._views import View
 from kaio.ops._matmul import _launches as matmul
 from kaio.ops._matmul._shapes import as_product
-from kaio.ops._plan import Plan
 from kaio.ops._quantized import _conversions, _hopper, _streaming
 from kaio.ops._quantized._packing import add_unpacking
 from kaio.ops._quantized._rules import Sizes, choose
 from kaio.ops._quantized._weight import GROUP
-from kaio.ops._views import View
 
 
 class Projection(NamedTuple):

@@ -7,9 +7,11 @@ import numpy as np
 
 import kaio
 from kaio import cdiv, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
-from kaio.ops._op import Op
-from kaio.ops._options import as_flag, float_type
-from kaio.ops._plan import Plan
+from kaio._operators._op import Op
+from kaio._operators._options import as_flag, float_type
+from kaio._operators._plan import Plan
+from kaio._operators._tracers import is_spread_by_jax, is_traced_by_jax, recorder_for
+from kaio._operators._views import Result, View
 from kaio.ops._quantized import _conversions
 from kaio.ops._quantized._conversions import THREADS, UNPACKED_COLUMNS, UNPACKED_ROWS
 from kaio.ops._quantized._weight import (
@@ -24,9 +26,7 @@ from kaio.ops._quantized._weight import (
     require_array,
     taken_apart,
 )
-from kaio.ops._tracers import is_spread_by_jax, is_traced_by_jax, recorder_for
-from kaio.ops._views import Result, View
-from kaio.runtime._torch import is_compiling
+from kaio.runtime._queue._torch import is_compiling
 
 _INTEGERS = (i8, i16, i32, i64, u8, u16, u32, u64)
 _ARRAYS = ("weight.values", "weight.scales", "weight.zeros")

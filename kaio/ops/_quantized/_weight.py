@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import kaio
 from kaio import bf16, f16, f32, i32, u8
-from kaio.ops._views import Result, View
+from kaio._operators._views import Result, View
 
 #: The rows of a column that share a scale.
 GROUP = 128

@@ -5,11 +5,11 @@ from typing import Any
 
 import kaio
 from kaio import bf16, f16, f32, f64
-from kaio.ops._op import Op
-from kaio.ops._options import as_float
+from kaio._operators._op import Op
+from kaio._operators._options import as_float
+from kaio._operators._views import Number, Result
 from kaio.ops._rows._formulas import Formula, LayerNorm, RmsNorm, Softmax
 from kaio.ops._rows._launches import add_launches
-from kaio.ops._views import Number, Result
 
 _PARAMETERS = "weight", "bias"
 

@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 import kaio
-from kaio.ops._plan import Plan
+from kaio._operators._plan import Plan
+from kaio._operators._views import VECTOR_BYTES, View
 from kaio.ops._rows import _on_chip, _streaming
 from kaio.ops._rows._formulas import Formula
 from kaio.ops._rows._rules import Work, choose
 from kaio.ops._rows._shares import working_type
-from kaio.ops._views import VECTOR_BYTES, View
 
 
 def add_launches(

@@ -13,8 +13,8 @@ import numpy as np
 
 import kaio
 from kaio import bf16, f16, f32, f64, i32, i64, u32
+from kaio._operators._views import VECTOR_BYTES
 from kaio.ops._rows._team import Spread, Step, Team
-from kaio.ops._views import VECTOR_BYTES
 
 _PAIRS: dict[Any, Any] = {f16: kaio.f16x2, bf16: kaio.bf16x2}
 

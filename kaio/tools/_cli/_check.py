@@ -10,7 +10,7 @@ import attrs
 from kaio import ir
 from kaio._errors import KaioError, ValidationError
 from kaio.parse import parse_ptx
-from kaio.runtime import _text
+from kaio.runtime._formats import _text
 from kaio.tools._cli import _files
 from kaio.tools._cli._terminal import paint
 

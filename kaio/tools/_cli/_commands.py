@@ -7,7 +7,7 @@ import kaio
 from kaio._errors import KaioError
 from kaio.emit import emit_ptx
 from kaio.ir._targets import dotted
-from kaio.runtime._names import file_stem
+from kaio.runtime._formats._names import file_stem
 from kaio.tools import _programs, _sass
 from kaio.tools._cli import _files
 from kaio.tools._cli._check import check

@@ -13,8 +13,9 @@ import numpy as np
 import kaio
 from kaio import Array, f32
 from kaio._errors import CompileError, KaioError
-from kaio.runtime import Device, _nvrtc
-from kaio.runtime._cuda._context import start_driver
+from kaio.runtime import Device
+from kaio.runtime._backends._cuda._context import start_driver
+from kaio.runtime._formats import _nvrtc
 from kaio.tools import _programs
 from kaio.tools._cli._terminal import paint
 

@@ -17,9 +17,10 @@ import numpy as np
 import kaio
 from kaio import ir
 from kaio._errors import CompileError, KaioError, PtxLoadError
-from kaio._kernel import Kernel, Specialization
+from kaio._jit._kernel import Kernel, Specialization
 from kaio.parse import parse_ptx
-from kaio.runtime import _loading, _text
+from kaio.runtime import _loading
+from kaio.runtime._formats import _text
 
 Settings = Sequence[tuple[str, str]]
 
@@ -101,7 +102,7 @@ def _specialized(file: str, name: str | None, settings: Settings) -> Specializat
 
 
 def _types() -> dict[str, Any]:
-    homes = ("kaio._dtypes", "kaio._hints")
+    homes = ("kaio._types._dtypes", "kaio._types._hints")
     return {n: v for home in homes for n, v in vars(sys.modules[home]).items() if n in kaio.__all__}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import kaio
 from kaio import Const, bf16, f8e4m3, f8e5m2, f16, f32, f64, i8, u8
-from tests.cores.support import distinct, fetched, filled, send
+from tests.dsl.tensor_cores.support import distinct, fetched, filled, send
 from tests.hardware.case import Case, Random
 
 

@@ -1,0 +1,1 @@
+"""`@kaio.kernel`: joins the front end to the runtime."""

@@ -1,0 +1,162 @@
+"""Sends a kernel to another process: by name where it can be imported, else with its code."""
+
+import functools
+import gc
+import importlib
+import pickle
+import sys
+from collections.abc import Iterator, Sequence
+from types import CodeType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kaio._types._annotations import Rule, StructRule
+from kaio._types._dtypes import ScalarType
+from kaio._types._hints import RANKS
+from kaio.dsl._host._captures import global_names
+from kaio.dsl._rewrite._source import adopt_source, texts_of
+
+if TYPE_CHECKING:
+    from kaio._jit._kernel import Kernel
+
+MAIN = ("__main__", "__mp_main__")
+
+_CodeKey = tuple[str, int, bytes]
+
+
+class _Luggage(NamedTuple):
+    """What a function loses when it travels by value."""
+
+    options: tuple[Any, ...]
+    rules: list[Rule]
+    field_rules: dict[type, tuple[Rule, ...]]
+    #: Globals that the annotations of other classes may name: types, and modules by their names.
+    hints: dict[str, Any]
+    sources: list[tuple[str, Sequence[str]]]
+    #: Newer versions of cloudpickle give all code one file name.
+    filenames: dict[_CodeKey, str]
+
+
+def stand_in(kernel: "Kernel") -> FunctionType:
+    """Return a copy of the function under a name that leads to it. Its own leads to the kernel."""
+    own = kernel._function
+    copy = FunctionType(
+        own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__
+    )
+    functools.update_wrapper(copy, own)
+    del vars(copy)["__wrapped__"]
+    vars(copy).update(vars(own))
+    copy.__kwdefaults__ = own.__kwdefaults__
+    copy.__qualname__ = f"{own.__qualname__}._stand_in"
+    return copy
+
+
+def find(module: str | None, qualified_name: str) -> object:
+    found: object = sys.modules.get(module or "")
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def reduce(kernel: "Kernel") -> str | tuple[Any, ...]:
+    function = kernel._function
+    has_name = find(function.__module__, function.__qualname__) is kernel
+    if has_name and function.__module__ not in MAIN:
+        return function.__qualname__
+    if has_name:
+        # pickle sends the stand-in by name, as spawned workers need, and cloudpickle by value.
+        return _rebuild, (type(kernel), kernel._stand_in, _luggage(kernel))
+    if find(function.__module__, function.__qualname__) is function:
+        return _rebuild, (type(kernel), function, _luggage(kernel))
+    try:
+        import cloudpickle
+    except ImportError:
+        raise pickle.PicklingError(
+            f"{kernel!r} can't be imported by its name: define it at the top of a module, or "
+            "pip install cloudpickle so that its code can be sent"
+        ) from None
+    return _unpack, (cloudpickle.dumps((type(kernel), function, _luggage(kernel))),)
+
+
+def _unpack(data: bytes) -> "Kernel":
+    return _rebuild(*pickle.loads(data))
+
+
+def _rebuild(kind: "type[Kernel]", function: FunctionType, luggage: _Luggage) -> "Kernel":
+    name = function.__qualname__.removesuffix("._stand_in")
+    known = find(function.__module__, name)
+    if isinstance(known, kind) and vars(known).get("_stand_in") is function:
+        return known
+    for filename, lines in luggage.sources:
+        adopt_source(filename, lines)
+        # A class that refers back to the kernel has no methods yet, so those keep this name.
+        adopt_source(function.__code__.co_filename, lines)
+    for each in _travelling_with(function):
+        code = each.__code__
+        if (filename := luggage.filenames.get(_key(code), code.co_filename)) != code.co_filename:
+            each.__code__ = _in_file(code, filename)
+    for hint, value in luggage.hints.items():
+        if hint not in function.__globals__:
+            found = importlib.import_module(value) if isinstance(value, str) else value
+            function.__globals__[hint] = found
+    function.__qualname__ = name
+    kernel = kind(function, *luggage.options)
+    vars(kernel)["_rules"] = luggage.rules
+    kernel._annotations.field_rules.update(luggage.field_rules)
+    return kernel
+
+
+def _key(code: CodeType) -> _CodeKey:
+    return code.co_qualname, code.co_firstlineno, code.co_code
+
+
+def _in_file(code: CodeType, filename: str) -> CodeType:
+    constants = [_in_file(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return code.replace(co_filename=filename, co_consts=tuple(constants))
+
+
+def _luggage(kernel: "Kernel") -> _Luggage:
+    pending, seen = [*kernel._rules], set()
+    for rule in pending:  # which grows
+        if isinstance(rule, StructRule) and rule not in seen:
+            seen.add(rule)
+            pending += rule.fields or kernel._annotations.of_fields(rule.type)
+    hints: dict[str, Any] = {}
+    for name, value in kernel._function.__globals__.items():
+        if isinstance(value, ScalarType) or (isinstance(value, type) and value in RANKS):
+            hints[name] = value
+        elif isinstance(value, ModuleType) and value.__name__ in ("kaio", "numpy"):
+            hints[name] = value.__name__
+    functions = [*_travelling_with(kernel._function)]
+    texts = {(f.__code__.co_filename, id(lines)): lines for f in functions for lines in texts_of(f)}
+    return _Luggage(
+        options=(
+            *(kernel._block, kernel._default_float, kernel._fma, kernel._check),
+            *(kernel._cluster, kernel._min_blocks),
+        ),
+        rules=kernel._rules,
+        field_rules={rule.type: kernel._annotations.of_fields(rule.type) for rule in seen},
+        hints=hints,
+        sources=[(filename, lines) for (filename, _), lines in texts.items()],
+        filenames={_key(each.__code__): each.__code__.co_filename for each in functions},
+    )
+
+
+def _travelling_with(function: FunctionType) -> Iterator[FunctionType]:
+    """Yield the functions that it can reach and that another process may fail to import."""
+    pending: list[Any] = [function]
+    seen: dict[int, Any] = {}
+    while pending:
+        item = pending.pop()
+        if id(item) in seen or isinstance(item, ModuleType):
+            continue
+        seen[id(item)] = item
+        if not isinstance(item, FunctionType | type):
+            pending += gc.get_referents(item)
+        elif item is function or item.__module__ in (*MAIN, None) or "<" in item.__qualname__:
+            pending += vars(item).values()
+            if isinstance(item, type):
+                pending += item.__bases__
+            else:
+                yield item
+                pending += map(item.__globals__.get, global_names(item.__code__))
+                pending += item.__closure__, item.__defaults__, item.__kwdefaults__

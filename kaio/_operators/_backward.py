@@ -1,0 +1,64 @@
+"""A user's backward function: what it wants kept, and whether it gave all that it must."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from kaio._errors import ArgumentError
+from kaio._operators._trees import flatten, paths
+
+
+class Backward:
+    """It takes a gradient for each output, and then any of the kernel's arguments by name."""
+
+    def __init__(self, name: str, function: Callable[..., Any], outputs: Collection[str]) -> None:
+        self._name, self.function = name, function
+        if not outputs:
+            raise ArgumentError(
+                f"{name} has a backward but no outputs, and a gradient can't pass through an "
+                "array that is written in place: name the results in outputs="
+            )
+        if not callable(function):
+            raise ArgumentError(f"{name}: backward must be a function, not {function!r}")
+        parameters = [*inspect.signature(function).parameters]
+        if len(parameters) < len(outputs):
+            raise ArgumentError(
+                f"the backward of {name} must first take a gradient for each of "
+                + ", ".join(outputs)
+            )
+        #: The arguments and outputs to keep for it.
+        self.needs = parameters[len(outputs) :]
+
+    def check_names(self, known: Sequence[str]) -> None:
+        for name in self.needs:
+            if name not in known:
+                raise ArgumentError(
+                    f"the backward of {self._name} takes {name!r}. After the outputs' gradients it "
+                    f"may take only these, by name: {', '.join(known)}"
+                )
+
+    def __call__(
+        self, gradients: Sequence[Any], kept: dict[str, Any], wanted: Mapping[str, Any]
+    ) -> list[Any]:
+        """Return a gradient, or None for zero, for each path of `wanted`, which gives its shape."""
+        result = self.function(*gradients, **kept)
+        what = f"the backward of {self._name}"
+        if not isinstance(result, Mapping):
+            raise ArgumentError(
+                f"{what} must return a dict of gradients by argument, as in "
+                f'{{"{next(iter(wanted), "x")}": ...}}, not a {type(result).__name__}'
+            )
+        leaves: list[Any] = []
+        found = dict(zip(paths(flatten(dict(result), leaves)), leaves, strict=True))
+        for path, shape in wanted.items():
+            if path not in found:
+                raise ArgumentError(
+                    f"{what} gave no gradient for {path!r}, which needs one: return it, or None "
+                    "if it is zero"
+                )
+            if found[path] is not None and tuple(given := found[path].shape) != tuple(shape):
+                raise ArgumentError(
+                    f"{what} gave a gradient of the shape {tuple(given)} for {path!r}, which "
+                    f"has {tuple(shape)}"
+                )
+        return [found[path] for path in wanted]

@@ -1,0 +1,57 @@
+"""Tells that two Python functions are the same, so that a kernel that calls one compiles once."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from kaio._types._signature import constant_key
+from kaio.runtime._queue._torch import is_compiling
+
+_MOST_KEPT = 256
+_first_of_kind: dict[Hashable, Callable[..., Any]] = {}
+
+
+def _identity(item: Any, outer: tuple[int, ...] = ()) -> Hashable:
+    """`outer` has the functions that hold it, of which it may be one."""
+    if type(item) is FunctionType:
+        if id(item) in outer:
+            return outer.index(id(item))
+        code, named = item.__code__, item.__kwdefaults__ or {}
+        head: Hashable = code, code.co_filename, id(item.__globals__)
+        held = [*(cell.cell_contents for cell in item.__closure__ or ()), item.__defaults__]
+    elif type(item) is partial:
+        head, held, named = len(item.args), [item.func, *item.args], item.keywords
+    elif callable(item) and not isinstance(item, Hashable):
+        return id(item)
+    else:
+        return constant_key(item)
+    outer = *outer, id(item)
+    return head, tuple(named), *[_identity(each, outer) for each in (*held, *named.values())]
+
+
+def first_like(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return an earlier function that does the same. A lambda is new each time it is met.
+
+    The result can be hashed, and is equal only to itself.
+    """
+    if is_compiling():  # the call that it records comes here again
+        return function
+    if type(function) not in (FunctionType, partial):
+        function = partial(function)
+    try:
+        identity = _identity(function)
+        known = _first_of_kind.get(identity)
+        if known is function or (known is not None and _identity(known) == identity):
+            return known
+    except (TypeError, ValueError):  # it holds something unhashable, or a variable not yet set
+        return function
+    if len(_first_of_kind) >= _MOST_KEPT:
+        _first_of_kind.clear()
+    _first_of_kind[identity] = function
+    return function
+
+
+def options_like(options: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Apply `first_like` to the functions among an op's options."""
+    return tuple([first_like(x) if type(x) in (FunctionType, partial) else x for x in options])

@@ -1,0 +1,52 @@
+"""Reads the options that several ops take."""
+
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+
+from kaio._errors import ArgumentError
+from kaio._types._dtypes import SCALAR_TYPES, bf16, f16, f32, scalar_type
+from kaio.runtime._arrays._describe import type_name
+
+
+def float_type(dtype: Any) -> Any:
+    """Return f16, bf16 or f32, given a dtype of kaio, NumPy or torch."""
+    found = dtype
+    if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())):
+        name = str(dtype).removeprefix("torch.")
+        found = next((each for each in SCALAR_TYPES if each.numpy_name == name), None)
+    try:
+        found = scalar_type(found)
+    except ArgumentError:
+        found = None
+    if found not in (f16, bf16, f32):
+        raise ArgumentError(f"dtype must be f16, bf16 or f32, not {dtype!r}")
+    return found
+
+
+def plain(value: Any) -> Any:
+    """Return the Python value of a NumPy scalar, or of a NumPy array with no axes."""
+    # A tuple, since torch.compile can not make a union of these types.
+    is_single = isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0
+    return value.item() if is_single else value
+
+
+def as_flag(op: str, name: str, value: Any) -> bool:
+    if type(value) is not bool and value is not None and not isinstance(plain(value), int):
+        raise ArgumentError(f"{op}: {name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def as_float(op: str, name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    if not isinstance(number := plain(value), numbers.Real):
+        raise ArgumentError(
+            f"{op}: argument {name!r} must be a real number, but is of type {type_name(value)}"
+        )
+    try:
+        return float(number)
+    except OverflowError:
+        raise ArgumentError(f"{op}: argument {name!r} is too large for a float") from None

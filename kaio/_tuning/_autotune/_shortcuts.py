@@ -1,0 +1,108 @@
+"""The fast path of a tuned launch.
+
+It looks up the key alone. The winner's own launch wrapper checks the dtypes, layouts, constants,
+device and captured values, and declines if they differ.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from kaio._errors import InvalidConfigError
+from kaio._tuning._autotune._fit import Misfit
+from kaio._tuning._autotune._keys import CallKey, KeyReader
+from kaio._tuning._autotune._variants import MOST_SIZES, Settings, Values, Variant
+from kaio.runtime._launch._config import Setup
+from kaio.runtime._launch._launchable import Wrapper, is_plain
+
+_MOST_KEYS = 4096
+_MOST_PER_KEY = 16
+
+
+def _decline(*_: Any) -> bool:
+    return False
+
+
+class _Shortcut:
+    def __init__(self, variant: Variant, shared_bytes: Any, setup: Setup, wrapper: Wrapper) -> None:
+        self.variant, self.shared_bytes = variant, shared_bytes
+        self.setup, self.wrapper = setup, wrapper
+        self.launchers: dict[Any, Callable[..., Any]] = {}
+
+    def launcher(self, settings: Settings, size: Any) -> Callable[..., Any]:
+        try:
+            grid, setup = self.variant.place(settings, size, self.shared_bytes)
+        except (Misfit, InvalidConfigError):
+            return _decline
+        if 0 in grid or setup != self.setup:
+            return _decline
+        launcher = self.wrapper(grid, _decline)
+        if is_plain(size):
+            if len(self.launchers) >= MOST_SIZES:
+                self.launchers.clear()
+            self.launchers[size] = launcher
+        return launcher
+
+
+_Table = dict[Any, list[_Shortcut]]
+
+
+class Shortcuts:
+    def __init__(self, keys: KeyReader) -> None:
+        self._keys = keys
+        #: For each structure of arguments, what reads their key, and the shortcuts by that key.
+        self._routes: dict[str, tuple[Callable[..., Any], _Table]] = {}
+        #: What the latest call ran.
+        self.latest: Variant | None = None
+
+    def launch(self, settings: Settings, size: Any, shared_bytes: Any, args: Values) -> bool:
+        """Launch, or return False. It reports no errors but the kernel's own."""
+        for read_key, table in self._routes.values():
+            try:
+                shortcuts = table[settings, read_key(*args)]
+            except Exception:
+                continue
+            for shortcut in shortcuts:
+                variant = shortcut.variant
+                try:
+                    n = size(variant.name_arguments(*args)) if callable(size) else size
+                    nbytes = shared_bytes
+                    if callable(nbytes):
+                        nbytes = nbytes(variant.name_arguments(*args))
+                except Exception:  # this may be the configuration of other dtypes
+                    continue
+                if (
+                    type(nbytes) is not type(shortcut.shared_bytes)
+                    or nbytes != shortcut.shared_bytes
+                ):
+                    continue
+                known = shortcut.launchers.get(n) if type(n) is int or is_plain(n) else None
+                try:
+                    if (known or shortcut.launcher(settings, n))(*variant.values(args)) is None:
+                        self.latest = variant
+                        return True
+                except InvalidConfigError:  # the grid suits neither its cluster nor its barrier
+                    return False
+        return False
+
+    def add(
+        self,
+        key: CallKey,
+        settings: Settings,
+        args: Values,
+        variant: Variant,
+        shared_bytes: Any,
+        setup: Setup,
+        wrapper: Wrapper,
+    ) -> None:
+        if key.expression not in self._routes:
+            # A new dict, since other threads may be going through the old one.
+            self._routes = {**self._routes, key.expression: (self._keys.quick(key), {})}
+        read_key, table = self._routes[key.expression]
+        try:
+            known = table.get(found := (settings, read_key(*args)), [])
+        except (AttributeError, TypeError):  # an array that tells its shape only by DLPack
+            return
+        if len(table) >= _MOST_KEYS:
+            table.clear()
+        others = [each for each in known if each.wrapper is not wrapper][: _MOST_PER_KEY - 1]
+        table[found] = [_Shortcut(variant, shared_bytes, setup, wrapper), *others]

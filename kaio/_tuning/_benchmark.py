@@ -1,0 +1,195 @@
+"""`kaio.benchmark`: warms calls up, and has them take turns at the stopwatch."""
+
+import functools
+import math
+import numbers
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, cast, overload
+
+from kaio._errors import ArgumentError
+from kaio._tuning._stopwatch import Call, Reading, Stopwatch, current_streams, wall_time
+from kaio._tuning._timing import Timing, Timings
+from kaio.runtime import Buffer, Device, Function, Stream
+from kaio.runtime._launch._config import Setup
+from kaio.runtime._queue import _cupy, _torch
+from kaio.runtime._queue._streams import handle_on
+
+Read = Callable[[Call, float], Reading]
+
+_LEAST_SAMPLES = 5
+#: A kernel's launches reach their full speed at the third.
+_LEAST_WARM_UP_CALLS = 3
+_WARM_UP_SECONDS = 0.025
+#: The GPU is held up for longer and longer, until the host gets ahead or has had these tries.
+_TRIES = 4
+_SHORTEST_HOLD, _LONGEST_HOLD = 1e-4, 0.5
+#: Even an empty kernel adds more than this to the time between two events.
+_LEAST_WORK = 5e-7
+
+
+class Contender:
+    def __init__(self, call: Call, read: Read, hold: float = 0) -> None:
+        self._call, self._read, self._hold = call, read, hold
+        self.includes_host = False
+        self.samples: list[float] = []
+
+    def warm_up(self) -> None:
+        began = time.perf_counter()
+        quickest, calls = math.inf, 0
+        while calls < _LEAST_WARM_UP_CALLS or time.perf_counter() - began < _WARM_UP_SECONDS:
+            quickest, calls = min(quickest, self._read(self._call, 0).host_seconds), calls + 1
+        self._hold = min(2 * quickest + _SHORTEST_HOLD, _LONGEST_HOLD)
+
+    def take_sample(self) -> None:
+        hold = self._hold
+        for _ in range(_TRIES):
+            reading = self._read(self._call, hold)
+            if not (reading.late and 0 < hold < _LONGEST_HOLD):
+                break
+            hold = min(4 * hold, _LONGEST_HOLD)
+        if reading.late:
+            self.includes_host, self._hold = True, 0
+        self.samples.append(reading.seconds)
+
+
+@overload
+def benchmark(
+    function: Callable[..., object],
+    /,
+    *args: Any,
+    seconds: float | None = None,
+    repeats: int | None = None,
+    cold: bool = True,
+    device: Device | int | str | None = None,
+    stream: Any = None,
+) -> Timing: ...
+@overload
+def benchmark(
+    function: Mapping[str, Callable[..., object]],
+    /,
+    *args: Any,
+    seconds: float | None = None,
+    repeats: int | None = None,
+    cold: bool = True,
+    device: Device | int | str | None = None,
+    stream: Any = None,
+) -> dict[str, Timing]: ...
+def benchmark(
+    function: Callable[..., object] | Mapping[str, Callable[..., object]],
+    /,
+    *args: Any,
+    seconds: float | None = None,
+    repeats: int | None = None,
+    cold: bool = True,
+    device: Device | int | str | None = None,
+    stream: Any = None,
+) -> Timing | dict[str, Timing]:
+    """Time `function(*args)` on the GPU's clock, leaving out the host's time to launch it.
+
+    Given a dict of functions, time them in turn and return a dict. Each is warmed up, and then
+    sampled `repeats` times, or else for about `seconds` (0.2) and at least 5 times. With `cold`,
+    the L2 cache is flushed before each sample. The work must go to `device`, by default that of
+    the arguments, and to `stream` or the current stream of kaio, torch or CuPy.
+    """
+    functions = dict(function) if isinstance(function, Mapping) else {"the function": function}
+    _check(functions, seconds, repeats)
+    launches = [*filter(None, map(_launch_setup, functions.values()))]
+    chosen = _choose_device(device, [stream, *(setup.device for setup in launches), *args])
+    chosen._dispatcher.refuse_in_capture("time a call")
+    streams = [setup.stream for setup in launches if setup.stream is not None]
+    streams += [] if stream is None else [handle_on(chosen, stream)]
+    calls = [functools.partial(each, *args) for each in functions.values()]
+    for call in calls:
+        call()  # which compiles, and may be what starts torch's use of the GPU
+    simulated = chosen._backend.ordinal is None
+    read = (
+        wall_time if simulated else Stopwatch(chosen, streams + current_streams(chosen), cold).read
+    )
+    contenders = [Contender(call, read) for call in calls]
+    for contender in () if simulated else contenders:
+        contender.warm_up()
+    take_turns(contenders, 0.2 if seconds is None else seconds, repeats)
+    timings = Timings()
+    for name, contender in zip(functions, contenders, strict=True):
+        timings[name] = Timing(
+            samples=tuple(contender.samples),
+            device=chosen.info().name,
+            cold=bool(cold) and not simulated,
+            simulated=simulated,
+            includes_host=contender.includes_host,
+        )
+    for doubt in _doubts(timings, read, chosen):
+        warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+    return timings if isinstance(function, Mapping) else timings["the function"]
+
+
+def _check(functions: Mapping[str, object], seconds: Any, repeats: Any) -> None:
+    if not functions:
+        raise ArgumentError("there is nothing to time: the dict is empty")
+    for function in functions.values():
+        if not callable(function):
+            raise ArgumentError(
+                f"benchmark takes a function, not {type(function).__name__}: pass the arguments "
+                "after it, as in kaio.benchmark(kernel[grid, block], x, y)"
+            )
+    if seconds is not None and repeats is not None:
+        raise ArgumentError("give seconds or repeats, not both")
+    if seconds is not None and not (
+        isinstance(seconds, numbers.Real) and 0 <= float(seconds) < math.inf
+    ):
+        raise ArgumentError(f"seconds must be a number, 0 or more, not {seconds!r}")
+    if repeats is not None and not (isinstance(repeats, numbers.Integral) and int(repeats) > 0):
+        raise ArgumentError(f"repeats must be an int, 1 or more, not {repeats!r}")
+
+
+def _launch_setup(function: object) -> Setup | None:
+    """Return the setup of a launcher, which tells where its work goes."""
+    launcher = function.func if isinstance(function, functools.partial) else function
+    if (settings := getattr(launcher, "_tuned_settings", None)) is not None:
+        return Setup((1, 1, 1), stream=settings.stream, device=settings.device)
+    owner, _, setup = getattr(launcher, "__dict__", {}).get("_configuration", (None,) * 3)
+    if isinstance(owner, Function):
+        setup = setup._replace(device=owner._module.device)
+    return cast(Setup | None, setup)
+
+
+def _choose_device(asked: Device | int | str | None, clues: list[Any]) -> Device:
+    if asked is not None:
+        return Device(asked)
+    for clue in clues:
+        if isinstance(clue, Device):
+            return clue
+        if isinstance(clue, Buffer | Stream):
+            return clue.device
+        if _torch.is_tensor(clue) and clue.is_cuda:
+            return Device(clue.device.index)
+        if _cupy.is_array(clue):
+            return Device(clue.device.id)
+    return Device()
+
+
+def take_turns(contenders: list[Contender], seconds: float, repeats: int | None) -> None:
+    """Each round starts from the next contender, so that none always has the same place."""
+    deadline, rounds = time.perf_counter() + seconds * len(contenders), 0
+    while rounds < (repeats or _LEAST_SAMPLES) or (not repeats and time.perf_counter() < deadline):
+        first = rounds % len(contenders)
+        for contender in contenders[first:] + contenders[:first]:
+            contender.take_sample()
+        rounds += 1
+
+
+def _doubts(timings: Timings, read: Read, device: Device) -> list[str]:
+    if read is wall_time:
+        return ["these times are those of kaio's simulator on the CPU, and say nothing of a GPU"]
+    nothing = Contender(lambda: None, read, 4 * _SHORTEST_HOLD)
+    take_turns([nothing], 0, None)
+    least = statistics.median(nothing.samples) + _LEAST_WORK
+    return [
+        f"{name} seems to queue no work on the current streams of {device}, so its time means "
+        "nothing: pass the device= or the stream= that it uses"
+        for name, timing in timings.items()
+        if timing.median < least
+    ]

@@ -1,0 +1,1 @@
+"""Scalar and array types, annotations, and the signatures that kernels are compiled for."""

@@ -1,0 +1,213 @@
+"""What the front end and the runtime agree on: how Python arguments become PTX parameters.
+
+The PTX parameters of a kernel are its arguments' in order, with structures flattened:
+
+- a scalar is one parameter of its own size (a boolean is one byte);
+- an array is its pointer, then each size, then the strides that its layout leaves open, in
+  elements, all of 64 bits;
+- a constant is none.
+
+After them come its `tensor_maps`, the address of the log, if the kernel has `sites`, and the
+address of the grid barrier's word, if it is `cooperative`.
+"""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from kaio._types._dtypes import ScalarType
+from kaio._types._structs import is_numeric, is_simple, set_beside
+from kaio.ir import Loc
+
+#: The widest vector access, and so the alignment that `ArraySpec.aligned` promises.
+VECTOR_BYTES = 16
+#: The size of a tensor map, and its alignment.
+TENSOR_MAP_BYTES = 128
+
+#: "contiguous" is C order, "rows" has a last stride of 1, and "strided" promises nothing.
+Layout = Literal["contiguous", "rows", "strided"]
+
+
+class ScalarSpec(NamedTuple):
+    dtype: ScalarType
+    #: For a float that was given no type, whether it is Python's or NumPy's. It is passed whole,
+    #: as an f64, and becomes the default float when it meets a type.
+    untyped: Literal["", "float", "float64"] = ""
+
+
+class ArraySpec(NamedTuple):
+    dtype: ScalarType
+    ndim: int
+    layout: Layout = "contiguous"
+    #: The pointer and every stride but the last are multiples of VECTOR_BYTES. For a contiguous
+    #: array of two or more axes, so is the last size in bytes.
+    aligned: bool = True
+
+    @property
+    def open_strides(self) -> int:
+        """How many of the leading strides are parameters."""
+        return {"contiguous": 0, "rows": self.ndim - 1, "strided": self.ndim}[self.layout]
+
+
+class ConstSpec:
+    """A compile-time value. Equality is by type and bits, so 1, 1.0 and True all differ."""
+
+    __slots__ = ("_key", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._key = constant_key(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ConstSpec) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return f"ConstSpec({self.value!r})"
+
+
+class StructSpec(NamedTuple):
+    """A tuple, NamedTuple or dataclass. A plain tuple's fields are named "0", "1" and so on.
+
+    After the fields come the instance's `other_attributes`.
+    """
+
+    type: type
+    fields: tuple[tuple[str, "Spec"], ...]
+
+
+Spec = ScalarSpec | ArraySpec | ConstSpec | StructSpec
+
+
+def constant_key(value: Any) -> tuple[type, Any]:
+    """Return a key that is equal only for values of the same types and bits throughout."""
+    kind = type(value)
+    if isinstance(value, float | complex | np.generic):
+        return kind, np.asarray(value).tobytes()
+    if isinstance(value, tuple):
+        return kind, (*map(constant_key, value), *(() if kind is tuple else _beside(value, ())))
+    if isinstance(value, frozenset):
+        return kind, frozenset(map(constant_key, value))
+    names = getattr(kind, "__dataclass_fields__", None)
+    if names is not None and getattr(kind, "__hash__", None) not in (None, object.__hash__):
+        fields = (constant_key(getattr(value, name, None)) for name in names)
+        return kind, (*fields, *_beside(value, tuple(names)))
+    return kind, value
+
+
+def _beside(value: Any, fields: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """A kernel can read the attributes that are no fields too, so they tell instances apart."""
+    for name, item in set_beside(value, fields).items():
+        yield name, constant_key(item) if is_numeric(item) or is_simple(item) else id(item)
+
+
+def leaves(path: str, spec: Spec) -> Iterator[tuple[str, ScalarSpec | ArraySpec]]:
+    """Yield the scalars and arrays of an argument in parameter order, each with its path."""
+    if isinstance(spec, StructSpec):
+        for name, field in spec.fields:
+            yield from leaves(field_path(path, name), field)
+    elif not isinstance(spec, ConstSpec):
+        yield path, spec
+
+
+def field_path(path: str, name: str) -> str:
+    return f"{path}[{name}]" if name.isdigit() else f"{path}.{name}"
+
+
+class Field(NamedTuple):
+    """A run-time value in a message, shown as an f-string shows a NumPy scalar of that type."""
+
+    dtype: ScalarType
+    conversion: Literal["", "s", "r", "a"] = ""
+    format_spec: str = ""
+
+
+class Site(NamedTuple):
+    """A place where a kernel can print or fail, and what it says there."""
+
+    kind: Literal["print", "fault", "bounds"]
+    loc: Loc | None
+    parts: tuple[str | Field, ...]
+
+
+class Log:
+    """Byte offsets in the log, the memory through which a kernel prints and reports a fault.
+
+    A value takes 8 bytes, of which it fills the low ones. With a null log, a kernel prints
+    nothing and traps at a fault.
+    """
+
+    #: Added to the address that a kernel is given, this has the first thread at a fault trap, not
+    #: exit. It is not in the log, which may be in host memory and so too slow for a wait to read.
+    TRAPS = 1
+    #: u32, zeroed by the host: 1 + the index of the first fault's site.
+    FAULT_SITE = 4
+    #: Six u32: that thread's block x, y, z and thread x, y, z.
+    FAULT_THREAD = 8
+    #: u64, set by the host: the room for print records, in bytes.
+    CAPACITY = 32
+    #: u64, zeroed by the host: the bytes that print records asked for. Those that would end past
+    #: CAPACITY are not written, so the host zeroes the room and stops at the first zero.
+    USED = 40
+    #: The fault's values.
+    FAULT_VALUES = 48
+    MAX_FAULT_VALUES = 26
+    #: Print records: a u64 of 1 + the site's index, then the site's values.
+    RECORDS = 256
+
+
+class DeclaredArray(NamedTuple):
+    """A shared or local array of a kernel's own."""
+
+    name: str
+    #: The PTX variable that it lies in, and at which byte.
+    variable: str
+    start: int
+    itemsize: int
+    shape: tuple[int, ...]
+    #: For a tile, the bytes in a row of each of its panels. Anything else is in C order.
+    swizzle: int = 0
+
+
+class TensorMapSpec(NamedTuple):
+    """A parameter that describes an array argument to the copy engine, for boxes of one shape."""
+
+    path: str
+    dtype: ScalarType
+    #: The rows and columns of a box. It takes one index of any other axis.
+    box: tuple[int, int]
+    stores: bool
+    #: Loads round f32 to tf32.
+    tf32: bool = False
+
+    @property
+    def swizzle(self) -> int:
+        """The bytes in a row of a box, which is what its pattern spans."""
+        return self.box[1] * self.dtype.itemsize
+
+
+class Signature(NamedTuple):
+    """How to launch one traced kernel. It travels as `kaio.ir.Kernel.interface`."""
+
+    python: inspect.Signature
+    #: Each parameter's spec. An array is `aligned` here only if the code relies on that.
+    arguments: tuple[tuple[str, Spec], ...]
+    #: Paths, as `leaves` gives them, of the arrays that the kernel may write.
+    written: frozenset[str]
+    #: Paths of the arrays read through the read-only cache. They must not overlap a written one.
+    read_only: frozenset[str]
+    #: Dynamic shared bytes that the kernel's own arrays take, to be added to the launch's.
+    reserved_shared: int
+    sites: tuple[Site, ...]
+    #: The kernel has a grid barrier. It needs a cooperative launch, and a u32 that starts as zero
+    #: and is shared by no launch that may run at the same time. The word can be used again as is.
+    cooperative: bool
+    #: For the simulator to name in its reports.
+    declared: tuple[DeclaredArray, ...] = ()
+    tensor_maps: tuple[TensorMapSpec, ...] = ()
+    #: A fault can cost a GPU its context, since other threads can't go on without that one.
+    needs_all_threads: bool = False

@@ -1,0 +1,255 @@
+"""Collects a kernel's instructions, and knows which earlier results may still be used."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from kaio import ir
+from kaio._types._dtypes import ScalarType, f32
+from kaio._types._signature import DeclaredArray, Site
+from kaio.dsl._core._refusal import Refusal
+from kaio.ir import isa
+from kaio.ir._names import mangle
+from kaio.ir._nodes import Statement
+from kaio.ir._operands import Operand
+
+MAX_INSTRUCTIONS = 200_000
+
+#: Statements, and lists that stand for statements which are filled in later.
+Code = list["Statement | Code"]
+
+REGISTER_PREFIX = {"pred": "p", "b16": "h", "b32": "r", "b64": "rd", "f32": "f", "f64": "fd"}
+
+
+class Options(NamedTuple):
+    """Everything but the arguments that decides what code a kernel becomes."""
+
+    target: ir.Target
+    block: tuple[int, int, int] | None = None
+    default_float: ScalarType = f32
+    fma: bool = True
+    #: Check indices and divisors at run time.
+    checked: bool = False
+    #: No array that the kernel only reads overlaps one that it writes.
+    distinct: bool = True
+    cluster: tuple[int, int, int] | None = None
+    #: How many blocks a multiprocessor must have registers for.
+    min_blocks: int | None = None
+    #: Give every result NumPy's dtype, even if it then wraps. This serves to ask for dtypes.
+    numpy_types: bool = False
+
+
+class Block:
+    """A stretch of code, and a node of the dominator tree.
+
+    It is `active` while it dominates the point being traced, which is when its results are usable.
+    """
+
+    __slots__ = ("active", "facts", "parent")
+
+    def __init__(self, parent: "Block | None") -> None:
+        self.parent = parent
+        self.active = parent is None
+        #: What the comparisons on the way here have shown.
+        self.facts: tuple[Any, ...] = parent.facts if parent else ()
+
+
+class Checkpoint(NamedTuple):
+    block: Block
+    body: int
+    cold: int
+    sites: int
+    counts: dict[str, int]
+
+
+class VariableName(NamedTuple):
+    name: str
+    #: How many calls deep the variable is. A parameter of the kernel has 0.
+    depth: int
+
+
+class Builder:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.target = options.target
+        #: Code that runs first and so serves everywhere, the body, and rarely taken exits.
+        self.prologue: Code = []
+        self.body: Code = []
+        self.cold: Code = []
+        self.entry = self.block = Block(None)
+        self.loc: Callable[[], ir.Loc | None] = lambda: None
+        #: Counts every instruction emitted, also those that were rolled back.
+        self.emitted = 0
+        #: Results of pure instructions, by mnemonic and operands, to be reused.
+        self.computed: dict[tuple[Any, ...], Any] = {}
+        #: Things that a kernel has only one of.
+        self.singletons: dict[Any, Any] = {}
+        self.sites: dict[Site, int] = {}
+        self.variables: list[ir.Variable] = []
+        self.declared: list[DeclaredArray] = []
+        #: The arrays that each memory instruction may touch, by the instruction's id.
+        self.accesses: dict[int, tuple[ir.Instr, frozenset[str]]] = {}
+        #: The arrays whose alignment a vector access relies on.
+        self.vectorised: set[str] = set()
+        #: The sizes that are taken to be whole vectors, each with its array.
+        self.row_lengths: dict[ir.Reg, str] = {}
+        #: Numbers that the tensor cores' building blocks rely on being multiples of something.
+        self.multiples: set[ir.Reg] = set()
+        #: The array arguments themselves, of which views can't be told otherwise.
+        self.arguments: list[object] = []
+        self.arrays_made = 0
+        #: A collective comes after a run-time branch that some threads may not come back from.
+        self.has_guarded_collective = False
+        #: A `TripCount` for each real loop round the point being traced.
+        self.loops: list[Any] = []
+        #: The results that a whole "warp" or "block" agrees on, by their register's id.
+        self.agreed: dict[int, tuple[ir.Reg, str]] = {}
+        #: Registers that are changed in place, unlike those of values.
+        self.mutable: set[str] = set()
+        #: The registers per thread at the start, if the kernel changes that number.
+        self.entry_registers: int | None = None
+        #: Takes +, - and * while code without source runs, since no rewrite fused its products.
+        self.sourceless_operator: Callable[..., Any] | None = None
+        #: What the registers and labels stand for, by their provisional names.
+        self.variables_of: dict[str, VariableName] = {}
+        self.constructs: dict[str, tuple[str, ir.Loc | None]] = {}
+        self._counts: dict[str, int] = {}
+        self._counts_in_prologue: dict[str, int] = {}
+        self._names: set[str] = set()
+
+    def emit(
+        self, mnemonic: str, *operands: Operand, guard: ir.Reg | ir.Not | None = None
+    ) -> ir.Instr:
+        self.emitted += 1
+        if self.emitted > MAX_INSTRUCTIONS:
+            raise Refusal(
+                f"the kernel grew past the limit of {MAX_INSTRUCTIONS:,} instructions\n"
+                "Keep a long loop as a loop with kaio.range(...)."
+            )
+        instr = ir.Instr(isa.form(mnemonic), operands, guard, self.loc())
+        self.body.append(instr)
+        return instr
+
+    def _next(self, family: str) -> int:
+        self._counts[family] = number = self._counts.get(family, 0) + 1
+        return number
+
+    def register(self, type_: str) -> ir.Reg:
+        prefix = REGISTER_PREFIX[type_]
+        name = f"%{prefix}{self._next(prefix)}"
+        self.variables_of.pop(name, None)  # of a register that was rolled back
+        return ir.Reg(name, type_)
+
+    def name_register(self, reg: ir.Reg, name: str, depth: int = 0) -> None:
+        """Give a register a variable's name, unless it has one from as near the kernel."""
+        known = self.variables_of.get(reg.name)
+        if known is None or depth < known.depth:
+            self.variables_of[reg.name] = VariableName(name, depth)
+
+    def label(self, construct: str, loc: ir.Loc | None = None) -> ir.Symbol:
+        """Return a new label for a part of the construct at `loc`, or at the current line."""
+        name = f"${construct}{self._next('$' + construct)}"
+        self.constructs[name] = construct, loc or self.loc()
+        return ir.Symbol(name)
+
+    def place(self, label: ir.Symbol) -> None:
+        self.body.append(ir.Label(label.name))
+
+    def name(self, wanted: str) -> str:
+        """Return a legal PTX name like `wanted` that nothing else in the module has."""
+        stem = name = mangle(wanted)
+        while name in self._names:
+            name = f"{stem}_{self._next(' ' + stem)}"
+        self._names.add(name)
+        return name
+
+    def enter(self, block: Block) -> None:
+        """Go on tracing at the end of `block`."""
+        meeting = block
+        entered = []
+        while not meeting.active:
+            entered.append(meeting)
+            meeting = meeting.parent or self.entry
+        while self.block is not meeting:
+            self.block.active = False
+            self.block = self.block.parent or self.entry
+        for each in entered:
+            each.active = True
+        self.block = block
+
+    def start_block(self, predecessors: Iterable[Block] = ()) -> Block:
+        """Start a block that is reached from these, or else from the current one."""
+        for position, block in enumerate(predecessors):
+            while position and not block.active:
+                block = block.parent or self.entry
+            self.enter(block)
+        self.enter(Block(self.block))
+        return self.block
+
+    @contextmanager
+    def writing_to(self, code: Code, after: Block | None = None) -> Iterator[None]:
+        """Emit into `code`, in a block of its own that follows `after` or the current block."""
+        body, block = self.body, self.block
+        self.body = code
+        self.start_block([after or block])
+        try:
+            yield
+        finally:
+            self.body = body
+            self.enter(block)
+
+    def once(self, key: Any, make: Callable[[], Any]) -> Any:
+        """Return what `make` gives, emitting its code only once, at the start of the kernel."""
+        if key not in self.singletons:
+            saved = self.body, self.block, self.loc, self.computed
+            self.body, self.block, self.loc = self.prologue, self.entry, lambda: None
+            self.computed = {}  # it runs first, so it can use no result of the body
+            try:
+                self.singletons[key] = make()
+                self._counts_in_prologue = dict(self._counts)
+            finally:
+                self.body, self.block, self.loc, self.computed = saved
+        return self.singletons[key]
+
+    def checkpoint(self) -> Checkpoint:
+        sizes = len(self.body), len(self.cold), len(self.sites)
+        point = Checkpoint(self.block, *sizes, dict(self._counts))
+        self.start_block()
+        return point
+
+    def roll_back(self, point: Checkpoint) -> None:
+        """Discard the code emitted since `point`. Its results can never be used again."""
+        del self.body[point.body :]
+        del self.cold[point.cold :]
+        while len(self.sites) > point.sites:
+            self.sites.popitem()
+        # The prologue stays, so the names that it has taken since must stay taken.
+        self._counts = dict(point.counts)
+        for family, count in self._counts_in_prologue.items():
+            self._counts[family] = max(count, self._counts.get(family, 0))
+        self.start_block([point.block])
+
+
+def flatten(code: Code) -> Iterator[Statement]:
+    for item in code:
+        if isinstance(item, list):
+            yield from flatten(item)
+        else:
+            yield item
+
+
+active_builder: ContextVar[Builder | None] = ContextVar("active_builder", default=None)
+
+
+def builder() -> Builder:
+    """Return the builder of the kernel being traced."""
+    found = active_builder.get()
+    if found is None:
+        from kaio._errors import CompileError
+
+        raise CompileError(
+            "this works only inside a kernel: decorate the function with @kaio.kernel and launch "
+            "it as function[grid, block](...)"
+        )
+    return found

@@ -1,0 +1,1 @@
+"""Passes over a whole traced kernel, which turn it into a module."""

@@ -1,0 +1,219 @@
+"""Makes a module of what a trace emitted, with the decisions that need the whole kernel."""
+
+import inspect
+from collections.abc import Sequence
+from types import FunctionType
+
+import attrs
+
+from kaio import ir
+from kaio._types._signature import (
+    VECTOR_BYTES,
+    ArraySpec,
+    Signature,
+    Spec,
+    StructSpec,
+    TensorMapSpec,
+    field_path,
+    leaves,
+)
+from kaio.dsl._core._builder import Builder, flatten
+from kaio.dsl._core._refusal import DoesNotFit
+from kaio.dsl._finish._divergence import check_doubtful_collectives
+from kaio.dsl._finish._loop_passes import improve_loops
+from kaio.dsl._finish._loop_passes._find import is_a
+from kaio.dsl._finish._naming import with_readable_names
+from kaio.dsl._finish._ptxas_faults import avoid_ptxas_faults
+from kaio.dsl._finish._waits import waits_blindly, with_waits_ended_by_faults
+from kaio.dsl._memory._allocate import RESERVED_SHARED, dynamic_shared_variable
+from kaio.dsl._scalar._reports import emit_fault_handlers, hidden_pointer
+from kaio.dsl._tensor_cores._refill_fences import with_refill_fences
+from kaio.ir import isa
+from kaio.ir._cleanup import clean_up
+from kaio.ir._nodes import Statement, alignment, place
+from kaio.ir._operands import registers
+from kaio.ir._queries import symbols_used
+
+
+def assemble(
+    code: Builder,
+    function: FunctionType,
+    python: inspect.Signature,
+    name: str,
+    params: list[ir.Param],
+    arguments: Sequence[tuple[str, Spec]],
+) -> ir.PtxModule:
+    if code.options.cluster and code.target.sm < 90:
+        raise DoesNotFit(f"cluster= needs sm_90 or later, and the target is {code.target}")
+    check_doubtful_collectives(code)
+    emit_fault_handlers(code)
+    if code.sites:
+        hidden_pointer("log")
+    maps: dict[TensorMapSpec, ir.Param] = {}
+    if "setup" in code.singletons:
+        maps = code.singletons["setup"].finish()
+    body = list(flatten([code.prologue, code.body, code.cold]))
+    code.vectorised |= _row_lengths_behind(code, body, list(code.multiples))
+    body = clean_up(body)
+    if "setup" in code.singletons:
+        body = with_refill_fences(body, code.singletons["setup"].rings)
+    body = avoid_ptxas_faults(code, improve_loops(code, body))
+    body = with_waits_ended_by_faults(code, body)
+    arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
+    aligned = _relied_on(code, body)
+    written, read_only = _use_read_only_cache(code, body, arrays)
+    used = symbols_used(ir.Kernel(name, body=body))
+    variables, reserved = _place_shared(
+        code, body, [v for v in code.variables if v.name in used], used
+    )
+    hidden = [kind for kind in ("log", "grid") if ("hidden", kind) in code.singletons]
+    hidden = [kind for kind in hidden if kind != "log" or code.sites]
+    signature = Signature(
+        python,
+        tuple((path, _as_relied_on(aligned, path, spec)) for path, spec in arguments),
+        frozenset(written),
+        frozenset(read_only),
+        reserved,
+        tuple(code.sites),
+        "grid" in hidden,
+        tuple(code.declared),
+        tuple(maps),
+        bool(code.options.cluster)
+        or any(is_a(each, "wgmma.mma_async") or waits_blindly(each) for each in body),
+    )
+    inside = [v for v in variables if v.space != "global" and not v.extern]
+    kernel = ir.Kernel(
+        name,
+        [*params, *maps.values(), *(code.singletons["hidden", kind][0] for kind in hidden)],
+        with_readable_names(code, body),
+        inside,
+        required_block=code.options.block,
+        min_blocks=code.options.min_blocks,
+        max_registers=code.entry_registers,
+        required_cluster=code.options.cluster,
+        interface=signature,
+        loc=ir.Loc(function.__code__.co_filename, function.__code__.co_firstlineno),
+    )
+    return ir.PtxModule(code.target, [kernel], [v for v in variables if v not in inside])
+
+
+def _use_read_only_cache(
+    code: Builder, body: list[Statement], arguments: set[str]
+) -> tuple[set[str], set[str]]:
+    """Mark the loads that no store can affect. Return the arguments written, and those so read."""
+    touches = [
+        (at, *code.accesses[id(each)]) for at, each in enumerate(body) if id(each) in code.accesses
+    ]
+    written: set[str] = set()
+    volatile: set[str] = set()
+    for _, instr, roots in touches:
+        written |= roots if isa.Effect.WRITES in instr.form.effect else set()
+        volatile |= set() if instr.form.removable else roots
+    # What a kernel acquires may have been written by another kernel or by the host as it runs.
+    if any(map(_is_memory_fence, body)) or any(
+        instr.form.modifiers.get("order") in ("acquire", "acq_rel") for _, instr, _ in touches
+    ):
+        volatile |= arguments
+    read_only: set[str] = set()
+    for at, instr, roots in touches:
+        is_plain = instr.form.space == "global" and instr.form.modifiers.keys() <= {
+            "space",
+            "vec",
+            "T",
+        }
+        if is_plain and not roots & volatile and (code.options.distinct or not roots & arguments):
+            form = instr.form.mnemonic.replace("ld.global", "ld.global.nc")
+            body[at] = attrs.evolve(instr, form=form)
+            read_only |= roots
+    return written & arguments, read_only & arguments
+
+
+def _is_memory_fence(statement: Statement) -> bool:
+    is_fence = type(statement) is ir.Instr and statement.form.opcode == "fence"
+    return is_fence and "mbarrier_init" not in statement.form.modifiers  # type: ignore[union-attr]
+
+
+def _place_shared(
+    code: Builder, body: list[Statement], variables: list[ir.Variable], used: set[str]
+) -> tuple[list[ir.Variable], int]:
+    """Move the shared arrays into dynamic shared memory if they are too large to be static."""
+    shared = [variable for variable in variables if variable.space == "shared"]
+    last = shared[-1].loc if shared else None
+    # The most aligned come first, which wastes no room between them.
+    variables = sorted(variables, key=lambda variable: -alignment(variable))
+    shared = [variable for variable in variables if variable.space == "shared"]
+    offsets, total = place(shared)
+    if total > code.target.max_shared:
+        raise DoesNotFit(
+            f"the shared arrays take {total} bytes, and a block of {code.target} has "
+            f"{code.target.max_shared}\nThe last of them is declared at {last}."
+        )
+    if total <= code.target.max_static_shared and "dynamic_shared" not in code.singletons:
+        return variables, 0
+    dynamic = dynamic_shared_variable()
+    if total <= code.target.max_static_shared:
+        offsets, total = {}, 0
+    else:
+        dynamic = attrs.evolve(dynamic, align=alignment(shared[0]))
+    reserved = total + -total % VECTOR_BYTES
+    moved: dict[object, ir.Symbol | ir.Imm] = {
+        ir.Symbol(name): ir.Symbol(dynamic.name, offset) for name, offset in offsets.items()
+    }
+    moved |= {
+        RESERVED_SHARED: ir.Imm(reserved),
+        ir.Symbol(dynamic.name): ir.Symbol(dynamic.name, reserved),
+    }
+    for at, each in enumerate(body):
+        if type(each) is ir.Instr and each.form.opcode == "mov" and each.operands[1] in moved:
+            body[at] = attrs.evolve(each, operands=(each.operands[0], moved[each.operands[1]]))
+    starts = {**offsets, dynamic.name: reserved}
+    code.declared = [
+        array._replace(variable=dynamic.name, start=starts[array.variable])
+        if array.variable in starts
+        else array
+        for array in code.declared
+    ]
+    kept = [variable for variable in variables if variable.name not in offsets]
+    return kept + [dynamic] * (bool(offsets) or dynamic.name in used), reserved
+
+
+def _relied_on(code: Builder, body: list[Statement]) -> set[str]:
+    """Return the arrays whose alignment a vector access relies on.
+
+    Besides its own, that is any array whose row length its address is computed from.
+    """
+    addresses: list[ir.Reg] = []
+    for each in body if code.vectorised and code.row_lengths else ():
+        if id(each) in code.accesses and code.accesses[id(each)][1] & code.vectorised:
+            operands = each.operands if type(each) is ir.Instr else ()
+            addresses += [r for o in operands if type(o) is ir.Addr for r in registers(o)]
+    return code.vectorised | _row_lengths_behind(code, body, addresses)
+
+
+def _row_lengths_behind(code: Builder, body: list[Statement], pending: list[ir.Reg]) -> set[str]:
+    """Return the arrays whose row lengths these registers are computed from."""
+    aligned: set[str] = set()
+    if not pending or not code.row_lengths:
+        return aligned
+    inputs: dict[ir.Reg, list[ir.Reg]] = {}
+    for each in body:
+        if type(each) is ir.Instr:
+            reads, writes = each.registers()
+            # Nothing is known about the alignment of a loaded number.
+            for reg in writes if id(each) not in code.accesses else ():
+                inputs.setdefault(reg, []).extend(reads)
+    while pending:
+        reg = pending.pop()
+        pending += inputs.pop(reg, ())
+        if reg in code.row_lengths:
+            aligned.add(code.row_lengths[reg])
+    return aligned
+
+
+def _as_relied_on(aligned: set[str], path: str, spec: Spec) -> Spec:
+    if isinstance(spec, StructSpec):
+        fields = ((n, _as_relied_on(aligned, field_path(path, n), s)) for n, s in spec.fields)
+        return spec._replace(fields=tuple(fields))
+    if isinstance(spec, ArraySpec) and path not in aligned:
+        return spec._replace(aligned=False)
+    return spec

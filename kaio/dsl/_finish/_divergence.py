@@ -1,0 +1,146 @@
+"""Finds the collectives that only some threads of their warp or block may reach.
+
+A collective would quietly give those threads garbage, so it gets a check even outside checked mode.
+The others, which is nearly all of them, pay nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from kaio import ir
+from kaio.dsl._core._builder import Builder, Code
+from kaio.dsl._finish._loop_passes._find import is_a, jump_target, label_positions
+from kaio.ir.isa import Effect
+
+_WARP = 32
+_THREAD_NUMBERS = ("%tid", "%lane", "%warpid")
+
+
+class TripCount:
+    """Places in a real loop for the code that numbers its trips, should a check need that."""
+
+    def __init__(self) -> None:
+        self.before: Code = []
+        self.top: Code = []
+        self._register: ir.Reg | None = None
+
+    def register(self, code: Builder) -> ir.Reg:
+        if self._register is None:
+            self._register = reg = code.register("b32")
+            self.before.append(ir.Instr("mov.b32", (reg, ir.Imm(0))))
+            self.top.append(ir.Instr("add.u32", (reg, reg, ir.Imm(1))))
+            code.mutable.add(reg.name)
+        return self._register
+
+
+class Rendezvous(list[Any]):
+    """The code before a collective. `emit_check` replaces it if threads may be missing."""
+
+    def __init__(
+        self, code: Builder, team: str, emit_check: Callable[[list[ir.Reg]], None]
+    ) -> None:
+        super().__init__()
+        self.team, self.emit_check, self.block, self.loc = team, emit_check, code.block, code.loc()
+        self.loops: list[TripCount] = list(code.loops)
+
+
+def _walk(code: Code) -> Iterator[Any]:
+    for item in code:
+        if type(item) is list:
+            yield from _walk(item)
+        else:
+            yield item
+
+
+def check_doubtful_collectives(code: Builder) -> None:
+    if not code.has_guarded_collective:
+        return
+    body, locate = list(_walk([code.prologue, code.body])), code.loc
+    places = {at: each for at, each in enumerate(body) if type(each) is Rendezvous}
+    for team in {each.team for each in places.values()}:
+        parted = _where_threads_part(code, body, team)
+        for place in (each for at, each in places.items() if each.team == team and at in parted):
+            place.clear()
+            code.computed.clear()  # it holds results that come later in the same block
+            code.loc = lambda place=place: place.loc  # type: ignore[misc]
+            with code.writing_to(place, place.block):
+                place.emit_check([loop.register(code) for loop in place.loops])
+    code.loc = locate
+
+
+def _where_threads_part(code: Builder, body: Sequence[Any], team: str) -> set[int]:
+    """Return the positions that only some threads of a team may reach."""
+    labels = label_positions(body)
+    instrs = {at: each for at, each in enumerate(body) if type(each) is ir.Instr}
+    readers: defaultdict[ir.Reg, list[int]] = defaultdict(list)
+    for at, each in instrs.items():
+        for reg in each.registers()[0]:
+            readers[reg].append(at)
+    # A jump to a fault's report has no label here. It leaves no thread behind, as the launch fails.
+    jumps = {at: labels.get(jump_target(i)) for at, i in instrs.items() if is_a(i, "bra")}
+    targets = {at: target for at, target in jumps.items() if target is not None}
+    parted: set[int] = set()
+    varying: set[int] = set()
+    pending = [at for at, each in instrs.items() if _differs_by_thread(each)]
+    while pending:
+        at = pending.pop()
+        if at in varying or at not in instrs or _is_shared_by(code, team, instrs[at]):
+            continue
+        varying.add(at)
+        pending += [n for reg in instrs[at].registers()[1] for n in readers.pop(reg, ())]
+        if at in targets and instrs[at].guard and at not in parted:
+            region = _skipped_by(at, body, targets)
+            pending += [n for n in region if n not in parted and n not in targets]
+            parted.update(region)
+    return parted
+
+
+def _differs_by_thread(instr: ir.Instr) -> bool:
+    names = (each.name for each in instr.operands if type(each) is ir.Special)
+    is_own = instr.form.opcode in ("atom", "elect") or instr.form.space == "local"
+    return is_own or any(name.startswith(_THREAD_NUMBERS) for name in names)
+
+
+def _is_shared_by(code: Builder, team: str, instr: ir.Instr) -> bool:
+    teams = [code.agreed[id(reg)][1] for reg in instr.registers()[1] if id(reg) in code.agreed]
+    if instr.form.opcode == "bar" or "block" in teams or team in teams:
+        return True
+    return team == "warp" and (_is_broadcast(instr) or _tells_warps_apart(code, instr))
+
+
+def _is_broadcast(instr: ir.Instr) -> bool:
+    if not instr.form.mnemonic.startswith("shfl.sync.idx"):
+        return instr.form.opcode.startswith(("vote", "redux"))
+    # A shuffle from a lane that a partial warp lacks gives each thread its own value.
+    lane, last = instr.operands[2:4]
+    return type(lane) is ir.Imm and (
+        lane.bits == 0 or (type(last) is ir.Imm and lane.bits <= last.bits)
+    )
+
+
+def _tells_warps_apart(code: Builder, instr: ir.Instr) -> bool:
+    """Whether this is `thread_idx.x // 32` or `thread_idx.x < 32`, or their like."""
+    thread, (width, *_) = code.singletons.get("tid.x"), code.options.block or (_WARP,)
+    if thread is None or width % _WARP or instr.operands[1:2] != (thread.reg,):
+        return False
+    bound = instr.operands[-1]
+    if type(bound) is not ir.Imm:
+        return False
+    if instr.form.opcode == "shr":
+        return 1 << bound.bits >= _WARP
+    return instr.form.mnemonic.startswith(("setp.lt", "setp.ge")) and bound.bits % _WARP == 0
+
+
+def _skipped_by(jump: int, body: Sequence[Any], targets: dict[int, int]) -> range:
+    """Return the code from a branch to where all the threads that it parted meet again."""
+    start, end = sorted((jump, targets[jump]))
+    unseen = list(range(start, end + 1))
+    while unseen:
+        at = unseen.pop()
+        target = targets.get(at, at)
+        if type(body[at]) is ir.Instr and body[at].form.effect is Effect.EXITS:
+            target = len(body) - 1 if body[at].form.opcode == "ret" else at
+        unseen += [*range(target, start), *range(end + 1, target + 1)]
+        start, end = min(start, target), max(end, target)
+    return range(start, end + 1)

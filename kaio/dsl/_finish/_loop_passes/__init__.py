@@ -1,0 +1,19 @@
+"""Does for finished loops the few things that nvcc does and ptxas does not.
+
+The passes rely on how loops are traced: each is entered only at its top, where its carried
+registers have just been set, and has one jump back.
+"""
+
+from kaio.dsl._core._builder import Builder
+from kaio.dsl._finish._loop_passes._back_edge import with_conditional_back_edges
+from kaio.dsl._finish._loop_passes._find import find_loops
+from kaio.dsl._finish._loop_passes._hoist import with_invariants_hoisted
+from kaio.dsl._finish._loop_passes._unroll import with_loading_loops_unrolled
+from kaio.ir._nodes import Statement
+
+
+def improve_loops(code: Builder, body: list[Statement]) -> list[Statement]:
+    if not find_loops(body):
+        return body
+    body = with_conditional_back_edges(with_invariants_hoisted(body), code.mutable)
+    return with_loading_loops_unrolled(code, body)

@@ -1,0 +1,1 @@
+"""Run-time branches and loops, and the merging of Python state across them."""

@@ -1,0 +1,374 @@
+"""Merges the Python state of several run-time paths into one state that stands for them all.
+
+Containers that every path has are merged in place, slot by slot. Scalars that differ get a *phi*,
+a register that each path writes. Different containers of one shape get a merged copy, which is
+remembered as an alias of whatever it may really be. Anything else becomes poison.
+"""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, count
+from typing import Any, NamedTuple
+
+import attrs
+
+from kaio._types._dtypes import ScalarType, f64, i64, u32
+from kaio.dsl._core._handles import Handle
+from kaio.dsl._core._refusal import UNSET, Poison, Refusal
+from kaio.dsl._core._value import Value, constant, trailing_zeros
+from kaio.dsl._core._weak import Counter, counted_from
+from kaio.dsl._flow._state import Saved, Snapshot, Trace
+from kaio.dsl._flow._variable_names import named
+from kaio.dsl._host._containers import kind_of
+from kaio.dsl._host._reach import Reach
+from kaio.dsl._host._slots import same_constant
+from kaio.dsl._memory._arrays import ArrayValue, Identity
+from kaio.dsl._scalar._integers import fits
+from kaio.dsl._scalar._overflow import estimate_of, may_have_overflowed
+from kaio.dsl._scalar._packed import Packed
+from kaio.dsl._scalar._promote import (
+    Joint,
+    Number,
+    describe,
+    interval,
+    is_float,
+    is_number,
+    joint_type,
+    number,
+    typed,
+    weakness,
+)
+from kaio.dsl._scalar._signs import Facts, never_negative
+
+
+class Path(NamedTuple):
+    """One way of arriving."""
+
+    state: Snapshot
+    #: Where it comes from, in words: "from line 7".
+    origin: str
+    #: What the comparisons along it have shown.
+    facts: Facts = ()
+
+
+class Phi(NamedTuple):
+    value: Value
+    sources: Sequence[Number]
+
+
+def merged_type(items: Sequence[Number]) -> Joint | None:
+    """The type of a variable that holds one of these, or None if they conflict."""
+    own = [item for item in items if not weakness(item)]
+    if not all(map(is_float, own)) and any(map(is_float, items)):
+        return None
+    try:
+        joint = joint_type(items)
+    except Refusal:
+        return None
+    for item in items if joint.dtype.is_integer else ():
+        lo, hi = interval(item)
+        # A counter may be anything as far as its interval says, and is taken on trust.
+        is_trusted = isinstance(item, Value) and (lo >= 0 or lo == item.dtype.min)
+        if not fits(lo, hi, joint.dtype) and not is_trusted:
+            return None
+    return joint
+
+
+class Merge:
+    """One merge. `state` is the result, and `phis` are the registers that the paths must write.
+
+    `combine`, if given, makes each scalar that differs from its sources, in place of a phi.
+    """
+
+    _is_natural = staticmethod(never_negative)
+
+    def __init__(
+        self,
+        trace: Trace,
+        paths: Sequence[Path],
+        values: Sequence[Any] = (),
+        what: str = "",
+        combine: Callable[..., Value] | None = None,
+    ) -> None:
+        self.trace, self.paths = trace, paths
+        self.state: Snapshot = {}
+        self.phis: list[Phi] = []
+        #: Each merged copy, with the containers that it stands for.
+        self.copies: list[tuple[Any, Sequence[Any]]] = []
+        self._combine = combine
+        self._merged: dict[tuple[int, ...], Any] = {}
+        first, *others = (path.state for path in paths)
+        for key, saved in first.items():
+            versions = [saved, *(state[key] for state in others if key in state)]
+            if len(versions) == len(paths):
+                self.state[key] = self._in_place(versions)
+        self.value = self._slot(values, lambda: what) if values else None
+
+    def _name(self, container: Any) -> str:
+        for saved in self.paths[0].state.values():
+            for key, value in zip(saved.keys, saved.values, strict=False):
+                if value is container and saved.kind.slot("", key).isidentifier():
+                    return str(key)
+        return f"the {type(container).__name__}"
+
+    def _in_place(self, versions: list[Saved]) -> Saved:
+        first = versions[0]
+        if all(first.holds(other.keys, other.values) for other in versions[1:]):
+            return first
+        container = first.container
+        merged = self._contents(container, versions, lambda: self._name(container))
+        if merged is None:
+            how = "length or keys" if first.kind.mergeable else "contents"
+            raise Refusal(
+                f"the {how} of {self._name(container)}, a Python {type(container).__name__}, would "
+                "depend on what happens when the kernel runs\n"
+                "Give it a fixed size before the branch or loop and assign to its items, or use a "
+                "kaio.local(...) array with a count."
+            )
+        return merged
+
+    def _contents(
+        self, container: Any, versions: list[Saved], name: Callable[[], str]
+    ) -> Saved | None:
+        kind, keys = versions[0].kind, versions[0].keys
+        rows = [version.values for version in versions]
+        if any(version.keys != keys for version in versions[1:]):
+            if not kind.partial:
+                return None
+            fields = [dict(zip(v.keys, v.values, strict=True)) for v in versions]
+            keys = list(dict.fromkeys(key for each in fields for key in each))
+            rows = [[each.get(key, UNSET) for key in keys] for each in fields]
+        values, owner = list(rows[0]), None
+        # Few slots of a large container differ, so they are found without a Python loop.
+        differing = (compress(count(), map(operator.is_not, values, row)) for row in rows[1:])
+        for at in sorted(set().union(*differing)):
+            column = [row[at] for row in rows]
+            values[at] = self._slot(column, lambda at=at: kind.slot(name(), keys[at]))  # type: ignore[misc]
+            if type(key := keys[at]) is not str and owner is None:
+                owner = name()
+            named(values[at], key if type(key) is str else f"{owner}_{at}")
+        return Saved(container, kind, keys, values)
+
+    def _slot(self, items: Sequence[Any], name: Callable[[], str]) -> Any:
+        first = items[0]
+        if all(item is first for item in items):
+            return first
+        key = tuple(map(id, items))
+        if key not in self._merged:
+            merged = self._differing(items, name)
+            if merged is UNSET:  # not remembered, since poison names its own slot
+                self._merged.pop(key, None)
+                return self._poison(items, name())
+            self._merged[key] = merged
+            if merged is not first and not is_number(merged):
+                self.trace.chosen[id(merged)] = merged
+        return self._merged[key]
+
+    def _differing(self, items: Sequence[Any], name: Callable[[], str]) -> Any:
+        """Return the merge of items that are not all one object, or UNSET if there is none."""
+        first = items[0]
+        if any(type(item) is Poison or item is UNSET for item in items):
+            return UNSET
+        if all(same_constant(first, item) for item in items[1:]):
+            return first
+        if all(map(is_number, items)):
+            return self._scalar([number(item) for item in items])
+        if any(type(item) is not type(first) for item in items):
+            return UNSET
+        if isinstance(first, Packed):
+            return first.holding(self._scalar([item.packed_bits for item in items]))
+        if type(first) is ArrayValue:
+            return self._array(items, name)
+        if isinstance(first, Handle):
+            return self._handle(items, name)
+        if isinstance(first, tuple) and any(getattr(item, "__dict__", None) for item in items):
+            return UNSET  # a merged tuple would lose these attributes
+        if isinstance(first, tuple) and all(len(item) == len(first) for item in items):
+            columns = enumerate(zip(*items, strict=True))
+            parts = [self._slot(c, lambda at=at: f"{name()}[{at}]") for at, c in columns]  # type: ignore[misc]
+            return tuple.__new__(type(first), parts)
+        return self._copy(items, name)
+
+    def _scalar(self, items: list[Number]) -> Any:
+        first = items[0]
+        if isinstance(first, Value) and all(_same_content(first, item) for item in items):
+            return first
+        if all(type(item) in (int, Counter) and item == first for item in items):
+            return counted_from(int(first), *items)
+        joint = merged_type(items)
+        if joint is None:
+            return UNSET
+        phi = self._phi(joint, items)
+        if joint.weak and joint.dtype.is_integer and any(map(may_have_overflowed, items)):
+            phi.estimate = self._scalar([_estimated(item) for item in items])
+        if self._combine:
+            chosen = self._combine(*(source_value(item, phi.dtype) for item in items))
+            return joint.finish(chosen.but(natural=phi.natural, estimate=phi.estimate))
+        self.phis.append(Phi(phi, items))
+        return phi
+
+    def _phi(self, joint: Joint, items: list[Number]) -> Value:
+        """Return a value that has no register yet, with all that is true of every item."""
+        phi = Value(joint.dtype, None, None)
+        phi.weak = joint.weak
+        if joint.dtype.is_integer:
+            facts = [_facts(item) for item in items]
+            lo, hi = min(fact[0] for fact in facts), max(fact[1] for fact in facts)
+            phi.zeros = min(fact[2] for fact in facts)
+            if fits(lo, hi, joint.dtype):
+                phi.lo, phi.hi = lo, hi
+            phi.natural = all(
+                self._is_natural(item, path.facts) if isinstance(item, Value) else item >= 0
+                for item, path in zip(items, self.paths, strict=True)
+            )
+        return phi
+
+    def _array(self, arrays: Sequence[ArrayValue], name: Callable[[], str]) -> Any:
+        first = arrays[0]
+        if any(
+            (a.dtype, a.space, a.ndim) != (first.dtype, first.space, first.ndim) for a in arrays
+        ):
+            return UNSET
+
+        def extents(columns: Iterator[Sequence[Any]]) -> tuple[Any, ...]:
+            return tuple(
+                column[0]
+                if all(same_constant(column[0], each) for each in column)
+                else self._scalar(
+                    [each if type(each) is Value else typed(each, i64) for each in column]
+                )
+                for column in columns
+            )
+
+        # Constant offsets go into the address, so that moving a view costs one register.
+        shifted = any(array.offset != first.offset for array in arrays)
+        return attrs.evolve(
+            first,
+            name=first.name if all(array.name == first.name for array in arrays) else name(),
+            base=self._scalar([_shifted(a) if shifted else a.base for a in arrays]),
+            offset=0 if shifted else first.offset,
+            shape=extents(zip(*(array.shape for array in arrays), strict=True)),
+            steps=extents(zip(*(array.steps for array in arrays), strict=True)),
+            roots=frozenset().union(*(array.roots for array in arrays)),
+            writable=all(array.writable for array in arrays),
+            holds_python_floats=all(array.holds_python_floats for array in arrays),
+        ).standing_for(self._identity([array.identity for array in arrays]))
+
+    def _identity(self, sources: Sequence[Identity | None]) -> Identity | None:
+        known = [each for each in sources if each is not None]
+        if len(known) < len(sources):
+            return None
+        numbers = [typed(each.number, u32) for each in known]
+        return Identity(self._scalar(numbers), max(each.newest for each in known))  # type: ignore[arg-type]
+
+    def _handle(self, handles: Sequence[Any], name: Callable[[], str]) -> Any:
+        first = handles[0]
+        if not all(map(first.can_merge_with, handles)):
+            return UNSET
+        columns = {field: [getattr(each, field) for each in handles] for field in first.varying}
+        parts = {field: self._slot(column, name) for field, column in columns.items()}
+        return UNSET if Poison in map(type, parts.values()) else attrs.evolve(first, **parts)
+
+    def _copy(self, items: Sequence[Any], name: Callable[[], str]) -> Any:
+        kind = kind_of(type(items[0]))
+        if kind is None or not kind.mergeable:
+            return UNSET
+        versions = []
+        for item, path in zip(items, self.paths, strict=True):
+            saved = path.state.get(id(item))
+            if saved is None:  # it comes from outside the kernel, and so never changes
+                saved = Saved(item, kind, *kind.read(item))
+                Reach(self.trace.captures, [item])
+            versions.append(saved)
+        copy = self._merged[tuple(map(id, items))] = kind.blank(items[0])
+        merged = self._contents(copy, versions, name)
+        if merged is None:
+            return UNSET
+        self.state[id(copy)] = merged
+        self.copies.append((copy, items))
+        return copy
+
+    def _poison(self, items: Sequence[Any], name: str) -> Poison:
+        for item in items:
+            if type(item) is Poison:
+                return item
+        cases: dict[str, str] = {}
+        for item, path in zip(items, self.paths, strict=True):
+            cases.setdefault(_state_of(item), path.origin)
+        if len(cases) == 1:
+            cases = {_state_of(items[0]): self.paths[0].origin, "another": self.paths[-1].origin}
+        story = ", but ".join(f"{state} {origin}" for state, origin in cases.items())
+        if any(item is UNSET for item in items):
+            advice = "Give it a value before the branch or loop."
+        elif all(map(is_number, items)):
+            advice = "Convert it to one type on every path, with f32(...), i32(...) or the like."
+        else:
+            advice = "Only numbers, array views and containers of them can vary at run time."
+        return Poison(f"{name} can't be used here: it is {story}\n{advice}")
+
+    def alias_pairs(self) -> Iterator[tuple[Any, Any]]:
+        """Yield each copy with every surviving container that it may be on some path."""
+        known = self.trace.aliases
+        standing_for: dict[tuple[int, int], list[Any]] = {}
+        for copy, sources in self.copies:
+            for path, source in enumerate(sources):
+                standing_for.setdefault((path, id(source)), []).append(copy)
+        for copy, sources in self.copies:
+            for path, source in enumerate(sources):
+                for other in (source, *known.get(id(source), {}).values()):
+                    if id(other) in self.state or id(other) in self.trace.captures.outside:
+                        yield copy, other
+                    for twin in standing_for.get((path, id(other)), ()):
+                        if twin is not copy:
+                            yield copy, twin
+
+    def record_aliases(self) -> None:
+        for copy, other in list(self.alias_pairs()):
+            self.trace.aliases.setdefault(id(copy), {})[id(other)] = other
+            self.trace.aliases.setdefault(id(other), {})[id(copy)] = copy
+
+
+def _shifted(array: ArrayValue) -> Value:
+    """Stand for a view's address plus its offset, until `source_value` adds them on its path."""
+    base = array.base
+    shifted = Value(base.dtype, None, None, zeros=min(base.zeros, trailing_zeros(array.offset)))
+    shifted.origin = "shift", base, constant(array.offset, base.dtype)
+    return shifted
+
+
+def _estimated(item: Number) -> Value:
+    """Stand for an integer as an f64, until `source_value` converts it on its path."""
+    if not isinstance(item, Value):
+        return constant(item, f64)
+    if item.weak and item.estimate is not None:
+        return item.estimate
+    return Value(f64, None, None).but(origin=("estimate", item, item))
+
+
+def source_value(source: Number, dtype: ScalarType) -> Value:
+    """Emit what turns a phi's source into a value of its type."""
+    if isinstance(source, Value) and source.origin and source.origin[0] == "shift":
+        return source.origin[1] + source.origin[2]
+    if isinstance(source, Value) and source.origin and source.origin[0] == "estimate":
+        return estimate_of(source.origin[1])
+    return typed(source, dtype)
+
+
+def _facts(item: Number) -> tuple[int, int, int]:
+    if isinstance(item, Value):
+        return item.lo, item.hi, item.zeros
+    return int(item), int(item), trailing_zeros(int(item))
+
+
+def _same_content(a: Value, b: Number) -> bool:
+    if not isinstance(b, Value) or a.dtype is not b.dtype or a.weak != b.weak:
+        return False
+    if a.reg is not None:
+        return (
+            a.reg is b.reg and a.block is b.block and (a.wraps, a.natural) == (b.wraps, b.natural)
+        )
+    return a.const is not None and same_constant(a.const, b.const)
+
+
+def _state_of(item: Any) -> str:
+    return "not set" if item is UNSET else describe(item)

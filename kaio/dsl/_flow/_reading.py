@@ -1,0 +1,60 @@
+"""Notes what Python's operators and kaio's own functions read of the objects they are given."""
+
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from kaio.dsl._core._value import Value
+from kaio.dsl._flow._advancing import check_position
+from kaio.dsl._flow._state import Trace, active_trace
+from kaio.dsl._host._reach import Reach
+from kaio.dsl._rewrite._origins import is_traceable
+
+_WITHOUT_STATE = {Value, int, float, bool, str, tuple, list, dict, type(None)}
+#: The special methods that find a part of an object. What is read is noted once it is known.
+_LOOKUPS = {
+    *("__getattribute__", "__getattr__", "__getitem__", "__get__"),
+    *("__setattr__", "__setitem__", "__set__"),
+}
+
+
+def before_use(item: Any, method: str) -> None:
+    """Call before Python's protocol looks for a special method of `item`."""
+    if type(item) in _WITHOUT_STATE or (trace := active_trace.get(None)) is None:
+        return
+    captures = trace.captures
+    if id(item) not in captures.outside:
+        check_position(trace, item)
+    elif id(item) in captures.buffers.reached:
+        if method == "__len__":
+            captures.buffers.read_layout(item)
+        elif method not in _LOOKUPS:
+            captures.buffers.read(item)
+    elif method not in _LOOKUPS:
+        found = getattr(type(item), method, None)
+        if type(found) is FunctionType and not is_traceable(found):
+            Reach(captures, [item]).read_buffers()
+
+
+def after_item(trace: Trace, holder: Any, key: Any, value: Any) -> None:
+    """Call after taking an item of `holder` at a compile-time key."""
+    captures = trace.captures
+    if captures.buffers.reached:
+        read_buffers(trace, (key,))
+    if id(holder) in captures.outside:
+        captures.add(value)
+        if id(holder) in captures.buffers.reached:
+            captures.buffers.read_part(holder, value, key)
+        elif not isinstance(holder, tuple | list | dict):
+            Reach(captures, [holder])
+
+
+def read_buffers(trace: Trace, items: Sequence[Any]) -> None:
+    """Note that kaio's own code reads the captured buffers among `items` and their items."""
+    buffers = trace.captures.buffers
+    for item in items if buffers.reached else ():
+        if type(item) in (tuple, list):
+            for each in item:
+                buffers.read(each)
+        else:
+            buffers.read(item)

@@ -1,0 +1,149 @@
+"""The Python side of a trace: the calls in progress, and snapshots of their mutable objects."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kaio.dsl._core._builder import MAX_INSTRUCTIONS, Block, Builder, builder
+from kaio.dsl._core._refusal import UNSET, Poison, Refusal
+from kaio.dsl._core._value import Value
+from kaio.dsl._core._weak import Counter
+from kaio.dsl._host._captures import Captures
+from kaio.dsl._host._containers import Kind, held_by, kind_of
+
+if TYPE_CHECKING:
+    from kaio.dsl._flow._frame import Frame
+
+MAX_STEPS = 200_000
+KEEP_STATE_INSIDE = "Keep the state in a variable of the kernel, or in an array argument."
+
+_ATOMS = {Value, Poison, Counter, int, float, bool, str, type(None), type(UNSET)}
+
+
+class Saved(NamedTuple):
+    """What one container held."""
+
+    container: Any
+    kind: Kind
+    keys: Sequence[Any]
+    values: list[Any]
+
+    def holds(self, keys: Sequence[Any], values: list[Any]) -> bool:
+        same_keys = self.keys is keys or self.keys == keys
+        return same_keys and all(map(operator.is_, self.values, values))
+
+
+#: Every mutable container that the kernel can reach, by id.
+Snapshot = dict[int, Saved]
+
+
+class Advanced(NamedTuple):
+    """Where an iterator, or another object that no snapshot can restore, was last changed."""
+
+    item: Any
+    #: None if that code has been discarded.
+    block: Block | None
+    #: The count of opaque calls then.
+    when: int
+    #: The iterators that advance with it.
+    inner: tuple[Any, ...]
+
+
+class Trace:
+    def __init__(self, code: Builder) -> None:
+        self.code = code
+        self.captures = Captures()
+        self.frames: list[Frame] = []
+        #: The ids of the cells that belong to those frames.
+        self.frame_cells: set[int] = set()
+        #: How many run-time branches and loops enclose the point being traced.
+        self.forks = 0
+        #: For a container, the others that it may be the same object as on some run-time path.
+        self.aliases: dict[int, dict[int, Any]] = {}
+        #: The objects that merges have made, each of which is one of several others, by id.
+        self.chosen: dict[int, Any] = {}
+        #: Counts calls whose effects a snapshot can't see.
+        self.opaque_calls = 0
+        #: By id, the latest last.
+        self.iterators: dict[int, Advanced] = {}
+        #: The loops being unrolled that could be real ones, and how often their bodies repeat.
+        self.optional_unrolls: list[object] = []
+        self.repeats = 1
+        #: The variables that keep one type, by the id of their cell.
+        self.declared: dict[int, Any] = {}
+        self._steps = 0
+
+    def step(self, count: int = 1) -> None:
+        """Count a loop trip or a call made at compile time."""
+        self._steps += count
+        if self._steps > MAX_STEPS:
+            raise Refusal(
+                f"tracing passed the limit of {MAX_STEPS:,} loop trips and calls\n"
+                "Keep a long loop as a loop with kaio.range(...), and compute large tables outside "
+                "the kernel."
+            )
+
+    def spent(self) -> float:
+        """The share of the nearer limit, of steps or of instructions, that is used up."""
+        return max(self._steps / MAX_STEPS, self.code.emitted / MAX_INSTRUCTIONS)
+
+    def under_runtime_control(self) -> bool:
+        """Whether some threads get here and others, which go on to later code, don't."""
+        return self.forks > 0 or any(frame.has_pending_jumps() for frame in self.frames)
+
+    def require_static(self, action: str, advice: str = KEEP_STATE_INSIDE) -> None:
+        if self.under_runtime_control():
+            raise Refusal(
+                f"{action} happens once, at compile time, so it can't be inside a run-time branch "
+                f"or loop\n{advice}"
+            )
+
+    def snapshot(
+        self, value: Any = None, returning: bool = False, borrowed: bool = True
+    ) -> Snapshot:
+        """Save all that later code can reach: after the current call ends, if `returning`."""
+        roots = [value, *self.captures.pinned.values()]
+        frames, skipped = self.frames, self.frame_cells
+        if returning:
+            frames = frames[:-1]
+            skipped = skipped - {id(cell) for cell in self.frames[-1].variables.cells}
+        for frame in frames:
+            roots += frame.roots
+        for frame in self.frames if borrowed else ():
+            roots += frame.borrowed
+        return self.reachable(roots, skipped)
+
+    def reachable(self, roots: Iterable[Any], skipped: Iterable[int] = ()) -> Snapshot:
+        outside, seen = self.captures.outside, set(skipped)
+        snapshot: Snapshot = {}
+        pending = [root for root in roots if type(root) not in _ATOMS]
+        while pending:
+            item = pending.pop()
+            key = id(item)
+            if key in seen or key in outside:
+                continue
+            seen.add(key)
+            kind = kind_of(type(item))
+            if kind is None:
+                inner = held_by(item)
+            else:
+                keys, inner = kind.read(item)
+                snapshot[key] = Saved(item, kind, keys, inner)
+            if not _ATOMS.issuperset(map(type, inner)):
+                pending += [each for each in inner if type(each) not in _ATOMS]
+        return snapshot
+
+
+def restore(snapshot: Snapshot) -> None:
+    for saved in snapshot.values():
+        if not saved.holds(*saved.kind.read(saved.container)):
+            saved.kind.write(saved.container, saved.keys, saved.values)
+
+
+active_trace: ContextVar[Trace] = ContextVar("active_trace")
+
+
+def current() -> Trace:
+    builder()  # explains the mistake, outside a kernel
+    return active_trace.get()

@@ -1,0 +1,1 @@
+"""The Python objects that a kernel captures, and how a launch notices that they changed."""

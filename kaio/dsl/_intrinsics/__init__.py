@@ -1,0 +1,1 @@
+"""The GPU's own operations: thread indices, collectives, atomics, bits and inline PTX."""

@@ -1,0 +1,177 @@
+"""`kaio.block`: operations that all threads of a block do together.
+
+Each warp works out its own total, and the warps exchange those through shared memory.
+"""
+
+from typing import Any
+
+from kaio import ir
+from kaio._types._dtypes import ScalarType, boolean, i32, u64
+from kaio._types._signature import VECTOR_BYTES
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._value import Value, compute, fresh
+from kaio.dsl._intrinsics import _lanes as lanes
+from kaio.dsl._intrinsics import _team as team
+from kaio.dsl._intrinsics._team import WARP
+from kaio.dsl._intrinsics._threads import barrier
+from kaio.dsl._memory import _access as access
+from kaio.dsl._memory._addressing import advance
+from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._reductions import Reduction
+
+#: Up to this many totals, reading them all is quicker for a thread than shuffling.
+_FEW_WARPS = 8
+
+
+def _warps() -> Value:
+    return team.block_threads() + (WARP - 1) >> 5
+
+
+class _Slots:
+    """A slot of shared memory for each warp, for one round of stores, a barrier, and loads.
+
+    Rounds take the two halves of one array in turn, so none needs a second barrier: a half is
+    written again only after the next round's barrier, which its readers have all reached.
+    """
+
+    def __init__(self, dtype: ScalarType) -> None:
+        code = builder()
+        half = _warps().hi * u64.itemsize
+        half += -half % VECTOR_BYTES
+        # Kept at run time, as a loop or a branch may hold an odd number of rounds.
+        turn = ir.Reg("%kaio_scratch_turn", "b32")
+
+        def declare() -> str:
+            name = code.name("kaio_scratch")
+            code.variables.append(ir.Variable(name, "shared", "b32", half // 2, VECTOR_BYTES))
+            code.emit("mov.b32", turn, ir.Imm(0))
+            return name
+
+        name = code.once("block scratch", declare)
+        code.emit("xor.b32", turn, turn, ir.Imm(half))
+        start = team.emit_into(
+            fresh(i32), "add.s32", compute(i32, "mov.u32", ir.Symbol(name)), turn
+        )
+        self._start, self._dtype, self._roots = start, dtype, frozenset([name])
+
+    def _pointer(self, slot: Value | int) -> access.Pointer:
+        if isinstance(slot, Value) and slot.reg is None:
+            slot = int(slot)
+        address = advance(self._start, slot, self._dtype.itemsize)
+        return access.Pointer("shared", *address, self._roots)
+
+    def store(self, slot: Value | int, term: Value, chosen: Value) -> None:
+        with team.only_if(chosen):
+            access.store(self._pointer(slot), [term])
+
+    def load(self, slot: Value | int) -> Value:
+        return access.load(self._pointer(slot), self._dtype)[0]
+
+    def load_own_lane(self) -> Value:
+        """Return slot n in lane n, and the last slot in any lanes left over."""
+        return self.load(integers.extremum("min", team.lane(), _warps() - 1))
+
+    def load_all(self, count: int) -> list[Value]:
+        nbytes = count * self._dtype.itemsize
+        width = VECTOR_BYTES if nbytes % VECTOR_BYTES == 0 else nbytes & -nbytes
+        return access.load(self._pointer(0), self._dtype, count, width)
+
+
+def _share_totals(total: Value, holder: Value | int, caller: str) -> _Slots:
+    """Give the block each warp's total, which its lane `holder` has."""
+    slots = _Slots(total.dtype)
+    slots.store(team.thread_rank() >> 5, total, team.lane() == holder)
+    team.require_whole_block(caller, is_barrier=True)
+    return slots
+
+
+def _reduce(op: str, item: Any, caller: str) -> Value:
+    value = team.scalar(item, caller)
+    reduction, warps = Reduction.of(op, value), _warps()
+    term = reduction.term(value)
+    if warps.const == 1:
+        team.require_whole_warp(caller)
+        return reduction.result(lanes.reduce_to_all(reduction, term))
+    totals = _share_totals(lanes.reduce_to_first(reduction, term), 0, caller)
+
+    def total_of_own_lane() -> Value:
+        neutral = reduction.neutral(term.dtype)
+        return integers.select(team.lane() < warps, totals.load_own_lane(), neutral)
+
+    # All three ways add the same pairs, so declaring the block does not change a float sum.
+    if warps.hi <= _FEW_WARPS:
+        terms = totals.load_all(warps.const)
+        for distance in reversed(lanes.distances(len(terms))):
+            for at, other in enumerate(terms[distance : 2 * distance]):
+                terms[at] = reduction.combine(terms[at], other)
+        return reduction.result(terms[0])
+    if team.has_full_warps():
+        return reduction.result(lanes.reduce_to_all(reduction, total_of_own_lane()))
+    # The last warp may have fewer lanes than there are totals, but the first never has.
+    answer = _Slots(term.dtype)
+    with team.only_if(team.thread_rank() < WARP):
+        answer.store(0, lanes.reduce_to_first(reduction, total_of_own_lane()), team.lane() == 0)
+    barrier()
+    return reduction.result(answer.load(0))
+
+
+def sum(value: Any) -> Any:
+    """Return the sum over the block. Booleans and integers of under 32 bits add up to an i32."""
+    return team.agreed(_reduce("add", value, "kaio.block.sum"), "block")
+
+
+def min(value: Any) -> Any:
+    """Return the least value in the block, or NaN if there is one."""
+    return team.agreed(_reduce("min", value, "kaio.block.min"), "block")
+
+
+def max(value: Any) -> Any:
+    """Return the greatest value in the block, or NaN if there is one."""
+    return team.agreed(_reduce("max", value, "kaio.block.max"), "block")
+
+
+def cumsum(value: Any) -> Any:
+    """Return the sum over this thread and the earlier ones, counting x first, then y, then z."""
+    caller = "kaio.block.cumsum"
+    own = team.scalar(value, caller)
+    reduction, warps, last = Reduction.of("add", own), _warps(), team.last_lane()
+    if warps.const == 1:
+        team.require_whole_warp(caller)
+        return reduction.result(lanes.scan(reduction.term(own), last.hi + 1))
+    term = lanes.scan(reduction.term(own), WARP)
+    totals = _share_totals(term, last, caller)
+    warp = team.thread_rank() >> 5
+    previous = warp - (warp > 0)
+    if team.has_full_warps():
+        before = lanes.move("idx", lanes.scan(totals.load_own_lane(), warps.hi), previous, last)[0]
+    else:
+        running = _Slots(term.dtype)
+        with team.only_if(warp == 0):
+            scanned = lanes.scan(totals.load_own_lane(), warps.hi)
+            running.store(team.lane(), scanned, team.lane() < warps)
+        barrier()
+        before = running.load(previous)
+    return reduction.result(integers.select(warp > 0, before + term, term))
+
+
+def _votes(item: Any, caller: str) -> Value:
+    votes = team.condition(item, caller)
+    team.require_whole_block(caller)
+    return votes
+
+
+def count(condition: Any) -> Any:
+    """Return in how many threads of the block `condition` is true, as an i32."""
+    return team.block_count(_votes(condition, "kaio.block.count"))
+
+
+def any(condition: Any) -> Any:
+    """Return whether `condition` is true in some thread of the block."""
+    votes = _votes(condition, "kaio.block.any")
+    return team.emit_into(fresh(boolean), "bar.red.or.pred", 0, votes)
+
+
+def all(condition: Any) -> Any:
+    """Return whether `condition` is true in every thread of the block."""
+    votes = _votes(condition, "kaio.block.all")
+    return team.emit_into(fresh(boolean), "bar.red.and.pred", 0, votes)

@@ -1,0 +1,174 @@
+"""What collectives share: a thread's place in its warp and block, and the check that all came."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kaio import ir
+from kaio._types._dtypes import boolean, i32, u32
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._value import Value, as_operand, compute, constant, fresh
+from kaio.dsl._finish._divergence import Rendezvous
+from kaio.dsl._flow._state import current
+from kaio.dsl._intrinsics._threads import block_dim, special, thread_idx
+from kaio.dsl._memory._allocate import shared
+from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._promote import describe, is_number, number, typed, weakness
+from kaio.dsl._scalar._reports import fail_if
+from kaio.ir._operands import Operand
+
+WARP = 32
+MAX_THREADS = 1024
+
+#: Serves partial warps too: a lane that doesn't exist counts as exited. A mask known only at run
+#: time would make ptxas wrap each instruction in a loop.
+ALL_LANES = 0xFFFFFFFF
+
+#: Mixes the numbers of nested loops' trips into one.
+_ODD_FACTOR = 0x9E3779B1
+
+Trips = list[ir.Reg]
+
+_WAY_OUT = (
+    " got here: the others returned or took another branch. "
+    "Have every thread make the call, passing a neutral value if it has no work"
+)
+
+
+def scalar(item: Any, caller: str) -> Value:
+    """Return an argument as a typed value."""
+    builder()
+    if not is_number(usable(item)):
+        raise Refusal(
+            f"{caller} takes one number from each thread, not {describe(item)}\n"
+            "Call it on one element, or on a total that this thread has worked out."
+        )
+    value = typed(item)
+    return value.but(weak=weakness(number(item))) if value.dtype.is_integer else value
+
+
+def condition(item: Any, caller: str) -> Value:
+    return typed(scalar(item, caller), boolean)
+
+
+def lane() -> Value:
+    return special("laneid", 0, WARP - 1)
+
+
+def _known_within(value: Value, lo: int, hi: int) -> Value:
+    if value.reg is None:
+        return value
+    return value.but(lo=max(value.lo, lo), hi=min(value.hi, hi), origin=None, wraps=False)
+
+
+def block_threads() -> Value:
+    return _known_within(block_dim.x * block_dim.y * block_dim.z, 1, MAX_THREADS)
+
+
+def thread_rank() -> Value:
+    """This thread's number in its block. Each 32 consecutive ones make a warp."""
+    rank, stride = constant(0, i32), constant(1, i32)
+    for axis in "xyz":
+        extent = getattr(block_dim, axis)
+        if extent.const != 1:
+            rank, stride = rank + getattr(thread_idx, axis) * stride, stride * extent
+    return _known_within(rank, 0, block_threads().hi - 1)
+
+
+def has_full_warps() -> bool:
+    threads = block_threads()
+    return threads.reg is None and threads.const % WARP == 0
+
+
+def last_lane() -> Value:
+    """The highest lane of this thread's warp."""
+    threads = block_threads()
+    if threads.hi <= WARP:
+        return threads - 1
+    if has_full_warps():
+        return constant(WARP - 1, i32)
+    remaining = _known_within(threads - 1 - (thread_rank() & -WARP), 0, MAX_THREADS)
+    return integers.extremum("min", remaining, constant(WARP - 1, i32))
+
+
+def emit_into(result: Value, mnemonic: str, *inputs: Value | Operand | int) -> Value:
+    """Emit an instruction for which an equal one, emitted earlier, must not stand in."""
+    builder().emit(mnemonic, result.register, *map(as_operand, inputs))
+    return result
+
+
+def block_count(votes: Value) -> Value:
+    """A barrier that counts the threads for which `votes` is true."""
+    count = emit_into(fresh(i32), "bar.red.popc.u32", 0, votes)
+    return integers.bounded(count, 0, MAX_THREADS)
+
+
+def agreed(value: Value, team: str) -> Value:
+    """Note a result that is the same in all threads of a "warp" or "block"."""
+    if value.reg is not None:
+        builder().agreed[id(value.reg)] = value.reg, team
+    return value
+
+
+def _rendezvous(team: str, emit_check: Callable[[Trips], None], otherwise: str = "") -> None:
+    """Check that the whole team has come: in a checked kernel, and wherever that is in doubt."""
+    code, trace = builder(), current()
+    code.has_guarded_collective |= trace.under_runtime_control() or trace.frames[0].returns > 0
+    code.body.append(place := Rendezvous(code, team, emit_check))
+    with code.writing_to(place):
+        if code.options.checked:
+            emit_check([])
+        elif otherwise:
+            code.emit(otherwise, ir.Imm(0))
+
+
+def _occasion(trips: Trips) -> Value:
+    """A number for this call in this trip. Calls at other places or times would meet it too."""
+    number = constant(builder().emitted, u32)
+    for trip in trips:
+        number = emit_into(fresh(u32), "mad.lo.u32", number, _ODD_FACTOR, trip)
+    return number
+
+
+def require_whole_warp(caller: str) -> None:
+    """Report a call that some threads of the warp don't make."""
+
+    def emit_check(trips: Trips) -> None:
+        peers = emit_into(fresh(u32), "match.any.sync.b32", _occasion(trips).register, ALL_LANES)
+        _require(caller, "warp", compute(i32, "popc.b32", peers), last_lane() + 1)
+
+    _rendezvous("warp", emit_check)
+
+
+def require_whole_block(caller: str, is_barrier: bool = False) -> None:
+    """Report a call that some threads of the block don't make. The check is a barrier."""
+
+    def emit_check(trips: Trips) -> None:
+        if trips:
+            # The first thread says which trip this is, and those that are in another don't count.
+            own, said = _occasion(trips), shared(u32, 1)
+            with only_if(thread_rank() == 0):
+                said[0] = own
+        _require(caller, "block", block_count(constant(True, boolean)), block_threads())
+        if trips:
+            _require(caller, "block", block_count(said[0] == own), block_threads())
+
+    _rendezvous("block", emit_check, "bar.sync" if is_barrier else "")
+
+
+def _require(caller: str, team: str, present: Value, wanted: Value) -> None:
+    needs = f"{caller} needs all ", wanted, f" threads of the {team}, but only "
+    fail_if(present != wanted, "fault", *needs, present, _WAY_OUT)
+
+
+@contextmanager
+def only_if(chosen: Value) -> Iterator[None]:
+    """Have the other threads skip the code emitted inside. No value may be taken out of it."""
+    code = builder()
+    skip = code.label("skip")
+    if chosen.const is not True:
+        code.emit("bra", skip, guard=ir.Not(chosen.register))
+    with code.writing_to(code.body):
+        yield
+    code.place(skip)

@@ -1,0 +1,93 @@
+"""Where a thread is in its launch, and the barrier that a block's threads share."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from kaio import ir
+from kaio._types._dtypes import i32, i64
+from kaio.dsl._core._builder import active_builder, builder
+from kaio.dsl._core._refusal import Refusal
+from kaio.dsl._core._value import Value, constant
+
+
+class Axes:
+    """A quantity with an x, a y and a z."""
+
+    def __init__(self, name: str, read: Callable[[int], Value]) -> None:
+        self._name, self._read = name, read
+
+    def __repr__(self) -> str:
+        return f"kaio.{self._name}"
+
+    def describe_in_kernel(self) -> str:
+        return f"{self} as a whole (take its .x, .y or .z)"
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise Refusal(f"{self} has three numbers\nTake its .x, .y or .z.")
+
+    def __eq__(self, other: object) -> bool:
+        return self._refuse() if isinstance(other, Value | int | tuple) else self is other
+
+    def __bool__(self) -> bool:
+        return self._refuse() if active_builder.get() else True
+
+    __hash__ = object.__hash__
+
+    @property
+    def x(self) -> Any:
+        return self._read(0)
+
+    @property
+    def y(self) -> Any:
+        return self._read(1)
+
+    @property
+    def z(self) -> Any:
+        return self._read(2)
+
+
+def special(name: str, lo: int, hi: int) -> Value:
+    """Return a special register that never changes, as an i32 between lo and hi."""
+    code = builder()
+
+    def read() -> Value:
+        reg = ir.Reg(f"%{name.replace('.', '_')}" if "." in name else f"%{name}_", "b32")
+        code.emit("mov.u32", reg, ir.Special(f"%{name}"))
+        return Value(i32, reg, code.entry, lo, hi)
+
+    return constant(lo, i32) if lo == hi else code.once(name, read)
+
+
+def _block_dim(axis: int) -> Value:
+    code = builder()
+    if code.options.block:
+        return constant(code.options.block[axis], i32)
+    return special(f"ntid.{'xyz'[axis]}", 1, code.target.max_block[axis])
+
+
+def _thread_idx(axis: int) -> Value:
+    # Never a constant, even in a block of one, so that what compiles doesn't depend on the block.
+    return special(f"tid.{'xyz'[axis]}", 0, max(_block_dim(axis).hi - 1, 1))
+
+
+def _grid_dim(axis: int) -> Value:
+    return special(f"nctaid.{'xyz'[axis]}", 1, builder().target.max_grid[axis])
+
+
+def _block_idx(axis: int) -> Value:
+    return special(f"ctaid.{'xyz'[axis]}", 0, builder().target.max_grid[axis] - 1)
+
+
+thread_idx = Axes("thread_idx", _thread_idx)
+block_idx = Axes("block_idx", _block_idx)
+block_dim = Axes("block_dim", _block_dim)
+grid_dim = Axes("grid_dim", _grid_dim)
+global_idx = Axes(
+    "global_idx", lambda axis: i64(_block_idx(axis)) * _block_dim(axis) + _thread_idx(axis)
+)
+global_dim = Axes("global_dim", lambda axis: i64(_grid_dim(axis)) * _block_dim(axis))
+
+
+def barrier() -> None:
+    """Wait until every thread of the block that is still running has arrived."""
+    builder().emit("bar.sync", ir.Imm(0))

@@ -1,0 +1,1 @@
+"""Arrays and views, their addresses, and loads and stores."""

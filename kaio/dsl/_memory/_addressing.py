@@ -1,0 +1,140 @@
+"""Turns indices into addresses, and checks them."""
+
+from typing import Any
+
+from kaio._types._dtypes import boolean, i32, i64, u32
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._value import Value, compute, constant, trailing_zeros
+from kaio.dsl._core._weak import Counter
+from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._promote import Number, describe, is_number, number, typed
+from kaio.dsl._scalar._reports import check
+from kaio.dsl._scalar._signs import Fact, never_negative
+
+#: How many operations back to look into the arithmetic of an index.
+_LOOK_BACK = 6
+
+
+def as_index(item: Any, what: str = "an index") -> Value | int:
+    """Return an integer as a Python int if it is known, else as a run-time value."""
+    if is_number(usable(item)):
+        value = number(item)
+        if type(value) in (int, Counter):
+            return int(value)
+        if isinstance(value, Value) and value.dtype.is_integer:
+            return int(value.const) if value.reg is None else value
+    hint = "\nConvert it with int(...), or divide with //." if is_number(item) else ""
+    raise Refusal(f"{what} must be an integer, not {describe(item)}{hint}")
+
+
+def _linear(index: Value, depth: int = _LOOK_BACK) -> tuple[Value, int, int]:
+    """Write `index` as core * scale + offset, so that the constants can go into the address."""
+    if index.origin is None or not depth or (index.wraps and index.dtype not in (i32, i64)):
+        return index, 1, 0
+    op, a, b = index.origin
+    if op == "widen":
+        return _linear(a, depth - 1)
+    if b.reg is not None or op not in ("add", "sub", "mul"):
+        return index, 1, 0
+    core, scale, offset = _linear(a, depth - 1)
+    if op == "mul":
+        return core, scale * b.const, offset * b.const
+    return core, scale, offset + b.const if op == "add" else offset - b.const
+
+
+def constant_difference(a: Value | int, b: Value | int) -> int | None:
+    """Return `a - b` if the two are one run-time number plus constants, and else None."""
+    if isinstance(a, int) or isinstance(b, int):
+        return a - b if isinstance(a, int) and isinstance(b, int) else None
+    if a.origin and a.origin[0] == "add" and a.origin[1].reg is b.reg and a.origin[2].reg is None:
+        return int(a.origin[2].const)
+    (core, scale, offset), (other, other_scale, other_offset) = _linear(a), _linear(b)
+    return offset - other_offset if (core.reg, scale) == (other.reg, other_scale) else None
+
+
+def advance(base: Value, index: Value | int, step: Number) -> tuple[Value, int]:
+    """Return `base + index * step` as a register and a constant. `step` is in bytes."""
+    pointer = base.dtype
+    if isinstance(step, Value):
+        if not isinstance(index, Value):
+            return base + typed(step, pointer) * constant(index, pointer), 0
+        step = typed(step, pointer)
+        core, scale, offset = _linear(index)
+        if offset and scale == 1:  # rows i - 1, i and i + 1 then share one multiplication
+            row = advance(base, core, step)[0]
+            return row - step if offset == -1 else row + step * constant(offset, pointer), 0
+        index = typed(core if scale == 1 else index, pointer)
+        moved = compute(pointer, f"mad.lo.s{pointer.bits}", index, step, base)
+        return _with_zeros(moved, min(base.zeros, index.zeros + step.zeros)), 0
+    step = int(step)
+    if not isinstance(index, Value):
+        return base, index * step
+    core, scale, offset = _linear(index)
+    scale *= step
+    if pointer is i64 and core.dtype.bits <= 32 and abs(scale) <= i32.max and core.hi <= i32.max:
+        moved = compute(pointer, "mad.wide.s32", core, scale, base)
+    elif pointer is i64 and core.dtype is u32 and 0 <= scale <= u32.max:
+        moved = compute(pointer, "mad.wide.u32", core, scale, base)
+    elif pointer is i64 and scale > 0 and not scale & scale - 1:
+        # ptxas makes two instructions of these and three of a multiply-add, which it also can't
+        # turn into constant offsets when it unrolls a loop.
+        moved = compute(pointer, "add.s64", base, typed(core, pointer) << trailing_zeros(scale))
+    else:
+        operands = typed(core, pointer), constant(scale, pointer), base
+        moved = compute(pointer, f"mad.lo.s{pointer.bits}", *operands)
+    zeros = min(base.zeros, core.zeros + trailing_zeros(scale))
+    return _with_zeros(moved, zeros), int(pointer.cast(offset * step))
+
+
+def _with_zeros(address: Value, zeros: int) -> Value:
+    return integers.bounded(address, address.dtype.min, address.dtype.max, zeros)
+
+
+def _unwrapped(index: Value, depth: int = _LOOK_BACK) -> Value:
+    """Redo an index's own arithmetic in 64 bits, to see whether it overflowed."""
+    if not index.wraps or index.origin is None or not depth:
+        return typed(index, i64)
+    op, a, b = index.origin
+    if op == "widen":
+        return _unwrapped(a, depth)
+    redo = {"add": integers.add, "sub": integers.sub, "mul": integers.mul}[op]
+    return redo(_unwrapped(a, depth - 1), _unwrapped(b, depth - 1))
+
+
+def check_bounds(
+    name: str, axis: int, index: Value | int, size: Any, count: int = 1, lowest: Any = 0
+) -> None:
+    """In a checked kernel, report `count` elements from `index` unless the axis has them all."""
+    if not builder().options.checked:
+        return
+    index, size = typed(index), typed(size, i64)
+    overflowed = constant(False, boolean)
+    if index.wraps:
+        exact = _unwrapped(index)
+        overflowed, index = exact != index, exact
+    outside = (index < lowest) | (index > size - count)
+    which = ("index ", index, " is") if count == 1 else (f"{count} elements from ", index, " are")
+    check(outside, "bounds", *which, f" out of bounds for axis {axis} of {name}, with size ", size)
+    check(overflowed, "bounds", "index ", index, f" on axis {axis} of {name} overflowed its type")
+
+
+def position(name: str, axis: int, index: Value | int, size: Any, count: int = 1) -> Value | int:
+    """Check an index, and return where it points: a negative one counts from the end."""
+    if isinstance(index, int):
+        index = size + index if index < 0 else index
+    elif not _is_known_from_start(index, size):
+        check_bounds(name, axis, index, size, count, -size)
+        dtype = i32 if index.dtype.bits <= 32 and typed(size).hi <= i32.max else i64
+        shift = integers.select(index < 0, typed(size, dtype), constant(0, dtype))
+        return integers.add(typed(index, dtype), shift).but(origin=None, wraps=False)
+    check_bounds(name, axis, index, size, count)
+    return index
+
+
+def _is_known_from_start(index: Value, size: Any) -> bool:
+    if index.lo >= 0:
+        return True
+    # An empty axis has no valid index, so it does not matter what `len(a) - 1` means there.
+    not_empty = Fact(typed(size), constant(1, i32))
+    return never_negative(index, (*builder().block.facts, not_empty))

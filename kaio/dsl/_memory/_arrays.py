@@ -1,0 +1,305 @@
+"""Arrays and views, as they exist while a kernel is traced."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import attrs
+import numpy as np
+
+from kaio._types._dtypes import ScalarType, i64
+from kaio._types._signature import VECTOR_BYTES
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._refusal import NeedsConstant, Refusal, usable
+from kaio.dsl._core._value import Value, trailing_zeros
+from kaio.dsl._core._weak import FLOAT64, PYTHON
+from kaio.dsl._memory import _access
+from kaio.dsl._memory._addressing import advance, as_index, check_bounds, position
+from kaio.dsl._memory._slices import slice_axis
+from kaio.dsl._scalar._promote import Number, describe, is_number, is_typed, storable, typed
+from kaio.dsl._scalar._reports import check
+
+Extents = tuple[Any, ...]
+
+
+def contiguous_strides(shape: Sequence[Any]) -> Extents:
+    strides: list[Any] = [1]
+    for extent in reversed(shape[1:]):
+        strides.insert(0, strides[0] * extent)
+    return tuple(strides)
+
+
+def _is_sequence(item: Any) -> bool:
+    return isinstance(item, tuple | list | range) or (
+        isinstance(item, np.ndarray) and item.ndim > 0
+    )
+
+
+def _is_typed(key: Any) -> bool:
+    return type(key) is Value and key.reg is not None and is_typed(key)
+
+
+def _same(a: Number, b: Number) -> bool:
+    if isinstance(a, Value) and isinstance(b, Value):
+        return a.reg == b.reg and a.const == b.const
+    return not isinstance(a, Value) and not isinstance(b, Value) and a == b
+
+
+class Identity(NamedTuple):
+    """Tells which Python object an array is, for `is`."""
+
+    #: Each new array or view has the next number. One that was chosen has a run-time number.
+    number: Any
+    #: The highest that the number can be.
+    newest: int
+
+
+def _new_identity() -> Identity:
+    code = builder()
+    code.arrays_made += 1
+    return Identity(code.arrays_made, code.arrays_made)
+
+
+@attrs.frozen(eq=False, repr=False)
+class ArrayValue:
+    """A strided view of memory. Sizes and strides are Python integers or i64 values."""
+
+    name: str
+    dtype: ScalarType
+    space: str
+    base: Value
+    offset: int
+    shape: Extents
+    #: In elements.
+    steps: Extents
+    #: The arguments or allocations that it may be a view of.
+    roots: frozenset[str]
+    writable: bool = True
+    #: It is a captured table of f64. An element at an index that is Python's own is then what it
+    #: is in an unrolled loop: an `np.float64` from the host, which takes the type that it meets.
+    holds_python_floats: bool = False
+    #: None if that is not known.
+    identity: Identity | None = attrs.field(init=False, factory=_new_identity)
+
+    def standing_for(self, identity: Identity | None) -> "ArrayValue":
+        """Make a merged array, which is one of several others, tell which."""
+        object.__setattr__(self, "identity", identity)
+        return self
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> "ArrayValue":
+        return attrs.evolve(self, shape=self.shape[::-1], steps=self.steps[::-1])
+
+    def describe_in_kernel(self) -> str:
+        return f"a {self.ndim}-d {self.space} array of {self.dtype}"
+
+    def reshape(self, *shape: Any) -> "ArrayValue":
+        """View a contiguous array in another shape of the same size. One size may be -1."""
+        if len(shape) == 1 and isinstance(shape[0], tuple | list):
+            shape = tuple(shape[0])
+        if not all(map(_same, self.steps, contiguous_strides(self.shape))):
+            raise Refusal(
+                f"{self.name} is not known to be contiguous, so it can't be reshaped in place\n"
+                "Index it with its own axes, or pass a contiguous array."
+            )
+        sizes: list[Any] = [as_index(extent, "a size") for extent in shape]
+        sizes = [typed(extent, i64) if isinstance(extent, Value) else extent for extent in sizes]
+        free = [at for at, extent in enumerate(sizes) if isinstance(extent, int) and extent < 0]
+        if not sizes or len(free) > 1:
+            raise Refusal("a shape needs at least one size, and at most one of them can be -1")
+        if free:
+            sizes[free[0]] = self.size // math.prod(sizes[: free[0]] + sizes[free[0] + 1 :])
+        total, wanted = typed(self.size, i64), typed(math.prod(sizes), i64)
+        differs = total != wanted
+        if differs.const:
+            raise Refusal(f"can't reshape {self.name} of size {total} to a size of {wanted}")
+        check(differs, "fault", f"can't reshape {self.name} of size ", total, " to ", wanted)
+        return attrs.evolve(self, shape=tuple(sizes), steps=contiguous_strides(sizes))
+
+    def __getitem__(self, key: Any) -> Any:
+        view = self._view(key)
+        if self.holds_python_floats and any(map(_is_typed, key if type(key) is tuple else [key])):
+            view = attrs.evolve(view, holds_python_floats=False)
+        if view.shape:
+            return view
+        (value,) = _access.load(view.pointer(), self.dtype)
+        return value.but(weak=PYTHON | FLOAT64) if view.holds_python_floats else value
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        view = self._view(key)
+        if not view.shape:
+            _access.store(view.pointer(writing=True), [storable(item, self.dtype)])
+        elif is_number(usable(item)):
+            from kaio.dsl._python._library import fill
+
+            fill(view, item)
+        else:
+            view._assign(item)
+
+    def _assign(self, items: Any) -> None:
+        """Assign a sequence, which is broadcast as in NumPy."""
+        rank, first = 0, items
+        while _is_sequence(first):
+            rank, first = rank + 1, first[0] if len(first) else 0
+        if not is_number(usable(first)):
+            raise Refusal(
+                f"can't assign {describe(first)} to a part of {self.name}\n"
+                "Copy the elements in a loop."
+            )
+        if rank < self.ndim or len(items) == 1:
+            from kaio.dsl._python._library import fill
+
+            if rank > self.ndim:
+                self[...] = items[0]
+            else:
+                fill(self, items if rank < self.ndim else items[0])
+            return
+        differs = typed(self.shape[0]) != len(items)
+        if rank > self.ndim:
+            raise Refusal(f"these values have {rank} axes, and this part of {self.name} has fewer")
+        if differs.const:
+            raise Refusal(f"can't assign {len(items)} values to {self.shape[0]} elements")
+        check(differs, "fault", f"can't assign {len(items)} values to ", typed(self.shape[0]))
+        for at, each in enumerate(items):
+            self[at] = each
+
+    def element(self, key: Any, writing: bool = False) -> _access.Pointer:
+        """Return the address of one element."""
+        view = self._view(key)
+        if view.shape:
+            raise Refusal(f"{self.name} has {self.ndim} axes, and needs an index for each here")
+        return view.pointer(writing)
+
+    def pointer(self, writing: bool = False) -> _access.Pointer:
+        """Return the address of the first element."""
+        if writing and not self.writable:
+            raise Refusal(
+                f"{self.name} is a NumPy array that the kernel captured, so it is read-only\n"
+                "Pass it as an argument to write to it."
+            )
+        return _access.Pointer(self.space, self.base, self.offset, self.roots)
+
+    def load(self, index: Any, count: Any) -> tuple[Value, ...]:
+        """Return `count` consecutive elements of the last axis. `index` is a multiple of that."""
+        run, width = self._run(index, int(as_index(count, "the number of elements")))
+        if width:
+            return tuple(_access.load(run.pointer(), self.dtype, run.shape[0], width))
+        return tuple(run[at] for at in range(run.shape[0]))
+
+    def store(self, index: Any, values: Any) -> None:
+        """Store consecutive elements of the last axis. `index` is a multiple of their number."""
+        items = [storable(item, self.dtype) for item in values]
+        run, width = self._run(index, len(items))
+        if width:
+            _access.store(run.pointer(writing=True), items, width)
+        else:
+            run[:] = items
+
+    def _run(self, key: Any, count: int) -> tuple["ArrayValue", int]:
+        """Return a view of a run of elements, and how many bytes one access can move, or 0."""
+        *outer, last = key if isinstance(key, tuple) else (key,)
+        if len(outer) != self.ndim - 1 or count < 1:
+            raise Refusal(
+                f"load and store need an index for each of the {self.ndim} axes of {self.name}, "
+                "and at least one element"
+            )
+        row, index = self._view(tuple(outer)), as_index(last)
+        if isinstance(index, int) and index % count:
+            raise Refusal(f"the index {index} is not a multiple of the {count} elements moved")
+        if builder().options.checked:
+            check_bounds(self.name, self.ndim - 1, index, row.shape[0], count)
+            if isinstance(index, Value) and (count & count - 1 or 1 << index.zeros < count):
+                message = f" into {self.name} is not a multiple of the {count} elements moved"
+                check(typed(index, i64) % count != 0, "fault", "index ", index, message)
+        elif isinstance(index, int) and index < 0:
+            raise Refusal("load and store take no negative index")
+        itemsize, step = self.dtype.itemsize, row.steps[0]
+        base, offset = advance(row.base, index, step * itemsize)
+        run = attrs.evolve(row, base=base, offset=row.offset + offset, shape=(count,))
+        zeros = min(row.base.zeros, trailing_zeros(row.offset), trailing_zeros(count * itemsize))
+        width = min(1 << zeros, VECTOR_BYTES)
+        if not _same(step, 1) or width <= itemsize:
+            return run, 0
+        builder().vectorised |= self.roots
+        return run, width
+
+    def _view(self, key: Any) -> "ArrayValue":
+        keys = list(key) if isinstance(key, tuple) else [key]
+        used = sum(each is not None and each is not Ellipsis for each in keys)
+        if used > self.ndim or sum(each is Ellipsis for each in keys) > 1:
+            raise Refusal(f"too many indices: {self.name} is {self.describe_in_kernel()}")
+        base, offset, axis = self.base, self.offset, 0
+        shape: list[Any] = []
+        steps: list[Any] = []
+        for each in keys:
+            if each is None or each is Ellipsis:
+                end = axis if each is None else axis + self.ndim - used
+                shape += [1] if each is None else self.shape[axis:end]
+                steps += [0] if each is None else self.steps[axis:end]
+                axis = end
+                continue
+            extent, step = self.shape[axis], self.steps[axis]
+            if isinstance(each, slice):
+                index, length, stride = slice_axis(each, extent)
+                shape.append(length)
+                steps.append(step * stride)
+            else:
+                index = position(self.name, axis, as_index(each), extent)
+            base, moved = advance(base, index, step * self.dtype.itemsize)
+            offset += moved
+            axis += 1
+        layout = (*shape, *self.shape[axis:]), (*steps, *self.steps[axis:])
+        return ArrayValue(
+            self.name,
+            self.dtype,
+            self.space,
+            base,
+            offset,
+            *layout,
+            self.roots,
+            self.writable,
+            self.holds_python_floats,
+        )
+
+    def __len__(self) -> int:
+        if isinstance(self.shape[0], Value):
+            raise NeedsConstant(
+                f"the length of {self.name} is known only when the kernel runs, and Python needs "
+                "it here\nLoop over it with a `for` statement, or take a slice of a fixed length "
+                "with .load(index, count)."
+            )
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[at] for at in range(len(self)))
+
+    def _not_a_number(self, *_: Any, **__: Any) -> NoReturn:
+        raise Refusal(
+            f"{self.name} is a whole array, and a kernel computes one element at a time\n"
+            f"Index it, as in {self.name}[i]."
+        )
+
+    __bool__ = __float__ = __index__ = __neg__ = __abs__ = __array__ = _not_a_number
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = _not_a_number
+    __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __matmul__ = __contains__ = _not_a_number
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __str__ = _not_a_number
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.describe_in_kernel()}>"
+
+    def __copy__(self) -> NoReturn:
+        raise Refusal(
+            f"{self.name} can't be copied whole\nCopy its elements to a kaio.local array."
+        )
+
+    def __deepcopy__(self, memo: Any) -> NoReturn:
+        self.__copy__()

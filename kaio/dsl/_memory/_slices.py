@@ -1,0 +1,73 @@
+"""Python's rules for slices and ranges, where bounds may be known only at run time."""
+
+from functools import partial
+from typing import Any
+
+from kaio._types._dtypes import i64, u64
+from kaio.dsl._core._value import Value
+from kaio.dsl._memory._addressing import as_index
+from kaio.dsl._scalar._promote import typed
+from kaio.dsl._scalar._reports import check
+from kaio.dsl._scalar._scalars import conversion, extremum, select, size
+
+
+def _wide(item: Any, what: str) -> Any:
+    item = as_index(item, what)
+    if isinstance(item, Value):
+        return typed(extremum("min", item, i64.max) if item.dtype is u64 else item, i64)
+    return max(min(item, i64.max), -i64.max)
+
+
+def _choose(condition: Any, a: Any, b: Any) -> Any:
+    if isinstance(condition, Value) and condition.reg is not None:
+        return select(condition, typed(a, i64), typed(b, i64))
+    return a if condition else b
+
+
+def count_steps(start: Any, stop: Any, step: Any) -> Any:
+    """`len(range(start, stop, step))`, for Python integers and i64 values."""
+    backwards = step < 0
+    span = _choose(backwards, start - stop, stop - start)
+    return size(extremum("max", (span - 1) // extremum("max", abs(step), 1) + 1, 0))
+
+
+def range_length(start: Any, stop: Any, step: Any) -> Any:
+    """`len(range(start, stop, step))`, for integers of any type and however far apart."""
+    first, last, stride = (typed(bound) for bound in (start, stop, step))
+    reach = max(last.hi - first.lo, first.hi - last.lo, -stride.lo)
+    if max(reach, first.hi, last.hi, stride.hi) <= i64.max:
+        return count_steps(*(size(bound) for bound in (start, stop, step)))
+    backwards, wide = stride < 0, partial(conversion, dtype=u64)
+    span = select(backwards, wide(first) - wide(last), wide(last) - wide(first))
+    count = (span - 1) // extremum("max", select(backwards, -wide(stride), wide(stride)), 1) + 1
+    return size(select(select(backwards, last < first, first < last), count, 0))
+
+
+def slice_axis(key: slice, extent: Any) -> tuple[Any, Any, Any]:
+    """Return the first index, the length and the step that a slice takes from an axis."""
+    step = 1 if key.step is None else _wide(key.step, "a slice's step")
+    if isinstance(step, Value):
+        check(step == 0, "fault", "a slice's step can't be zero")
+    elif step == 0:
+        raise ValueError("a slice's step can't be zero")
+    if key.start is None and key.stop is None and isinstance(step, int) and step == 1:
+        return 0, extent, 1
+    backwards = step < 0
+    lowest, highest = _choose(backwards, -1, 0), _choose(backwards, extent - 1, extent)
+
+    def clamp(bound: Any, default: Any) -> Any:
+        if bound is None:
+            return default
+        bound = _wide(bound, "a slice's bound")
+        from_end = extremum("max", bound + extent, lowest)
+        return _choose(bound < 0, from_end, extremum("min", bound, highest))
+
+    start = clamp(key.start, _choose(backwards, highest, lowest))
+    stop = clamp(key.stop, _choose(backwards, lowest, highest))
+    length = count_steps(start, stop, step)
+    if key.start is not None and isinstance(step, int) and step > 0:
+        # Clamping a start that is past the end changes only an empty view. Leaving it as it is
+        # keeps what is known about its alignment.
+        first = _wide(key.start, "a slice's bound")
+        start = _choose(first < 0, start, first)
+    return size(start), length, step

@@ -1,0 +1,342 @@
+"""What Python's built-in functions mean in a kernel."""
+
+import builtins
+import functools
+import math
+import operator
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kaio._types._dtypes import NUMPY_OWN_TYPES, ScalarType, boolean, f32, f64, i64, u64
+from kaio._types._hints import RANKS, Array
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._value import Value
+from kaio.dsl._core._weak import DERIVED, Counter, counted_from
+from kaio.dsl._flow._identity import as_key, id_
+from kaio.dsl._flow._ranges import Steps, make_range
+from kaio.dsl._flow._state import current
+from kaio.dsl._memory._addressing import as_index
+from kaio.dsl._memory._arrays import ArrayValue
+from kaio.dsl._python import _attributes as attributes
+from kaio.dsl._python import _hooks as hooks
+from kaio.dsl._python import _iteration as iteration
+from kaio.dsl._python import _library as library
+from kaio.dsl._python import _text as text
+from kaio.dsl._python._calls import call, has_traced_values
+from kaio.dsl._python._comparisons import compare
+from kaio.dsl._python._native import evaluate, native
+from kaio.dsl._scalar._convert import convert, to_integer
+from kaio.dsl._scalar._exact import held
+from kaio.dsl._scalar._integers import COMPARISONS
+from kaio.dsl._scalar._promote import (
+    SYMBOLS,
+    Joint,
+    is_number,
+    joint_type,
+    number,
+    typed,
+    with_weakness,
+)
+from kaio.dsl._scalar._reports import check
+from kaio.dsl._scalar._scalars import conversion, divide_with_remainder
+
+Function = Callable[..., Any]
+
+_STANDS_FOR: dict[type, type] = {ArrayValue: np.ndarray, Counter: int, Steps: range}
+
+
+def _on_values(original: Function, special: str, on_value: Function) -> Function:
+    """Extend a function of one number to run-time values, and to users' special methods."""
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        if args and is_number(args[0]) and isinstance(value := number(args[0]), Value):
+            return on_value(value, *args[1:], **kwargs)
+        method = hooks.special(args[0], special) if args else None
+        return call(method, *args, **kwargs) if method else original(*args, **kwargs)
+
+    return replacement
+
+
+def _integer(rounding: str, exact: Function, value: Value) -> Value:
+    """An i64, unless the value is a u64 already, or is one of Python's own numbers."""
+    if value.weak and not value.dtype.is_float:
+        return held(value, value.weak)
+    if not value.dtype.is_float:
+        return conversion(value, u64 if value.dtype is u64 else i64)
+    if value.reg is None:
+        whole = conversion(float(exact(value.const)) if math.isfinite(value.const) else value, i64)
+    else:
+        whole = to_integer(convert(value, f64 if value.dtype is f64 else f32), i64, rounding)
+    return whole if value.weak & DERIVED else with_weakness(whole, value)
+
+
+def _round(value: Value, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _integer("rni", round, value)
+    digits = operator.index(ndigits)
+    if not value.dtype.is_float:
+        if digits < 0:
+            raise Refusal("round() of a run-time integer takes no negative number of digits")
+        return value
+    scale = 10.0 ** abs(digits)
+    if digits < 0:
+        return call(np.rint, value / scale) * scale
+    return call(np.rint, value * scale) / scale
+
+
+def _float(value: Value) -> Value:
+    options = builder().options
+    if value.dtype.is_float and value.dtype.bits >= (16 if options.numpy_types else 32):
+        return value
+    if value.dtype.is_float and value.dtype.bits == 16:
+        return convert(value, f32)
+    joint = joint_type((value, 1.0)) if value.weak else Joint(options.default_float)
+    return joint.finish(convert(value, joint.dtype))
+
+
+def _divmod(a: Any, b: Any) -> Any:
+    if not hooks.are_typed_numbers(a, b):
+        return hooks.dispatch("__divmod__", "__rdivmod__", a, b, divmod)
+    return divide_with_remainder(number(a), number(b))
+
+
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return hooks.binary("pow", base, exp)
+    if has_traced_values((base, exp, mod)):
+        raise Refusal(
+            "pow() with a modulus takes no run-time values\nSquare and multiply in a loop."
+        )
+    return native(pow, base, exp, mod)
+
+
+def _len(items: Any) -> Any:
+    if type(items) is ArrayValue:
+        return items.shape[0]
+    if type(items) is Steps:
+        return items.length
+    method = hooks.special(items, "__len__")
+    return call(method, items) if method else len(items)
+
+
+def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    items = list(hooks.iterate(items))
+    if has_traced_values(items) or (key is not None and has_traced_values(key)):
+        return library.sort(items, key, reverse)
+    return native(sorted, items, key=key, reverse=reverse)
+
+
+def _sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
+    for at, item in enumerate(_sorted(items, key=key, reverse=reverse)):
+        hooks.set_item(items, at, item)
+
+
+def _count(items: Any, needle: Any, /) -> Any:
+    return library.sum_(items, element=lambda item: call(int, library.contains((item,), needle)))
+
+
+def _index(items: Any, needle: Any, /) -> Any:
+    at = library.position(items, needle)
+    if isinstance(at, int) and at < 0:
+        raise ValueError(f"the item is not in the {type(items).__name__}")
+    check(typed(at) < 0, "fault", f"the item is not in the {type(items).__name__}")
+    return at
+
+
+def _python_type(item: Any) -> type:
+    """A run-time scalar stands for a NumPy one, or for a Python one if it was made of those."""
+    if type(usable(item)) is not Value:
+        return _STANDS_FOR.get(type(item), type(item))
+    if item.weak:
+        return float if item.dtype.is_float else bool if item.dtype is boolean else int
+    return item.dtype.dtype.type  # type: ignore[no-any-return]
+
+
+def _isinstance(item: Any, classes: Any) -> bool:
+    if isinstance(classes, tuple):
+        return any(_isinstance(item, each) for each in classes)
+    classes = getattr(classes, "stands_for", classes)
+    if isinstance(classes, ScalarType):
+        return type(usable(item)) is Value and item.dtype is classes
+    if type(item) is ArrayValue and isinstance(classes, type) and classes in RANKS:
+        return classes is Array or RANKS[classes] == item.ndim
+    return (
+        issubclass(_python_type(item), classes)
+        if type(item) in (Value, ArrayValue, Steps)
+        else isinstance(usable(item), classes)
+    )
+
+
+def _getattr(holder: Any, name: str, *default: Any) -> Any:
+    try:
+        return attributes.attribute(holder, name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+def _of_the_caller(function: Function, needed: int, instead: Function) -> Function:
+    """With too few arguments, these look at the caller's variables, which would be the tracer's."""
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        if len(args) < needed:
+            raise Refusal(
+                f"{function.__name__}() can't see the variables of a kernel\n"
+                "Name the variables directly, or put them in a dict."
+            )
+        return instead(*args, **kwargs)
+
+    return replacement
+
+
+def _str(*args: Any, **kwargs: Any) -> Any:
+    return text.formatted(*args, "s") if len(args) == 1 and not kwargs else str(*args, **kwargs)
+
+
+def _collect(kind: type, *items: Any) -> Any:
+    return kind(*map(hooks.unpackable, items))
+
+
+def _collect_keys(kind: type, *items: Any) -> Any:
+    return kind(*(map(as_key, hooks.unpackable(each)) for each in items))
+
+
+def _operators() -> dict[Any, Function]:
+    table: dict[Any, Function] = {}
+    for op in SYMBOLS:
+        table[getattr(operator, f"__{op}__")] = functools.partial(hooks.binary, op)
+    for op in COMPARISONS:
+        table[getattr(operator, op)] = functools.partial(compare, op)
+    for op in ("neg", "pos", "invert", "abs"):
+        table[getattr(operator, op)] = functools.partial(hooks.unary, op)
+    table[operator.is_] = functools.partial(compare, "is")
+    table[operator.is_not] = functools.partial(compare, "is not")
+    table[operator.not_] = lambda item: hooks.negation(hooks.truth(item))
+    table[operator.truth] = lambda item: call(bool, item)
+    table[operator.index] = _on_values(operator.index, "__index__", _as_integer)
+    table[operator.contains] = lambda items, needle: compare("in", needle, items)
+    table[operator.getitem], table[operator.setitem] = hooks.item, hooks.set_item
+    return table
+
+
+def _as_integer(value: Value) -> Any:
+    return call(int, as_index(value, "the argument of operator.index"))
+
+
+def _rounder(function: Function, rounding: str) -> Function:
+    on_value = functools.partial(_integer, rounding, function)
+    return _whole(_on_values(function, f"__{function.__name__}__", on_value))
+
+
+def _whole(rounder: Function) -> Function:
+    """A float doesn't say whether a loop counted it, so any integer made of one is a counter."""
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        result = rounder(*args, **kwargs)
+        return counted_from(result) if args and isinstance(args[0], float) else result
+
+    return replacement
+
+
+REPLACEMENTS: dict[Any, Function] = {
+    **_operators(),
+    **{dtype.type: scalar for dtype, scalar in NUMPY_OWN_TYPES.items() if scalar is not f64},
+    np.float64: _on_values(np.float64, "__float__", f64),
+    abs: functools.partial(hooks.unary, "abs"),
+    all: library.all_,
+    any: library.any_,
+    bool: lambda item=False: hooks.python_bool(hooks.truth(item)),
+    divmod: _divmod,
+    enumerate: iteration.enumerate_,
+    float: _on_values(float, "__float__", _float),
+    format: lambda item, spec="": text.formatted(item, "", spec),
+    frozenset: functools.partial(_collect_keys, frozenset),
+    getattr: _getattr,
+    hash: lambda item: native(hash, as_key(item)),
+    set: functools.partial(_collect_keys, set),
+    hasattr: lambda holder, name: _getattr(holder, name, library.MISSING) is not library.MISSING,
+    int: _rounder(int, "rzi"),
+    isinstance: _isinstance,
+    id: id_,
+    iter: iteration.iter_,
+    len: _len,
+    list: functools.partial(_collect, list),
+    map: iteration.map_,
+    max: functools.partial(iteration.best_, "max"),
+    min: functools.partial(iteration.best_, "min"),
+    next: iteration.next_,
+    pow: _pow,
+    print: text.print_,
+    range: make_range,
+    repr: lambda item: text.formatted(item, "r"),
+    reversed: iteration.reversed_,
+    round: _whole(_on_values(round, "__round__", _round)),
+    setattr: attributes.set_attribute,
+    sorted: _sorted,
+    str: _str,
+    sum: lambda items, /, start=0: library.sum_(items, start=start),
+    tuple: functools.partial(_collect, tuple),
+    type: lambda *args: _python_type(*args) if len(args) == 1 else builtins.type(*args),
+    vars: _of_the_caller(vars, 1, lambda holder: attributes.attribute(holder, "__dict__")),
+    zip: iteration.zip_,
+    **{
+        function: _of_the_caller(function, needed, function)
+        for function, needed in ((dir, 1), (globals, 1), (locals, 1))
+    },
+    **{run: _of_the_caller(run, 2, functools.partial(evaluate, run)) for run in (eval, exec)},
+    object.__getattribute__: attributes.default_attribute,
+    object.__setattr__: attributes.default_set_attribute,
+    functools.reduce: iteration.reduce_,
+    np.isscalar: lambda item: type(usable(item)) is Value or np.isscalar(item),
+    np.round: _on_values(np.round, "__round__", lambda v, decimals=0: _round(v, decimals)),
+    math.ceil: _rounder(math.ceil, "rpi"),
+    math.floor: _rounder(math.floor, "rmi"),
+    math.trunc: _rounder(math.trunc, "rzi"),
+    math.prod: library.prod,
+}
+
+_STRING_METHODS: dict[str, Function] = {"format": text.format_string, "join": text.join_strings}
+_SEQUENCE_METHODS: dict[str, Function] = {"sort": _sort, "count": _count, "index": _index}
+
+
+def replaced_method(method: Any) -> Function | None:
+    """Return what stands for a bound method of a built-in type. It takes the object first."""
+    owner, name = method.__self__, method.__name__
+    if type(owner) is str:
+        return _STRING_METHODS.get(name)
+    if getattr(method, "__objclass__", None) is object:
+        return REPLACEMENTS.get(getattr(object, name))
+    if isinstance(owner, list | tuple) and name in _SEQUENCE_METHODS:
+        return functools.partial(_sequence_method, method)
+    if isinstance(owner, set | frozenset | dict) or name in ("remove", "index", "count"):
+        return functools.partial(_searching_method, method)
+    return None
+
+
+def _searching_method(method: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
+    as_key((*args[:1], *(items if isinstance(items, list | deque) else ())))
+    return native(method, *args, **kwargs)
+
+
+def _sequence_method(method: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_chosen = not current().chosen.keys().isdisjoint(map(id, (*items, *args)))
+    if len(args) <= 1 and (is_chosen or has_traced_values((items, args, kwargs))):
+        return _SEQUENCE_METHODS[method.__name__](items, *args, **kwargs)
+    return _searching_method(method, items, *args, **kwargs)
+
+
+def fold(function: Any, items: Any, keep: Any, element: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`function((element(x) for x in items if keep(x)), ...)`, as a loop where that can be."""
+    for builtin, loop in ((sum, library.sum_), (any, library.any_), (all, library.all_)):
+        if function is builtin:
+            return loop(items, keep, element, *args, **kwargs)
+    if keep is None and any(function is each for each in (min, max, math.prod)):
+        return call(function, iteration.map_(element, items), *args, **kwargs)
+    place = "the filter of a comprehension"
+    kept = (x for x in hooks.iterate(items) if not keep or hooks.static_condition(keep(x), place))
+    return call(function, map(element, kept), *args, **kwargs)

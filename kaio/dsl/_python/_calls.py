@@ -1,0 +1,177 @@
+"""Every call in a kernel comes here, and is traced inline, replaced, or run as it is."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
+from typing import Any, TypeVar, get_origin
+
+import numpy as np
+
+from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType
+from kaio.dsl._core._handles import Handle
+from kaio.dsl._core._refusal import usable
+from kaio.dsl._core._value import Value
+from kaio.dsl._core._weak import Counter, counted_from
+from kaio.dsl._flow._reading import read_buffers
+from kaio.dsl._flow._state import current
+from kaio.dsl._host._containers import Kind, held_by, kind_of
+from kaio.dsl._memory._arrays import ArrayValue
+from kaio.dsl._python._native import native
+from kaio.dsl._rewrite._origins import (
+    HOOKS_NAME,
+    is_derived_comparison,
+    is_internal,
+    is_traceable,
+    is_unrelated_library,
+)
+from kaio.dsl._scalar._packed import Packed
+from kaio.dsl._scalar._reports import Text
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def device_function(function: F) -> F:
+    """Mark one of kaio's own functions as kernel code, so that it may branch at run time."""
+
+    @functools.wraps(function)
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        from kaio.dsl._python._functions import traceable
+
+        return traceable(function, library=True)(*args, **kwargs)  # type: ignore[arg-type]
+
+    return traced  # type: ignore[return-value]
+
+
+@functools.cache
+def _replacements() -> Mapping[int, Callable[..., Any]]:
+    from kaio.dsl._python._builtins import REPLACEMENTS
+
+    return {id(original): replacement for original, replacement in REPLACEMENTS.items()}
+
+
+def is_replaced(function: Any) -> bool:
+    return id(function) in _replacements() or _is_maths(function)
+
+
+def _is_maths(function: Any) -> bool:
+    if type(function) is BuiltinFunctionType and function.__module__ == "math":
+        return True
+    return type(function) is np.ufunc or function is np.where or function is np.clip
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = _call(function, args, kwargs)
+    # A function that is not traced drops the mark of a counter, as abs() and divmod() would.
+    if type(result) in (int, tuple) and not is_traceable(getattr(function, "__func__", function)):
+        given = *args, getattr(function, "__self__", None)
+        if Counter in map(type, given):
+            if function is divmod:
+                return tuple(counted_from(each, *given) for each in result)
+            return counted_from(result, *given)
+    return result
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    kind = type(function)
+    if kind is MethodType:
+        return call(function.__func__, function.__self__, *args, **kwargs)
+    if kind is FunctionType:
+        if HOOKS_NAME in function.__code__.co_freevars:
+            return function(*args, **kwargs)
+        if is_internal(function.__module__):
+            read_buffers(current(), (*args, *kwargs.values()))
+            return function(*args, **kwargs)
+        if is_traceable(function) and (
+            not is_unrelated_library(function) or has_traced_values((args, kwargs))
+        ):
+            from kaio.dsl._python._functions import traceable
+
+            traced = traceable(function)
+            if _is_generated_init(function, args):
+                from kaio.dsl._python._wrappers import initialise_dataclass
+
+                return initialise_dataclass(traced, *args, **kwargs)
+            return traced(*args, **kwargs)
+        if is_derived_comparison(function):
+            return device_function(function)(*args, **kwargs)
+        from kaio.dsl._python._wrappers import seen_through
+
+        if inner := _replacements().get(id(function)) or seen_through(function):
+            return inner(*args, **kwargs)
+    elif kind is ScalarType:
+        return function(*args, **kwargs)
+    elif replacement := _replacements().get(id(function)):
+        return replacement(*args, **kwargs)
+    elif _is_maths(function):
+        from kaio.dsl._maths import call_maths
+
+        return call_maths(function, *args, **kwargs)
+    elif kind is functools.partial:
+        if id(function) in current().captures.outside:
+            current().captures.attribute(function, "keywords", function.keywords)
+        return call(function.func, *function.args, *args, **function.keywords | kwargs)
+    elif kind in (BuiltinFunctionType, MethodWrapperType):
+        from kaio.dsl._python._builtins import replaced_method
+
+        if method := replaced_method(function):
+            return method(function.__self__, *args, **kwargs)
+    elif kind.__module__ in ("typing", "types") and isinstance(get_origin(function), type):
+        return call(get_origin(function), *args, **kwargs)
+    elif isinstance(function, type):
+        if function.__module__ == "ml_dtypes" and np.dtype(function) in BY_NUMPY_DTYPE:
+            return BY_NUMPY_DTYPE[np.dtype(function)](*args, **kwargs)
+        if is_internal(function.__module__):
+            return function(*args, **kwargs)
+        is_plain = isinstance(kind_of(function), Kind) or _is_custom_tuple(function)
+        if kind.__call__ is type.__call__ and is_plain:
+            return _construct(function, args, kwargs)
+    elif is_traceable(method := kind.__call__ if callable(usable(function)) else None):
+        current().captures.attribute(kind, "__call__", method)
+        return call(method, function, *args, **kwargs)
+    elif hasattr(function, "cache_info") and has_traced_values((args, kwargs)):
+        return call(function.__wrapped__, *args, **kwargs)
+    return native(function, *args, **kwargs)
+
+
+def _is_generated_init(function: FunctionType, args: tuple[Any, ...]) -> bool:
+    code = function.__code__
+    is_generated = (code.co_name, code.co_filename) == ("__init__", "<string>")
+    return is_generated and bool(args) and dataclasses.is_dataclass(args[0])
+
+
+def _is_custom_tuple(cls: Any) -> bool:
+    """Whether a tuple class has a `__new__` other than the one that `namedtuple` writes."""
+    new = cls.__new__
+    return issubclass(cls, tuple) and is_traceable(new) and new.__code__.co_filename != "<string>"
+
+
+def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make an instance, with its `__new__` and `__init__` traced."""
+    if not is_traceable(cls.__init__) and not is_traceable(cls.__new__):
+        return native(cls, *args, **kwargs)
+    for name in ("__new__", "__init__"):
+        current().captures.attribute(cls, name, getattr(cls, name))
+    instance = (
+        cls.__new__(cls)
+        if cls.__new__ is object.__new__
+        else call(cls.__new__, cls, *args, **kwargs)
+    )
+    if isinstance(instance, cls) and cls.__init__ is not object.__init__:
+        call(cls.__init__, instance, *args, **kwargs)
+    return instance
+
+
+def has_traced_values(item: Any) -> bool:
+    """Whether a run-time value or an array can be reached from `item`."""
+    outside = current().captures.outside
+    pending, seen = [item], set()
+    while pending:
+        item = pending.pop()
+        if type(item) in (Value, ArrayValue, Text) or issubclass(type(item), Packed | Handle):
+            return True
+        if id(item) not in seen and id(item) not in outside:
+            seen.add(id(item))
+            kind = kind_of(type(item))
+            pending += kind.read(item)[1] if kind else held_by(item)
+    return False

@@ -1,0 +1,361 @@
+"""What rewritten expressions call: Python's operators, with users' special methods traced."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import count, repeat
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from kaio._types._dtypes import boolean
+from kaio.dsl._core._handles import Handle
+from kaio.dsl._core._refusal import NeedsConstant, Refusal, usable
+from kaio.dsl._core._value import Value
+from kaio.dsl._core._weak import PYTHON, Counter
+from kaio.dsl._flow import _mutation as mutation
+from kaio.dsl._flow._advancing import advance
+from kaio.dsl._flow._declared import kept
+from kaio.dsl._flow._identity import as_key
+from kaio.dsl._flow._ranges import Steps
+from kaio.dsl._flow._reading import after_item, before_use, read_buffers
+from kaio.dsl._flow._state import MAX_STEPS, Trace, current
+from kaio.dsl._flow._variable_names import named
+from kaio.dsl._host._buffers import is_buffer
+from kaio.dsl._host._containers import DICT, LIST, kind_of
+from kaio.dsl._memory._allocate import table
+from kaio.dsl._memory._arrays import ArrayValue
+from kaio.dsl._python._calls import call, is_replaced
+from kaio.dsl._python._native import native as run_natively
+from kaio.dsl._rewrite._origins import is_derived_comparison, is_traceable, is_untouched
+from kaio.dsl._scalar._convert import convert
+from kaio.dsl._scalar._integers import invert
+from kaio.dsl._scalar._packed import PairProduct, add_pairs_fused, pair_product
+from kaio.dsl._scalar._promote import as_python_floats, is_float, is_number, is_typed, number
+from kaio.dsl._scalar._reports import check
+from kaio.dsl._scalar._scalars import Product, add_fused, operate, operate_unary
+from kaio.dsl._scalar._scalars import product as scalar_product
+from kaio.dsl._scalar._totals import as_counter, as_total
+
+_PYTHON_NUMBERS = {int, float, bool, Counter}
+_NUMBERS = {Value, *_PYTHON_NUMBERS}
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    for base in cls.__mro__:
+        if name in vars(base):
+            return vars(base)[name]
+    return None
+
+
+def _is_users(cls: type) -> bool:
+    return not is_untouched(cls.__module__)
+
+
+def special(item: Any, name: str) -> Any:
+    """Return a special method of a user's class, which has to be traced like any other."""
+    before_use(item, name)
+    cls = type(item)
+    if not _is_users(cls):
+        return None
+    method = class_attribute(cls, name)
+    if not is_traceable(method) and not is_derived_comparison(method):
+        return None
+    current().captures.attribute(cls, name, method)
+    return method
+
+
+def are_typed_numbers(a: Any, b: Any) -> bool:
+    """Whether both are scalars, and at least one has a type of its own."""
+    if type(a) in _NUMBERS and type(b) in _NUMBERS:
+        return type(a) is Value or type(b) is Value
+    return is_number(a) and is_number(b) and Value in (type(number(a)), type(number(b)))
+
+
+def dispatch(forward: str, backward: str, a: Any, b: Any, native: Callable[..., Any]) -> Any:
+    """Apply a binary operator by Python's protocol."""
+    if not special(a, forward) and not special(b, backward):
+        return native(a, b)
+    attempts = [(a, forward, b), (b, backward, a)]
+    if type(a) is not type(b) and isinstance(b, type(a)):
+        attempts.reverse()
+    for this, name, other in attempts:
+        method = class_attribute(type(this), name)
+        result = NotImplemented if method is None else call(method, this, other)
+        if result is not NotImplemented:
+            return result
+    return native(a, b)
+
+
+def binary(op: str, a: Any, b: Any) -> Any:
+    if are_typed_numbers(a, b):
+        return operate(op, a, b)
+    native = getattr(operator, f"__{op}__")
+    if type(a) in _PYTHON_NUMBERS and type(b) in _PYTHON_NUMBERS:
+        return native(a, b)
+    return dispatch(f"__{op}__", f"__r{op}__", usable(a), usable(b), native)
+
+
+def in_place(op: str, a: Any, b: Any) -> Any:
+    name = f"__i{op}__"
+    if type(a) not in _NUMBERS and hasattr(type(a), name):
+        method = special(a, name)
+        if is_buffer(a):
+            mutation.before_store(current(), a, b)
+        if method is None:
+            return run_natively(getattr(operator, name), a, b)
+        if (result := call(method, a, b)) is not NotImplemented:
+            return result
+    return binary(op, a, b)
+
+
+def product(a: Any, b: Any) -> Any:
+    """`a * b` as an operand of + or -."""
+    if are_typed_numbers(a, b):
+        return scalar_product(number(a), number(b))
+    return pair_product(a, b) or binary("mul", a, b)
+
+
+def fused(op: str, a: Any, b: Any, augmented: bool = False) -> Any:
+    """`a + b` or `a - b`, where at least one is written as a product."""
+    if (pair := add_pairs_fused(op, a, b)) is not None:
+        return pair
+    a, b = (item.rounded() if type(item) is PairProduct else item for item in (a, b))
+    if Product in (type(a), type(b)):
+        if all(type(item) is Product or is_number(item) for item in (a, b)):
+            return add_fused(op, a, b)
+        a, b = (item.rounded() if type(item) is Product else item for item in (a, b))
+    return in_place(op, a, b) if augmented else binary(op, a, b)
+
+
+def _with_wide_total(total_is_left: bool, a: Any, b: Any) -> tuple[Any, Any]:
+    return (as_total(a, b), b) if total_is_left else (a, as_total(b, a))
+
+
+def accumulate(op: str, total_is_left: bool, augmented: bool, a: Any, b: Any) -> Any:
+    """`a + b` or `a - b`, where one is a total that the statement is about to replace."""
+    return fused(op, *_with_wide_total(total_is_left, a, b), augmented)
+
+
+def precisely(op: str, a: Any, b: Any) -> Any:
+    """An operator, or a "product", in an expression that is about to be rounded to an integer."""
+    numbers = [number(each) for each in (a, b) if is_number(each)]
+    if (op == "truediv" or any(map(is_float, numbers))) and any(map(is_typed, numbers)):
+        a, b = as_python_floats(a, b)
+    if op == "product":
+        return product(a, b)
+    return fused(op, a, b) if op in ("add", "sub") else binary(op, a, b)
+
+
+def accumulate_precisely(op: str, total_is_left: bool, a: Any, b: Any) -> Any:
+    """Both `accumulate` and `precisely`, as in `x = round(x + 0.5 * step)`."""
+    return precisely(op, *_with_wide_total(total_is_left, a, b))
+
+
+def call_precisely(function: Any, item: Any) -> Any:
+    """As `precisely`, for a function such as `math.sqrt`."""
+    return call(function, *(as_python_floats(item) if is_replaced(function) else (item,)))
+
+
+def stored(value: Any, name: str) -> Any:
+    """Return what a variable holds once it is assigned a value."""
+    frames = current().frames
+    if frames and any(name in loop.counters for loop in frames[-1].loops):
+        value = as_counter(value)
+    return named(value, name)
+
+
+def carried(item: Any) -> Any:
+    """Read an item or attribute that the statement replaces. A loop makes a counter of it."""
+    return as_counter(item) if any(frame.loops for frame in current().frames) else item
+
+
+def unary(op: str, a: Any) -> Any:
+    if is_number(a) and isinstance(value := number(a), Value):
+        return operate_unary(op, value)
+    method = special(a, f"__{op}__")
+    return call(method, a) if method else getattr(operator, op)(a)
+
+
+def truth(item: Any) -> Value | bool:
+    """`bool(item)`: a Python bool if it is known, else a run-time boolean."""
+    if type(item) is Value:
+        condition = convert(item, boolean)
+        return bool(condition.const) if condition.reg is None else condition
+    if type(item) is Steps:
+        return truth(item.length)
+    if method := special(item, "__bool__") or special(item, "__len__"):
+        return truth(call(method, item))
+    return bool(item)
+
+
+def python_bool(condition: Value | bool) -> Value | bool:
+    """Mark a run-time truth as standing for Python's bool, not NumPy's."""
+    return condition.but(weak=PYTHON) if isinstance(condition, Value) else condition
+
+
+def negation(condition: Value | bool) -> Value | bool:
+    return python_bool(invert(condition)) if isinstance(condition, Value) else not condition
+
+
+def assign(variable: FunctionType, value: Any) -> Any:
+    """`name := value`, where `variable` is `lambda: name`."""
+    (cell,) = variable.__closure__ or ()
+    cell.cell_contents = value = kept(variable, value)
+    return value
+
+
+def _is_runtime(key: Any) -> bool:
+    if isinstance(key, slice | tuple):
+        parts = (key.start, key.stop, key.step) if isinstance(key, slice) else key
+        return any(map(_is_runtime, parts))
+    return type(key) is Value and key.reg is not None
+
+
+def _python_key(holder: Any, key: Any) -> Any:
+    if _is_runtime(key) and (
+        isinstance(holder, tuple | str | range) or kind_of(type(holder)) in (LIST, DICT)
+    ):
+        raise NeedsConstant(
+            f"a Python {type(holder).__name__} can't be indexed by a value that is known only when "
+            "the kernel runs\nUse a kaio.local(...) array, or a NumPy array for a read-only table, "
+            "or unroll the loop with kaio.unroll(...)."
+        )
+    return key.const if type(key) is Value and key.reg is None else as_key(key)
+
+
+def _array_key(key: Any) -> Any:
+    if type(key) in _NUMBERS:
+        return key
+    if type(key) is tuple:
+        return tuple(map(_array_key, key))
+    method = special(key, "__index__")
+    return call(method, key) if method else key
+
+
+def _refuse_foreign_array(holder: Any) -> None:
+    cls = type(holder)
+    if not isinstance(holder, np.ndarray) and (
+        hasattr(cls, "__dlpack__") or hasattr(cls, "to_host")
+    ):
+        raise Refusal(
+            f"this {cls.__name__} was captured by the kernel, which can't reach its memory\n"
+            "Pass it as an argument."
+        )
+
+
+def item(holder: Any, key: Any) -> Any:
+    if type(holder) is ArrayValue or issubclass(type(holder), Handle):
+        return holder[_array_key(key)]
+    if _is_runtime(key):
+        if isinstance(holder, np.ndarray):
+            return table(holder)[key]
+        _refuse_foreign_array(holder)
+    if method := special(holder, "__getitem__"):
+        return call(method, holder, key)
+    value = usable(holder[_python_key(holder, key)])
+    after_item(current(), holder, key, value)
+    return value
+
+
+def set_item(holder: Any, key: Any, value: Any) -> None:
+    if type(usable(holder)) is ArrayValue or issubclass(type(holder), Handle):
+        read_buffers(current(), (value,))
+        holder[_array_key(key)] = value
+        return
+    _refuse_foreign_array(holder)
+    if method := special(holder, "__setitem__"):
+        call(method, holder, key, value)
+    elif isinstance(holder, tuple | str | Value):
+        raise TypeError(
+            f"a {type(holder).__name__.replace('Value', 'scalar')} can't be changed in place"
+        )
+    else:
+        trace, key = current(), _python_key(holder, key)
+        mutation.before_store(trace, holder, value)
+        if isinstance(holder, np.ndarray) and (_is_runtime(key) or _is_runtime(value)):
+            raise Refusal(
+                "a NumPy array can't hold or be written at a run-time value\n"
+                "Use kaio.local(dtype, shape)."
+            )
+        holder[key] = value
+        mutation.after_store(trace, holder, key)
+
+
+def delete(holder: Any, key: Any, is_attribute: bool) -> None:
+    call(delattr if is_attribute else operator.delitem, holder, key)
+
+
+def iterate(items: Any) -> Iterator[Any]:
+    """Take the items of a sequence whose length is known, one by one."""
+    trace = current()
+    if method := special(items, "__iter__"):
+        items = call(method, items)
+    elif not hasattr(type(items), "__iter__") and (method := special(items, "__getitem__")):
+        items = _until(IndexError, map(partial(call, method, items), count()))
+    if special(items, "__next__"):
+        items = map(partial(run_natively, next), repeat(items))
+    if type(items) is range and items[MAX_STEPS:]:
+        trace.step(MAX_STEPS + 1)
+    if type(items) is range:
+        return _counting(trace, map(Counter, items), is_shared=False)
+    return _counting(trace, iter(items), is_shared=isinstance(items, Iterator))
+
+
+def _until(end: type[Exception], items: Iterator[Any]) -> Iterator[Any]:
+    with suppress(end):
+        yield from items
+
+
+def _counting(trace: Trace, iterator: Iterator[Any], is_shared: bool) -> Iterator[Any]:
+    while True:
+        if is_shared:
+            advance(trace, iterator)
+        trace.step()
+        try:
+            yield next(iterator)
+        except StopIteration:
+            return
+
+
+def unpackable(items: Any, count: int | None = None) -> Any:
+    """Prepare the operand of `*`, or the right side of an assignment to `count` targets."""
+    if type(items) in (tuple, list):
+        return items
+    if count is not None and type(items) is ArrayValue and type(items.shape[0]) is Value:
+        check(items.shape[0] != count, "fault", f"can't unpack {items.name} into {count} values")
+        return [items[at] for at in range(count)]
+    return iterate(items)
+
+
+def static_condition(condition: Value | bool, place: str) -> bool:
+    current().step()
+    if isinstance(condition, Value):
+        raise Refusal(
+            f"{place} can't depend on a value that is known only when the kernel runs\n"
+            "Write it as a `for` statement with an `if`, in an ordinary function."
+        )
+    return condition
+
+
+def outside_store(names: str) -> None:
+    mutation.before_assignment(current(), names)
+
+
+def raising() -> None:
+    if current().under_runtime_control():
+        raise Refusal("a kernel can't raise when it runs\nUse `assert condition, message`.")
+
+
+def unsupported(what: str) -> None:
+    raise Refusal(f"{what} is not supported in a kernel")
+
+
+def caught() -> None:
+    """Start an `except` clause, which must not swallow the tracer's own signals."""
+    error = sys.exception()
+    if error is not None and not isinstance(error, Exception):
+        raise error

@@ -1,0 +1,124 @@
+"""The namespace that rewritten code calls into."""
+
+from builtins import slice
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from kaio._types._dtypes import ScalarType
+from kaio.dsl._core._refusal import usable
+from kaio.dsl._flow._declared import converted, declare, hint, hint_of, kept
+from kaio.dsl._flow._frame import Frame, Jump, Origin, run
+from kaio.dsl._flow._identity import as_key
+from kaio.dsl._flow._state import current
+from kaio.dsl._python._attributes import attribute, imported, set_attribute
+from kaio.dsl._python._builtins import fold
+from kaio.dsl._python._calls import call
+from kaio.dsl._python._comparisons import chain, compare
+from kaio.dsl._python._hooks import (
+    accumulate,
+    accumulate_precisely,
+    assign,
+    binary,
+    call_precisely,
+    carried,
+    caught,
+    delete,
+    fused,
+    in_place,
+    item,
+    iterate,
+    negation,
+    outside_store,
+    precisely,
+    product,
+    raising,
+    set_item,
+    static_condition,
+    stored,
+    truth,
+    unary,
+    unpackable,
+    unsupported,
+)
+from kaio.dsl._python._loops import for_, while_
+from kaio.dsl._python._patterns import match_
+from kaio.dsl._python._text import assert_, formatted, join
+
+__all__ = [
+    "ScalarType",
+    "accumulate",
+    "accumulate_precisely",
+    "as_key",
+    "assert_",
+    "assign",
+    "attribute",
+    "binary",
+    "call",
+    "call_precisely",
+    "carried",
+    "caught",
+    "chain",
+    "compare",
+    "converted",
+    "declare",
+    "delete",
+    "fold",
+    "for_",
+    "formatted",
+    "fused",
+    "hint",
+    "hint_of",
+    "imported",
+    "in_place",
+    "item",
+    "iterate",
+    "join",
+    "kept",
+    "match_",
+    "negation",
+    "outside_store",
+    "precisely",
+    "product",
+    "raising",
+    "run",
+    "set_attribute",
+    "set_item",
+    "slice",
+    "static_condition",
+    "stored",
+    "truth",
+    "unary",
+    "unpackable",
+    "unsupported",
+    "while_",
+]
+
+BREAK, CONTINUE = Jump.BREAK, Jump.CONTINUE
+
+
+def renamed(origin: Origin | None, name: str) -> Origin | None:
+    return origin and Origin(name, origin.file, origin.lines)
+
+
+def generator_frame() -> Frame:
+    return current().frames[-1]
+
+
+def decorator(function: Any) -> Callable[[Any], Any]:
+    return partial(call, function)
+
+
+class Managed:
+    """A context manager whose methods are traced."""
+
+    def __init__(self, manager: Any) -> None:
+        self._manager = usable(manager)
+
+    def __enter__(self) -> Any:
+        return call(type(self._manager).__enter__, self._manager)
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        if error is None or isinstance(error, Exception):
+            return call(type(self._manager).__exit__, self._manager, kind, error, traceback)
+        return False

@@ -1,0 +1,1 @@
+"""Arithmetic, comparisons and conversions of scalars."""

@@ -1,0 +1,87 @@
+"""Arithmetic in which a float takes part, in a precision at which integers keep their value."""
+
+from kaio._types._dtypes import ScalarType, f16, f32, f64
+from kaio.dsl._core._refusal import Refusal
+from kaio.dsl._core._value import Value
+from kaio.dsl._core._weak import DERIVED
+from kaio.dsl._scalar import _floats as floats
+from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._convert import convert
+from kaio.dsl._scalar._overflow import has_overflowed, may_have_overflowed
+from kaio.dsl._scalar._promote import (
+    SYMBOLS,
+    Number,
+    as_python_floats,
+    computable,
+    is_float,
+    joint_type,
+    typed,
+    weakness,
+)
+
+_FLOAT = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
+#: Beside a Python float that is smaller than this, a sum is no worse for being made in f32.
+_SMALL = 2.0**20
+
+
+def would_overflow(dtype: ScalarType, *operands: Number) -> bool:
+    """Whether an integer's type has values that are infinite as an f16, as sizes have."""
+    own = [each.dtype for each in operands if isinstance(each, Value) and not each.weak]
+    return dtype is f16 and any(each.is_integer and each.max > 65504 for each in own)
+
+
+def is_rounded_by_f32(integer: Number, other: Number) -> bool:
+    """Whether these are a run-time integer with too many digits for an f32, and a Python float."""
+    if not isinstance(integer, Value) or is_float(integer) or not is_float(other):
+        return False
+    return bool(weakness(other)) and max(-integer.lo, integer.hi) > 2**24
+
+
+def _keeps_digits(op: str, a: Number, b: Number) -> Value | bool:
+    """Whether to go by way of f64, since the digits that f32 drops may be all that is left.
+
+    That is so in `stamp - 1.7e9`. A counter's float is judged when it is known, as a literal is.
+    """
+    whole, real = (b, a) if is_float(a) else (a, b)
+    if op not in ("add", "sub", "mod", "floordiv") or not is_rounded_by_f32(whole, real):
+        return False
+    if op in ("mod", "floordiv") or weakness(real) & DERIVED:
+        return True
+    return abs(real) >= _SMALL if isinstance(real, Value) else bool(abs(real) >= _SMALL)
+
+
+def float_arithmetic(op: str, a: Number, b: Number) -> Value:
+    joint = joint_type((a, b) if is_float(a) or is_float(b) else (a, b, 1.0))
+    if op == "truediv" and joint.weak and not is_float(a) and not is_float(b):
+        from kaio.dsl._scalar._true_division import true_quotient
+
+        quotient = true_quotient(*(typed(each).but(estimate=None) for each in (a, b)))
+        for each in filter(may_have_overflowed, (a, b)):
+            estimate = floats.arithmetic("div", typed(a, f64), typed(b, f64))
+            quotient = integers.select(has_overflowed(typed(each)), estimate, quotient)
+        return joint.finish(quotient)
+    dtype = computable(joint.dtype)
+    if dtype is f32 and (is_needed := _keeps_digits(op, a, b)) is not False:
+        precise = convert(float_arithmetic(op, *as_python_floats(a, b)), f32)
+        if is_needed is True:
+            return precise
+        plain = floats.arithmetic(op, typed(a, f32), typed(b, f32))
+        return integers.select(is_needed, precise, plain)
+    if would_overflow(dtype, a, b):
+        return convert(float_arithmetic(op, typed(a, f32), typed(b, f32)), dtype)
+    x, y = typed(a, dtype), typed(b, dtype)
+    if op == "pow":
+        from kaio.dsl._scalar._power import power
+
+        return joint.finish(power(x, y))
+    if op in ("floordiv", "mod"):
+        return joint.finish(floored_division(x, y)[op == "mod"])
+    if op not in _FLOAT:
+        raise Refusal(f"{SYMBOLS[op]} is not defined for {dtype}")
+    return joint.finish(floats.arithmetic(_FLOAT[op], x, y))
+
+
+def floored_division(a: Value, b: Value) -> tuple[Value, Value]:
+    from kaio.dsl._maths import float_divmod
+
+    return float_divmod(a, b)

@@ -1,0 +1,80 @@
+"""How sum, min and max combine values: the type that they work in, and the way back from it.
+
+Floats are compared as integers of the same order. That gives every target the same rule for NaN
+and zeros, and lets sm_80 reduce a warp in one instruction.
+"""
+
+import math
+from typing import NamedTuple
+
+from kaio._types._dtypes import ScalarType, boolean, f32, f64, i32, i64
+from kaio.dsl._core._value import Value, constant
+from kaio.dsl._core._weak import DERIVED, TYPED
+from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._convert import bitcast, convert
+from kaio.dsl._scalar._exact import holder
+from kaio.dsl._scalar._promote import computable
+
+_MOST_THREADS = 1024
+
+
+class Reduction(NamedTuple):
+    #: "add", "min" or "max".
+    op: str
+    #: The type of the values given, and their weakness if they are Python's own integers.
+    dtype: ScalarType
+    weak: int = TYPED
+
+    @classmethod
+    def of(cls, op: str, value: Value) -> "Reduction":
+        if not value.weak or not value.dtype.is_integer:
+            return cls(op, value.dtype)
+        # Each thread has a value of its own, which is not a literal any more.
+        threads = _MOST_THREADS if op == "add" else 1
+        return cls(op, holder(value.lo * threads, value.hi * threads), value.weak | DERIVED)
+
+    def term(self, value: Value) -> Value:
+        """Return a value as it is combined, in 32 or 64 bits."""
+        value = convert(value, self.dtype)
+        if computable(self.dtype).bits < 32:
+            value = convert(value, f32 if self.dtype.is_float else i32)
+        if self.op == "add" or not self.dtype.is_float:
+            return value
+        key = _flip_negative(bitcast(value, i64 if self.dtype is f64 else i32))
+        nan = key.dtype.max if self.op == "max" else key.dtype.min
+        return integers.select(value == value, key, constant(nan, key.dtype))
+
+    def combine(self, a: Value, b: Value) -> Value:
+        return a + b if self.op == "add" else integers.extremum(self.op, a, b)
+
+    def neutral(self, dtype: ScalarType) -> Value:
+        """The term of this type that changes no other."""
+        if self.op == "add":
+            return constant(-0.0, dtype)
+        return constant(dtype.min if self.op == "max" else dtype.max, dtype)
+
+    def result(self, term: Value) -> Value:
+        # A sum that wrapped is a value in its own right, not an index that overflowed.
+        term = term.but(origin=None, wraps=False, weak=self.weak)
+        if not self.dtype.is_float:
+            return term if self.op == "add" or self.weak else convert(term, self.dtype)
+        if self.op != "add":
+            term = bitcast(_flip_negative(term), f64 if self.dtype is f64 else f32)
+        elif self.dtype is f64:  # which of two NaNs an f64 sum keeps depends on their order
+            term = integers.select(term == term, term, constant(math.nan, f64))
+        return convert(term, self.dtype)
+
+
+def _flip_negative(bits: Value) -> Value:
+    """Map a float's bits to an integer of the same order, or back."""
+    return bits ^ (bits >> bits.dtype.bits - 1 & bits.dtype.max)
+
+
+def extreme(op: str, first: Value, second: Value) -> Value:
+    """The "min" or "max" of two values of one type. NaN wins, and -0.0 is less than 0.0."""
+    if first.dtype is boolean:
+        return integers.bitwise("and" if op == "min" else "or", first, second)
+    if first.dtype.is_integer:
+        return integers.extremum(op, first, second)
+    a, b = map(Reduction(op, first.dtype).term, (first, second))
+    return integers.select(b < a if op == "min" else b > a, second, first)

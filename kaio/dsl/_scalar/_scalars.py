@@ -1,0 +1,249 @@
+"""Python's operators on scalars: promotes the operands, then picks the instructions."""
+
+import operator
+from typing import Any, NamedTuple
+
+from kaio._types._dtypes import ScalarType, boolean, i64, u32, u64
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._refusal import Refusal
+from kaio.dsl._core._value import Value, constant
+from kaio.dsl._core._weak import (
+    PYTHON,
+    WIDE,
+    Counter,
+    after_operator,
+    counted_from,
+)
+from kaio.dsl._scalar import _exact as exact
+from kaio.dsl._scalar import _floats as floats
+from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._convert import convert
+from kaio.dsl._scalar._division import divide
+from kaio.dsl._scalar._float_operators import (
+    float_arithmetic,
+    floored_division,
+    is_rounded_by_f32,
+    would_overflow,
+)
+from kaio.dsl._scalar._overflow import (
+    as_operand,
+    may_have_overflowed,
+    require_whole,
+    with_estimate,
+)
+from kaio.dsl._scalar._promote import (
+    SYMBOLS,
+    Joint,
+    Number,
+    as_python_floats,
+    common_type,
+    computable,
+    derived_from,
+    interval,
+    is_boolean,
+    is_float,
+    joint_type,
+    number,
+    typed,
+    weakness,
+    with_weakness,
+)
+from kaio.dsl._scalar._scalar_comparisons import compare_numbers
+
+_INTEGER = {"add": integers.add, "sub": integers.sub, "mul": integers.mul}
+_INTEGER |= {"lshift": integers.shift_left, "rshift": integers.shift_right}  # type: ignore[dict-item]
+#: The operators whose result can be larger than the type of their operands.
+_GROWING = ("add", "sub", "mul", "pow", "lshift", "neg")
+_GROWING_IF_SIGNED = (*_GROWING, "abs", "floordiv")
+
+
+def operate(op: str, a: Any, b: Any) -> Value:
+    """Apply a binary operator or a comparison, named as in the `operator` module."""
+    if op in integers.COMPARISONS:
+        return with_weakness(compare_numbers(op, a, b), number(a), number(b))
+    a, b = number(a), number(b)
+    if is_float(a) or is_float(b) or op == "truediv":
+        return float_arithmetic(op, a, b)
+    if op == "matmul":
+        raise Refusal("@ is not defined for integers")
+    if op == "pow":
+        from kaio.dsl._scalar._power import has_fraction
+
+        if has_fraction(a, b):
+            return float_arithmetic(op, a, b)
+    joint = _integer_type(op, a, b)
+    if joint.dtype is boolean:
+        if op not in ("and", "or", "xor", "mul"):
+            raise Refusal(
+                f"{SYMBOLS[op]} on two booleans means one thing in Python and another in NumPy\n"
+                "Count with int(a) + int(b), or combine with &, | and ^."
+            )
+        combined = integers.bitwise("and" if op == "mul" else op, typed(a), typed(b))
+        return joint.finish(combined)
+    if op == "pow":
+        from kaio.dsl._scalar._power import exact_power, power
+
+        return exact_power(a, b, joint.weak) if joint.weak else power(typed(a, joint.dtype), b)
+    if joint.weak:
+        weak = after_operator(op, joint.weak, b)
+        if op == "mod" and not isinstance(b, Value) and b == 2**64:
+            op, b = "and", b - 1
+        x, y = (as_operand(each, op) for each in (a, b))
+        return with_estimate(exact.held(exact.arithmetic(op, x, y), weak), op, x, y)
+    if op in ("floordiv", "mod", "rshift"):
+        require_whole(a, b)
+    if op in ("lshift", "rshift") and joint.dtype is u64 and not weakness(a):
+        return _INTEGER[op](typed(a, u64), typed(b))
+    x, y = typed(a, joint.dtype), typed(b, joint.dtype)
+    if op in ("floordiv", "mod", "rshift", "lshift") and not all(
+        integers.fits(*interval(each), joint.dtype) for each in (a, b)
+    ):
+        # For these, unlike a sum, wrapping a Python integer first would change the low bits too.
+        return convert(exact.arithmetic(op, typed(a), typed(b)), joint.dtype)
+    if op in ("floordiv", "mod"):
+        return divide(x, y)[op == "mod"]
+    return _INTEGER[op](x, y) if op in _INTEGER else integers.bitwise(op, x, y)
+
+
+def _grows(op: str, dtype: ScalarType) -> bool:
+    """Whether an operator on this type gives the exact value, as one of Python's integers."""
+    is_narrow = dtype.is_integer and dtype.bits < 32 and not builder().options.numpy_types
+    return is_narrow and op in (_GROWING_IF_SIGNED if dtype.is_signed else _GROWING)
+
+
+def _integer_type(op: str, a: Number, b: Number) -> Joint:
+    own = [each.dtype for each in (a, b) if isinstance(each, Value) and not each.weak]
+    is_shift = op in ("lshift", "rshift") and not weakness(a) and own[0] is not boolean
+    is_wide = (weakness(a) | weakness(b)) & WIDE and not builder().options.numpy_types
+    if own == [u32] and not is_wide:  # a hash wraps, so a Python integer joins it
+        return Joint(u32)
+    if own == [i64] and any(type(each) is int and each > i64.max for each in (a, b)):
+        return Joint(u64, derived_from(a, b))  # a mask, or a hash's constant
+    keeps_left = is_shift and (weakness(b) or own[0] is u64)
+    joint = Joint(own[0]) if keeps_left else joint_type((a, b))
+    if joint == (boolean, PYTHON) and op not in ("and", "or", "xor"):
+        return Joint(i64, PYTHON)
+    numeric = [dtype for dtype in own if dtype is not boolean]
+    is_narrow = bool(numeric) and all(dtype.bits < 32 for dtype in numeric)
+    grows = is_narrow and any(_grows(op, dtype) for dtype in numeric)
+    return Joint(i64, derived_from(a, b)) if grows else joint
+
+
+def divide_with_remainder(a: Number, b: Number) -> tuple[Value, Value]:
+    """Python's `divmod`."""
+    if not is_float(a) and not is_float(b):
+        a = typed(a, i64) if is_boolean(a) and is_boolean(b) else a
+        return operate("floordiv", a, b), operate("mod", a, b)
+    joint = joint_type((a, b))
+    quotient, rest = floored_division(*(typed(each, computable(joint.dtype)) for each in (a, b)))
+    return joint.finish(quotient), joint.finish(rest)
+
+
+def operate_unary(op: str, a: Value) -> Value:
+    """`op` is "neg", "pos", "invert" or "abs"."""
+    dtype = computable(a.dtype)
+    if dtype is boolean and (op == "invert" if a.weak else op in ("neg", "pos")):
+        raise Refusal(
+            "this operator on a boolean means one thing in Python and another in NumPy\n"
+            "Write `not x`, or convert with int(x)."
+        )
+    if dtype.is_float:
+        if op == "invert":
+            raise Refusal(f"~ is not defined for {dtype}")
+        changed = a if op == "pos" else floats.negate(a) if op == "neg" else floats.absolute(a)
+        return Joint(dtype, a.weak).finish(changed)
+    if may_have_overflowed(a) and op in ("neg", "invert"):
+        return operate("sub", -(op == "invert"), a)
+    if a.weak or _grows(op, dtype):
+        require_whole(a)
+        return exact.held(exact.unary(op, a), a.weak or derived_from(a))
+    if op == "neg":
+        return integers.sub(constant(0, dtype), a)
+    return a if op == "pos" else integers.invert(a) if op == "invert" else integers.absolute(a)
+
+
+class Product(NamedTuple):
+    """A float product that is an operand of + or -, and is not rounded yet."""
+
+    a: Value
+    b: Value
+
+    def rounded(self) -> Value:
+        return operate("mul", self.a, self.b)
+
+
+def product(a: Number, b: Number) -> Product | Value:
+    """Multiply, but leave a product of typed floats for `add_fused`."""
+    if not (is_float(a) or is_float(b)) or not builder().options.fma:
+        return operate("mul", a, b)
+    dtype, weak = joint_type((a, b))
+    # Python rounds its own products, and so does an unrolled loop.
+    if weak or would_overflow(dtype, a, b):
+        return operate("mul", a, b)
+    return Product(typed(a, computable(dtype)), typed(b, dtype))
+
+
+def add_fused(op: str, left: Any, right: Any) -> Value:
+    """Add or subtract, with one rounding for a product and the sum. Of two, the left is fused."""
+    on_left = type(left) is Product
+    fused, other = (left, right) if on_left else (right, left)
+    other = other.rounded() if type(other) is Product else number(other)
+    dtype = common_type(fused.a, other)
+    if would_overflow(dtype, other):
+        return operate(op, *((fused.rounded(), other) if on_left else (other, fused.rounded())))
+    a, b, c = (typed(item, dtype) for item in (*fused, other))
+    if op == "sub" and on_left:
+        c = floats.negate(c)
+    elif op == "sub":
+        a, b = (a, floats.negate(b)) if b.reg is None else (floats.negate(a), b)
+    return floats.fused(a, b, c)
+
+
+def select(condition: Any, a: Any, b: Any) -> Value:
+    """`a if condition else b` for scalars, with both sides evaluated and no branch."""
+    a, b = number(a), number(b)
+    joint = joint_type((a, b))
+    sides = typed(a, joint.dtype), typed(b, joint.dtype)
+    return joint.finish(integers.select(typed(condition, boolean), *sides))
+
+
+def extremum(op: str, first: Any, second: Any) -> Any:
+    """Python's `min` or `max` of two scalars: the first, unless the second compares beyond it."""
+    first, second = number(first), number(second)
+    beyond = "lt" if op == "min" else "gt"
+    if not isinstance(first, Value) and not isinstance(second, Value):
+        chosen = second if getattr(operator, beyond)(second, first) else first
+        is_counted = Counter in (type(first), type(second))
+        return counted_from(chosen, first, second) if is_counted else chosen
+    if is_rounded_by_f32(first, second) or is_rounded_by_f32(second, first):
+        first, second = as_python_floats(first, second)  # a minimum often starts as math.inf
+    require_whole(first, second)
+    joint = joint_type((first, second))
+    if not joint.dtype.is_integer:
+        return select(operate(beyond, second, first), second, first)
+    if all(integers.fits(*interval(each), joint.dtype) for each in (first, second)):
+        pair = typed(first, joint.dtype), typed(second, joint.dtype)
+        return joint.finish(integers.extremum(op, *pair))
+    # One may be negative and the other may need the sign bit, so only the result fits a type.
+    pick = min if op == "min" else max
+    lo, hi = map(pick, interval(first), interval(second))
+    dtype = exact.holder(lo, hi) if joint.weak else joint.dtype
+    sides = conversion(second, dtype), conversion(first, dtype)
+    return joint.finish(integers.select(operate(beyond, second, first), *sides))
+
+
+def conversion(item: Any, dtype: ScalarType) -> Value:
+    """What `f32(item)` and its like mean in a kernel."""
+    item = number(item)
+    if not isinstance(item, Value):
+        return constant(item, dtype)
+    if item.wraps:  # asking for a type says that any wrapping so far was meant
+        item = item.but(origin=None, wraps=False)
+    return convert(item, dtype)
+
+
+def size(item: Number) -> Number:
+    """Hold a size as sizes are held: a Python integer if it is known, else an i64."""
+    if not isinstance(item, Value):
+        return int(item)
+    return int(item.const) if item.reg is None else conversion(item, i64)

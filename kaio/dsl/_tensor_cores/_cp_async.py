@@ -1,0 +1,89 @@
+"""`kaio.cp_async`: threads fill a tile together, and go on with other work until they wait."""
+
+from typing import Any
+
+from kaio import ir
+from kaio._types._dtypes import i32
+from kaio._types._signature import VECTOR_BYTES
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._refusal import Refusal
+from kaio.dsl._core._value import constant
+from kaio.dsl._flow._ranges import range as real_range
+from kaio.dsl._intrinsics._team import only_if
+from kaio.dsl._memory import _access
+from kaio.dsl._python._calls import device_function
+from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._promote import describe
+from kaio.dsl._scalar._scalars import extremum
+from kaio.dsl._tensor_cores._demands import require_target, whole_number
+from kaio.dsl._tensor_cores._mbarrier import one_mbarrier
+from kaio.dsl._tensor_cores._team_copies import Piece, TeamCopy
+from kaio.ir._operands import Operand
+
+#: The least that an asynchronous copy moves.
+_LEAST_BYTES = 4
+
+
+def _require_cp_async() -> None:
+    require_target("kaio.cp_async", 80)
+
+
+def load(target: Any, array: Any, at: Any, *, threads: int | None = None) -> None:
+    """Start to fill a tile or shared matrix from an array, from `at` on, with zeros past its end.
+
+    Every thread of the block calls it, or every thread of one run of `threads`.
+    """
+    _require_cp_async()
+    copy = TeamCopy(target, array, at, threads, whole=False)
+    if array.space != "global":
+        raise Refusal(f"the source of this copy must be global, and is {describe(array)}")
+    is_inside = copy.lies_inside()
+    with only_if(is_inside):
+        for piece in copy.own_pieces():
+            _copy(piece, copy.length, clips=False)
+    with only_if(~is_inside):
+        _copy_at_an_edge(copy)
+
+
+@device_function
+def _copy_at_an_edge(copy: TeamCopy) -> None:
+    """This is a loop, or ptxas would predicate its many instructions and issue them for all."""
+    for number in real_range(copy.rank, copy.count, copy.team, unroll=False):
+        for piece in copy.pieces_from(number):
+            _copy(piece, copy.length, clips=True)
+
+
+def _copy(piece: Piece, count: int, clips: bool) -> None:
+    target, source, down = piece
+    dtype = source.matrix.dtype
+    nbytes = count * dtype.itemsize
+    if nbytes < _LEAST_BYTES:
+        element = source.pointer(down, 0)._replace(guard=target.guard)
+        element = source.guarded(down, 0, also=target.guard) if clips else element
+        return _access.store(target, _access.load(element, dtype))
+    operands: list[Operand] = [target.operand(), source.pointer(down, 0).operand(), ir.Imm(nbytes)]
+    if clips:
+        present = extremum("min", extremum("max", source.left[1], 0), count) * dtype.itemsize
+        operands.append(integers.select(source.left[0] > down, present, constant(0, i32)).operand)
+    target.emit(f"cp.async.{'cg' if nbytes == VECTOR_BYTES else 'ca'}.shared.global", *operands)
+
+
+def commit() -> None:
+    """Make a group of the copies that this thread has started since its last. It may be empty."""
+    _require_cp_async()
+    builder().emit("cp.async.commit_group")
+
+
+def wait(pending: int = 0) -> None:
+    """Wait for this thread's groups, all but the `pending` latest. Others' need a barrier too."""
+    _require_cp_async()
+    builder().emit("cp.async.wait_group", ir.Imm(whole_number(pending, "pending")))
+
+
+def arrive(barrier: Any) -> None:
+    """Count as one arrival at an mbarrier, once this thread's copies so far have landed."""
+    _require_cp_async()
+    place = ir.Addr(one_mbarrier(barrier).base.register)
+    # The copies hold the phase open, and the thread's own arrival publishes its plain stores.
+    builder().emit("cp.async.mbarrier.arrive.shared.b64", place)
+    barrier.arrive()

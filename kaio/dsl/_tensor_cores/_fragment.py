@@ -1,0 +1,254 @@
+"""Matrices in the registers of a warp or warpgroup."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, cast
+
+import attrs
+
+from kaio._types._dtypes import ScalarType, bf16, boolean, f16, f32, i32, scalar_type
+from kaio.dsl._core._handles import Handle
+from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._value import Value, constant
+from kaio.dsl._intrinsics import _lanes
+from kaio.dsl._intrinsics._team import WARP
+from kaio.dsl._memory import _access
+from kaio.dsl._python._calls import call
+from kaio.dsl._scalar._integers import select
+from kaio.dsl._scalar._packed import bf16x2, f16x2
+from kaio.dsl._scalar._promote import describe, is_number, storable, typed
+from kaio.dsl._tensor_cores._demands import flag, small_index, whole_number
+from kaio.dsl._tensor_cores._layout import LANES_PER_GROUP, ONE_COLUMN, Columns, Rows
+from kaio.dsl._tensor_cores._mapping import mapped, of_one_type
+
+Grid = list[list[Value]]
+
+
+def _chunks(items: Sequence[Value], length: int) -> Grid:
+    return [list(items[at : at + length]) for at in range(0, len(items), length)]
+
+
+def is_packed(dtype: ScalarType, columns: Columns) -> bool:
+    """Whether each run of such a fragment is held as one word."""
+    return columns.run > 1 and columns.run * dtype.itemsize == 4 and dtype is not boolean
+
+
+@attrs.frozen(eq=False, repr=False)
+class Fragment(Handle):
+    """An immutable matrix, of which each thread holds some elements."""
+
+    varying = ("held",)
+    public = (
+        *(
+            "T",
+            "astype",
+            "dtype",
+            "indices",
+            "load_like",
+            "map",
+            "mask_columns",
+            "reduce_rows",
+            "shape",
+            "store",
+        ),
+    )
+
+    dtype: ScalarType = attrs.field(eq=True)
+    #: These are as it is laid out, before any `.T`.
+    rows: Rows = attrs.field(eq=True)
+    columns: Columns = attrs.field(eq=True)
+    #: This thread's elements or words, row by row.
+    held: tuple[Value, ...] = attrs.field()
+    transposed: bool = attrs.field(default=False, eq=True)
+
+    @classmethod
+    def of(cls, rows: Rows, columns: Columns, elements: Sequence[Value]) -> "Fragment":
+        dtype = elements[0].dtype
+        if is_packed(dtype, columns):
+            elements = [_access.pack(run) for run in _chunks(elements, columns.run)]
+        return cls(dtype, rows, columns, tuple(elements))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        sizes = self.rows.size, self.columns.size
+        return sizes[::-1] if self.transposed else sizes
+
+    @property
+    def T(self) -> "Fragment":
+        """The transpose, which moves no data."""
+        return attrs.evolve(self, transposed=not self.transposed)
+
+    def describe_in_kernel(self) -> str:
+        owner = "warpgroup" if self.rows.warps > 1 else "warp"
+        return f"a {owner}'s fragment of {self.dtype} with shape {self.shape}"
+
+    def registers(self) -> Grid:
+        """What it holds, with a list for each of this thread's rows."""
+        return _chunks(self.held, len(self.held) // len(self.rows.offsets()))
+
+    def elements(self) -> Grid:
+        if not is_packed(self.dtype, self.columns):
+            return self.registers()
+        return [
+            [each for word in row for each in _access.unpack(word, self.dtype, 4)]
+            for row in self.registers()
+        ]
+
+    def _refuse_operator(self, *_: Any) -> NoReturn:
+        raise Refusal(
+            f"{self.describe_in_kernel()} has no operators and no truth value\n"
+            "Work on its elements, as in x.map(lambda a, b: a + b, y), or use kaio.mma.multiply."
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_operator
+    __truediv__ = __rtruediv__ = __matmul__ = __rmatmul__ = __neg__ = __pow__ = _refuse_operator
+    __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _refuse_operator
+
+    def __eq__(self, other: object) -> bool:
+        return self._refuse_operator() if is_number(other) else self is other
+
+    __hash__ = object.__hash__
+
+    def _oriented(self, other: "Fragment") -> "Fragment":
+        return other.T if self.transposed else other
+
+    def __getitem__(self, key: Any) -> "Fragment":
+        keys = list(key) if isinstance(key, tuple) else [key, slice(None)]
+        if len(keys) != 2 or not all(isinstance(each, slice) for each in keys):
+            raise Refusal(
+                "a fragment is spread over many threads, so it takes only slices\n"
+                "Reach its elements with .map(...), or store it."
+            )
+        down, across = keys[::-1] if self.transposed else keys
+        (top, rows), (left, columns) = _sliced(self.rows, down), _sliced(self.columns, across)
+        per_register = self.columns.run if is_packed(self.dtype, self.columns) else 1
+        start, count = left // per_register, len(columns.offsets()) // per_register
+        kept = self.registers()[top : top + len(rows.offsets())]
+        held = tuple(each for row in kept for each in row[start : start + count])
+        return attrs.evolve(self, rows=rows, columns=columns, held=held)
+
+    def map(self, function: Callable[..., Any], *others: Any) -> Any:
+        """Apply a function to each element, along with those of other fragments or with numbers.
+
+        A fragment with one row or one column is broadcast. What the function writes or prints
+        happens once for each element of the result, and such a function may return nothing.
+        """
+        _require_function(function, "map")
+        given = [self, *map(usable, others)]
+        fragments = [each for each in given if type(each) is Fragment]
+        for each in given:
+            if type(each) is not Fragment and not is_number(each):
+                raise Refusal(f"map takes fragments and numbers, not {describe(each)}")
+        rows = max(each.rows for each in fragments)
+        columns = max((each.columns for each in fragments), key=lambda axis: axis.size)
+        for each in fragments:
+            fits = each.rows == rows or each.rows.size == 1
+            fits &= each.columns in (columns, ONE_COLUMN)
+            if not fits or each.transposed != self.transposed:
+                other = each if each is not self else max(fragments[1:], key=lambda f: f.shape)
+                raise Refusal(
+                    f"{describe(self)} and {describe(other)} are not spread over the threads alike"
+                    "\nLoad one of them with the other's .load_like(...)."
+                )
+        grids = [each.elements() if type(each) is Fragment else [[each]] for each in given]
+        arguments = [
+            [grid[i % len(grid)][j % len(grid[0])] for grid in grids]
+            for i in range(len(rows.offsets()))
+            for j in range(len(columns.offsets()))
+        ]
+        results = mapped(function, arguments, rows, columns)
+        return self._oriented(Fragment.of(rows, columns, results)) if results else None
+
+    def astype(self, dtype: Any) -> "Fragment":
+        """Convert each element, as `dtype(element)` does."""
+        wanted = scalar_type(dtype)
+        if wanted is self.dtype:
+            return self
+        if self.dtype is f32 and wanted in (f16, bf16) and is_packed(wanted, self.columns):
+            pair = f16x2 if wanted is f16 else bf16x2
+            words = tuple(pair(*run).packed_bits for run in _chunks(self.held, 2))
+            return attrs.evolve(self, dtype=wanted, held=words)
+        return cast(Fragment, self.map(wanted))
+
+    def indices(self) -> tuple["Fragment", "Fragment"]:
+        """Return the number of each row and of each column, as fragments that broadcast."""
+        down, across = (
+            [typed(axis.first() + offset, i32) for offset in axis.offsets()]
+            for axis in (self.rows, self.columns)
+        )
+        rows, columns = (
+            Fragment.of(self.rows, ONE_COLUMN, down),
+            Fragment.of(self.rows.as_one(), self.columns, across),
+        )
+        return (columns.T, rows.T) if self.transposed else (rows, columns)
+
+    def mask_columns(self, limit: Any, fill: Any) -> "Fragment":
+        """Put `fill` in the columns from `limit` on, which is a number or has one for each row."""
+        if self.transposed:
+            raise Refusal(f"the columns of {describe(self)} can't be masked\nUse .indices().")
+        first, value = self.columns.first(), storable(fill, self.dtype)
+        # Counted from a thread's first column, its others are constants and take no registers.
+        room = self.indices()[0].map(lambda _, end: small_index(end, "a limit") - first, limit)
+        offsets = [constant(offset, i32) for offset in self.columns.offsets()]
+        own = Fragment.of(self.rows.as_one(), self.columns, offsets)
+        return cast(Fragment, self.map(lambda x, at, end: select(at < end, x, value), own, room))
+
+    def reduce_rows(
+        self, function: Callable[[Any, Any], Any], *, partly: bool = False
+    ) -> "Fragment":
+        """Combine the elements of each row, in no set order, into a fragment with one column.
+
+        `partly` stops at four columns, which moves no data between threads.
+        """
+        is_spread = self.columns.size > 1
+        partly = flag(partly, "partly") and is_spread
+        _require_function(function, "reduce_rows")
+        if self.transposed:
+            raise Refusal(f"the rows of {describe(self)} lie across threads, and can't be reduced")
+        results = []
+        for terms in self.elements():
+            while len(terms) > 1:
+                pairs = _chunks(terms, 2)
+                terms = [call(function, *pair) if len(pair) > 1 else pair[0] for pair in pairs]
+            (total,) = of_one_type(terms)
+            for distance in _lanes.distances(LANES_PER_GROUP) if is_spread and not partly else ():
+                other = _lanes.move("bfly", total, distance, WARP - 1)[0]
+                (total,) = of_one_type([call(function, total, other)])
+            results.append(total)
+        columns = Columns(LANES_PER_GROUP, 1) if partly else ONE_COLUMN
+        return Fragment.of(self.rows, columns, of_one_type(results))
+
+    def store(self, target: Any, at: Any = None) -> None:
+        """Write it to a tile of its shape, or into an array from `at` on, as far as that goes."""
+        from kaio.dsl._tensor_cores._fragment_moves import store
+
+        store(self, target, at)
+
+    def load_like(self, source: Any, at: Any = None) -> "Fragment":
+        """Return a fragment laid out like this one, from where `store` would write.
+
+        It is zero beyond the array's end. An axis made by indexing with None is broadcast.
+        """
+        from kaio.dsl._tensor_cores._fragment_moves import load_like
+
+        return load_like(self, source, at)
+
+
+def _require_function(function: Any, caller: str) -> None:
+    if not callable(usable(function)):
+        raise Refusal(f"{caller} takes a function first, not {describe(function)}")
+
+
+def _sliced(axis: Any, key: slice) -> tuple[int, Any]:
+    """Return how many of a thread's rows or columns come before a slice, and the new axis."""
+    bounds = (
+        None if each is None else whole_number(each, "a slice of a fragment", i32.min)
+        for each in (key.start, key.stop, key.step)
+    )
+    start, stop, step = slice(*bounds).indices(axis.size)
+    is_all = (start, stop) == (0, axis.size)
+    if step != 1 or start >= stop or (not is_all and (start % axis.unit or stop % axis.unit)):
+        raise Refusal(
+            f"a slice of this axis of a fragment starts and ends at multiples of {axis.unit}, and "
+            f"has no step: it can't be {start}:{stop}"
+        )
+    return sum(offset < start for offset in axis.offsets()), axis._replace(size=stop - start)

@@ -1,0 +1,61 @@
+"""Which elements of a fragment each thread holds.
+
+A warp's 32 lanes are 8 groups of 4. A group holds one row in each 8, and each of its lanes holds a
+*run* of consecutive columns in each 4 runs. The four warps of a warpgroup take turns at 16 rows.
+Every operand and result of `mma` and `wgmma` is laid out so, or is the transpose of one that is.
+"""
+
+from typing import NamedTuple
+
+from kaio.dsl._intrinsics._team import lane
+from kaio.dsl._tensor_cores._demands import Index
+from kaio.dsl._tensor_cores._teams import warp_index
+
+GROUPS, LANES_PER_GROUP, WARP_ROWS = 8, 4, 16
+#: The run of the sums. An operand's run is what fills a register.
+SUMS_RUN = 2
+
+
+class Rows(NamedTuple):
+    """An axis of size 1 is broadcast: every thread holds it."""
+
+    size: int
+    warps: int
+
+    def offsets(self) -> list[int]:
+        """The rows that a thread holds, counted from its first."""
+        every = range(0, self.size, GROUPS)
+        return [row for row in every if row // WARP_ROWS % self.warps == 0]
+
+    def as_one(self) -> "Rows":
+        """A single row, which the same warps hold."""
+        return Rows(1, self.warps)
+
+    def of_warp(self) -> Index:
+        return warp_index() % self.warps * WARP_ROWS if self.warps > 1 else 0
+
+    def first(self) -> Index:
+        return lane() // LANES_PER_GROUP + self.of_warp() if self.size > 1 else 0
+
+    @property
+    def unit(self) -> int:
+        """A slice starts and ends at a multiple of this."""
+        return WARP_ROWS * self.warps if self.warps > 1 else GROUPS
+
+
+class Columns(NamedTuple):
+    size: int
+    run: int
+
+    def offsets(self) -> list[int]:
+        return [column for column in range(self.size) if column % self.unit < self.run]
+
+    def first(self) -> Index:
+        return lane() % LANES_PER_GROUP * self.run if self.size > 1 else 0
+
+    @property
+    def unit(self) -> int:
+        return LANES_PER_GROUP * self.run
+
+
+ONE_COLUMN = Columns(1, 1)

@@ -1,0 +1,130 @@
+"""Barriers in shared memory at which some threads and copies arrive, and others wait."""
+
+from typing import Any, Literal, cast
+
+import attrs
+
+from kaio import ir
+from kaio._types._dtypes import boolean, u32
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._handles import Handle
+from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._value import Value, fresh
+from kaio.dsl._flow._state import current
+from kaio.dsl._intrinsics._ordering import choice
+from kaio.dsl._intrinsics._team import emit_into
+from kaio.dsl._memory._addressing import as_index, position
+from kaio.dsl._memory._allocate import assigned_name, declare
+from kaio.dsl._scalar._promote import describe, typed
+from kaio.dsl._tensor_cores._cluster import in_block
+from kaio.dsl._tensor_cores._demands import forbid, require_target, small_index, whole_number
+from kaio.dsl._tensor_cores._setup import MBARRIER_BYTES, setup
+
+#: The most arrivals of a phase, and the most bytes.
+MOST_PENDING = 2**20 - 1
+
+
+@attrs.frozen(eq=False, repr=False)
+class Mbarrier(Handle):
+    """Made by `kaio.mbarrier`: one barrier, or an array of `count`."""
+
+    varying = ("base",)
+    public = ("arrive", "wait")
+
+    name: str = attrs.field(eq=False)
+    base: Value = attrs.field()
+    count: int | None = attrs.field(eq=True)
+    #: An arrival publishes its thread's stores to the whole cluster.
+    is_cluster_wide: bool = attrs.field(eq=True)
+
+    def describe_in_kernel(self) -> str:
+        return "an mbarrier" if self.count is None else f"an array of {self.count} mbarriers"
+
+    def __len__(self) -> int:
+        if self.count is None:
+            raise Refusal(f"{self.name} is one mbarrier, and not an array of them")
+        return self.count
+
+    def __getitem__(self, key: Any) -> "Mbarrier":
+        index, count = as_index(key), len(self)
+        if isinstance(index, int):
+            if not -count <= index < count:
+                raise Refusal(f"index {index} is out of bounds for {self.name}, with size {count}")
+            index %= count
+        else:
+            index = position(self.name, 0, index, count)
+        return attrs.evolve(self, base=self.base + small_index(index) * MBARRIER_BYTES, count=None)
+
+    def arrive(self, nbytes: Any = None, *, block: Any = None) -> None:
+        """Count as one arrival. With `nbytes`, the phase also awaits so many bytes of copies.
+
+        With `block`, arrive at this barrier in the block of the cluster that has that rank.
+        """
+        address = one_mbarrier(self).base
+        if block is not None and not self.is_cluster_wide:
+            raise Refusal(f'{self.name} is for its own block alone\nMake it with scope="cluster".')
+        space = "shared" if block is None else "shared::cluster"
+        place = ir.Addr((address if block is None else in_block(address, block)).register)
+        ending = f"{'.release.cluster' * self.is_cluster_wide}.{space}.b64"
+        if nbytes is None:
+            builder().emit(f"mbarrier.arrive{ending}", ir.Sink(), place)
+        else:
+            require_target("an arrival with nbytes", 90)
+            amount = _byte_count(nbytes).operand
+            builder().emit(f"mbarrier.arrive.expect_tx{ending}", ir.Sink(), place, amount)
+
+    def wait(self, phase: Any) -> None:
+        """Wait for the end of a phase, counted from 0. It must be the current one or the last."""
+        code, place = builder(), ir.Addr(one_mbarrier(self).base.register)
+        parity = typed(typed(as_index(phase, "a phase")) & 1, u32).operand
+        test = "try_wait" if code.target.sm >= 90 else "test_wait"
+        mnemonic = f"mbarrier.{test}.parity{'.acquire.cluster' * self.is_cluster_wide}.shared.b64"
+        again = code.label("wait")
+        code.place(again)
+        over = emit_into(fresh(boolean), mnemonic, place, parity)
+        code.emit("bra", again, guard=ir.Not(over.register))
+
+
+def _byte_count(nbytes: Any) -> Value:
+    amount = typed(small_index(nbytes, "nbytes"))
+    unfit = (amount < 0) | (amount > MOST_PENDING)
+    forbid(unfit, "fault", f"nbytes must be 0 to {MOST_PENDING}, not ", amount)
+    return amount
+
+
+def one_mbarrier(item: Any) -> Mbarrier:
+    if type(usable(item)) is not Mbarrier:
+        raise Refusal(f"this needs an mbarrier, not {describe(item)}")
+    if item.count is not None:
+        raise Refusal(
+            f"this needs one mbarrier, and {item.name} has {item.count}\n"
+            f"Choose one, as in {item.name}[stage]."
+        )
+    return cast(Mbarrier, item)
+
+
+def declare_mbarriers(
+    name: str, count: int | None, arrivals: int, is_cluster_wide: bool
+) -> Mbarrier:
+    require_target("an mbarrier", 80)
+    current().require_static("making an mbarrier", "Make it at the top of the kernel.")
+    variable, base = declare("mbarrier", name, MBARRIER_BYTES, () if count is None else (count,))
+    setup().mbarriers.append((variable, count or 1, arrivals, builder().loc()))
+    setup().is_cluster_wide |= is_cluster_wide
+    return Mbarrier(name, base, count, is_cluster_wide)
+
+
+def mbarrier(
+    arrivals: int = 1, *, count: int | None = None, scope: Literal["block", "cluster"] = "block"
+) -> Any:
+    """Return a barrier that is ready for use, or an array of `count`.
+
+    Each of its phases ends after `arrivals` arrivals, and the bytes that those announced.
+    """
+    is_cluster_wide = choice("scope", scope, ("block", "cluster")) == "cluster"
+    if is_cluster_wide:
+        require_target("an mbarrier for a cluster", 90)
+    length = None if count is None else whole_number(count, "count", 1, 1024)
+    expected = whole_number(arrivals, "arrivals", 1, MOST_PENDING)
+    name = assigned_name("mbarrier") or "the mbarrier"
+    return declare_mbarriers(name, length, expected, is_cluster_wide)

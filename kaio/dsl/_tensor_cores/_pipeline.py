@@ -1,0 +1,131 @@
+"""A ring of stages that producers fill and consumers empty, in order."""
+
+from typing import Any
+
+import attrs
+
+from kaio import ir
+from kaio._types._dtypes import i32
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._handles import Handle
+from kaio.dsl._core._value import Value, compute, constant
+from kaio.dsl._intrinsics._team import ALL_LANES, WARP, lane
+from kaio.dsl._memory._allocate import assigned_name
+from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._promote import typed
+from kaio.dsl._tensor_cores._demands import (
+    declared_cluster,
+    flag,
+    forbid,
+    small_index,
+    whole_number,
+)
+from kaio.dsl._tensor_cores._mbarrier import MOST_PENDING, Mbarrier, declare_mbarriers
+from kaio.dsl._tensor_cores._setup import setup
+
+_MOST_STAGES = 64
+
+
+@attrs.frozen(eq=False, repr=False)
+class Pipeline(Handle):
+    """Made by `kaio.pipeline`. Each thread keeps its own place in the ring."""
+
+    public = ("acquire", "drain", "full", "release", "skip", "stages", "wait")
+
+    stages: int
+    #: A barrier for each stage, at which its copies or its producers arrive.
+    full: Mbarrier
+    _empty: Mbarrier
+    #: The blocks whose producers write to this block's stages.
+    _blocks: int
+    #: For filling, taking and freeing: the next stage, and the parity of its lap.
+    _places: dict[str, Value]
+
+    def describe_in_kernel(self) -> str:
+        return f"a pipeline of {self.stages} stages"
+
+    def containers(self) -> tuple[Any, ...]:
+        return (self._places,)
+
+    def _advance(self, role: str) -> tuple[Value, Value]:
+        """Return a role's stage and lap, and move it on by one."""
+        stage = integers.bounded(self._places[f"{role}_stage"], 0, self.stages - 1)
+        lap = integers.bounded(self._places[f"{role}_lap"], 0, 1)
+        wraps = stage == self.stages - 1
+        self._places[f"{role}_stage"] = integers.select(wraps, constant(0, i32), stage + 1)
+        self._places[f"{role}_lap"] = integers.select(wraps, lap ^ 1, lap)
+        return stage, lap
+
+    def acquire(self, nbytes: Any = None) -> Any:
+        """As a producer, wait until the next stage is free, and return its number.
+
+        It is full once copies have brought `nbytes` to `full[stage]`. Without `nbytes`, arrive
+        there when done.
+        """
+        stage, lap = self._advance("filling")
+        self._empty[stage].wait(lap ^ 1)  # the first lap waits for nothing
+        if nbytes is not None:
+            self.full[stage].arrive(nbytes)
+        return stage
+
+    def wait(self) -> Any:
+        """As a consumer, wait until the next stage is full, and return its number."""
+        stage, lap = self._advance("taking")
+        self.full[stage].wait(lap)
+        return stage
+
+    def release(self) -> None:
+        """As a consumer, free the oldest stage that this warp holds. All its threads call this.
+
+        Their ordinary loads from it are finished first. Its `wgmma`s must have been waited for.
+        """
+        code, address = builder(), self._empty[self._advance("freeing")[0]].base
+        code.emit("bar.warp.sync", ir.Imm(ALL_LANES))  # `_release_fences` may fence before this
+        space = "shared"
+        if self._blocks > 1:  # each of the first lanes tells one block
+            space, block = "shared::cluster", lane() % self._blocks
+            address = compute(i32, "mapa.shared::cluster.u32", address.register, block)
+        tells = (lane() < self._blocks).register
+        code.emit(f"mbarrier.arrive.{space}.b64", ir.Sink(), ir.Addr(address.register), guard=tells)
+
+    def skip(self, count: Any) -> None:
+        """As a consumer that holds no stage, pass over `count` that other consumers take.
+
+        Before its next `wait`, something must show that those have all been filled.
+        """
+        steps = typed(small_index(count, "count"))
+        forbid(steps < 0, "fault", "the number of stages to skip can't be ", steps)
+        position = self._places["taking_stage"] + steps
+        position = position.but(lo=0) if position.reg is not None else position
+        self._places["taking_stage"] = self._places["freeing_stage"] = position % self.stages
+        self._places["taking_lap"] = (self._places["taking_lap"] + position // self.stages) & 1
+
+    def drain(self) -> None:
+        """As a producer, wait until all stages are free. No other block then signals this one."""
+        places = dict(self._places)
+        for _ in range(self.stages):
+            self.acquire()
+        self._places.update(places)
+
+
+def pipeline(stages: int, *, consumers: int, producers: int = 1, multicast: bool = False) -> Any:
+    """Return a ring of `stages`, all free. The tiles that it guards are declared apart.
+
+    Each stage is filled by `producers` threads, and freed by `consumers` warps: those of every
+    block in the cluster, if it is filled by `multicast`.
+    """
+    count, name = (
+        whole_number(stages, "stages", 1, _MOST_STAGES),
+        assigned_name("pipeline") or "ring",
+    )
+    blocks = declared_cluster("a multicast") if flag(multicast, "multicast") else 1
+    arrivals = whole_number(producers, "producers", 1, MOST_PENDING)
+    full = declare_mbarriers(f"{name}.full", count, arrivals, False)
+    arrivals = whole_number(consumers, "consumers, a number of warps,", 1, WARP) * blocks
+    empty = declare_mbarriers(f"{name}.empty", count, arrivals, False)
+    (full_variable, *_), (empty_variable, *_) = setup().mbarriers[-2:]
+    setup().rings[empty_variable] = full_variable
+    setup().is_cluster_wide |= blocks > 1
+    roles = ("filling", "taking", "freeing")
+    places = {f"{role}_{part}": constant(0, i32) for role in roles for part in ("stage", "lap")}
+    return Pipeline(count, full, empty, blocks, places)

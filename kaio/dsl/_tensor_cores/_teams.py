@@ -1,0 +1,77 @@
+"""Warps and warpgroups as teams with roles: their numbers, leaders, barriers and registers."""
+
+from typing import Any
+
+from kaio import ir
+from kaio._types._dtypes import boolean, i32
+from kaio.dsl._core._builder import builder
+from kaio.dsl._core._refusal import Refusal
+from kaio.dsl._core._value import Value, fresh
+from kaio.dsl._intrinsics._team import ALL_LANES, WARP, emit_into, lane, thread_rank
+from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._tensor_cores._demands import declared_threads, require_target, whole_number
+
+WARPS_PER_GROUP = 4
+WARPGROUP = WARPS_PER_GROUP * WARP
+_REGISTERS_PER_MULTIPROCESSOR = 1 << 16
+_LEAST_REGISTERS, _MOST_REGISTERS, _REGISTER_UNIT = 24, 256, 8
+
+
+def warp_index() -> Any:
+    """Return the number of this thread's warp in its block, as an i32."""
+
+    def read() -> Value:
+        code, own = builder(), thread_rank() // WARP
+        # After a shuffle ptxas knows that the lanes agree, and keeps it in a uniform register.
+        agreed = Value(i32, ir.Reg("%warp_index", "b32"), code.entry)
+        emit_into(agreed, "shfl.sync.idx.b32", own.register, 0, WARP - 1, ALL_LANES)
+        return integers.bounded(agreed, 0, max(own.hi, 1))
+
+    return builder().once("warp index", read)
+
+
+def warp_elect() -> Any:
+    """Return true in one thread of the warp, the same each time. All its threads call this."""
+    if builder().target.sm < 90:
+        return lane() == 0
+    chosen = fresh(boolean)
+    builder().emit("elect.sync", ir.Pair(ir.Sink(), chosen.register), ir.Imm(ALL_LANES))
+    return chosen
+
+
+def index() -> Any:
+    """Return the number of this thread's warpgroup in its block, as an i32."""
+    return warp_index() // WARPS_PER_GROUP
+
+
+def elect() -> Any:
+    """Return true in one thread of the warpgroup, the same each time. Whole warps call this."""
+    return warp_elect() & (warp_index() % WARPS_PER_GROUP == 0)
+
+
+def barrier() -> None:
+    """Wait for the 128 threads of this warpgroup, and see what they have stored."""
+    declared_threads("kaio.warpgroup.barrier", WARPGROUP)
+    builder().emit("bar.sync", (index() + 1).operand, ir.Imm(WARPGROUP))  # 0 is the block's
+
+
+def set_registers(count: int) -> None:
+    """Give each thread of this warpgroup `count` registers, waiting until others have freed them.
+
+    Make it the first statement of a role's branch.
+    """
+    require_target("kaio.warpgroup.set_registers", "sm_90a")
+    code, threads = builder(), declared_threads("kaio.warpgroup.set_registers", WARPGROUP)
+    if threads % WARPGROUP:
+        raise Refusal(
+            f"registers are shared out among whole warpgroups, which {threads} threads are not"
+        )
+    count = whole_number(count, "the number of registers", _LEAST_REGISTERS, _MOST_REGISTERS)
+    if count % _REGISTER_UNIT:
+        raise Refusal(f"registers come in multiples of {_REGISTER_UNIT}, which {count} is not")
+    share = _REGISTERS_PER_MULTIPROCESSOR // (threads * (code.options.min_blocks or 1))
+    code.entry_registers = min(share, code.target.max_registers) // _REGISTER_UNIT * _REGISTER_UNIT
+    earlier = code.singletons.setdefault("register counts", [])
+    now = next((n for block, n in reversed(earlier) if block.active), code.entry_registers)
+    earlier.append((code.block, count))
+    code.emit(f"setmaxnreg.{'dec' if count < now else 'inc'}.sync.aligned.u32", ir.Imm(count))

@@ -1,0 +1,275 @@
+"""Matrices in shared memory, laid out as the copy engine and the tensor cores want them.
+
+A matrix is cut into *panels* of columns, each 128, 64 or 32 bytes wide and stored whole. In a
+panel, the 16-byte pieces of each row are permuted by the row's number, so that one piece of eight
+successive rows lies in eight different groups of banks.
+"""
+
+import math
+from typing import Any, cast
+
+import attrs
+
+from kaio._types._dtypes import ScalarType, boolean, scalar_type
+from kaio._types._signature import VECTOR_BYTES
+from kaio.dsl._core._handles import Handle
+from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._value import Value
+from kaio.dsl._memory import _access
+from kaio.dsl._memory._addressing import as_index, constant_difference, position
+from kaio.dsl._memory._allocate import assigned_name, constant_shape, declare
+from kaio.dsl._scalar._promote import describe, is_number, storable, typed
+from kaio.dsl._scalar._reports import check
+from kaio.dsl._tensor_cores._demands import Index, is_multiple, small_index, whole_number
+
+#: The pattern repeats after this many rows.
+CORE_ROWS = 8
+_SPANS = (128, 64, 32)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Tile(Handle):
+    """Made by `kaio.tile`. Its last two axes are the matrix, and any others count stages."""
+
+    varying = ("base", "column")
+    public = ("T", "copy_to", "dtype", "load", "nbytes", "ndim", "shape", "size", "store")
+
+    name: str = attrs.field(eq=False)
+    dtype: ScalarType = attrs.field(eq=True)
+    #: The address of this view's first row, in the matrix's first panel.
+    base: Value = attrs.field()
+    #: The first column of this view. It and the sizes below are as stored, before any `.T`.
+    column: Index = attrs.field()
+    stages: tuple[int, ...] = attrs.field(eq=True)
+    rows: int = attrs.field(eq=True)
+    columns: int = attrs.field(eq=True)
+    #: The bytes in a row of a panel, in a panel, and in the whole matrix.
+    span: int = attrs.field(eq=True)
+    panel_bytes: int = attrs.field(eq=True)
+    matrix_bytes: int = attrs.field(eq=True)
+    transposed: bool = attrs.field(default=False, eq=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        matrix = (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
+        return (*self.stages, *matrix)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.stages) + 2
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def T(self) -> "Tile":
+        """The same memory with its last two axes swapped."""
+        return attrs.evolve(self, transposed=not self.transposed)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def describe_in_kernel(self) -> str:
+        return f"a {'transposed ' * self.transposed}tile of {self.dtype} with shape {self.shape}"
+
+    def pointer(
+        self, row: Index, column: Index, rows: int = 0, columns: int = 0
+    ) -> _access.Pointer:
+        """Return the address of the stored element at `row + rows` and `column + columns`.
+
+        Accesses that differ only in the constants share their arithmetic, as far as they can.
+        """
+        if isinstance(self.column, int):
+            columns += self.column
+        else:
+            column = column + self.column
+        itemsize, span = self.dtype.itemsize, self.span
+        panels, shift = divmod(columns * itemsize, span)
+        across, down = column * itemsize + shift, (row + rows % CORE_ROWS) * span
+        in_one_panel = isinstance(across, Value) and 0 <= across.lo <= across.hi < span
+        panel, across = (0, across) if in_one_panel else (across // span, across % span)
+        place = (down + across) ^ (down >> 3 & span - VECTOR_BYTES)
+        place += panel * self.panel_bytes
+        offset = panels * self.panel_bytes + rows // CORE_ROWS * CORE_ROWS * span
+        if isinstance(place, int):
+            return _access.Pointer("shared", self.base, offset + place, frozenset())
+        return _access.Pointer("shared", self.base + place, offset, frozenset())
+
+    def __getitem__(self, key: Any) -> Any:
+        view, element = self._select(key)
+        return _access.load(view.pointer(*element), self.dtype)[0] if element else view
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        view, element = self._select(key)
+        if not element:
+            raise Refusal(
+                f"only single elements of {self.name} can be assigned to\n"
+                "To write a fragment to it, call fragment.store(tile)."
+            )
+        _access.store(view.pointer(*element), [storable(item, self.dtype)])
+
+    def load(self, index: Any, count: Any) -> tuple[Value, ...]:
+        """Return `count` consecutive elements of the last axis, from a multiple of that."""
+        count = whole_number(count, "the number of elements", 1)
+        pointers, each = self._run(index, count)
+        width = each * self.dtype.itemsize
+        return tuple(v for at in pointers for v in _access.load(at, self.dtype, each, width))
+
+    def store(self, index: Any, values: Any) -> None:
+        """Store consecutive elements of the last axis, from a multiple of their number."""
+        if is_number(usable(values)) or isinstance(values, Handle):
+            raise Refusal(
+                f"a tile's store takes a sequence of numbers, not {describe(values)}\n"
+                "Assign to one element, and write a fragment with fragment.store(tile)."
+            )
+        items = [storable(item, self.dtype) for item in values]
+        pointers, each = self._run(index, whole_number(len(items), "the number of elements", 1))
+        for n, at in enumerate(pointers):
+            _access.store(at, items[n * each : (n + 1) * each], each * self.dtype.itemsize)
+
+    def copy_to(self, array: Any, at: Any, *, threads: int | None = None) -> None:
+        """Write it into an array, from `at` on and as far as that goes, with ordinary stores.
+
+        Every thread of the block calls it, or every thread of one run of `threads`.
+        """
+        from kaio.dsl._tensor_cores._team_copies import copy_out
+
+        copy_out(self, array, at, threads)
+
+    def _run(self, key: Any, count: int) -> tuple[list[_access.Pointer], int]:
+        """Return the addresses of the accesses that move a run, and how many elements each has."""
+        view, element = self._select(key, count)
+        if not element:
+            raise Refusal(f"load and store need an index for each of the axes of {self.name}")
+        if self.transposed:
+            return [view.pointer(*element, rows=n) for n in range(count)], 1
+        misplaced = typed(element[1]) % count != 0
+        text = f" into {self.name} is not a multiple of the {count} elements moved"
+        if misplaced.const:
+            raise Refusal(f"index {element[1]}{text}")
+        check(misplaced, "fault", "index ", typed(element[1]), text)
+        each = math.gcd(count, VECTOR_BYTES // self.dtype.itemsize)
+        return [view.pointer(*element, columns=n) for n in range(0, count, each)], each
+
+    def _select(self, key: Any, count: int = 1) -> tuple["Tile", tuple[Index, Index] | None]:
+        """Return a view, and the stored row and column in it if the key names an element."""
+        keys = list(key) if isinstance(key, tuple) else [key]
+        if len(keys) > self.ndim:
+            raise Refusal(f"too many indices: {self.name} is {self.describe_in_kernel()}")
+        base, depth = self.base, len(self.stages)
+        for axis, each in enumerate(keys[:depth]):
+            step = math.prod(self.stages[axis + 1 :]) * self.matrix_bytes
+            base = base + self._index(axis, each) * step
+        view = attrs.evolve(self, base=base, stages=self.stages[len(keys) :])
+        if len(keys) <= depth:
+            return view, None
+        inner = [*keys[depth:], slice(None)][:2]
+        order = slice(None, None, -1 if self.transposed else 1)
+        if all(isinstance(each, slice) for each in inner):
+            parts = [self._slice(axis, each) for axis, each in enumerate(inner, depth)]
+            return view._part(*parts[order]), None
+        if any(isinstance(each, slice) for each in inner):
+            raise Refusal(
+                f"{self.name} is a tile, so it takes two indices for an element or two slices for "
+                "a part"
+            )
+        indices = self._index(depth, inner[0]), self._index(depth + 1, inner[1], count)
+        return view, (indices[1], indices[0]) if self.transposed else indices
+
+    def _index(self, axis: int, item: Any, count: int = 1) -> Index:
+        index, extent = as_index(item), self.shape[axis]
+        if isinstance(index, int):
+            if not 0 <= index + extent * (index < 0) <= extent - count:
+                raise Refusal(
+                    f"index {index} is out of bounds for axis {axis} of {self.name}, "
+                    f"with size {extent}"
+                )
+            return index % extent
+        return small_index(position(self.name, axis, index, extent, count))
+
+    def _slice(self, axis: int, key: slice) -> tuple[Index, int]:
+        extent = self.shape[axis]
+        start = 0 if key.start is None else as_index(key.start, "a slice's bound")
+        stop = extent if key.stop is None else as_index(key.stop, "a slice's bound")
+        if isinstance(start, int) and isinstance(stop, int):
+            start, stop, _ = slice(start, stop).indices(extent)
+        length = constant_difference(stop, start)
+        if length is None or length <= 0 or key.step is not None:
+            raise Refusal(
+                f"a slice of {self.name} needs a constant length above 0, and no step\n"
+                "Write it as start : start + length."
+            )
+        if length > extent:
+            raise Refusal(f"axis {axis} of {self.name} has the size {extent}, not {length} or more")
+        return self._index(axis, start, length), length
+
+    def _part(self, rows: tuple[Index, int], columns: tuple[Index, int]) -> "Tile":
+        for start, unit in (
+            (rows[0], CORE_ROWS),
+            (columns[0], VECTOR_BYTES // self.dtype.itemsize),
+        ):
+            if not is_multiple(start, unit):
+                raise Refusal(
+                    f"this slice of {self.name} must start at a multiple of {unit}\n"
+                    f"If its start is one, write it as {unit} * n, or with a larger factor."
+                )
+        base, column = self.base + rows[0] * self.span, self.column + columns[0]
+        return attrs.evolve(self, base=base, column=column, rows=rows[1], columns=columns[1])
+
+
+def tile(dtype: Any, shape: Any, *, over: Any = None) -> Any:
+    """Return an uninitialised matrix in shared memory, swizzled for `tma`, `mma` and `wgmma`.
+
+    Axes before the last two count stages. With `over`, it reuses the memory of that tile.
+    """
+    element, sizes = scalar_type(dtype), constant_shape(shape)
+    if element is boolean or len(sizes) < 2 or 0 in sizes:
+        raise Refusal(f"a tile is a matrix of numbers, which {element} in the shape {sizes} is not")
+    *stages, rows, columns = sizes
+    row_bytes, least = columns * element.itemsize, _SPANS[-1] // element.itemsize
+    if rows % CORE_ROWS or columns % least:
+        raise Refusal(
+            f"a tile of {element} needs a multiple of {CORE_ROWS} rows and of {least} columns, "
+            f"and the shape is {sizes}"
+        )
+    span = next(span for span in _SPANS if row_bytes % span == 0)
+    name = assigned_name("tile") or "the tile"
+    if over is None:
+        base = declare("tile", name, element.itemsize, sizes, swizzle=span)[1]
+    else:
+        base = _reused(over, math.prod(sizes) * element.itemsize, span)
+    layout = span, rows * span, rows * row_bytes
+    return Tile(name, element, base, 0, tuple(stages), rows, columns, *layout)
+
+
+def _reused(over: Any, nbytes: int, span: int) -> Value:
+    is_whole = (
+        type(usable(over)) is Tile and over.nbytes == math.prod(over.stages) * over.matrix_bytes
+    )
+    if not is_whole:
+        raise Refusal(f"over= takes a whole tile or one of its stages, not {describe(over)}")
+    if nbytes > over.nbytes:
+        raise Refusal(f"this tile takes {nbytes} bytes, and {over.name} has only {over.nbytes}")
+    if not is_multiple(over.base, CORE_ROWS * span):
+        raise Refusal(
+            f"this tile must start at a multiple of {CORE_ROWS * span} bytes, which that stage of "
+            f"{over.name} may not"
+        )
+    return over.base  # type: ignore[no-any-return]
+
+
+def matrix_tile(item: Any, what: str) -> Tile:
+    """Return an argument that must be a tile with two axes."""
+    if type(usable(item)) is not Tile:
+        raise Refusal(f"{what} must be a tile, not {describe(item)}\nMake one with kaio.tile(...).")
+    if item.stages:
+        raise Refusal(
+            f"{what} must be one matrix, and {item.name} has the shape {item.shape}\n"
+            f"Choose a stage, as in {item.name}[stage]."
+        )
+    return cast(Tile, item)

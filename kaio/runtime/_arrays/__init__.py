@@ -1,0 +1,1 @@
+"""Buffers, other libraries' arrays, and copies between them."""

@@ -1,0 +1,143 @@
+"""DLPack's capsules: reading those of other libraries, and making kaio's."""
+
+import ctypes
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kaio._errors import ArgumentError
+from kaio._types._dtypes import SCALAR_TYPES, ScalarType
+from kaio._types._layout import Shape, contiguous_strides
+
+CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+
+_VERSION = (1, 1)
+_READ_ONLY, _COPIED = 1, 2
+_KIND_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
+_NAME_CODES = {"bf16": 4, "f8e4m3": 10, "f8e5m2": 12}
+_CODES = {dtype: _NAME_CODES.get(dtype.name, _KIND_CODES[dtype.kind]) for dtype in SCALAR_TYPES}
+_TYPES = {(code, dtype.bits, 1): dtype for dtype, code in _CODES.items()}
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Borrowed(NamedTuple):
+    """Another library's array. The capsule is never consumed, so dropping it ends the loan."""
+
+    capsule: object
+    dtype: ScalarType
+    address: int
+    shape: Shape
+    strides: Shape
+    #: Writes to it are forbidden, or would be lost.
+    read_only: bool
+
+
+def _open(capsule: object) -> tuple[_Tensor, int]:
+    """Return a capsule's tensor and flags. Its name says which kind it is, not what was asked."""
+    if _is_named(capsule, b"dltensor"):
+        return _Tensor.from_address(_contents(capsule, b"dltensor")), 0
+    if not _is_named(capsule, b"dltensor_versioned"):
+        raise BufferError("it gave no unused DLPack capsule")
+    managed = _Versioned.from_address(_contents(capsule, b"dltensor_versioned"))
+    if managed.major != _VERSION[0]:
+        raise BufferError(f"it gave DLPack {managed.major}.{managed.minor}, and kaio reads 1.x")
+    return managed.tensor, managed.flags
+
+
+def _ask(array: Any, max_version: tuple[int, int] | None, **options: Any) -> Any:
+    if max_version is not None:
+        try:
+            return array.__dlpack__(max_version=max_version, **options)
+        except TypeError:  # a producer from before the versions
+            pass
+    return array.__dlpack__(**options)
+
+
+def borrow(array: Any, what: str, stream: int | None) -> Borrowed:
+    """Ask for an array's memory, with its pending work ordered before `stream`."""
+    capsule = _ask(array, _VERSION, **({} if stream is None else {"stream": stream}))
+    tensor, flags = _open(capsule)
+    dtype = _TYPES.get((tensor.code, tensor.bits, tensor.lanes))
+    if dtype is None:
+        kind = "complex" if tensor.code == 5 else f"of the DLPack type {tensor.code}"
+        raise ArgumentError(
+            f"{what} is {kind}, with {tensor.bits * tensor.lanes} bits, which kaio does not "
+            "support: convert it to a boolean, integer or real floating-point type"
+        )
+    shape = tuple(tensor.shape[: tensor.ndim])
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else contiguous_strides(shape)
+    address = tensor.data + tensor.byte_offset
+    return Borrowed(capsule, dtype, address, shape, strides, bool(flags & (_READ_ONLY | _COPIED)))
+
+
+class _Carrier:
+    def __init__(self, owner: object, interface: dict[str, Any]) -> None:
+        self._owner = owner
+        self.__array_interface__ = interface
+
+
+def bits_at(
+    owner: object, itemsize: int, address: int, shape: Shape, strides: Shape, read_only: bool
+) -> np.ndarray[Any, Any]:
+    """Return unsigned integers over the memory of `owner`, which they keep alive."""
+    interface = {
+        "version": 3,
+        "typestr": f"<u{itemsize}",
+        "data": (address or itemsize, read_only),  # NumPy takes no null, even with no elements
+        "shape": shape,
+        "strides": tuple(stride * itemsize for stride in strides),
+    }
+    return np.asarray(_Carrier(owner, interface))
+
+
+def lend(
+    owner: object,
+    device: tuple[int, int],
+    dtype: ScalarType,
+    layout: tuple[int, Shape, Shape],
+    max_version: tuple[int, int] | None,
+) -> object:
+    """Return a capsule that keeps `owner` alive.
+
+    NumPy makes it, over an address that it never reads, and it is then corrected. A deleter
+    written in Python would not be safe on a foreign thread, during an exception or at exit.
+    """
+    capsule = _ask(bits_at(owner, dtype.itemsize, *layout, read_only=False), max_version)
+    tensor, _ = _open(capsule)
+    tensor.device_type, tensor.device_id = device
+    tensor.code = _CODES[dtype]
+    tensor.data, tensor.byte_offset = layout[0], 0
+    return capsule

@@ -1,0 +1,151 @@
+"""Carries host arrays to the device for one launch, and the written ones back.
+
+An array normally travels as a contiguous copy. Where a written array shares memory with another
+argument or with itself, the whole stretch of memory travels as it is, so that the kernel sees
+the same overlaps that it would on device arrays.
+"""
+
+import itertools
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from kaio._errors import ArgumentError
+from kaio._types._layout import may_overlap_itself
+from kaio._types._signature import VECTOR_BYTES
+from kaio.runtime._arrays._describe import ArrayArgument
+from kaio.runtime._backends._backend import Backend, Bytes
+from kaio.runtime._backends._host import as_bytes, bytes_at, convert
+from kaio.runtime._queue._dispatch import Allocation, Dispatcher
+
+_OVERLAP_EFFORT = 10_000
+
+HostArray = tuple[ArrayArgument, NDArray[Any]]
+
+
+class Region:
+    """One device allocation and the host arrays in it. `span` is set if it mirrors host memory."""
+
+    def __init__(self, members: list[HostArray], span: tuple[int, int] | None = None) -> None:
+        self._members = members
+        self._span = span
+        for argument, array in members:
+            argument.region = self
+            if span is not None:
+                argument.address = array.ctypes.data - span[0] + span[0] % VECTOR_BYTES
+                argument.strides = tuple(stride // array.itemsize for stride in array.strides)
+
+    def upload(self, dispatcher: Dispatcher, stream: int) -> None:
+        if self._span is None:
+            argument, array = self._members[0]
+            data, padding = as_bytes(convert(array, argument.dtype)), 0
+        else:
+            low, high = self._span
+            data, padding = bytes_at(low, high - low), low % VECTOR_BYTES
+        self._memory = Allocation(dispatcher, padding + data.nbytes, stream)
+        self._start, self._nbytes = self._memory.address + padding, data.nbytes
+        if data.nbytes:
+            dispatcher.backend.write(self._start, data, stream)
+        for argument, _ in self._members:
+            argument.address += self._memory.address
+
+    def download(self, backend: Backend, stream: int, written: Collection[str]) -> None:
+        changed = [member for member in self._members if member[0].path in written]
+        if not changed or not self._nbytes:
+            return
+        first = changed[0][1]
+        if self._span is None and first.flags.c_contiguous and first.dtype.isnative:
+            backend.read(self._start, as_bytes(first), stream)
+            return
+        data: Bytes = np.empty(self._nbytes, np.uint8)
+        backend.read(self._start, data, stream)
+        for argument, array in changed:
+            strides = [stride * array.itemsize for stride in argument.strides]
+            offset = argument.address - self._start
+            array[...] = np.ndarray(array.shape, argument.dtype.dtype, data, offset, strides)
+
+    def check_unwritten(self, backend: Backend, stream: int) -> None:
+        """Refuse to drop what code that can't be inspected wrote to a read-only array."""
+        if self._span or not self._nbytes or any(a.flags.writeable for _, a in self._members):
+            return
+        argument, array = self._members[0]
+        data: Bytes = np.empty(self._nbytes, np.uint8)
+        backend.read(self._start, data, stream)
+        if not np.array_equal(data, as_bytes(convert(array, argument.dtype))):
+            raise argument.refuse_writing()
+
+    def release(self) -> None:
+        """Free the memory now, not when the cycle with its arguments is collected."""
+        vars(self).pop("_memory", None)
+
+
+def plan_regions(arrays: list[ArrayArgument], written: Collection[str]) -> list[Region]:
+    """Decide how the host arrays travel, and update their descriptions to match."""
+    views: dict[tuple[Any, ...], list[HostArray]] = {}
+    for argument in arrays:
+        if argument.read_only and argument.path in written:
+            raise argument.refuse_writing()
+        if (array := argument.host) is not None:
+            identity = array.ctypes.data, array.shape, array.strides, array.dtype
+            views.setdefault(identity, []).append((argument, array))
+    regions = []
+    for cluster, span in _clusters(list(views.values())):
+        if _writes_shared_memory(cluster, written):
+            members = [member for view in cluster for member in view]
+            _check_mirrorable(members)
+            regions.append(Region(members, span))
+        else:
+            regions += map(Region, cluster)
+    return regions
+
+
+def _clusters(
+    views: list[list[HostArray]],
+) -> Iterator[tuple[list[list[HostArray]], tuple[int, int]]]:
+    """Group views whose address ranges are connected, and give each group's range."""
+    cluster: list[list[HostArray]] = []
+    low = high = 0
+    bounded = [(byte_bounds(view[0][1]), view) for view in views]
+    for (start, end), view in sorted(bounded, key=lambda item: item[0]):
+        if not view[0][1].size:
+            yield [view], (0, 0)
+        elif cluster and start < high:
+            cluster.append(view)
+            high = max(high, end)
+        else:
+            if cluster:
+                yield cluster, (low, high)
+            cluster, low, high = [view], start, end
+    if cluster:
+        yield cluster, (low, high)
+
+
+def _writes_shared_memory(cluster: list[list[HostArray]], written: Collection[str]) -> bool:
+    views = [(view[0][1], any(member[0].path in written for member in view)) for view in cluster]
+    if any(writes and may_overlap_itself(a.itemsize, a.shape, a.strides) for a, writes in views):
+        return True
+    return any(
+        (writes_a or writes_b) and _share_memory(a, b)
+        for (a, writes_a), (b, writes_b) in itertools.combinations(views, 2)
+    )
+
+
+def _share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    effort: Any = _OVERLAP_EFFORT
+    try:
+        return bool(np.shares_memory(first, second, max_work=effort))
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _check_mirrorable(members: list[HostArray]) -> None:
+    for argument, array in members:
+        offsets = array.ctypes.data, *array.strides
+        if not array.dtype.isnative or any(offset % array.itemsize for offset in offsets):
+            raise ArgumentError(
+                f"argument {argument.path!r} is byte-swapped or misaligned, and overlaps memory "
+                "that the kernel writes: pass a copy of it"
+            )

@@ -1,0 +1,1 @@
+"""Reads code as it comes: PTX text, CUDA C++, cubins and fatbins."""

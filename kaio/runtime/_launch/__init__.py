@@ -1,0 +1,1 @@
+"""Checks a launch's configuration and arguments, and queues it."""

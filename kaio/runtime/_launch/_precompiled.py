@@ -1,0 +1,81 @@
+"""Holds arguments to what a traced kernel was compiled for, where it can't be compiled again."""
+
+import itertools
+from typing import Any
+
+from kaio._errors import ArgumentError
+from kaio._types._annotations import ArrayRule, ConstRule, Rule, ScalarRule, StructRule
+from kaio._types._signature import VECTOR_BYTES, ArraySpec, ScalarSpec, Signature, Spec, StructSpec
+from kaio._types._structs import field_names
+from kaio.runtime._arrays._describe import ArrayArgument
+from kaio.runtime._launch._arguments import Argument, Arguments, ConstArgument, StructArgument
+from kaio.runtime._launch._general import aliased_pairs
+
+_STRENGTH = {"strided": 0, "rows": 1, "contiguous": 2}
+_WAY_OUT = "or launch the kernel itself, which compiles for the arguments that it gets"
+
+
+def bind_precompiled(signature: Signature, values: tuple[Any, ...]) -> Arguments:
+    pairs = zip(signature.arguments, values, strict=True)
+    given = [(name, _rule(spec), value) for (name, spec), value in pairs]
+    return Arguments(given, field_rules=lambda _: (), default_float=None)
+
+
+def _rule(spec: Spec) -> Rule:
+    if isinstance(spec, ScalarSpec):
+        return ScalarRule(spec.dtype)
+    if isinstance(spec, ArraySpec):
+        return ArrayRule(spec.dtype, spec.ndim)
+    if isinstance(spec, StructSpec):
+        declared = spec.fields[: len(field_names(spec.type) or spec.fields)]
+        return StructRule(spec.type, tuple(_rule(field) for _, field in declared))
+    return ConstRule()
+
+
+def check_assumptions(name: str, signature: Signature, given: Arguments, distinct: bool) -> None:
+    for (_, spec), argument in zip(signature.arguments, given.roots, strict=True):
+        _check(name, spec, argument)
+    if not distinct:
+        read, written = aliased_pairs(given.arrays, signature)[0]
+        raise ArgumentError(
+            f"argument {read.path!r} overlaps {written.path!r}, but {name} was compiled for "
+            f"arrays that don't: pass a copy, {_WAY_OUT}"
+        )
+
+
+def _other_difference(spec: StructSpec, argument: StructArgument) -> str | None:
+    """Return an attribute that is no field, and is not in both with one type."""
+    count = len(field_names(spec.type) or ())
+    pairs = itertools.zip_longest(spec.fields[count:], argument.spec.fields[count:])
+    return next(((given or wanted)[0] for wanted, given in pairs if wanted != given), None)
+
+
+def _check(name: str, spec: Spec, argument: Argument) -> None:
+    problem = None
+    if isinstance(argument, ConstArgument) and argument.spec != spec:
+        fixed = getattr(spec, "value", None)
+        problem = f"is {argument.spec.value!r}, but {name} was compiled for {fixed!r}: pass that"
+    elif isinstance(argument, ArrayArgument) and isinstance(spec, ArraySpec):
+        found = argument.spec
+        if _STRENGTH[found.layout] < _STRENGTH[spec.layout]:
+            wanted = "a contiguous array" if spec.layout == "contiguous" else "contiguous rows"
+            problem = f"is strided, but {name} was compiled for {wanted}: pass a copy"
+        elif spec.aligned and not found.aligned:
+            problem = (
+                f"is not aligned, but {name} was compiled for rows that each start on a multiple "
+                f"of {VECTOR_BYTES} bytes: pass such an array"
+            )
+    elif isinstance(argument, StructArgument) and isinstance(spec, StructSpec):
+        if spec.type not in (tuple, argument.type):
+            wanted = spec.type.__name__
+            problem = f"is of a subclass, but {name} was compiled for {wanted} itself: pass that"
+        elif spec.type is not tuple and (other := _other_difference(spec, argument)):
+            problem = (
+                f"differs in its attribute {other!r} from what {name} was compiled for: "
+                "specialise it with this argument"
+            )
+        for (_, field_spec), (_, field) in zip(spec.fields, argument.fields, strict=False):
+            if not problem:
+                _check(name, field_spec, field)
+    if problem:
+        raise ArgumentError(f"argument {argument.path!r} {problem}, {_WAY_OUT}")

@@ -1,0 +1,265 @@
+"""Generates the fast launch path for calls like one that the general path has accepted.
+
+A wrapper is straight-line code that checks every argument against that call's, packs them and
+launches. It reports no errors: on any difference it declines, and the general path takes over.
+"""
+
+import builtins
+import functools
+import struct
+import sys
+from collections.abc import Callable, Collection
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from kaio._types._signature import TENSOR_MAP_BYTES, ArraySpec, ConstSpec, ScalarSpec, Signature
+from kaio._types._structs import ON_HOST, other_slots
+from kaio.runtime._backends._backend import Dim3, Start
+from kaio.runtime._launch import _scalars
+from kaio.runtime._launch._arguments import (
+    Argument,
+    Arguments,
+    ConstArgument,
+    ScalarArgument,
+    StructArgument,
+)
+from kaio.runtime._launch._config import Setup
+from kaio.runtime._launch._executable import Executable
+from kaio.runtime._launch._launchable import Wrapper
+from kaio.runtime._launch._wrapper_arrays import ArrayChecks
+from kaio.runtime._launch._wrapper_source import Source
+from kaio.runtime._queue._dispatch import Foreign
+from kaio.runtime._queue._untraced import Cover
+
+_CACHED_WRAPPERS = 256
+_NO_SHORTCUT: tuple[str, dict[str, Any]] = "False", {}
+
+# For these, `struct` rounds and checks ranges exactly as the general path does.
+INTEGER_CODES = {"i8": "b", "i16": "h", "i32": "i", "i64": "q"}
+INTEGER_CODES |= {"u8": "B", "u16": "H", "u32": "I", "u64": "Q"}
+FLOAT_CODES = {"f16": "e", "f32": "f", "f64": "d"}
+
+# `alone` says that all the arrays' work is on the launch's stream, so nothing needs ordering.
+_TEMPLATE = """\
+def wrapper(grid, fallback):
+    {prologue}
+    def launcher(*args, **kwargs):
+        while not kwargs:
+            try:
+                if cover.is_open and "torch._dynamo" in modules and cover.gives_way(): break
+                {checks}
+            except Exception:
+                break
+            {effects}
+            if not ({alone}):
+                submit(grid, {params}, [{accesses}], [{foreign}])
+            {launch}
+            return
+        return fallback(*args, **kwargs)
+    return launcher
+"""
+
+_LAUNCH = ["else:", "    start(grid, {stream}, {params})"]
+
+# The context was current when the wrapper was made. If it no longer is, the driver refuses the
+# function as another context's, and `start` switches to the right one.
+_DIRECT_LAUNCH = [
+    "elif launch():",
+    "    start(grid, {stream}, {params})",
+    "spare.append(record)",
+]
+
+
+class Writer:
+    """Collects the checks and the parameters of a wrapper, and then makes it."""
+
+    def __init__(self, written: Collection[str], doubtful: Collection[str] = ()) -> None:
+        """`doubtful` has those of the `written` arrays that the code may well only read."""
+        self.source = Source()
+        self.arrays = ArrayChecks(self.source, written, doubtful)
+        #: The struct code and the expression of each PTX parameter.
+        self.parameters: list[tuple[str, str]] = []
+        #: The expressions for each array's parameters.
+        self._words: dict[str, list[str]] = {}
+
+    def finish(
+        self, setup: Setup, executable: Executable, start: Start, is_current: Callable[[], bool]
+    ) -> Wrapper:
+        source, arrays, direct = self.source, self.arrays, executable.direct(setup)
+        quick, names = getattr(is_current, "shortcut", _NO_SHORTCUT)
+        source.require(f"{quick} or is_current()")
+        for path, encode in executable.tensor_maps:
+            made = source.let(f"{source.refer(encode)}({', '.join(self._words[path])})")
+            self.parameters.append((f"{TENSOR_MAP_BYTES}s", made))
+        stream, alone = self._stream(setup, executable)
+        layout = self._layout(executable, direct.header if direct else "<")
+        values = ", ".join(value for _, value in self.parameters)
+        if direct:
+            # With no record to spare it declines, and the general path's launch leaves one.
+            source.lines.append("memory, launch, _ = record = spare.pop()")
+            source.lines.append(f"pack_into(memory, 0, head, {stream}, {values})")
+            params = f"bytes(memory[{struct.calcsize(direct.header)}:])"
+        else:
+            params = source.let(f"pack({values})")
+        launch = ("\n" + " " * 12).join(_DIRECT_LAUNCH if direct else _LAUNCH)
+        text = _TEMPLATE.format(
+            prologue="head = make_head(grid)" if direct else "",
+            checks=("\n" + " " * 16).join(source.lines),
+            effects="; ".join(arrays.effects),
+            alone=alone,
+            params=params,
+            accesses=", ".join(arrays.accesses),
+            foreign=", ".join(arrays.foreign),
+            launch=launch.format(stream=stream, params=params),
+        )
+        key = text, layout, setup, *source.identities
+        if (wrapper := executable.wrappers.get(key)) is not None:
+            return wrapper
+
+        code = Foreign(executable, None)
+
+        def submit(grid: Dim3, params: bytes, accesses: Any, foreign: Any) -> None:
+            foreign.append(code)
+            executable.submit(lambda on: start(grid, on, params), setup.stream, accesses, foreign)
+
+        packer = struct.Struct(layout)
+        names = {**names, **source.globals, **(direct._asdict() if direct else {})}
+        names.update(__builtins__=vars(builtins), pack=packer.pack, pack_into=packer.pack_into)
+        names.update(
+            start=start,
+            submit=submit,
+            is_current=is_current,
+            cover=Cover(),
+            modules=sys.modules,
+        )
+        if len(executable.wrappers) >= _CACHED_WRAPPERS:
+            executable.wrappers.clear()
+        wrapper = executable.wrappers[key] = FunctionType(_copy(_compile(text)), names)
+        return wrapper
+
+    def _stream(self, setup: Setup, executable: Executable) -> tuple[str, str]:
+        """Return expressions for the stream, and for whether the dispatcher can be left out."""
+        source, arrays = self.source, self.arrays
+        streams = [*([] if setup.stream is None else [str(setup.stream)]), *arrays.streams.values()]
+        stream, *others = streams or ["0"]
+        tests = [f"{source.refer(executable.device._dispatcher.scope.get)}() is None"]
+        tests += [f"{other} == {stream}" for other in others]
+        busy = arrays.busy
+        if executable.variables is not None:
+            busy = [*busy, f"{source.refer(executable.variables)}.uses"]
+        if busy:
+            tests.append(f"not ({' or '.join([stream, *busy])})")
+        backend = executable.device._backend
+        if backend.ordinal is not None:
+            # A graph that torch or CuPy is capturing must get the launch, and keep its arrays.
+            queries, query = source.refer(backend.capture_queries), source.name()
+
+            def capturing(stream: str) -> str:
+                return f"(({query} := {queries}[{stream}])[0]() or {query}[1])"
+
+            if streams and not busy:
+                tests.append(f"not ({stream} and {capturing(stream)})")
+            for read in arrays.other_streams(backend.ordinal):
+                other = source.name()
+                matters = " or ".join([*arrays.lent, capturing(other)])
+                tests.append(f"not (({other} := {read}) and {other} != {stream} and ({matters}))")
+        return stream, "False" if arrays.keeps else " and ".join(tests)
+
+    def _layout(self, executable: Executable, layout: str) -> str:
+        end = 0
+        for offset, (code, _) in zip(executable.offsets, self.parameters, strict=True):
+            layout += f"{offset - end}x{code}"
+            end = offset + struct.calcsize(f"<{code}")
+        return f"{layout}{executable.nbytes - end}x"
+
+
+@functools.lru_cache(_CACHED_WRAPPERS)
+def _compile(text: str) -> CodeType:
+    module = compile(text, "<kaio launch wrapper>", "exec")
+    return next(constant for constant in module.co_consts if isinstance(constant, CodeType))
+
+
+def _copy(code: CodeType) -> CodeType:
+    """CPython tunes code to the globals that it last ran with, so each wrapper has its own."""
+    constants = [_copy(item) if isinstance(item, CodeType) else item for item in code.co_consts]
+    return code.replace(co_consts=tuple(constants))
+
+
+class TracedWriter(Writer):
+    """For a kernel traced from Python, whose arguments may be constants and structures."""
+
+    def __init__(
+        self,
+        arguments: Arguments,
+        assumed: list[ScalarSpec | ArraySpec],
+        optimistic: Signature,
+        aliased: bool,
+    ) -> None:
+        """`aliased` says whether the call broke what `optimistic` assumes of overlap."""
+        super().__init__(optimistic.written)
+        self._assumed = dict(zip([leaf.path for leaf in arguments.leaves], assumed, strict=True))
+        roots = arguments.roots
+        for name, root in zip(self.source.unpack("args", len(roots)), roots, strict=True):
+            self._argument(name, root)
+        self.arrays.finish()
+        self.arrays.overlap(optimistic, aliased)
+
+    def _argument(self, name: str, argument: Argument) -> None:
+        if isinstance(argument, ConstArgument):
+            self._constant(name, argument.spec)
+        elif isinstance(argument, StructArgument):
+            self._struct(name, argument)
+        elif isinstance(argument, ScalarArgument):
+            self._scalar(name, argument)
+        else:
+            assumed = self._assumed[argument.path]
+            assert isinstance(assumed, ArraySpec)
+            words = self._words[argument.path] = self.arrays.add(name, argument, assumed)
+            self.parameters += [("q", word) for word in words]
+
+    def _constant(self, name: str, spec: ConstSpec) -> None:
+        source = self.source
+        value = source.refer(spec.value)
+        if type(spec.value) in (int, str):
+            source.require(
+                f"type({name}) is {source.refer(type(spec.value))} and {name} == {value}"
+            )
+        else:
+            alike = f"{source.refer(ConstSpec)}({name}) == {source.refer(spec)}"
+            source.require(f"{name} is {value} or {alike}")
+
+    def _struct(self, name: str, argument: StructArgument) -> None:
+        source = self.source
+        source.require_type(name, argument.value)
+        value = argument.value
+        if argument.type is not tuple:
+            # Another instance may have attributes that this one leaves to its class.
+            source.identities.append(tuple(getattr(value, "__dict__", ())))
+            if hasattr(value, "__dict__"):
+                source.require(f"[*{name}.__dict__] == {source.refer([*vars(value)])}")
+            for slot in other_slots(argument.type).split():
+                source.require(f"hasattr({name}, {source.refer(slot)}) is {hasattr(value, slot)}")
+        items = source.unpack(name, len(value)) if isinstance(value, tuple) else []
+        for item, (_, field) in zip(items, argument.fields, strict=False):
+            self._argument(item, field)
+        for label, field in argument.fields[len(items) :]:
+            if not (isinstance(field, ConstArgument) and field.spec.value is ON_HOST):
+                self._argument(source.let(f"getattr({name}, {source.refer(label)})"), field)
+
+    def _scalar(self, name: str, argument: ScalarArgument) -> None:
+        dtype, value = argument.spec.dtype, argument.value
+        self.source.require_type(name, value)
+        if dtype.name in INTEGER_CODES and isinstance(value, int | np.integer):
+            self.parameters.append((INTEGER_CODES[dtype.name], name))
+        elif dtype.name in FLOAT_CODES and isinstance(value, float | np.float32 | np.float16):
+            self.parameters.append((FLOAT_CODES[dtype.name], name))
+        elif dtype.kind == "b" and isinstance(value, bool | np.bool_):
+            self.parameters.append(("?", name))
+        elif dtype.name in ("f32", "f64") and isinstance(value, int):
+            self.source.require(f"{-(2**53)} < {name} < {2**53}")  # else it is rounded twice
+            self.parameters.append((FLOAT_CODES[dtype.name], name))
+        else:
+            encode = self.source.refer(functools.partial(_scalars.encode, argument.path, dtype))
+            self.parameters.append((f"{dtype.itemsize}s", f"{encode}({name})"))

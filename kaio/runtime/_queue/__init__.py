@@ -1,0 +1,1 @@
+"""Streams, and the ordering of the work that is queued on them."""

@@ -1,0 +1,139 @@
+"""Streams and events."""
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+from kaio._errors import ArgumentError, InvalidConfigError
+from kaio.runtime._backends._backend import DEFAULT_STREAM, LEGACY_STREAM, Mark
+from kaio.runtime._queue._untraced import untraced_methods
+
+if TYPE_CHECKING:
+    from kaio.runtime._device import Device
+
+
+@untraced_methods
+class Event:
+    """A point in a stream's work, made by `Stream.record`."""
+
+    def __init__(self, device: "Device", mark: Mark) -> None:
+        self.device = device
+        self._mark = mark
+
+    def __repr__(self) -> str:
+        return f"<Event of {self.device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("an Event belongs to its process, and can't be pickled or copied")
+
+    def is_done(self) -> bool:
+        """Whether the work before it has finished."""
+        return self._mark.is_done()
+
+    def synchronize(self) -> None:
+        """Wait for the work before it."""
+        self._mark.synchronize()
+
+    def seconds_since(self, earlier: "Event") -> float:
+        """Wait for both events, and return the time between them on the device."""
+        if not isinstance(earlier, Event) or earlier.device is not self.device:
+            raise ArgumentError(f"seconds_since takes an event of {self.device}, not {earlier!r}")
+        earlier.synchronize()
+        self.synchronize()
+        return self._mark.seconds_since(earlier._mark)
+
+
+@untraced_methods
+class Stream:
+    """A queue of work on a device. Within `with stream:`, kaio's work on that device goes there."""
+
+    def __init__(self, device: "Device", handle: int) -> None:
+        self.device = device
+        self._handle = handle
+        if handle != DEFAULT_STREAM:
+            weakref.finalize(self, device._dispatcher.destroy_stream, handle).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<Stream {self._handle:#x} of {self.device}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._handle != DEFAULT_STREAM:
+            raise ArgumentError("a Stream belongs to its process, and can't be pickled or copied")
+        return getattr, (self.device, "stream")
+
+    def __enter__(self) -> Self:
+        self.device._dispatcher.enter(self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.device._dispatcher.leave()
+
+    @property
+    def __cuda_stream__(self) -> Callable[[], tuple[int, int]]:
+        if self.device._backend.ordinal is None:
+            raise AttributeError("a stream of the simulator is no CUDA stream")
+        return lambda: (0, self._handle)
+
+    def synchronize(self) -> None:
+        """Wait for the work queued so far."""
+        self.device._dispatcher.synchronize(self._handle)
+
+    def is_done(self) -> bool:
+        """Whether the work queued so far has finished."""
+        return self.device._backend.is_done(self._handle)
+
+    def record(self) -> Event:
+        """Return an event that follows the work queued so far."""
+        dispatcher = self.device._dispatcher
+        # A stream that is part of another library's capture can record, so that others join it.
+        if dispatcher.recording is not None or not dispatcher.backend.is_capturing(self._handle):
+            dispatcher.refuse_in_capture("record an event")
+        return Event(self.device, self.device._backend.mark(self._handle, timed=True))
+
+    def wait(self, other: Any) -> None:
+        """Make later work wait for an Event, or for what is now queued on another stream.
+
+        That may be another library's. The host does not wait.
+        """
+        backend = self.device._backend
+        if isinstance(other, Event):
+            owner, mark = other.device._backend, other._mark
+        else:
+            device = other.device if isinstance(other, Stream) else self.device
+            owner, mark = device._backend, device._backend.mark(handle_on(device, other))
+        if backend.synchronous or owner.synchronous:
+            mark.synchronize()
+        else:
+            backend.wait(self._handle, mark)
+
+
+def stream_handle(stream: Any) -> int:
+    if isinstance(stream, Stream):
+        return stream._handle
+    if hasattr(stream, "__cuda_stream__"):
+        protocol = stream.__cuda_stream__
+        handle = int((protocol() if callable(protocol) else protocol)[1])  # at first, a property
+    elif hasattr(stream, "cuda_stream"):  # torch, before it took up the protocol
+        handle = int(stream.cuda_stream)
+    elif type(stream).__module__.startswith("cupy.") and hasattr(stream, "launch_host_func"):
+        handle = int(stream.ptr)  # CuPy, likewise
+    else:
+        raise InvalidConfigError(
+            f"stream must be a kaio Stream or an object with __cuda_stream__, such as a "
+            f"torch.cuda.Stream, not {stream!r}"
+        )
+    return DEFAULT_STREAM if handle == LEGACY_STREAM else handle
+
+
+def handle_on(device: "Device", stream: Any) -> int:
+    """Return the handle of a stream that is to take work for this device."""
+    if isinstance(stream, Stream) and stream.device is not device:
+        raise InvalidConfigError(f"{stream!r} can't take work for {device}")
+    handle = stream_handle(stream)
+    check_usable(device, handle)
+    return handle
+
+
+def check_usable(device: "Device", handle: int) -> None:
+    if not device._backend.can_use(handle):
+        raise InvalidConfigError(f"{device} can't use a GPU's stream: use device.create_stream()")

@@ -1,0 +1,3 @@
+from tests.runtime.conftest import driver, gpu
+
+__all__ = ["driver", "gpu"]
