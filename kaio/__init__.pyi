@@ -1,0 +1,177 @@
+"""The public names. Type checkers read this file, and so does `__init__.py`, to load them."""
+
+from kaio import atomic as atomic
+from kaio import bits as bits
+from kaio import block as block
+from kaio import cluster as cluster
+from kaio import cp_async as cp_async
+from kaio import emit as emit
+from kaio import fast as fast
+from kaio import grid as grid
+from kaio import ir as ir
+from kaio import jax as jax
+from kaio import math as math
+from kaio import mma as mma
+from kaio import ops as ops
+from kaio import parse as parse
+from kaio import random as random
+from kaio import tma as tma
+from kaio import torch as torch
+from kaio import warp as warp
+from kaio import warpgroup as warpgroup
+from kaio import wgmma as wgmma
+from kaio._errors import (
+    ArgumentError,
+    BarrierError,
+    CompileError,
+    CudaError,
+    DeviceNotFoundError,
+    InvalidConfigError,
+    KaioError,
+    KernelError,
+    OutOfBoundsError,
+    OutOfMemoryError,
+    PtxLoadError,
+    RaceError,
+    UninitializedReadError,
+    ValidationError,
+)
+from kaio._jit._kernel import Kernel as Kernel
+from kaio._jit._kernel import Specialization as Specialization
+from kaio._jit._kernel import kernel
+from kaio._tuning._autotune import autotune
+from kaio._tuning._autotune._tuned import TunedKernel as TunedKernel
+from kaio._tuning._autotune._tuned import TunedLauncher as TunedLauncher
+from kaio._tuning._benchmark import benchmark
+from kaio._tuning._timing import Timing
+from kaio._types._hints import Array, Array2D, Array3D, Array4D, Const
+from kaio.dsl import (
+    asm,
+    barrier,
+    bf16x2,
+    bitcast,
+    block_dim,
+    block_idx,
+    cdiv,
+    dynamic_shared,
+    f16x2,
+    fence,
+    global_dim,
+    global_idx,
+    grid_dim,
+    local,
+    shared,
+    thread_idx,
+    unroll,
+)
+from kaio.dsl import range as range
+from kaio.dsl._tensor_cores._mbarrier import mbarrier
+from kaio.dsl._tensor_cores._pipeline import pipeline
+from kaio.dsl._tensor_cores._tile import tile
+from kaio.ops._elementwise import Elementwise as Elementwise
+from kaio.ops._elementwise import elementwise
+from kaio.runtime import (
+    Buffer,
+    Device,
+)
+from kaio.runtime import Event as Event
+from kaio.runtime import Function as Function
+from kaio.runtime import Graph as Graph
+from kaio.runtime import Launcher as Launcher
+from kaio.runtime import Module as Module
+from kaio.runtime import Stream as Stream
+from kaio.tools._counts import Counts
+from kaio.tools._profile import Profile, profile
+from kaio.tools._report import Report, report
+from kaio.tools._stats import Stats, stats
+
+# To a checker the scalar types are Python's own, so that literals and operators just work.
+boolean = bool
+i8 = int
+i16 = int
+i32 = int
+i64 = int
+u8 = int
+u16 = int
+u32 = int
+u64 = int
+f16 = float
+bf16 = float
+f32 = float
+f64 = float
+f8e4m3 = float
+f8e5m2 = float
+
+__version__: str
+
+# `from kaio import *` leaves out names that would hide a user's own, such as `range` and `Module`.
+__all__ = [
+    "ArgumentError",
+    "Array",
+    "Array2D",
+    "Array3D",
+    "Array4D",
+    "BarrierError",
+    "Buffer",
+    "CompileError",
+    "Const",
+    "Counts",
+    "CudaError",
+    "Device",
+    "DeviceNotFoundError",
+    "InvalidConfigError",
+    "KaioError",
+    "KernelError",
+    "OutOfBoundsError",
+    "OutOfMemoryError",
+    "Profile",
+    "PtxLoadError",
+    "RaceError",
+    "Report",
+    "Stats",
+    "Timing",
+    "UninitializedReadError",
+    "ValidationError",
+    "asm",
+    "autotune",
+    "barrier",
+    "benchmark",
+    "bf16",
+    "bf16x2",
+    "bitcast",
+    "block_dim",
+    "block_idx",
+    "boolean",
+    "cdiv",
+    "dynamic_shared",
+    "elementwise",
+    "f8e4m3",
+    "f8e5m2",
+    "f16",
+    "f16x2",
+    "f32",
+    "f64",
+    "fence",
+    "global_dim",
+    "global_idx",
+    "grid_dim",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "kernel",
+    "local",
+    "mbarrier",
+    "pipeline",
+    "profile",
+    "report",
+    "shared",
+    "stats",
+    "thread_idx",
+    "tile",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "unroll",
+]
