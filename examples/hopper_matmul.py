@@ -1,4 +1,4 @@
-"""A bf16 matrix product on Hopper's tensor cores, as docs/matmul-tutorial.md builds it."""
+"""A bf16 matrix product on Hopper's tensor cores, as docs/tutorials/matmul.md builds it."""
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def write(result, buffers, out, row, column):
             kaio.tma.wait_stores(1)  # the copy before last has read this buffer
         kaio.warpgroup.barrier()
         result[:, left : left + PIECE].astype(bf16).store(buffer)
-        kaio.tma.fence()  # the copy engine will see what this thread stored
+        kaio.tma.fence()  # TMA will see what this thread stored
         kaio.warpgroup.barrier()
         if is_leader:
             kaio.tma.store(out, (row, column + left), buffer)

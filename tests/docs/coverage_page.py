@@ -1,11 +1,11 @@
-"""Writes docs/coverage.md from the instruction table: python -m tests.docs.coverage_page"""
+"""Writes docs/reference/coverage.md from the instruction table: python -m tests.docs.coverage_page"""
 
 import re
 from pathlib import Path
 
 from kaio.ir import isa
 
-PAGE = Path(__file__).parents[2] / "docs" / "coverage.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "coverage.md"
 
 _TITLES = {
     "integer": "Integers and bits",
@@ -31,7 +31,7 @@ _LONGEST_SERIES = 5
 _INTRODUCTION = """\
 # PTX coverage
 
-kaio parses, validates and [simulates](simulator.md) the instructions on this page, as well as
+kaio parses, validates and [simulates](../guides/simulator.md) the instructions on this page, as well as
 `call` and `brx.idx`. `python -m tests.docs.coverage_page` makes it from the instruction table.
 
 An instruction's line has every type and modifier that it takes, though not in every combination.
@@ -40,7 +40,7 @@ when a form needs more.
 
 ## Not supported
 
-The parser and the simulator refuse these by name. [Raw PTX](modules.md) that uses them still loads
+The parser and the simulator refuse these by name. [Raw PTX](../guides/modules.md) that uses them still loads
 on a GPU. `*` stands for any opcode.
 """
 

@@ -12,7 +12,7 @@ from tests import ptxas
 from tests.docs.test_docs import BLOCK, ROOT, read
 
 EXAMPLE = ROOT / "examples" / "hopper_matmul.py"
-PAGE = read(ROOT / "docs" / "matmul-tutorial.md")
+PAGE = read(ROOT / "docs" / "tutorials" / "matmul.md")
 PREAMBLE, ONE_WARPGROUP, PIPELINED, *WHOLE, _ = BLOCK.findall(PAGE)
 OMISSIONS = re.findall(r"Without `([^`]+)`[^`]*:\n\n```\n(.*?)```", PAGE, re.DOTALL)
 
