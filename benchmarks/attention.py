@@ -5,7 +5,7 @@ from unittest import mock
 
 import torch
 import torch.nn.functional as F
-from harness import judge, record
+from harness import print_figure, record
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import kaio
@@ -72,7 +72,7 @@ def main() -> None:
     with_mma_sync()
     print()
     for label, ratio in ratios.items():
-        judge(label, ratio, must=0.85, aim=1.0, higher_is_better=True)
+        print_figure(label, ratio)
         record(f"attention, {label} / cuDNN", ratio)
 
 

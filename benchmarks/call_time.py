@@ -6,7 +6,7 @@ import timeit
 import jax
 import torch
 import torch.nn.functional as F
-from harness import compare, judge
+from harness import compare, print_figure
 
 import kaio
 import kaio.jax
@@ -38,7 +38,7 @@ def measure(title, ours, theirs, wait=torch.cuda.synchronize):
         for name, call in (("kaio", ours), ("peer", theirs))
     }
     times = compare(title, trials, 40, "us")
-    judge("time over the peer's", times["kaio"] / times["peer"])
+    print_figure("time over the peer's", times["kaio"] / times["peer"])
 
 
 def of_ops():

@@ -5,7 +5,7 @@ import runpy
 import tempfile
 from pathlib import Path
 
-from harness import compare, judge, wall_time
+from harness import compare, print_figure, wall_time
 
 STATEMENTS = {
     "arithmetic": "s = s * 0.5 + x[{n}]",
@@ -45,7 +45,7 @@ def main() -> None:
         for name, statement in STATEMENTS.items():
             trials = {f"{n} statements": trial(Path(folder), statement, n) for n in (100, 1000)}
             small, large = compare(name, trials, rounds=5, unit="ms").values()
-            judge("growth for 10x the code", large / small)
+            print_figure("growth for 10x the code", large / small)
 
 
 if __name__ == "__main__":

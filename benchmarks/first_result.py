@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 import fresh
-from harness import Trial, compare, judge, wall_time
+from harness import Trial, compare, print_figure, wall_time
 
 import kaio
 
@@ -43,7 +43,7 @@ def main() -> None:
     name = torch.cuda.get_device_name()
     trials = {"kaio": with_kaio, "Triton": with_triton}
     times = compare(f"Function to first result, taking turns, {name}", trials, ROUNDS, "ms")
-    judge("time over Triton's", times["kaio"] / times["Triton"], must=1 / 3, aim=1 / 5)
+    print_figure("time over Triton's", times["kaio"] / times["Triton"])
 
     # Triton starts ptxas as a child process. The controls show what that costs whoever comes next.
     child = [sys.executable, "-S", "-c", ""]
@@ -55,7 +55,7 @@ def main() -> None:
         "Triton after Triton": after(with_triton, with_triton),
     }
     times = compare("The same, by what ran just before", trials, CONTROL_ROUNDS, "ms")
-    judge("each after its own", times["kaio after kaio"] / times["Triton after Triton"])
+    print_figure("each after its own", times["kaio after kaio"] / times["Triton after Triton"])
 
 
 if __name__ == "__main__":

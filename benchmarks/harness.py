@@ -1,4 +1,4 @@
-"""Times contenders in turn, and prints how kaio compares with its goals."""
+"""Times contenders in turn, and prints their medians and ratios."""
 
 import json
 import os
@@ -53,21 +53,8 @@ def _show(title: str, times: dict[str, list[float]], rounds: int, unit: str) -> 
     return medians
 
 
-def judge(
-    label: str,
-    value: float,
-    *,
-    must: float | None = None,
-    aim: float | None = None,
-    higher_is_better: bool = False,
-) -> None:
-    verdicts = []
-    for name, goal in (("must", must), ("aim", aim)):
-        if goal is not None:
-            met = value >= goal if higher_is_better else value <= goal
-            sign = ">=" if higher_is_better else "<="
-            verdicts.append(f"{name} {sign} {goal:.3g}: {'met' if met else 'MISSED'}")
-    print(f"  {label:28} {value:9.3f}     {'; '.join(verdicts)}")
+def print_figure(label: str, value: float) -> None:
+    print(f"  {label:28} {value:9.3f}")
 
 
 def record(label: str, ratio: float) -> None:

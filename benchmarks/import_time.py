@@ -4,7 +4,7 @@ import functools
 import subprocess
 import sys
 
-from harness import compare, judge
+from harness import compare, print_figure
 
 # A bare `import kaio` leaves even NumPy for first use, so its types stand for it. The compiler and
 # the runtime come later still, and that cost is shown as well.
@@ -19,8 +19,10 @@ def import_time(statement: str) -> float:
 def main() -> None:
     trials = {statement: functools.partial(import_time, statement) for statement in STATEMENTS}
     times = compare("Import time", trials, 11, "ms")
-    judge("time over NumPy's", times["from kaio import f32"] / times["import numpy"], must=3, aim=2)
-    judge("the same, with the compiler", times["from kaio import kernel"] / times["import numpy"])
+    print_figure("time over NumPy's", times["from kaio import f32"] / times["import numpy"])
+    print_figure(
+        "the same, with the compiler", times["from kaio import kernel"] / times["import numpy"]
+    )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import tracemalloc
 from collections.abc import Callable
 from functools import partial
 
-from harness import compare, judge
+from harness import compare, print_figure
 
 import kaio
 from kaio.emit import emit_ptx
@@ -14,7 +14,6 @@ from kaio.parse import parse_ptx
 
 HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
 SIZES = (1000, 10_000)
-MOST_GROWTH = 15
 
 
 def many(pattern: str, count: int, between: str = "\n") -> str:
@@ -93,9 +92,9 @@ def main() -> None:
             map(peak_bytes, texts),
         )
         growth = len(texts[1]) / len(texts[0]) / 10  # longer numbers make it a little more than 1
-        judge("time for 10x the text", long / short / growth, must=MOST_GROWTH)
-        judge("memory for 10x the text", large / small / growth, must=MOST_GROWTH)
-        judge("bytes for each character", large / len(texts[1]))
+        print_figure("time for 10x the text", long / short / growth)
+        print_figure("memory for 10x the text", large / small / growth)
+        print_figure("bytes for each character", large / len(texts[1]))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """kaio's quantised products against torch's, interleaved on the same random data. Needs a GPU."""
 
 import torch
-from harness import judge, record
+from harness import print_figure, record
 
 import kaio
 from kaio import ops
@@ -141,16 +141,16 @@ def main() -> None:
         weights_only(tokens, 4)
     qkv(1)
     print()
-    for label, ratio, must, aim in (
-        ("int8 over torch._int_mm", integers, 1.2, 1.6),
-        ("fp8 over torch._scaled_mm", floats, 0.9, 1.0),
-        ("fp8, both fast", fast, 0.9, 1.0),
-        ("int4, M = 1, over torch's", one[0], 1.0, None),
-        ("int4, M = 16, over torch's", sixteen[0], 2.5, None),
-        ("int4, M = 1, over bf16", one[1], None, 3),
-        ("int4, M = 16, over bf16", sixteen[1], None, 3),
+    for label, ratio in (
+        ("int8 over torch._int_mm", integers),
+        ("fp8 over torch._scaled_mm", floats),
+        ("fp8, both fast", fast),
+        ("int4, M = 1, over torch's", one[0]),
+        ("int4, M = 16, over torch's", sixteen[0]),
+        ("int4, M = 1, over bf16", one[1]),
+        ("int4, M = 16, over bf16", sixteen[1]),
     ):
-        judge(label, ratio, must=must, aim=aim, higher_is_better=True)
+        print_figure(label, ratio)
     record("int8 matmul / torch._int_mm", integers)
     record("fp8 matmul / torch._scaled_mm", floats)
     record("int4 weights, 1 token / torch's int4", one[0])

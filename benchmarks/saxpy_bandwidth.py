@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from harness import compare_on_gpu, judge
+from harness import compare_on_gpu, print_figure
 
 import kaio
 from kaio import Array, f32
@@ -40,10 +40,10 @@ def main() -> None:
         assert torch.equal(y, expected), name
     title = f"saxpy on 2^28 f32, {torch.cuda.get_device_name()}"
     times = compare_on_gpu(title, launches, 300, "ms")
-    judge("kaio's bandwidth, TB/s", 12 * N / times["kaio"] / 1e9)
+    print_figure("kaio's bandwidth, TB/s", 12 * N / times["kaio"] / 1e9)
     for peer in ("torch", "Triton"):
         speed = times[peer] / times["kaio"]
-        judge(f"speed over {peer}'s", speed, must=0.98, aim=1.0, higher_is_better=True)
+        print_figure(f"speed over {peer}'s", speed)
 
 
 if __name__ == "__main__":

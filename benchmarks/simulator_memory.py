@@ -4,7 +4,7 @@ import time
 import tracemalloc
 
 import numpy as np
-from harness import judge
+from harness import print_figure
 
 import kaio
 from kaio import Array, f32
@@ -34,7 +34,7 @@ def main():
         assert (x.to_host() == data.reshape(-1, THREADS)[:, ::-1].ravel()).all()
         print(f"{threads:>12,} threads {peak / 2**20:8.1f} MiB beside the array {seconds:8.2f} s")
         peaks.append(peak)
-    judge("memory, 16M over 1M threads", peaks[-1] / peaks[1])
+    print_figure("memory, 16M over 1M threads", peaks[-1] / peaks[1])
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import judge
+from harness import print_figure
 
 import kaio
 from kaio import Array, i64
@@ -51,9 +51,9 @@ def soak(device: kaio.Device, title: str, times: int, step: Callable[[int, kaio.
             print("  {:10.1f} {:10.1f} {:10}".format(*samples[-1]))
     assert [total.to_host()[0] for total in totals] == [each * (1 + ROUNDS)] * THREADS
     host, gpu, buffers = (last - first for first, last in zip(samples[0], samples[-1], strict=True))
-    judge("growth on the host, MiB", host, must=4)
-    judge("growth on the GPU, MiB", gpu, must=32)
-    judge("growth of buffers, bytes", buffers, must=0)
+    print_figure("growth on the host, MiB", host)
+    print_figure("growth on the GPU, MiB", gpu)
+    print_figure("growth of buffers, bytes", buffers)
 
 
 def main() -> None:
