@@ -1,4 +1,4 @@
-"""Writes docs/reference/coverage.md from the instruction table: python -m tests.docs.coverage_page"""
+"""Writes the PTX coverage page from the instruction table: python -m tests.docs.coverage_page"""
 
 import re
 from pathlib import Path
@@ -31,8 +31,8 @@ _LONGEST_SERIES = 5
 _INTRODUCTION = """\
 # PTX coverage
 
-kaio parses, validates and [simulates](../guides/simulator.md) the instructions on this page, as well as
-`call` and `brx.idx`. `python -m tests.docs.coverage_page` makes it from the instruction table.
+kaio parses, validates and [simulates](../guides/simulator.md) the instructions on this page, as
+well as `call` and `brx.idx`. The page is generated from the instruction table.
 
 An instruction's line has every type and modifier that it takes, though not in every combination.
 "Needs" is the first target with any of its forms, if that is later than sm_70. The validator says
@@ -40,8 +40,8 @@ when a form needs more.
 
 ## Not supported
 
-The parser and the simulator refuse these by name. [Raw PTX](../guides/modules.md) that uses them still loads
-on a GPU. `*` stands for any opcode.
+The parser and the simulator refuse these by name. [Raw PTX](../guides/modules.md) that uses them
+still loads on a GPU. `*` stands for any opcode.
 """
 
 

@@ -10,7 +10,7 @@ from tests.docs import coverage_page
 from tests.operators.conftest import compiled, jax_device, place  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -18,23 +18,28 @@ def read(page):
     return page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(read(p))], ids=lambda p: p.name)
+def name(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(read(p))], ids=name)
 def test_code(page, tmp_path, request):
-    if "kaio.wgmma" in "".join(BLOCK.findall(read(page))):
+    code = "\n".join(BLOCK.findall(read(page)))
+    if "kaio.wgmma" in code:
         request.getfixturevalue("hopper")
-    if page.name == "jax.md":
+    if "import jax" in code:
         request.getfixturevalue("jax_device")
-    if page.name == "pytorch.md":
+    if "import torch" in code:
         quick = request.getfixturevalue("compiled")
         request.getfixturevalue("monkeypatch").setattr(
             "torch.compile", lambda f=None, **_: quick(f) if f else quick
         )
     program = tmp_path / f"{page.stem}_page.py"
-    program.write_text("\n".join(BLOCK.findall(read(page))), encoding="utf-8")
+    program.write_text(code, encoding="utf-8")
     runpy.run_path(str(program), run_name="__main__")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links(page):
     prose = re.sub(r"`+[^`]*`+", "code", BLOCK.sub("", read(page)))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
