@@ -44,6 +44,9 @@ plugins:
             show_source: false
             show_attribute_values: false
             separate_signature: true
+            line_length: 100
+            show_signature_annotations: true
+            show_overloads: false
 
 nav:
   - index.md
