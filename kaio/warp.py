@@ -16,8 +16,8 @@ from kaio.dsl._intrinsics._warp import (
     sum,
     sync,
 )
-from kaio.dsl._tensor_cores._teams import warp_elect as elect
-from kaio.dsl._tensor_cores._teams import warp_index as index
+from kaio.dsl._tensor_cores._warpgroups import warp_elect as elect
+from kaio.dsl._tensor_cores._warpgroups import warp_index as index
 
 __all__ = [
     "all",

@@ -1,5 +1,6 @@
 """The front end: runs a Python function on symbolic values, and collects the PTX that they emit."""
 
+from kaio.dsl._compound._packed import bf16x2, f16x2
 from kaio.dsl._core._builder import Options
 from kaio.dsl._flow._ranges import range, unroll
 from kaio.dsl._intrinsics._asm import asm
@@ -16,7 +17,6 @@ from kaio.dsl._intrinsics._threads import (
 )
 from kaio.dsl._memory._allocate import dynamic_shared, local, shared
 from kaio.dsl._rewrite._source import remember_source
-from kaio.dsl._scalar._packed import bf16x2, f16x2
 from kaio.dsl._trace import Traced, are_traced, trace
 
 __all__ = [

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from kaio._errors import CompileError, KaioError
 from kaio.dsl._core._refusal import DoesNotFit, Refusal
 from kaio.dsl._flow._frame import run
-from kaio.dsl._rewrite._origins import is_untouched
 from kaio.dsl._rewrite._statements import ORIGIN
+from kaio.dsl._rewrite._user_code import is_untouched
 
 _SHOWN_CALLS = 8
 

@@ -22,7 +22,7 @@ from kaio.dsl._host._impure import Drew
 from kaio.dsl._parameters import Parameters
 from kaio.dsl._python._calls import has_traced_values
 from kaio.dsl._python._functions import traceable
-from kaio.dsl._scalar._scalars import conversion
+from kaio.dsl._scalar._operators import conversion
 
 _RETRIES = 3
 

@@ -36,7 +36,8 @@ def trailing_zeros(number: int) -> int:
 
 def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
     def method(self: "Value", other: Any) -> "Value":
-        from kaio.dsl._scalar import _promote, _scalars
+        from kaio.dsl._scalar import _operators as _scalars
+        from kaio.dsl._scalar import _promote
 
         if not _promote.is_number(other):
             if isinstance(other, numbers.Number):  # or == would quietly be False
@@ -55,7 +56,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "V
 
 def _unary(name: str) -> Callable[["Value"], "Value"]:
     def method(self: "Value") -> "Value":
-        from kaio.dsl._scalar._scalars import operate_unary
+        from kaio.dsl._scalar._operators import operate_unary
 
         return operate_unary(name, self)
 

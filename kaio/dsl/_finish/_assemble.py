@@ -21,13 +21,13 @@ from kaio.dsl._core._builder import Builder, flatten
 from kaio.dsl._core._refusal import DoesNotFit
 from kaio.dsl._finish._divergence import check_doubtful_collectives
 from kaio.dsl._finish._loop_passes import improve_loops
-from kaio.dsl._finish._loop_passes._find import is_a
 from kaio.dsl._finish._naming import with_readable_names
 from kaio.dsl._finish._ptxas_faults import avoid_ptxas_faults
+from kaio.dsl._finish._queries import is_a
+from kaio.dsl._finish._refill_fences import with_refill_fences
 from kaio.dsl._finish._waits import waits_blindly, with_waits_ended_by_faults
 from kaio.dsl._memory._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._scalar._reports import emit_fault_handlers, hidden_pointer
-from kaio.dsl._tensor_cores._refill_fences import with_refill_fences
 from kaio.ir import isa
 from kaio.ir._cleanup import clean_up
 from kaio.ir._nodes import Statement, alignment, place

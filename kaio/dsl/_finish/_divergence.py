@@ -10,7 +10,7 @@ from typing import Any
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, Code
-from kaio.dsl._finish._loop_passes._find import is_a, jump_target, label_positions
+from kaio.dsl._finish._queries import is_a, jump_target, label_positions
 from kaio.ir.isa import Effect
 
 _WARP = 32

@@ -19,7 +19,7 @@ import attrs
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, Code, flatten
-from kaio.dsl._finish._loop_passes._find import find_loops, is_a
+from kaio.dsl._finish._queries import find_loops, is_a
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 

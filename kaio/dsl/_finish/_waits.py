@@ -17,8 +17,8 @@ from kaio._types._dtypes import boolean, i32, u32, u64
 from kaio._types._signature import Log
 from kaio.dsl._core._builder import Builder, Code, builder, flatten
 from kaio.dsl._core._value import Value, compute, fresh
-from kaio.dsl._finish._loop_passes._find import is_a, jump_target, label_positions
-from kaio.dsl._intrinsics._team import MAX_THREADS, WARP, emit_into, only_if
+from kaio.dsl._finish._queries import is_a, jump_target, label_positions
+from kaio.dsl._intrinsics._collectives import MAX_THREADS, WARP, emit_into, only_if
 from kaio.dsl._scalar._reports import FAULT_SITE, hidden_pointer
 from kaio.ir._nodes import Statement
 from kaio.ir.isa import Effect

@@ -13,14 +13,14 @@ from kaio.dsl._core._refusal import UNSET, NeedsConstant, Poison, Refusal
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import COUNTED, Counter
 from kaio.dsl._finish._divergence import TripCount
-from kaio.dsl._flow._advancing import discard_since
 from kaio.dsl._flow._branches import copy_in_parallel, give_registers
 from kaio.dsl._flow._frame import Frame
 from kaio.dsl._flow._merge import Merge, Path
 from kaio.dsl._flow._state import Snapshot, restore
+from kaio.dsl._flow._untracked import discard_since
 from kaio.dsl._memory._arrays import ArrayValue, Identity
-from kaio.dsl._scalar._exact import holder
 from kaio.dsl._scalar._promote import Joint, Number, interval
+from kaio.dsl._scalar._python_ints import holder
 from kaio.dsl._scalar._signs import Facts, stays_natural
 
 MAX_PASSES = 100

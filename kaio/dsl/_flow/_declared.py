@@ -13,8 +13,8 @@ from kaio.dsl._core._refusal import UNSET, Poison
 from kaio.dsl._flow._state import current
 from kaio.dsl._host._containers import VARIABLES
 from kaio.dsl._scalar._integers import fits
+from kaio.dsl._scalar._operators import conversion
 from kaio.dsl._scalar._promote import is_boolean, is_float, is_number, number, weakness
-from kaio.dsl._scalar._scalars import conversion
 
 _BY_NAME = {dtype.name: dtype for dtype in SCALAR_TYPES}
 

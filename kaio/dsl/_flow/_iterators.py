@@ -6,8 +6,8 @@ from typing import Any
 
 import attrs
 
-from kaio.dsl._core._handles import Handle
 from kaio.dsl._core._refusal import Poison, usable
+from kaio.dsl._core._traced_object import Handle
 
 
 class UsedInItsLoop(BaseException):

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import attrs
 
 from kaio._types._dtypes import ScalarType, f64, i64, u32
-from kaio.dsl._core._handles import Handle
+from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
+from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value, constant, trailing_zeros
 from kaio.dsl._core._weak import Counter, counted_from
 from kaio.dsl._flow._state import Saved, Snapshot, Trace
@@ -25,7 +26,6 @@ from kaio.dsl._host._slots import same_constant
 from kaio.dsl._memory._arrays import ArrayValue, Identity
 from kaio.dsl._scalar._integers import fits
 from kaio.dsl._scalar._overflow import estimate_of, may_have_overflowed
-from kaio.dsl._scalar._packed import Packed
 from kaio.dsl._scalar._promote import (
     Joint,
     Number,

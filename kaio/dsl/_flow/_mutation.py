@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
-from kaio.dsl._flow._advancing import advance, check_position
 from kaio.dsl._flow._reading import read_buffers
 from kaio.dsl._flow._state import Trace
+from kaio.dsl._flow._untracked import advance, check_position
 from kaio.dsl._host._buffers import contents_test, is_buffer, is_tensor, read_only
 from kaio.dsl._host._containers import LIST, kind_of
 from kaio.dsl._host._reach import Reach, Route

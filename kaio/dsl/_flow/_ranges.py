@@ -16,10 +16,10 @@ from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._memory._allocate import table
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._memory._slices import range_length
-from kaio.dsl._scalar._exact import held, holder
 from kaio.dsl._scalar._integers import bounded
+from kaio.dsl._scalar._operators import conversion
 from kaio.dsl._scalar._promote import is_typed, typed
-from kaio.dsl._scalar._scalars import conversion
+from kaio.dsl._scalar._python_ints import held, holder
 
 #: A loop with constant bounds is unrolled if it has at most this many trips.
 UNROLL_LIMIT = 256

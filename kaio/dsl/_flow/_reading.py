@@ -5,10 +5,10 @@ from types import FunctionType
 from typing import Any
 
 from kaio.dsl._core._value import Value
-from kaio.dsl._flow._advancing import check_position
 from kaio.dsl._flow._state import Trace, active_trace
+from kaio.dsl._flow._untracked import check_position
 from kaio.dsl._host._reach import Reach
-from kaio.dsl._rewrite._origins import is_traceable
+from kaio.dsl._rewrite._user_code import is_traceable
 
 _WITHOUT_STATE = {Value, int, float, bool, str, tuple, list, dict, type(None)}
 #: The special methods that find a part of an object. What is read is noted once it is known.

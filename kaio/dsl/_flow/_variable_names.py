@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._builder import active_builder
-from kaio.dsl._core._handles import Handle
+from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value
 from kaio.dsl._flow._state import active_trace
 from kaio.dsl._memory._arrays import ArrayValue
-from kaio.dsl._scalar._packed import Packed
 
 _MOST_ITEMS = 256
 _DEEPEST = 2

@@ -11,7 +11,7 @@ import numpy as np
 
 from kaio._torch_hooks import version_of
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._rewrite._origins import is_internal
+from kaio.dsl._rewrite._user_code import is_internal
 
 #: The most that a launch compares for one buffer. That takes a few microseconds.
 MAX_COMPARED_BYTES = 64 << 10

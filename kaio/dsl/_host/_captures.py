@@ -10,7 +10,7 @@ from kaio.dsl._core._refusal import UNSET
 from kaio.dsl._host._buffers import LAYOUT_NAMES, Buffers, Test, is_buffer
 from kaio.dsl._host._containers import DICT, LIST, held_by, is_library_object, kind_of
 from kaio.dsl._host._slots import PLAIN, Slot, is_same, read_cell, read_contents, same_constant
-from kaio.dsl._rewrite._origins import is_kaios, is_op, is_untouched
+from kaio.dsl._rewrite._user_code import is_kaios, is_op, is_untouched
 
 _GLOBAL_OPCODES = {dis.opmap[name] for name in ("LOAD_GLOBAL", "LOAD_NAME")}
 _MOST_INLINE_READS = 64

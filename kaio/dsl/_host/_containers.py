@@ -30,9 +30,9 @@ from typing import Any
 
 import numpy as np
 
-from kaio.dsl._core._handles import Handle
 from kaio.dsl._core._refusal import UNSET
-from kaio.dsl._rewrite._origins import is_kaios, is_untouched
+from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._rewrite._user_code import is_kaios, is_untouched
 
 #: The types written in C whose state kaio can read, or which have none that changes.
 _TRANSPARENT = (

@@ -9,7 +9,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._rewrite._origins import is_untouched
+from kaio.dsl._rewrite._user_code import is_untouched
 
 _RANDOM = (
     "would give every thread and every launch the same random numbers\n"

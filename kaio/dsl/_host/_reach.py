@@ -25,7 +25,7 @@ from kaio.dsl._host._containers import (
 )
 from kaio.dsl._host._impure import has_effects, is_generator
 from kaio.dsl._host._slots import PLAIN, Slot, read_cell, read_contents, read_context, read_own
-from kaio.dsl._rewrite._origins import (
+from kaio.dsl._rewrite._user_code import (
     HOOKS_NAME,
     is_installed,
     is_kaios,

@@ -14,10 +14,10 @@ from kaio.dsl._memory._access import Pointer, memory_type
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._calls import device_function
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._convert import UNSIGNED_OF_SIZE, bitcast, convert
+from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE, bitcast, convert
+from kaio.dsl._scalar._operators import operate
 from kaio.dsl._scalar._promote import describe, storable
 from kaio.dsl._scalar._reductions import extreme
-from kaio.dsl._scalar._scalars import operate
 
 _ORDERS = get_args(Order)
 #: Adding an f32 this large loses a subnormal in rounding anyway, and can't give one.

@@ -8,7 +8,7 @@ from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, compute, constant, ptx_type, register_type
 from kaio.dsl._core._weak import DERIVED, PYTHON
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._convert import UNSIGNED_OF_SIZE, convert
+from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE, convert
 from kaio.dsl._scalar._promote import (
     describe,
     is_number,

@@ -10,9 +10,9 @@ from kaio._types._dtypes import ScalarType, boolean, i32, u64
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, compute, fresh
+from kaio.dsl._intrinsics import _collectives as team
 from kaio.dsl._intrinsics import _lanes as lanes
-from kaio.dsl._intrinsics import _team as team
-from kaio.dsl._intrinsics._team import WARP
+from kaio.dsl._intrinsics._collectives import WARP
 from kaio.dsl._intrinsics._threads import barrier
 from kaio.dsl._memory import _access as access
 from kaio.dsl._memory._addressing import advance

@@ -5,7 +5,7 @@ from kaio._types._dtypes import u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import constant, fresh
 from kaio.dsl._finish._waits import leave_on_fault_after
-from kaio.dsl._intrinsics import _team as team
+from kaio.dsl._intrinsics import _collectives as team
 from kaio.dsl._intrinsics._threads import block_idx, grid_dim
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._reports import hidden_pointer

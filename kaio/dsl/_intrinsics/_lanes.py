@@ -4,9 +4,9 @@ from kaio import ir
 from kaio._types._dtypes import boolean, u16, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, as_operand, compute, fresh, ptx_type, register_type
-from kaio.dsl._intrinsics._team import ALL_LANES, WARP, emit_into, has_full_warps, last_lane
+from kaio.dsl._intrinsics._collectives import ALL_LANES, WARP, emit_into, has_full_warps, last_lane
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._convert import bitcast, convert
+from kaio.dsl._scalar._casts import bitcast, convert
 from kaio.dsl._scalar._reductions import Reduction
 
 

@@ -10,10 +10,10 @@ from kaio._types._dtypes import ScalarType, f64, scalar_type
 from kaio.dsl._core._builder import active_builder
 from kaio.dsl._core._value import Value
 from kaio.dsl._memory._addressing import as_index
-from kaio.dsl._scalar import _convert
+from kaio.dsl._scalar import _casts as _convert
 from kaio.dsl._scalar._integers import add
+from kaio.dsl._scalar._operators import divide_with_remainder
 from kaio.dsl._scalar._promote import Joint, is_float, number, typed, weakness, with_own_width
-from kaio.dsl._scalar._scalars import divide_with_remainder
 
 
 def cdiv(a: Any, b: Any) -> Any:

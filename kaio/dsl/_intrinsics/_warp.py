@@ -4,15 +4,15 @@ from typing import Any
 
 from kaio import ir
 from kaio._types._dtypes import boolean, i32, i64, u32, u64
+from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, constant, fresh
 from kaio.dsl._core._weak import DERIVED
+from kaio.dsl._intrinsics import _collectives as team
 from kaio.dsl._intrinsics import _lanes as lanes
-from kaio.dsl._intrinsics import _team as team
 from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._convert import convert
-from kaio.dsl._scalar._packed import Packed
+from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._promote import typed
 from kaio.dsl._scalar._reductions import Reduction
 

@@ -14,8 +14,8 @@ from kaio.dsl._maths._arguments import apply, load
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._calls import has_traced_values
 from kaio.dsl._python._hooks import iterate
+from kaio.dsl._scalar._operators import operate, operate_unary
 from kaio.dsl._scalar._promote import describe, is_number, number, with_weakness
-from kaio.dsl._scalar._scalars import operate, operate_unary
 
 Function = Callable[..., Any]
 

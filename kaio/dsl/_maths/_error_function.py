@@ -15,7 +15,7 @@ from kaio.dsl._maths._toolkit import (
     reciprocal,
     scaled,
 )
-from kaio.dsl._scalar._scalars import select
+from kaio.dsl._scalar._operators import select
 
 #: From here on, erf rounds to 1 and erfc to 0. The polynomials are fitted up to these points.
 _ERF_END, _ERFC_END = {f32: 4.0, f64: 6.0}, {f32: 10.1, f64: 27.3}

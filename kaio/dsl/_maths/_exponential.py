@@ -17,8 +17,8 @@ from kaio.dsl._maths._toolkit import (
     power_of_two,
     scaled,
 )
-from kaio.dsl._scalar._convert import bitcast
-from kaio.dsl._scalar._scalars import select
+from kaio.dsl._scalar._casts import bitcast
+from kaio.dsl._scalar._operators import select
 
 
 def saturation(x: Value, base: float = math.e) -> float:

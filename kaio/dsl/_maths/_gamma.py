@@ -26,7 +26,7 @@ from kaio.dsl._maths._toolkit import (
     reciprocal,
     scaled,
 )
-from kaio.dsl._scalar._scalars import select
+from kaio.dsl._scalar._operators import select
 
 #: From here on, gamma(a) is infinite and gamma(-a) is zero.
 _END = {f32: 45.0, f64: 190.0}

@@ -11,7 +11,7 @@ from kaio.dsl._maths._toolkit import (
     sqrt,
     top_word,
 )
-from kaio.dsl._scalar._scalars import select
+from kaio.dsl._scalar._operators import select
 
 
 def _subtracted_from(quarter_turns: int, angle: Value) -> Value:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._maths._toolkit import fma, reciprocal
-from kaio.dsl._scalar._scalars import select
+from kaio.dsl._scalar._operators import select
 
 
 class Pair(NamedTuple):

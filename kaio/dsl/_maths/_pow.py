@@ -14,7 +14,7 @@ from kaio.dsl._maths._toolkit import (
     scaled,
     sqrt,
 )
-from kaio.dsl._scalar._scalars import select
+from kaio.dsl._scalar._operators import select
 
 
 def power(x: Value, y: Value) -> Value:

@@ -14,7 +14,7 @@ from kaio.dsl._maths._toolkit import (
     with_top_word,
 )
 from kaio.dsl._python._calls import device_function
-from kaio.dsl._scalar._scalars import select
+from kaio.dsl._scalar._operators import select
 
 
 def _short_remainder(a: Value, b: Value) -> Value:

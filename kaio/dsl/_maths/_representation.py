@@ -8,9 +8,9 @@ from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._maths import _toolkit as toolkit
 from kaio.dsl._maths._arguments import as_floats, widened
-from kaio.dsl._scalar._convert import bitcast, convert
+from kaio.dsl._scalar._casts import bitcast, convert
+from kaio.dsl._scalar._operators import conversion, select
 from kaio.dsl._scalar._promote import describe, is_float, number, typed
-from kaio.dsl._scalar._scalars import conversion, select
 
 _SIGNED_OF_BITS = {16: i16, 32: i32, 64: i64}
 

@@ -23,7 +23,7 @@ from kaio.dsl._maths._toolkit import (
 )
 from kaio.dsl._scalar._floats import may_be_subnormal
 from kaio.dsl._scalar._integers import bounded
-from kaio.dsl._scalar._scalars import select
+from kaio.dsl._scalar._operators import select
 
 #: A multiple of three that makes every exponent positive, which is cheaper to divide.
 _EXPONENT_OFFSET = 1200

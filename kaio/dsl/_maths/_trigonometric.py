@@ -4,7 +4,7 @@ from kaio.dsl._core._value import Value
 from kaio.dsl._maths._constants import COS, SIN, TAN
 from kaio.dsl._maths._quarter_turns import quarter_turns
 from kaio.dsl._maths._toolkit import fma, polynomial, reciprocal
-from kaio.dsl._scalar._scalars import select
+from kaio.dsl._scalar._operators import select
 
 
 def _sine(k: Value, r: Value) -> Value:

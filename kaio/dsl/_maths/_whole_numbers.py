@@ -8,11 +8,11 @@ from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value
 from kaio.dsl._maths._toolkit import sqrt
 from kaio.dsl._python._calls import device_function
-from kaio.dsl._scalar._convert import convert
-from kaio.dsl._scalar._exact import held
+from kaio.dsl._scalar._casts import convert
+from kaio.dsl._scalar._operators import conversion, extremum, select
 from kaio.dsl._scalar._promote import describe, joint_type, number, typed
+from kaio.dsl._scalar._python_ints import held
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._scalar._scalars import conversion, extremum, select
 
 
 def _integer(name: str, item: Any) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 from kaio._types._dtypes import i64, u64
 from kaio.dsl._core._value import Value
 from kaio.dsl._memory._addressing import as_index
+from kaio.dsl._scalar._operators import conversion, extremum, select, size
 from kaio.dsl._scalar._promote import typed
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._scalar._scalars import conversion, extremum, select, size
 
 
 def _wide(item: Any, what: str) -> Any:

@@ -6,8 +6,8 @@ from types import ModuleType
 from typing import Any
 
 from kaio._types._dtypes import ScalarType, i64, scalar_type
-from kaio.dsl._core._handles import Handle
 from kaio.dsl._core._refusal import UNSET, Refusal, usable
+from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import PYTHON
 from kaio.dsl._flow import _mutation as mutation
@@ -16,7 +16,7 @@ from kaio.dsl._host._containers import kind_of
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import class_attribute, special
-from kaio.dsl._rewrite._origins import is_traceable, is_untouched
+from kaio.dsl._rewrite._user_code import is_traceable, is_untouched
 from kaio.dsl._scalar._promote import typed
 
 _OWN = {Value, ArrayValue, ScalarType}

@@ -29,9 +29,9 @@ from kaio.dsl._python import _text as text
 from kaio.dsl._python._calls import call, has_traced_values
 from kaio.dsl._python._comparisons import compare
 from kaio.dsl._python._native import evaluate, native
-from kaio.dsl._scalar._convert import convert, to_integer
-from kaio.dsl._scalar._exact import held
+from kaio.dsl._scalar._casts import convert, to_integer
 from kaio.dsl._scalar._integers import COMPARISONS
+from kaio.dsl._scalar._operators import conversion, divide_with_remainder
 from kaio.dsl._scalar._promote import (
     SYMBOLS,
     Joint,
@@ -41,8 +41,8 @@ from kaio.dsl._scalar._promote import (
     typed,
     with_weakness,
 )
+from kaio.dsl._scalar._python_ints import held
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._scalar._scalars import conversion, divide_with_remainder
 
 Function = Callable[..., Any]
 

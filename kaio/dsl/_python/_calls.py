@@ -9,8 +9,9 @@ from typing import Any, TypeVar, get_origin
 import numpy as np
 
 from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType
-from kaio.dsl._core._handles import Handle
+from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._refusal import usable
+from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import Counter, counted_from
 from kaio.dsl._flow._reading import read_buffers
@@ -18,14 +19,13 @@ from kaio.dsl._flow._state import current
 from kaio.dsl._host._containers import Kind, held_by, kind_of
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._native import native
-from kaio.dsl._rewrite._origins import (
+from kaio.dsl._rewrite._user_code import (
     HOOKS_NAME,
     is_derived_comparison,
     is_internal,
     is_traceable,
     is_unrelated_library,
 )
-from kaio.dsl._scalar._packed import Packed
 from kaio.dsl._scalar._reports import Text
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -18,8 +18,8 @@ from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import are_typed_numbers, dispatch, negation, special, truth
 from kaio.dsl._python._native import native
 from kaio.dsl._scalar._floats import MIRRORED
+from kaio.dsl._scalar._operators import operate
 from kaio.dsl._scalar._promote import is_number
-from kaio.dsl._scalar._scalars import operate
 
 _SEARCHED_BY_VALUE = set, frozenset, dict, bytes, deque, KeysView, ValuesView, Iterator
 

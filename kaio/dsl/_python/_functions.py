@@ -8,12 +8,12 @@ from weakref import WeakKeyDictionary
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._flow._frame import Origin
 from kaio.dsl._flow._state import current
-from kaio.dsl._python import _rewritten
+from kaio.dsl._python import _namespace as _rewritten
 from kaio.dsl._python._native import check_class_bodies
 from kaio.dsl._python._sourceless import without_source
-from kaio.dsl._rewrite._origins import HOOKS_NAME
 from kaio.dsl._rewrite._source import compile_function, enclosing_class, find_source
 from kaio.dsl._rewrite._statements import FUNCTION, ORIGIN, Rewriter
+from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
 
 class _Rewritten(NamedTuple):

@@ -12,17 +12,18 @@ from typing import Any
 import numpy as np
 
 from kaio._types._dtypes import boolean
-from kaio.dsl._core._handles import Handle
+from kaio.dsl._compound._packed import PairProduct, add_pairs_fused, pair_product
 from kaio.dsl._core._refusal import NeedsConstant, Refusal, usable
+from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import PYTHON, Counter
 from kaio.dsl._flow import _mutation as mutation
-from kaio.dsl._flow._advancing import advance
 from kaio.dsl._flow._declared import kept
 from kaio.dsl._flow._identity import as_key
 from kaio.dsl._flow._ranges import Steps
 from kaio.dsl._flow._reading import after_item, before_use, read_buffers
 from kaio.dsl._flow._state import MAX_STEPS, Trace, current
+from kaio.dsl._flow._untracked import advance
 from kaio.dsl._flow._variable_names import named
 from kaio.dsl._host._buffers import is_buffer
 from kaio.dsl._host._containers import DICT, LIST, kind_of
@@ -30,14 +31,13 @@ from kaio.dsl._memory._allocate import table
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._calls import call, is_replaced
 from kaio.dsl._python._native import native as run_natively
-from kaio.dsl._rewrite._origins import is_derived_comparison, is_traceable, is_untouched
-from kaio.dsl._scalar._convert import convert
+from kaio.dsl._rewrite._user_code import is_derived_comparison, is_traceable, is_untouched
+from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._integers import invert
-from kaio.dsl._scalar._packed import PairProduct, add_pairs_fused, pair_product
+from kaio.dsl._scalar._operators import Product, add_fused, operate, operate_unary
+from kaio.dsl._scalar._operators import product as scalar_product
 from kaio.dsl._scalar._promote import as_python_floats, is_float, is_number, is_typed, number
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._scalar._scalars import Product, add_fused, operate, operate_unary
-from kaio.dsl._scalar._scalars import product as scalar_product
 from kaio.dsl._scalar._totals import as_counter, as_total
 
 _PYTHON_NUMBERS = {int, float, bool, Counter}

@@ -10,9 +10,9 @@ from kaio.dsl._python import _hooks as hooks
 from kaio.dsl._python import _library as library
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._native import native
+from kaio.dsl._scalar._operators import extremum
 from kaio.dsl._scalar._promote import is_number, typed
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._scalar._scalars import extremum
 
 
 def _real_steps(*sequences: Any) -> list[Steps] | None:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from kaio.dsl._python._calls import device_function
+from kaio.dsl._scalar._operators import extremum
 from kaio.dsl._scalar._promote import is_number
-from kaio.dsl._scalar._scalars import extremum
 
 MISSING = object()
 

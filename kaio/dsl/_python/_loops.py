@@ -18,10 +18,10 @@ from kaio.dsl._flow._state import MAX_STEPS
 from kaio.dsl._host._containers import VARIABLES
 from kaio.dsl._python._hooks import iterate
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._exact import held
+from kaio.dsl._scalar._operators import extremum, select
 from kaio.dsl._scalar._promote import derived_from, promote, typed
+from kaio.dsl._scalar._python_ints import held
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._scalar._scalars import extremum, select
 from kaio.dsl._scalar._signs import Fact, joined, never_negative
 from kaio.dsl._scalar._totals import as_counter
 

@@ -21,13 +21,13 @@ import numpy as np
 
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._flow import _mutation as mutation
-from kaio.dsl._flow._advancing import advance
 from kaio.dsl._flow._state import Trace, current
+from kaio.dsl._flow._untracked import advance
 from kaio.dsl._host import _impure as impure
 from kaio.dsl._host._buffers import LAYOUT_NAMES, is_tensor, read_only
 from kaio.dsl._host._reach import Reach, Route, all_names
 from kaio.dsl._host._slots import PLAIN, read_cell
-from kaio.dsl._rewrite._origins import is_traceable
+from kaio.dsl._rewrite._user_code import is_traceable
 
 #: These only keep or hand back what they are given, and don't look into it.
 _HOLDERS = (slice, functools.partial, SimpleNamespace)

@@ -24,9 +24,9 @@ from kaio.dsl._host._containers import VARIABLES, Cells
 from kaio.dsl._python._calls import call, is_replaced
 from kaio.dsl._python._native import run_untraced
 from kaio.dsl._rewrite._bytecode import fusable_products
-from kaio.dsl._rewrite._origins import is_internal, is_traceable
+from kaio.dsl._rewrite._user_code import is_internal, is_traceable
+from kaio.dsl._scalar._operators import Product, add_fused, operate, product
 from kaio.dsl._scalar._promote import number
-from kaio.dsl._scalar._scalars import Product, add_fused, operate, product
 
 
 class _Routed:

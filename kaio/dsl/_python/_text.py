@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._refusal import DoesNotFit, Refusal, usable
 from kaio.dsl._core._value import Value
 from kaio.dsl._flow._frame import Frame, Jump, Signal
@@ -13,7 +14,6 @@ from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._attributes import attribute
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import negation, special
-from kaio.dsl._scalar._packed import Packed
 from kaio.dsl._scalar._reports import Part, Shown, Text, fail, print_parts
 
 _CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}

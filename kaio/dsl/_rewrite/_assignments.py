@@ -15,8 +15,8 @@ from kaio.dsl._rewrite._expressions import (
     place,
     thunk,
 )
-from kaio.dsl._rewrite._origins import HOOKS_NAME
 from kaio.dsl._rewrite._scopes import Scope, is_paired, paired
+from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
 Block = list[ast.stmt]
 

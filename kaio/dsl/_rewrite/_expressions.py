@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterable
 from typing import Any
 
-from kaio.dsl._rewrite._origins import HOOKS_NAME
 from kaio.dsl._rewrite._scopes import bound_names
+from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
 FRAME = "_kaio_frame"
 

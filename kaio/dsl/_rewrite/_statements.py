@@ -34,9 +34,9 @@ from kaio.dsl._rewrite._expressions import (
     place,
     thunk,
 )
-from kaio.dsl._rewrite._origins import HOOKS_NAME
 from kaio.dsl._rewrite._patterns import pattern_as_data
 from kaio.dsl._rewrite._scopes import Scope, bound_names
+from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
 ORIGIN, FUNCTION = "_kaio_origin", "_kaio_function"
 _WITHOUT_JUMPS = (

@@ -6,7 +6,7 @@ from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import DERIVED
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._convert import convert
+from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._overflow import has_overflowed, may_have_overflowed
 from kaio.dsl._scalar._promote import (
     SYMBOLS,

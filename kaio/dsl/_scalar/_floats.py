@@ -9,7 +9,7 @@ from kaio._types._dtypes import ScalarType, bf16, boolean, f16, f32, f64, i32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, compute, constant, ptx_type
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._convert import convert, round_to_odd
+from kaio.dsl._scalar._casts import convert, round_to_odd
 
 _PYTHON = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}

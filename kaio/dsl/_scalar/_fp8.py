@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kaio._types._dtypes import ScalarType, f8e4m3, f8e5m2, f16, f32, u8, u16, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, compute, constant
-from kaio.dsl._scalar._convert import bitcast, convert
+from kaio.dsl._scalar._casts import bitcast, convert
 from kaio.dsl._scalar._integers import extremum, select
 
 _NAN = 0x7F

@@ -9,10 +9,10 @@ from kaio._types._dtypes import f64, i32, i64, u64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._core._weak import DERIVED, PYTHON
-from kaio.dsl._scalar import _exact as exact
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._convert import bitcast, convert
+from kaio.dsl._scalar import _python_ints as exact
+from kaio.dsl._scalar._casts import bitcast, convert
 from kaio.dsl._scalar._promote import Number, typed
 from kaio.dsl._scalar._reports import check
 

@@ -7,8 +7,8 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._core._weak import DERIVED
 from kaio.dsl._python._calls import device_function
-from kaio.dsl._scalar._exact import held
 from kaio.dsl._scalar._promote import Number, interval, typed, weakness
+from kaio.dsl._scalar._python_ints import held
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._scalar._signs import never_negative
 

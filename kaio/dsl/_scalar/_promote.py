@@ -32,9 +32,9 @@ from kaio.dsl._core._weak import (
     Counter,
     weakness_of_constant,
 )
-from kaio.dsl._scalar._convert import convert
-from kaio.dsl._scalar._exact import held, holder
+from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._integers import fits
+from kaio.dsl._scalar._python_ints import held, holder
 
 #: A typed value, or a Python number that has not met one yet.
 Number = Value | int | float

@@ -8,7 +8,7 @@ from kaio._types._signature import Field, Log, Site
 from kaio.dsl._core._builder import Builder, builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, compute, fresh
-from kaio.dsl._scalar._convert import UNSIGNED_OF_SIZE, bitcast, convert
+from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE, bitcast, convert
 
 
 class Shown(NamedTuple):

@@ -9,6 +9,7 @@ from kaio.dsl._core._weak import (
     COUNTED,
     counted,
 )
+from kaio.dsl._scalar._operators import Product
 from kaio.dsl._scalar._promote import (
     common_type,
     is_number,
@@ -16,7 +17,6 @@ from kaio.dsl._scalar._promote import (
     typed,
     weakness,
 )
-from kaio.dsl._scalar._scalars import Product
 
 
 def as_counter(item: Any) -> Any:

@@ -15,7 +15,7 @@ from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar._integers import bounded
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._tensor_cores._demands import declared_cluster, require_target, small_index
+from kaio.dsl._tensor_cores._requirements import declared_cluster, require_target, small_index
 from kaio.dsl._tensor_cores._setup import setup
 
 _MOST_BLOCKS = 16

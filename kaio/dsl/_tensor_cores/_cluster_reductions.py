@@ -14,13 +14,13 @@ from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import usable
 from kaio.dsl._core._value import Value, compute, fresh
-from kaio.dsl._intrinsics import _team as team
+from kaio.dsl._intrinsics import _collectives as team
 from kaio.dsl._intrinsics._block import _reduce as reduce_in_block
 from kaio.dsl._memory import _access as access
 from kaio.dsl._scalar._reductions import Reduction
 from kaio.dsl._tensor_cores._cluster import in_block, rank
-from kaio.dsl._tensor_cores._demands import declared_cluster, declared_threads, require_target
 from kaio.dsl._tensor_cores._mbarrier import Mbarrier
+from kaio.dsl._tensor_cores._requirements import declared_cluster, declared_threads, require_target
 from kaio.dsl._tensor_cores._setup import MBARRIER_BYTES, setup
 
 _SEND = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"

@@ -9,15 +9,15 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import constant
 from kaio.dsl._flow._ranges import range as real_range
-from kaio.dsl._intrinsics._team import only_if
+from kaio.dsl._intrinsics._collectives import only_if
 from kaio.dsl._memory import _access
 from kaio.dsl._python._calls import device_function
 from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._operators import extremum
 from kaio.dsl._scalar._promote import describe
-from kaio.dsl._scalar._scalars import extremum
-from kaio.dsl._tensor_cores._demands import require_target, whole_number
+from kaio.dsl._tensor_cores._cooperative_copies import Piece, TeamCopy
 from kaio.dsl._tensor_cores._mbarrier import one_mbarrier
-from kaio.dsl._tensor_cores._team_copies import Piece, TeamCopy
+from kaio.dsl._tensor_cores._requirements import require_target, whole_number
 from kaio.ir._operands import Operand
 
 #: The least that an asynchronous copy moves.

@@ -5,8 +5,8 @@ from kaio._types._dtypes import u32, u64
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, compute
 from kaio.dsl._scalar._promote import typed
-from kaio.dsl._tensor_cores._demands import is_multiple
 from kaio.dsl._tensor_cores._operands import STEP_BYTES
+from kaio.dsl._tensor_cores._requirements import is_multiple
 from kaio.dsl._tensor_cores._tile import CORE_ROWS, Tile
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}

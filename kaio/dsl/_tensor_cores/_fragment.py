@@ -6,19 +6,19 @@ from typing import Any, NoReturn, cast
 import attrs
 
 from kaio._types._dtypes import ScalarType, bf16, boolean, f16, f32, i32, scalar_type
-from kaio.dsl._core._handles import Handle
+from kaio.dsl._compound._packed import bf16x2, f16x2
 from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._intrinsics import _lanes
-from kaio.dsl._intrinsics._team import WARP
+from kaio.dsl._intrinsics._collectives import WARP
 from kaio.dsl._memory import _access
 from kaio.dsl._python._calls import call
 from kaio.dsl._scalar._integers import select
-from kaio.dsl._scalar._packed import bf16x2, f16x2
 from kaio.dsl._scalar._promote import describe, is_number, storable, typed
-from kaio.dsl._tensor_cores._demands import flag, small_index, whole_number
 from kaio.dsl._tensor_cores._layout import LANES_PER_GROUP, ONE_COLUMN, Columns, Rows
 from kaio.dsl._tensor_cores._mapping import mapped, of_one_type
+from kaio.dsl._tensor_cores._requirements import flag, small_index, whole_number
 
 Grid = list[list[Value]]
 

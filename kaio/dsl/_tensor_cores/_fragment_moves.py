@@ -8,7 +8,7 @@ from kaio._types._dtypes import ScalarType, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, fresh
-from kaio.dsl._intrinsics._team import lane
+from kaio.dsl._intrinsics._collectives import lane
 from kaio.dsl._memory import _access
 from kaio.dsl._memory._access import Pointer
 from kaio.dsl._scalar._promote import describe

@@ -7,9 +7,9 @@ Every operand and result of `mma` and `wgmma` is laid out so, or is the transpos
 
 from typing import NamedTuple
 
-from kaio.dsl._intrinsics._team import lane
-from kaio.dsl._tensor_cores._demands import Index
-from kaio.dsl._tensor_cores._teams import warp_index
+from kaio.dsl._intrinsics._collectives import lane
+from kaio.dsl._tensor_cores._requirements import Index
+from kaio.dsl._tensor_cores._warpgroups import warp_index
 
 GROUPS, LANES_PER_GROUP, WARP_ROWS = 8, 4, 16
 #: The run of the sums. An operand's run is what fills a register.

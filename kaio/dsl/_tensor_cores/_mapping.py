@@ -15,13 +15,13 @@ from kaio.dsl._flow._carry import Checkpoint
 from kaio.dsl._flow._merge import merged_type
 from kaio.dsl._flow._state import current
 from kaio.dsl._intrinsics import _lanes
-from kaio.dsl._intrinsics._team import WARP, lane, only_if
+from kaio.dsl._intrinsics._collectives import WARP, lane, only_if
 from kaio.dsl._memory._allocate import shared
 from kaio.dsl._python._calls import call, device_function
 from kaio.dsl._scalar._promote import describe, is_number, number, typed
-from kaio.dsl._tensor_cores import _teams as teams
-from kaio.dsl._tensor_cores._demands import declared_threads
+from kaio.dsl._tensor_cores import _warpgroups as teams
 from kaio.dsl._tensor_cores._layout import LANES_PER_GROUP, Columns, Rows
+from kaio.dsl._tensor_cores._requirements import declared_threads
 from kaio.ir.isa import Effect
 
 

@@ -7,17 +7,17 @@ import attrs
 from kaio import ir
 from kaio._types._dtypes import boolean, u32
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._handles import Handle
 from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value, fresh
 from kaio.dsl._flow._state import current
+from kaio.dsl._intrinsics._collectives import emit_into
 from kaio.dsl._intrinsics._ordering import choice
-from kaio.dsl._intrinsics._team import emit_into
 from kaio.dsl._memory._addressing import as_index, position
 from kaio.dsl._memory._allocate import assigned_name, declare
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._tensor_cores._cluster import in_block
-from kaio.dsl._tensor_cores._demands import forbid, require_target, small_index, whole_number
+from kaio.dsl._tensor_cores._requirements import forbid, require_target, small_index, whole_number
 from kaio.dsl._tensor_cores._setup import MBARRIER_BYTES, setup
 
 #: The most arrivals of a phase, and the most bytes.

@@ -6,16 +6,15 @@ import attrs
 
 from kaio import ir
 from kaio._types._dtypes import scalar_type
+from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import DoesNotFit, NeedsConstant, Refusal, usable
 from kaio.dsl._core._value import Value, fresh
-from kaio.dsl._intrinsics._team import WARP
+from kaio.dsl._intrinsics._collectives import WARP
 from kaio.dsl._memory._allocate import constant_shape
 from kaio.dsl._memory._arrays import ArrayValue
-from kaio.dsl._scalar._packed import Packed
 from kaio.dsl._scalar._promote import describe, storable
 from kaio.dsl._tensor_cores import _operands as operands
-from kaio.dsl._tensor_cores._demands import declared_threads, require_target, whole_number
 from kaio.dsl._tensor_cores._fragment import Fragment
 from kaio.dsl._tensor_cores._fragment_moves import load_array, load_tile
 from kaio.dsl._tensor_cores._layout import (
@@ -26,6 +25,7 @@ from kaio.dsl._tensor_cores._layout import (
     Columns,
     Rows,
 )
+from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
 from kaio.dsl._tensor_cores._tile import matrix_tile
 
 #: A thread has 255 registers, and a little more than that may still be worth its spills.

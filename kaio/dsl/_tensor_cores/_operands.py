@@ -8,8 +8,8 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import compute
 from kaio.dsl._scalar._promote import describe
-from kaio.dsl._tensor_cores._demands import flag
 from kaio.dsl._tensor_cores._fragment import Fragment
+from kaio.dsl._tensor_cores._requirements import flag
 
 #: One instruction multiplies along this many bytes of each row of `a`.
 STEP_BYTES = 32

@@ -7,20 +7,20 @@ import attrs
 from kaio import ir
 from kaio._types._dtypes import i32
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._handles import Handle
+from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value, compute, constant
-from kaio.dsl._intrinsics._team import ALL_LANES, WARP, lane
+from kaio.dsl._intrinsics._collectives import ALL_LANES, WARP, lane
 from kaio.dsl._memory._allocate import assigned_name
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._promote import typed
-from kaio.dsl._tensor_cores._demands import (
+from kaio.dsl._tensor_cores._mbarrier import MOST_PENDING, Mbarrier, declare_mbarriers
+from kaio.dsl._tensor_cores._requirements import (
     declared_cluster,
     flag,
     forbid,
     small_index,
     whole_number,
 )
-from kaio.dsl._tensor_cores._mbarrier import MOST_PENDING, Mbarrier, declare_mbarriers
 from kaio.dsl._tensor_cores._setup import setup
 
 _MOST_STAGES = 64

@@ -5,7 +5,7 @@ from kaio._types._dtypes import i32, u64
 from kaio._types._signature import TENSOR_MAP_BYTES, TensorMapSpec
 from kaio.dsl._core._builder import Code, builder
 from kaio.dsl._core._value import Value, compute
-from kaio.dsl._intrinsics._team import only_if, thread_rank
+from kaio.dsl._intrinsics._collectives import only_if, thread_rank
 from kaio.ir.isa import Effect
 
 MBARRIER_BYTES = 8

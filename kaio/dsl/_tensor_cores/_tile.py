@@ -12,15 +12,15 @@ import attrs
 
 from kaio._types._dtypes import ScalarType, boolean, scalar_type
 from kaio._types._signature import VECTOR_BYTES
-from kaio.dsl._core._handles import Handle
 from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value
 from kaio.dsl._memory import _access
 from kaio.dsl._memory._addressing import as_index, constant_difference, position
 from kaio.dsl._memory._allocate import assigned_name, constant_shape, declare
 from kaio.dsl._scalar._promote import describe, is_number, storable, typed
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._tensor_cores._demands import Index, is_multiple, small_index, whole_number
+from kaio.dsl._tensor_cores._requirements import Index, is_multiple, small_index, whole_number
 
 #: The pattern repeats after this many rows.
 CORE_ROWS = 8
@@ -137,7 +137,7 @@ class Tile(Handle):
 
         Every thread of the block calls it, or every thread of one run of `threads`.
         """
-        from kaio.dsl._tensor_cores._team_copies import copy_out
+        from kaio.dsl._tensor_cores._cooperative_copies import copy_out
 
         copy_out(self, array, at, threads)
 

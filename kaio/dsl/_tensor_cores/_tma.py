@@ -11,10 +11,11 @@ from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, compute
 from kaio.dsl._intrinsics._ordering import choice
 from kaio.dsl._memory._access import Pointer
-from kaio.dsl._scalar._convert import bitcast
+from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._tensor_cores import _cluster as cluster
-from kaio.dsl._tensor_cores._demands import (
+from kaio.dsl._tensor_cores._mbarrier import one_mbarrier
+from kaio.dsl._tensor_cores._requirements import (
     corner,
     flag,
     forbid,
@@ -23,7 +24,6 @@ from kaio.dsl._tensor_cores._demands import (
     small_index,
     whole_number,
 )
-from kaio.dsl._tensor_cores._mbarrier import one_mbarrier
 from kaio.dsl._tensor_cores._setup import setup
 from kaio.dsl._tensor_cores._tile import CORE_ROWS, Tile, matrix_tile
 from kaio.ir._operands import Operand

@@ -8,19 +8,19 @@ import attrs
 from kaio import ir
 from kaio._types._dtypes import ScalarType, boolean, f32, i32, scalar_type
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._handles import Handle
 from kaio.dsl._core._refusal import DoesNotFit, Refusal, usable
+from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value, constant, fresh
 from kaio.dsl._flow._state import current
 from kaio.dsl._memory._allocate import constant_shape
 from kaio.dsl._scalar._promote import describe, is_number, typed
 from kaio.dsl._tensor_cores import _operands as operands
-from kaio.dsl._tensor_cores._demands import declared_threads, require_target, whole_number
 from kaio.dsl._tensor_cores._descriptors import check_operand, descriptor
 from kaio.dsl._tensor_cores._fragment import Fragment
 from kaio.dsl._tensor_cores._layout import SUMS_RUN, Columns, Rows
-from kaio.dsl._tensor_cores._teams import WARPGROUP, WARPS_PER_GROUP
+from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
 from kaio.dsl._tensor_cores._tile import Tile, matrix_tile
+from kaio.dsl._tensor_cores._warpgroups import WARPGROUP, WARPS_PER_GROUP
 from kaio.ir._operands import Operand
 
 #: The rows of one instruction, and the most columns.

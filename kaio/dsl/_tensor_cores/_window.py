@@ -10,9 +10,9 @@ from kaio.dsl._core._value import Value
 from kaio.dsl._memory._access import Pointer
 from kaio.dsl._memory._addressing import advance
 from kaio.dsl._memory._arrays import ArrayValue
+from kaio.dsl._scalar._operators import extremum
 from kaio.dsl._scalar._promote import describe, typed
-from kaio.dsl._scalar._scalars import extremum
-from kaio.dsl._tensor_cores._demands import Index, corner, forbid, is_multiple
+from kaio.dsl._tensor_cores._requirements import Index, corner, forbid, is_multiple
 
 #: No rectangle is this large, so a greater distance to the array's end says no more.
 _FAR = 1 << 20

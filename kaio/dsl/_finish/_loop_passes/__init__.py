@@ -6,9 +6,9 @@ registers have just been set, and has one jump back.
 
 from kaio.dsl._core._builder import Builder
 from kaio.dsl._finish._loop_passes._back_edge import with_conditional_back_edges
-from kaio.dsl._finish._loop_passes._find import find_loops
 from kaio.dsl._finish._loop_passes._hoist import with_invariants_hoisted
 from kaio.dsl._finish._loop_passes._unroll import with_loading_loops_unrolled
+from kaio.dsl._finish._queries import find_loops
 from kaio.ir._nodes import Statement
 
 

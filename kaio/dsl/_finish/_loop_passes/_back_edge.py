@@ -11,7 +11,7 @@ from typing import TypeGuard
 import attrs
 
 from kaio import ir
-from kaio.dsl._finish._loop_passes._find import find_loops, is_a, jump_target, label_positions
+from kaio.dsl._finish._queries import find_loops, is_a, jump_target, label_positions
 from kaio.ir._nodes import Statement
 
 

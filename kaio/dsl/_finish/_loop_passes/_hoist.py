@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TypeGuard
 
 from kaio import ir
-from kaio.dsl._finish._loop_passes._find import Span, find_loops, is_a
+from kaio.dsl._finish._queries import Span, find_loops, is_a
 from kaio.ir._nodes import Statement
 
 #: What addresses are made of. None can fault, so one may run even if its branch is never taken.

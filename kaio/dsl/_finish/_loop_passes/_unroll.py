@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, Code, flatten
-from kaio.dsl._finish._loop_passes._find import find_loops
+from kaio.dsl._finish._queries import find_loops
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 from kaio.ir.isa import Effect

@@ -8,11 +8,11 @@ from kaio._types._dtypes import i64
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value
-from kaio.dsl._intrinsics._team import thread_rank
+from kaio.dsl._intrinsics._collectives import thread_rank
 from kaio.dsl._memory import _access
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar._promote import describe, typed
-from kaio.dsl._tensor_cores._demands import Index, declared_threads, whole_number
+from kaio.dsl._tensor_cores._requirements import Index, declared_threads, whole_number
 from kaio.dsl._tensor_cores._tile import matrix_tile
 from kaio.dsl._tensor_cores._window import Window, matrix_at
 

@@ -7,9 +7,9 @@ from kaio._types._dtypes import boolean, i32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, fresh
-from kaio.dsl._intrinsics._team import ALL_LANES, WARP, emit_into, lane, thread_rank
+from kaio.dsl._intrinsics._collectives import ALL_LANES, WARP, emit_into, lane, thread_rank
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._tensor_cores._demands import declared_threads, require_target, whole_number
+from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
 
 WARPS_PER_GROUP = 4
 WARPGROUP = WARPS_PER_GROUP * WARP

@@ -7,7 +7,7 @@ from kaio._types._dtypes import i32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import DoesNotFit, NeedsConstant, Refusal, usable
 from kaio.dsl._core._value import Value, trailing_zeros
-from kaio.dsl._intrinsics._team import WARP
+from kaio.dsl._intrinsics._collectives import WARP
 from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._scalar._reports import check

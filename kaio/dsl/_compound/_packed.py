@@ -10,10 +10,10 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, compute, constant
 from kaio.dsl._scalar import _floats as floats
-from kaio.dsl._scalar._convert import bitcast
+from kaio.dsl._scalar._casts import bitcast
+from kaio.dsl._scalar._operators import Product
 from kaio.dsl._scalar._promote import describe, is_number, number, promote, typed
 from kaio.dsl._scalar._reductions import extreme
-from kaio.dsl._scalar._scalars import Product
 
 _SIGNS = 0x80008000
 

@@ -14,10 +14,11 @@ from kaio.dsl._core._weak import (
     after_operator,
     counted_from,
 )
-from kaio.dsl._scalar import _exact as exact
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._convert import convert
+from kaio.dsl._scalar import _python_ints as exact
+from kaio.dsl._scalar._casts import convert
+from kaio.dsl._scalar._comparisons import compare_numbers
 from kaio.dsl._scalar._division import divide
 from kaio.dsl._scalar._float_operators import (
     float_arithmetic,
@@ -48,7 +49,6 @@ from kaio.dsl._scalar._promote import (
     weakness,
     with_weakness,
 )
-from kaio.dsl._scalar._scalar_comparisons import compare_numbers
 
 _INTEGER = {"add": integers.add, "sub": integers.sub, "mul": integers.mul}
 _INTEGER |= {"lshift": integers.shift_left, "rshift": integers.shift_right}  # type: ignore[dict-item]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from kaio import ir
 from kaio.dsl._core._builder import Code, flatten
-from kaio.dsl._finish._loop_passes._find import is_a, jump_target, label_positions
+from kaio.dsl._finish._queries import is_a, jump_target, label_positions
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import registers
 from kaio.ir.isa import Effect
