@@ -20,8 +20,8 @@ from kaio.dsl._core._weak import DERIVED, FLOAT64, PYTHON, TYPED
 from kaio.dsl._flow._state import Trace
 from kaio.dsl._memory._access import memory_type
 from kaio.dsl._memory._arrays import ArrayValue, contiguous_strides
-from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._integers import bounded
+from kaio.dsl._scalar._overflow import convert
 
 _WEAKNESS = {"": TYPED, "float": PYTHON | DERIVED, "float64": PYTHON | DERIVED | FLOAT64}
 

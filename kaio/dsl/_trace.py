@@ -12,13 +12,14 @@ from kaio import ir
 from kaio._errors import CompileError
 from kaio._types._dtypes import device_conversion
 from kaio._types._signature import Spec
+from kaio.dsl import _semantics
 from kaio.dsl._core._builder import Builder, Options, active_builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._diagnostics import compile_error
 from kaio.dsl._finish._assemble import assemble
 from kaio.dsl._flow._state import Trace, active_trace
 from kaio.dsl._host._captures import Captures
-from kaio.dsl._host._impure import Drew
+from kaio.dsl._host._impure import RandomStateChanged
 from kaio.dsl._parameters import Parameters
 from kaio.dsl._python._calls import has_traced_values
 from kaio.dsl._python._functions import traceable
@@ -85,7 +86,7 @@ def _repeatable(attempt: Callable[[], tuple[ir.PtxModule, Captures]]) -> Traced:
 def _attempts(*job: Any) -> tuple[ir.PtxModule, Captures]:
     """Trace in a context of its own. Another thread's random draw may look like the kernel's."""
     for _ in range(_RETRIES):
-        with contextlib.suppress(Drew):
+        with contextlib.suppress(RandomStateChanged):
             return contextvars.copy_context().run(_trace, *job)
     return contextvars.copy_context().run(_trace, *job)
 
@@ -96,7 +97,7 @@ def _trace(
     options: Options,
     signature: inspect.Signature,
 ) -> tuple[ir.PtxModule, Captures]:
-    code = Builder(options)
+    code = Builder(options, _semantics)
     state = Trace(code)
     active_builder.set(code)
     active_trace.set(state)

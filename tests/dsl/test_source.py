@@ -166,7 +166,8 @@ def test_straight_code_without_source_means_the_same():
                 x[k] = max(math.sqrt(absolute(x[2])), k) + len(x) + int(x[2]) + settings.offset
     """)
     values = 1 + 2**-12, 1 + 2**-11, -4, 9, 9, 9
-    assert run(namespace["k"], *values, dtype=np.float32) == [5, 5, -4, 2**-24, -(2**-24), 0]
+    # No product is fused, so each is rounded and the differences are 0.
+    assert run(namespace["k"], *values, dtype=np.float32) == [5, 5, -4, 0, 0, 0]
     namespace["settings"].offset = 2
     assert run(namespace["k"], *values, dtype=np.float32)[0] == 6
 

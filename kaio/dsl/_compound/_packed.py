@@ -8,11 +8,11 @@ from kaio import ir
 from kaio._types._dtypes import ScalarType, bf16, f16, f32, u16, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value, compute, constant
+from kaio.dsl._core._value import Value, compute, constant, is_number
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._operators import Product
-from kaio.dsl._scalar._promote import describe, is_number, number, promote, typed
+from kaio.dsl._scalar._promote import describe, number, promote, typed
 from kaio.dsl._scalar._reductions import extreme
 
 _SIGNS = 0x80008000
@@ -43,7 +43,7 @@ class Packed:
             self._bits = compute(u32, f"cvt.rn.{self.dtype}x2.f32", typed(hi), typed(lo))
             return
         halves = [typed(each, self.dtype) for each in given]
-        if all(half.reg is None for half in halves):
+        if all(half.is_constant for half in halves):
             self._bits = constant(halves[1].literal.bits << 16 | halves[0].literal.bits, u32)
         else:
             self._bits = compute(u32, "mov.b32", ir.Vec([half.register for half in halves]))

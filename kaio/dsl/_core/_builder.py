@@ -1,14 +1,16 @@
 """Collects a kernel's instructions, and knows which earlier results may still be used."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from kaio import ir
+from kaio._errors import CompileError
 from kaio._types._dtypes import ScalarType, f32
-from kaio._types._signature import DeclaredArray, Site
+from kaio._types._signature import DeclaredArray, Site, TensorMapSpec
 from kaio.dsl._core._refusal import Refusal
+from kaio.dsl._core._semantics import Semantics
 from kaio.ir import isa
 from kaio.ir._names import mangle
 from kaio.ir._nodes import Statement
@@ -17,8 +19,9 @@ from kaio.ir._operands import Operand
 MAX_INSTRUCTIONS = 200_000
 
 #: Statements, and lists that stand for statements which are filled in later.
-Code = list["Statement | Code"]
+StatementList = list["Statement | StatementList"]
 
+T = TypeVar("T")
 REGISTER_PREFIX = {"pred": "p", "b16": "h", "b32": "r", "b64": "rd", "f32": "f", "f64": "fd"}
 
 
@@ -40,7 +43,7 @@ class Options(NamedTuple):
     numpy_types: bool = False
 
 
-class Block:
+class BasicBlock:
     """A stretch of code, and a node of the dominator tree.
 
     It is `active` while it dominates the point being traced, which is when its results are usable.
@@ -48,15 +51,15 @@ class Block:
 
     __slots__ = ("active", "facts", "parent")
 
-    def __init__(self, parent: "Block | None") -> None:
+    def __init__(self, parent: "BasicBlock | None") -> None:
         self.parent = parent
         self.active = parent is None
         #: What the comparisons on the way here have shown.
         self.facts: tuple[Any, ...] = parent.facts if parent else ()
 
 
-class Checkpoint(NamedTuple):
-    block: Block
+class CodePosition(NamedTuple):
+    block: BasicBlock
     body: int
     cold: int
     sites: int
@@ -69,22 +72,54 @@ class VariableName(NamedTuple):
     depth: int
 
 
+class TripCounter:
+    """Empty slots in a run-time loop, which get a counter of its trips if a check needs one."""
+
+    def __init__(self) -> None:
+        self.before: StatementList = []
+        self.top: StatementList = []
+        self.register: ir.Reg | None = None
+
+
+class KernelSetup(Protocol):
+    """The start-up code for mbarriers and tensor maps, which can be emitted only at the end."""
+
+    #: For each pipeline, the variable of its "full" barriers, by that of its "empty" ones.
+    rings: dict[str, str]
+
+    def finish(self) -> dict[TensorMapSpec, ir.Param]:
+        """Emit the code, and return the parameters of the tensor maps."""
+
+
 class Builder:
-    def __init__(self, options: Options) -> None:
+    """The instructions of one kernel, and what the final passes need to know about them."""
+
+    def __init__(self, options: Options, semantics: Semantics[Any]) -> None:
         self.options = options
+        self.semantics = semantics
         self.target = options.target
         #: Code that runs first and so serves everywhere, the body, and rarely taken exits.
-        self.prologue: Code = []
-        self.body: Code = []
-        self.cold: Code = []
-        self.entry = self.block = Block(None)
+        self.prologue: StatementList = []
+        self.body: StatementList = []
+        self.cold: StatementList = []
+        self.entry = self.block = BasicBlock(None)
         self.loc: Callable[[], ir.Loc | None] = lambda: None
         #: Counts every instruction emitted, also those that were rolled back.
         self.emitted = 0
         #: Results of pure instructions, by mnemonic and operands, to be reused.
         self.computed: dict[tuple[Any, ...], Any] = {}
-        #: Things that a kernel has only one of.
-        self.singletons: dict[Any, Any] = {}
+        #: The "log" and "grid" pointers, which the launcher passes after the kernel's parameters.
+        self.hidden_params: dict[str, ir.Param] = {}
+        #: The registers that hold a copy of a special register, by names such as "tid.x".
+        self.special_registers: dict[str, ir.Reg] = {}
+        self.dynamic_shared: ir.Variable | None = None
+        #: The names of the constant tables in global memory, by their contents.
+        self.tables: dict[bytes, str] = {}
+        self.setup: KernelSetup | None = None
+        #: The instructions after which a thread must exit if another has reported a fault, by id.
+        self.fault_exits: dict[int, ir.Instr] = {}
+        #: Each call of `set_registers` so far: where it is, and the count that it sets.
+        self.register_counts: list[tuple[BasicBlock, int]] = []
         self.sites: dict[Site, int] = {}
         self.variables: list[ir.Variable] = []
         self.declared: list[DeclaredArray] = []
@@ -101,22 +136,21 @@ class Builder:
         self.arrays_made = 0
         #: A collective comes after a run-time branch that some threads may not come back from.
         self.has_guarded_collective = False
-        #: A `TripCount` for each real loop round the point being traced.
-        self.loops: list[Any] = []
+        #: A `TripCounter` for each real loop round the point being traced.
+        self.loops: list[TripCounter] = []
         #: The results that a whole "warp" or "block" agrees on, by their register's id.
         self.agreed: dict[int, tuple[ir.Reg, str]] = {}
         #: Registers that are changed in place, unlike those of values.
         self.mutable: set[str] = set()
         #: The registers per thread at the start, if the kernel changes that number.
         self.entry_registers: int | None = None
-        #: Takes +, - and * while code without source runs, since no rewrite fused its products.
-        self.sourceless_operator: Callable[..., Any] | None = None
         #: What the registers and labels stand for, by their provisional names.
         self.variables_of: dict[str, VariableName] = {}
         self.constructs: dict[str, tuple[str, ir.Loc | None]] = {}
         self._counts: dict[str, int] = {}
         self._counts_in_prologue: dict[str, int] = {}
         self._names: set[str] = set()
+        self._made_once: dict[Hashable, Any] = {}
 
     def emit(
         self, mnemonic: str, *operands: Operand, guard: ir.Reg | ir.Not | None = None
@@ -164,7 +198,7 @@ class Builder:
         self._names.add(name)
         return name
 
-    def enter(self, block: Block) -> None:
+    def enter(self, block: BasicBlock) -> None:
         """Go on tracing at the end of `block`."""
         meeting = block
         entered = []
@@ -178,17 +212,17 @@ class Builder:
             each.active = True
         self.block = block
 
-    def start_block(self, predecessors: Iterable[Block] = ()) -> Block:
+    def start_block(self, predecessors: Iterable[BasicBlock] = ()) -> BasicBlock:
         """Start a block that is reached from these, or else from the current one."""
         for position, block in enumerate(predecessors):
             while position and not block.active:
                 block = block.parent or self.entry
             self.enter(block)
-        self.enter(Block(self.block))
+        self.enter(BasicBlock(self.block))
         return self.block
 
     @contextmanager
-    def writing_to(self, code: Code, after: Block | None = None) -> Iterator[None]:
+    def writing_to(self, code: StatementList, after: BasicBlock | None = None) -> Iterator[None]:
         """Emit into `code`, in a block of its own that follows `after` or the current block."""
         body, block = self.body, self.block
         self.body = code
@@ -199,26 +233,35 @@ class Builder:
             self.body = body
             self.enter(block)
 
-    def once(self, key: Any, make: Callable[[], Any]) -> Any:
+    @contextmanager
+    def located_at(self, loc: ir.Loc | None) -> Iterator[None]:
+        """Attribute the instructions emitted inside to this line of Python."""
+        locate, self.loc = self.loc, lambda: loc
+        try:
+            yield
+        finally:
+            self.loc = locate
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what `make` gives, emitting its code only once, at the start of the kernel."""
-        if key not in self.singletons:
+        if key not in self._made_once:
             saved = self.body, self.block, self.loc, self.computed
             self.body, self.block, self.loc = self.prologue, self.entry, lambda: None
             self.computed = {}  # it runs first, so it can use no result of the body
             try:
-                self.singletons[key] = make()
+                self._made_once[key] = make()
                 self._counts_in_prologue = dict(self._counts)
             finally:
                 self.body, self.block, self.loc, self.computed = saved
-        return self.singletons[key]
+        return self._made_once[key]  # type: ignore[no-any-return]
 
-    def checkpoint(self) -> Checkpoint:
+    def checkpoint(self) -> CodePosition:
         sizes = len(self.body), len(self.cold), len(self.sites)
-        point = Checkpoint(self.block, *sizes, dict(self._counts))
+        point = CodePosition(self.block, *sizes, dict(self._counts))
         self.start_block()
         return point
 
-    def roll_back(self, point: Checkpoint) -> None:
+    def roll_back(self, point: CodePosition) -> None:
         """Discard the code emitted since `point`. Its results can never be used again."""
         del self.body[point.body :]
         del self.cold[point.cold :]
@@ -231,7 +274,7 @@ class Builder:
         self.start_block([point.block])
 
 
-def flatten(code: Code) -> Iterator[Statement]:
+def flatten(code: StatementList) -> Iterator[Statement]:
     for item in code:
         if isinstance(item, list):
             yield from flatten(item)
@@ -246,8 +289,6 @@ def builder() -> Builder:
     """Return the builder of the kernel being traced."""
     found = active_builder.get()
     if found is None:
-        from kaio._errors import CompileError
-
         raise CompileError(
             "this works only inside a kernel: decorate the function with @kaio.kernel and launch "
             "it as function[grid, block](...)"

@@ -1,16 +1,16 @@
 """Typed scalars, as they exist while a kernel is traced."""
 
 import numbers
-import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from kaio import ir
-from kaio._types._dtypes import ScalarType, bf16, boolean, f16, f32, f64, i64, u64
-from kaio.dsl._core._builder import Block, builder
+from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType, bf16, boolean, f16, f32, f64, i64, u64
+from kaio.dsl._core._builder import BasicBlock, active_builder, builder
 from kaio.dsl._core._refusal import NeedsConstant, Refusal
+from kaio.dsl._core._semantics import Semantics
 from kaio.dsl._core._weak import TYPED
 from kaio.ir._operands import Operand
 
@@ -34,12 +34,21 @@ def trailing_zeros(number: int) -> int:
     return (number & -number).bit_length() - 1 if number else 64
 
 
+def is_number(item: Any) -> bool:
+    """Whether this is a scalar: a traced one, or one of Python's or NumPy's."""
+    return isinstance(item, (Value, int, float)) or (
+        isinstance(item, np.generic) and item.dtype in BY_NUMPY_DTYPE
+    )
+
+
+def semantics() -> "Semantics[Value]":
+    """Return what Python's operations mean in the kernel being traced."""
+    return builder().semantics
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
     def method(self: "Value", other: Any) -> "Value":
-        from kaio.dsl._scalar import _operators as _scalars
-        from kaio.dsl._scalar import _promote
-
-        if not _promote.is_number(other):
+        if not is_number(other):
             if isinstance(other, numbers.Number):  # or == would quietly be False
                 raise Refusal(
                     f"a run-time value can't meet a {type(other).__name__}\n"
@@ -47,20 +56,20 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "V
                 )
             return NotImplemented  # type: ignore[no-any-return]
         a, b = (other, self) if reflected else (self, other)
-        if name in ("add", "sub", "mul") and (special := builder().sourceless_operator):
-            return special(name, a, b, sys._getframe(1))  # type: ignore[no-any-return]
-        return _scalars.operate(name, a, b)
+        return semantics().operate(name, a, b)
 
     return method
 
 
 def _unary(name: str) -> Callable[["Value"], "Value"]:
-    def method(self: "Value") -> "Value":
-        from kaio.dsl._scalar._operators import operate_unary
+    return lambda self: semantics().operate_unary(name, self)
 
-        return operate_unary(name, self)
 
-    return method
+class Origin(NamedTuple):
+    """The operation that made a value, with its operands. `_origins` has a subclass for each."""
+
+    a: "Value"
+    b: "Value"
 
 
 class Value:
@@ -88,7 +97,7 @@ class Value:
         self,
         dtype: ScalarType,
         reg: ir.Reg | None,
-        block: Block | None,
+        block: BasicBlock | None,
         lo: int | None = None,
         hi: int | None = None,
         zeros: int = 0,
@@ -103,7 +112,7 @@ class Value:
         self.zeros = zeros
         #: The operation that made it, where that matters, with its operands; and whether that or
         #: one before it may have overflowed. Indexing looks through these.
-        self.origin: tuple[str, Value, Value] | None = None
+        self.origin: Origin | None = None
         self.wraps = False
         #: Not zero if it stands for one of Python's own numbers; `_weak` has the flags.
         self.weak = TYPED
@@ -127,6 +136,11 @@ class Value:
         for name, change in changes.items():
             setattr(copy, name, change)
         return copy
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the number is known at compile time, in which case `const` holds it."""
+        return self.reg is None
 
     @property
     def operand(self) -> ir.Reg | ir.Imm:
@@ -153,14 +167,14 @@ class Value:
     def register(self) -> ir.Reg:
         """The value in a register, even if it is a constant."""
         value = self
-        if self.reg is None:
+        if self.is_constant:
             value = compute(self.dtype, f"mov.{register_type(self.dtype)}", self.literal)
         operand = value.operand
         assert isinstance(operand, ir.Reg)
         return operand
 
     def _known(self, use: str) -> Any:
-        if self.reg is not None:
+        if not self.is_constant:
             raise NeedsConstant(
                 f"Python needs {use} here at compile time, but this {self.dtype} is known only "
                 "when the kernel runs\n"
@@ -170,7 +184,7 @@ class Value:
         return self.const
 
     def __bool__(self) -> bool:
-        if self.reg is not None:
+        if not self.is_constant:
             raise Refusal(
                 "this condition is known only when the kernel runs, in code where kaio can't "
                 "branch\nWrite the test as an `if` in an ordinary function with a source file."
@@ -192,7 +206,7 @@ class Value:
         return hash(self._known("a key"))
 
     def __format__(self, spec: str) -> str:
-        if self.reg is not None:
+        if not self.is_constant:
             self._refuse_text()
         return format(self.dtype.dtype.type(self.const), spec)
 
@@ -200,8 +214,6 @@ class Value:
         return format(self)
 
     def __repr__(self) -> str:
-        from kaio.dsl._core._builder import active_builder
-
         return format(self) if active_builder.get() else f"<kaio {self.dtype}>"
 
     def _refuse_text(self) -> NoReturn:
@@ -214,14 +226,10 @@ class Value:
         raise TypeError(f"an {self.dtype} is a single number, not a sequence")
 
     def bit_count(self) -> "Value":
-        from kaio.dsl._intrinsics._bits import of_magnitude
-
-        return of_magnitude("bit_count", self)
+        return semantics().count_bits("bit_count", self)
 
     def bit_length(self) -> "Value":
-        from kaio.dsl._intrinsics._bits import of_magnitude
-
-        return of_magnitude("bit_length", self)
+        return semantics().count_bits("bit_length", self)
 
     def __copy__(self) -> "Value":
         return self
@@ -230,12 +238,11 @@ class Value:
         return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        from kaio.dsl._python._calls import call
-
-        return call(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **options)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return semantics().call(function, *inputs, **options)
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray[Any, Any]:
-        if self.reg is not None:
+        if not self.is_constant:
             raise Refusal(
                 "NumPy can't compute with a run-time value\n"
                 "Keep such values in a list, a tuple or a kaio.local(...) array."

@@ -23,7 +23,7 @@ WIDE = 16
 _WORD = 2**32
 
 
-class Counter(int):
+class CountedInt(int):
     """A COUNTED integer that is known at compile time, since its loop was unrolled.
 
     A plain `int` would take the type that it meets, and unrolling could then change a result.
@@ -33,7 +33,7 @@ class Counter(int):
 
 
 def weakness_of_constant(number: int | float) -> int:
-    if type(number) is Counter:
+    if type(number) is CountedInt:
         return PYTHON | COUNTED | WIDE * number.is_wide
     return PYTHON | WIDE if type(number) is int and number >= _WORD else PYTHON
 
@@ -49,7 +49,7 @@ def counted(item: Any, weak: int | None = None) -> Any:
     """Mark a plain integer as a Counter, and leave anything else as it is."""
     if type(item) is not int:
         return item
-    counter = Counter(item)
+    counter = CountedInt(item)
     if not 0 <= item < _WORD if weak is None else weak & WIDE:
         counter.is_wide = True
     return counter
@@ -64,7 +64,7 @@ def counted_from(item: Any, *sources: Any) -> Any:
 def _keeping_the_mark(name: str) -> Callable[..., Any]:
     method = getattr(int, f"__{name}__")
 
-    def marked(self: Counter, *others: Any) -> Any:
+    def marked(self: CountedInt, *others: Any) -> Any:
         result, weak = method(self, *others), WIDE * self.is_wide
         if others and type(result) is int:
             weak = after_operator(name, weak | weakness_of_constant(others[0]), others[0])
@@ -75,4 +75,4 @@ def _keeping_the_mark(name: str) -> Callable[..., Any]:
 
 _BINARY = ("add", "sub", "mul", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
 for _name in (*_BINARY, *(f"r{op}" for op in _BINARY), "neg", "pos", "abs", "invert"):
-    setattr(Counter, f"__{_name}__", _keeping_the_mark(_name))
+    setattr(CountedInt, f"__{_name}__", _keeping_the_mark(_name))

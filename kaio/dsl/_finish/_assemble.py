@@ -13,13 +13,12 @@ from kaio._types._signature import (
     Signature,
     Spec,
     StructSpec,
-    TensorMapSpec,
     field_path,
     leaves,
 )
 from kaio.dsl._core._builder import Builder, flatten
 from kaio.dsl._core._refusal import DoesNotFit
-from kaio.dsl._finish._divergence import check_doubtful_collectives
+from kaio.dsl._finish._divergence import check_divergent_collectives
 from kaio.dsl._finish._loop_passes import improve_loops
 from kaio.dsl._finish._naming import with_readable_names
 from kaio.dsl._finish._ptxas_faults import avoid_ptxas_faults
@@ -45,18 +44,16 @@ def assemble(
 ) -> ir.PtxModule:
     if code.options.cluster and code.target.sm < 90:
         raise DoesNotFit(f"cluster= needs sm_90 or later, and the target is {code.target}")
-    check_doubtful_collectives(code)
+    check_divergent_collectives(code)
     emit_fault_handlers(code)
     if code.sites:
         hidden_pointer("log")
-    maps: dict[TensorMapSpec, ir.Param] = {}
-    if "setup" in code.singletons:
-        maps = code.singletons["setup"].finish()
+    maps = code.setup.finish() if code.setup else {}
     body = list(flatten([code.prologue, code.body, code.cold]))
     code.vectorised |= _row_lengths_behind(code, body, list(code.multiples))
     body = clean_up(body)
-    if "setup" in code.singletons:
-        body = with_refill_fences(body, code.singletons["setup"].rings)
+    if code.setup:
+        body = with_refill_fences(body, code.setup.rings)
     body = avoid_ptxas_faults(code, improve_loops(code, body))
     body = with_waits_ended_by_faults(code, body)
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
@@ -66,7 +63,7 @@ def assemble(
     variables, reserved = _place_shared(
         code, body, [v for v in code.variables if v.name in used], used
     )
-    hidden = [kind for kind in ("log", "grid") if ("hidden", kind) in code.singletons]
+    hidden = [kind for kind in ("log", "grid") if kind in code.hidden_params]
     hidden = [kind for kind in hidden if kind != "log" or code.sites]
     signature = Signature(
         python,
@@ -84,7 +81,7 @@ def assemble(
     inside = [v for v in variables if v.space != "global" and not v.extern]
     kernel = ir.Kernel(
         name,
-        [*params, *maps.values(), *(code.singletons["hidden", kind][0] for kind in hidden)],
+        [*params, *maps.values(), *(code.hidden_params[kind] for kind in hidden)],
         with_readable_names(code, body),
         inside,
         required_block=code.options.block,
@@ -148,7 +145,7 @@ def _place_shared(
             f"the shared arrays take {total} bytes, and a block of {code.target} has "
             f"{code.target.max_shared}\nThe last of them is declared at {last}."
         )
-    if total <= code.target.max_static_shared and "dynamic_shared" not in code.singletons:
+    if total <= code.target.max_static_shared and code.dynamic_shared is None:
         return variables, 0
     dynamic = dynamic_shared_variable()
     if total <= code.target.max_static_shared:

@@ -5,47 +5,20 @@ The others, which is nearly all of them, pay nothing.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kaio import ir
-from kaio.dsl._core._builder import Builder, Code
-from kaio.dsl._finish._queries import is_a, jump_target, label_positions
+from kaio.dsl._core._builder import Builder, StatementList, TripCounter
+from kaio.dsl._finish._queries import instructions, is_a, jump_target, label_positions
+from kaio.dsl._intrinsics._collectives import CollectiveCheck
+from kaio.ir._targets import WARP_SIZE
 from kaio.ir.isa import Effect
 
-_WARP = 32
 _THREAD_NUMBERS = ("%tid", "%lane", "%warpid")
 
 
-class TripCount:
-    """Places in a real loop for the code that numbers its trips, should a check need that."""
-
-    def __init__(self) -> None:
-        self.before: Code = []
-        self.top: Code = []
-        self._register: ir.Reg | None = None
-
-    def register(self, code: Builder) -> ir.Reg:
-        if self._register is None:
-            self._register = reg = code.register("b32")
-            self.before.append(ir.Instr("mov.b32", (reg, ir.Imm(0))))
-            self.top.append(ir.Instr("add.u32", (reg, reg, ir.Imm(1))))
-            code.mutable.add(reg.name)
-        return self._register
-
-
-class Rendezvous(list[Any]):
-    """The code before a collective. `emit_check` replaces it if threads may be missing."""
-
-    def __init__(
-        self, code: Builder, team: str, emit_check: Callable[[list[ir.Reg]], None]
-    ) -> None:
-        super().__init__()
-        self.team, self.emit_check, self.block, self.loc = team, emit_check, code.block, code.loc()
-        self.loops: list[TripCount] = list(code.loops)
-
-
-def _walk(code: Code) -> Iterator[Any]:
+def _walk(code: StatementList) -> Iterator[Any]:
     for item in code:
         if type(item) is list:
             yield from _walk(item)
@@ -53,26 +26,34 @@ def _walk(code: Code) -> Iterator[Any]:
             yield item
 
 
-def check_doubtful_collectives(code: Builder) -> None:
+def _trip_number(code: Builder, loop: TripCounter) -> ir.Reg:
+    """Return a register that counts a loop's trips, adding it to the loop on first use."""
+    if loop.register is None:
+        loop.register = reg = code.register("b32")
+        loop.before.append(ir.Instr("mov.b32", (reg, ir.Imm(0))))
+        loop.top.append(ir.Instr("add.u32", (reg, reg, ir.Imm(1))))
+        code.mutable.add(reg.name)
+    return loop.register
+
+
+def check_divergent_collectives(code: Builder) -> None:
     if not code.has_guarded_collective:
         return
-    body, locate = list(_walk([code.prologue, code.body])), code.loc
-    places = {at: each for at, each in enumerate(body) if type(each) is Rendezvous}
-    for team in {each.team for each in places.values()}:
-        parted = _where_threads_part(code, body, team)
-        for place in (each for at, each in places.items() if each.team == team and at in parted):
-            place.clear()
+    body = list(_walk([code.prologue, code.body]))
+    checks = {at: each for at, each in enumerate(body) if type(each) is CollectiveCheck}
+    for team in {each.team for each in checks.values()}:
+        parted = _divergent_positions(code, body, team)
+        for check in (each for at, each in checks.items() if each.team == team and at in parted):
+            check.clear()
             code.computed.clear()  # it holds results that come later in the same block
-            code.loc = lambda place=place: place.loc  # type: ignore[misc]
-            with code.writing_to(place, place.block):
-                place.emit_check([loop.register(code) for loop in place.loops])
-    code.loc = locate
+            with code.located_at(check.loc), code.writing_to(check, check.block):
+                check.emit_check([_trip_number(code, loop) for loop in check.loops])
 
 
-def _where_threads_part(code: Builder, body: Sequence[Any], team: str) -> set[int]:
+def _divergent_positions(code: Builder, body: Sequence[Any], team: str) -> set[int]:
     """Return the positions that only some threads of a team may reach."""
     labels = label_positions(body)
-    instrs = {at: each for at, each in enumerate(body) if type(each) is ir.Instr}
+    instrs = instructions(body)
     readers: defaultdict[ir.Reg, list[int]] = defaultdict(list)
     for at, each in instrs.items():
         for reg in each.registers()[0]:
@@ -121,15 +102,15 @@ def _is_broadcast(instr: ir.Instr) -> bool:
 
 def _tells_warps_apart(code: Builder, instr: ir.Instr) -> bool:
     """Whether this is `thread_idx.x // 32` or `thread_idx.x < 32`, or their like."""
-    thread, (width, *_) = code.singletons.get("tid.x"), code.options.block or (_WARP,)
-    if thread is None or width % _WARP or instr.operands[1:2] != (thread.reg,):
+    thread, (width, *_) = code.special_registers.get("tid.x"), code.options.block or (WARP_SIZE,)
+    if thread is None or width % WARP_SIZE or instr.operands[1:2] != (thread,):
         return False
     bound = instr.operands[-1]
     if type(bound) is not ir.Imm:
         return False
     if instr.form.opcode == "shr":
-        return 1 << bound.bits >= _WARP
-    return instr.form.mnemonic.startswith(("setp.lt", "setp.ge")) and bound.bits % _WARP == 0
+        return 1 << bound.bits >= WARP_SIZE
+    return instr.form.mnemonic.startswith(("setp.lt", "setp.ge")) and bound.bits % WARP_SIZE == 0
 
 
 def _skipped_by(jump: int, body: Sequence[Any], targets: dict[int, int]) -> range:

@@ -18,8 +18,8 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from kaio import ir
-from kaio.dsl._core._builder import Builder, Code, flatten
-from kaio.dsl._finish._queries import find_loops, is_a
+from kaio.dsl._core._builder import Builder, StatementList, flatten
+from kaio.dsl._finish._queries import find_loops, instructions, is_a
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
@@ -27,14 +27,14 @@ _INTEGERS = "s32", "u32", "s64", "u64"
 _WIDE_SUMS = "add.s64", "add.u64", "sub.s64", "sub.u64"
 _EQUALITIES = "setp.eq.", "setp.ne."
 
-Steps = list[tuple[str, tuple[Operand, ...]]]
+Replacement = list[tuple[str, tuple[Operand, ...]]]
 #: The position of each instruction to replace, and what takes its place.
-Rewrites = Iterator[tuple[int, Steps]]
+Rewrites = Iterator[tuple[int, Replacement]]
 
 
 def avoid_ptxas_faults(code: Builder, body: list[Statement]) -> list[Statement]:
-    instrs = {at: each for at, each in enumerate(body) if type(each) is ir.Instr}
-    result: Code = list(body)
+    instrs = instructions(body)
+    result: StatementList = list(body)
     for at, steps in itertools.chain(
         _signs(code, instrs, body), _inversions(code, instrs), _high_halves(code, instrs)
     ):
@@ -141,7 +141,9 @@ def _is_inversion(instr: ir.Instr) -> bool:
     return instr.form.mnemonic in ("not.b32", "not.b64")
 
 
-def _negate(code: Builder, width: int, target: Operand, source: Operand, addend: int) -> Steps:
+def _negate(
+    code: Builder, width: int, target: Operand, source: Operand, addend: int
+) -> Replacement:
     """Compute `addend - source` with a `not` that only an `add` reads."""
     if addend == -1:  # ptxas would drop the addition of 0
         following = code.register(f"b{width}")

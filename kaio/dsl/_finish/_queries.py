@@ -1,4 +1,4 @@
-"""Finds the real loops of a kernel's body."""
+"""Finds the instructions, labels and run-time loops in a finished body."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeGuard
@@ -32,3 +32,8 @@ def find_loops(body: Sequence[Statement]) -> list[Span]:
     labels = label_positions(body)
     jumps = ((at, jump_target(each)) for at, each in enumerate(body) if is_a(each, "bra"))
     return [Span(labels[label], at) for at, label in jumps if label.startswith("$loop")]
+
+
+def instructions(body: Sequence[Statement]) -> dict[int, ir.Instr]:
+    """Return the instructions of a body by their positions."""
+    return {at: each for at, each in enumerate(body) if type(each) is ir.Instr}

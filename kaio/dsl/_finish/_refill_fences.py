@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from kaio import ir
-from kaio.dsl._core._builder import Code, flatten
-from kaio.dsl._finish._queries import is_a, jump_target, label_positions
+from kaio.dsl._core._builder import StatementList, flatten
+from kaio.dsl._finish._queries import instructions, is_a, jump_target, label_positions
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import registers
 from kaio.ir.isa import Effect
@@ -22,7 +22,7 @@ _BULK = ("cp.async.bulk", "cp.reduce.async.bulk")
 
 def with_refill_fences(body: list[Statement], rings: dict[str, str]) -> list[Statement]:
     """`rings` has the variable of each ring's full barriers, by that of its empty ones."""
-    instrs = {at: each for at, each in enumerate(body) if type(each) is ir.Instr}
+    instrs = instructions(body)
     copies = {at: i for at, i in instrs.items() if i.form.opcode.startswith(_BULK)}
     copies = {at: i for at, i in copies.items() if i.form.position("mbar", i.operands) is not None}
     if not copies:
@@ -60,7 +60,7 @@ def with_refill_fences(body: list[Statement], rings: dict[str, str]) -> list[Sta
     # The first barrier's fence serves the later ones too.
     reached = _reachable(body, readers, lambda each: _is_fence(each) or _is_barrier(each))
     fenced |= {at for at in reached if at in instrs and _is_barrier(instrs[at])}
-    result: Code = list(body)
+    result: StatementList = list(body)
     for at in fenced:
         result[at] = [ir.Instr("fence.proxy.async.shared::cta", loc=instrs[at].loc), body[at]]
     return list(flatten(result))

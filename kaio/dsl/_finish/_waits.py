@@ -15,12 +15,13 @@ import attrs
 from kaio import ir
 from kaio._types._dtypes import boolean, i32, u32, u64
 from kaio._types._signature import Log
-from kaio.dsl._core._builder import Builder, Code, builder, flatten
+from kaio.dsl._core._builder import Builder, StatementList, builder, flatten
 from kaio.dsl._core._value import Value, compute, fresh
-from kaio.dsl._finish._queries import is_a, jump_target, label_positions
-from kaio.dsl._intrinsics._collectives import MAX_THREADS, WARP, emit_into, only_if
+from kaio.dsl._finish._queries import instructions, is_a, jump_target, label_positions
+from kaio.dsl._intrinsics._collectives import MAX_THREADS, emit_into, only_if
 from kaio.dsl._scalar._reports import FAULT_SITE, hidden_pointer
 from kaio.ir._nodes import Statement
+from kaio.ir._targets import WARP_SIZE
 from kaio.ir.isa import Effect
 
 #: How long a block has to end by itself, once it has lost a warp to a fault.
@@ -34,11 +35,6 @@ class _Watch(NamedTuple):
     is_needed: Value
 
 
-def leave_on_fault_after(instr: ir.Instr) -> None:
-    """Have threads exit after this instruction, if any has reported a fault."""
-    builder().singletons.setdefault("watched", {})[id(instr)] = instr
-
-
 def waits_blindly(statement: Statement) -> bool:
     """Whether it can wait for a warp that has exited: for its registers, or to make up a count."""
     if is_a(statement, "bar") or is_a(statement, "barrier"):
@@ -50,31 +46,26 @@ def with_waits_ended_by_faults(code: Builder, body: list[Statement]) -> list[Sta
     can_fail = any(site.kind != "print" for site in code.sites)
     if not can_fail or not any(is_a(each, "exit") for each in body):  # its checks were dead code
         return body
-    marked = code.singletons.get("watched", {})
-    after = [at for at, each in enumerate(body) if id(each) in marked]
+    after = [at for at, each in enumerate(body) if id(each) in code.fault_exits]
     back_edges, is_blind = _back_edges_of_waits(code, body), any(map(waits_blindly, body))
     if not (after or back_edges or is_blind):
         return body
-    start: Code = []
+    start: StatementList = []
     code.computed.clear()  # the body's results come later than this, or were dead code
-    locate, code.loc = code.loc, lambda: None
-    with code.writing_to(start, code.entry):
+    with code.located_at(None), code.writing_to(start, code.entry):
         hidden_pointer("log")
-        param = ir.Addr(ir.Symbol(code.singletons["hidden", "log"][0].name))
+        param = ir.Addr(ir.Symbol(code.hidden_params["log"].name))
         log = emit_into(fresh(u64), "ld.param.u64", param)
         watch = _Watch(log, (log != 0) & (log & Log.TRAPS == 0))
-        result: Code = list(body)
+        result: StatementList = list(body)
         for at in (*after, *back_edges):
-            instr, lines = body[at], Code()
+            instr, lines = body[at], StatementList()
             assert type(instr) is ir.Instr
-            code.loc = lambda instr=instr: instr.loc  # type: ignore[misc]
-            with code.writing_to(lines):
+            with code.located_at(instr.loc), code.writing_to(lines):
                 _exit_if_faulted(watch, instr.guard)
             result[at] = [lines, instr] if at in back_edges else [instr, lines]
-        code.loc = lambda: None
         if is_blind:
             result = _with_watchdog(watch, list(flatten(result)))
-    code.loc = locate
     return list(flatten([start, result]))
 
 
@@ -84,7 +75,7 @@ def _back_edges_of_waits(code: Builder, body: Sequence[Statement]) -> list[int]:
     That is any that uses what an atomic finds, and a `while` that synchronises in any way.
     """
     labels = label_positions(body)
-    instrs = {at: each for at, each in enumerate(body) if type(each) is ir.Instr}
+    instrs = instructions(body)
     used = {reg for each in instrs.values() for reg in each.registers()[0]}
     found, waits = [], set[int]()
     for end, jump in instrs.items():
@@ -116,14 +107,14 @@ def _exit_if_faulted(watch: _Watch, guard: ir.Reg | ir.Not | None) -> None:
         code.emit("exit", guard=emit_into(fresh(boolean), "setp.ne.u32", FAULT_SITE, 0).register)
 
 
-def _with_watchdog(watch: _Watch, body: list[Statement]) -> Code:
+def _with_watchdog(watch: _Watch, body: list[Statement]) -> StatementList:
     """Have threads count themselves out, by warp and in all.
 
     If a warp's last thread leaves for a fault, it stays until the rest of the block has left, and
     traps if that takes too long. Only the last may stay, since its warp could be waiting for it.
     """
     code, departure = builder(), builder().label("leave")
-    name, total_at = code.name("kaio_threads_gone"), 4 * (MAX_THREADS // WARP)
+    name, total_at = code.name("kaio_threads_gone"), 4 * (MAX_THREADS // WARP_SIZE)
     code.variables.append(ir.Variable(name, "shared", "b32", total_at // 4 + 1, 4))
 
     def read(special: str) -> Value:
@@ -135,7 +126,7 @@ def _with_watchdog(watch: _Watch, body: list[Statement]) -> Code:
         wide, high, deep = (read(f"%ntid.{axis}") for axis in "xyz")
         base = emit_into(fresh(i32), "mov.u32", ir.Symbol(name))
         warp, threads = ((z * high + y) * wide + x) >> 5, wide * high * deep
-        lanes = compute(i32, "min.s32", threads - warp * WARP, WARP)
+        lanes = compute(i32, "min.s32", threads - warp * WARP_SIZE, WARP_SIZE)
         own = compute(i32, "mad.lo.s32", warp, 4, base)
         return ir.Addr(own.register), ir.Addr(base.register, total_at), lanes, threads
 
@@ -145,7 +136,7 @@ def _with_watchdog(watch: _Watch, body: list[Statement]) -> Code:
             code.emit("st.shared.u32", counter, emit_into(fresh(u32), "mov.b32", 0).register)
         code.emit("bar.sync", ir.Imm(0))
 
-    ending: Code = []
+    ending: StatementList = []
     with code.writing_to(ending):
         code.place(departure)
         code.emit("exit", guard=ir.Not(watch.is_needed.register))
@@ -161,7 +152,7 @@ def _with_watchdog(watch: _Watch, body: list[Statement]) -> Code:
         code.emit("exit", guard=(gone == threads).register)
         code.emit("bra", again, guard=(emit_into(fresh(u64), "mov.u64", clock) < deadline).register)
         code.emit("trap")
-    redirected: Code = [
+    redirected: StatementList = [
         attrs.evolve(each, form="bra", operands=(departure,))
         if is_a(each, "exit") or is_a(each, "ret")
         else each

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from kaio import ir
-from kaio.dsl._core._builder import Block, Builder, Code
+from kaio.dsl._core._builder import BasicBlock, Builder, StatementList
 from kaio.dsl._core._value import Value, fresh
 from kaio.dsl._flow._merge import Merge, Path, Phi, source_value
 from kaio.dsl._flow._state import Snapshot, Trace, restore
@@ -20,7 +20,7 @@ _SLOW = ("div", "rem", "sqrt", "rcp")
 
 
 def jump_unless(code: Builder, condition: Value, label: ir.Symbol) -> None:
-    guard = condition.origin[1].register if condition.origin else ir.Not(condition.register)
+    guard = condition.origin.a.register if condition.origin else ir.Not(condition.register)
     code.emit("bra", label, guard=guard)
 
 
@@ -39,7 +39,7 @@ def copy_in_parallel(code: Builder, moves: Sequence[tuple[Value, Any]]) -> None:
     for target, source in moves:
         value = source_value(source, target.dtype)
         assert target.reg is not None
-        operand = value.literal if value.reg is None else value.operand
+        operand = value.literal if value.is_constant else value.operand
         if operand != target.reg:
             if operand in overwritten:
                 saved = fresh(target.dtype).register
@@ -53,9 +53,9 @@ def copy_in_parallel(code: Builder, moves: Sequence[tuple[Value, Any]]) -> None:
 class Edge(NamedTuple):
     path: Path
     value: Any
-    block: Block
+    block: BasicBlock
     #: Where the moves into the phis go, once those are known.
-    moves: Code
+    moves: StatementList
     loc: ir.Loc | None
 
 
@@ -102,12 +102,9 @@ class Join:
             return edges[0].value
         merge = self._merge(edges)
         give_registers(merge.phis)
-        locate = code.loc
         for position, edge in enumerate(edges if merge.phis else ()):
-            code.loc = lambda edge=edge: edge.loc  # type: ignore[misc]
-            with code.writing_to(edge.moves, edge.block):
+            with code.located_at(edge.loc), code.writing_to(edge.moves, edge.block):
                 copy_in_parallel(code, [(phi.value, phi.sources[position]) for phi in merge.phis])
-        code.loc = locate
         return merge.value
 
     def _merge(self, edges: list[Edge], condition: Value | None = None) -> Merge:
@@ -142,7 +139,7 @@ class Fork:
         self.start = len(code.body)
         self._state: Snapshot = trace.snapshot()
         self._otherwise = code.label("else")
-        self.second = Block(code.block)
+        self.second = BasicBlock(code.block)
         self.facts = code.block.facts
         self.second.facts = joined(self.facts, condition.implies[False])
         jump_unless(code, condition, self._otherwise)
@@ -154,7 +151,7 @@ class Fork:
         code.enter(self.second)
         restore(self._state)
 
-    def straight_code(self) -> Code | None:
+    def straight_code(self) -> StatementList | None:
         """Return both arms without their jumps, if running both is harmless and cheap."""
         body = self._trace.code.body
         # Besides the arms there are three jumps, two lists for moves, and a label.
@@ -163,7 +160,7 @@ class Fork:
             or self._trace.opaque_calls != self._opaque_calls
         ):
             return None
-        arms: Code = [
+        arms: StatementList = [
             item
             for item in body[self.start :]
             if type(item) is ir.Instr

@@ -9,10 +9,11 @@ from typing import Any
 
 from kaio import ir
 from kaio._types._dtypes import i16, i32, i64, u64
+from kaio.dsl._core._builder import TripCounter
+from kaio.dsl._core._origins import Add, PendingAddress, Subtract
 from kaio.dsl._core._refusal import UNSET, NeedsConstant, Poison, Refusal
 from kaio.dsl._core._value import Value
-from kaio.dsl._core._weak import COUNTED, Counter
-from kaio.dsl._finish._divergence import TripCount
+from kaio.dsl._core._weak import COUNTED, CountedInt
 from kaio.dsl._flow._branches import copy_in_parallel, give_registers
 from kaio.dsl._flow._frame import Frame
 from kaio.dsl._flow._merge import Merge, Path
@@ -123,8 +124,8 @@ class Header(Merge):
 
     def _scalar(self, items: list[Number]) -> Any:
         old = items[1]
-        if isinstance(old, Value) and old.origin and old.origin[0] == "shift":
-            items = [items[0], old if old.origin[2].const else old.origin[1], items[2]]
+        if isinstance(old, Value) and type(old.origin) is PendingAddress:
+            items = [items[0], old if old.origin.b.const else old.origin.a, items[2]]
         return super()._scalar(items)
 
     def _phi(self, joint: Joint, items: list[Number]) -> Value:
@@ -133,7 +134,7 @@ class Header(Merge):
             phi.weak |= COUNTED
             _, old, new = items
             lo, hi = interval(old) if isinstance(old, Value) else (0, 0)
-            is_sum = isinstance(new, Value) and (new.origin or [""])[0] in ("add", "sub")
+            is_sum = isinstance(new, Value) and type(new.origin) in (Add, Subtract)
             phi.lo = -_widened(-phi.lo, -lo, _LOWS, is_sum)
             phi.hi = _widened(phi.hi, hi, _HIGHS, is_sum)
             phi.dtype = holder(phi.lo, phi.hi)
@@ -181,7 +182,9 @@ def _first_guess(
     return entry | {id(frame.variables): saved._replace(values=values)}
 
 
-def real_loop(frame: Frame, assigned: Sequence[str], trip: Trip, pragma: str | None = None) -> None:
+def run_time_loop(
+    frame: Frame, assigned: Sequence[str], trip: Trip, pragma: str | None = None
+) -> None:
     """Trace a loop. It ends with no current path: the ways out are jumps that `trip` makes."""
     trace = frame.trace
     point = Checkpoint(frame)
@@ -198,7 +201,7 @@ def real_loop(frame: Frame, assigned: Sequence[str], trip: Trip, pragma: str | N
     except (ArithmeticError, ValueError, Refusal) as error:
         # `total / count` may divide by the 0 that count has only before the first trip.
         before = _variables(frame, point.state)
-        numbers = {name for name in assigned if type(before.get(name)) in (int, float, Counter)}
+        numbers = {name for name in assigned if type(before.get(name)) in (int, float, CountedInt)}
         if not numbers:
             raise
         _retry(point, attempt, numbers, error)
@@ -247,7 +250,7 @@ def _settle(
         copy_in_parallel(code, [(phi.value, phi.sources[0]) for phi in header.phis])
         header.record_aliases()
         restore(header.state)
-        code.loops.append(count := TripCount())
+        code.loops.append(count := TripCounter())
         code.body.append(count.before)
         code.place(top)
         code.body += [ir.Pragma(pragma), count.top] if pragma else [count.top]

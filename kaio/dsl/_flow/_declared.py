@@ -10,11 +10,12 @@ import numpy as np
 from kaio._types._annotations import element_hint
 from kaio._types._dtypes import SCALAR_TYPES, ScalarType, i32
 from kaio.dsl._core._refusal import UNSET, Poison
+from kaio.dsl._core._value import is_number
 from kaio.dsl._flow._state import current
 from kaio.dsl._host._containers import VARIABLES
 from kaio.dsl._scalar._integers import fits
 from kaio.dsl._scalar._operators import conversion
-from kaio.dsl._scalar._promote import is_boolean, is_float, is_number, number, weakness
+from kaio.dsl._scalar._promote import is_boolean, is_float, number, weakness
 
 _BY_NAME = {dtype.name: dtype for dtype in SCALAR_TYPES}
 

@@ -9,17 +9,15 @@ import enum
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from kaio import ir
-from kaio._types._dtypes import boolean
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._core._value import Value, constant
+from kaio.dsl._core._value import Value
 from kaio.dsl._flow._branches import Fork, Join
 from kaio.dsl._flow._state import Trace, current
 from kaio.dsl._host._containers import VARIABLES, Cells
 from kaio.dsl._scalar._promote import describe
-from kaio.dsl._scalar._signs import joined
 
 MAX_CALL_DEPTH = 64
 
@@ -37,7 +35,7 @@ Body = Callable[[], Signal]
 Test = Callable[[], Value | bool]
 
 
-class Origin(NamedTuple):
+class FunctionText(NamedTuple):
     """Where a function's text is. kaio's own functions have none, and use their caller's line."""
 
     name: str
@@ -59,7 +57,7 @@ class Loop(NamedTuple):
 
 
 class Frame:
-    def __init__(self, trace: Trace, origin: Origin | None, variables: Cells) -> None:
+    def __init__(self, trace: Trace, origin: FunctionText | None, variables: Cells) -> None:
         self.trace = trace
         self.origin = origin
         self.variables = variables
@@ -79,7 +77,7 @@ class Frame:
         self._caller = trace.frames[-1].loc() if trace.frames else None
         self._loc: ir.Loc | None = None
         #: The end of the latest `and` or `or`. In a closure, snapshots would try to merge it.
-        self._last_operand: Any = None
+        self.last_operand: Any = None
 
     @functools.cached_property
     def borrowed(self) -> list[Any]:
@@ -194,40 +192,6 @@ class Frame:
             roots.pop()
         return join.arrive_from(fork)
 
-    def short_circuit(self, stop_on: bool, value: Any, *later: Callable[[], Any]) -> Any:
-        """`or` if `stop_on` is True, else `and`."""
-        from kaio.dsl._python._hooks import truth
-
-        for position, following in enumerate(later):
-            condition = truth(value)
-            if isinstance(condition, Value):
-                # A boolean that stops the chain is known to equal `stop_on`.
-                is_flag = type(value) is Value and value.dtype is boolean
-                kept = constant(stop_on, boolean).but(weak=value.weak) if is_flag else value
-                return self._either(stop_on, condition, kept, later[position:])
-            if condition is stop_on:
-                break
-            value = following()
-        return value
-
-    def _either(
-        self, stop_on: bool, condition: Value, kept: Any, later: Sequence[Callable[[], Any]]
-    ) -> Any:
-        """Return `kept` where `condition` stops a chain of `and` or `or`, and else its rest."""
-
-        def rest() -> Any:
-            self._last_operand = self.short_circuit(stop_on, later[0](), *later[1:])
-            return self._last_operand
-
-        arms = (lambda: kept, rest)
-        result = self.choose(condition, *(arms if stop_on else arms[::-1]))
-        if type(result) is Value and result.dtype is boolean:
-            last = self._last_operand
-            more = last.implies[not stop_on] if type(last) is Value else ()
-            facts = joined(condition.implies[not stop_on], more)
-            return result.but(implies=(facts, ()) if stop_on else ((), facts))
-        return result
-
     def guarded(self, construct: str, body: Body) -> Signal:
         """Run the body of a `with`, or of a `try` with an "except" or a "finally" clause."""
         emitted, jumps = self.trace.code.emitted, self.jumps
@@ -250,7 +214,12 @@ class Frame:
         return signal
 
 
-def run(origin: Origin | None, body: FunctionType, variables: FunctionType) -> Any:
+def current_frame() -> Frame:
+    """Return the innermost call in progress."""
+    return cast(Frame, current().frames[-1])
+
+
+def run(origin: FunctionText | None, body: FunctionType, variables: FunctionType) -> Any:
     """Trace one call. `variables` is a lambda whose closure is the function's local variables."""
     trace = current()
     frame = Frame(trace, origin, Cells(variables.__code__.co_freevars, variables.__closure__ or ()))

@@ -7,11 +7,11 @@ from typing import Any
 from kaio._types._dtypes import boolean, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._core._value import Value, constant
+from kaio.dsl._core._value import Value, constant, is_number
 from kaio.dsl._core._weak import PYTHON
 from kaio.dsl._flow._state import current
 from kaio.dsl._memory._arrays import ArrayValue
-from kaio.dsl._scalar._promote import describe, is_number, typed
+from kaio.dsl._scalar._promote import describe, typed
 
 _KEEP_A_FLAG = "Keep a flag that says which one was chosen."
 
@@ -23,7 +23,7 @@ def identical(a: Any, b: Any) -> Value | bool:
         return a is b
     if type(a) is ArrayValue and a.identity and b.identity:
         same = _same_array(a, b)
-        return bool(same.const) if same.reg is None else same.but(weak=PYTHON)
+        return bool(same.const) if same.is_constant else same.but(weak=PYTHON)
     trace = current()
     is_mutable = id(a) in trace.aliases or id(b) in trace.aliases
     if id(b) in trace.aliases.get(id(a), ()) or (

@@ -8,6 +8,7 @@ import attrs
 
 from kaio.dsl._core._refusal import Poison, usable
 from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._flow._steps import Steps
 
 
 class UsedInItsLoop(BaseException):
@@ -52,8 +53,6 @@ class Cursor(Handle):
         )
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        from kaio.dsl._flow._ranges import Steps
-
         # Something else may take items between any two of these.
         while rest := list(islice(Steps(self.start, self.length, item=self.take), 1)):
             yield rest[0]

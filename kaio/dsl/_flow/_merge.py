@@ -14,10 +14,11 @@ import attrs
 
 from kaio._types._dtypes import ScalarType, f64, i64, u32
 from kaio.dsl._compound._packed import Packed
+from kaio.dsl._core._origins import PendingAddress, PendingEstimate
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
 from kaio.dsl._core._traced_object import Handle
-from kaio.dsl._core._value import Value, constant, trailing_zeros
-from kaio.dsl._core._weak import Counter, counted_from
+from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
+from kaio.dsl._core._weak import CountedInt, counted_from
 from kaio.dsl._flow._state import Saved, Snapshot, Trace
 from kaio.dsl._flow._variable_names import named
 from kaio.dsl._host._containers import kind_of
@@ -32,7 +33,6 @@ from kaio.dsl._scalar._promote import (
     describe,
     interval,
     is_float,
-    is_number,
     joint_type,
     number,
     typed,
@@ -193,7 +193,7 @@ class Merge:
         first = items[0]
         if isinstance(first, Value) and all(_same_content(first, item) for item in items):
             return first
-        if all(type(item) in (int, Counter) and item == first for item in items):
+        if all(type(item) in (int, CountedInt) and item == first for item in items):
             return counted_from(int(first), *items)
         joint = merged_type(items)
         if joint is None:
@@ -332,7 +332,7 @@ def _shifted(array: ArrayValue) -> Value:
     """Stand for a view's address plus its offset, until `source_value` adds them on its path."""
     base = array.base
     shifted = Value(base.dtype, None, None, zeros=min(base.zeros, trailing_zeros(array.offset)))
-    shifted.origin = "shift", base, constant(array.offset, base.dtype)
+    shifted.origin = PendingAddress(base, constant(array.offset, base.dtype))
     return shifted
 
 
@@ -342,15 +342,15 @@ def _estimated(item: Number) -> Value:
         return constant(item, f64)
     if item.weak and item.estimate is not None:
         return item.estimate
-    return Value(f64, None, None).but(origin=("estimate", item, item))
+    return Value(f64, None, None).but(origin=PendingEstimate(item, item))
 
 
 def source_value(source: Number, dtype: ScalarType) -> Value:
     """Emit what turns a phi's source into a value of its type."""
-    if isinstance(source, Value) and source.origin and source.origin[0] == "shift":
-        return source.origin[1] + source.origin[2]
-    if isinstance(source, Value) and source.origin and source.origin[0] == "estimate":
-        return estimate_of(source.origin[1])
+    if isinstance(source, Value) and type(source.origin) is PendingAddress:
+        return source.origin.a + source.origin.b
+    if isinstance(source, Value) and type(source.origin) is PendingEstimate:
+        return estimate_of(source.origin.a)
     return typed(source, dtype)
 
 
@@ -363,7 +363,7 @@ def _facts(item: Number) -> tuple[int, int, int]:
 def _same_content(a: Value, b: Number) -> bool:
     if not isinstance(b, Value) or a.dtype is not b.dtype or a.weak != b.weak:
         return False
-    if a.reg is not None:
+    if not a.is_constant:
         return (
             a.reg is b.reg and a.block is b.block and (a.wraps, a.natural) == (b.wraps, b.natural)
         )

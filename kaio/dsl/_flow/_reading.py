@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from kaio.dsl._core._value import Value
-from kaio.dsl._flow._state import Trace, active_trace
+from kaio.dsl._flow._state import Trace, active_trace, current
 from kaio.dsl._flow._untracked import check_position
 from kaio.dsl._host._reach import Reach
+from kaio.dsl._memory._allocate import table
+from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._rewrite._user_code import is_traceable
 
 _WITHOUT_STATE = {Value, int, float, bool, str, tuple, list, dict, type(None)}
@@ -58,3 +62,10 @@ def read_buffers(trace: Trace, items: Sequence[Any]) -> None:
                 buffers.read(each)
         else:
             buffers.read(item)
+
+
+def captured_table(data: np.ndarray[Any, Any]) -> ArrayValue:
+    """Copy a captured NumPy array into the module, and have launches watch its contents."""
+    copy = table(data)
+    current().captures.buffers.read(data)
+    return copy

@@ -3,22 +3,20 @@
 import operator
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from kaio.dsl._core._builder import MAX_INSTRUCTIONS, Block, Builder, builder
+from kaio import ir
+from kaio.dsl._core._builder import MAX_INSTRUCTIONS, BasicBlock, Builder, builder
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
 from kaio.dsl._core._value import Value
-from kaio.dsl._core._weak import Counter
+from kaio.dsl._core._weak import CountedInt
 from kaio.dsl._host._captures import Captures
-from kaio.dsl._host._containers import Kind, held_by, kind_of
-
-if TYPE_CHECKING:
-    from kaio.dsl._flow._frame import Frame
+from kaio.dsl._host._containers import Cells, Kind, held_by, kind_of
 
 MAX_STEPS = 200_000
 KEEP_STATE_INSIDE = "Keep the state in a variable of the kernel, or in an array argument."
 
-_ATOMS = {Value, Poison, Counter, int, float, bool, str, type(None), type(UNSET)}
+_ATOMS = {Value, Poison, CountedInt, int, float, bool, str, type(None), type(UNSET)}
 
 
 class Saved(NamedTuple):
@@ -43,18 +41,34 @@ class Advanced(NamedTuple):
 
     item: Any
     #: None if that code has been discarded.
-    block: Block | None
+    block: BasicBlock | None
     #: The count of opaque calls then.
     when: int
     #: The iterators that advance with it.
     inner: tuple[Any, ...]
 
 
+class CallFrame(Protocol):
+    """What a trace needs of a call in progress. `Frame` implements it."""
+
+    variables: Cells
+    roots: list[Any]
+    loops: list[Any]
+    returns: int
+
+    @property
+    def borrowed(self) -> list[Any]: ...
+    def loc(self) -> ir.Loc | None: ...
+    def has_pending_jumps(self) -> bool: ...
+
+
 class Trace:
+    """The state of one kernel's tracing, besides its instructions."""
+
     def __init__(self, code: Builder) -> None:
         self.code = code
         self.captures = Captures()
-        self.frames: list[Frame] = []
+        self.frames: list[CallFrame] = []
         #: The ids of the cells that belong to those frames.
         self.frame_cells: set[int] = set()
         #: How many run-time branches and loops enclose the point being traced.

@@ -62,7 +62,7 @@ _BEFORE_CALL = ("PUSH_NULL", "PRECALL")
 _GENERATORS = ("Random", "Generator", "RandomState", "BitGenerator", "SeedSequence")
 
 
-class Drew(Refusal):
+class RandomStateChanged(Refusal):
     """A global generator moved during a call. Another thread may have moved it, by chance."""
 
 
@@ -183,6 +183,6 @@ def without_draws(name: str, held: Sequence[tuple[Any, Any]]) -> Iterator[None]:
     before = _global_states()
     yield
     if any(state_of(generator) != state for generator, state in held):
-        raise Drew(f"{name}() {_RANDOM}")
+        raise RandomStateChanged(f"{name}() {_RANDOM}")
     if any(old and old != new for old, new in zip(before, _global_states(), strict=True)):
-        raise Drew(f"{name}() {_RANDOM}")
+        raise RandomStateChanged(f"{name}() {_RANDOM}")

@@ -8,11 +8,11 @@ from kaio._types import _dtypes
 from kaio._types._dtypes import ScalarType, bf16, boolean, f16, i64, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value, compute, constant, fresh, register_type
+from kaio.dsl._core._value import Value, compute, constant, fresh, is_number, register_type
 from kaio.dsl._memory._access import Pointer
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE, bitcast
-from kaio.dsl._scalar._promote import describe, is_number, number, typed
+from kaio.dsl._scalar._promote import describe, number, typed
 from kaio.ir import isa
 from kaio.ir._operands import Operand
 

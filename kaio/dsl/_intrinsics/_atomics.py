@@ -7,19 +7,20 @@ import numpy as np
 
 from kaio._types._dtypes import ScalarType, bf16, boolean, f16, f32, i32, u8, u16
 from kaio.dsl._core._builder import builder
+from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, fresh, ptx_type
-from kaio.dsl._intrinsics._ordering import Order, Scope, choice, ptx_scope
+from kaio.dsl._intrinsics._ordering import MemoryOrder, MemoryScope, choice, ptx_scope
 from kaio.dsl._memory._access import Pointer, memory_type
 from kaio.dsl._memory._arrays import ArrayValue
-from kaio.dsl._python._calls import device_function
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE, bitcast, convert
+from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE, bitcast
 from kaio.dsl._scalar._operators import operate
+from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import describe, storable
 from kaio.dsl._scalar._reductions import extreme
 
-_ORDERS = get_args(Order)
+_ORDERS = get_args(MemoryOrder)
 #: Adding an f32 this large loses a subnormal in rounding anyway, and can't give one.
 _ABOVE_SUBNORMALS = 2.0**-101
 
@@ -177,56 +178,56 @@ def _bitwise(name: str, element: _Element, item: Any) -> Value:
 
 
 def add(
-    a: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device"
+    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
 ) -> Any:
     """Add `value` to `a[index]`, and return what that was."""
     return _add("add", _element("add", a, index, order, scope), value)
 
 
 def sub(
-    a: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device"
+    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
 ) -> Any:
     """Subtract `value` from `a[index]`, and return what that was."""
     return _add("sub", _element("sub", a, index, order, scope), value)
 
 
 def min(
-    a: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device"
+    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
 ) -> Any:
     """Lower `a[index]` to `value`, and return what it was. If either is NaN, it becomes NaN."""
     return _extremum("min", _element("min", a, index, order, scope), value)
 
 
 def max(
-    a: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device"
+    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
 ) -> Any:
     """Raise `a[index]` to `value`, and return what it was. If either is NaN, it becomes NaN."""
     return _extremum("max", _element("max", a, index, order, scope), value)
 
 
 def and_(
-    a: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device"
+    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
 ) -> Any:
     """Do `a[index] &= value`, and return what that was."""
     return _bitwise("and_", _element("and_", a, index, order, scope), value)
 
 
 def or_(
-    a: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device"
+    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
 ) -> Any:
     """Do `a[index] |= value`, and return what that was."""
     return _bitwise("or_", _element("or_", a, index, order, scope), value)
 
 
 def xor(
-    a: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device"
+    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
 ) -> Any:
     """Do `a[index] ^= value`, and return what that was."""
     return _bitwise("xor", _element("xor", a, index, order, scope), value)
 
 
 def exchange(
-    a: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device"
+    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
 ) -> Any:
     """Store `value` in `a[index]`, and return what that was."""
     element = _element("exchange", a, index, order, scope)
@@ -242,8 +243,8 @@ def cas(
     expected: Any,
     value: Any,
     *,
-    order: Order = "relaxed",
-    scope: Scope = "device",
+    order: MemoryOrder = "relaxed",
+    scope: MemoryScope = "device",
 ) -> Any:
     """Store `value` if `a[index]` has the bits of `expected`. Either way, return what it was."""
     element = _element("cas", a, index, order, scope)
@@ -254,7 +255,11 @@ def cas(
 
 
 def load(
-    a: Any, index: Any, *, order: Literal["relaxed", "acquire"] = "relaxed", scope: Scope = "device"
+    a: Any,
+    index: Any,
+    *,
+    order: Literal["relaxed", "acquire"] = "relaxed",
+    scope: MemoryScope = "device",
 ) -> Any:
     """Return `a[index]`, which other threads may be changing. Each call reads it anew."""
     element = _element("load", a, index, order, scope, ("relaxed", "acquire"))
@@ -267,7 +272,7 @@ def store(
     value: Any,
     *,
     order: Literal["relaxed", "release"] = "relaxed",
-    scope: Scope = "device",
+    scope: MemoryScope = "device",
 ) -> None:
     """Store `value` in `a[index]`, which other threads may be reading or changing."""
     pointer, dtype, ordering, within = _element(

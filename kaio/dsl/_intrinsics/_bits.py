@@ -5,19 +5,12 @@ from typing import Any
 from kaio._types._dtypes import ScalarType, i32, u32, u64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value, compute, constant, ptx_type, register_type
+from kaio.dsl._core._value import Value, compute, constant, is_number, ptx_type, register_type
 from kaio.dsl._core._weak import DERIVED, PYTHON
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE, convert
-from kaio.dsl._scalar._promote import (
-    describe,
-    is_number,
-    joint_type,
-    number,
-    typed,
-    weakness,
-    with_own_width,
-)
+from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE
+from kaio.dsl._scalar._overflow import convert
+from kaio.dsl._scalar._promote import describe, joint_type, number, typed, weakness, with_own_width
 from kaio.dsl._scalar._reports import check
 
 
@@ -47,26 +40,26 @@ def _width(dtype: ScalarType) -> int:
 
 def _as_count(count: Value, most: int) -> Value:
     """Like a Python integer, a count can meet a value of any type."""
-    if count.reg is None:
+    if count.is_constant:
         return count.but(weak=PYTHON)
     return count.but(lo=0, hi=most, origin=None, wraps=False, weak=PYTHON)
 
 
 def _ones(bits: Value) -> Value:
-    if bits.reg is None:
+    if bits.is_constant:
         return constant(bits.const.bit_count(), i32)
     return compute(i32, f"popc.{register_type(bits.dtype)}", bits)
 
 
 def _length(bits: Value) -> Value:
-    if bits.reg is None:
+    if bits.is_constant:
         return constant(bits.const.bit_length(), i32)
     return compute(i32, f"bfind.{ptx_type(bits.dtype)}", bits) + 1
 
 
 def _reversed(bits: Value) -> Value:
     dtype = bits.dtype
-    if bits.reg is None:
+    if bits.is_constant:
         return constant(int(f"{bits.const:0{dtype.bits}b}"[::-1], 2), dtype)
     whole = compute(u64 if dtype is u64 else u32, f"brev.{register_type(dtype)}", bits)
     return convert(whole >> _width(dtype) - dtype.bits, dtype)
@@ -124,7 +117,7 @@ def mul_high(a: Any, b: Any) -> Any:
     own = [each for each in map(number, (a, b)) if not weakness(each)]
     dtype = joint_type(own or [_word(a, "mul_high")]).dtype
     x, y = typed(a, dtype), typed(b, dtype)
-    if x.reg is None and y.reg is None:
+    if x.is_constant and y.is_constant:
         return constant(x.const * y.const >> dtype.bits, dtype)
     if dtype.bits >= 32:
         return compute(dtype, f"mul.hi.{ptx_type(dtype)}", x, y)

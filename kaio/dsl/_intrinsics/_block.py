@@ -10,21 +10,21 @@ from kaio._types._dtypes import ScalarType, boolean, i32, u64
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, compute, fresh
-from kaio.dsl._intrinsics import _collectives as team
+from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics import _lanes as lanes
-from kaio.dsl._intrinsics._collectives import WARP
 from kaio.dsl._intrinsics._threads import barrier
 from kaio.dsl._memory import _access as access
 from kaio.dsl._memory._addressing import advance
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._reductions import Reduction
+from kaio.ir._targets import WARP_SIZE
 
 #: Up to this many totals, reading them all is quicker for a thread than shuffling.
 _FEW_WARPS = 8
 
 
 def _warps() -> Value:
-    return team.block_threads() + (WARP - 1) >> 5
+    return collectives.block_threads() + (WARP_SIZE - 1) >> 5
 
 
 class _Slots:
@@ -49,19 +49,19 @@ class _Slots:
 
         name = code.once("block scratch", declare)
         code.emit("xor.b32", turn, turn, ir.Imm(half))
-        start = team.emit_into(
+        start = collectives.emit_into(
             fresh(i32), "add.s32", compute(i32, "mov.u32", ir.Symbol(name)), turn
         )
         self._start, self._dtype, self._roots = start, dtype, frozenset([name])
 
     def _pointer(self, slot: Value | int) -> access.Pointer:
-        if isinstance(slot, Value) and slot.reg is None:
+        if isinstance(slot, Value) and slot.is_constant:
             slot = int(slot)
         address = advance(self._start, slot, self._dtype.itemsize)
         return access.Pointer("shared", *address, self._roots)
 
     def store(self, slot: Value | int, term: Value, chosen: Value) -> None:
-        with team.only_if(chosen):
+        with collectives.only_if(chosen):
             access.store(self._pointer(slot), [term])
 
     def load(self, slot: Value | int) -> Value:
@@ -69,7 +69,7 @@ class _Slots:
 
     def load_own_lane(self) -> Value:
         """Return slot n in lane n, and the last slot in any lanes left over."""
-        return self.load(integers.extremum("min", team.lane(), _warps() - 1))
+        return self.load(integers.extremum("min", collectives.lane(), _warps() - 1))
 
     def load_all(self, count: int) -> list[Value]:
         nbytes = count * self._dtype.itemsize
@@ -80,23 +80,23 @@ class _Slots:
 def _share_totals(total: Value, holder: Value | int, caller: str) -> _Slots:
     """Give the block each warp's total, which its lane `holder` has."""
     slots = _Slots(total.dtype)
-    slots.store(team.thread_rank() >> 5, total, team.lane() == holder)
-    team.require_whole_block(caller, is_barrier=True)
+    slots.store(collectives.thread_rank() >> 5, total, collectives.lane() == holder)
+    collectives.require_whole_block(caller, is_barrier=True)
     return slots
 
 
 def _reduce(op: str, item: Any, caller: str) -> Value:
-    value = team.scalar(item, caller)
+    value = collectives.scalar(item, caller)
     reduction, warps = Reduction.of(op, value), _warps()
     term = reduction.term(value)
     if warps.const == 1:
-        team.require_whole_warp(caller)
+        collectives.require_whole_warp(caller)
         return reduction.result(lanes.reduce_to_all(reduction, term))
     totals = _share_totals(lanes.reduce_to_first(reduction, term), 0, caller)
 
     def total_of_own_lane() -> Value:
         neutral = reduction.neutral(term.dtype)
-        return integers.select(team.lane() < warps, totals.load_own_lane(), neutral)
+        return integers.select(collectives.lane() < warps, totals.load_own_lane(), neutral)
 
     # All three ways add the same pairs, so declaring the block does not change a float sum.
     if warps.hi <= _FEW_WARPS:
@@ -105,73 +105,75 @@ def _reduce(op: str, item: Any, caller: str) -> Value:
             for at, other in enumerate(terms[distance : 2 * distance]):
                 terms[at] = reduction.combine(terms[at], other)
         return reduction.result(terms[0])
-    if team.has_full_warps():
+    if collectives.has_full_warps():
         return reduction.result(lanes.reduce_to_all(reduction, total_of_own_lane()))
     # The last warp may have fewer lanes than there are totals, but the first never has.
     answer = _Slots(term.dtype)
-    with team.only_if(team.thread_rank() < WARP):
-        answer.store(0, lanes.reduce_to_first(reduction, total_of_own_lane()), team.lane() == 0)
+    with collectives.only_if(collectives.thread_rank() < WARP_SIZE):
+        answer.store(
+            0, lanes.reduce_to_first(reduction, total_of_own_lane()), collectives.lane() == 0
+        )
     barrier()
     return reduction.result(answer.load(0))
 
 
 def sum(value: Any) -> Any:
     """Return the sum over the block. Booleans and integers of under 32 bits add up to an i32."""
-    return team.agreed(_reduce("add", value, "kaio.block.sum"), "block")
+    return collectives.agreed(_reduce("add", value, "kaio.block.sum"), "block")
 
 
 def min(value: Any) -> Any:
     """Return the least value in the block, or NaN if there is one."""
-    return team.agreed(_reduce("min", value, "kaio.block.min"), "block")
+    return collectives.agreed(_reduce("min", value, "kaio.block.min"), "block")
 
 
 def max(value: Any) -> Any:
     """Return the greatest value in the block, or NaN if there is one."""
-    return team.agreed(_reduce("max", value, "kaio.block.max"), "block")
+    return collectives.agreed(_reduce("max", value, "kaio.block.max"), "block")
 
 
 def cumsum(value: Any) -> Any:
     """Return the sum over this thread and the earlier ones, counting x first, then y, then z."""
     caller = "kaio.block.cumsum"
-    own = team.scalar(value, caller)
-    reduction, warps, last = Reduction.of("add", own), _warps(), team.last_lane()
+    own = collectives.scalar(value, caller)
+    reduction, warps, last = Reduction.of("add", own), _warps(), collectives.last_lane()
     if warps.const == 1:
-        team.require_whole_warp(caller)
+        collectives.require_whole_warp(caller)
         return reduction.result(lanes.scan(reduction.term(own), last.hi + 1))
-    term = lanes.scan(reduction.term(own), WARP)
+    term = lanes.scan(reduction.term(own), WARP_SIZE)
     totals = _share_totals(term, last, caller)
-    warp = team.thread_rank() >> 5
+    warp = collectives.thread_rank() >> 5
     previous = warp - (warp > 0)
-    if team.has_full_warps():
+    if collectives.has_full_warps():
         before = lanes.move("idx", lanes.scan(totals.load_own_lane(), warps.hi), previous, last)[0]
     else:
         running = _Slots(term.dtype)
-        with team.only_if(warp == 0):
+        with collectives.only_if(warp == 0):
             scanned = lanes.scan(totals.load_own_lane(), warps.hi)
-            running.store(team.lane(), scanned, team.lane() < warps)
+            running.store(collectives.lane(), scanned, collectives.lane() < warps)
         barrier()
         before = running.load(previous)
     return reduction.result(integers.select(warp > 0, before + term, term))
 
 
 def _votes(item: Any, caller: str) -> Value:
-    votes = team.condition(item, caller)
-    team.require_whole_block(caller)
+    votes = collectives.condition(item, caller)
+    collectives.require_whole_block(caller)
     return votes
 
 
 def count(condition: Any) -> Any:
     """Return in how many threads of the block `condition` is true, as an i32."""
-    return team.block_count(_votes(condition, "kaio.block.count"))
+    return collectives.block_count(_votes(condition, "kaio.block.count"))
 
 
 def any(condition: Any) -> Any:
     """Return whether `condition` is true in some thread of the block."""
     votes = _votes(condition, "kaio.block.any")
-    return team.emit_into(fresh(boolean), "bar.red.or.pred", 0, votes)
+    return collectives.emit_into(fresh(boolean), "bar.red.or.pred", 0, votes)
 
 
 def all(condition: Any) -> Any:
     """Return whether `condition` is true in every thread of the block."""
     votes = _votes(condition, "kaio.block.all")
-    return team.emit_into(fresh(boolean), "bar.red.and.pred", 0, votes)
+    return collectives.emit_into(fresh(boolean), "bar.red.and.pred", 0, votes)

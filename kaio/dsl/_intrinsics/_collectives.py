@@ -6,19 +6,18 @@ from typing import Any
 
 from kaio import ir
 from kaio._types._dtypes import boolean, i32, u32
-from kaio.dsl._core._builder import builder
+from kaio.dsl._core._builder import Builder, TripCounter, builder
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value, as_operand, compute, constant, fresh
-from kaio.dsl._finish._divergence import Rendezvous
+from kaio.dsl._core._value import Value, as_operand, compute, constant, fresh, is_number
 from kaio.dsl._flow._state import current
 from kaio.dsl._intrinsics._threads import block_dim, special, thread_idx
 from kaio.dsl._memory._allocate import shared
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._promote import describe, is_number, number, typed, weakness
+from kaio.dsl._scalar._promote import describe, number, typed, weakness
 from kaio.dsl._scalar._reports import fail_if
 from kaio.ir._operands import Operand
+from kaio.ir._targets import WARP_SIZE
 
-WARP = 32
 MAX_THREADS = 1024
 
 #: Serves partial warps too: a lane that doesn't exist counts as exited. A mask known only at run
@@ -34,6 +33,17 @@ _WAY_OUT = (
     " got here: the others returned or took another branch. "
     "Have every thread make the call, passing a neutral value if it has no work"
 )
+
+
+class CollectiveCheck(list[Any]):
+    """The code before a collective. `emit_check` replaces it if threads may be missing."""
+
+    def __init__(
+        self, code: Builder, team: str, emit_check: Callable[[list[ir.Reg]], None]
+    ) -> None:
+        super().__init__()
+        self.team, self.emit_check, self.block, self.loc = team, emit_check, code.block, code.loc()
+        self.loops: list[TripCounter] = list(code.loops)
 
 
 def scalar(item: Any, caller: str) -> Value:
@@ -53,11 +63,11 @@ def condition(item: Any, caller: str) -> Value:
 
 
 def lane() -> Value:
-    return special("laneid", 0, WARP - 1)
+    return special("laneid", 0, WARP_SIZE - 1)
 
 
 def _known_within(value: Value, lo: int, hi: int) -> Value:
-    if value.reg is None:
+    if value.is_constant:
         return value
     return value.but(lo=max(value.lo, lo), hi=min(value.hi, hi), origin=None, wraps=False)
 
@@ -78,18 +88,18 @@ def thread_rank() -> Value:
 
 def has_full_warps() -> bool:
     threads = block_threads()
-    return threads.reg is None and threads.const % WARP == 0
+    return threads.is_constant and threads.const % WARP_SIZE == 0
 
 
 def last_lane() -> Value:
     """The highest lane of this thread's warp."""
     threads = block_threads()
-    if threads.hi <= WARP:
+    if threads.hi <= WARP_SIZE:
         return threads - 1
     if has_full_warps():
-        return constant(WARP - 1, i32)
-    remaining = _known_within(threads - 1 - (thread_rank() & -WARP), 0, MAX_THREADS)
-    return integers.extremum("min", remaining, constant(WARP - 1, i32))
+        return constant(WARP_SIZE - 1, i32)
+    remaining = _known_within(threads - 1 - (thread_rank() & -WARP_SIZE), 0, MAX_THREADS)
+    return integers.extremum("min", remaining, constant(WARP_SIZE - 1, i32))
 
 
 def emit_into(result: Value, mnemonic: str, *inputs: Value | Operand | int) -> Value:
@@ -111,11 +121,13 @@ def agreed(value: Value, team: str) -> Value:
     return value
 
 
-def _rendezvous(team: str, emit_check: Callable[[Trips], None], otherwise: str = "") -> None:
+def _require_all_threads(
+    team: str, emit_check: Callable[[Trips], None], otherwise: str = ""
+) -> None:
     """Check that the whole team has come: in a checked kernel, and wherever that is in doubt."""
     code, trace = builder(), current()
     code.has_guarded_collective |= trace.under_runtime_control() or trace.frames[0].returns > 0
-    code.body.append(place := Rendezvous(code, team, emit_check))
+    code.body.append(place := CollectiveCheck(code, team, emit_check))
     with code.writing_to(place):
         if code.options.checked:
             emit_check([])
@@ -138,7 +150,7 @@ def require_whole_warp(caller: str) -> None:
         peers = emit_into(fresh(u32), "match.any.sync.b32", _occasion(trips).register, ALL_LANES)
         _require(caller, "warp", compute(i32, "popc.b32", peers), last_lane() + 1)
 
-    _rendezvous("warp", emit_check)
+    _require_all_threads("warp", emit_check)
 
 
 def require_whole_block(caller: str, is_barrier: bool = False) -> None:
@@ -154,7 +166,7 @@ def require_whole_block(caller: str, is_barrier: bool = False) -> None:
         if trips:
             _require(caller, "block", block_count(said[0] == own), block_threads())
 
-    _rendezvous("block", emit_check, "bar.sync" if is_barrier else "")
+    _require_all_threads("block", emit_check, "bar.sync" if is_barrier else "")
 
 
 def _require(caller: str, team: str, present: Value, wanted: Value) -> None:

@@ -4,8 +4,7 @@ from kaio import ir
 from kaio._types._dtypes import u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import constant, fresh
-from kaio.dsl._finish._waits import leave_on_fault_after
-from kaio.dsl._intrinsics import _collectives as team
+from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics._threads import block_idx, grid_dim
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._reports import hidden_pointer
@@ -19,11 +18,12 @@ def barrier() -> None:
 
     It makes the launch cooperative, so the grid must fit on the device at once.
     """
-    team.require_whole_block("kaio.grid.barrier", is_barrier=True)
-    with team.only_if(team.thread_rank() == 0):
+    collectives.require_whole_block("kaio.grid.barrier", is_barrier=True)
+    with collectives.only_if(collectives.thread_rank() == 0):
         _arrive_and_wait()
     # If the block's first thread has left for a fault, the others must not run on ahead.
-    leave_on_fault_after(builder().emit("bar.sync", ir.Imm(0)))
+    release = builder().emit("bar.sync", ir.Imm(0))
+    builder().fault_exits[id(release)] = release
 
 
 def _arrive_and_wait() -> None:
@@ -32,8 +32,8 @@ def _arrive_and_wait() -> None:
     others = u32(grid_dim.x) * u32(grid_dim.y) * u32(grid_dim.z) - 1
     is_first = block_idx.x | block_idx.y | block_idx.z == 0
     share = integers.select(is_first, _PHASE - others, constant(1, u32))
-    before = team.emit_into(fresh(u32), "atom.release.gpu.global.add.u32", word, share)
+    before = collectives.emit_into(fresh(u32), "atom.release.gpu.global.add.u32", word, share)
     poll = code.label("wait")
     code.place(poll)
-    now = team.emit_into(fresh(u32), "ld.acquire.gpu.global.u32", word)
+    now = collectives.emit_into(fresh(u32), "ld.acquire.gpu.global.u32", word)
     code.emit("bra", poll, guard=(now ^ before < _PHASE).register)

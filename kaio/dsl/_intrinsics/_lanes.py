@@ -4,10 +4,12 @@ from kaio import ir
 from kaio._types._dtypes import boolean, u16, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, as_operand, compute, fresh, ptx_type, register_type
-from kaio.dsl._intrinsics._collectives import ALL_LANES, WARP, emit_into, has_full_warps, last_lane
+from kaio.dsl._intrinsics._collectives import ALL_LANES, emit_into, has_full_warps, last_lane
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._casts import bitcast, convert
+from kaio.dsl._scalar._casts import bitcast
+from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._reductions import Reduction
+from kaio.ir._targets import WARP_SIZE
 
 
 def move(mode: str, value: Value, amount: Value | int, limit: Value | int) -> tuple[Value, Value]:
@@ -60,10 +62,10 @@ def reduce_to_all(reduction: Reduction, term: Value) -> Value:
     if _has_instruction(term):
         return _in_one_instruction(reduction, term)
     if not has_full_warps():
-        return move("idx", reduce_to_first(reduction, term), 0, WARP - 1)[0]
+        return move("idx", reduce_to_first(reduction, term), 0, WARP_SIZE - 1)[0]
     # Each lane adds the same pairs as lane 0 does in `reduce_to_first`, so all get the same bits.
-    for distance in reversed(distances(WARP)):
-        term = reduction.combine(term, move("bfly", term, distance, WARP - 1)[0])
+    for distance in reversed(distances(WARP_SIZE)):
+        term = reduction.combine(term, move("bfly", term, distance, WARP_SIZE - 1)[0])
     return term
 
 

@@ -10,7 +10,7 @@ from kaio._types._dtypes import ScalarType, f64, scalar_type
 from kaio.dsl._core._builder import active_builder
 from kaio.dsl._core._value import Value
 from kaio.dsl._memory._addressing import as_index
-from kaio.dsl._scalar import _casts as _convert
+from kaio.dsl._scalar import _casts
 from kaio.dsl._scalar._integers import add
 from kaio.dsl._scalar._operators import divide_with_remainder
 from kaio.dsl._scalar._promote import Joint, is_float, number, typed, weakness, with_own_width
@@ -38,7 +38,7 @@ def bitcast(value: Any, dtype: Any) -> Any:
     """Return the bits of `value` read as another type of the same size."""
     target = scalar_type(dtype)
     if active_builder.get() is not None:
-        return _convert.bitcast(_bits_of(value, target), target)
+        return _casts.bitcast(_bits_of(value, target), target)
     if not isinstance(value, np.generic) or value.itemsize != target.itemsize:
         raise ArgumentError(f"outside a kernel, bitcast to {target} needs a scalar of its size")
     return value.view(target.dtype)

@@ -7,8 +7,8 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._scalar._promote import describe
 
-Order = Literal["relaxed", "acquire", "release", "acq_rel"]
-Scope = Literal["block", "device", "system"]
+MemoryOrder = Literal["relaxed", "acquire", "release", "acq_rel"]
+MemoryScope = Literal["block", "device", "system"]
 
 _PTX_SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
 
@@ -26,6 +26,6 @@ def ptx_scope(scope: Any) -> str:
     return _PTX_SCOPES[choice("scope", scope, _PTX_SCOPES)]
 
 
-def fence(scope: Scope = "device") -> None:
+def fence(scope: MemoryScope = "device") -> None:
     """Have the threads in `scope` see this thread's earlier accesses before its later ones."""
     builder().emit(f"fence.sc.{ptx_scope(scope)}")

@@ -53,6 +53,7 @@ def special(name: str, lo: int, hi: int) -> Value:
     def read() -> Value:
         reg = ir.Reg(f"%{name.replace('.', '_')}" if "." in name else f"%{name}_", "b32")
         code.emit("mov.u32", reg, ir.Special(f"%{name}"))
+        code.special_registers[name] = reg
         return Value(i32, reg, code.entry, lo, hi)
 
     return constant(lo, i32) if lo == hi else code.once(name, read)

@@ -8,34 +8,35 @@ from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, constant, fresh
 from kaio.dsl._core._weak import DERIVED
-from kaio.dsl._intrinsics import _collectives as team
+from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics import _lanes as lanes
 from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._casts import convert
+from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import typed
 from kaio.dsl._scalar._reductions import Reduction
+from kaio.ir._targets import WARP_SIZE
 
 #: The number of threads in a full warp.
-size: int = team.WARP
+size: int = WARP_SIZE
 
 
 def lane() -> Any:
     """Return this thread's number in its warp, as an i32."""
-    return team.lane()
+    return collectives.lane()
 
 
 def sync() -> None:
     """Wait for the warp's other running threads, and see what they have stored."""
-    builder().emit("bar.warp.sync", ir.Imm(team.ALL_LANES))
+    builder().emit("bar.warp.sync", ir.Imm(collectives.ALL_LANES))
 
 
 def _reduce(op: str, item: Any, caller: str) -> Value:
-    value = team.scalar(item, caller)
+    value = collectives.scalar(item, caller)
     reduction = Reduction.of(op, value)
-    team.require_whole_warp(caller)
+    collectives.require_whole_warp(caller)
     total = reduction.result(lanes.reduce_to_all(reduction, reduction.term(value)))
-    return team.agreed(total, "warp")
+    return collectives.agreed(total, "warp")
 
 
 def sum(value: Any) -> Any:
@@ -55,28 +56,28 @@ def max(value: Any) -> Any:
 
 def cumsum(value: Any) -> Any:
     """Return the sum over this lane and the lower ones, in the type that `sum` gives."""
-    own = team.scalar(value, "kaio.warp.cumsum")
+    own = collectives.scalar(value, "kaio.warp.cumsum")
     reduction = Reduction.of("add", own)
-    team.require_whole_warp("kaio.warp.cumsum")
-    return reduction.result(lanes.scan(reduction.term(own), team.last_lane().hi + 1))
+    collectives.require_whole_warp("kaio.warp.cumsum")
+    return reduction.result(lanes.scan(reduction.term(own), collectives.last_lane().hi + 1))
 
 
 def _shuffle(mode: str, item: Any, by: Any, caller: str) -> Any:
     if isinstance(item, Packed):
         return item.holding(_shuffle(mode, item.packed_bits, by, caller))
-    value = team.scalar(item, caller)
+    value = collectives.scalar(item, caller)
     amount = typed(as_index(by, f"the second argument of {caller}"))
-    team.require_whole_warp(caller)
+    collectives.require_whole_warp(caller)
     if amount.lo < 0 or amount.hi >= size:
         # The instruction would look at the low five bits only.
         mode, amount = "idx", _source_lane(mode, amount)
-    limit = 0 if mode == "up" else team.last_lane()
+    limit = 0 if mode == "up" else collectives.last_lane()
     moved = lanes.move(mode, value, convert(amount, i32), limit)[0]
     return moved.but(weak=value.weak | DERIVED) if value.weak else moved
 
 
 def _source_lane(mode: str, amount: Value) -> Value:
-    own = team.lane()
+    own = collectives.lane()
     if amount.dtype is u64:
         amount = convert(integers.extremum("min", amount, constant(size, u64)), i64)
     source = {"up": own - amount, "down": own + amount, "bfly": own ^ amount, "idx": amount}[mode]
@@ -105,10 +106,10 @@ def shuffle_xor(value: Any, mask: Any) -> Any:
 
 def _vote(mode: str, item: Any) -> Value:
     caller = f"kaio.warp.{mode}"
-    votes = team.condition(item, caller)
-    team.require_whole_warp(caller)
+    votes = collectives.condition(item, caller)
+    collectives.require_whole_warp(caller)
     result, suffix = (fresh(u32), "b32") if mode == "ballot" else (fresh(boolean), "pred")
-    return team.emit_into(result, f"vote.sync.{mode}.{suffix}", votes, team.ALL_LANES)
+    return collectives.emit_into(result, f"vote.sync.{mode}.{suffix}", votes, collectives.ALL_LANES)
 
 
 def ballot(condition: Any) -> Any:

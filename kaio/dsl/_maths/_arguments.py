@@ -7,7 +7,7 @@ from typing import Any
 
 from kaio._types._dtypes import ScalarType, f32
 from kaio.dsl._core._value import Value
-from kaio.dsl._scalar._casts import convert
+from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import (
     Number,
     computable,

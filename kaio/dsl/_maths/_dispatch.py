@@ -8,14 +8,14 @@ import numpy as np
 
 from kaio._types._dtypes import boolean
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value
+from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._core._weak import PYTHON, TYPED
 from kaio.dsl._maths._arguments import apply, load
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._calls import has_traced_values
 from kaio.dsl._python._hooks import iterate
 from kaio.dsl._scalar._operators import operate, operate_unary
-from kaio.dsl._scalar._promote import describe, is_number, number, with_weakness
+from kaio.dsl._scalar._promote import describe, number, with_weakness
 
 Function = Callable[..., Any]
 

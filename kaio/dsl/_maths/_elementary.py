@@ -11,8 +11,8 @@ from kaio.dsl._maths._arguments import apply, as_floats, widened
 from kaio.dsl._maths._toolkit import integral
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._operators import conversion, divide_with_remainder, operate, select
+from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._power import power
 from kaio.dsl._scalar._promote import common_type, computable, number, typed
 from kaio.dsl._scalar._reports import check

@@ -7,25 +7,8 @@ from kaio.dsl._core._value import Value
 from kaio.dsl._maths._constants import LGAMMA, SINPI, STIRLING, STIRLING_OFFSET
 from kaio.dsl._maths._exponential import exp_extended
 from kaio.dsl._maths._logarithm import log_extended
-from kaio.dsl._maths._pairs import (
-    Pair,
-    add,
-    choose,
-    divide,
-    exact_sum,
-    multiply,
-    ordered_sum,
-    pair,
-)
-from kaio.dsl._maths._toolkit import (
-    FORMATS,
-    at_most,
-    fma,
-    integral,
-    polynomial,
-    reciprocal,
-    scaled,
-)
+from kaio.dsl._maths._pairs import Pair, add, choose, divide, exact_sum, multiply, ordered_sum, pair
+from kaio.dsl._maths._toolkit import FORMATS, at_most, fma, integral, polynomial, reciprocal, scaled
 from kaio.dsl._scalar._operators import select
 
 #: From here on, gamma(a) is infinite and gamma(-a) is zero.

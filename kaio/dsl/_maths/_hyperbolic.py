@@ -20,8 +20,8 @@ from kaio.dsl._maths._toolkit import (
     scaled,
     sqrt,
 )
-from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._operators import select
+from kaio.dsl._scalar._overflow import convert
 
 
 def _half_sum(x: Value, sign: int) -> Value:

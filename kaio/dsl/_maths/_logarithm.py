@@ -18,8 +18,8 @@ from kaio.dsl._maths._toolkit import (
     top_word,
     with_top_word,
 )
-from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._operators import select
+from kaio.dsl._scalar._overflow import convert
 
 _LEAST_MANTISSA = math.sqrt(0.5)
 

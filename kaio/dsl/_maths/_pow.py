@@ -6,14 +6,7 @@ from kaio.dsl._core._value import Value, constant
 from kaio.dsl._maths._exponential import exp2, exp_extended, saturation
 from kaio.dsl._maths._logarithm import log_extended, with_special_cases
 from kaio.dsl._maths._pairs import exact_product
-from kaio.dsl._maths._toolkit import (
-    copysign,
-    fma,
-    integral,
-    reciprocal,
-    scaled,
-    sqrt,
-)
+from kaio.dsl._maths._toolkit import copysign, fma, integral, reciprocal, scaled, sqrt
 from kaio.dsl._scalar._operators import select
 
 
@@ -29,7 +22,7 @@ def power(x: Value, y: Value) -> Value:
             return root if y.const == 0.5 else root * abs(x)
         return reciprocal(root) if y.const == -0.5 else reciprocal(root) / abs(x)
     magnitude = _positive_power(abs(x), y)
-    if x.reg is None and x.const > 0:
+    if x.is_constant and x.const > 0:
         return magnitude
     is_whole, is_odd = _parity(y)
     signed = select(is_odd, copysign(magnitude, x), magnitude)
@@ -38,7 +31,7 @@ def power(x: Value, y: Value) -> Value:
 
 def _parity(y: Value) -> tuple[Value, Value]:
     """Whether `y` is a whole number, as the infinities are, and whether it is an odd one."""
-    if y.reg is None:
+    if y.is_constant:
         remainder = constant(0 if math.isinf(y.const) else y.const % 2, y.dtype)
         is_whole = (y == y) & (math.isinf(y.const) or y.const.is_integer())
         return is_whole, is_whole & (remainder == 1)

@@ -11,8 +11,9 @@ from kaio.dsl._maths._constants import HALF_PI, HALF_PI_POSITIVE, TURNS_PER_RADI
 from kaio.dsl._maths._rare import rarely
 from kaio.dsl._maths._toolkit import FORMATS, fma, nearest_multiple
 from kaio.dsl._memory._allocate import table
-from kaio.dsl._scalar._casts import bitcast, convert
+from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._operators import select
+from kaio.dsl._scalar._overflow import convert
 
 #: Up to here, three terms of pi / 2 are enough.
 _LARGE = {f32: 2.0**17, f64: 2.0**40}

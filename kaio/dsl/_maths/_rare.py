@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from kaio.dsl._core._builder import Code, builder
+from kaio.dsl._core._builder import StatementList, builder
 from kaio.dsl._core._value import Value, fresh
 from kaio.dsl._flow._branches import copy_in_parallel
 
@@ -11,7 +11,7 @@ def rarely(
     condition: Value, rare: Callable[[], Sequence[Value]], usual: Sequence[Value]
 ) -> Sequence[Value]:
     """`rare() if condition else usual`, with the code of `rare` after the end of the kernel."""
-    if condition.reg is None:
+    if condition.is_constant:
         return rare() if condition.const else usual
     code = builder()
     results = [fresh(value.dtype) for value in usual]
@@ -19,7 +19,7 @@ def rarely(
     copy_in_parallel(code, list(zip(results, usual, strict=True)))
     code.emit("bra", detour, guard=condition.register)
     code.place(back)
-    aside: Code = []
+    aside: StatementList = []
     code.cold.append(aside)
     with code.writing_to(aside):
         code.place(detour)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._maths._toolkit import (
     FORMATS,
@@ -13,7 +14,6 @@ from kaio.dsl._maths._toolkit import (
     top_word,
     with_top_word,
 )
-from kaio.dsl._python._calls import device_function
 from kaio.dsl._scalar._operators import select
 
 

@@ -8,8 +8,9 @@ from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._maths import _toolkit as toolkit
 from kaio.dsl._maths._arguments import as_floats, widened
-from kaio.dsl._scalar._casts import bitcast, convert
+from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._operators import conversion, select
+from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import describe, is_float, number, typed
 
 _SIGNED_OF_BITS = {16: i16, 32: i32, 64: i64}
@@ -62,7 +63,7 @@ def ldexp(x: Any, n: Any) -> Value:
     reach = form.bias + form.precision + 2
     if not isinstance(n, Value):
         n = constant(min(max(n, -2 * reach), 2 * reach), i32)
-    if n.reg is None and abs(n.const) < form.bias:
+    if n.is_constant and abs(n.const) < form.bias:
         return convert(wide * 2.0**n.const, value.dtype)
     mantissa, exponent = _split(wide)
     exponent += toolkit.clamp_integer(n if n.dtype.is_integer else typed(n, i32), -4096, 4096)

@@ -9,9 +9,10 @@ from kaio._types._dtypes import ScalarType, f32, f64, i32, i64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, compute, constant
 from kaio.dsl._scalar import _floats as floats
-from kaio.dsl._scalar._casts import bitcast, convert
+from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._integers import extremum
 from kaio.dsl._scalar._operators import select
+from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import typed
 
 

@@ -4,12 +4,12 @@ import functools
 from typing import Any
 
 from kaio._types._dtypes import boolean, f32, f64, i64, u32, u64
+from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value
 from kaio.dsl._maths._toolkit import sqrt
-from kaio.dsl._python._calls import device_function
-from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._operators import conversion, extremum, select
+from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import describe, joint_type, number, typed
 from kaio.dsl._scalar._python_ints import held
 from kaio.dsl._scalar._reports import check

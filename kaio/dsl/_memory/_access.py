@@ -7,7 +7,8 @@ from kaio import ir
 from kaio._types._dtypes import ScalarType, boolean, i32, u8, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, compute, constant, fresh, ptx_type, register_type
-from kaio.dsl._scalar._casts import bitcast, convert
+from kaio.dsl._scalar._casts import bitcast
+from kaio.dsl._scalar._overflow import convert
 from kaio.ir._operands import Operand
 
 

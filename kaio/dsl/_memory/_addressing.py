@@ -4,11 +4,12 @@ from typing import Any
 
 from kaio._types._dtypes import boolean, i32, i64, u32
 from kaio.dsl._core._builder import builder
+from kaio.dsl._core._origins import Add, Multiply, Subtract, Widened
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value, compute, constant, trailing_zeros
-from kaio.dsl._core._weak import Counter
+from kaio.dsl._core._value import Value, compute, constant, is_number, trailing_zeros
+from kaio.dsl._core._weak import CountedInt
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._promote import Number, describe, is_number, number, typed
+from kaio.dsl._scalar._promote import Number, describe, number, typed
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._scalar._signs import Fact, never_negative
 
@@ -20,10 +21,10 @@ def as_index(item: Any, what: str = "an index") -> Value | int:
     """Return an integer as a Python int if it is known, else as a run-time value."""
     if is_number(usable(item)):
         value = number(item)
-        if type(value) in (int, Counter):
+        if type(value) in (int, CountedInt):
             return int(value)
         if isinstance(value, Value) and value.dtype.is_integer:
-            return int(value.const) if value.reg is None else value
+            return int(value.const) if value.is_constant else value
     hint = "\nConvert it with int(...), or divide with //." if is_number(item) else ""
     raise Refusal(f"{what} must be an integer, not {describe(item)}{hint}")
 
@@ -32,23 +33,23 @@ def _linear(index: Value, depth: int = _LOOK_BACK) -> tuple[Value, int, int]:
     """Write `index` as core * scale + offset, so that the constants can go into the address."""
     if index.origin is None or not depth or (index.wraps and index.dtype not in (i32, i64)):
         return index, 1, 0
-    op, a, b = index.origin
-    if op == "widen":
+    op, (a, b) = type(index.origin), index.origin
+    if op is Widened:
         return _linear(a, depth - 1)
-    if b.reg is not None or op not in ("add", "sub", "mul"):
+    if not b.is_constant or op not in (Add, Subtract, Multiply):
         return index, 1, 0
     core, scale, offset = _linear(a, depth - 1)
-    if op == "mul":
+    if op is Multiply:
         return core, scale * b.const, offset * b.const
-    return core, scale, offset + b.const if op == "add" else offset - b.const
+    return core, scale, offset + b.const if op is Add else offset - b.const
 
 
 def constant_difference(a: Value | int, b: Value | int) -> int | None:
     """Return `a - b` if the two are one run-time number plus constants, and else None."""
     if isinstance(a, int) or isinstance(b, int):
         return a - b if isinstance(a, int) and isinstance(b, int) else None
-    if a.origin and a.origin[0] == "add" and a.origin[1].reg is b.reg and a.origin[2].reg is None:
-        return int(a.origin[2].const)
+    if type(a.origin) is Add and a.origin.a.reg is b.reg and a.origin.b.is_constant:
+        return int(a.origin.b.const)
     (core, scale, offset), (other, other_scale, other_offset) = _linear(a), _linear(b)
     return offset - other_offset if (core.reg, scale) == (other.reg, other_scale) else None
 
@@ -95,10 +96,10 @@ def _unwrapped(index: Value, depth: int = _LOOK_BACK) -> Value:
     """Redo an index's own arithmetic in 64 bits, to see whether it overflowed."""
     if not index.wraps or index.origin is None or not depth:
         return typed(index, i64)
-    op, a, b = index.origin
-    if op == "widen":
+    op, (a, b) = type(index.origin), index.origin
+    if op is Widened:
         return _unwrapped(a, depth)
-    redo = {"add": integers.add, "sub": integers.sub, "mul": integers.mul}[op]
+    redo = {Add: integers.add, Subtract: integers.sub, Multiply: integers.mul}[op]
     return redo(_unwrapped(a, depth - 1), _unwrapped(b, depth - 1))
 
 

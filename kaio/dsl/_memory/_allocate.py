@@ -12,7 +12,6 @@ from kaio._types._signature import VECTOR_BYTES, DeclaredArray
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import NeedsConstant, Refusal
 from kaio.dsl._core._value import Value, compute, trailing_zeros
-from kaio.dsl._flow._state import current
 from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._memory._arrays import ArrayValue, contiguous_strides
 from kaio.dsl._scalar._integers import bounded
@@ -51,13 +50,10 @@ def dynamic_shared(dtype: Any) -> Any:
 
 def dynamic_shared_variable() -> ir.Variable:
     code = builder()
-
-    def declare() -> ir.Variable:
-        return ir.Variable(
-            code.name("dynamic_shared"), "shared", "b8", 0, VECTOR_BYTES, extern=True
-        )
-
-    return code.once("dynamic_shared", declare)  # type: ignore[no-any-return]
+    if code.dynamic_shared is None:
+        name = code.name("dynamic_shared")
+        code.dynamic_shared = ir.Variable(name, "shared", "b8", 0, VECTOR_BYTES, extern=True)
+    return code.dynamic_shared
 
 
 def table(data: np.ndarray[Any, Any]) -> ArrayValue:
@@ -67,10 +63,9 @@ def table(data: np.ndarray[Any, Any]) -> ArrayValue:
             f"a captured array is copied into the PTX, so it needs an axis and at most "
             f"{MAX_TABLE_BYTES >> 20} MiB\nPass this one as an argument."
         )
-    current().captures.buffers.read(data)
     dtype = scalar_type(data.dtype.newbyteorder("="))
     content = data.astype(dtype.dtype).tobytes()
-    tables = builder().singletons.setdefault("tables", {})
+    tables = builder().tables
     if content not in tables:
         tables[content] = _variable("global", "table", len(content), content).name
     name, shape = tables[content], data.shape

@@ -10,13 +10,14 @@ import numpy as np
 from kaio._types._dtypes import ScalarType, i64
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
+from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._refusal import NeedsConstant, Refusal, usable
-from kaio.dsl._core._value import Value, trailing_zeros
+from kaio.dsl._core._value import Value, is_number, trailing_zeros
 from kaio.dsl._core._weak import FLOAT64, PYTHON
 from kaio.dsl._memory import _access
 from kaio.dsl._memory._addressing import advance, as_index, check_bounds, position
 from kaio.dsl._memory._slices import slice_axis
-from kaio.dsl._scalar._promote import Number, describe, is_number, is_typed, storable, typed
+from kaio.dsl._scalar._promote import Number, describe, is_typed, storable, typed
 from kaio.dsl._scalar._reports import check
 
 Extents = tuple[Any, ...]
@@ -36,7 +37,7 @@ def _is_sequence(item: Any) -> bool:
 
 
 def _is_typed(key: Any) -> bool:
-    return type(key) is Value and key.reg is not None and is_typed(key)
+    return type(key) is Value and not key.is_constant and is_typed(key)
 
 
 def _same(a: Number, b: Number) -> bool:
@@ -138,9 +139,7 @@ class ArrayValue:
         if not view.shape:
             _access.store(view.pointer(writing=True), [storable(item, self.dtype)])
         elif is_number(usable(item)):
-            from kaio.dsl._python._library import fill
-
-            fill(view, item)
+            _fill(view, item)
         else:
             view._assign(item)
 
@@ -155,12 +154,10 @@ class ArrayValue:
                 "Copy the elements in a loop."
             )
         if rank < self.ndim or len(items) == 1:
-            from kaio.dsl._python._library import fill
-
             if rank > self.ndim:
                 self[...] = items[0]
             else:
-                fill(self, items if rank < self.ndim else items[0])
+                _fill(self, items if rank < self.ndim else items[0])
             return
         differs = typed(self.shape[0]) != len(items)
         if rank > self.ndim:
@@ -303,3 +300,9 @@ class ArrayValue:
 
     def __deepcopy__(self, memo: Any) -> NoReturn:
         self.__copy__()
+
+
+@device_function
+def _fill(view: Any, value: Any) -> None:
+    for at in range(len(view)):
+        view[at] = value

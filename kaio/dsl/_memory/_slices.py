@@ -19,7 +19,7 @@ def _wide(item: Any, what: str) -> Any:
 
 
 def _choose(condition: Any, a: Any, b: Any) -> Any:
-    if isinstance(condition, Value) and condition.reg is not None:
+    if isinstance(condition, Value) and not condition.is_constant:
         return select(condition, typed(a, i64), typed(b, i64))
     return a if condition else b
 

@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 from collections import deque
-from collections.abc import Callable
+from types import BuiltinFunctionType, MethodWrapperType
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from kaio._types._dtypes import NUMPY_OWN_TYPES, ScalarType, boolean, f32, f64, 
 from kaio._types._hints import RANKS, Array
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value
-from kaio.dsl._core._weak import DERIVED, Counter, counted_from
+from kaio.dsl._core._value import Value, is_number
+from kaio.dsl._core._weak import DERIVED, CountedInt, counted_from
 from kaio.dsl._flow._identity import as_key, id_
-from kaio.dsl._flow._ranges import Steps, make_range
+from kaio.dsl._flow._ranges import make_range
 from kaio.dsl._flow._state import current
+from kaio.dsl._flow._steps import Steps
 from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python import _attributes as attributes
@@ -29,24 +30,16 @@ from kaio.dsl._python import _text as text
 from kaio.dsl._python._calls import call, has_traced_values
 from kaio.dsl._python._comparisons import compare
 from kaio.dsl._python._native import evaluate, native
-from kaio.dsl._scalar._casts import convert, to_integer
+from kaio.dsl._python._replacements import BY_TYPE, Function, register
+from kaio.dsl._scalar._casts import to_integer
 from kaio.dsl._scalar._integers import COMPARISONS
 from kaio.dsl._scalar._operators import conversion, divide_with_remainder
-from kaio.dsl._scalar._promote import (
-    SYMBOLS,
-    Joint,
-    is_number,
-    joint_type,
-    number,
-    typed,
-    with_weakness,
-)
+from kaio.dsl._scalar._overflow import convert
+from kaio.dsl._scalar._promote import SYMBOLS, Joint, joint_type, number, typed, with_weakness
 from kaio.dsl._scalar._python_ints import held
 from kaio.dsl._scalar._reports import check
 
-Function = Callable[..., Any]
-
-_STANDS_FOR: dict[type, type] = {ArrayValue: np.ndarray, Counter: int, Steps: range}
+_STANDS_FOR: dict[type, type] = {ArrayValue: np.ndarray, CountedInt: int, Steps: range}
 
 
 def _on_values(original: Function, special: str, on_value: Function) -> Function:
@@ -67,7 +60,7 @@ def _integer(rounding: str, exact: Function, value: Value) -> Value:
         return held(value, value.weak)
     if not value.dtype.is_float:
         return conversion(value, u64 if value.dtype is u64 else i64)
-    if value.reg is None:
+    if value.is_constant:
         whole = conversion(float(exact(value.const)) if math.isfinite(value.const) else value, i64)
     else:
         whole = to_integer(convert(value, f64 if value.dtype is f64 else f32), i64, rounding)
@@ -243,7 +236,7 @@ def _whole(rounder: Function) -> Function:
     return replacement
 
 
-REPLACEMENTS: dict[Any, Function] = {
+_REPLACEMENTS: dict[Any, Function] = {
     **_operators(),
     **{dtype.type: scalar for dtype, scalar in NUMPY_OWN_TYPES.items() if scalar is not f64},
     np.float64: _on_values(np.float64, "__float__", f64),
@@ -304,18 +297,23 @@ _STRING_METHODS: dict[str, Function] = {"format": text.format_string, "join": te
 _SEQUENCE_METHODS: dict[str, Function] = {"sort": _sort, "count": _count, "index": _index}
 
 
-def replaced_method(method: Any) -> Function | None:
-    """Return what stands for a bound method of a built-in type. It takes the object first."""
+def _replaced_method(method: Any) -> Function | None:
+    """Return what a kernel runs in place of a bound method of a built-in type."""
     owner, name = method.__self__, method.__name__
+    function: Function | None = None
     if type(owner) is str:
-        return _STRING_METHODS.get(name)
-    if getattr(method, "__objclass__", None) is object:
-        return REPLACEMENTS.get(getattr(object, name))
-    if isinstance(owner, list | tuple) and name in _SEQUENCE_METHODS:
-        return functools.partial(_sequence_method, method)
-    if isinstance(owner, set | frozenset | dict) or name in ("remove", "index", "count"):
-        return functools.partial(_searching_method, method)
-    return None
+        function = _STRING_METHODS.get(name)
+    elif getattr(method, "__objclass__", None) is object:
+        function = _REPLACEMENTS.get(getattr(object, name))
+    elif isinstance(owner, list | tuple) and name in _SEQUENCE_METHODS:
+        function = functools.partial(_sequence_method, method)
+    elif isinstance(owner, set | frozenset | dict) or name in ("remove", "index", "count"):
+        function = functools.partial(_searching_method, method)
+    return None if function is None else functools.partial(function, owner)
+
+
+register(_REPLACEMENTS)
+BY_TYPE[BuiltinFunctionType] = BY_TYPE[MethodWrapperType] = _replaced_method
 
 
 def _searching_method(method: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,10 +1,8 @@
 """Every call in a kernel comes here, and is traced inline, replaced, or run as it is."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
-from typing import Any, TypeVar, get_origin
+from types import FunctionType, MethodType
+from typing import Any, get_origin
 
 import numpy as np
 
@@ -12,52 +10,23 @@ from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType
 from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._refusal import usable
 from kaio.dsl._core._traced_object import Handle
-from kaio.dsl._core._value import Value
-from kaio.dsl._core._weak import Counter, counted_from
+from kaio.dsl._core._value import Value, semantics
+from kaio.dsl._core._weak import CountedInt, counted_from
 from kaio.dsl._flow._reading import read_buffers
 from kaio.dsl._flow._state import current
 from kaio.dsl._host._containers import Kind, held_by, kind_of
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._native import native
+from kaio.dsl._python._replacements import BY_IDENTITY, BY_TYPE, is_maths
 from kaio.dsl._rewrite._user_code import (
     HOOKS_NAME,
     is_derived_comparison,
+    is_generated,
     is_internal,
     is_traceable,
     is_unrelated_library,
 )
 from kaio.dsl._scalar._reports import Text
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def device_function(function: F) -> F:
-    """Mark one of kaio's own functions as kernel code, so that it may branch at run time."""
-
-    @functools.wraps(function)
-    def traced(*args: Any, **kwargs: Any) -> Any:
-        from kaio.dsl._python._functions import traceable
-
-        return traceable(function, library=True)(*args, **kwargs)  # type: ignore[arg-type]
-
-    return traced  # type: ignore[return-value]
-
-
-@functools.cache
-def _replacements() -> Mapping[int, Callable[..., Any]]:
-    from kaio.dsl._python._builtins import REPLACEMENTS
-
-    return {id(original): replacement for original, replacement in REPLACEMENTS.items()}
-
-
-def is_replaced(function: Any) -> bool:
-    return id(function) in _replacements() or _is_maths(function)
-
-
-def _is_maths(function: Any) -> bool:
-    if type(function) is BuiltinFunctionType and function.__module__ == "math":
-        return True
-    return type(function) is np.ufunc or function is np.where or function is np.clip
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -65,7 +34,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     # A function that is not traced drops the mark of a counter, as abs() and divmod() would.
     if type(result) in (int, tuple) and not is_traceable(getattr(function, "__func__", function)):
         given = *args, getattr(function, "__self__", None)
-        if Counter in map(type, given):
+        if CountedInt in map(type, given):
             if function is divmod:
                 return tuple(counted_from(each, *given) for each in result)
             return counted_from(result, *given)
@@ -85,37 +54,22 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_traceable(function) and (
             not is_unrelated_library(function) or has_traced_values((args, kwargs))
         ):
-            from kaio.dsl._python._functions import traceable
-
-            traced = traceable(function)
-            if _is_generated_init(function, args):
-                from kaio.dsl._python._wrappers import initialise_dataclass
-
-                return initialise_dataclass(traced, *args, **kwargs)
-            return traced(*args, **kwargs)
+            return semantics().traceable(function)(*args, **kwargs)
         if is_derived_comparison(function):
-            return device_function(function)(*args, **kwargs)
-        from kaio.dsl._python._wrappers import seen_through
-
-        if inner := _replacements().get(id(function)) or seen_through(function):
-            return inner(*args, **kwargs)
-    elif kind is ScalarType:
+            return semantics().traceable(function, library=True)(*args, **kwargs)
+    if kind is ScalarType:
         return function(*args, **kwargs)
-    elif replacement := _replacements().get(id(function)):
+    if replacement := BY_IDENTITY.get(id(function)):
         return replacement(*args, **kwargs)
-    elif _is_maths(function):
-        from kaio.dsl._maths import call_maths
-
-        return call_maths(function, *args, **kwargs)
+    if is_maths(function):
+        return semantics().call_maths(function, *args, **kwargs)
+    if kind in BY_TYPE:
+        if replacement := BY_TYPE[kind](function):
+            return replacement(*args, **kwargs)
     elif kind is functools.partial:
         if id(function) in current().captures.outside:
             current().captures.attribute(function, "keywords", function.keywords)
         return call(function.func, *function.args, *args, **function.keywords | kwargs)
-    elif kind in (BuiltinFunctionType, MethodWrapperType):
-        from kaio.dsl._python._builtins import replaced_method
-
-        if method := replaced_method(function):
-            return method(function.__self__, *args, **kwargs)
     elif kind.__module__ in ("typing", "types") and isinstance(get_origin(function), type):
         return call(get_origin(function), *args, **kwargs)
     elif isinstance(function, type):
@@ -134,16 +88,10 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return native(function, *args, **kwargs)
 
 
-def _is_generated_init(function: FunctionType, args: tuple[Any, ...]) -> bool:
-    code = function.__code__
-    is_generated = (code.co_name, code.co_filename) == ("__init__", "<string>")
-    return is_generated and bool(args) and dataclasses.is_dataclass(args[0])
-
-
 def _is_custom_tuple(cls: Any) -> bool:
     """Whether a tuple class has a `__new__` other than the one that `namedtuple` writes."""
     new = cls.__new__
-    return issubclass(cls, tuple) and is_traceable(new) and new.__code__.co_filename != "<string>"
+    return issubclass(cls, tuple) and is_traceable(new) and not is_generated(new)
 
 
 def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

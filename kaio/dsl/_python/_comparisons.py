@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, KeysView, ValuesView
 from typing import Any
 
 from kaio.dsl._core._refusal import usable
-from kaio.dsl._core._value import Value
+from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._flow._frame import Frame
 from kaio.dsl._flow._identity import as_key, goes_by_identity, identical
 from kaio.dsl._flow._ranges import as_steps
@@ -17,9 +17,10 @@ from kaio.dsl._python._attributes import attribute
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import are_typed_numbers, dispatch, negation, special, truth
 from kaio.dsl._python._native import native
+from kaio.dsl._python._short_circuit import short_circuit
+from kaio.dsl._rewrite._user_code import is_generated
 from kaio.dsl._scalar._floats import MIRRORED
 from kaio.dsl._scalar._operators import operate
-from kaio.dsl._scalar._promote import is_number
 
 _SEARCHED_BY_VALUE = set, frozenset, dict, bytes, deque, KeysView, ValuesView, Iterator
 
@@ -51,11 +52,7 @@ def compare(op: str, a: Any, b: Any) -> Any:
 def _has_generated(item: Any, op: str) -> bool:
     """Whether `dataclasses` wrote this comparison, which leaves no source to trace."""
     method = special(item, f"__{op}__")
-    return (
-        bool(method)
-        and dataclasses.is_dataclass(item)
-        and method.__code__.co_filename == "<string>"
-    )
+    return bool(method) and dataclasses.is_dataclass(item) and is_generated(method)
 
 
 def chain(frame: Frame, left: Any, *links: tuple[str, Callable[[], Any]]) -> Any:
@@ -64,7 +61,7 @@ def chain(frame: Frame, left: Any, *links: tuple[str, Callable[[], Any]]) -> Any
     right = operand()
     result = compare(op, left, right)
     return (
-        frame.short_circuit(False, result, lambda: chain(frame, right, *rest)) if rest else result
+        short_circuit(frame, False, result, lambda: chain(frame, right, *rest)) if rest else result
     )
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._flow._frame import Origin
+from kaio.dsl._flow._frame import FunctionText
 from kaio.dsl._flow._state import current
-from kaio.dsl._python import _namespace as _rewritten
+from kaio.dsl._python import _namespace
 from kaio.dsl._python._native import check_class_bodies
 from kaio.dsl._python._sourceless import without_source
 from kaio.dsl._rewrite._source import compile_function, enclosing_class, find_source
@@ -18,12 +18,12 @@ from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
 class _Rewritten(NamedTuple):
     code: CodeType
-    origin: Origin
+    origin: FunctionText
 
 
 #: By the original code, then by file: equal code objects may come from different files.
 _cache: WeakKeyDictionary[CodeType, dict[str, _Rewritten | str]] = WeakKeyDictionary()
-_HOOKS = CellType(_rewritten)
+_HOOKS = CellType(_namespace)
 
 
 def _rewrite(function: FunctionType) -> _Rewritten | str:
@@ -35,7 +35,7 @@ def _rewrite(function: FunctionType) -> _Rewritten | str:
         return source
     node = Rewriter(enclosing_class(code), code.co_freevars).function(source.node, outermost=True)
     rewritten = compile_function(code, node, (*code.co_freevars, HOOKS_NAME, ORIGIN, FUNCTION))
-    return _Rewritten(rewritten, Origin(code.co_name, code.co_filename, source.lines))
+    return _Rewritten(rewritten, FunctionText(code.co_name, code.co_filename, source.lines))
 
 
 def traceable(function: FunctionType, library: bool = False) -> Any:

@@ -15,32 +15,32 @@ from kaio._types._dtypes import boolean
 from kaio.dsl._compound._packed import PairProduct, add_pairs_fused, pair_product
 from kaio.dsl._core._refusal import NeedsConstant, Refusal, usable
 from kaio.dsl._core._traced_object import Handle
-from kaio.dsl._core._value import Value
-from kaio.dsl._core._weak import PYTHON, Counter
+from kaio.dsl._core._value import Value, is_number
+from kaio.dsl._core._weak import PYTHON, CountedInt
 from kaio.dsl._flow import _mutation as mutation
 from kaio.dsl._flow._declared import kept
 from kaio.dsl._flow._identity import as_key
-from kaio.dsl._flow._ranges import Steps
-from kaio.dsl._flow._reading import after_item, before_use, read_buffers
+from kaio.dsl._flow._reading import after_item, before_use, captured_table, read_buffers
 from kaio.dsl._flow._state import MAX_STEPS, Trace, current
+from kaio.dsl._flow._steps import Steps
 from kaio.dsl._flow._untracked import advance
 from kaio.dsl._flow._variable_names import named
 from kaio.dsl._host._buffers import is_buffer
 from kaio.dsl._host._containers import DICT, LIST, kind_of
-from kaio.dsl._memory._allocate import table
 from kaio.dsl._memory._arrays import ArrayValue
-from kaio.dsl._python._calls import call, is_replaced
+from kaio.dsl._python._calls import call
 from kaio.dsl._python._native import native as run_natively
+from kaio.dsl._python._replacements import is_replaced
 from kaio.dsl._rewrite._user_code import is_derived_comparison, is_traceable, is_untouched
-from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._integers import invert
 from kaio.dsl._scalar._operators import Product, add_fused, operate, operate_unary
 from kaio.dsl._scalar._operators import product as scalar_product
-from kaio.dsl._scalar._promote import as_python_floats, is_float, is_number, is_typed, number
+from kaio.dsl._scalar._overflow import convert
+from kaio.dsl._scalar._promote import as_python_floats, is_float, is_typed, number
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._scalar._totals import as_counter, as_total
 
-_PYTHON_NUMBERS = {int, float, bool, Counter}
+_PYTHON_NUMBERS = {int, float, bool, CountedInt}
 _NUMBERS = {Value, *_PYTHON_NUMBERS}
 
 
@@ -184,7 +184,7 @@ def truth(item: Any) -> Value | bool:
     """`bool(item)`: a Python bool if it is known, else a run-time boolean."""
     if type(item) is Value:
         condition = convert(item, boolean)
-        return bool(condition.const) if condition.reg is None else condition
+        return bool(condition.const) if condition.is_constant else condition
     if type(item) is Steps:
         return truth(item.length)
     if method := special(item, "__bool__") or special(item, "__len__"):
@@ -212,7 +212,7 @@ def _is_runtime(key: Any) -> bool:
     if isinstance(key, slice | tuple):
         parts = (key.start, key.stop, key.step) if isinstance(key, slice) else key
         return any(map(_is_runtime, parts))
-    return type(key) is Value and key.reg is not None
+    return type(key) is Value and not key.is_constant
 
 
 def _python_key(holder: Any, key: Any) -> Any:
@@ -224,7 +224,7 @@ def _python_key(holder: Any, key: Any) -> Any:
             "the kernel runs\nUse a kaio.local(...) array, or a NumPy array for a read-only table, "
             "or unroll the loop with kaio.unroll(...)."
         )
-    return key.const if type(key) is Value and key.reg is None else as_key(key)
+    return key.const if type(key) is Value and key.is_constant else as_key(key)
 
 
 def _array_key(key: Any) -> Any:
@@ -252,7 +252,7 @@ def item(holder: Any, key: Any) -> Any:
         return holder[_array_key(key)]
     if _is_runtime(key):
         if isinstance(holder, np.ndarray):
-            return table(holder)[key]
+            return captured_table(holder)[key]
         _refuse_foreign_array(holder)
     if method := special(holder, "__getitem__"):
         return call(method, holder, key)
@@ -301,7 +301,7 @@ def iterate(items: Any) -> Iterator[Any]:
     if type(items) is range and items[MAX_STEPS:]:
         trace.step(MAX_STEPS + 1)
     if type(items) is range:
-        return _counting(trace, map(Counter, items), is_shared=False)
+        return _counting(trace, map(CountedInt, items), is_shared=False)
     return _counting(trace, iter(items), is_shared=isinstance(items, Iterator))
 
 

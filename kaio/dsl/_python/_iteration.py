@@ -3,22 +3,24 @@
 import functools
 from typing import Any
 
-from kaio.dsl._core._weak import Counter
+from kaio.dsl._core._value import is_number
+from kaio.dsl._core._weak import CountedInt
 from kaio.dsl._flow._iterators import Cursor
-from kaio.dsl._flow._ranges import Steps, as_steps, needs_real_loop
+from kaio.dsl._flow._ranges import as_steps, needs_run_time_loop
+from kaio.dsl._flow._steps import Steps
 from kaio.dsl._python import _hooks as hooks
 from kaio.dsl._python import _library as library
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._native import native
 from kaio.dsl._scalar._operators import extremum
-from kaio.dsl._scalar._promote import is_number, typed
+from kaio.dsl._scalar._promote import typed
 from kaio.dsl._scalar._reports import check
 
 
-def _real_steps(*sequences: Any) -> list[Steps] | None:
+def _run_time_steps(*sequences: Any) -> list[Steps] | None:
     """Return these as Steps if they all are, and if one of them can't be unrolled."""
     steps = [each for each in map(as_steps, sequences) if each is not None]
-    return steps if len(steps) == len(sequences) and any(map(needs_real_loop, steps)) else None
+    return steps if len(steps) == len(sequences) and any(map(needs_run_time_loop, steps)) else None
 
 
 def _taken_over(*sequences: Any) -> list[Steps]:
@@ -34,14 +36,14 @@ def _taken_over(*sequences: Any) -> list[Steps]:
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
-    if _real_steps(iterable):
+    if _run_time_steps(iterable):
         (steps,) = _taken_over(iterable)
         return Cursor(steps.length, lambda at: (at + start, steps.nth(at)))
-    return ((start + Counter(at), item) for at, item in enumerate(hooks.iterate(iterable)))
+    return ((start + CountedInt(at), item) for at, item in enumerate(hooks.iterate(iterable)))
 
 
 def zip_(*iterables: Any, strict: bool = False) -> Any:
-    if not _real_steps(*iterables):
+    if not _run_time_steps(*iterables):
         return zip(*map(hooks.iterate, iterables), strict=strict)
     steps = _taken_over(*iterables)
     lengths = [each.length for each in steps]
@@ -52,7 +54,7 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
 
 
 def _of_unknown_length(*sequences: Any) -> bool:
-    steps = _real_steps(*sequences)
+    steps = _run_time_steps(*sequences)
     return steps is not None and any(each.constant_range() is None for each in steps)
 
 
@@ -66,7 +68,7 @@ def map_(function: Any, *iterables: Any) -> Any:
 def iter_(items: Any, /, *sentinel: Any) -> Any:
     if type(items) is Cursor:
         return items
-    if sentinel or not _real_steps(items):
+    if sentinel or not _run_time_steps(items):
         return native(iter, items, *sentinel) if type(items) is not range else hooks.iterate(items)
     (steps,) = _taken_over(items)
     return Cursor(steps.length, steps.nth)
@@ -99,7 +101,10 @@ def reversed_(items: Any) -> Any:
     if type(items) is Cursor:
         raise TypeError("an iterator is not reversible")
     steps = as_steps(items)
-    return native(reversed, items) if steps is None else steps.reversed()
+    if steps is None:
+        return native(reversed, items)
+    last = steps.length - 1
+    return Cursor(last + 1, lambda at: steps.nth(last - at))
 
 
 def best_(op: str, *args: Any, key: Any = None, default: Any = library.MISSING) -> Any:
@@ -107,7 +112,7 @@ def best_(op: str, *args: Any, key: Any = None, default: Any = library.MISSING) 
         return extremum(op, *args)
     if not args:
         raise TypeError(f"{op} expected at least 1 argument, got 0")
-    if len(args) == 1 and _real_steps(args[0]):
+    if len(args) == 1 and _run_time_steps(args[0]):
         rest = iter_(args[0])
 
         def of_some() -> Any:

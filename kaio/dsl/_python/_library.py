@@ -2,17 +2,11 @@
 
 from typing import Any
 
-from kaio.dsl._python._calls import device_function
+from kaio.dsl._core._device_function import device_function
+from kaio.dsl._core._value import is_number
 from kaio.dsl._scalar._operators import extremum
-from kaio.dsl._scalar._promote import is_number
 
 MISSING = object()
-
-
-@device_function
-def fill(view: Any, value: Any) -> None:
-    for at in range(len(view)):
-        view[at] = value
 
 
 @device_function

@@ -8,13 +8,14 @@ from kaio._types._dtypes import ScalarType, boolean, i8, i16, i32, i64, u8, u16,
 from kaio.dsl._core._builder import MAX_INSTRUCTIONS
 from kaio.dsl._core._refusal import UNSET, NeedsConstant, Refusal
 from kaio.dsl._core._value import Value, compute, constant, fresh
-from kaio.dsl._core._weak import COUNTED, Counter
+from kaio.dsl._core._weak import COUNTED, CountedInt
 from kaio.dsl._flow._branches import Join, copy_in_parallel
-from kaio.dsl._flow._carry import Checkpoint, real_loop
+from kaio.dsl._flow._carry import Checkpoint, run_time_loop
 from kaio.dsl._flow._frame import Body, Frame, Jump, Loop, Signal, Test
 from kaio.dsl._flow._iterators import Cursor, UsedInItsLoop
-from kaio.dsl._flow._ranges import UNROLL_LIMIT, Steps, Unrolled, as_steps, needs_real_loop
+from kaio.dsl._flow._ranges import UNROLL_LIMIT, Unrolled, as_steps, needs_run_time_loop
 from kaio.dsl._flow._state import MAX_STEPS
+from kaio.dsl._flow._steps import Steps
 from kaio.dsl._host._containers import VARIABLES
 from kaio.dsl._python._hooks import iterate
 from kaio.dsl._scalar import _integers as integers
@@ -36,11 +37,11 @@ def _is_python_int(item: Any) -> bool:
     return (
         bool(item.weak and item.dtype.is_integer)
         if type(item) is Value
-        else type(item) in (int, Counter)
+        else type(item) in (int, CountedInt)
     )
 
 
-class _MakeReal(BaseException):
+class _StopUnrolling(BaseException):
     """Asks a loop that is being unrolled to start again as a real one."""
 
     def __init__(self, loop: object) -> None:
@@ -104,7 +105,7 @@ class _Statement:
             self._keep_counters()
         return signal
 
-    def real_trip(self, signal: Signal) -> bool:
+    def end_run_time_trip(self, signal: Signal) -> bool:
         """End the body of a real loop. Return whether a path reaches the next trip."""
         signal = self.trip(signal)
         if signal is not None:
@@ -114,13 +115,13 @@ class _Statement:
 
     def leave_if(self, condition: Value, origin: str) -> bool:
         """Return whether a path stays in the loop."""
-        if condition.reg is not None:
+        if not condition.is_constant:
             self.loop.done.jump_if(condition, f"{origin} the loop on line {self.line}")
         elif condition.const:
             self.loop.done.jump()
         return condition.const is not True
 
-    def either(self, unrolled: Callable[[bool], Signal], real: Callable[[], Signal]) -> Signal:
+    def either(self, unrolled: Callable[[bool], Signal], rolled: Callable[[], Signal]) -> Signal:
         """Unroll if that stays small. Else loop, unless the body needs its constants."""
         point = Checkpoint(self.frame)
 
@@ -133,23 +134,23 @@ class _Statement:
 
         try:
             return self.run(optional)
-        except _MakeReal as request:
+        except _StopUnrolling as request:
             if request.loop is not self:
                 raise
         point.roll_back()
         try:
-            return self.run(real)
+            return self.run(rolled)
         except NeedsConstant as refusal:
             point.roll_back()
             try:
                 return self.run(lambda: unrolled(False))
-            except _MakeReal as request:
+            except _StopUnrolling as request:
                 raise (refusal if request.loop is self else request) from None
 
     def repeat(self, times: int) -> None:
         self.trace.repeats = times
         if times > NEST_LIMIT and self.trace.optional_unrolls:
-            raise _MakeReal(self.trace.optional_unrolls[0])
+            raise _StopUnrolling(self.trace.optional_unrolls[0])
 
 
 def _explain(refusal: NeedsConstant, line: int) -> None:
@@ -175,7 +176,7 @@ def for_(
             statement.repeat(frame.trace.repeats * trips)
         return _unrolled(statement, iterate(source), trips, body)
 
-    def real() -> Signal:
+    def rolled() -> Signal:
         assert steps is not None
         try:
             return _counted(statement, steps, body)
@@ -186,7 +187,11 @@ def for_(
     def counted() -> Signal:
         if steps is None:
             return statement.run(unrolled)
-        return statement.run(real) if needs_real_loop(steps) else statement.either(unrolled, real)
+        return (
+            statement.run(rolled)
+            if needs_run_time_loop(steps)
+            else statement.either(unrolled, rolled)
+        )
 
     # Only a variable that holds an iterator needs to know afterwards how far it has come.
     frame.roots.append(items.item if isinstance(items, Cursor) else items)
@@ -218,13 +223,13 @@ def _over(
     def trip() -> list[tuple[Value, Any]] | None:
         frame.line, at = statement.line, as_counter(cursor.start)
         stays = statement.leave_if(typed(at >= cursor.length, boolean), "at the end of")
-        return [] if stays and statement.real_trip(body(cursor.take(at))) else None
+        return [] if stays and statement.end_run_time_trip(body(cursor.take(at))) else None
 
-    def real() -> Signal:
-        real_loop(frame, statement.assigned, trip)
+    def rolled() -> Signal:
+        run_time_loop(frame, statement.assigned, trip)
         return Jump.GONE
 
-    return statement.run(real)
+    return statement.run(rolled)
 
 
 def _unrolled(
@@ -265,29 +270,29 @@ def while_(
             statement.repeat(repeats * trips)
             if (signal := statement.trip(body())) is not None:
                 return signal
-        raise _MakeReal(statement)
+        raise _StopUnrolling(statement)
 
     def trip() -> list[tuple[Value, Any]] | None:
         frame.line = statement.line
         stays = statement.leave_if(integers.invert(typed(test(), boolean)), "at the test of")
-        return [] if stays and statement.real_trip(body()) else None
+        return [] if stays and statement.end_run_time_trip(body()) else None
 
-    def real() -> Signal:
+    def rolled() -> Signal:
         try:
-            real_loop(frame, assigned, trip)
+            run_time_loop(frame, assigned, trip)
         except NeedsConstant as refusal:
             _explain(refusal, statement.line)
             raise
         return Jump.GONE
 
-    return statement.either(unrolled, real)
+    return statement.either(unrolled, rolled)
 
 
 def _counting_type(steps: Steps) -> ScalarType:
     """The type that a loop is counted in, which holds its bounds and its step."""
     start, stop, step = (typed(bound) for bound in (steps.start, steps.stop, steps.step))
     lo, hi = min(start.lo, stop.lo), max(start.hi, stop.hi, -step.lo - 1, step.hi)
-    if step.reg is not None:
+    if not step.is_constant:
         lo = min(lo, step.lo)
     is_small = all(
         v.dtype.bits <= 32 or integers.narrow(v) is not None for v in (start, stop, step)
@@ -296,7 +301,7 @@ def _counting_type(steps: Steps) -> ScalarType:
         if integers.fits(lo, hi, dtype):
             return dtype
     # One of Python's integers that can't be negative is held in a u64 only in case it gets there.
-    if all(v.weak or v.reg is None or v.dtype is not u64 for v in (start, stop, step)):
+    if all(v.weak or v.is_constant or v.dtype is not u64 for v in (start, stop, step)):
         return i64
     return reduce(promote, (v.dtype for v in (start, stop, step) if v.reg and not v.weak), u64)
 
@@ -350,7 +355,7 @@ def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal])
             ends = ends if directions[0] else (Fact(start, index), Fact(index, stop, 1))
             code.start_block().facts = joined(code.block.facts, ends)
         visible = held(index, steps.weak)
-        if not statement.real_trip(body(steps.item(visible) if steps.item else visible)):
+        if not statement.end_run_time_trip(body(steps.item(visible) if steps.item else visible)):
             return None
         following = index + stride
         if spare_bit:
@@ -360,5 +365,5 @@ def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal])
             more = by_direction(lambda upwards: before(upwards, tested, limit))
         return [(counter, following)] if statement.leave_if(~more, "after a trip of") else None
 
-    real_loop(statement.frame, statement.assigned, trip, steps.pragma)
+    run_time_loop(statement.frame, statement.assigned, trip, steps.pragma)
     return Jump.GONE

@@ -1,4 +1,6 @@
-"""The namespace that rewritten code calls into."""
+"""The hooks: each `hook("name", ...)` of the rewriter becomes a call of that name here."""
+
+# ruff: noqa: F401
 
 from builtins import slice
 from collections.abc import Callable
@@ -8,9 +10,8 @@ from typing import Any
 from kaio._types._dtypes import ScalarType
 from kaio.dsl._core._refusal import usable
 from kaio.dsl._flow._declared import converted, declare, hint, hint_of, kept
-from kaio.dsl._flow._frame import Frame, Jump, Origin, run
+from kaio.dsl._flow._frame import FunctionText, Jump, current_frame, run
 from kaio.dsl._flow._identity import as_key
-from kaio.dsl._flow._state import current
 from kaio.dsl._python._attributes import attribute, imported, set_attribute
 from kaio.dsl._python._builtins import fold
 from kaio.dsl._python._calls import call
@@ -43,66 +44,14 @@ from kaio.dsl._python._hooks import (
 )
 from kaio.dsl._python._loops import for_, while_
 from kaio.dsl._python._patterns import match_
+from kaio.dsl._python._short_circuit import short_circuit
 from kaio.dsl._python._text import assert_, formatted, join
-
-__all__ = [
-    "ScalarType",
-    "accumulate",
-    "accumulate_precisely",
-    "as_key",
-    "assert_",
-    "assign",
-    "attribute",
-    "binary",
-    "call",
-    "call_precisely",
-    "carried",
-    "caught",
-    "chain",
-    "compare",
-    "converted",
-    "declare",
-    "delete",
-    "fold",
-    "for_",
-    "formatted",
-    "fused",
-    "hint",
-    "hint_of",
-    "imported",
-    "in_place",
-    "item",
-    "iterate",
-    "join",
-    "kept",
-    "match_",
-    "negation",
-    "outside_store",
-    "precisely",
-    "product",
-    "raising",
-    "run",
-    "set_attribute",
-    "set_item",
-    "slice",
-    "static_condition",
-    "stored",
-    "truth",
-    "unary",
-    "unpackable",
-    "unsupported",
-    "while_",
-]
 
 BREAK, CONTINUE = Jump.BREAK, Jump.CONTINUE
 
 
-def renamed(origin: Origin | None, name: str) -> Origin | None:
-    return origin and Origin(name, origin.file, origin.lines)
-
-
-def generator_frame() -> Frame:
-    return current().frames[-1]
+def renamed(origin: FunctionText | None, name: str) -> FunctionText | None:
+    return origin and FunctionText(name, origin.file, origin.lines)
 
 
 def decorator(function: Any) -> Callable[[Any], Any]:

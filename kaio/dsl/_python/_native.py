@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._value import semantics
 from kaio.dsl._flow import _mutation as mutation
 from kaio.dsl._flow._state import Trace, current
 from kaio.dsl._flow._untracked import advance
@@ -27,6 +28,7 @@ from kaio.dsl._host import _impure as impure
 from kaio.dsl._host._buffers import LAYOUT_NAMES, is_tensor, read_only
 from kaio.dsl._host._reach import Reach, Route, all_names
 from kaio.dsl._host._slots import PLAIN, read_cell
+from kaio.dsl._python._replacements import is_replaced
 from kaio.dsl._rewrite._user_code import is_traceable
 
 #: These only keep or hand back what they are given, and don't look into it.
@@ -221,7 +223,6 @@ def _read_only(item: Any) -> Any:
 
 def _as_callback(item: Any) -> Any:
     """Have `map`, `reduce` and their like call a function as the kernel itself would."""
-    from kaio.dsl._python._calls import call, is_replaced
-
     wanted = is_traceable(item) or type(item) is MethodType or is_replaced(item)
-    return functools.partial(call, item) if wanted and not isinstance(item, type) else item
+    is_function = not isinstance(item, type)
+    return functools.partial(semantics().call, item) if wanted and is_function else item

@@ -13,6 +13,7 @@ from kaio.dsl._python._attributes import attribute
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._comparisons import compare
 from kaio.dsl._python._hooks import assign, item, negation, truth
+from kaio.dsl._python._short_circuit import short_circuit
 
 #: The name of a method of `_Attempt`, then its arguments. Functions stand for the expressions.
 Pattern = tuple[Any, ...]
@@ -47,7 +48,7 @@ class _Attempt:
         return self.condition is not False
 
     def _require(self, test: Test) -> bool:
-        self.condition = truth(self._frame.short_circuit(False, self.condition, test))
+        self.condition = truth(short_circuit(self._frame, False, self.condition, test))
         return self.condition is not False
 
     def _part(self, read: Callable[..., Any], *args: Any) -> Any:
@@ -87,8 +88,8 @@ class _Attempt:
                 chosen.found[name] = self._frame.choose(
                     chosen.condition, earlier, partial(later.found.get, name, value)
                 )
-            either = self._frame.short_circuit(
-                True, chosen.condition, partial(truth, later.condition)
+            either = short_circuit(
+                self._frame, True, chosen.condition, partial(truth, later.condition)
             )
             chosen.condition = truth(either)
             if later.condition is self.condition:  # it can't fail
@@ -167,7 +168,7 @@ def _arm(frame: Frame, subject: Any, case: Case) -> tuple[Test, Body]:
     def test() -> Value | bool:
         frame.line = case.line
         if attempt.match(case.pattern, subject) and case.guard:
-            return truth(frame.short_circuit(False, attempt.condition, guard))
+            return truth(short_circuit(frame, False, attempt.condition, guard))
         return attempt.condition
 
     def body() -> Signal:

@@ -1,7 +1,8 @@
 """Runs a function that has no source. Its own bytecode runs, so it can't branch at run time.
 
-Operator overloading does most of the work. The functions that it names are swapped for ones that
-go through the call hook, so that `len`, `math.sqrt` and helpers with source all work.
+Operator overloading does most of the work, so `a * b + c` rounds twice, as it does in Python. The
+functions that it names are swapped for ones that go through the call hook, so that `len`,
+`math.sqrt` and helpers with source all work.
 """
 
 import builtins
@@ -9,24 +10,22 @@ import dis
 import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
-from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from kaio import ir
 from kaio.dsl._core._refusal import UNSET, Refusal
-from kaio.dsl._core._value import Value
-from kaio.dsl._flow._frame import Frame, Origin, run_in
+from kaio.dsl._flow._frame import Frame, FunctionText, run_in
 from kaio.dsl._flow._state import current
 from kaio.dsl._host._captures import global_names
 from kaio.dsl._host._containers import VARIABLES, Cells
-from kaio.dsl._python._calls import call, is_replaced
+from kaio.dsl._python._calls import call
 from kaio.dsl._python._native import run_untraced
-from kaio.dsl._rewrite._bytecode import fusable_products
-from kaio.dsl._rewrite._user_code import is_internal, is_traceable
-from kaio.dsl._scalar._operators import Product, add_fused, operate, product
-from kaio.dsl._scalar._promote import number
+from kaio.dsl._python._replacements import is_replaced
+from kaio.dsl._python._wrappers import initialise_dataclass
+from kaio.dsl._rewrite._user_code import is_generated, is_internal, is_traceable
 
 
 class _Routed:
@@ -62,24 +61,6 @@ class _BytecodeFrame(Frame):
         return super().loc()
 
 
-def _operate(op: str, a: Any, b: Any, caller: FrameType) -> Value:
-    """Mark a product that the caller is about to add, and fuse one that is marked."""
-    if op != "mul":
-        a, b = (Product(*v.origin[1:]) if _is_marked(v) else v for v in (a, b))
-        return add_fused(op, a, b) if Product in (type(a), type(b)) else operate(op, a, b)
-    result = operate(op, a, b)
-    is_users = not is_internal(caller.f_globals.get("__name__"))
-    if is_users and caller.f_lasti in fusable_products(caller.f_code):
-        factors = product(number(a), number(b))
-        if isinstance(factors, Product):
-            return result.but(origin=("product", *factors))
-    return result
-
-
-def _is_marked(item: Any) -> bool:
-    return type(item) is Value and item.origin is not None and item.origin[0] == "product"
-
-
 def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
     trace, code = current(), function.__code__
     if _writes_outside(code):
@@ -98,15 +79,18 @@ def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
     twin = FunctionType(code, namespace, None, function.__defaults__, tuple(closure))
     twin.__kwdefaults__ = function.__kwdefaults__
 
+    is_generated_init = code.co_name == "__init__" and is_generated(function)
+
     def traced(*args: Any, **kwargs: Any) -> Any:
         # A function with source is traced when it is called, and a generated __init__ only stores.
         given = [item for item in (*args, *kwargs.values(), *named) if not is_traceable(item)]
-        given = given[:1] if (code.co_name, code.co_filename) == ("__init__", "<string>") else given
+        given = given[:1] if is_generated_init else given
         action = partial(twin, *args, **kwargs)
-        frame = _BytecodeFrame(trace, Origin(code.co_name, code.co_filename, ()), Cells((), ()))
+        frame = _BytecodeFrame(
+            trace, FunctionText(code.co_name, code.co_filename, ()), Cells((), ())
+        )
         frame.code = code
         frame.roots += args
-        outer, trace.code.sourceless_operator = trace.code.sourceless_operator, _operate
         try:
             return run_in(
                 frame,
@@ -120,10 +104,8 @@ def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
                     "Define it in a file or a notebook cell, and import that afresh."
                 )
             raise
-        finally:
-            trace.code.sourceless_operator = outer
 
-    return traced
+    return partial(initialise_dataclass, traced) if is_generated_init else traced
 
 
 @lru_cache(maxsize=256)

@@ -14,6 +14,7 @@ from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._attributes import attribute
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import negation, special
+from kaio.dsl._rewrite._user_code import is_generated
 from kaio.dsl._scalar._reports import Part, Shown, Text, fail, print_parts
 
 _CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
@@ -34,7 +35,7 @@ def formatted(item: Any, conversion: Any = "", spec: Any = "") -> str | Text:
     if type(usable(item)) is Value:
         sample = item.dtype.dtype.type(item.const or 0)
         text = format(_CONVERSIONS[conversion](sample) if conversion else sample, spec)
-        return text if item.reg is None else Text(Shown(item, conversion, spec))
+        return text if item.is_constant else Text(Shown(item, conversion, spec))
     if not conversion and (method := special(item, "__format__")):
         return call(method, item, spec)  # type: ignore[no-any-return]
     composite = _composite(item, conversion)
@@ -72,7 +73,7 @@ def _composite(item: Any, conversion: str) -> str | Text | None:
 
 
 def _has_source(method: Any) -> bool:
-    return bool(method) and method.__code__.co_filename != "<string>"
+    return bool(method) and not is_generated(method)
 
 
 def _listing(start: str, items: list[tuple[str, Any]], end: str) -> str | Text:

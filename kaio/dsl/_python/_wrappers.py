@@ -11,12 +11,13 @@ from typing import Any
 from kaio.dsl._python._attributes import attribute, default_set_attribute, set_attribute
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import special
+from kaio.dsl._python._replacements import BY_TYPE
 
 _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
 _SINGLE_DISPATCH = functools.singledispatch(repr).__code__  # type: ignore[attr-defined]
 
 
-def seen_through(function: FunctionType) -> Callable[..., Any] | None:
+def _unwrapped(function: FunctionType) -> Callable[..., Any] | None:
     """Return what to run in place of a wrapper, so that the code that it calls is traced."""
     code = function.__code__
     if code is _CONTEXT_MANAGER:
@@ -28,6 +29,9 @@ def seen_through(function: FunctionType) -> Callable[..., Any] | None:
     if function is os.getenv:
         return _getenv
     return None
+
+
+BY_TYPE[FunctionType] = _unwrapped
 
 
 def _dispatch(function: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -53,7 +57,10 @@ class _Draft:
 
 
 def initialise_dataclass(init: Callable[..., Any], item: Any, /, *args: Any, **kwargs: Any) -> None:
-    """A generated `__init__` has no source, so what it would call is called from here."""
+    """Run a generated `__init__`. It has no source, so what it would call is called from here."""
+    if not hasattr(item, "__dataclass_params__"):
+        init(item, *args, **kwargs)
+        return
     draft = _Draft()
     init(draft, *args, **kwargs)
     fields = vars(draft)

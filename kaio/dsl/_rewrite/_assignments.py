@@ -15,10 +15,10 @@ from kaio.dsl._rewrite._expressions import (
     place,
     thunk,
 )
-from kaio.dsl._rewrite._scopes import Scope, is_paired, paired
+from kaio.dsl._rewrite._scopes import FunctionScope, is_paired, paired
 from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
-Block = list[ast.stmt]
+Statements = list[ast.stmt]
 
 _CONVERSIONS = (
     "u8",
@@ -81,13 +81,15 @@ class Assignments(Expressions):
     def __init__(self, owner: str | None, outside: Iterable[str]) -> None:
         super().__init__(owner, outside)
         self._count = 0
-        self._scope = Scope([], [])
+        self._scope = FunctionScope([], [])
 
     def _temporary(self) -> str:
         self._count += 1
         return f"_kaio_{self._count}"
 
-    def _store(self, target: ast.expr, value: ast.expr, written: ast.expr | None = None) -> Block:
+    def _store(
+        self, target: ast.expr, value: ast.expr, written: ast.expr | None = None
+    ) -> Statements:
         """Assign to a target, in Python's order of evaluation. `written` is the value's source."""
         at = place(target)
         if isinstance(target, ast.Name):
@@ -104,7 +106,7 @@ class Assignments(Expressions):
             ]
             count = None if ast.Starred in map(type, target.elts) else len(parts)
             items = hook("unpackable", target, value, count)
-            block: Block = [ast.Assign([ast.Tuple(list(pattern), STORE, **at)], items, **at)]
+            block: Statements = [ast.Assign([ast.Tuple(list(pattern), STORE, **at)], items, **at)]
             sources = (
                 dict(zip(parts, written.elts, strict=True)) if is_paired(written, target) else {}
             )
@@ -124,7 +126,7 @@ class Assignments(Expressions):
             return "attribute", holder, ast.Constant(self.mangled(target.attr), **place(target))
         return "item", holder, self.expression(target.slice)
 
-    def _Expr_statement(self, node: ast.Expr) -> Block:
+    def _Expr_statement(self, node: ast.Expr) -> Statements:
         return [evaluate(self.expression(node.value))]
 
     def _assigned_value(self, targets: list[ast.expr], value: ast.expr) -> ast.expr:
@@ -136,7 +138,7 @@ class Assignments(Expressions):
         finally:
             self.targets = outer
 
-    def _Assign_statement(self, node: ast.Assign) -> Block:
+    def _Assign_statement(self, node: ast.Assign) -> Statements:
         value = self._assigned_value(node.targets, node.value)
         if len(node.targets) == 1:
             return self._store(node.targets[0], value, node.value)
@@ -149,7 +151,7 @@ class Assignments(Expressions):
         node = may_name_scalars(annotation)
         return node and hook("hint", node, thunk(node))
 
-    def _AnnAssign_statement(self, node: ast.AnnAssign) -> Block:
+    def _AnnAssign_statement(self, node: ast.AnnAssign) -> Statements:
         target, hint, block = node.target, self._hint(node.annotation), list[ast.stmt]()
         value = node.value and self._assigned_value([target], node.value)
         if hint and isinstance(target, ast.Name):
@@ -158,7 +160,7 @@ class Assignments(Expressions):
             value = hook("converted", target, value, hint)
         return block + (self._store(target, value, node.value) if value else [])
 
-    def _AugAssign_statement(self, node: ast.AugAssign) -> Block:
+    def _AugAssign_statement(self, node: ast.AugAssign) -> Statements:
         op, target = OPERATORS[type(node.op)], node.target
 
         def update(old: ast.expr) -> ast.expr:
@@ -175,8 +177,8 @@ class Assignments(Expressions):
         new = update(hook(kind, target, *names))
         return [*block, evaluate(hook(f"set_{kind}", node, *names, new))]
 
-    def _Delete_statement(self, node: ast.Delete) -> Block:
-        block: Block = []
+    def _Delete_statement(self, node: ast.Delete) -> Statements:
+        block: Statements = []
         for target in node.targets:
             if isinstance(target, ast.Attribute | ast.Subscript):
                 kind, holder, key = self._parts(target)
@@ -187,7 +189,7 @@ class Assignments(Expressions):
                 block.append(ast.Delete([target], **place(target)))
         return block
 
-    def _ImportFrom_statement(self, node: ast.ImportFrom) -> Block:
+    def _ImportFrom_statement(self, node: ast.ImportFrom) -> Statements:
         module = "." * node.level + (node.module or "")
         package = load("__package__", node) if node.level else None
         names = (each.name for each in node.names)

@@ -163,7 +163,8 @@ class Expressions:
 
     def _short_circuit(self, node: ast.BoolOp, values: list[ast.expr], as_test: bool) -> ast.expr:
         stop_on = type(node.op) is ast.Or
-        chain = invoke(FRAME, "short_circuit", node, stop_on, values[0], *map(thunk, values[1:]))
+        frame = ast.Name(FRAME, LOAD, **place(node))
+        chain = hook("short_circuit", node, frame, stop_on, values[0], *map(thunk, values[1:]))
         return hook("truth", node, chain) if as_test else chain
 
     def _BoolOp(self, node: ast.BoolOp) -> ast.expr:

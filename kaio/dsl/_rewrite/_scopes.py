@@ -66,7 +66,7 @@ def paired(target: Any, value: Any) -> Iterator[tuple[ast.expr, ast.expr]]:
         yield from paired(*pair)
 
 
-class Scope:
+class FunctionScope:
     """The names of one function. Dictionaries serve as ordered sets."""
 
     def __init__(self, parameters: Sequence[str], body: Sequence[ast.stmt]) -> None:

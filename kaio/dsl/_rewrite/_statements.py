@@ -21,7 +21,7 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from kaio.dsl._rewrite._assignments import Assignments, Block, assign, evaluate, load
+from kaio.dsl._rewrite._assignments import Assignments, Statements, assign, evaluate, load
 from kaio.dsl._rewrite._expressions import (
     FRAME,
     LOAD,
@@ -35,7 +35,7 @@ from kaio.dsl._rewrite._expressions import (
     thunk,
 )
 from kaio.dsl._rewrite._patterns import pattern_as_data
-from kaio.dsl._rewrite._scopes import Scope, bound_names
+from kaio.dsl._rewrite._scopes import FunctionScope, bound_names
 from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
 ORIGIN, FUNCTION = "_kaio_origin", "_kaio_function"
@@ -87,7 +87,7 @@ class Rewriter(Assignments):
             if isinstance(node, ast.Lambda)
             else node.body
         )
-        self._scope = scope = Scope(names, statements)
+        self._scope = scope = FunctionScope(names, statements)
         outer_statement, self.targets = (self.targets, self._result_hint), set()
         hints = self._hints(node, outermost)
         self._result_hint = hints.pop("return", None)
@@ -143,16 +143,16 @@ class Rewriter(Assignments):
                 hints[name] = own if outermost else hint
         return hints
 
-    def _converted_parameters(self, hints: dict[str, ast.expr]) -> Block:
+    def _converted_parameters(self, hints: dict[str, ast.expr]) -> Statements:
         return [
             evaluate(hook("declare", hint, thunk(load(name, hint)), hint, True))
             for name, hint in hints.items()
         ]
 
-    def _declarations(self, node: ast.FunctionDef, given: list[str]) -> Block:
+    def _declarations(self, node: ast.FunctionDef, given: list[str]) -> Statements:
         at = place(node)
         # An annotation makes a name local, and leaves it unset.
-        block: Block = [
+        block: Statements = [
             ast.AnnAssign(ast.Name(name, STORE, **at), ast.Constant(0, **at), None, 1, **at)
             for name in self._scope.locals
             if name not in given
@@ -163,7 +163,7 @@ class Rewriter(Assignments):
 
     def _traced(
         self, node: ast.FunctionDef, origin: ast.expr, given: list[str], hints: dict[str, ast.expr]
-    ) -> Block:
+    ) -> Statements:
         block = self._declarations(node, given)
         body = self._closure(block, node, node.body, FRAME, first=self._converted_parameters(hints))
         cells = thunk(pack(node, [load(name, node) for name in self._scope.locals]))
@@ -171,14 +171,14 @@ class Rewriter(Assignments):
 
     def _generator(
         self, node: ast.FunctionDef, given: list[str], hints: dict[str, ast.expr]
-    ) -> Block:
+    ) -> Statements:
         """A generator keeps Python's own control flow, so its conditions must be constants."""
-        frame = assign(FRAME, hook("generator_frame", _header(node)))
+        frame = assign(FRAME, hook("current_frame", _header(node)))
         start = [*self._declarations(node, given), frame, *self._converted_parameters(hints)]
         return start + self._native(node.body)
 
-    def _native(self, statements: Sequence[ast.stmt]) -> Block:
-        block: Block = []
+    def _native(self, statements: Sequence[ast.stmt]) -> Statements:
+        block: Statements = []
         for node in statements:
             block += self._outside_stores(node)
             if isinstance(node, _WITHOUT_JUMPS):
@@ -216,11 +216,11 @@ class Rewriter(Assignments):
 
     def _closure(
         self,
-        into: Block,
+        into: Statements,
         node: Any,
         statements: Sequence[ast.stmt],
         *names: str,
-        first: Block | None = None,
+        first: Statements | None = None,
     ) -> ast.expr:
         """Define a function that runs `statements` in the variables of the current one."""
         at, name = place(_header(node)), self._temporary()
@@ -233,11 +233,13 @@ class Rewriter(Assignments):
         into.append(ast.FunctionDef(name, parameters(at, *names), block, [], **at))
         return ast.Name(name, LOAD, **at)
 
-    def _optional(self, into: Block, node: Any, statements: Sequence[ast.stmt]) -> ast.expr | None:
+    def _optional(
+        self, into: Statements, node: Any, statements: Sequence[ast.stmt]
+    ) -> ast.expr | None:
         return self._closure(into, node, statements) if statements else None
 
-    def _block(self, statements: Sequence[ast.stmt]) -> Block:
-        block: Block = []
+    def _block(self, statements: Sequence[ast.stmt]) -> Statements:
+        block: Statements = []
         for node in statements:
             if isinstance(node, ast.Pass | ast.Global | ast.Nonlocal) or (
                 isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
@@ -252,20 +254,20 @@ class Rewriter(Assignments):
             block += method(node) if method else self._other(node)
         return block
 
-    def _outside_stores(self, node: ast.stmt) -> Block:
+    def _outside_stores(self, node: ast.stmt) -> Statements:
         foreign = self._scope.globals.keys() | (self._scope.nonlocals.keys() & self.outside_names)
         if foreign and (names := foreign.intersection(bound_names([node]))):
             return [evaluate(hook("outside_store", _header(node), ", ".join(sorted(names))))]
         return []
 
-    def _other(self, node: ast.stmt) -> Block:
+    def _other(self, node: ast.stmt) -> Statements:
         if type(node).__name__ in ("Import", "ClassDef", "TypeAlias"):
             return [node]
         return [
             evaluate(hook("unsupported", _header(node), f"this statement ({type(node).__name__})"))
         ]
 
-    def _signalling(self, block: Block, call: ast.expr) -> Block:
+    def _signalling(self, block: Statements, call: ast.expr) -> Statements:
         """Run a construct, and pass on the jump that it ends with, if any."""
         at, signal = place(call), load("_kaio_signal", call)
         return [
@@ -274,26 +276,26 @@ class Rewriter(Assignments):
             ast.If(signal, [ast.Return(signal, **at)], [], **at),
         ]
 
-    def _FunctionDef_statement(self, node: ast.FunctionDef) -> Block:
+    def _FunctionDef_statement(self, node: ast.FunctionDef) -> Statements:
         definition = self.function(node)
         definition.decorator_list = [
             hook("decorator", each, self.expression(each)) for each in node.decorator_list
         ]
         return [definition]
 
-    def _Return_statement(self, node: ast.Return) -> Block:
+    def _Return_statement(self, node: ast.Return) -> Statements:
         value = self.expression(node.value)
         if value and self._result_hint:
             value = hook("converted", node, value, self._result_hint)
         return [ast.Return(invoke(FRAME, "return_", node, value), **place(node))]
 
-    def _Break_statement(self, node: ast.stmt) -> Block:
+    def _Break_statement(self, node: ast.stmt) -> Statements:
         name = type(node).__name__.upper()
         return [ast.Return(member(HOOKS_NAME, name, place(node)), **place(node))]
 
     _Continue_statement = _Break_statement
 
-    def _Raise_statement(self, node: ast.Raise) -> Block:
+    def _Raise_statement(self, node: ast.Raise) -> Statements:
         return [evaluate(hook("raising", node)), self._children(node)]
 
     def _assertion(self, node: ast.Assert) -> ast.expr:
@@ -301,7 +303,7 @@ class Rewriter(Assignments):
         test, text = self.test(node.test), ast.unparse(node.test)
         return hook("assert_", node, load(FRAME, node), test, text, message)
 
-    def _Assert_statement(self, node: ast.Assert) -> Block:
+    def _Assert_statement(self, node: ast.Assert) -> Statements:
         return self._signalling([], self._assertion(node)) if __debug__ else []
 
     def _located_test(self, node: ast.expr) -> ast.expr:
@@ -309,8 +311,8 @@ class Rewriter(Assignments):
         start = invoke(FRAME, "at", node, node.lineno, None)
         return thunk(ast.BoolOp(ast.Or(), [start, self.test(node)], **place(node)))
 
-    def _If_statement(self, node: ast.If) -> Block:
-        block: Block = []
+    def _If_statement(self, node: ast.If) -> Statements:
+        block: Statements = []
         arms, link = [], node
         while True:
             test = self._located_test(link.test)
@@ -321,7 +323,9 @@ class Rewriter(Assignments):
         otherwise = self._optional(block, link, link.orelse)
         return self._signalling(block, invoke(FRAME, "if_", _header(node), otherwise, *arms))
 
-    def _loop(self, name: str, node: ast.For | ast.While, block: Block, *parts: ast.expr) -> Block:
+    def _loop(
+        self, name: str, node: ast.For | ast.While, block: Statements, *parts: ast.expr
+    ) -> Statements:
         otherwise = self._optional(block, node, node.orelse)
         assigned = tuple(map(self.mangled, bound_names([node])))
         header = _header(node)
@@ -329,8 +333,8 @@ class Rewriter(Assignments):
             block, hook(name, header, load(FRAME, header), *parts, otherwise, assigned)
         )
 
-    def _For_statement(self, node: ast.For) -> Block:
-        block: Block = []
+    def _For_statement(self, node: ast.For) -> Statements:
+        block: Statements = []
         items = self.expression(node.iter)
         first = self._store(node.target, load("_kaio_item", node.target))
         return self._loop(
@@ -341,22 +345,26 @@ class Rewriter(Assignments):
             self._closure(block, node, node.body, "_kaio_item", first=first),
         )
 
-    def _While_statement(self, node: ast.While) -> Block:
-        block: Block = []
+    def _While_statement(self, node: ast.While) -> Statements:
+        block: Statements = []
         test = self._located_test(node.test)
         return self._loop("while_", node, block, test, self._closure(block, node, node.body))
 
     def _guarded(
-        self, construct: str, node: Any, statements: Sequence[ast.stmt], first: Block | None = None
-    ) -> Block:
-        block: Block = []
+        self,
+        construct: str,
+        node: Any,
+        statements: Sequence[ast.stmt],
+        first: Statements | None = None,
+    ) -> Statements:
+        block: Statements = []
         body = self._closure(block, node, statements, first=first)
         return self._signalling(block, invoke(FRAME, "guarded", _header(node), construct, body))
 
     def _managed(self, item: ast.withitem) -> ast.expr:
         return hook("Managed", item.context_expr, self.expression(item.context_expr))
 
-    def _With_statement(self, node: ast.With) -> Block:
+    def _With_statement(self, node: ast.With) -> Statements:
         item, *inner = node.items
         statements = [ast.With(inner, node.body, **place(node))] if inner else node.body
         manager = self._managed(item)
@@ -365,7 +373,7 @@ class Rewriter(Assignments):
         body = [*bind, *self._guarded("with", node, statements)]
         return [ast.With([ast.withitem(manager, held)], body, **place(_header(node)))]
 
-    def _Try_statement(self, node: ast.Try) -> Block:
+    def _Try_statement(self, node: ast.Try) -> Statements:
         at = place(_header(node))
         if node.finalbody:
             inner = (
@@ -394,8 +402,8 @@ class Rewriter(Assignments):
             )
         ]
 
-    def _Match_statement(self, node: ast.Match) -> Block:
-        block: Block = []
+    def _Match_statement(self, node: ast.Match) -> Statements:
+        block: Statements = []
         cases = []
         for case in node.cases:
             pattern, guard = case.pattern, case.guard

@@ -64,3 +64,8 @@ def is_unrelated_library(function: FunctionType) -> bool:
         if is_internal(item.__name__ if type(item) is ModuleType else owner.__module__):
             return False
     return True
+
+
+def is_generated(function: FunctionType) -> bool:
+    """Whether a function was compiled from a string, as those of `dataclasses` are."""
+    return function.__code__.co_filename == "<string>"

@@ -1,7 +1,27 @@
-"""Conversions between scalar types. Each rounds once."""
+"""Conversions of a register's bits between scalar types. Each rounds once.
+
+The 8-bit floats convert in hardware from sm_89, and in software before. As in ml_dtypes, a number
+too large for the format becomes NaN in e4m3 and infinity in e5m2.
+"""
+
+from typing import NamedTuple
 
 from kaio import ir
-from kaio._types._dtypes import ScalarType, bf16, boolean, f16, f32, f64, i32, u8, u16, u32, u64
+from kaio._types._dtypes import (
+    ScalarType,
+    bf16,
+    boolean,
+    f8e4m3,
+    f8e5m2,
+    f16,
+    f32,
+    f64,
+    i32,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, compute, constant, ptx_type, register_type
@@ -11,35 +31,29 @@ from kaio.dsl._scalar import _integers as integers
 UNSIGNED_OF_SIZE = {1: u8, 2: u16, 4: u32, 8: u64}
 
 
-def convert(value: Value, dtype: ScalarType) -> Value:
+def cast_to(value: Value, dtype: ScalarType) -> Value:
     """Convert as `dtype(value)` does: integers wrap, and floats round or saturate."""
     source = value.dtype
     if source is dtype:
         return value.but(weak=TYPED) if value.weak else value
-    if value.reg is None and (value.estimate is None or not value.weak or dtype.is_integer):
+    if value.is_constant:
         return constant(value.const, dtype)
     if value.choice and dtype.is_float:  # f64 is slow on most GPUs, and constants convert for free
         condition, *sides = value.choice
         key = "converted", value.reg, dtype
         known = builder().computed.get(key)
         if known is None or known.block is None or not known.block.active:
-            known = integers.select(condition, *(convert(side, dtype) for side in sides))
+            known = integers.select(condition, *(cast_to(side, dtype) for side in sides))
             builder().computed[key] = known
         return known
-    if value.weak and value.estimate is not None and not dtype.is_integer:
-        from kaio.dsl._scalar._overflow import as_f64
-
-        return convert(as_f64(value), dtype)
     if not source.is_float:
         return _from_integer(value, dtype)
     if source.bits == 8:
-        from kaio.dsl._scalar._fp8 import widen
-
-        return convert(widen(value), dtype)
+        return cast_to(_from_fp8(value), dtype)
     if source is bf16:
-        return convert(compute(f32, "mov.b32", ir.Vec([ir.Imm(0), value.register])), dtype)
+        return cast_to(compute(f32, "mov.b32", ir.Vec([ir.Imm(0), value.register])), dtype)
     if source is f16:
-        return convert(compute(f32, "cvt.f32.f16", value), dtype)
+        return cast_to(compute(f32, "cvt.f32.f16", value), dtype)
     if dtype is boolean:
         return compute(boolean, f"setp.neu.{source}", value, constant(0, source))
     if dtype.is_integer:
@@ -91,15 +105,13 @@ def _from_integer(value: Value, dtype: ScalarType) -> Value:
 def _narrow(value: Value, dtype: ScalarType) -> Value:
     """Round an f32 to bf16 or fp8."""
     if dtype is not bf16:
-        from kaio.dsl._scalar._fp8 import narrow
-
-        return narrow(value, dtype)
+        return _to_fp8(value, dtype)
     if builder().target.sm >= 80:
         return compute(bf16, "cvt.rn.bf16.f32", value)
     bits = bitcast(value, u32)
     rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
     return bitcast(
-        convert(integers.select(value == value, rounded, constant(0x7FFF, u32)), u16), bf16
+        cast_to(integers.select(value == value, rounded, constant(0x7FFF, u32)), u16), bf16
     )
 
 
@@ -112,18 +124,69 @@ def bitcast(value: Value, dtype: ScalarType) -> Value:
             f"To convert the value, write {dtype}(...)."
         )
     if source is dtype or (source.is_integer and dtype.is_integer):
-        return convert(value, dtype)
-    if value.reg is None:
+        return cast_to(value, dtype)
+    if value.is_constant:
         number = source.dtype.type(value.const).view(dtype.dtype).item()
         if number == number and value.const == value.const:  # a Python float may alter a NaN's bits
             return constant(number, dtype)
     if dtype.bits >= 32:
         return compute(dtype, f"mov.b{dtype.bits}", value.register)
     if register_type(source) == register_type(dtype):
-        bits = convert(value, u8) if source.is_integer else value
+        bits = cast_to(value, u8) if source.is_integer else value
         if dtype.is_integer:
-            return convert(Value(u8, bits.register, builder().block), dtype)
+            return cast_to(Value(u8, bits.register, builder().block), dtype)
         return Value(dtype, bits.register, builder().block)
     if dtype.is_float:
         return compute(dtype, "cvt.u16.u32", value.register)
-    return convert(compute(u16, "cvt.u32.u16", value.register), dtype)
+    return cast_to(compute(u16, "cvt.u32.u16", value.register), dtype)
+
+
+_FP8_NAN = 0x7F
+
+
+class _Fp8Format(NamedTuple):
+    ptx: str
+    fraction_bits: int
+    bias: int
+    overflow: int
+    #: The largest f32 that rounds to a finite number.
+    limit: float
+
+
+_FP8_FORMATS = {
+    f8e4m3: _Fp8Format("e4m3x2", 3, 7, _FP8_NAN, 464.0),
+    f8e5m2: _Fp8Format("e5m2x2", 2, 15, 0x7C, 61439.99609375),
+}
+
+
+def _from_fp8(value: Value) -> Value:
+    """Return the same number as an f16."""
+    bits = cast_to(bitcast(value, u8), u16)
+    if value.dtype is f8e5m2:
+        return bitcast(cast_to(bits << 8, u16), f16)
+    if builder().target.sm >= 89:
+        pair = compute(u32, "cvt.rn.f16x2.e4m3x2", bitcast(bits, f16))
+        return bitcast(cast_to(pair, u16), f16)
+    # The same exponent field means 2**8 less in an f16.
+    number = bitcast(cast_to((bits & 0x80) << 8 | (bits & 0x7F) << 7, u16), f16) * 256.0
+    return integers.select(bits & 0x7F == _FP8_NAN, constant(float("nan"), f16), number)
+
+
+def _to_fp8(value: Value, dtype: ScalarType) -> Value:
+    """Round an f32 to the nearest fp8, ties to even."""
+    form = _FP8_FORMATS[dtype]
+    magnitude, overflow = abs(value), constant(form.overflow, u32)
+    if builder().target.sm >= 89:
+        pair = compute(f16, f"cvt.rn.satfinite.{form.ptx}.f32", constant(0, f32), magnitude)
+        code = integers.select(magnitude > form.limit, overflow, cast_to(bitcast(pair, u16), u32))
+    else:
+        bits, dropped = bitcast(magnitude, u32), 23 - form.fraction_bits
+        rebiased = bits - (127 - form.bias << 23)
+        normal = rebiased + ((1 << dropped - 1) - 1) + (bits >> dropped & 1) >> dropped
+        steps = magnitude * 2.0 ** (form.bias - 1 + form.fraction_bits)
+        subnormal = compute(u32, "cvt.rni.u32.f32", steps)
+        code = integers.extremum(
+            "min", integers.select(magnitude < 2.0 ** (1 - form.bias), subnormal, normal), overflow
+        )
+        code = integers.select(value == value, code, constant(_FP8_NAN, u32))
+    return bitcast(cast_to(code | bitcast(value, u32) >> 24 & 0x80, u8), dtype)

@@ -1,6 +1,7 @@
 """Python's `//` and `%` on integers. ptxas does not simplify division by a constant, so we do."""
 
 from kaio._types._dtypes import ScalarType, i32, u32, u64
+from kaio.dsl._core._origins import Quotient, Remainder
 from kaio.dsl._core._value import Value, compute, constant, ptx_type
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._reports import check
@@ -13,7 +14,7 @@ def divide(a: Value, b: Value) -> tuple[Value, Value]:
     check(integers.compare("eq", b, zero), "fault", "integer division or modulo by zero")
     if b.const == 0:
         return zero, zero
-    if a.reg is None and b.reg is None:
+    if a.is_constant and b.is_constant:
         return constant(a.const // b.const, dtype), constant(a.const % b.const, dtype)
     small = integers.narrow_pair(a, b)
     if dtype.bits < 32:
@@ -25,15 +26,15 @@ def divide(a: Value, b: Value) -> tuple[Value, Value]:
     quotient, remainder = integers.resize(quotient, dtype), integers.resize(remainder, dtype)
     # An index that is one of these has the sign that its operands give it.
     if quotient.lo < 0 and quotient.origin is None:
-        quotient = quotient.but(origin=("quotient", a, b))
+        quotient = quotient.but(origin=Quotient(a, b))
     if remainder.lo < 0 and remainder.origin is None:
-        remainder = remainder.but(origin=("mod", a, b))
+        remainder = remainder.but(origin=Remainder(a, b))
     return quotient, remainder
 
 
 def _divide(a: Value, b: Value) -> tuple[Value, Value]:
     dtype = a.dtype
-    if b.reg is None and b.const > 0:
+    if b.is_constant and b.const > 0:
         if b.const & b.const - 1 == 0:
             quotient = integers.shift_right(a, constant(b.zeros, dtype))
             return quotient, integers.bitwise("and", a, constant(b.const - 1, dtype))

@@ -2,12 +2,12 @@
 
 from kaio._types._dtypes import ScalarType, f16, f32, f64
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._core._value import Value
+from kaio.dsl._core._value import Value, semantics
 from kaio.dsl._core._weak import DERIVED
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._casts import convert
-from kaio.dsl._scalar._overflow import has_overflowed, may_have_overflowed
+from kaio.dsl._scalar._overflow import convert, has_overflowed, may_have_overflowed
+from kaio.dsl._scalar._power import power
 from kaio.dsl._scalar._promote import (
     SYMBOLS,
     Number,
@@ -18,6 +18,7 @@ from kaio.dsl._scalar._promote import (
     typed,
     weakness,
 )
+from kaio.dsl._scalar._true_division import true_quotient
 
 _FLOAT = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
 #: Beside a Python float that is smaller than this, a sum is no worse for being made in f32.
@@ -53,8 +54,6 @@ def _keeps_digits(op: str, a: Number, b: Number) -> Value | bool:
 def float_arithmetic(op: str, a: Number, b: Number) -> Value:
     joint = joint_type((a, b) if is_float(a) or is_float(b) else (a, b, 1.0))
     if op == "truediv" and joint.weak and not is_float(a) and not is_float(b):
-        from kaio.dsl._scalar._true_division import true_quotient
-
         quotient = true_quotient(*(typed(each).but(estimate=None) for each in (a, b)))
         for each in filter(may_have_overflowed, (a, b)):
             estimate = floats.arithmetic("div", typed(a, f64), typed(b, f64))
@@ -71,17 +70,9 @@ def float_arithmetic(op: str, a: Number, b: Number) -> Value:
         return convert(float_arithmetic(op, typed(a, f32), typed(b, f32)), dtype)
     x, y = typed(a, dtype), typed(b, dtype)
     if op == "pow":
-        from kaio.dsl._scalar._power import power
-
         return joint.finish(power(x, y))
     if op in ("floordiv", "mod"):
-        return joint.finish(floored_division(x, y)[op == "mod"])
+        return joint.finish(semantics().float_divmod(x, y)[op == "mod"])
     if op not in _FLOAT:
         raise Refusal(f"{SYMBOLS[op]} is not defined for {dtype}")
     return joint.finish(floats.arithmetic(_FLOAT[op], x, y))
-
-
-def floored_division(a: Value, b: Value) -> tuple[Value, Value]:
-    from kaio.dsl._maths import float_divmod
-
-    return float_divmod(a, b)

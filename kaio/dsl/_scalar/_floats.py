@@ -7,9 +7,10 @@ import numpy as np
 
 from kaio._types._dtypes import ScalarType, bf16, boolean, f16, f32, f64, i32
 from kaio.dsl._core._builder import builder
+from kaio.dsl._core._origins import NeverSubnormal
 from kaio.dsl._core._value import Value, compute, constant, ptx_type
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._casts import convert, round_to_odd
+from kaio.dsl._scalar._casts import cast_to, round_to_odd
 
 _PYTHON = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -21,16 +22,16 @@ def arithmetic(op: str, a: Value, b: Value) -> Value:
     """`op` is "add", "sub", "mul" or "div"."""
     dtype = a.dtype
     # Rounding twice is harmless here and below, as the wider format has over twice the digits.
-    if a.reg is None and b.reg is None and (op != "div" or b.const):
+    if a.is_constant and b.is_constant and (op != "div" or b.const):
         return constant(_PYTHON[op](a.const, b.const), dtype)
-    if op == "div" and b.reg is None and math.frexp(b.const)[0] in (0.5, -0.5):
+    if op == "div" and b.is_constant and math.frexp(b.const)[0] in (0.5, -0.5):
         reciprocal = constant(1 / b.const, dtype)
         if reciprocal.const * b.const == 1:
             return arithmetic("mul", a, reciprocal)
     if op == "mul" and 1 in (a.const, b.const):
         return b if a.const == 1 else a
     if (dtype.bits == 16 and op == "div") or (dtype is bf16 and builder().target.sm < 90):
-        return convert(arithmetic(op, convert(a, f32), convert(b, f32)), dtype)
+        return cast_to(arithmetic(op, cast_to(a, f32), cast_to(b, f32)), dtype)
     result = compute(dtype, f"{op}.rn.{dtype}", a, b)
     return _noting_terms(result, a, b) if op in ("add", "sub") else result
 
@@ -38,24 +39,24 @@ def arithmetic(op: str, a: Value, b: Value) -> Value:
 def _noting_terms(total: Value, *terms: Value) -> Value:
     """An f32 sum with a large enough constant is zero or normal, however its terms cancel."""
     for term in terms:
-        if term.reg is None and total.dtype is f32 and abs(term.const) >= 2.0**-64:
-            return total.but(origin=("offset", total, term))
+        if term.is_constant and total.dtype is f32 and abs(term.const) >= 2.0**-64:
+            return total.but(origin=NeverSubnormal(total, term))
     return total
 
 
 def may_be_subnormal(value: Value) -> bool:
-    return value.origin is None or value.origin[0] != "offset"
+    return type(value.origin) is not NeverSubnormal
 
 
 def fused(a: Value, b: Value, c: Value) -> Value:
     """`a * b + c`, rounded once."""
     if a.dtype is bf16 and builder().target.sm < 80:
-        return convert(round_to_odd("fma.{}.f32", *(convert(v, f32) for v in (a, b, c))), bf16)
+        return cast_to(round_to_odd("fma.{}.f32", *(cast_to(v, f32) for v in (a, b, c))), bf16)
     return _noting_terms(compute(a.dtype, f"fma.rn.{a.dtype}", a, b, c), c)
 
 
 def negate(a: Value) -> Value:
-    if a.reg is None:
+    if a.is_constant:
         return constant(-a.const, a.dtype)
     if a.dtype is bf16:
         return compute(bf16, "xor.b16", a, 0x8000)
@@ -63,7 +64,7 @@ def negate(a: Value) -> Value:
 
 
 def absolute(a: Value) -> Value:
-    if a.reg is None:
+    if a.is_constant:
         return constant(abs(a.const), a.dtype)
     if a.dtype in (f16, bf16):
         return compute(a.dtype, "and.b16", a, 0x7FFF)
@@ -71,24 +72,24 @@ def absolute(a: Value) -> Value:
 
 
 def compare(op: str, a: Value, b: Value) -> Value:
-    if a.reg is None and b.reg is None:
+    if a.is_constant and b.is_constant:
         return constant(getattr(operator, op)(a.const, b.const), boolean)
     if a.dtype is bf16:
-        a, b = convert(a, f32), convert(b, f32)
+        a, b = cast_to(a, f32), cast_to(b, f32)
     return compute(boolean, f"setp.{'neu' if op == 'ne' else op}.{a.dtype}", a, b)
 
 
 def compare_exactly(op: str, a: Value, b: Value | int | float) -> Value:
     """Compare a float with an integer or an f64, which its own type may not be able to hold."""
-    if isinstance(b, Value) and b.reg is None:
+    if isinstance(b, Value) and b.is_constant:
         b = b.const
-    if a.reg is None and not isinstance(b, Value):
+    if a.is_constant and not isinstance(b, Value):
         return constant(getattr(operator, op)(a.const, b), boolean)
-    if a.reg is None and isinstance(b, Value) and not b.dtype.is_float:
+    if a.is_constant and isinstance(b, Value) and not b.dtype.is_float:
         return compare_with_literal(op, a.const, b)
     if a.dtype in _WHOLE and _holds(a.dtype, b):
-        return compare(op, a, convert(b, a.dtype) if isinstance(b, Value) else constant(b, a.dtype))
-    a = a if a.dtype is f64 else convert(a, f32)
+        return compare(op, a, cast_to(b, a.dtype) if isinstance(b, Value) else constant(b, a.dtype))
+    a = a if a.dtype is f64 else cast_to(a, f32)
     # No float lies between b and its neighbours, so one of those can stand in for it.
     if op in ("lt", "ge"):
         return compare(op, a, _neighbour(b, a.dtype, upwards=True))
@@ -110,7 +111,7 @@ def _neighbour(number: Value | int | float, dtype: ScalarType, upwards: bool) ->
     """Round a number up or down to an f32 or f64."""
     if isinstance(number, Value):
         if not number.dtype.is_float and _holds(dtype, number):
-            return convert(number, dtype)
+            return cast_to(number, dtype)
         if number.dtype.is_integer and (small := integers.narrow(number)) is not None:
             number = small
         rounding = "rp" if upwards else "rm"

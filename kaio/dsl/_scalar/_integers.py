@@ -7,7 +7,8 @@ Each result carries the interval that it lies in. That removes wraps and sign fi
 import operator
 
 from kaio._types._dtypes import ScalarType, boolean, f64, i32, i64, u32, u64
-from kaio.dsl._core._value import Value, compute, constant, ptx_type, register_type
+from kaio.dsl._core._origins import Add, Inverted, Maximum, Minimum, Multiply, Subtract, Widened
+from kaio.dsl._core._value import Origin, Value, compute, constant, ptx_type, register_type
 from kaio.dsl._core._weak import TYPED
 from kaio.dsl._scalar._signs import implied, joined
 
@@ -20,7 +21,7 @@ def fits(lo: int, hi: int, dtype: ScalarType) -> bool:
 
 def bounded(value: Value, lo: int, hi: int, zeros: int = 0) -> Value:
     """Record what is known about a value that has just been computed, wherever it is used."""
-    if value.reg is not None:
+    if not value.is_constant:
         value.lo, value.hi = max(value.lo, lo), min(value.hi, hi)
         value.zeros = max(value.zeros, min(zeros, 64))
     return value
@@ -40,9 +41,9 @@ def narrow(value: Value) -> Value | None:
     """Return the same number as an i32, if that costs nothing."""
     if not fits(value.lo, value.hi, i32):
         return None
-    if value.reg is None or value.dtype.bits <= 32:
+    if value.is_constant or value.dtype.bits <= 32:
         return resize(value, i32)
-    return value.origin[1] if value.origin and value.origin[0] == "widen" else None
+    return value.origin.a if type(value.origin) is Widened else None
 
 
 def narrow_pair(a: Value, b: Value) -> tuple[Value, Value] | None:
@@ -56,7 +57,7 @@ def resize(value: Value, dtype: ScalarType) -> Value:
     source = value.dtype
     if source is dtype:
         return value
-    if value.reg is None:
+    if value.is_constant:
         return constant(value.const, dtype)
     if source is boolean:
         return resize(bounded(compute(i32, "selp.b32", 1, 0, value), 0, 1), dtype)
@@ -67,7 +68,7 @@ def resize(value: Value, dtype: ScalarType) -> Value:
         sign = ptx_type(inner.dtype)[0] if inner.lo < 0 else "u"
         wide = _wrapped(compute(dtype, f"cvt.{sign}64.{sign}32", inner), dtype, *facts)
         if fits(value.lo, value.hi, dtype):
-            wide = wide.but(origin=("widen", inner, inner), wraps=inner.wraps)
+            wide = wide.but(origin=Widened(inner, inner), wraps=inner.wraps)
         return wide
     if dtype.bits < 64 and source.bits == 64:
         small = narrow(value)
@@ -79,16 +80,16 @@ def resize(value: Value, dtype: ScalarType) -> Value:
     return _wrapped(Value(dtype, value.register, value.block), dtype, *facts)
 
 
-def _made_by(result: Value, op: str, a: Value, b: Value, lo: int, hi: int) -> Value:
+def _made_by(result: Value, origin: Origin, lo: int, hi: int) -> Value:
     may_wrap = result.dtype.bits < 64 and not fits(lo, hi, result.dtype)
     # A copy, because the same register may have been reached by arithmetic with another history.
-    return result.but(origin=(op, a, b), wraps=may_wrap or a.wraps or b.wraps)
+    return result.but(origin=origin, wraps=may_wrap or origin.a.wraps or origin.b.wraps)
 
 
 def add(a: Value, b: Value) -> Value:
-    if a.reg is None:
+    if a.is_constant:
         a, b = b, a
-    if a.reg is None:
+    if a.is_constant:
         return constant(a.const + b.const, a.dtype)
     if b.const == 0:
         return a
@@ -96,11 +97,11 @@ def add(a: Value, b: Value) -> Value:
     if fits(lo, hi, i32) and (small := narrow_pair(a, b)):
         return resize(add(*small), a.dtype)
     raw = compute(a.dtype, f"add.{ptx_type(a.dtype)}", a, b)
-    return _made_by(_wrapped(raw, a.dtype, lo, hi, min(a.zeros, b.zeros)), "add", a, b, lo, hi)
+    return _made_by(_wrapped(raw, a.dtype, lo, hi, min(a.zeros, b.zeros)), Add(a, b), lo, hi)
 
 
 def sub(a: Value, b: Value) -> Value:
-    if a.reg is None and b.reg is None:
+    if a.is_constant and b.is_constant:
         return constant(a.const - b.const, a.dtype)
     if b.const == 0:
         return a
@@ -108,13 +109,13 @@ def sub(a: Value, b: Value) -> Value:
     if fits(lo, hi, i32) and (small := narrow_pair(a, b)):
         return resize(sub(*small), a.dtype)
     raw = compute(a.dtype, f"sub.{ptx_type(a.dtype)}", a, b)
-    return _made_by(_wrapped(raw, a.dtype, lo, hi, min(a.zeros, b.zeros)), "sub", a, b, lo, hi)
+    return _made_by(_wrapped(raw, a.dtype, lo, hi, min(a.zeros, b.zeros)), Subtract(a, b), lo, hi)
 
 
 def mul(a: Value, b: Value) -> Value:
-    if a.reg is None:
+    if a.is_constant:
         a, b = b, a
-    if a.reg is None:
+    if a.is_constant:
         return constant(a.const * b.const, a.dtype)
     if b.const in (0, 1):
         return a if b.const else b
@@ -129,13 +130,13 @@ def mul(a: Value, b: Value) -> Value:
         raw = compute(a.dtype, "shl.b64", a, b.zeros)
     else:
         raw = compute(a.dtype, f"mul.lo.{ptx_type(a.dtype)}", a, b)
-    return _made_by(_wrapped(raw, a.dtype, lo, hi, a.zeros + b.zeros), "mul", a, b, lo, hi)
+    return _made_by(_wrapped(raw, a.dtype, lo, hi, a.zeros + b.zeros), Multiply(a, b), lo, hi)
 
 
 def absolute(a: Value) -> Value:
     if a.lo >= 0:
         return a
-    if a.reg is None:
+    if a.is_constant:
         return constant(-a.const, a.dtype)
     raw = compute(a.dtype, f"abs.{ptx_type(a.dtype)}", a)
     return _wrapped(raw, a.dtype, 0, max(-a.lo, a.hi), a.zeros)
@@ -143,20 +144,20 @@ def absolute(a: Value) -> Value:
 
 def invert(a: Value) -> Value:
     if a.dtype is boolean:
-        if a.reg is None:
+        if a.is_constant:
             return constant(not a.const, boolean)
         if a.origin:
-            return a.origin[1]
-        return compute(boolean, "not.pred", a).but(origin=("not", a, a), implies=a.implies[::-1])
+            return a.origin.a
+        return compute(boolean, "not.pred", a).but(origin=Inverted(a, a), implies=a.implies[::-1])
     return bitwise("xor", a, constant(-1, a.dtype))
 
 
 def bitwise(op: str, a: Value, b: Value) -> Value:
     """`op` is "and", "or" or "xor"."""
     dtype = a.dtype
-    if a.reg is None:
+    if a.is_constant:
         a, b = b, a
-    if a.reg is None:
+    if a.is_constant:
         return constant(getattr(operator, f"__{op}__")(a.const, b.const), dtype)
     if b.const == 0:
         return b if op == "and" else a
@@ -191,7 +192,7 @@ def shift_left(a: Value, count: Value) -> Value:
     dtype, count = a.dtype, _shift_count(count)
     if count.lo >= dtype.bits or a.const == 0:
         return constant(0, dtype)
-    if count.reg is None and (a.reg is None or count.const == 0):
+    if count.is_constant and (a.is_constant or count.const == 0):
         return a if count.const == 0 else constant(a.const << count.const, dtype)
     most = min(count.hi, 64)
     lo, hi = min(a.lo << most, 0), max(a.hi << most, 0)
@@ -203,7 +204,7 @@ def shift_left(a: Value, count: Value) -> Value:
 
 def shift_right(a: Value, count: Value) -> Value:
     dtype, count = a.dtype, _shift_count(count)
-    if count.reg is None and (a.reg is None or count.const == 0):
+    if count.is_constant and (a.is_constant or count.const == 0):
         return a if count.const == 0 else constant(a.const >> min(count.const, 64), dtype)
     if dtype.bits == 64 and (small := narrow(a)) is not None:
         return resize(shift_right(small, count), dtype)
@@ -230,7 +231,7 @@ def compare(op: str, a: Value, b: Value) -> Value:
     if known is not None:
         return constant(known, boolean)
     lo, hi = min(a.lo, b.lo), max(a.hi, b.hi)
-    cheap = all(v.reg is None or v.dtype.bits <= 32 or narrow(v) is not None for v in (a, b))
+    cheap = all(v.is_constant or v.dtype.bits <= 32 or narrow(v) is not None for v in (a, b))
     for dtype in (i32, u32, i64, u64)[0 if cheap else 2 :]:
         if fits(lo, hi, dtype):
             operands = resize(a, dtype), resize(b, dtype)
@@ -245,7 +246,7 @@ def compare(op: str, a: Value, b: Value) -> Value:
 
 def select(condition: Value, a: Value, b: Value) -> Value:
     """`a if condition else b`, for operands of any one type, without a branch."""
-    if condition.reg is None or a is b:
+    if condition.is_constant or a is b:
         return a if condition.const else b
     if a.dtype is boolean:
         if a.const is True or b.const is True:
@@ -253,10 +254,10 @@ def select(condition: Value, a: Value, b: Value) -> Value:
             return bitwise("or", which, other)
         return bitwise("or", bitwise("and", condition, a), bitwise("and", invert(condition), b))
     if condition.origin:
-        condition, a, b = condition.origin[1], b, a
+        condition, a, b = condition.origin.a, b, a
     if not a.dtype.is_integer:
         chosen = compute(a.dtype, f"selp.{register_type(a.dtype)}", a, b, condition)
-        if a.dtype is f64 and all(v.reg is None or v.choice for v in (a, b)):
+        if a.dtype is f64 and all(v.is_constant or v.choice for v in (a, b)):
             chosen.choice = condition, a, b
         return chosen
     if small := narrow_pair(a, b):
@@ -275,4 +276,4 @@ def extremum(op: str, a: Value, b: Value) -> Value:
     pick = min if op == "min" else max
     raw = compute(a.dtype, f"{op}.{ptx_type(a.dtype)}", a, b)
     bounded(raw, pick(a.lo, b.lo), pick(a.hi, b.hi), min(a.zeros, b.zeros))
-    return raw.but(origin=(op, a, b))
+    return raw.but(origin=Minimum(a, b) if op == "min" else Maximum(a, b))

@@ -3,35 +3,24 @@
 import operator
 from typing import Any, NamedTuple
 
-from kaio._types._dtypes import ScalarType, boolean, i64, u32, u64
+from kaio._types._dtypes import ScalarType, boolean, f64, i64, u32, u64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._core._value import Value, constant
-from kaio.dsl._core._weak import (
-    PYTHON,
-    WIDE,
-    Counter,
-    after_operator,
-    counted_from,
-)
+from kaio.dsl._core._value import Value, constant, semantics
+from kaio.dsl._core._weak import PYTHON, WIDE, CountedInt, after_operator, counted_from
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar import _python_ints as exact
-from kaio.dsl._scalar._casts import convert
+from kaio.dsl._scalar import _python_ints as python_ints
 from kaio.dsl._scalar._comparisons import compare_numbers
 from kaio.dsl._scalar._division import divide
-from kaio.dsl._scalar._float_operators import (
-    float_arithmetic,
-    floored_division,
-    is_rounded_by_f32,
-    would_overflow,
-)
+from kaio.dsl._scalar._float_operators import float_arithmetic, is_rounded_by_f32, would_overflow
 from kaio.dsl._scalar._overflow import (
-    as_operand,
+    convert,
     may_have_overflowed,
-    require_whole,
+    require_no_overflow,
     with_estimate,
 )
+from kaio.dsl._scalar._power import exact_power, has_fraction, power
 from kaio.dsl._scalar._promote import (
     SYMBOLS,
     Joint,
@@ -66,11 +55,8 @@ def operate(op: str, a: Any, b: Any) -> Value:
         return float_arithmetic(op, a, b)
     if op == "matmul":
         raise Refusal("@ is not defined for integers")
-    if op == "pow":
-        from kaio.dsl._scalar._power import has_fraction
-
-        if has_fraction(a, b):
-            return float_arithmetic(op, a, b)
+    if op == "pow" and has_fraction(a, b):
+        return float_arithmetic(op, a, b)
     joint = _integer_type(op, a, b)
     if joint.dtype is boolean:
         if op not in ("and", "or", "xor", "mul"):
@@ -81,17 +67,15 @@ def operate(op: str, a: Any, b: Any) -> Value:
         combined = integers.bitwise("and" if op == "mul" else op, typed(a), typed(b))
         return joint.finish(combined)
     if op == "pow":
-        from kaio.dsl._scalar._power import exact_power, power
-
         return exact_power(a, b, joint.weak) if joint.weak else power(typed(a, joint.dtype), b)
     if joint.weak:
         weak = after_operator(op, joint.weak, b)
         if op == "mod" and not isinstance(b, Value) and b == 2**64:
             op, b = "and", b - 1
-        x, y = (as_operand(each, op) for each in (a, b))
-        return with_estimate(exact.held(exact.arithmetic(op, x, y), weak), op, x, y)
+        x, y = (_python_integer(each, op) for each in (a, b))
+        return with_estimate(python_ints.held(python_ints.arithmetic(op, x, y), weak), op, x, y)
     if op in ("floordiv", "mod", "rshift"):
-        require_whole(a, b)
+        require_no_overflow(a, b)
     if op in ("lshift", "rshift") and joint.dtype is u64 and not weakness(a):
         return _INTEGER[op](typed(a, u64), typed(b))
     x, y = typed(a, joint.dtype), typed(b, joint.dtype)
@@ -99,10 +83,20 @@ def operate(op: str, a: Any, b: Any) -> Value:
         integers.fits(*interval(each), joint.dtype) for each in (a, b)
     ):
         # For these, unlike a sum, wrapping a Python integer first would change the low bits too.
-        return convert(exact.arithmetic(op, typed(a), typed(b)), joint.dtype)
+        return convert(python_ints.arithmetic(op, typed(a), typed(b)), joint.dtype)
     if op in ("floordiv", "mod"):
         return divide(x, y)[op == "mod"]
     return _INTEGER[op](x, y) if op in _INTEGER else integers.bitwise(op, x, y)
+
+
+def _python_integer(item: Number, op: str) -> Value:
+    """Type an integer. A constant may be past 64 bits too, where only the low ones count."""
+    is_too_long = not isinstance(item, Value) and not i64.min <= item <= u64.max
+    if not is_too_long or op not in ("add", "sub", "mul", "and", "or", "xor"):
+        return typed(item)
+    assert not isinstance(item, Value)
+    low = constant(item, i64 if item < 0 else u64)
+    return low.but(weak=PYTHON, estimate=constant(item, f64))
 
 
 def _grows(op: str, dtype: ScalarType) -> bool:
@@ -135,7 +129,8 @@ def divide_with_remainder(a: Number, b: Number) -> tuple[Value, Value]:
         a = typed(a, i64) if is_boolean(a) and is_boolean(b) else a
         return operate("floordiv", a, b), operate("mod", a, b)
     joint = joint_type((a, b))
-    quotient, rest = floored_division(*(typed(each, computable(joint.dtype)) for each in (a, b)))
+    dtype = computable(joint.dtype)
+    quotient, rest = semantics().float_divmod(typed(a, dtype), typed(b, dtype))
     return joint.finish(quotient), joint.finish(rest)
 
 
@@ -155,8 +150,8 @@ def operate_unary(op: str, a: Value) -> Value:
     if may_have_overflowed(a) and op in ("neg", "invert"):
         return operate("sub", -(op == "invert"), a)
     if a.weak or _grows(op, dtype):
-        require_whole(a)
-        return exact.held(exact.unary(op, a), a.weak or derived_from(a))
+        require_no_overflow(a)
+        return python_ints.held(python_ints.unary(op, a), a.weak or derived_from(a))
     if op == "neg":
         return integers.sub(constant(0, dtype), a)
     return a if op == "pos" else integers.invert(a) if op == "invert" else integers.absolute(a)
@@ -195,7 +190,7 @@ def add_fused(op: str, left: Any, right: Any) -> Value:
     if op == "sub" and on_left:
         c = floats.negate(c)
     elif op == "sub":
-        a, b = (a, floats.negate(b)) if b.reg is None else (floats.negate(a), b)
+        a, b = (a, floats.negate(b)) if b.is_constant else (floats.negate(a), b)
     return floats.fused(a, b, c)
 
 
@@ -213,11 +208,11 @@ def extremum(op: str, first: Any, second: Any) -> Any:
     beyond = "lt" if op == "min" else "gt"
     if not isinstance(first, Value) and not isinstance(second, Value):
         chosen = second if getattr(operator, beyond)(second, first) else first
-        is_counted = Counter in (type(first), type(second))
+        is_counted = CountedInt in (type(first), type(second))
         return counted_from(chosen, first, second) if is_counted else chosen
     if is_rounded_by_f32(first, second) or is_rounded_by_f32(second, first):
         first, second = as_python_floats(first, second)  # a minimum often starts as math.inf
-    require_whole(first, second)
+    require_no_overflow(first, second)
     joint = joint_type((first, second))
     if not joint.dtype.is_integer:
         return select(operate(beyond, second, first), second, first)
@@ -227,7 +222,7 @@ def extremum(op: str, first: Any, second: Any) -> Any:
     # One may be negative and the other may need the sign bit, so only the result fits a type.
     pick = min if op == "min" else max
     lo, hi = map(pick, interval(first), interval(second))
-    dtype = exact.holder(lo, hi) if joint.weak else joint.dtype
+    dtype = python_ints.holder(lo, hi) if joint.weak else joint.dtype
     sides = conversion(second, dtype), conversion(first, dtype)
     return joint.finish(integers.select(operate(beyond, second, first), *sides))
 
@@ -246,4 +241,4 @@ def size(item: Number) -> Number:
     """Hold a size as sizes are held: a Python integer if it is known, else an i64."""
     if not isinstance(item, Value):
         return int(item)
-    return int(item.const) if item.reg is None else conversion(item, i64)
+    return int(item.const) if item.is_constant else conversion(item, i64)

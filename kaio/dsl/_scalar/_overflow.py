@@ -5,15 +5,14 @@ as a float, so `1 / 2**k` is right, and tells a checked kernel when a result wou
 estimate that nothing reads is dead code.
 """
 
-from kaio._types._dtypes import f64, i32, i64, u64
+from kaio._types._dtypes import ScalarType, f64, i32, i64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, constant
-from kaio.dsl._core._weak import DERIVED, PYTHON
+from kaio.dsl._core._weak import DERIVED
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar import _python_ints as exact
-from kaio.dsl._scalar._casts import bitcast, convert
-from kaio.dsl._scalar._promote import Number, typed
+from kaio.dsl._scalar import _python_ints as python_ints
+from kaio.dsl._scalar._casts import bitcast, cast_to
 from kaio.dsl._scalar._reports import check
 
 _BIAS, _FRACTION_BITS = 1023, 52
@@ -28,30 +27,20 @@ def estimate_of(value: Value) -> Value:
 
 
 def _low_bits(value: Value) -> Value:
-    return convert(value.but(estimate=None), f64)
-
-
-def as_operand(item: Number, op: str) -> Value:
-    """Type an integer. A constant may be past 64 bits too, where only the low ones count."""
-    is_too_long = not isinstance(item, Value) and not i64.min <= item <= u64.max
-    if not is_too_long or op not in ("add", "sub", "mul", "and", "or", "xor"):
-        return typed(item)
-    assert not isinstance(item, Value)
-    low = constant(item, i64 if item < 0 else u64)
-    return low.but(weak=PYTHON, estimate=constant(item, f64))
+    return cast_to(value, f64)
 
 
 def with_estimate(result: Value, op: str, a: Value, b: Value) -> Value:
     """Give the result of an operator an estimate, if it needs one."""
     if op in ("floordiv", "mod", "rshift"):
         if not (op == "mod" and b.const and b.const == 1 << b.zeros):
-            require_whole(a, b)
+            require_no_overflow(a, b)
         return result.but(estimate=None)
     inexact = [each for each in (a, b) if may_have_overflowed(each)]
     is_masked = op == "and" and any(v.lo >= 0 and not may_have_overflowed(v) for v in (a, b))
     # One that comes from data meets floats in the default float, so only a check could read it.
     is_wanted = builder().options.checked or not result.weak & DERIVED
-    if is_masked or not is_wanted or not (inexact or exact.may_overflow(op, a, b)):
+    if is_masked or not is_wanted or not (inexact or python_ints.may_overflow(op, a, b)):
         return result if result.estimate is None else result.but(estimate=None)
     if op in ("and", "or", "xor"):
         return result.but(estimate=inexact[0].estimate)
@@ -71,7 +60,7 @@ def has_overflowed(value: Value) -> Value:
     return floats.compare("gt", floats.absolute(error), constant(2.0**62, f64))
 
 
-def require_whole(*items: object) -> None:
+def require_no_overflow(*items: object) -> None:
     """In a checked kernel, report an integer whose lost bits are about to matter."""
     for item in items if builder().options.checked else ():
         if type(item) is Value and may_have_overflowed(item):
@@ -79,9 +68,12 @@ def require_whole(*items: object) -> None:
             check(has_overflowed(item), "fault", "an integer is about ", estimate_of(item), advice)
 
 
-def as_f64(value: Value) -> Value:
-    """Convert an integer that may have overflowed."""
+def convert(value: Value, dtype: ScalarType) -> Value:
+    """Convert as `dtype(value)` does. An integer past 64 bits gives its estimate as a float."""
+    if value.estimate is None or not value.weak or dtype.is_integer:
+        return cast_to(value, dtype)
     if value.weak & DERIVED:
-        require_whole(value)
-        return _low_bits(value)
-    return integers.select(has_overflowed(value), estimate_of(value), _low_bits(value))
+        require_no_overflow(value)
+        return cast_to(_low_bits(value), dtype)
+    wide = integers.select(has_overflowed(value), estimate_of(value), _low_bits(value))
+    return cast_to(wide, dtype)

@@ -4,9 +4,9 @@ from typing import Any
 
 from kaio._types._dtypes import i16, i32, i64
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._value import Value, constant
+from kaio.dsl._core._device_function import device_function
+from kaio.dsl._core._value import Value, constant, semantics
 from kaio.dsl._core._weak import DERIVED
-from kaio.dsl._python._calls import device_function
 from kaio.dsl._scalar._promote import Number, interval, typed, weakness
 from kaio.dsl._scalar._python_ints import held
 from kaio.dsl._scalar._reports import check
@@ -22,16 +22,14 @@ def power(base: Value, exponent: Number) -> Value:
     exponent = typed(exponent, dtype)
     if dtype.is_integer:
         _check_exponent(exponent)
-        if exponent.reg is None:
+        if exponent.is_constant:
             return _by_squaring(base, max(exponent.const, 0))
         return _integer_power(base, exponent, constant(1, dtype))  # type: ignore[no-any-return]
     if exponent.const == -1:
         return 1 / base
     if exponent.const in range(_MULTIPLIED_POWERS + 1 if dtype.bits > 16 else 3):
         return _by_squaring(base, int(exponent.const))
-    from kaio.dsl._maths import float_power
-
-    return float_power(base, exponent)
+    return semantics().float_power(base, exponent)
 
 
 def has_fraction(base: Number, exponent: Number) -> bool:
@@ -48,7 +46,7 @@ def has_fraction(base: Number, exponent: Number) -> bool:
 def exact_power(base: Number, exponent: Number, weak: int) -> Value:
     """Raise an integer to a power, with one of Python's own integers as the result."""
     x, n = held(typed(base), weak), typed(exponent)
-    if n.reg is None and n.const >= 0:
+    if n.is_constant and n.const >= 0:
         return _by_squaring(x, n.const)
     _check_exponent(n)
     one = constant(1, i32).but(weak=weak)

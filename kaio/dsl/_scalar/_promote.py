@@ -5,8 +5,6 @@ from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from kaio._types._dtypes import (
     BY_NUMPY_DTYPE,
     ScalarType,
@@ -21,7 +19,7 @@ from kaio._types._dtypes import (
 )
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value, constant
+from kaio.dsl._core._value import Value, constant, is_number
 from kaio.dsl._core._weak import (
     COUNTED,
     DERIVED,
@@ -29,11 +27,11 @@ from kaio.dsl._core._weak import (
     PYTHON,
     TYPED,
     WIDE,
-    Counter,
+    CountedInt,
     weakness_of_constant,
 )
-from kaio.dsl._scalar._casts import convert
 from kaio.dsl._scalar._integers import fits
+from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._python_ints import held, holder
 
 #: A typed value, or a Python number that has not met one yet.
@@ -57,15 +55,9 @@ SYMBOLS = {
 _SIGNED_OF_BITS = {16: i16, 32: i32, 64: i64}
 
 
-def is_number(item: Any) -> bool:
-    return isinstance(item, Value | int | float) or (
-        isinstance(item, np.generic) and item.dtype in BY_NUMPY_DTYPE
-    )
-
-
 def number(item: Any) -> Number:
     """Normalise a scalar. NumPy's keep their type, but np.float64 counts as a Python float."""
-    if type(item) in (Value, int, float, bool, Counter):
+    if type(item) in (Value, int, float, bool, CountedInt):
         return item  # type: ignore[no-any-return]
     if isinstance(item, int | float):
         return float(item) if isinstance(item, float) else int(item)

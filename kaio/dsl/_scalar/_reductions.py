@@ -11,7 +11,8 @@ from kaio._types._dtypes import ScalarType, boolean, f32, f64, i32, i64
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._core._weak import DERIVED, TYPED
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._casts import bitcast, convert
+from kaio.dsl._scalar._casts import bitcast
+from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import computable
 from kaio.dsl._scalar._python_ints import holder
 

@@ -8,7 +8,7 @@ from kaio._types._signature import Field, Log, Site
 from kaio.dsl._core._builder import Builder, builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, compute, fresh
-from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE, bitcast, convert
+from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE, bitcast, cast_to
 
 
 class Shown(NamedTuple):
@@ -26,13 +26,13 @@ def hidden_pointer(name: str) -> Value:
     """Return a global address that the launcher passes after the kernel's own parameters."""
     code = builder()
 
-    def load() -> tuple[ir.Param, Value]:
-        param = ir.Param(code.name(f"kaio_{name}"), "u64")
+    def load() -> Value:
+        code.hidden_params[name] = param = ir.Param(code.name(f"kaio_{name}"), "u64")
         reg = ir.Reg(f"%kaio_{name}", "b64")
         code.emit("ld.param.u64", reg, ir.Addr(ir.Symbol(param.name)))
-        return param, Value(u64, reg, code.entry)
+        return Value(u64, reg, code.entry)
 
-    return code.once(("hidden", name), load)[1]  # type: ignore[no-any-return]
+    return code.once(("hidden", name), load)
 
 
 def _log() -> Value:
@@ -52,7 +52,7 @@ def _site(kind: Any, parts: tuple[Part, ...]) -> tuple[int, list[Value]]:
         template.append(Field(value.dtype, conversion, spec))
         if value.dtype.is_float:
             value = bitcast(value, UNSIGNED_OF_SIZE[value.dtype.itemsize])
-        values.append(convert(value, u64))
+        values.append(cast_to(value, u64))
     site = Site(kind, code.loc(), tuple(template))
     return 1 + code.sites.setdefault(site, len(code.sites)), values
 

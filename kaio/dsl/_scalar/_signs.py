@@ -9,6 +9,16 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from kaio.dsl._core._origins import (
+    Add,
+    Maximum,
+    Minimum,
+    Multiply,
+    Quotient,
+    Remainder,
+    Subtract,
+    Widened,
+)
 from kaio.dsl._core._value import Value
 
 #: How many operations back to look, and how many of the latest comparisons to keep.
@@ -24,16 +34,16 @@ class _Sum:
         self.terms: dict[Any, tuple[Value, int]] = {}
 
     def add(self, value: Value, factor: int, through_wraps: bool, depth: int = _LOOK_BACK) -> None:
-        op, a, b = value.origin or ("", value, value)
-        if value.reg is None:
+        op, (a, b) = type(value.origin), value.origin or (value, value)
+        if value.is_constant:
             self.constant += factor * value.lo
-        elif not depth or (value.wraps and not through_wraps and op != "widen"):
+        elif not depth or (value.wraps and not through_wraps and op is not Widened):
             self._add_term(value, factor)
-        elif op in ("add", "sub", "widen"):
+        elif op in (Add, Subtract, Widened):
             self.add(a, factor, through_wraps, depth - 1)
-            if op != "widen":
-                self.add(b, factor if op == "add" else -factor, through_wraps, depth - 1)
-        elif op == "mul" and b.reg is None:
+            if op is not Widened:
+                self.add(b, factor if op is Add else -factor, through_wraps, depth - 1)
+        elif op is Multiply and b.is_constant:
             self.add(a, factor * b.lo, through_wraps, depth - 1)
         else:
             self._add_term(value, factor)
@@ -99,13 +109,13 @@ def never_negative(value: Value, facts: Sequence[Fact], depth: int = _LOOK_BACK 
             return True
     if value.origin is None or not depth:
         return False
-    op, a, b = value.origin
-    if op in ("widen", "mod"):
-        return never_negative(b, facts, depth - (op == "mod"))
-    if op == "max" and min(a.hi, b.hi) < 0:  # a clamp like this expects what has overflowed
+    op, (a, b) = type(value.origin), value.origin
+    if op in (Widened, Remainder):
+        return never_negative(b, facts, depth - (op is Remainder))
+    if op is Maximum and min(a.hi, b.hi) < 0:  # a clamp like this expects what has overflowed
         return False
     signs = (never_negative(each, facts, depth - 1) for each in (a, b))
-    return any(signs) if op == "max" else op in ("add", "mul", "min", "quotient") and all(signs)
+    return any(signs) if op is Maximum else op in (Add, Multiply, Minimum, Quotient) and all(signs)
 
 
 def stays_natural(value: Value, facts: Sequence[Fact]) -> bool:

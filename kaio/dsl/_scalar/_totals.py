@@ -4,19 +4,10 @@ from typing import Any
 
 from kaio._types._dtypes import f32
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._value import Value, constant
-from kaio.dsl._core._weak import (
-    COUNTED,
-    counted,
-)
+from kaio.dsl._core._value import Value, constant, is_number
+from kaio.dsl._core._weak import COUNTED, counted
 from kaio.dsl._scalar._operators import Product
-from kaio.dsl._scalar._promote import (
-    common_type,
-    is_number,
-    number,
-    typed,
-    weakness,
-)
+from kaio.dsl._scalar._promote import common_type, number, typed, weakness
 
 
 def as_counter(item: Any) -> Any:

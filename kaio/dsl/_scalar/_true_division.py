@@ -3,7 +3,7 @@
 from typing import Any
 
 from kaio._types._dtypes import f64, u64
-from kaio.dsl._python._calls import device_function
+from kaio.dsl._core._device_function import device_function
 
 #: An f64 holds every integer up to this size.
 _WHOLE = 2**53

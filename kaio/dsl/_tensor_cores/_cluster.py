@@ -62,7 +62,7 @@ def in_block(address: Value, block: Any) -> Value:
     """Return the address of the same shared memory in the block with that rank."""
     wanted = typed(small_index(block, "a block's rank"))
     outside = (wanted < 0) | (wanted >= size())
-    if outside.const and wanted.reg is None:
+    if outside.const and wanted.is_constant:
         raise Refusal(f"the cluster has no block with the rank {wanted.const}")
     check(outside, "bounds", "a cluster of ", size(), " blocks has none with the rank ", wanted)
     mapped = compute(i32, "mapa.shared::cluster.u32", address.register, wanted)

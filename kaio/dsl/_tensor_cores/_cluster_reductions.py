@@ -14,14 +14,15 @@ from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import usable
 from kaio.dsl._core._value import Value, compute, fresh
-from kaio.dsl._intrinsics import _collectives as team
+from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics._block import _reduce as reduce_in_block
 from kaio.dsl._memory import _access as access
 from kaio.dsl._scalar._reductions import Reduction
 from kaio.dsl._tensor_cores._cluster import in_block, rank
-from kaio.dsl._tensor_cores._mbarrier import Mbarrier
+from kaio.dsl._tensor_cores._mbarrier import MBarrier
 from kaio.dsl._tensor_cores._requirements import declared_cluster, declared_threads, require_target
 from kaio.dsl._tensor_cores._setup import MBARRIER_BYTES, setup
+from kaio.ir._targets import WARP_SIZE
 
 _SEND = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
 
@@ -48,16 +49,16 @@ def _exchange(terms: list[Value], blocks: int, threads: int) -> list[list[Value]
 
     names = code.once(("cluster totals", len(terms)), declare)
     slots, barriers = (compute(i32, "mov.u32", ir.Symbol(name)) for name in names)
-    number = team.emit_into(fresh(i32), "mov.b32", rounds)
+    number = collectives.emit_into(fresh(i32), "mov.b32", rounds)
     code.emit("add.s32", rounds, rounds, ir.Imm(1))
     slots += (number & 1) * half
-    landed = Mbarrier("the cluster's totals", barriers + (number & 1) * MBARRIER_BYTES, None, False)
+    landed = MBarrier("the cluster's totals", barriers + (number & 1) * MBARRIER_BYTES, None, False)
     sizes = [term.dtype.itemsize for term in terms]
-    with team.only_if(team.thread_rank() == 0):
+    with collectives.only_if(collectives.thread_rank() == 0):
         landed.arrive(blocks * builtins.sum(sizes))
     for first in range(0, blocks, threads):
-        receiver = team.thread_rank() + first
-        with team.only_if(receiver < blocks):
+        receiver = collectives.thread_rank() + first
+        with collectives.only_if(receiver < blocks):
             signal = ir.Addr(in_block(landed.base, receiver).register)
             for n, term in enumerate(terms):
                 slot = ir.Addr(in_block(slots + rank() * sizes[n], receiver).register, n * pitch)
@@ -73,13 +74,13 @@ def _exchange(terms: list[Value], blocks: int, threads: int) -> list[list[Value]
 
 def _reduce(op: str, item: Any, caller: str) -> Any:
     is_several = type(usable(item)) is tuple and bool(item)
-    values = [team.scalar(each, caller) for each in (item if is_several else (item,))]
+    values = [collectives.scalar(each, caller) for each in (item if is_several else (item,))]
     require_target("kaio.cluster", 90)
     blocks, threads = declared_cluster(caller), declared_threads(caller)
     reductions = [Reduction(op, value.dtype) for value in values]
     own = [reduce_in_block(op, Reduction(op, v.dtype).term(v), caller) for v in values]
-    if threads <= team.WARP:  # such a block's reduction has no barrier
-        builder().emit("bar.warp.sync", ir.Imm(team.ALL_LANES))
+    if threads <= WARP_SIZE:  # such a block's reduction has no barrier
+        builder().emit("bar.warp.sync", ir.Imm(collectives.ALL_LANES))
     gathered = _exchange(own, blocks, threads) if blocks > 1 else [[term] for term in own]
     results = []
     for reduction, terms in zip(reductions, gathered, strict=True):

@@ -13,7 +13,6 @@ from kaio.dsl._memory import _access
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._tensor_cores._requirements import Index, declared_threads, whole_number
-from kaio.dsl._tensor_cores._tile import matrix_tile
 from kaio.dsl._tensor_cores._window import Window, matrix_at
 
 #: A word, which is also the least that an asynchronous copy moves.
@@ -23,7 +22,7 @@ _LOADS_IN_FLIGHT = 8
 
 def _shared_end(item: Any) -> Any:
     if type(usable(item)) is not ArrayValue:
-        if matrix_tile(item, "the shared end of a copy").transposed:
+        if item.transposed:
             raise Refusal(
                 f"a copy can't transpose, and this is {describe(item)}\n"
                 "Copy it as it lies in the array, and use its .T apart from that."
@@ -66,7 +65,7 @@ class Piece(NamedTuple):
     down: int
 
 
-class TeamCopy:
+class CooperativeCopy:
     """With `whole`, no piece straddles the end of the array."""
 
     def __init__(self, shared: Any, array: Any, at: Any, threads: Any, whole: bool) -> None:
@@ -116,7 +115,7 @@ class TeamCopy:
 
 
 def copy_out(tile: Any, array: Any, at: Any, threads: Any) -> None:
-    copy = TeamCopy(tile, array, at, threads, whole=True)
+    copy = CooperativeCopy(tile, array, at, threads, whole=True)
     pieces, nbytes = list(copy.own_pieces()), copy.length * tile.dtype.itemsize
     # Loads come in batches, since ptxas won't move one above a store.
     for start in range(0, len(pieces), _LOADS_IN_FLIGHT):

@@ -6,18 +6,20 @@ from kaio import ir
 from kaio._types._dtypes import i32
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._refusal import Refusal
+from kaio.dsl._core._device_function import device_function
+from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import constant
-from kaio.dsl._flow._ranges import range as real_range
+from kaio.dsl._flow._ranges import range as run_time_range
 from kaio.dsl._intrinsics._collectives import only_if
 from kaio.dsl._memory import _access
-from kaio.dsl._python._calls import device_function
+from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._operators import extremum
 from kaio.dsl._scalar._promote import describe
-from kaio.dsl._tensor_cores._cooperative_copies import Piece, TeamCopy
+from kaio.dsl._tensor_cores._cooperative_copies import CooperativeCopy, Piece
 from kaio.dsl._tensor_cores._mbarrier import one_mbarrier
 from kaio.dsl._tensor_cores._requirements import require_target, whole_number
+from kaio.dsl._tensor_cores._tile import matrix_tile
 from kaio.ir._operands import Operand
 
 #: The least that an asynchronous copy moves.
@@ -34,7 +36,9 @@ def load(target: Any, array: Any, at: Any, *, threads: int | None = None) -> Non
     Every thread of the block calls it, or every thread of one run of `threads`.
     """
     _require_cp_async()
-    copy = TeamCopy(target, array, at, threads, whole=False)
+    if type(usable(target)) is not ArrayValue:
+        target = matrix_tile(target, "the shared end of a copy")
+    copy = CooperativeCopy(target, array, at, threads, whole=False)
     if array.space != "global":
         raise Refusal(f"the source of this copy must be global, and is {describe(array)}")
     is_inside = copy.lies_inside()
@@ -46,9 +50,9 @@ def load(target: Any, array: Any, at: Any, *, threads: int | None = None) -> Non
 
 
 @device_function
-def _copy_at_an_edge(copy: TeamCopy) -> None:
+def _copy_at_an_edge(copy: CooperativeCopy) -> None:
     """This is a loop, or ptxas would predicate its many instructions and issue them for all."""
-    for number in real_range(copy.rank, copy.count, copy.team, unroll=False):
+    for number in run_time_range(copy.rank, copy.count, copy.team, unroll=False):
         for piece in copy.pieces_from(number):
             _copy(piece, copy.length, clips=True)
 

@@ -5,31 +5,33 @@ from typing import Any, NoReturn, cast
 
 import attrs
 
-from kaio._types._dtypes import ScalarType, bf16, boolean, f16, f32, i32, scalar_type
+from kaio._types._dtypes import ScalarType, bf16, f16, f32, i32, scalar_type
 from kaio.dsl._compound._packed import bf16x2, f16x2
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._traced_object import Handle
-from kaio.dsl._core._value import Value, constant
+from kaio.dsl._core._value import Value, constant, is_number
 from kaio.dsl._intrinsics import _lanes
-from kaio.dsl._intrinsics._collectives import WARP
-from kaio.dsl._memory import _access
 from kaio.dsl._python._calls import call
 from kaio.dsl._scalar._integers import select
-from kaio.dsl._scalar._promote import describe, is_number, storable, typed
-from kaio.dsl._tensor_cores._layout import LANES_PER_GROUP, ONE_COLUMN, Columns, Rows
+from kaio.dsl._scalar._promote import describe, storable, typed
+from kaio.dsl._tensor_cores import _fragment_moves as moves
+from kaio.dsl._tensor_cores._layout import (
+    LANES_PER_GROUP,
+    ONE_COLUMN,
+    Columns,
+    Grid,
+    Rows,
+    by_rows,
+    chunks,
+    is_packed,
+    to_elements,
+    to_registers,
+)
 from kaio.dsl._tensor_cores._mapping import mapped, of_one_type
 from kaio.dsl._tensor_cores._requirements import flag, small_index, whole_number
-
-Grid = list[list[Value]]
-
-
-def _chunks(items: Sequence[Value], length: int) -> Grid:
-    return [list(items[at : at + length]) for at in range(0, len(items), length)]
-
-
-def is_packed(dtype: ScalarType, columns: Columns) -> bool:
-    """Whether each run of such a fragment is held as one word."""
-    return columns.run > 1 and columns.run * dtype.itemsize == 4 and dtype is not boolean
+from kaio.dsl._tensor_cores._tile import Tile, matrix_tile
+from kaio.dsl._tensor_cores._window import matrix_at
+from kaio.ir._targets import WARP_SIZE
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -62,10 +64,8 @@ class Fragment(Handle):
 
     @classmethod
     def of(cls, rows: Rows, columns: Columns, elements: Sequence[Value]) -> "Fragment":
-        dtype = elements[0].dtype
-        if is_packed(dtype, columns):
-            elements = [_access.pack(run) for run in _chunks(elements, columns.run)]
-        return cls(dtype, rows, columns, tuple(elements))
+        """Make a fragment of this thread's elements, given row by row."""
+        return cls(elements[0].dtype, rows, columns, to_registers(columns, elements))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -83,15 +83,11 @@ class Fragment(Handle):
 
     def registers(self) -> Grid:
         """What it holds, with a list for each of this thread's rows."""
-        return _chunks(self.held, len(self.held) // len(self.rows.offsets()))
+        return by_rows(self.rows, self.held)
 
     def elements(self) -> Grid:
-        if not is_packed(self.dtype, self.columns):
-            return self.registers()
-        return [
-            [each for word in row for each in _access.unpack(word, self.dtype, 4)]
-            for row in self.registers()
-        ]
+        """Return this thread's elements, with a list for each of its rows."""
+        return to_elements(self.dtype, self.columns, self.registers())
 
     def _refuse_operator(self, *_: Any) -> NoReturn:
         raise Refusal(
@@ -165,7 +161,7 @@ class Fragment(Handle):
             return self
         if self.dtype is f32 and wanted in (f16, bf16) and is_packed(wanted, self.columns):
             pair = f16x2 if wanted is f16 else bf16x2
-            words = tuple(pair(*run).packed_bits for run in _chunks(self.held, 2))
+            words = tuple(pair(*run).packed_bits for run in chunks(self.held, 2))
             return attrs.evolve(self, dtype=wanted, held=words)
         return cast(Fragment, self.map(wanted))
 
@@ -207,30 +203,61 @@ class Fragment(Handle):
         results = []
         for terms in self.elements():
             while len(terms) > 1:
-                pairs = _chunks(terms, 2)
+                pairs = chunks(terms, 2)
                 terms = [call(function, *pair) if len(pair) > 1 else pair[0] for pair in pairs]
             (total,) = of_one_type(terms)
             for distance in _lanes.distances(LANES_PER_GROUP) if is_spread and not partly else ():
-                other = _lanes.move("bfly", total, distance, WARP - 1)[0]
+                other = _lanes.move("bfly", total, distance, WARP_SIZE - 1)[0]
                 (total,) = of_one_type([call(function, total, other)])
             results.append(total)
         columns = Columns(LANES_PER_GROUP, 1) if partly else ONE_COLUMN
         return Fragment.of(self.rows, columns, of_one_type(results))
 
     def store(self, target: Any, at: Any = None) -> None:
-        """Write it to a tile of its shape, or into an array from `at` on, as far as that goes."""
-        from kaio.dsl._tensor_cores._fragment_moves import store
-
-        store(self, target, at)
+        """Write it."""
+        if type(usable(target)) is Tile:
+            tile = self._matching_tile(target, at)
+            moves.store_tile(tile, self.rows, self.columns, self._as_stored(tile.dtype))
+        else:
+            place = self._place(target, at, "the target")
+            moves.store_array(place, self.rows, self.columns, self._as_stored(target.dtype))
 
     def load_like(self, source: Any, at: Any = None) -> "Fragment":
-        """Return a fragment laid out like this one, from where `store` would write.
+        """Load."""
+        rows, columns = self.rows, self.columns
+        if type(usable(source)) is Tile:
+            held = moves.load_tile(self._matching_tile(source, at), rows, columns)
+        else:
+            matrix, row, column = self._place(source, at, "the source")
+            is_broadcast = [type(step) is int and step == 0 for step in matrix.steps]
+            row, rows = (0, rows.as_one()) if is_broadcast[0] else (row, rows)
+            column, columns = (0, ONE_COLUMN) if is_broadcast[1] else (column, columns)
+            held = moves.load_array((matrix, row, column), rows, columns)
+        return Fragment(source.dtype, rows, columns, held, self.transposed)
 
-        It is zero beyond the array's end. An axis made by indexing with None is broadcast.
-        """
-        from kaio.dsl._tensor_cores._fragment_moves import load_like
+    def _matching_tile(self, tile: Any, at: Any) -> Tile:
+        """Check a tile to load or store, and transpose it if this fragment is transposed."""
+        found = matrix_tile(tile, "this")
+        if at is not None or found.shape != self.shape:
+            raise Refusal(
+                f"a fragment with the shape {self.shape} goes with a whole tile of that shape, and "
+                f"{found.name} has {found.shape}\nSlice the tile, and give no place in it."
+            )
+        return found.T if self.transposed else found
 
-        return load_like(self, source, at)
+    def _place(self, array: Any, at: Any, what: str) -> moves.Place:
+        """Check a place in an array, and transpose it if this fragment is transposed."""
+        matrix, row, column = matrix_at(array, at, what)
+        return (matrix.T, column, row) if self.transposed else (matrix, row, column)
+
+    def _as_stored(self, dtype: ScalarType) -> Grid:
+        """Return the registers to store. As for a number, a float can't become an integer."""
+        if self.dtype.is_float and dtype.is_integer:
+            raise Refusal(
+                f"storing {describe(self)} as {dtype} would drop its fractions\n"
+                f"Say how to convert it: .astype({dtype}) truncates, and .map(round) rounds."
+            )
+        return self.astype(dtype).registers()
 
 
 def _require_function(function: Any, caller: str) -> None:

@@ -6,29 +6,27 @@ from typing import Any
 from kaio import ir
 from kaio._types._dtypes import ScalarType, u32
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, fresh
 from kaio.dsl._intrinsics._collectives import lane
 from kaio.dsl._memory import _access
 from kaio.dsl._memory._access import Pointer
-from kaio.dsl._scalar._promote import describe
-from kaio.dsl._tensor_cores._fragment import Fragment, is_packed
-from kaio.dsl._tensor_cores._layout import GROUPS, ONE_COLUMN, Columns, Rows
-from kaio.dsl._tensor_cores._tile import Tile, matrix_tile
-from kaio.dsl._tensor_cores._window import Window, matrix_at
+from kaio.dsl._memory._arrays import ArrayValue
+from kaio.dsl._tensor_cores._layout import (
+    GROUPS,
+    Columns,
+    Grid,
+    Rows,
+    is_packed,
+    to_elements,
+    to_registers,
+)
+from kaio.dsl._tensor_cores._tile import Tile
+from kaio.dsl._tensor_cores._window import Window
 
 #: Gives the address of the element so many rows and columns from a thread's first.
 Locate = Callable[[int, int], Pointer]
-
-
-def _tile_for(tile: Any, at: Any, shape: tuple[int, int]) -> Tile:
-    found = matrix_tile(tile, "this")
-    if at is not None or found.shape != shape:
-        raise Refusal(
-            f"a fragment with the shape {shape} goes with a whole tile of that shape, and "
-            f"{found.name} has {found.shape}\nSlice the tile, and give no place in it."
-        )
-    return found
+#: A matrix, and the row and column in it at which a fragment starts.
+Place = tuple[ArrayValue, Any, Any]
 
 
 def _has_matrix_moves(tile: Tile, rows: Rows, columns: Columns, first_sm: int) -> bool:
@@ -73,9 +71,7 @@ def _in_tile(tile: Tile, rows: Rows, columns: Columns) -> tuple[Locate, int]:
     return lambda i, j: tile.pointer(row, column, i, j), count
 
 
-def _in_array(
-    place: tuple[Any, Any, Any], rows: Rows, columns: Columns, writing: bool
-) -> tuple[Locate, int]:
+def _in_array(place: Place, rows: Rows, columns: Columns, writing: bool) -> tuple[Locate, int]:
     window = Window(*place, (rows.first(), columns.first()))
     fits = columns.run * window.matrix.dtype.itemsize <= 16
     count = columns.run if fits and window.takes_vectors(columns.run, whole=True) else 1
@@ -84,17 +80,19 @@ def _in_array(
 
 def _load_elements(
     locate: Locate, count: int, dtype: ScalarType, rows: Rows, columns: Columns
-) -> Fragment:
+) -> tuple[Value, ...]:
     elements = [
         value
         for i in rows.offsets()
         for j in columns.offsets()[::count]
         for value in _access.load(locate(i, j), dtype, count, count * dtype.itemsize)
     ]
-    return Fragment.of(rows, columns, elements)
+    return to_registers(columns, elements)
 
 
-def load_tile(tile: Tile, rows: Rows, columns: Columns, down_first: bool = True) -> Fragment:
+def load_tile(
+    tile: Tile, rows: Rows, columns: Columns, down_first: bool = True
+) -> tuple[Value, ...]:
     if not _has_matrix_moves(tile, rows, columns, 75):
         return _load_elements(*_in_tile(tile, rows, columns), tile.dtype, rows, columns)
     words: dict[tuple[int, int], Value] = {}
@@ -102,10 +100,10 @@ def load_tile(tile: Tile, rows: Rows, columns: Columns, down_first: bool = True)
         loaded = [fresh(u32 if is_packed(tile.dtype, columns) else tile.dtype) for _ in places]
         pointer.emit(f"ldmatrix{ending}", _vector(loaded), pointer.operand())
         words |= zip(places, loaded, strict=True)
-    return Fragment(tile.dtype, rows, columns, tuple(words[place] for place in sorted(words)))
+    return tuple(words[place] for place in sorted(words))
 
 
-def load_array(place: tuple[Any, Any, Any], rows: Rows, columns: Columns) -> Fragment:
+def load_array(place: Place, rows: Rows, columns: Columns) -> tuple[Value, ...]:
     return _load_elements(*_in_array(place, rows, columns, False), place[0].dtype, rows, columns)
 
 
@@ -113,56 +111,25 @@ def _vector(values: list[Value]) -> ir.Vec:
     return ir.Vec([value.register for value in values])
 
 
-def _place(fragment: Fragment, array: Any, at: Any, what: str) -> tuple[Any, Any, Any]:
-    """Return a place in an array, turned as the fragment is laid out."""
-    matrix, row, column = matrix_at(array, at, what)
-    return (matrix.T, column, row) if fragment.transposed else (matrix, row, column)
+def store_tile(tile: Tile, rows: Rows, columns: Columns, registers: Grid) -> None:
+    if not _has_matrix_moves(tile, rows, columns, 90):
+        return _store_elements(*_in_tile(tile, rows, columns), tile.dtype, rows, columns, registers)
+    for ending, pointer, places in _matrix_moves(tile, rows, columns, True):
+        moved = _vector([registers[i][j] for i, j in places])
+        pointer.emit(f"stmatrix{ending}", pointer.operand(), moved)
 
 
-def load_like(like: Fragment, source: Any, at: Any) -> Fragment:
-    rows, columns = like.rows, like.columns
-    if type(usable(source)) is Tile:
-        tile = _tile_for(source, at, like.shape)
-        loaded = load_tile(tile.T if like.transposed else tile, rows, columns)
-    else:
-        matrix, row, column = _place(like, source, at, "the source")
-        is_new = [type(step) is int and step == 0 for step in matrix.steps]
-        row, rows = (0, rows.as_one()) if is_new[0] else (row, rows)
-        column, columns = (0, ONE_COLUMN) if is_new[1] else (column, columns)
-        loaded = load_array((matrix, row, column), rows, columns)
-    return loaded.T if like.transposed else loaded
+def store_array(place: Place, rows: Rows, columns: Columns, registers: Grid) -> None:
+    locate, count = _in_array(place, rows, columns, True)
+    _store_elements(locate, count, place[0].dtype, rows, columns, registers)
 
 
-def store(fragment: Fragment, target: Any, at: Any) -> None:
-    rows, columns = fragment.rows, fragment.columns
-    if type(usable(target)) is Tile:
-        tile = _tile_for(target, at, fragment.shape)
-        tile = tile.T if fragment.transposed else tile
-        fragment = _as_stored(fragment, tile.dtype)
-        if _has_matrix_moves(tile, rows, columns, 90):
-            words = fragment.registers()
-            for ending, pointer, places in _matrix_moves(tile, rows, columns, True):
-                moved = _vector([words[i][j] for i, j in places])
-                pointer.emit(f"stmatrix{ending}", pointer.operand(), moved)
-            return
-        locate, count = _in_tile(tile, rows, columns)
-    else:
-        place = _place(fragment, target, at, "the target")
-        fragment = _as_stored(fragment, place[0].dtype)
-        locate, count = _in_array(place, rows, columns, True)
-    in_words = is_packed(fragment.dtype, columns) and count == columns.run
-    grid, each = (fragment.registers(), 1) if in_words else (fragment.elements(), count)
+def _store_elements(
+    locate: Locate, count: int, dtype: ScalarType, rows: Rows, columns: Columns, registers: Grid
+) -> None:
+    in_words = is_packed(dtype, columns) and count == columns.run
+    grid, each = (registers, 1) if in_words else (to_elements(dtype, columns, registers), count)
     for i, values in zip(rows.offsets(), grid, strict=True):
         for n, j in enumerate(columns.offsets()[::count]):
             run = values[n * each : (n + 1) * each]
             _access.store(locate(i, j), run, each * run[0].dtype.itemsize)
-
-
-def _as_stored(fragment: Fragment, dtype: ScalarType) -> Fragment:
-    """Convert by the rules for storing a number, which refuse a float for an integer."""
-    if fragment.dtype.is_float and dtype.is_integer:
-        raise Refusal(
-            f"storing {describe(fragment)} as {dtype} would drop its fractions\n"
-            f"Say how to convert it: .astype({dtype}) truncates, and .map(round) rounds."
-        )
-    return fragment.astype(dtype)

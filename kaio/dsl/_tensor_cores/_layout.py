@@ -5,9 +5,13 @@ A warp's 32 lanes are 8 groups of 4. A group holds one row in each 8, and each o
 Every operand and result of `mma` and `wgmma` is laid out so, or is the transpose of one that is.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from kaio._types._dtypes import ScalarType, boolean
+from kaio.dsl._core._value import Value
 from kaio.dsl._intrinsics._collectives import lane
+from kaio.dsl._memory import _access
 from kaio.dsl._tensor_cores._requirements import Index
 from kaio.dsl._tensor_cores._warpgroups import warp_index
 
@@ -59,3 +63,32 @@ class Columns(NamedTuple):
 
 
 ONE_COLUMN = Columns(1, 1)
+
+
+#: A thread's registers or elements, with a list for each of its rows.
+Grid = list[list[Value]]
+
+
+def chunks(items: Sequence[Value], length: int) -> Grid:
+    return [list(items[at : at + length]) for at in range(0, len(items), length)]
+
+
+def by_rows(rows: Rows, registers: Sequence[Value]) -> Grid:
+    return chunks(registers, len(registers) // len(rows.offsets()))
+
+
+def is_packed(dtype: ScalarType, columns: Columns) -> bool:
+    """Whether each run of such a fragment is held in one 32-bit register."""
+    return columns.run > 1 and columns.run * dtype.itemsize == 4 and dtype is not boolean
+
+
+def to_registers(columns: Columns, elements: Sequence[Value]) -> tuple[Value, ...]:
+    if is_packed(elements[0].dtype, columns):
+        return tuple(map(_access.pack, chunks(elements, columns.run)))
+    return tuple(elements)
+
+
+def to_elements(dtype: ScalarType, columns: Columns, registers: Grid) -> Grid:
+    if not is_packed(dtype, columns):
+        return registers
+    return [[each for word in row for each in _access.unpack(word, dtype, 4)] for row in registers]

@@ -9,19 +9,21 @@ from typing import Any
 
 from kaio import ir
 from kaio.dsl._core._builder import builder, flatten
+from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value, constant
+from kaio.dsl._core._value import Value, constant, is_number
 from kaio.dsl._flow._carry import Checkpoint
+from kaio.dsl._flow._frame import current_frame
 from kaio.dsl._flow._merge import merged_type
-from kaio.dsl._flow._state import current
 from kaio.dsl._intrinsics import _lanes
-from kaio.dsl._intrinsics._collectives import WARP, lane, only_if
+from kaio.dsl._intrinsics._collectives import lane, only_if
 from kaio.dsl._memory._allocate import shared
-from kaio.dsl._python._calls import call, device_function
-from kaio.dsl._scalar._promote import describe, is_number, number, typed
-from kaio.dsl._tensor_cores import _warpgroups as teams
+from kaio.dsl._python._calls import call
+from kaio.dsl._scalar._promote import describe, number, typed
+from kaio.dsl._tensor_cores import _warpgroups as warpgroups
 from kaio.dsl._tensor_cores._layout import LANES_PER_GROUP, Columns, Rows
 from kaio.dsl._tensor_cores._requirements import declared_threads
+from kaio.ir._targets import WARP_SIZE
 from kaio.ir.isa import Effect
 
 
@@ -30,7 +32,7 @@ def mapped(
 ) -> list[Value]:
     """Return the result for each of this thread's elements, or none if there are only effects."""
     code, is_replicated = builder(), 1 in (rows.size, columns.size)
-    before = Checkpoint(current().frames[-1]) if is_replicated else None
+    before = Checkpoint(current_frame()) if is_replicated else None
     start = len(code.body)
 
     def emitted() -> list[ir.Instr]:
@@ -47,15 +49,17 @@ def mapped(
         return list(results)
     before.roll_back()
     # The bits of a lane's number that are the same in all holders of an element.
-    kept = (LANES_PER_GROUP - 1) * (columns.size > 1) | (WARP - LANES_PER_GROUP) * (rows.size > 1)
+    kept = (LANES_PER_GROUP - 1) * (columns.size > 1) | (WARP_SIZE - LANES_PER_GROUP) * (
+        rows.size > 1
+    )
     first, spans_warps = lane() & kept, rows.size == 1 and rows.warps > 1
     is_first = lane() == first
     if spans_warps:
-        is_first &= teams.warp_index() % rows.warps == 0
+        is_first &= warpgroups.warp_index() % rows.warps == 0
     results = _run_if(is_first, run, tuple(constant(0, each.dtype) for each in results))
     if spans_warps and results:
         return _through_shared_memory(results, is_first, columns)
-    return [_lanes.move("idx", each, first, WARP - 1)[0] for each in results]
+    return [_lanes.move("idx", each, first, WARP_SIZE - 1)[0] for each in results]
 
 
 @device_function
@@ -86,15 +90,15 @@ def _through_shared_memory(
     results: Sequence[Value], is_first: Value, columns: Columns
 ) -> list[Value]:
     """Give all warps of a warpgroup the row that its first has."""
-    groups = -(-declared_threads("a warpgroup's fragment") // teams.WARPGROUP)
-    row = shared(results[0].dtype, (groups, columns.size))[teams.index()]
+    groups = -(-declared_threads("a warpgroup's fragment") // warpgroups.WARPGROUP)
+    row = shared(results[0].dtype, (groups, columns.size))[warpgroups.index()]
     places = [columns.first() + offset for offset in columns.offsets()]
     with only_if(is_first):
         for place, result in zip(places, results, strict=True):
             row[place] = result
-    teams.barrier()
+    warpgroups.barrier()
     received = [row[place] for place in places]
-    teams.barrier()  # a loop may write the row again
+    warpgroups.barrier()  # a loop may write the row again
     return received
 
 

@@ -25,7 +25,7 @@ MOST_PENDING = 2**20 - 1
 
 
 @attrs.frozen(eq=False, repr=False)
-class Mbarrier(Handle):
+class MBarrier(Handle):
     """Made by `kaio.mbarrier`: one barrier, or an array of `count`."""
 
     varying = ("base",)
@@ -45,7 +45,7 @@ class Mbarrier(Handle):
             raise Refusal(f"{self.name} is one mbarrier, and not an array of them")
         return self.count
 
-    def __getitem__(self, key: Any) -> "Mbarrier":
+    def __getitem__(self, key: Any) -> "MBarrier":
         index, count = as_index(key), len(self)
         if isinstance(index, int):
             if not -count <= index < count:
@@ -92,26 +92,26 @@ def _byte_count(nbytes: Any) -> Value:
     return amount
 
 
-def one_mbarrier(item: Any) -> Mbarrier:
-    if type(usable(item)) is not Mbarrier:
+def one_mbarrier(item: Any) -> MBarrier:
+    if type(usable(item)) is not MBarrier:
         raise Refusal(f"this needs an mbarrier, not {describe(item)}")
     if item.count is not None:
         raise Refusal(
             f"this needs one mbarrier, and {item.name} has {item.count}\n"
             f"Choose one, as in {item.name}[stage]."
         )
-    return cast(Mbarrier, item)
+    return cast(MBarrier, item)
 
 
 def declare_mbarriers(
     name: str, count: int | None, arrivals: int, is_cluster_wide: bool
-) -> Mbarrier:
+) -> MBarrier:
     require_target("an mbarrier", 80)
     current().require_static("making an mbarrier", "Make it at the top of the kernel.")
     variable, base = declare("mbarrier", name, MBARRIER_BYTES, () if count is None else (count,))
     setup().mbarriers.append((variable, count or 1, arrivals, builder().loc()))
     setup().is_cluster_wide |= is_cluster_wide
-    return Mbarrier(name, base, count, is_cluster_wide)
+    return MBarrier(name, base, count, is_cluster_wide)
 
 
 def mbarrier(

@@ -10,23 +10,16 @@ from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import DoesNotFit, NeedsConstant, Refusal, usable
 from kaio.dsl._core._value import Value, fresh
-from kaio.dsl._intrinsics._collectives import WARP
 from kaio.dsl._memory._allocate import constant_shape
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar._promote import describe, storable
 from kaio.dsl._tensor_cores import _operands as operands
 from kaio.dsl._tensor_cores._fragment import Fragment
 from kaio.dsl._tensor_cores._fragment_moves import load_array, load_tile
-from kaio.dsl._tensor_cores._layout import (
-    GROUPS,
-    ONE_COLUMN,
-    SUMS_RUN,
-    WARP_ROWS,
-    Columns,
-    Rows,
-)
+from kaio.dsl._tensor_cores._layout import GROUPS, ONE_COLUMN, SUMS_RUN, WARP_ROWS, Columns, Rows
 from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
 from kaio.dsl._tensor_cores._tile import matrix_tile
+from kaio.ir._targets import WARP_SIZE
 
 #: A thread has 255 registers, and a little more than that may still be worth its spills.
 _MOST_ELEMENTS = 1024
@@ -37,9 +30,9 @@ def _rows(size: int, warps: Any) -> Rows:
     if warps not in (1, 4):
         raise Refusal(f"a fragment is spread over 1 warp or the 4 of a warpgroup, not {warps}")
     if warps > 1:
-        declared_threads("a warpgroup's fragment", warps * WARP)
+        declared_threads("a warpgroup's fragment", warps * WARP_SIZE)
     elif builder().options.block:
-        declared_threads("a warp's fragment", WARP)
+        declared_threads("a warp's fragment", WARP_SIZE)
     return Rows(size, warps)
 
 
@@ -47,7 +40,7 @@ def _require_shape(rows: Rows, columns: Columns, shape: tuple[int, ...], turned:
     if any(axis.size % axis.unit for axis in (rows, columns) if axis.size != 1):
         units = (rows.unit, columns.unit)[:: -1 if turned else 1]
         raise Refusal(f"the sizes of this fragment must be multiples of {units}, and are {shape}")
-    if 0 in shape or rows.size * columns.size > _MOST_ELEMENTS * WARP * rows.warps:
+    if 0 in shape or rows.size * columns.size > _MOST_ELEMENTS * WARP_SIZE * rows.warps:
         raise DoesNotFit(f"a fragment can't have the shape {shape}\nIt must fit in registers.")
 
 
@@ -102,8 +95,10 @@ def _load(source: Any, name: str, warps: Any) -> Fragment:
         raise Refusal(f"an operand of the tensor cores can't have the shape {shape}")
     _require_shape(rows, columns, shape, turned=name == "b")
     if type(source) is ArrayValue:
-        return load_array((source, 0, 0), rows, columns)
-    return load_tile(source, rows, columns, down_first=name == "a")
+        held = load_array((source, 0, 0), rows, columns)
+    else:
+        held = load_tile(source, rows, columns, down_first=name == "a")
+    return Fragment(source.dtype, rows, columns, held)
 
 
 def load_a(source: Any, *, warps: int = 1) -> Any:

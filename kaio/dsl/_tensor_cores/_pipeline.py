@@ -9,11 +9,11 @@ from kaio._types._dtypes import i32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._traced_object import Handle
 from kaio.dsl._core._value import Value, compute, constant
-from kaio.dsl._intrinsics._collectives import ALL_LANES, WARP, lane
+from kaio.dsl._intrinsics._collectives import ALL_LANES, lane
 from kaio.dsl._memory._allocate import assigned_name
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._promote import typed
-from kaio.dsl._tensor_cores._mbarrier import MOST_PENDING, Mbarrier, declare_mbarriers
+from kaio.dsl._tensor_cores._mbarrier import MOST_PENDING, MBarrier, declare_mbarriers
 from kaio.dsl._tensor_cores._requirements import (
     declared_cluster,
     flag,
@@ -22,6 +22,7 @@ from kaio.dsl._tensor_cores._requirements import (
     whole_number,
 )
 from kaio.dsl._tensor_cores._setup import setup
+from kaio.ir._targets import WARP_SIZE
 
 _MOST_STAGES = 64
 
@@ -34,8 +35,8 @@ class Pipeline(Handle):
 
     stages: int
     #: A barrier for each stage, at which its copies or its producers arrive.
-    full: Mbarrier
-    _empty: Mbarrier
+    full: MBarrier
+    _empty: MBarrier
     #: The blocks whose producers write to this block's stages.
     _blocks: int
     #: For filling, taking and freeing: the next stage, and the parity of its lap.
@@ -96,7 +97,7 @@ class Pipeline(Handle):
         steps = typed(small_index(count, "count"))
         forbid(steps < 0, "fault", "the number of stages to skip can't be ", steps)
         position = self._places["taking_stage"] + steps
-        position = position.but(lo=0) if position.reg is not None else position
+        position = position.but(lo=0) if not position.is_constant else position
         self._places["taking_stage"] = self._places["freeing_stage"] = position % self.stages
         self._places["taking_lap"] = (self._places["taking_lap"] + position // self.stages) & 1
 
@@ -121,7 +122,7 @@ def pipeline(stages: int, *, consumers: int, producers: int = 1, multicast: bool
     blocks = declared_cluster("a multicast") if flag(multicast, "multicast") else 1
     arrivals = whole_number(producers, "producers", 1, MOST_PENDING)
     full = declare_mbarriers(f"{name}.full", count, arrivals, False)
-    arrivals = whole_number(consumers, "consumers, a number of warps,", 1, WARP) * blocks
+    arrivals = whole_number(consumers, "consumers, a number of warps,", 1, WARP_SIZE) * blocks
     empty = declare_mbarriers(f"{name}.empty", count, arrivals, False)
     (full_variable, *_), (empty_variable, *_) = setup().mbarriers[-2:]
     setup().rings[empty_variable] = full_variable

@@ -7,10 +7,10 @@ from kaio._types._dtypes import i32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import DoesNotFit, NeedsConstant, Refusal, usable
 from kaio.dsl._core._value import Value, trailing_zeros
-from kaio.dsl._intrinsics._collectives import WARP
 from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._scalar._reports import check
+from kaio.ir._targets import WARP_SIZE
 
 #: A number that is known now, or an i32.
 Index = Value | int
@@ -32,7 +32,7 @@ def declared_threads(what: str, team: int = 1) -> int:
             f"{what} must know the block's size\nDeclare it, as in @kaio.kernel(block=128)."
         )
     threads = math.prod(block)
-    if team > 1 and (threads < team or threads % WARP):
+    if team > 1 and (threads < team or threads % WARP_SIZE):
         raise Refusal(
             f"{what} needs a block of {team} threads or more in whole warps, not {threads}"
         )
@@ -89,7 +89,7 @@ def is_multiple(index: Index, of: int) -> bool:
 
 def forbid(wrong: Value, kind: Literal["fault", "bounds"], text: str, number: Value) -> None:
     """Refuse a number that is known to be wrong, and have a checked kernel report any other."""
-    if wrong.const and number.reg is None:
+    if wrong.const and number.is_constant:
         raise Refusal(f"{text}{number.const}")
     check(wrong, kind, text, number)
 

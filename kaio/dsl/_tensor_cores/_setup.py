@@ -3,7 +3,7 @@
 from kaio import ir
 from kaio._types._dtypes import i32, u64
 from kaio._types._signature import TENSOR_MAP_BYTES, TensorMapSpec
-from kaio.dsl._core._builder import Code, builder
+from kaio.dsl._core._builder import StatementList, builder
 from kaio.dsl._core._value import Value, compute
 from kaio.dsl._intrinsics._collectives import only_if, thread_rank
 from kaio.ir.isa import Effect
@@ -20,11 +20,11 @@ class Setup:
         #: Other blocks use them or its shared memory, and so must know that they are ready.
         self.is_cluster_wide = False
         self._maps: dict[TensorMapSpec, ir.Param] = {}
-        self._array_fences: list[tuple[frozenset[str], Code]] = []
+        self._array_fences: list[tuple[frozenset[str], StatementList]] = []
 
     def fence_array(self, roots: frozenset[str]) -> None:
         """Order a copy after the ordinary stores to its array, if the kernel makes any."""
-        code, fence = builder(), Code()
+        code, fence = builder(), StatementList()
         code.body.append(fence)
         with code.writing_to(fence):
             code.emit("fence.proxy.async.global")
@@ -41,12 +41,12 @@ class Setup:
             code.emit("cvta.param.u64", address.register, ir.Symbol(name))
             return address
 
-        return code.once(spec, declare)  # type: ignore[no-any-return]
+        return code.once(spec, declare)
 
     def finish(self) -> dict[TensorMapSpec, ir.Param]:
         """Emit it all, once the body is known. Return the parameters of the tensor maps."""
         code = builder()
-        lines: Code = []
+        lines: StatementList = []
         stored = {
             root
             for instr, roots in code.accesses.values()
@@ -71,17 +71,19 @@ class Setup:
         return self._maps
 
     def _initialise_mbarriers(self) -> None:
-        code, locate = builder(), builder().loc
+        code = builder()
         for variable, count, arrivals, loc in self.mbarriers:
-            code.loc = lambda loc=loc: loc  # type: ignore[misc]
-            base = compute(i32, "mov.u32", ir.Symbol(variable)).register
-            for at in range(count):
-                place = ir.Addr(base, MBARRIER_BYTES * at)
-                code.emit("mbarrier.init.shared.b64", place, ir.Imm(arrivals))
-        code.loc = locate
+            with code.located_at(loc):
+                base = compute(i32, "mov.u32", ir.Symbol(variable)).register
+                for at in range(count):
+                    place = ir.Addr(base, MBARRIER_BYTES * at)
+                    code.emit("mbarrier.init.shared.b64", place, ir.Imm(arrivals))
         if self.mbarriers and code.target.sm >= 90:
             code.emit("fence.mbarrier_init.release.cluster")
 
 
 def setup() -> Setup:
-    return builder().once("setup", Setup)  # type: ignore[no-any-return]
+    """Return the set-up of the kernel being traced."""
+    code = builder()
+    code.setup = found = code.once(Setup, Setup)
+    return found

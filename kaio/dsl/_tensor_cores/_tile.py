@@ -14,12 +14,13 @@ from kaio._types._dtypes import ScalarType, boolean, scalar_type
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._traced_object import Handle
-from kaio.dsl._core._value import Value
+from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._memory import _access
 from kaio.dsl._memory._addressing import as_index, constant_difference, position
 from kaio.dsl._memory._allocate import assigned_name, constant_shape, declare
-from kaio.dsl._scalar._promote import describe, is_number, storable, typed
+from kaio.dsl._scalar._promote import describe, storable, typed
 from kaio.dsl._scalar._reports import check
+from kaio.dsl._tensor_cores._cooperative_copies import copy_out
 from kaio.dsl._tensor_cores._requirements import Index, is_multiple, small_index, whole_number
 
 #: The pattern repeats after this many rows.
@@ -137,9 +138,7 @@ class Tile(Handle):
 
         Every thread of the block calls it, or every thread of one run of `threads`.
         """
-        from kaio.dsl._tensor_cores._cooperative_copies import copy_out
-
-        copy_out(self, array, at, threads)
+        copy_out(matrix_tile(self, "the shared end of a copy"), array, at, threads)
 
     def _run(self, key: Any, count: int) -> tuple[list[_access.Pointer], int]:
         """Return the addresses of the accesses that move a run, and how many elements each has."""

@@ -149,7 +149,7 @@ def load(
     setup().is_cluster_wide |= blocks > 1
     if blocks > 1 and not is_local:
         target = _own_share(target, place, blocks, own)
-        mask.append(bits.literal if bits.reg is None else bitcast(typed(bits, u16), f16).register)
+        mask.append(bits.literal if bits.is_constant else bitcast(typed(bits, u16), f16).register)
     space = "shared::cta" if is_local else "shared::cluster"
     mnemonic = (
         f"cp.async.bulk.tensor.{array.ndim}d.{space}.global.mbarrier::complete_tx::bytes"

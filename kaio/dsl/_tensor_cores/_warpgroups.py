@@ -7,12 +7,13 @@ from kaio._types._dtypes import boolean, i32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, fresh
-from kaio.dsl._intrinsics._collectives import ALL_LANES, WARP, emit_into, lane, thread_rank
+from kaio.dsl._intrinsics._collectives import ALL_LANES, emit_into, lane, thread_rank
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
+from kaio.ir._targets import WARP_SIZE
 
 WARPS_PER_GROUP = 4
-WARPGROUP = WARPS_PER_GROUP * WARP
+WARPGROUP = WARPS_PER_GROUP * WARP_SIZE
 _REGISTERS_PER_MULTIPROCESSOR = 1 << 16
 _LEAST_REGISTERS, _MOST_REGISTERS, _REGISTER_UNIT = 24, 256, 8
 
@@ -21,10 +22,10 @@ def warp_index() -> Any:
     """Return the number of this thread's warp in its block, as an i32."""
 
     def read() -> Value:
-        code, own = builder(), thread_rank() // WARP
+        code, own = builder(), thread_rank() // WARP_SIZE
         # After a shuffle ptxas knows that the lanes agree, and keeps it in a uniform register.
         agreed = Value(i32, ir.Reg("%warp_index", "b32"), code.entry)
-        emit_into(agreed, "shfl.sync.idx.b32", own.register, 0, WARP - 1, ALL_LANES)
+        emit_into(agreed, "shfl.sync.idx.b32", own.register, 0, WARP_SIZE - 1, ALL_LANES)
         return integers.bounded(agreed, 0, max(own.hi, 1))
 
     return builder().once("warp index", read)
@@ -71,7 +72,7 @@ def set_registers(count: int) -> None:
         raise Refusal(f"registers come in multiples of {_REGISTER_UNIT}, which {count} is not")
     share = _REGISTERS_PER_MULTIPROCESSOR // (threads * (code.options.min_blocks or 1))
     code.entry_registers = min(share, code.target.max_registers) // _REGISTER_UNIT * _REGISTER_UNIT
-    earlier = code.singletons.setdefault("register counts", [])
+    earlier = code.register_counts
     now = next((n for block, n in reversed(earlier) if block.active), code.entry_registers)
     earlier.append((code.block, count))
     code.emit(f"setmaxnreg.{'dec' if count < now else 'inc'}.sync.aligned.u32", ir.Imm(count))

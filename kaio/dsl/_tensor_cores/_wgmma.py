@@ -10,10 +10,10 @@ from kaio._types._dtypes import ScalarType, boolean, f32, i32, scalar_type
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import DoesNotFit, Refusal, usable
 from kaio.dsl._core._traced_object import Handle
-from kaio.dsl._core._value import Value, constant, fresh
+from kaio.dsl._core._value import Value, constant, fresh, is_number
 from kaio.dsl._flow._state import current
 from kaio.dsl._memory._allocate import constant_shape
-from kaio.dsl._scalar._promote import describe, is_number, typed
+from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._tensor_cores import _operands as operands
 from kaio.dsl._tensor_cores._descriptors import check_operand, descriptor
 from kaio.dsl._tensor_cores._fragment import Fragment
@@ -89,7 +89,7 @@ class Accumulator(Handle):
         if not is_number(usable(add)):
             raise Refusal(f"add= must be a boolean or a number, not {describe(add)}")
         keeps, grid, code = typed(add, boolean), self._sums.registers(), builder()
-        first: Operand = keeps.literal if keeps.reg is None else keeps.register
+        first: Operand = keeps.literal if keeps.is_constant else keeps.register
         rest = [] if self.dtype is i32 else [1, 1]
         if a.dtype.itemsize == 2:
             rest += [a.transposed] * (type(a) is Tile) + [b.T.transposed]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kaio import ir
-from kaio.dsl._core._builder import Builder, Code, flatten
+from kaio.dsl._core._builder import Builder, StatementList, flatten
 from kaio.dsl._finish._queries import find_loops
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
@@ -37,12 +37,12 @@ class _Counted(NamedTuple):
 
 
 def with_loading_loops_unrolled(code: Builder, body: Sequence[Statement]) -> list[Statement]:
-    result: Code = list(body)
+    result: StatementList = list(body)
     for top, end in find_loops(body):
         if end - top <= _LONGEST_TRIP and (loop := _as_counted(body[top + 1 : end + 1])):
             label, back, after = body[top], body[end], code.label("finished")
-            ahead: Code = []
-            with code.writing_to(ahead):
+            ahead: StatementList = []
+            with code.located_at(loop.test.loc), code.writing_to(ahead):
                 for copies in _stages(loop.trip):
                     _emit_unrolled(code, loop, copies, after)
             result[top], result[end] = [ahead, label], [back, ir.Label(after.name)]
@@ -97,7 +97,6 @@ def _emit_unrolled(code: Builder, loop: _Counted, copies: int, after: ir.Symbol)
         code.emit(mnemonic, reg, *inputs)
         return reg
 
-    locate, code.loc = code.loc, lambda: test.loc
     # The last copy runs `reach` past the counter. These tests are exact, whatever the operands.
     reach = result(counter.type, f"mul.lo.u{bits}", step, ir.Imm(copies - 1))
     room = result(counter.type, f"sub.u{bits}", limit, counter)
@@ -118,4 +117,3 @@ def _emit_unrolled(code: Builder, loop: _Counted, copies: int, after: ir.Symbol)
     code.body.append(test)
     code.emit("bra", after, guard=ir.Not(test.registers()[1][0]))
     code.place(remainder)
-    code.loc = locate
