@@ -1,5 +1,6 @@
 """A typed, immutable model of PTX, which can be built by hand, traced or parsed."""
 
+from kaio.ir._module import PtxModule
 from kaio.ir._nodes import (
     Call,
     Function,
@@ -9,7 +10,6 @@ from kaio.ir._nodes import (
     Loc,
     Param,
     Pragma,
-    PtxModule,
     Relocation,
     Switch,
     Variable,

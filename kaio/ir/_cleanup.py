@@ -3,11 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from kaio.ir._flow import always_leaves, jump_target
 from kaio.ir._nodes import Instr, Label, Statement
-from kaio.ir._operands import Not, Reg, Symbol
-from kaio.ir.isa import Effect
-
-_LEAVES = (Effect.BRANCHES, Effect.EXITS)
+from kaio.ir._operands import Not, Reg
 
 
 def clean_up(body: Sequence[Statement]) -> list[Statement]:
@@ -48,23 +46,12 @@ def _without_dead_code(body: Sequence[Statement]) -> list[Statement]:
     return [statement for index, statement in enumerate(body) if index in live]
 
 
-def _jump_target(statement: Statement) -> str | None:
-    if type(statement) is Instr and statement.form.effect is Effect.BRANCHES:
-        label = statement.operands[0]
-        return label.name if type(label) is Symbol else None
-    return None
-
-
-def _always_leaves(statement: Statement) -> bool:
-    return type(statement) is Instr and not statement.guard and statement.form.effect in _LEAVES
-
-
 def _with_simpler_jumps(body: list[Statement]) -> list[Statement]:
-    targets = {_jump_target(statement) for statement in body}
+    targets = {jump_target(statement) for statement in body}
     kept: list[Statement] = []
     for statement in body:
         if type(statement) is not Label:
-            if not (kept and _always_leaves(kept[-1])):
+            if not (kept and always_leaves(kept[-1])):
                 kept.append(statement)
         elif statement.name in targets:
             _arrive(kept, statement)
@@ -78,10 +65,10 @@ def _arrive(kept: list[Statement], label: Label) -> None:
         last, names = kept[-1], {each.name for each in labels}
         if type(last) is Label:
             labels.insert(0, last)
-        elif _jump_target(last) not in names:
+        elif jump_target(last) not in names:
             break
         kept.pop()
-    if len(kept) >= 2 and _jump_target(kept[-2]) in names and _always_leaves(kept[-1]):
+    if len(kept) >= 2 and jump_target(kept[-2]) in names and always_leaves(kept[-1]):
         skip, leave = kept[-2:]
         if type(skip) is Instr and type(leave) is Instr and skip.guard:
             guard = skip.guard.reg if isinstance(skip.guard, Not) else Not(skip.guard)

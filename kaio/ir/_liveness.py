@@ -1,4 +1,4 @@
-"""Where in a body each register holds a value that is still needed.
+"""Live ranges: the stretches of a body in which each register holds a value that is needed.
 
 Statement n reads at the point 2n and writes at 2n + 1. A range includes its start, not its end.
 """
@@ -6,70 +6,50 @@ Statement n reads at the point 2n and writes at 2n + 1. A range includes its sta
 import bisect
 from collections.abc import Iterator, Sequence
 
-from kaio import ir
-from kaio.ir._nodes import Statement
-from kaio.ir.isa import Effect
+from kaio.ir._flow import ControlFlow, find_live
+from kaio.ir._nodes import Instr, Statement
 
 Range = tuple[int, int]
-
-
-def _writes_early(instr: ir.Instr) -> bool:
-    """ptxas emulates the mma of small types, and can write one sum before it reads the next."""
-    form = instr.form
-    return form.opcode == "mma" and form.modifiers["A"] in ("e4m3", "e5m2", "s4", "u4", "b1")
+#: ptxas emulates the `mma` of these types, and can write one result before it reads all sources.
+_EMULATED = ("e4m3", "e5m2", "s4", "u4", "b1")
 
 
 class LiveRanges:
+    """The live ranges of a body's registers. A guarded write counts as a read too."""
+
     def __init__(self, body: Sequence[Statement]) -> None:
+        blocks = ControlFlow(body).blocks
         #: The points at which each register is read, and those at which it is written.
         self.reads: dict[str, list[int]] = {}
         self.writes: dict[str, list[int]] = {}
-        #: The points of writes that may come before the same statement has read the register.
-        self._outlasts: dict[str, list[int]] = {}
-        #: Each label's point, and for each, the ends of the statements that lead to it.
-        self._starts, self._entries = [0], {0: list[int]()}
-        jumps: dict[str, list[int]] = {}
-        falls_through = True
-        for at, statement in enumerate(body):
-            if type(statement) is ir.Label:
-                self._starts.append(2 * at)
-                self._entries[2 * at] = jumps.setdefault(statement.name, [])
-                self._entries[2 * at] += [2 * at] * (falls_through and at > 0)
-                falls_through = True
-            elif type(statement) is ir.Instr:
-                self._note(statement, 2 * at)
-                effect, label = statement.form.effect, statement.operands[:1]
-                if effect is Effect.BRANCHES and type(label[0]) is ir.Symbol:
-                    jumps.setdefault(label[0].name, []).append(2 * at + 2)
-                leaves = effect is Effect.BRANCHES or effect is Effect.EXITS
-                falls_through = not leaves or statement.guard is not None
-
-    def _note(self, instr: ir.Instr, point: int) -> None:
-        reads, writes = instr.registers()
-        for reg in reads if instr.guard is None else reads + writes:  # which may keep its value
-            self.reads.setdefault(reg.name, []).append(point)
-        for reg in writes:
-            self.writes.setdefault(reg.name, []).append(point + 1)
-        if _writes_early(instr):
-            for reg in reads:
-                self._outlasts.setdefault(reg.name, []).append(point + 1)
+        #: Where else a range ends: with a block, or after the writes of an emulated `mma`.
+        self._ends: dict[str, list[int]] = {}
+        self._starts = [2 * block.start for block in blocks]
+        points = (2 * at for at, statement in enumerate(body) if type(statement) is Instr)
+        uses = (use for block in blocks for use in block.uses())
+        for point, (instr, reads, writes) in zip(points, uses, strict=True):
+            if instr.guard is not None:
+                reads.extend(writes)
+            for name in reads:
+                self.reads.setdefault(name, []).append(point)
+            for name in writes:
+                self.writes.setdefault(name, []).append(point + 1)
+            if instr.form.opcode == "mma" and instr.form.modifiers["A"] in _EMULATED:
+                for name in reads:
+                    self._ends.setdefault(name, []).append(point + 2)
+        find_live(blocks)
+        for block, end in zip(blocks, [*self._starts[1:], 2 * len(body)], strict=True):
+            for name in block.live_out:
+                self._ends.setdefault(name, []).append(end)
 
     def of(self, name: str) -> Iterator[Range]:
-        """Yield ranges, which may overlap, by going back from each read to the writes."""
+        """Yield a register's ranges, which may overlap."""
         writes = self.writes.get(name, [])
-        yield from ((point, point + 1) for point in writes + self._outlasts.get(name, []))
-        ends, entered = [point + 1 for point in self.reads.get(name, ())], set()
-        while ends:
-            end = ends.pop()
+        yield from ((point, point + 1) for point in writes)
+        for end in [point + 1 for point in self.reads.get(name, ())] + self._ends.get(name, []):
             start = self._starts[bisect.bisect_left(self._starts, end) - 1]
             earlier = bisect.bisect_left(writes, end)
-            if earlier and writes[earlier - 1] >= start:
-                yield writes[earlier - 1], end
-                continue
-            yield start, end
-            if start not in entered:
-                entered.add(start)
-                ends += self._entries[start]
+            yield max(start, writes[earlier - 1] if earlier else 0), end
 
 
 class Occupancy:

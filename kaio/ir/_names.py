@@ -4,13 +4,13 @@ import re
 
 from kaio.ir.isa import SPECIAL_REGISTERS
 
-_IDENTIFIER = re.compile(r"[a-zA-Z][\w$]*|[_$%][\w$]+", re.ASCII)
+IDENTIFIER = re.compile(r"[a-zA-Z][\w$]*|[_$%][\w$]+", re.ASCII)
 _RESERVED = {"WARP_SZ", "function_name", "inlined_at"}
 _RESERVED |= {name.partition(".")[0] for name in SPECIAL_REGISTERS}
 
 
 def is_identifier(name: str) -> bool:
-    return _IDENTIFIER.fullmatch(name) is not None and name not in _RESERVED
+    return IDENTIFIER.fullmatch(name) is not None and name not in _RESERVED
 
 
 def mangle(name: str) -> str:

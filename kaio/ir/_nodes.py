@@ -286,8 +286,8 @@ class DebugInfo(NamedTuple):
 
 
 @frozen
-class PtxModule:
-    """A PTX module for one target."""
+class ModuleData:
+    """The fields of `PtxModule`, for the queries and the validator that it is built on."""
 
     target: Target = field(converter=Target)
     kernels: tuple[Kernel, ...] = field(default=(), converter=tuple[Kernel, ...])
@@ -304,9 +304,3 @@ class PtxModule:
     def old_sm(self) -> int | None:
         """The SM before sm_70 that it was written for, unless it has been retargeted since."""
         return self.declared_sm if self.declared_version else None
-
-    def validate(self) -> None:
-        """Raise ValidationError, listing every problem, unless the target can run this module."""
-        from kaio.ir._validate import validate
-
-        validate(self)

@@ -2,40 +2,18 @@
 
 from typing import NamedTuple
 
-from kaio.ir._targets import Target
+from kaio.ir._targets import (
+    ARCHITECTURES,
+    RESERVED_SHARED,
+    SM_PARTITIONS,
+    SM_REGISTERS,
+    WARP_SIZE,
+    Target,
+)
 
-WARP = 32
-#: The register file has four parts, and each warp lies within one.
-_PARTS = 4
-_REGISTERS_PER_PART = 16384
+MULTIPROCESSORS, WARP = ARCHITECTURES, WARP_SIZE
+#: A warp's registers are allocated in multiples of this.
 _REGISTER_UNIT = 256
-
-
-class Multiprocessor(NamedTuple):
-    warps: int
-    blocks: int
-    #: Before sm_90, barriers limit nothing.
-    barriers: int | None = None
-
-
-MULTIPROCESSORS = {
-    70: Multiprocessor(64, 32),
-    72: Multiprocessor(64, 32),
-    75: Multiprocessor(32, 16),
-    80: Multiprocessor(64, 32),
-    86: Multiprocessor(48, 16),
-    87: Multiprocessor(48, 16),
-    88: Multiprocessor(48, 16),
-    89: Multiprocessor(48, 24),
-    90: Multiprocessor(64, 32, 64),
-    100: Multiprocessor(64, 32, 64),
-    101: Multiprocessor(48, 24, 24),
-    103: Multiprocessor(64, 32, 32),
-    107: Multiprocessor(32, 16, 16),
-    110: Multiprocessor(48, 24, 24),
-    120: Multiprocessor(48, 24, 24),
-    121: Multiprocessor(48, 24, 24),
-}
 
 
 class TargetOccupancy(NamedTuple):
@@ -64,13 +42,12 @@ def _round_up(value: int, unit: int) -> int:
 def occupancy(
     target: Target, threads: int, registers: int = 0, shared_bytes: int = 0, barriers: int = 0
 ) -> TargetOccupancy:
-    room, warps = MULTIPROCESSORS[target.sm], -(-threads // WARP)
-    # From sm_80, the driver takes some shared memory in each block.
-    reserved, unit = (1024, 128) if target.sm >= 80 else (0, 256)
+    room, warps = ARCHITECTURES[target.sm], -(-threads // WARP_SIZE)
+    reserved, unit = (RESERVED_SHARED, 128) if target.sm >= 80 else (0, 256)
     limits = {}
     if registers:
-        per_part = _REGISTERS_PER_PART // _round_up(registers * WARP, _REGISTER_UNIT)
-        limits["registers"] = per_part * _PARTS // warps
+        per_warp = _round_up(registers * WARP_SIZE, _REGISTER_UNIT)
+        limits["registers"] = SM_REGISTERS // SM_PARTITIONS // per_warp * SM_PARTITIONS // warps
     if taken := _round_up(shared_bytes + reserved, unit):
         limits["shared memory"] = (target.max_shared + reserved) // taken
     if barriers and room.barriers:

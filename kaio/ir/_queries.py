@@ -10,8 +10,8 @@ from kaio.ir._nodes import (
     Function,
     Kernel,
     Loc,
+    ModuleData,
     Pragma,
-    PtxModule,
     Routine,
     Space,
     Variable,
@@ -30,7 +30,7 @@ BODY_PRAGMAS = {
 }
 
 
-def lowest_version(module: PtxModule) -> Version:
+def lowest_version(module: ModuleData) -> Version:
     """Return the lowest `.version` that serves, so that the oldest possible driver loads it."""
     versions = {module.target.first_ptx, *(needs.ptx for _, _, needs in directives_used(module))}
     if any(place(kernel.params)[1] > _LARGE_PARAMETERS for kernel in module.kernels):
@@ -43,11 +43,11 @@ def lowest_version(module: PtxModule) -> Version:
     return max(versions)
 
 
-def routines(module: PtxModule) -> tuple[Routine, ...]:
+def routines(module: ModuleData) -> tuple[Routine, ...]:
     return (*module.functions, *module.kernels)
 
 
-def directives_used(module: PtxModule) -> Iterator[tuple[Loc | None, str, isa.Needs]]:
+def directives_used(module: ModuleData) -> Iterator[tuple[Loc | None, str, isa.Needs]]:
     """Yield each use of a directive that is newer than PTX 6.0, with what it needs."""
     wide = "the type b128", isa.Needs(70, (8, 3))
     for variable in module.variables:
@@ -119,7 +119,7 @@ def shape(function: Function) -> tuple[tuple[int, ...], ...]:
 class Index:
     """Looks up a module's names, and follows its calls."""
 
-    def __init__(self, module: PtxModule) -> None:
+    def __init__(self, module: ModuleData) -> None:
         self.module = module
         self.functions = {function.name: function for function in module.functions}
         self.variables = {variable.name: variable for variable in module.variables}
@@ -216,5 +216,5 @@ def most_bytes(variables: Iterable[Variable]) -> int:
     return sum(max(each.nbytes + alignment(each) - 1, 0) for each in variables)
 
 
-def static_variables(module: PtxModule, kernel: Kernel, space: Space) -> list[Variable]:
+def static_variables(module: ModuleData, kernel: Kernel, space: Space) -> list[Variable]:
     return Index(module).static_variables(kernel, space)

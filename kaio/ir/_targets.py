@@ -6,33 +6,45 @@ from kaio._errors import ValidationError
 
 Version = tuple[int, int]
 
-#: Threads in a warp, on every target.
-WARP_SIZE = 32
+#: Threads in a warp and in a warpgroup, on every target.
+WARP_SIZE, WARPGROUP_SIZE = 32, 128
+#: An SM's register file is split into equal partitions, and each warp lives in one of them.
+SM_REGISTERS, SM_PARTITIONS = 65536, 4
+#: From sm_80, the driver keeps this many bytes of each block's shared memory for itself.
+RESERVED_SHARED = 1024
 
 
-class _Architecture(NamedTuple):
+class Architecture(NamedTuple):
+    """What differs from one compute capability to the next."""
+
     first_ptx: Version
+    #: The most shared memory that a block can have.
     shared_kib: int
+    #: The most warps, blocks and named barriers on one SM. Before sm_90, barriers are no limit.
+    warps: int
+    blocks: int
+    barriers: int | None = None
+    #: The suffixes that its targets can have, as in sm_90a.
     suffixes: str = ""
 
 
-_ARCHITECTURES = {
-    70: _Architecture((6, 0), 96),
-    72: _Architecture((6, 1), 96),
-    75: _Architecture((6, 3), 64),
-    80: _Architecture((7, 0), 163),
-    86: _Architecture((7, 1), 99),
-    87: _Architecture((7, 4), 163),
-    88: _Architecture((9, 0), 99),
-    89: _Architecture((7, 8), 99),
-    90: _Architecture((7, 8), 227, "a"),
-    100: _Architecture((8, 6), 227, "af"),
-    101: _Architecture((8, 6), 227, "af"),
-    103: _Architecture((8, 8), 227, "af"),
-    107: _Architecture((9, 4), 227, "af"),
-    110: _Architecture((9, 0), 227, "af"),
-    120: _Architecture((8, 7), 99, "af"),
-    121: _Architecture((8, 8), 99, "af"),
+ARCHITECTURES = {
+    70: Architecture((6, 0), 96, 64, 32),
+    72: Architecture((6, 1), 96, 64, 32),
+    75: Architecture((6, 3), 64, 32, 16),
+    80: Architecture((7, 0), 163, 64, 32),
+    86: Architecture((7, 1), 99, 48, 16),
+    87: Architecture((7, 4), 163, 48, 16),
+    88: Architecture((9, 0), 99, 48, 16),
+    89: Architecture((7, 8), 99, 48, 24),
+    90: Architecture((7, 8), 227, 64, 32, 64, "a"),
+    100: Architecture((8, 6), 227, 64, 32, 64, "af"),
+    101: Architecture((8, 6), 227, 48, 24, 24, "af"),
+    103: Architecture((8, 8), 227, 64, 32, 32, "af"),
+    107: Architecture((9, 4), 227, 32, 16, 16, "af"),
+    110: Architecture((9, 0), 227, 48, 24, 24, "af"),
+    120: Architecture((8, 7), 99, 48, 24, 24, "af"),
+    121: Architecture((8, 8), 99, 48, 24, 24, "af"),
 }
 #: The first PTX version of each SM before sm_70. Their code can be parsed, and runs on sm_70.
 OLD_TARGETS: dict[int, Version] = {
@@ -53,7 +65,7 @@ OLD_TARGETS: dict[int, Version] = {
 _SUFFIX_FIRST_PTX = {"": (6, 0), "a": (8, 0), "f": (8, 8)}
 _NAMES = {
     f"sm_{sm}{suffix}": (sm, suffix)
-    for sm, architecture in _ARCHITECTURES.items()
+    for sm, architecture in ARCHITECTURES.items()
     for suffix in ("", *architecture.suffixes)
 }
 
@@ -100,7 +112,7 @@ class Target(str):
         sm = 10 * major + minor
         if f"sm_{sm}a" in _NAMES:
             return cls(f"sm_{sm}a")
-        older = [known for known in _ARCHITECTURES if known <= sm and known != 101]
+        older = [known for known in ARCHITECTURES if known <= sm and known != 101]
         if not older:
             raise ValidationError(f"kaio needs sm_70 or later, and this GPU is sm_{sm}")
         return cls(f"sm_{max(older)}")
@@ -116,12 +128,12 @@ class Target(str):
     @property
     def first_ptx(self) -> Version:
         """The first PTX version that knows this target."""
-        return max(_ARCHITECTURES[self.sm].first_ptx, _SUFFIX_FIRST_PTX[self.suffix])
+        return max(ARCHITECTURES[self.sm].first_ptx, _SUFFIX_FIRST_PTX[self.suffix])
 
     @property
     def max_shared(self) -> int:
         """Shared bytes per block, static and dynamic together."""
-        return _ARCHITECTURES[self.sm].shared_kib * 1024
+        return ARCHITECTURES[self.sm].shared_kib * 1024
 
     def includes(self, other: "Target") -> bool:
         """Whether every feature of `other` is a feature of this target."""

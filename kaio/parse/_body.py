@@ -8,12 +8,13 @@ from kaio import ir
 from kaio._errors import ValidationError
 from kaio.ir import isa
 from kaio.ir._nodes import Statement
+from kaio.parse._calls import MNEMONICS, TABLE_DIRECTIVES, TransferParser
+from kaio.parse._constants import parse_number
 from kaio.parse._debug import Locations
-from kaio.parse._heads import parse_param, parse_pragmas
 from kaio.parse._operands import OperandParser
 from kaio.parse._scopes import Scopes
+from kaio.parse._signatures import parse_param, parse_pragmas
 from kaio.parse._tokens import Tokens, is_name
-from kaio.parse._transfers import MNEMONICS, TABLE_DIRECTIVES, TransferParser
 from kaio.parse._variables import SPACES, parse_element, parse_variables
 
 
@@ -87,7 +88,7 @@ class BodyParser:
         while True:
             position, name = tokens.position, tokens.name()
             if tokens.accept("<"):
-                self._scopes.declare_range(name, kind, tokens.number(), position)
+                self._scopes.declare_range(name, kind, parse_number(tokens), position)
                 tokens.expect(">")
             else:
                 self._scopes.declare_register(name, kind, position)

@@ -5,13 +5,12 @@ import re
 import struct
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from kaio import ir
+from kaio.ir._targets import WARP_SIZE
 from kaio.parse._limits import MAX_NESTING
-
-if TYPE_CHECKING:
-    from kaio.parse._tokens import Tokens
+from kaio.parse._tokens import Tokens
 
 _INTEGER = re.compile(r"(0[xX][\da-fA-F]+|0[bB][01]+|0[0-7]*|[1-9]\d*)U?", re.ASCII)
 _FLOAT_BITS = re.compile(r"0[fF][\da-fA-F]{8}|0[dD][\da-fA-F]{16}", re.ASCII)
@@ -45,20 +44,28 @@ def _wrap(value: int, unsigned: bool = False) -> _Integer:
     return _Integer(value % 2**64 if unsigned else (value + 2**63) % 2**64 - 2**63, unsigned)
 
 
-def parse_number(tokens: "Tokens") -> int:
+def parse_number(tokens: Tokens) -> int:
+    """Read a plain integer, where PTX takes no expression."""
     start, value = tokens.position, _literal(tokens)
     return value.value if isinstance(value, _Integer) else tokens.fail("expected an integer", start)
 
 
-def parse_constant(tokens: "Tokens") -> ir.Imm:
+def parse_integer(tokens: Tokens) -> int:
+    """Read a constant expression whose value is an integer."""
+    start, value = tokens.position, _conditional(tokens, 0)
+    return value.value if isinstance(value, _Integer) else tokens.fail("expected an integer", start)
+
+
+def parse_constant(tokens: Tokens) -> ir.Imm:
+    """Read a constant expression of any type."""
     value = _conditional(tokens, 0)
     if isinstance(value, _Integer):
         return ir.Imm(value.value)
     return value if isinstance(value, ir.Imm) else ir.Imm.f64(value)
 
 
-def _literal(tokens: "Tokens") -> _Value:
-    token = "32" if tokens.peek() == "WARP_SZ" else tokens.peek()
+def _literal(tokens: Tokens) -> _Value:
+    token = str(WARP_SIZE) if tokens.peek() == "WARP_SZ" else tokens.peek()
     value: _Value
     if len(token) > _LONGEST_NUMBER:
         tokens.fail("this number is too long")
@@ -80,7 +87,7 @@ def _literal(tokens: "Tokens") -> _Value:
     return value
 
 
-def _conditional(tokens: "Tokens", depth: int) -> _Value:
+def _conditional(tokens: Tokens, depth: int) -> _Value:
     start, value = tokens.position, _binary(tokens, 1, depth)
     if not tokens.accept("?"):
         return value
@@ -91,7 +98,7 @@ def _conditional(tokens: "Tokens", depth: int) -> _Value:
     return choices[not condition.value]
 
 
-def _binary(tokens: "Tokens", lowest: int, depth: int) -> _Value:
+def _binary(tokens: Tokens, lowest: int, depth: int) -> _Value:
     left = _unary(tokens, depth)
     while _PRECEDENCE.get(tokens.peek(), 0) >= lowest:
         at, sign = tokens.position, tokens.take()
@@ -106,7 +113,7 @@ def _binary(tokens: "Tokens", lowest: int, depth: int) -> _Value:
     return left
 
 
-def _unary(tokens: "Tokens", depth: int) -> _Value:
+def _unary(tokens: Tokens, depth: int) -> _Value:
     if depth > MAX_NESTING:
         tokens.fail(f"expressions nest more than {MAX_NESTING} deep")
     at, sign = tokens.position, tokens.peek()
@@ -132,17 +139,17 @@ def _unary(tokens: "Tokens", depth: int) -> _Value:
     return _wrap(~number if sign == "~" else number, sign != ".s64")
 
 
-def _integer(tokens: "Tokens", value: _Value, at: int) -> _Integer:
+def _integer(tokens: Tokens, value: _Value, at: int) -> _Integer:
     return value if isinstance(value, _Integer) else tokens.fail("this takes only integers", at)
 
 
-def _float(tokens: "Tokens", value: _Value, at: int) -> float:
+def _float(tokens: Tokens, value: _Value, at: int) -> float:
     if isinstance(value, ir.Imm) and value.type is ir.Type.f64:
         return float(struct.unpack("<d", value.bits.to_bytes(8, "little"))[0])
     return value if isinstance(value, float) else tokens.fail("an f32 can't be computed with", at)
 
 
-def _of_floats(tokens: "Tokens", sign: str, a: float, b: float) -> _Value:
+def _of_floats(tokens: Tokens, sign: str, a: float, b: float) -> _Value:
     if sign in _TESTS:
         return _wrap(_TESTS[sign](a, b))
     if sign not in ("+", "-", "*", "/"):

@@ -3,6 +3,7 @@
 from urllib.parse import unquote
 
 from kaio import ir
+from kaio.parse._constants import parse_number
 from kaio.parse._limits import MAX_NESTING
 from kaio.parse._tokens import Tokens, is_name
 
@@ -11,10 +12,10 @@ _DATA_BITS = {".b8": 8, ".b16": 16, ".b32": 32, ".b64": 64}
 
 def parse_file(tokens: Tokens) -> tuple[int, str]:
     """Parse what follows `.file`."""
-    number, path = tokens.number(), unquote(tokens.string())
+    number, path = parse_number(tokens), unquote(tokens.string())
     for _ in ("timestamp", "size"):
         if tokens.accept(","):
-            tokens.number()
+            parse_number(tokens)
     return number, path
 
 
@@ -39,14 +40,14 @@ class Locations:
     def parse_loc(self) -> ir.Loc | None:
         """Parse what follows `.loc`. Return None if it names no known line."""
         tokens = self._tokens
-        key = file, line, _ = tokens.number(), tokens.number(), tokens.number()
+        key = file, line, _ = parse_number(tokens), parse_number(tokens), parse_number(tokens)
         caller, depth = None, 0
         if tokens.accept(","):
             tokens.expect("function_name")
             _reference(tokens)
             tokens.expect(",")
             tokens.expect("inlined_at")
-            site = tokens.number(), tokens.number(), tokens.number()
+            site = parse_number(tokens), parse_number(tokens), parse_number(tokens)
             if site not in self._seen:
                 tokens.fail("no earlier .loc has this place", tokens.position - 3)
             caller, depth = self._seen[site]
@@ -63,7 +64,7 @@ def _reference(tokens: Tokens) -> None:
         tokens.unexpected("a label or a section")
     tokens.take()
     if tokens.accept("+"):
-        tokens.number()
+        parse_number(tokens)
     elif tokens.accept("-"):
         tokens.name()
 
@@ -90,7 +91,7 @@ def _data(tokens: Tokens, bits: int) -> None:
         return _reference(tokens)
     while True:
         limit = 2 ** (bits - 1) + 1 if tokens.accept("-") else 2**bits
-        if tokens.number() >= limit:
+        if parse_number(tokens) >= limit:
             tokens.fail(f"this does not fit in {bits} bits", tokens.position - 1)
         if not tokens.accept(","):
             return

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kaio import ir
 from kaio._errors import ValidationError
 from kaio.ir._targets import OLD_TARGETS, Version, dotted
+from kaio.parse._constants import parse_number
 from kaio.parse._tokens import Tokens
 
 #: Releases after the last of these are taken on trust.
@@ -59,7 +60,7 @@ def parse_header(tokens: Tokens) -> Header:
     # Without this directive, ptxas takes addresses to be as wide as the host's.
     if tokens.accept(".address_size"):
         header.require(tokens, ".address_size", (2, 3))
-        if tokens.number() != 64:
+        if parse_number(tokens) != 64:
             tokens.fail("kaio needs .address_size 64", tokens.position - 1)
     return header
 

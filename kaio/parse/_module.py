@@ -8,13 +8,13 @@ from kaio import ir
 from kaio._errors import PtxLoadError
 from kaio.ir._nodes import DebugInfo, Linkage, Routine
 from kaio.ir._targets import OLD_TARGETS
-from kaio.ir._validate_calls import is_supplied, signature
+from kaio.ir._validation._calls import is_supplied, signature
 from kaio.parse._body import BodyParser, find_labels
 from kaio.parse._debug import Locations, parse_file, parse_section
 from kaio.parse._header import parse_header
-from kaio.parse._heads import parse_function_head, parse_kernel_head, parse_pragmas
 from kaio.parse._limits import MAX_CHARACTERS
 from kaio.parse._scopes import ModuleScope, Scopes
+from kaio.parse._signatures import parse_function_head, parse_kernel_head, parse_pragmas
 from kaio.parse._tokens import Tokens
 from kaio.parse._variables import SPACES, parse_variables
 

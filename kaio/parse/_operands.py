@@ -7,6 +7,7 @@ import attrs
 from kaio import ir
 from kaio.ir import isa
 from kaio.ir._operands import Item, Operand
+from kaio.parse._constants import parse_constant, parse_integer
 from kaio.parse._scopes import Scopes
 from kaio.parse._tokens import Tokens
 
@@ -81,7 +82,7 @@ class OperandParser:
         tokens.expect("[")
         if _is_name(tokens.peek()):
             tokens.fail("a register as an array's index is not supported: compute the address")
-        offset = tokens.integer() * step
+        offset = parse_integer(tokens) * step
         tokens.expect("]")
         return ir.Symbol(symbol.name, offset)
 
@@ -89,7 +90,7 @@ class OperandParser:
         tokens = self._tokens
         base: ir.Reg | ir.Symbol | ir.Imm
         if not _is_name(tokens.peek()):
-            base = ir.Imm(tokens.integer())
+            base = ir.Imm(parse_integer(tokens))
         else:
             base = self._register() if self._scopes.register(tokens.peek()) else self._symbol()
         plus, offset, coordinates = tokens.peek() == "+", self._offset(), None
@@ -129,11 +130,11 @@ class OperandParser:
             return ir.Special(self._tokens.take())
         if self._tokens.accept("_"):
             return ir.Sink()
-        return self._register() if _is_name(self._tokens.peek()) else self._tokens.literal()
+        return self._register() if _is_name(self._tokens.peek()) else parse_constant(self._tokens)
 
     def _offset(self) -> int:
         tokens = self._tokens
-        return tokens.integer() if tokens.accept("+") else 0
+        return parse_integer(tokens) if tokens.accept("+") else 0
 
     def _symbol(self) -> ir.Symbol:
         tokens = self._tokens

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kaio import ir
 from kaio._errors import PtxLoadError
-from kaio.parse._heads import parse_list, parse_param, parse_tuning
+from kaio.parse._signatures import parse_list, parse_param, parse_tuning
 from kaio.parse._tokens import Tokens, is_name
 from kaio.parse._variables import OPAQUE_TYPES, parse_element
 

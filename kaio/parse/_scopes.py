@@ -6,6 +6,7 @@ import attrs
 
 from kaio import ir
 from kaio.ir._names import is_identifier
+from kaio.parse._constants import parse_number
 from kaio.parse._header import Header
 from kaio.parse._limits import MAX_NESTING, MAX_RANGED_NAMES, MAX_REGISTERS
 from kaio.parse._tokens import Tokens, is_name
@@ -62,7 +63,7 @@ class ModuleScope:
         name = tokens.name()
         if not tokens.accept("<"):
             return [name]
-        count = tokens.number()
+        count = parse_number(tokens)
         self._ranged += count * (1 + len(name) // 64)
         if self._ranged > MAX_RANGED_NAMES:
             tokens.fail(f"ranges name more than {MAX_RANGED_NAMES} variables and labels")

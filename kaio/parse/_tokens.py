@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from kaio import ir
 from kaio._errors import PtxLoadError
-from kaio.parse._constants import parse_constant, parse_number
+from kaio.ir._names import IDENTIFIER
 
 _TOKEN = re.compile(
     r"""
@@ -21,12 +21,11 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
-_NAME = re.compile(r"[A-Za-z][\w$]*|[_$%][\w$]+", re.ASCII)
 _LONGEST_MESSAGE = 2000
 
 
 def is_name(token: str) -> bool:
-    return _NAME.fullmatch(token) is not None and token != "WARP_SZ"
+    return IDENTIFIER.fullmatch(token) is not None and token != "WARP_SZ"
 
 
 class Tokens:
@@ -77,21 +76,6 @@ class Tokens:
         if len(self.peek()) < 2 or self.peek()[0] != '"':
             self.unexpected("a string")
         return self.take()[1:-1]
-
-    def integer(self) -> int:
-        start = self.position
-        literal = self.literal()
-        if not literal.type.is_integer:
-            self.fail("expected an integer", start)
-        return literal.bits
-
-    def literal(self) -> ir.Imm:
-        """Read a constant expression."""
-        return parse_constant(self)
-
-    def number(self) -> int:
-        """Read a plain integer, where PTX takes no expression."""
-        return parse_number(self)
 
     def line(self, position: int | None = None) -> int:
         offset = self._offsets[self.position if position is None else position]

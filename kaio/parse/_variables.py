@@ -9,6 +9,7 @@ import attrs
 
 from kaio import ir
 from kaio.ir._nodes import Space
+from kaio.parse._constants import parse_constant, parse_integer, parse_number
 from kaio.parse._limits import MAX_NESTING, MAX_VARIABLE_BYTES
 from kaio.parse._scopes import ModuleScope
 from kaio.parse._tokens import Tokens, is_name
@@ -43,7 +44,7 @@ def parse_element(tokens: Tokens, align: int | None = None) -> Element:
     managed = False
     while tokens.peek() in (".align", ".attribute"):
         if tokens.take() == ".align":
-            align = tokens.number()
+            align = parse_number(tokens)
         else:
             managed = parse_attributes(tokens)
     lanes = 2 if tokens.accept(".v2") else 4 if tokens.accept(".v4") else 0
@@ -73,7 +74,7 @@ def parse_attributes(tokens: Tokens) -> bool:
 
 def parse_size(tokens: Tokens) -> int:
     """Parse what follows `[`. An open size is 0."""
-    size = 0 if tokens.peek() == "]" else tokens.number()
+    size = 0 if tokens.peek() == "]" else parse_number(tokens)
     tokens.expect("]")
     return size
 
@@ -81,7 +82,7 @@ def parse_size(tokens: Tokens) -> int:
 def parse_variables(module: ModuleScope, resolve: Resolver) -> Iterator[Declared]:
     """Parse a declaration from its state space on."""
     tokens, loc = module.tokens, module.tokens.loc()
-    align = tokens.number() if tokens.accept(".align") else None
+    align = parse_number(tokens) if tokens.accept(".align") else None
     if tokens.peek() not in SPACES:
         tokens.unexpected("a state space")
     space = cast(Space, tokens.take()[1:])
@@ -162,7 +163,7 @@ class _Initialiser:
     def _scalar(self) -> None:
         tokens, start, byte = self._tokens, self._tokens.position, None
         if tokens.peek(1) == "(" and tokens.peek()[:1].isdigit():
-            byte = _MASKS.get(tokens.number())
+            byte = _MASKS.get(parse_number(tokens))
             self._header.require(tokens, "a mask", (7, 1))
             if byte is None:
                 tokens.fail("a mask must select one byte", start)
@@ -172,7 +173,9 @@ class _Initialiser:
             literal = ir.Imm(0)
         else:
             literal = (
-                tokens.literal() if byte is None else ir.Imm(tokens.integer() >> 8 * byte & 255)
+                parse_constant(tokens)
+                if byte is None
+                else ir.Imm(parse_integer(tokens) >> 8 * byte & 255)
             )
         if byte is not None:
             tokens.expect(")")
@@ -190,7 +193,7 @@ class _Initialiser:
         symbol = self._resolve(name) or tokens.fail(f"{name} is not declared", tokens.position - 1)
         if generic:
             tokens.expect(")")
-        symbol = ir.Symbol(symbol.name, tokens.integer() if tokens.accept("+") else 0)
+        symbol = ir.Symbol(symbol.name, parse_integer(tokens) if tokens.accept("+") else 0)
         self._relocations.append(ir.Relocation(len(self._items), symbol, generic, byte))
 
 

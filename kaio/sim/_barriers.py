@@ -9,11 +9,12 @@ import numpy as np
 
 from kaio._errors import BarrierError
 from kaio.ir import Instr
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim._actions import Barrier
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._reports import error_for, roll_call
 from kaio.sim._values import Array, pick, spread
-from kaio.sim._wave import WARP, Wave
+from kaio.sim._wave import Wave
 from kaio.sim.checks._knowledge import NOTHING, Knowledge, alike, join
 from kaio.sim.checks._order import Order
 
@@ -91,7 +92,9 @@ class Barriers:
         living_warps, waiting_warps = np.count_nonzero(living, axis=1), waiting.sum(axis=1)
         passed = self.passed[number] + passing.sum(axis=1)
         total = passed + waiting_warps
-        needed = np.maximum(np.where(threads == _WHOLE_BLOCK, living_warps, threads // WARP), 1)
+        needed = np.maximum(
+            np.where(threads == _WHOLE_BLOCK, living_warps, threads // WARP_SIZE), 1
+        )
         # A barrier that lacks only warps that have exited is released too.
         deserted = (waiting_warps == living_warps) & (waiting_warps > 0) & (total < needed)
         deserted &= total + wave.block_warps - living_warps >= needed
@@ -105,7 +108,7 @@ class Barriers:
         for arrival in arrivals:
             arrival.released[arrival.positions] = free.ravel()[arrival.warps]
         if wave.checks:
-            whole = (threads == _WHOLE_BLOCK) | (threads == wave.block_warps * WARP)
+            whole = (threads == _WHOLE_BLOCK) | (threads == wave.block_warps * WARP_SIZE)
             together = whole & (passed == 0) & (completions > 0)
             if together.any():
                 wave.checks.order.synchronize_blocks(together.nonzero()[0])
@@ -139,16 +142,16 @@ class Barriers:
             read = waiter.barrier.threads
             threads = pick(read(waiter.group), positions) if read else np.uint32(_WHOLE_BLOCK)
             threads, blocks = spread(threads, len(lanes)), lanes // wave.block_threads
-            if (threads % WARP).any():
-                first = (threads % WARP != 0).argmax()
+            if (threads % WARP_SIZE).any():
+                first = (threads % WARP_SIZE != 0).argmax()
                 text = f"a barrier's thread count must be a multiple of 32, not {threads[first]}"
                 raise self._misuse(waiter, positions[first], text)
             # A count of all the block's warps agrees with no count.
             stated.append(
-                (blocks, np.where(threads == _WHOLE_BLOCK, wave.block_warps * WARP, threads))
+                (blocks, np.where(threads == _WHOLE_BLOCK, wave.block_warps * WARP_SIZE, threads))
             )
             np.maximum.at(counts, blocks, threads.astype(np.int64))
-        agreed = np.where(counts == _WHOLE_BLOCK, wave.block_warps * WARP, counts)
+        agreed = np.where(counts == _WHOLE_BLOCK, wave.block_warps * WARP_SIZE, counts)
         for blocks, threads in stated:
             if (differs := agreed[blocks] != threads).any():
                 text = f"threads disagree about how many take part in barrier {number}"

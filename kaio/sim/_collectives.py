@@ -7,12 +7,12 @@ import numpy as np
 
 from kaio._errors import BarrierError
 from kaio.ir import Instr
+from kaio.ir._targets import WARP_SIZE
 from kaio.ir.isa import Form
 from kaio.sim._actions import Collective, Team
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._reports import error_for
 from kaio.sim._values import Array, Value, anywhere, pick, spread
-from kaio.sim._wave import WARP
 
 _FULL_WARP = np.uint32(0xFFFFFFFF)
 
@@ -51,7 +51,7 @@ def meet(members: Sequence[Member], *, all_or_none: bool = False) -> list[Array]
 
 def all_of(size: int, form: Form) -> Callable[[Group], Array]:
     """Return what finds the lanes whose whole warp, or warpgroup, is in their group."""
-    team = "a warp" if size == WARP else "a warpgroup"
+    team = "a warp" if size == WARP_SIZE else "a warpgroup"
 
     def ready(group: Group) -> Array:
         wave = group.wave
@@ -130,7 +130,7 @@ def _form_teams(groups: Sequence[Group], mask: Value) -> tuple[Team, Array]:
         if len(warp) == wave.living:
             return team, np.ones(len(warp), bool)
     else:
-        keys, ids = np.unique(warp << WARP | mask, return_inverse=True)
+        keys, ids = np.unique(warp << WARP_SIZE | mask, return_inverse=True)
         team = Team(ids, len(keys), laneid, expected)
     return team, np.bincount(team.id, 1 << laneid)[team.id] == expected
 

@@ -8,11 +8,11 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from kaio.ir import Instr, Loc
-from kaio.sim._flow import BasicBlock
+from kaio.ir._flow import BasicBlock
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim._group import Group
 from kaio.sim._memory import SLOT_BITS, Piece
 from kaio.sim._values import Array, pick, spread
-from kaio.sim._wave import WARP
 from kaio.sim.checks._stamps import Role
 
 SECTOR_BYTES = 32
@@ -32,11 +32,11 @@ def _warps(group: Group, positions: Array | None = None) -> Array:
 
 def _pairs_agree(warps: Array, laneids: Array, offsets: Array) -> Array:
     """Return for each lane whether, all over its warp, neighbours load the same address."""
-    table = np.full((warps.max() + 1, WARP), -1)
+    table = np.full((warps.max() + 1, WARP_SIZE), -1)
     table[warps, laneids] = offsets
     agree = np.zeros(len(table), bool)
     for distance in (1, 2):
-        other = table[:, np.arange(WARP) ^ distance]
+        other = table[:, np.arange(WARP_SIZE) ^ distance]
         agree |= ((table == other) | (table < 0) | (other < 0)).all(axis=1)
     result: Array = agree[warps]
     return result
@@ -51,7 +51,7 @@ def _shared_passes(warps: Array, laneids: Array, offsets: Array, role: Role) -> 
     together = np.full(len(warps), _BANKS * _BANK_BYTES // width)
     if opcode == "ld" and width > _BANK_BYTES:
         together <<= _pairs_agree(warps, laneids, offsets)
-    turns, units = warps * WARP + laneids // together, offsets // width
+    turns, units = warps * WARP_SIZE + laneids // together, offsets // width
     keys = turns << SLOT_BITS | units
     keys = keys if opcode in ("atom", "red") else _distinct(keys)  # atomics take turns
     columns = _BANKS * _BANK_BYTES // width

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kaio.ir import Instr, Kernel
+from kaio.ir._flow import BasicBlock
 from kaio.ir.isa import Effect
 from kaio.sim._actions import Control, Step
 from kaio.sim._contract import contracted
-from kaio.sim._flow import BasicBlock, Flow
+from kaio.sim._flow import Flow
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._layout import Layout
 from kaio.sim._operands import Reader, Site, predicate
@@ -43,11 +44,11 @@ class Code(NamedTuple):
 
 class DecodedKernel:
     def __init__(self, kernel: Kernel, layout: Layout, has_calls: bool = False) -> None:
-        flow = Flow(contracted(kernel))
+        flow = Flow(contracted(kernel).body)
         self.layout = layout
         self.blocks = flow.blocks
         self.entry = flow.blocks[0]
-        instrs = [use.instr for block in flow.blocks for use in block.uses()]
+        self.order, self.ranks, instrs = flow.order, flow.ranks(), flow.instrs
         self.orders_some_warps = orders_some_warps(instrs)
         self.refills = refills_shared(instrs)
         #: Whether it has a barrier, and code in which a way round it can be told from a return.
@@ -66,7 +67,7 @@ class DecodedKernel:
         return code
 
     def _decode(self, block: BasicBlock) -> Code:
-        live = set(block.live_at_end)
+        live = set(block.live_out)
         steps, polls, looks, stores = [], False, False, False
         for instr, reads, writes in reversed(block.body):
             dead = [name for name in reads + writes if name not in live]
@@ -93,8 +94,8 @@ class DecodedKernel:
             polls = polls or (instr.form.scope == "warp" and instr.form.opcode == "bar")
             guard = None if instr.guard is None else predicate(instr.guard)
         assert not callable(control)
-        inherited = {name for before in block.predecessors for name in before.live_at_end}
-        escaping = {name for use in block.uses() for name in use.writes} & block.live_at_end
+        inherited = {name for before in block.predecessors for name in before.live_out}
+        escaping = {name for use in block.uses() for name in use.writes} & block.live_out
         dead_on_entry = tuple(inherited - block.live_in)
         return Code(dead_on_entry, steps, escaping, polls, looks, stores, control, guard)
 

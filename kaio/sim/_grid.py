@@ -4,10 +4,11 @@ import math
 
 from kaio._errors import BarrierError, InvalidConfigError
 from kaio.ir._occupancy import occupancy
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim._decode import DecodedKernel
 from kaio.sim._memory import Storage
 from kaio.sim._scheduler import Outcome, Scheduler
-from kaio.sim._wave import SM_COUNT, WARP, Launch, Wave
+from kaio.sim._wave import SM_COUNT, Launch, Wave
 from kaio.sim.checks._races import History
 from kaio.sim.checks._wave import Checks
 
@@ -79,7 +80,7 @@ def _unchanging(launch: Launch) -> set[Storage]:
 
 def _reader_columns(kernel: DecodedKernel, launch: Launch) -> int:
     """Where some warps can be ordered and others not, each pair of warps has its own readers."""
-    return -(-math.prod(launch.block) // (2 * WARP)) if kernel.orders_some_warps else 1
+    return -(-math.prod(launch.block) // (2 * WARP_SIZE)) if kernel.orders_some_warps else 1
 
 
 def _blocks_per_wave(kernel: DecodedKernel, launch: Launch) -> int:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from kaio.ir import Kernel, PtxModule, Special, Type, Variable
 from kaio.ir._nodes import place
 from kaio.ir._queries import static_variables
-from kaio.sim._memory import RESERVED_SHARED, WIDEST_ACCESS, WINDOWS
+from kaio.ir._targets import RESERVED_SHARED
+from kaio.sim._memory import WIDEST_ACCESS, WINDOWS
 
 
 class Place(NamedTuple):

@@ -8,8 +8,8 @@ ever. A register that only counts the turns of a loop steers nothing.
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from kaio.ir._flow import BasicBlock
 from kaio.ir.isa import Effect
-from kaio.sim._flow import BasicBlock
 from kaio.sim._group import Group
 from kaio.sim._values import Value, same_bits
 from kaio.sim._wave import Wave
@@ -58,7 +58,7 @@ class LivelockWatch:
             self._outline = None
             wave.watched = wave.launch.changes == self._changes_at_restart
             return False
-        ordered = sorted(positions, key=lambda position: (position.state, position.block.index))
+        ordered = sorted(positions, key=lambda position: (position.state, position.block.start))
         places = [
             (p.state, p.block, p.group.polled, p.group.lane_array().tobytes()) for p in ordered
         ]

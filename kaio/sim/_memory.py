@@ -18,8 +18,6 @@ WINDOWS = {"shared": 1 << SLOT_BITS, "local": 2 << SLOT_BITS, "param": 3 << SLOT
 WIDEST_ACCESS = 16
 #: A shared address has its block's rank in the cluster from this bit up.
 RANK_SHIFT = 24
-#: The bytes of each block's shared memory that belong to the system.
-RESERVED_SHARED = 1024
 
 _SLOTS = range(16, 1 << 22)
 _PAGE_BITS = 20

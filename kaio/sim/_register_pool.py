@@ -8,15 +8,14 @@ import numpy as np
 
 from kaio._errors import BarrierError
 from kaio.ir import Imm, Instr, Kernel, Target
-from kaio.ir._occupancy import MULTIPROCESSORS
+from kaio.ir._targets import ARCHITECTURES, SM_PARTITIONS, SM_REGISTERS, WARP_SIZE, WARPGROUP_SIZE
 from kaio.sim._group import Fault, Group
 from kaio.sim._reports import cite, error_for, in_python, name_threads
 from kaio.sim._values import Array
-from kaio.sim._wave import WARP, WARPGROUP, Wave
+from kaio.sim._wave import Wave
 
-#: A multiprocessor's registers are in four parts, one for each warp of a warpgroup.
-_PARTS = WARPGROUP // WARP
-_PER_PART = 65536 // WARPGROUP
+#: The registers that one thread of each warp in a partition can have between them.
+_PER_PART = SM_REGISTERS // SM_PARTITIONS // WARP_SIZE
 _STEP, _MOST = 8, 256
 _WHOLE_WARPGROUPS = "Branch by warpgroup, and put it before any branch by warp or thread."
 
@@ -42,9 +41,9 @@ def registers_at_entry(kernel: Kernel, target: Target) -> int | None:
     if kernel.max_registers:
         caps.append(-(-kernel.max_registers // _STEP) * _STEP)
     if shape and kernel.min_blocks:
-        warps = -(-math.prod(shape) // WARP) * kernel.min_blocks
-        if warps <= MULTIPROCESSORS[target.sm].warps:
-            caps.append(_PER_PART // -(-warps // _PARTS) // _STEP * _STEP)
+        warps = -(-math.prod(shape) // WARP_SIZE) * kernel.min_blocks
+        if warps <= ARCHITECTURES[target.sm].warps:
+            caps.append(_PER_PART // -(-warps // SM_PARTITIONS) // _STEP * _STEP)
     if not counts or not caps:
         return None
     if kernel.max_registers and min(caps) == caps[0] < _MOST:
@@ -60,21 +59,21 @@ class RegisterPool:
         self._wave = wave
         self._entry = wave.launch.layout.registers
         self._held = [self._entry] * wave.warps
-        self._free = np.zeros((wave.blocks, _PARTS), np.int64)
+        self._free = np.zeros((wave.blocks, SM_PARTITIONS), np.int64)
         #: The changes that each warpgroup has begun, by its first warp, and each warp's count.
         self._changes = defaultdict[int, list[Instr]](list)
         self._made = [0] * wave.warps
 
     def _first_of(self, warp: int) -> int:
-        return warp - warp % self._wave.block_warps % _PARTS
+        return warp - warp % self._wave.block_warps % SM_PARTITIONS
 
     def _lane(self, warp: int) -> int:
         block, within = divmod(warp, self._wave.block_warps)
-        return block * self._wave.block_threads + within * WARP
+        return block * self._wave.block_threads + within * WARP_SIZE
 
     def _part(self, warp: int) -> tuple[int, int]:
         block, within = divmod(warp, self._wave.block_warps)
-        return block, within % _PARTS
+        return block, within % SM_PARTITIONS
 
     def can_serve(self, lanes: Array, instr: Instr) -> Array:
         """Return which of the lanes, which are whole warps, may make a change now."""
@@ -98,11 +97,11 @@ class RegisterPool:
     def _check(self, warp: int, instr: Instr) -> None:
         wave, held, first = self._wave, self._held[warp], self._first_of(warp)
         changes, made, lane = self._changes[first], self._made[warp], self._lane(warp)
-        if -(-wave.block_warps // _PARTS) * self._entry > _PER_PART:
+        if -(-wave.block_warps // SM_PARTITIONS) * self._entry > _PER_PART:
             text = f"the register budget can't be met: {wave.block_threads} threads that start "
             text += f"with {self._entry} registers each don't fit in a multiprocessor's 65536"
             raise Fault(BarrierError, lane, text, ["Lower the count at entry, which is .maxnreg."])
-        if self._lane(first) % wave.block_threads + WARPGROUP > wave.block_threads:
+        if self._lane(first) % wave.block_threads + WARPGROUP_SIZE > wave.block_threads:
             text = "setmaxnreg needs all 128 threads of a warpgroup, and this one has fewer"
             raise Fault(BarrierError, lane, text)
         if made == len(changes):
@@ -121,7 +120,7 @@ class RegisterPool:
     def _stragglers(self) -> Iterator[tuple[int, Instr]]:
         """Yield the warps that have not made a change which others of their warpgroup have."""
         for first in sorted(self._changes):
-            made = self._made[first : first + _PARTS]
+            made = self._made[first : first + SM_PARTITIONS]
             if min(made) < max(made):
                 yield first + made.index(min(made)), self._changes[first][min(made)]
 
@@ -137,18 +136,28 @@ class RegisterPool:
         """Say why lanes that wait to make a change never will."""
         wave = self._wave
         stuck = int(wave.warp_of[group.lane_array()[0]])
-        if np.count_nonzero(wave.warp_of[group.lane_array()] == stuck) < WARP:
+        if np.count_nonzero(wave.warp_of[group.lane_array()] == stuck) < WARP_SIZE:
             text = f"{_spelt(instr)} is reached by only part of a warp"
             return [*cite(instr, text, wave), _WHOLE_WARPGROUPS]
         start, lines, counts = stuck - stuck % wave.block_warps, [], []
-        for first in range(start, start + wave.block_warps, _PARTS):
-            thread = (first - start) * WARP
-            threads = name_threads(np.arange(thread, min(thread + WARPGROUP, wave.block_threads)))
+        for first in range(start, start + wave.block_warps, SM_PARTITIONS):
+            thread = (first - start) * WARP_SIZE
+            threads = name_threads(
+                np.arange(thread, min(thread + WARPGROUP_SIZE, wave.block_threads))
+            )
             if changes := self._changes.get(first):
                 counts.append(_count(changes[-1]))
-                done = self._made[first : first + _PARTS].count(len(changes))
-                verb = "have" if done == _PARTS else "ask for" if _grows(changes[-1]) else "go to"
-                some = f", but only {done} of their 4 warps have run it" * (0 < done < _PARTS)
+                done = self._made[first : first + SM_PARTITIONS].count(len(changes))
+                verb = (
+                    "have"
+                    if done == SM_PARTITIONS
+                    else "ask for"
+                    if _grows(changes[-1])
+                    else "go to"
+                )
+                some = f", but only {done} of their 4 warps have run it" * (
+                    0 < done < SM_PARTITIONS
+                )
                 lines += cite(changes[-1], f"{threads} {verb} {counts[-1]}{some}", wave)
             else:
                 counts.append(self._entry)

@@ -13,16 +13,17 @@ import numpy as np
 
 from kaio._errors import KernelError, RaceError
 from kaio.ir import Instr
+from kaio.ir._flow import BasicBlock
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim._actions import Barrier, Collective, Control, Exit, Jump, Trap, Wait
 from kaio.sim._barriers import Barriers, Waiter
 from kaio.sim._collectives import Member, meet
 from kaio.sim._decode import Code, DecodedKernel
-from kaio.sim._flow import BasicBlock
 from kaio.sim._group import Fault, Group, Subgroup
 from kaio.sim._livelock import LivelockWatch, Position
 from kaio.sim._reports import error_for, location, roll_call
 from kaio.sim._values import Array
-from kaio.sim._wave import WARP, Wave
+from kaio.sim._wave import Wave
 from kaio.sim.checks._bypass import Bypass
 
 _JUMPS_PER_SAMPLE = 256
@@ -50,10 +51,6 @@ def _add(groups: _Groups, block: BasicBlock, group: Group) -> None:
     groups[block] = group if there is None else there.merge(group)
 
 
-def _rank(block: BasicBlock) -> int:
-    return block.rank
-
-
 def _last(block: BasicBlock) -> Instr:
     assert block.last
     return block.last.instr
@@ -67,6 +64,7 @@ class Scheduler:
     def __init__(self, kernel: DecodedKernel, wave: Wave) -> None:
         self.wave = wave
         self._kernel = kernel
+        self._rank = kernel.ranks.__getitem__
         #: These two are at the start of their block, and parked groups at its last instruction.
         self._runnable: _Groups = {kernel.entry: Group(wave, None, kernel.undefined)}
         self._yielded: _Groups = {}
@@ -111,7 +109,7 @@ class Scheduler:
         while idle_rounds < patience:
             changes, polls = launch.changes, launch.polls
             while runnable:
-                block = self._running = min(runnable, key=_rank)
+                block = self._running = min(runnable, key=self._rank)
                 try:
                     self._run_block(block, runnable.pop(block))
                 except Fault as fault:
@@ -217,8 +215,8 @@ class Scheduler:
 
     def _move(self, block: BasicBlock, target: BasicBlock | None, group: Group) -> None:
         assert target
-        groups = self._runnable
-        if target.order <= block.order:
+        groups, order = self._runnable, self._kernel.order
+        if order[target] <= order[block]:
             if group.polled:  # what it waits for may be up to lanes further on
                 group.polled, groups = False, self._yielded
             else:
@@ -229,7 +227,7 @@ class Scheduler:
         """Wake every group that can go on, and return whether there was one."""
         waiters: dict[BasicBlock, Waiter] = {}
         meetings: dict[Hashable, dict[BasicBlock, Member]] = {}
-        for block in sorted(self._parked, key=_rank):
+        for block in sorted(self._parked, key=self._rank):
             group, instr = self._parked[block], _last(block)
             assert block.last
             group.written.update(block.last.writes)
@@ -274,7 +272,7 @@ class Scheduler:
     def _positions(self) -> Iterator[Position]:
         for state, groups in (("runnable", self._runnable), ("yielded", self._yielded)):
             yield from (Position(state, at, group, at.live_in) for at, group in groups.items())
-        yield from (Position("parked", at, g, at.live_at_end) for at, g in self._parked.items())
+        yield from (Position("parked", at, g, at.live_out) for at, g in self._parked.items())
 
     def _repeats(self) -> bool:
         self._back_jumps, wave = 0, self.wave
@@ -315,7 +313,9 @@ class Scheduler:
 
     def _cause_of_deadlock(self) -> list[str]:
         wave = self.wave
-        for block in sorted(self._parked, key=lambda block: self._parked[block].size % WARP == 0):
+        for block in sorted(
+            self._parked, key=lambda block: self._parked[block].size % WARP_SIZE == 0
+        ):
             if wave.launch.layout.registers and _last(block).form.opcode == "setmaxnreg":
                 return wave.register_pool.explain(self._parked[block], _last(block))
         polling = [p.group.lane_array() for p in self._positions() if p.state != "parked"]

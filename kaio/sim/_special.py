@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from kaio.ir import Type
-from kaio.ir._occupancy import MULTIPROCESSORS
+from kaio.ir._targets import ARCHITECTURES, RESERVED_SHARED, WARP_SIZE
 from kaio.ir.isa import SPECIAL_REGISTERS
-from kaio.sim._memory import RANK_SHIFT, RESERVED_SHARED, padded
+from kaio.sim._memory import RANK_SHIFT, padded
 from kaio.sim._values import DTYPES, Array, Value
-from kaio.sim._wave import SM_COUNT, WARP, Wave, coordinates
+from kaio.sim._wave import SM_COUNT, Wave, coordinates
 
 #: Fixed values are read like registers, under names that no register can have.
 FIXED_PREFIX = "."
@@ -78,16 +78,16 @@ _SPECIAL: dict[str, _Source] = {
     **_along(0),
     **_along(1),
     **_along(2),
-    "%laneid": _of_thread(lambda _, thread: thread % WARP),
-    "%warpid": _of_thread(lambda _, thread: thread // WARP),
-    "%nwarpid": _uniform(lambda wave: MULTIPROCESSORS[wave.launch.target.sm].warps),
+    "%laneid": _of_thread(lambda _, thread: thread % WARP_SIZE),
+    "%warpid": _of_thread(lambda _, thread: thread // WARP_SIZE),
+    "%nwarpid": _uniform(lambda wave: ARCHITECTURES[wave.launch.target.sm].warps),
     "%smid": _of_block(lambda _, block: block % SM_COUNT),
     "%nsmid": _uniform(lambda _: SM_COUNT),
-    "%lanemask_eq": _of_thread(lambda _, thread: 1 << thread % WARP),
-    "%lanemask_le": _of_thread(lambda _, thread: (2 << thread % WARP) - 1),
-    "%lanemask_lt": _of_thread(lambda _, thread: (1 << thread % WARP) - 1),
-    "%lanemask_ge": _of_thread(lambda _, thread: -1 << thread % WARP),
-    "%lanemask_gt": _of_thread(lambda _, thread: -2 << thread % WARP),
+    "%lanemask_eq": _of_thread(lambda _, thread: 1 << thread % WARP_SIZE),
+    "%lanemask_le": _of_thread(lambda _, thread: (2 << thread % WARP_SIZE) - 1),
+    "%lanemask_lt": _of_thread(lambda _, thread: (1 << thread % WARP_SIZE) - 1),
+    "%lanemask_ge": _of_thread(lambda _, thread: -1 << thread % WARP_SIZE),
+    "%lanemask_gt": _of_thread(lambda _, thread: -2 << thread % WARP_SIZE),
     "%dynamic_smem_size": _uniform(lambda wave: wave.launch.dynamic_shared_bytes),
     "%total_smem_size": _uniform(
         lambda wave: -(-_own_shared_bytes(wave) // _SHARED_UNIT) * _SHARED_UNIT

@@ -12,6 +12,7 @@ import numpy as np
 from attrs import Factory, define
 
 from kaio.ir import Target
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim._clock import Clock
 from kaio.sim._layout import Layout
 from kaio.sim._memory import Memory, Storage, padded
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, int, int]
 
-WARP, WARPGROUP = 32, 128
 #: The simulator has no multiprocessors, and a target doesn't say how many a GPU has. It reports an
 #: H100's, so that grids sized from them and the limit on cooperative launches are realistic.
 SM_COUNT = 132
@@ -84,7 +84,7 @@ class Wave:
         self.first_block = first_block
         self.blocks = blocks
         self.block_threads = math.prod(launch.block)
-        self.block_warps = -(-self.block_threads // WARP)
+        self.block_warps = -(-self.block_threads // WARP_SIZE)
         self.warps = blocks * self.block_warps
         self.size = blocks * self.block_threads
         self.cluster_blocks = math.prod(launch.cluster)
@@ -152,11 +152,11 @@ class Wave:
     @cached_property
     def warp_of(self) -> Array:
         first = np.arange(self.blocks) * self.block_warps
-        return (first[:, None] + np.arange(self.block_threads) // WARP).ravel()
+        return (first[:, None] + np.arange(self.block_threads) // WARP_SIZE).ravel()
 
     @cached_property
     def laneid_of(self) -> Array:
-        return np.tile(np.arange(self.block_threads) % WARP, self.blocks)
+        return np.tile(np.arange(self.block_threads) % WARP_SIZE, self.blocks)
 
     def warp_masks(self, lanes: Array) -> Array:
         """Return, for each warp, a bit for each of its threads that is among `lanes`."""
@@ -165,7 +165,9 @@ class Wave:
 
     @cached_property
     def _living_masks(self) -> Array:
-        threads = np.minimum(self.block_threads - WARP * np.arange(self.block_warps), WARP)
+        threads = np.minimum(
+            self.block_threads - WARP_SIZE * np.arange(self.block_warps), WARP_SIZE
+        )
         return np.tile(((1 << threads) - 1).astype(np.uint32), self.blocks)
 
     def living_masks(self) -> Array:

@@ -1,5 +1,6 @@
 """The instruction table: a file of rows per family. `_table` explains the notation."""
 
+import copyreg
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -79,6 +80,10 @@ def form(mnemonic: str) -> Form:
                 if reason is None:
                     return Form(mnemonic, row, modifiers)
     raise ValidationError(_refusal(mnemonic, related, reason))
+
+
+# Forms compare by identity, so a pickle or a copy must lead back to the cached one.
+copyreg.pickle(Form, lambda each: (form, (each.mnemonic,)))
 
 
 def _has_opcode(mnemonic: str, row: Row) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from kaio.ir._operands import Operand, Sink, Vec
+from kaio.ir._targets import WARP_SIZE
 from kaio.ir.isa._qualifiers import reject_double_literals
 from kaio.ir.isa._table import Effect, Modifiers, Needs, Row
 
@@ -23,7 +24,7 @@ def fragment_register(element: str) -> str:
 def _fragments(modifiers: Modifiers) -> str:
     m, n, k = map(int, re.findall(r"\d+", modifiers["shape"]))
     # In Volta's shape, each quarter of the warp computes a product of its own.
-    threads = 8 if (modifiers["shape"], modifiers["A"]) == ("m8n8k4", "f16") else 32
+    threads = 8 if (modifiers["shape"], modifiers["A"]) == ("m8n8k4", "f16") else WARP_SIZE
 
     def fragment(matrix: str, elements: int) -> str:
         element = modifiers[matrix]

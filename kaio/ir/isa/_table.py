@@ -210,11 +210,6 @@ class Form:
     def __repr__(self) -> str:
         return repr(self.mnemonic)
 
-    def __reduce__(self) -> tuple[Callable[[str], "Form"], tuple[str]]:
-        from kaio.ir.isa import form
-
-        return form, (self.mnemonic,)
-
 
 def _distance(specs: Signature, operands: Sequence[Operand]) -> tuple[int, int]:
     return abs(len(specs) - len(operands)), sum(map(_is_unlike, specs, operands))

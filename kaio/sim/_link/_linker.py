@@ -238,7 +238,7 @@ class _Linker:
         """Put the jumps to subroutines in a body, now that it is known what they must save."""
         if not any(type(each) is Label and each.name in self._jumps for each in draft.body):
             return draft
-        flow, code = Flow(Kernel("", body=draft.body)), Code(self._numbers)
+        flow, code = Flow(draft.body), Code(self._numbers)
         for statement in draft.body:
             if type(statement) is not Label or statement.name not in self._jumps:
                 code.body.append(statement)

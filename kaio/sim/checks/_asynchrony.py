@@ -9,12 +9,13 @@ import numpy as np
 
 from kaio._errors import RaceError
 from kaio.ir import Instr, Reg
+from kaio.ir._targets import WARPGROUP_SIZE
 from kaio.sim._actions import Step
 from kaio.sim._group import Fault, Group, Subgroup
 from kaio.sim._memory import Piece
 from kaio.sim._reports import cite
 from kaio.sim._values import Array, bits_of, pick
-from kaio.sim._wave import WARPGROUP, Wave
+from kaio.sim._wave import Wave
 from kaio.sim.checks._knowledge import Knowledge, alike
 from kaio.sim.checks._order import Order
 from kaio.sim.checks._queues import Queue
@@ -68,7 +69,7 @@ class Asynchrony:
 
     def agents(self, lanes: Array, kind: Kind) -> Array:
         threads = self._order.actors[lanes]
-        agents: Array = acting_for(threads & -WARPGROUP if kind is Kind.MMA else threads, kind)
+        agents: Array = acting_for(threads & -WARPGROUP_SIZE if kind is Kind.MMA else threads, kind)
         return agents
 
     def begin_copy(self, lanes: Array, piece: Piece, role: Role) -> None:

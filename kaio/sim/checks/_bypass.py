@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from kaio._errors import BarrierError
+from kaio.ir._flow import BasicBlock
 from kaio.ir.isa import Effect
-from kaio.sim._flow import BasicBlock
 from kaio.sim._group import Group
 from kaio.sim._reports import error_for, location, name_threads
 from kaio.sim._values import Array
@@ -39,7 +39,7 @@ def _tail(barrier: BasicBlock, blocks: list[BasicBlock], traced: bool) -> set[Ba
     tail = after - _before(barrier)
     if traced:  # where `return` is a `ret` of its own, and the last one is the function's end
         ends = [b for b in blocks if b in after and b.last and b.last.instr.form.opcode == "ret"]
-        return tail & _before(ends[-1]) if ends and ends[-1].index > barrier.index else set()
+        return tail & _before(ends[-1]) if ends and ends[-1].start > barrier.start else set()
     if barrier in after:  # another compiler makes the same of a `return` and a loop's condition
         return set()
     # It also merges code that ends both paths, and picks its operands on the way there.
@@ -51,28 +51,28 @@ def _tail(barrier: BasicBlock, blocks: list[BasicBlock], traced: bool) -> set[Ba
 class Bypass:
     def __init__(self, wave: Wave, blocks: list[BasicBlock]) -> None:
         self._wave = wave
-        self._blocks = blocks
+        self._blocks = {block.start: block for block in blocks}
         self._tails: dict[BasicBlock, set[BasicBlock]] = {}
-        #: For each lane, the index of the last block in which it stored apart from others, or -1.
+        #: For each lane, the start of the last block in which it stored apart from others, or -1.
         self._last_store = np.full(wave.size, -1)
         #: The lanes that have exited, by that block.
         self._exited: dict[BasicBlock, Array] = {}
 
     def note_store(self, block: BasicBlock, lanes: Array) -> None:
-        self._last_store[lanes] = block.index
+        self._last_store[lanes] = block.start
 
     def note_exit(self, lanes: Array) -> None:
         stores = self._last_store[lanes]
-        for index in np.bincount(stores[stores >= 0]).nonzero()[0].tolist():
-            earlier = self._exited.get(self._blocks[index], lanes[:0])
-            self._exited[self._blocks[index]] = np.concatenate((earlier, lanes[stores == index]))
+        for start in np.bincount(stores[stores >= 0]).nonzero()[0].tolist():
+            earlier = self._exited.get(self._blocks[start], lanes[:0])
+            self._exited[self._blocks[start]] = np.concatenate((earlier, lanes[stores == start]))
 
     def check(self, barrier: BasicBlock, group: Group) -> None:
         """Look for exited threads that went round the barrier at which a group is."""
         wave = self._wave
         if self._exited and barrier not in self._tails:
             traced = wave.launch.names.arrays is not None
-            self._tails[barrier] = _tail(barrier, self._blocks, traced)
+            self._tails[barrier] = _tail(barrier, [*self._blocks.values()], traced)
         for block, exited in self._exited.items():
             if block in self._tails[barrier]:
                 waiting = group.lane_array() // wave.block_threads

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim._values import Array, Value
-from kaio.sim._wave import WARP
 from kaio.sim._written import log2
 from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, is_kind
 
 #: An entry stands for one actor, or for all threads of a warp or of a block.
 ACTOR, WHOLE_WARP, WHOLE_BLOCK = range(3)
-_SHIFTS = 0, log2(WARP), BLOCK_SHIFT
+_SHIFTS = 0, log2(WARP_SIZE), BLOCK_SHIFT
 _KEY_BITS = 42
 _SERIALS = itertools.count()
 _REMEMBERED_PARTS = 8

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim._values import Array
-from kaio.sim._wave import WARP, Wave
+from kaio.sim._wave import Wave
 from kaio.sim.checks._knowledge import (
     ACTOR,
     NOTHING,
@@ -49,7 +50,7 @@ class View:
 
     def with_peers(self) -> Array:
         if self.peers is None:
-            self.peers = np.zeros((len(self.own), WARP), np.int64)
+            self.peers = np.zeros((len(self.own), WARP_SIZE), np.int64)
         return self.peers
 
 
@@ -135,8 +136,8 @@ class Order:
         if not ordered.all():
             clocks = view.warp.take(lanes)
             if view.peers is not None:
-                clocks = np.maximum(clocks, view.peers[lanes, actors % WARP])
-            ordered |= (distance < WARP) & (ticks < clocks)
+                clocks = np.maximum(clocks, view.peers[lanes, actors % WARP_SIZE])
+            ordered |= (distance < WARP_SIZE) & (ticks < clocks)
         return ordered
 
     def publish(self, lanes: Array, fenced: View | None = None) -> Knowledge:
@@ -148,7 +149,9 @@ class Order:
         keys = [keys_of(actors, level) for level in (ACTOR, WHOLE_WARP, WHOLE_BLOCK)]
         ticks = [clock[lanes] for clock in clocks]
         if view.peers is not None:
-            keys.append(keys_of((actors & -WARP)[:, None] + np.arange(WARP), ACTOR).ravel())
+            keys.append(
+                keys_of((actors & -WARP_SIZE)[:, None] + np.arange(WARP_SIZE), ACTOR).ravel()
+            )
             ticks.append(view.peers[lanes].ravel())
         all_keys, all_ticks = np.concatenate(keys), np.concatenate(ticks)
         own = Knowledge.of(all_keys[all_ticks > 0], all_ticks[all_ticks > 0])

@@ -4,11 +4,12 @@ import numpy as np
 
 from kaio._errors import RaceError
 from kaio.ir import Instr
+from kaio.ir._targets import WARP_SIZE, WARPGROUP_SIZE
 from kaio.sim import _mbarrier_reports
 from kaio.sim._group import Fault
 from kaio.sim._memory import Piece
 from kaio.sim._reports import cite, in_python, location, name_element, quote
-from kaio.sim._wave import WARP, WARPGROUP, Wave
+from kaio.sim._wave import Wave
 from kaio.sim.checks._order import Order
 from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Timeline, index_of, kind_of
 
@@ -107,7 +108,7 @@ class RaceReports:
             advice += f"{barrier.phase} of {_mbarrier_reports.name(wave, barrier)}, with parity "
             advice += f"{barrier.phase & 1}. If not, it must be over before the copy begins."
             return False, [*idle, advice]
-        readers = other + np.arange(WARPGROUP if kind is Kind.MMA else 1)
+        readers = other + np.arange(WARPGROUP_SIZE if kind is Kind.MMA else 1)
         begun = self._order.actors[readers] << self._timeline.shift | stamp & self._timeline.mask
         released = self._order.follows(begun, np.full_like(readers, lane))
         if kind is not Kind.THREAD and released.any():
@@ -138,7 +139,7 @@ class RaceReports:
             if blocks[0] // self._wave.cluster_blocks == blocks[1] // self._wave.cluster_blocks:
                 return "Put a cluster barrier between them."
             return "Blocks run in no set order. Use atomics, a fence and a flag, or two launches."
-        if threads[0] // WARP == threads[1] // WARP:
+        if threads[0] // WARP_SIZE == threads[1] // WARP_SIZE:
             return "Put a barrier or a warp sync between them: even a warp has no set order."
         return "Put a barrier between them."
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim._memory import Piece, Storage
 from kaio.sim._values import Array, spread
-from kaio.sim._wave import WARP, Wave
+from kaio.sim._wave import Wave
 from kaio.sim.checks._flags import Flags
 from kaio.sim.checks._order import Order
 from kaio.sim.checks._pages import PagedShadow
@@ -386,7 +387,7 @@ class Races:
         plane.newest = max(plane.newest, batch.tick)
         plane.only_threads &= batch.agents is None
         if plane.columns > 1:
-            column = index_of(stamps >> self._timeline.shift) // (2 * WARP) % plane.columns
+            column = index_of(stamps >> self._timeline.shift) // (2 * WARP_SIZE) % plane.columns
             cells = cells * plane.columns + column
         follows = self._order.follows
         layers = plane.layers

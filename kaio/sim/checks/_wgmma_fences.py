@@ -7,8 +7,8 @@ import numpy as np
 
 from kaio._errors import RaceError
 from kaio.ir import Instr, Reg
+from kaio.ir._flow import BasicBlock
 from kaio.ir._operands import registers
-from kaio.sim._flow import BasicBlock
 from kaio.sim._group import Fault
 from kaio.sim._reports import cite
 from kaio.sim._values import Array

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim._actions import Barrier, Exit, Jump, Step, Trap, Wait
 from kaio.sim._collectives import all_of
 from kaio.sim._group import Group
 from kaio.sim._operands import Site
 from kaio.sim._values import Array, Value
-from kaio.sim._wave import WARP
 from kaio.sim.checks._stamps import SCOPES
 from kaio.sim.semantics._registry import handles
 
@@ -115,7 +115,7 @@ def _signal(site: Site) -> Step:
 def _set_registers(site: Site) -> Wait:
     if site.layout.registers is None:
         return at_once(_nothing)
-    instr, whole_warps = site.instr, all_of(WARP, site.form)
+    instr, whole_warps = site.instr, all_of(WARP_SIZE, site.form)
 
     def ready(group: Group) -> Array:
         flags = whole_warps(group)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kaio.ir._targets import WARP_SIZE
 from kaio.ir.isa import Form
 from kaio.sim._values import Array, Value, bits_of
-from kaio.sim._wave import WARP
 from kaio.sim.semantics._convert import TF32_BITS
 from kaio.sim.semantics._formats import F32, FORMATS, format_of, pack, unpack
 
-LANE = np.arange(WARP)[:, None]
+LANE = np.arange(WARP_SIZE)[:, None]
 
 
 class Fragments:
@@ -25,7 +25,7 @@ class Fragments:
 
     def assemble(self, elements: Array) -> Array:
         """`elements` has a row for each of a lane's elements, and a column for each lane."""
-        by_warp = elements.reshape(len(elements), -1, WARP).swapaxes(0, 1)
+        by_warp = elements.reshape(len(elements), -1, WARP_SIZE).swapaxes(0, 1)
         matrices: Array = by_warp.reshape(len(by_warp), -1).take(self._sources, axis=1)
         return matrices.astype(np.float64, copy=False).reshape(-1, *self._shape)
 
@@ -40,7 +40,7 @@ class Fragments:
 
 def tiled(rows: int, columns: int, run: int) -> Fragments:
     """Tiles of 8 rows, taken downwards first. Four lanes share a row, with `run` elements each."""
-    tile, within = np.divmod(np.arange(rows * columns // WARP), run)
+    tile, within = np.divmod(np.arange(rows * columns // WARP_SIZE), run)
     across, down = np.divmod(tile, rows // 8)
     row, column = LANE // 4 + 8 * down, (LANE % 4 + 4 * across) * run + within
     return Fragments((1, rows, columns), 0, row, column)

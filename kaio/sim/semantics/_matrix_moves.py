@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim import _traffic
 from kaio.sim._actions import Collective, Wait
 from kaio.sim._addressing import Access
@@ -9,7 +10,6 @@ from kaio.sim._collectives import all_of
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._operands import Site
 from kaio.sim._values import Array, spread
-from kaio.sim._wave import WARP
 from kaio.sim.checks._taint import from_bytes
 from kaio.sim.semantics._registry import handles
 
@@ -45,7 +45,7 @@ def _load(site: Site) -> Wait:
     count, transposes = len(writers), "trans" in site.form.modifiers
 
     def by_register(matrices: Array) -> list[Array]:
-        return list(matrices.reshape(-1, count, WARP).swapaxes(0, 1).reshape(count, -1))
+        return list(matrices.reshape(-1, count, WARP_SIZE).swapaxes(0, 1).reshape(count, -1))
 
     def load(group: Group) -> None:
         rows = _rows(group, count)
@@ -60,7 +60,7 @@ def _load(site: Site) -> Wait:
             _traffic.pass_on(group, results, by_register(found))
         _rows(group, 0)
 
-    return Wait(all_of(WARP, site.form), load)
+    return Wait(all_of(WARP_SIZE, site.form), load)
 
 
 @handles("stmatrix", _SLOTS, "b16")
@@ -69,7 +69,7 @@ def _store(site: Site) -> Wait:
     operands, transposes = site.items(1), "trans" in site.form.modifiers
 
     def by_row(registers: list[Array]) -> Array:
-        return np.stack([each.reshape(-1, WARP) for each in registers], axis=1).reshape(-1, 4)
+        return np.stack([each.reshape(-1, WARP_SIZE) for each in registers], axis=1).reshape(-1, 4)
 
     def store(group: Group) -> None:
         rows = _rows(group, len(sources))
@@ -81,7 +81,7 @@ def _store(site: Site) -> Wait:
         _traffic.write(rows, access.locate(rows), access.role, words, taints)
         _rows(group, 0)
 
-    return Wait(all_of(WARP, site.form), store)
+    return Wait(all_of(WARP_SIZE, site.form), store)
 
 
 @handles("movmatrix", _SLOTS, "b16")

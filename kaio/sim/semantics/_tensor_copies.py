@@ -6,6 +6,7 @@ import numpy as np
 
 from kaio._errors import KernelError
 from kaio.ir import Addr, Type
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim import _traffic
 from kaio.sim._actions import Step, Wait
 from kaio.sim._addressing import Access
@@ -14,7 +15,6 @@ from kaio.sim._group import Group, Subgroup
 from kaio.sim._memory import WIDEST_ACCESS
 from kaio.sim._operands import Reader, Site, reader
 from kaio.sim._values import UNSIGNED, Array, spread
-from kaio.sim._wave import WARP
 from kaio.sim.checks._stamps import Scope
 from kaio.sim.semantics import _boxes, _tensor_map
 from kaio.sim.semantics._atomic import Update
@@ -112,4 +112,4 @@ def _publish(site: Site) -> Wait:
         pieces = target.locate_at(some, target.address(some) + offsets)
         _traffic.write(some, pieces, writes, values, taints)
 
-    return Wait(all_of(WARP, site.form), copy)
+    return Wait(all_of(WARP_SIZE, site.form), copy)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from kaio.ir._targets import WARP_SIZE
 from kaio.sim._actions import Collective, Step, Team
 from kaio.sim._group import Group
 from kaio.sim._operands import Site
 from kaio.sim._values import Array, Value, junk, pick
-from kaio.sim._wave import WARP
 from kaio.sim.semantics._floating import extremum
 from kaio.sim.semantics._formats import F32
 from kaio.sim.semantics._registry import Function, handles
@@ -33,8 +33,8 @@ def _collective(site: Site, compute: Callable[..., Sequence[Array]]) -> Collecti
 
 def _by_laneid(team: Team, values: Array, absent: Value) -> Array:
     """Return a table with a row for each team and a column for each lane."""
-    table = np.full((team.count, WARP), absent, values.dtype)
-    table.ravel()[team.id * WARP + team.laneid] = values
+    table = np.full((team.count, WARP_SIZE), absent, values.dtype)
+    table.ravel()[team.id * WARP_SIZE + team.laneid] = values
     return table
 
 
@@ -79,7 +79,7 @@ def _shuffle(site: Site) -> Collective:
             source = lane ^ offset if mode == "bfly" else lane & segment | offset & ~segment
         in_range = source >= limit if mode == "up" else source <= limit
         source = np.where(in_range, source, lane)
-        return _by_laneid(team, value, _UNDEFINED).take(team.id * WARP + source), in_range
+        return _by_laneid(team, value, _UNDEFINED).take(team.id * WARP_SIZE + source), in_range
 
     return _collective(site, shuffle)
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from kaio._errors import KernelError
+from kaio.ir._targets import WARP_SIZE, WARPGROUP_SIZE
 from kaio.sim import _traffic
 from kaio.sim._actions import Wait
 from kaio.sim._addressing import Access
@@ -13,7 +14,6 @@ from kaio.sim._group import Group, Subgroup
 from kaio.sim._memory import WIDEST_ACCESS
 from kaio.sim._operands import Site
 from kaio.sim._values import UNSIGNED, Array, spread
-from kaio.sim._wave import WARP, WARPGROUP
 from kaio.sim.checks._stamps import Kind
 from kaio.sim.checks._unwritten import Taints
 from kaio.sim.checks._wgmma_fences import registers_of
@@ -64,18 +64,18 @@ class _SharedMatrix:
         # Each warp reads its own rows of A, and all of B.
         row = self._inner * per_chunk if self._transposed else self._outer
         warp = row // _ROWS_PER_WARP if name == "a" else chunks % 4
-        self._readers = warp * WARP + chunks // 4 % WARP
+        self._readers = warp * WARP_SIZE + chunks // 4 % WARP_SIZE
 
     def read(self, group: Group) -> tuple[Array, Taints]:
         """Return a matrix for each warpgroup, whose last axis is K."""
         descriptors = spread(self._descriptor(group), group.size).view(np.int64)
-        by_warpgroup = descriptors.reshape(-1, WARPGROUP)
+        by_warpgroup = descriptors.reshape(-1, WARPGROUP_SIZE)
         if (differs := by_warpgroup != by_warpgroup[:, :1]).any():
             text = "the threads of a warpgroup give wgmma different descriptors"
             raise group.fault(KernelError, int(differs.argmax()), text)
         addresses = _addresses(by_warpgroup[:, 0], self._outer, self._inner, self._transposed)
         readers = Subgroup(
-            group, (np.arange(0, group.size, WARPGROUP)[:, None] + self._readers).ravel()
+            group, (np.arange(0, group.size, WARPGROUP_SIZE)[:, None] + self._readers).ravel()
         )
         checks, access = group.wave.checks, self._access
         agents = checks.asynchrony.agents(readers.lane_array(), Kind.MMA) if checks else None
@@ -108,7 +108,9 @@ def _multiply(site: Site) -> Wait:
     def multiply(group: Group) -> None:
         a, a_taints = shared_a.read(group) if shared_a else (in_registers(group, 1, "A", k), None)
         b, b_taints = shared_b.read(group)
-        kept = spread(keeps(group), group.size)[::WARP].repeat(_ROWS_PER_WARP).reshape(-1, m, 1)
+        kept = (
+            spread(keeps(group), group.size)[::WARP_SIZE].repeat(_ROWS_PER_WARP).reshape(-1, m, 1)
+        )
         a, b, c = (
             -a if negates else a,
             b.swapaxes(1, 2),
@@ -132,7 +134,7 @@ def _multiply(site: Site) -> Wait:
             ]
             checks.unwritten.blame(site.items(0), lanes, results, taints)
 
-    return Wait(all_of(WARPGROUP, form), multiply)
+    return Wait(all_of(WARPGROUP_SIZE, form), multiply)
 
 
 @handles("wgmma.fence wgmma.commit_group wgmma.wait_group", "sync aligned")
@@ -149,4 +151,4 @@ def _groups(site: Site) -> Wait:
         elif checks and opcode == "wgmma.wait_group":
             checks.asynchrony.wait(group.lane_array(), Kind.MMA, newest)
 
-    return Wait(all_of(WARPGROUP, site.form), run)
+    return Wait(all_of(WARPGROUP_SIZE, site.form), run)

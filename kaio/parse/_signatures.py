@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from kaio import ir
 from kaio.ir._nodes import Formal
 from kaio.ir._operands import registers
+from kaio.parse._constants import parse_number
 from kaio.parse._header import Header
 from kaio.parse._scopes import Scopes
 from kaio.parse._tokens import Tokens
@@ -60,7 +61,7 @@ def parse_param(
             header.require(tokens, ".ptr", (2, 2))
         fields["points_to"] = tokens.take()[1:] if tokens.peek() in SPACES else "generic"
     if tokens.accept(".align"):  # this says nothing of the parameter itself, even without .ptr
-        align = tokens.number()
+        align = parse_number(tokens)
         fields["pointee_align"] = align if "points_to" in fields else None
     name = "_" if tokens.accept("_") else tokens.name()
     count = parse_size(tokens) * (element.lanes or 1) if tokens.accept("[") else None
@@ -86,11 +87,11 @@ def parse_tuning(tokens: Tokens, header: Header | None = None) -> dict[str, Any]
         elif directive in _FLAGS:
             fields[_FLAGS[directive]] = True
         elif directive in _NUMBERS:
-            fields[_NUMBERS[directive]] = tokens.number()
+            fields[_NUMBERS[directive]] = parse_number(tokens)
         else:
-            sizes = [tokens.number()]
+            sizes = [parse_number(tokens)]
             while len(sizes) < 3 and tokens.accept(","):
-                sizes.append(tokens.number())
+                sizes.append(parse_number(tokens))
             fields[_SHAPES[directive]] = (*sizes, 1, 1)[:3]
     fields.pop("", None)
     return fields | {"pragmas": tuple(pragmas)}
@@ -134,7 +135,7 @@ def parse_function_head(scopes: Scopes, prototype: bool = False) -> ir.Function:
             fields["noreturn"] = True
         else:
             field = _PRESERVED[tokens.take()]
-            fields[field] = tokens.number()
+            fields[field] = parse_number(tokens)
     return ir.Function(name, params, results=results, **fields, loc=loc)
 
 

@@ -17,7 +17,7 @@ from kaio.ir._nodes import (
 from kaio.ir._operands import Addr, Imm, Not, Reg, Sink, Symbol
 from kaio.ir._queries import Index
 from kaio.ir._types import Type
-from kaio.ir._validate_declarations import signature_problems, storage_problems
+from kaio.ir._validation._declarations import signature_problems, storage_problems
 from kaio.ir.isa import Effect, Form
 
 #: The functions that the driver supplies, by how their names start.

@@ -14,7 +14,7 @@ from collections.abc import Container, Iterable, Iterator
 from kaio._errors import ValidationError
 from kaio.ir import isa
 from kaio.ir._names import is_identifier
-from kaio.ir._nodes import Call, Instr, Kernel, Label, Loc, Pragma, PtxModule, Routine, Switch
+from kaio.ir._nodes import Call, Instr, Kernel, Label, Loc, ModuleData, Pragma, Routine, Switch
 from kaio.ir._operands import CARRY, Reg
 from kaio.ir._queries import (
     BODY_PRAGMAS,
@@ -26,8 +26,8 @@ from kaio.ir._queries import (
 )
 from kaio.ir._targets import OLD_TARGETS, dotted
 from kaio.ir._types import Type
-from kaio.ir._validate_calls import CallChecker, function_problems, undefined
-from kaio.ir._validate_declarations import (
+from kaio.ir._validation._calls import CallChecker, function_problems, undefined
+from kaio.ir._validation._declarations import (
     Problem,
     kernel_problems,
     memory_problems,
@@ -35,12 +35,12 @@ from kaio.ir._validate_declarations import (
     own_variable_problems,
     variable_problems,
 )
-from kaio.ir._validate_operands import operand_problems
+from kaio.ir._validation._operands import operand_problems
 
 _Action = Instr | Call | Switch
 
 
-def validate(module: PtxModule) -> None:
+def validate(module: ModuleData) -> None:
     index = Index(module)
     messages = [_show(loc, text, "module") for loc, text in _module_problems(index)]
     outer: dict[str, str] = {variable.name: variable.space for variable in module.variables}
@@ -129,7 +129,7 @@ def _routine_problems(index: Index, routine: Routine, outer: dict[str, str]) -> 
     yield from _registers(routine, actions, own, outer)
 
 
-def _lack(module: PtxModule, feature: str, needs: isa.Needs) -> str | None:
+def _lack(module: ModuleData, feature: str, needs: isa.Needs) -> str | None:
     target, old_sm, declared = module.target, module.old_sm, module.declared_version
     if not needs.met_by(target) or (old_sm and old_sm < needs.sm):
         return f"{feature} requires {needs}, target is {f'sm_{old_sm}' if old_sm else target}"
@@ -141,7 +141,7 @@ def _lack(module: PtxModule, feature: str, needs: isa.Needs) -> str | None:
     return None
 
 
-def _features(module: PtxModule, instr: Instr, supported: set[isa.Form]) -> Iterator[str]:
+def _features(module: ModuleData, instr: Instr, supported: set[isa.Form]) -> Iterator[str]:
     used = [] if instr.form in supported else list(instr.form.needs)
     used += instr.form.operand_needs(instr.operands)
     for feature, needs in used:

@@ -4,9 +4,10 @@ from typing import Any
 
 from kaio import ir
 from kaio.ir._operands import registers
-from kaio.ir._validate_declarations import signature_problems
-from kaio.parse._heads import parse_function_head, parse_list
+from kaio.ir._validation._declarations import signature_problems
+from kaio.parse._constants import parse_constant
 from kaio.parse._scopes import Scopes
+from kaio.parse._signatures import parse_function_head, parse_list
 from kaio.parse._tokens import is_name
 
 TABLE_DIRECTIVES = (".branchtargets", ".calltargets", ".callprototype")
@@ -63,7 +64,7 @@ class TransferParser:
         tokens = self._tokens
         index = self._scopes.register(tokens.peek())
         tokens.position += index is not None
-        value = index or tokens.literal()
+        value = index or parse_constant(tokens)
         tokens.expect(",")
         labels = self._branch_targets.get(self._known(tokens.name()))
         if labels is None:
@@ -95,7 +96,7 @@ class TransferParser:
             return registers(found)
         if is_name(tokens.peek()):
             return (ir.Symbol(self._known(tokens.take())),)
-        return (tokens.literal(),)
+        return (parse_constant(tokens),)
 
     def _named_candidates(self) -> ir.Function | tuple[str, ...]:
         name = self._known(self._tokens.name())

@@ -1,0 +1,114 @@
+"""Control flow and liveness: a body's basic blocks, and the registers live at their edges.
+
+The front end uses this to name registers, and the simulator to schedule threads and free memory.
+Calls and indexed jumps are not followed: the front end has none, and the simulator lowers them.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from kaio.ir._nodes import Instr, Label, Statement
+from kaio.ir._operands import Symbol
+from kaio.ir.isa import Effect
+
+#: The effects of the instructions after which control does not simply go on.
+_LEAVES = (Effect.BRANCHES, Effect.EXITS)
+
+
+class Use(NamedTuple):
+    """An instruction, with the names of the registers that it reads and writes."""
+
+    instr: Instr
+    reads: list[str]
+    writes: list[str]
+
+
+class BasicBlock:
+    """Straight-line code. `start` is the position in the body of its first statement."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+        #: Its instructions, but for `last`.
+        self.body: list[Use] = []
+        #: The instruction that ends it. There is none if it just runs into a label.
+        self.last: Use | None = None
+        #: The block that it falls through to, and the one that it jumps to.
+        self.following: BasicBlock | None = None
+        self.target: BasicBlock | None = None
+        self.predecessors: list[BasicBlock] = []
+        #: The registers that are live before and after it, once `find_live` has run.
+        self.live_in: set[str] = set()
+        self.live_out: set[str] = set()
+
+    def uses(self) -> list[Use]:
+        return [*self.body, self.last] if self.last else self.body
+
+    def successors(self) -> "list[BasicBlock]":
+        return [block for block in (self.following, self.target) if block]
+
+
+class ControlFlow:
+    """The basic blocks of a body in source order, and the block that each label starts.
+
+    With `split_at_waits`, an instruction that involves a whole warp or block ends a block too.
+    """
+
+    def __init__(self, body: Sequence[Statement], split_at_waits: bool = False) -> None:
+        block = BasicBlock(0)
+        self.blocks = [block]
+        self.labels: dict[str, BasicBlock] = {}
+        for at, statement in enumerate(body):
+            if block.last or (type(statement) is Label and block.body):
+                self.blocks.append(block := BasicBlock(at))
+            if type(statement) is Label:
+                self.labels[statement.name] = block
+            elif type(statement) is Instr:
+                (reads, writes), form = statement.registers(), statement.form
+                use = Use(statement, [reg.name for reg in reads], [reg.name for reg in writes])
+                if form.effect in _LEAVES or (split_at_waits and form.scope != "thread"):
+                    block.last = use
+                else:
+                    block.body.append(use)
+        for block, following in zip(self.blocks, [*self.blocks[1:], None], strict=True):
+            last = block.last and block.last.instr
+            if not (last and always_leaves(last)):
+                block.following = following
+            if last and (label := jump_target(last)):
+                block.target = self.labels.get(label)
+            for successor in block.successors():
+                successor.predecessors.append(block)
+
+
+def jump_target(statement: Statement) -> str | None:
+    """Return the label that a statement jumps to, if it is a jump."""
+    if type(statement) is Instr and statement.form.effect is Effect.BRANCHES:
+        label = statement.operands[0]
+        return label.name if type(label) is Symbol else None
+    return None
+
+
+def always_leaves(statement: Statement) -> bool:
+    """Whether a statement is a jump or an exit with no guard."""
+    return type(statement) is Instr and not statement.guard and statement.form.effect in _LEAVES
+
+
+def find_live(blocks: Iterable[BasicBlock]) -> None:
+    """Fill in each block's `live_in` and `live_out`. It is quickest with blocks in flow order."""
+    overwritten: dict[BasicBlock, set[str]] = {}
+    for block in blocks:
+        written = overwritten[block] = set()
+        for instr, reads, writes in block.uses():
+            for name in reads:
+                if name not in written:
+                    block.live_in.add(name)
+            if instr.guard is None:  # a guarded write may leave the old value in place
+                written.update(writes)
+    pending = dict.fromkeys(overwritten)
+    while pending:
+        block, _ = pending.popitem()
+        for successor in block.successors():
+            block.live_out |= successor.live_in
+        known = len(block.live_in)
+        block.live_in |= block.live_out - overwritten[block]
+        if len(block.live_in) > known:
+            pending |= dict.fromkeys(block.predecessors)

@@ -1,0 +1,1 @@
+"""The validator behind `PtxModule.validate`, which `_validator` runs."""
