@@ -10,6 +10,7 @@ import numpy as np
 from kaio._errors import KernelError, OutOfBoundsError
 from kaio.ir import Addr, Imm, Reg, Symbol, Type
 from kaio.ir.isa._specs import OperandSpec
+from kaio.sim._counters import Counters
 from kaio.sim._group import Fault, Group, Subgroup
 from kaio.sim._memory import RANK_SHIFT, SLOT_BITS, WINDOWS, Piece, Storage
 from kaio.sim._operands import Site, reader
@@ -73,7 +74,7 @@ class Access:
     def locate_at(self, group: Group, base: Value, offset: int = 0) -> list[Piece]:
         """As `locate`, for unsigned addresses that are not the operand's own."""
         pieces = self._pieces(group, base, offset)
-        if counters := group.wave.launch.counters:
+        if counters := group.wave.find(Counters):
             for piece in pieces:
                 counters.access(group, piece, self.role)
         return pieces

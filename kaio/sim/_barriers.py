@@ -42,6 +42,7 @@ class _Arrival(NamedTuple):
 class Barriers:
     def __init__(self, wave: Wave) -> None:
         self._wave = wave
+        self._order = wave.find(Order)
         #: By barrier and block, how many warps have arrived without waiting.
         self.passed = np.zeros((_BARRIERS, wave.blocks), np.int64)
         #: By barrier and block, what those warps published.
@@ -54,8 +55,8 @@ class Barriers:
         number = barrier.number(group)
         if number.ndim or number >= _BARRIERS or self.passed[number].any():
             return False
-        if self._wave.checks:
-            self._wave.checks.order.synchronize_blocks(None)
+        if self._order:
+            self._order.synchronize_blocks(None)
         return True
 
     def release(self, waiters: list[Waiter]) -> list[Array]:
@@ -107,12 +108,12 @@ class Barriers:
         self.passed[number] = np.maximum(passed - completions * needed, 0)
         for arrival in arrivals:
             arrival.released[arrival.positions] = free.ravel()[arrival.warps]
-        if wave.checks:
+        if order := self._order:
             whole = (threads == _WHOLE_BLOCK) | (threads == wave.block_warps * WARP_SIZE)
             together = whole & (passed == 0) & (completions > 0)
             if together.any():
-                wave.checks.order.synchronize_blocks(together.nonzero()[0])
-            self._order_warps(wave.checks.order, number, arrivals, free & ~together[:, None])
+                order.synchronize_blocks(together.nonzero()[0])
+            self._order_warps(order, number, arrivals, free & ~together[:, None])
         meetings = turn * wave.blocks + np.arange(wave.blocks)[:, None]
         self._tally([a for a in arrivals if a.waiter.barrier.vote], meetings.ravel())
 

@@ -7,6 +7,7 @@ from kaio.sim._group import Group
 from kaio.sim._values import Array
 from kaio.sim._wave import Wave
 from kaio.sim.checks._knowledge import NOTHING, Knowledge, alike, join
+from kaio.sim.checks._order import Order
 
 
 class ClusterBarriers:
@@ -23,10 +24,10 @@ class ClusterBarriers:
             text = "barrier.cluster.arrive is repeated with no barrier.cluster.wait in between"
             raise group.fault(BarrierError, int(again.argmax()), text)
         self._arrivals[lanes] += 1
-        if wave.checks:
+        if order := wave.find(Order):
             for (cluster, parity), at in alike(wave.cluster_of(lanes), self._arrivals[lanes] & 1):
                 earlier = self._published.get((cluster, parity), NOTHING)
-                known = wave.checks.order.publish(lanes[at])
+                known = order.publish(lanes[at])
                 self._published[cluster, parity] = join([earlier, known])
 
     def _by_cluster(self, values: Array) -> Array:
@@ -42,8 +43,8 @@ class ClusterBarriers:
     def leave(self, group: Group) -> None:
         wave, lanes = self._wave, group.lane_array()
         self._waits[lanes] += 1
-        if wave.checks:
-            order, gone = wave.checks.order, self._by_cluster(~wave.living_flags())
+        if order := wave.find(Order):
+            gone = self._by_cluster(~wave.living_flags())
             for (cluster, parity), at in alike(wave.cluster_of(lanes), self._waits[lanes] & 1):
                 known = self._published[cluster, parity]
                 if gone[cluster].any():

@@ -1,6 +1,6 @@
 """Brings together the lanes of a warp at a shuffle, vote or other warp-wide instruction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +8,11 @@ import numpy as np
 from kaio._errors import BarrierError
 from kaio.ir import Instr
 from kaio.ir._targets import WARP_SIZE
-from kaio.ir.isa import Form
 from kaio.sim._actions import Collective, Team
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._reports import error_for
 from kaio.sim._values import Array, Value, anywhere, pick, spread
+from kaio.sim.checks._wave import Checks
 
 _FULL_WARP = np.uint32(0xFFFFFFFF)
 
@@ -49,35 +49,12 @@ def meet(members: Sequence[Member], *, all_or_none: bool = False) -> list[Array]
     return ran
 
 
-def all_of(size: int, form: Form) -> Callable[[Group], Array]:
-    """Return what finds the lanes whose whole warp, or warpgroup, is in their group."""
-    team = "a warp" if size == WARP_SIZE else "a warpgroup"
-
-    def ready(group: Group) -> Array:
-        wave = group.wave
-        blocks, threads = np.divmod(wave.lanes, wave.block_threads)
-        teams = blocks * -(-wave.block_threads // size) + threads // size
-        own = pick(teams, group.lanes)
-        living = np.bincount(teams, wave.living_flags() if wave.living < wave.size else None)[own]
-        if (partial := living < size).any():
-            text = f"{form.mnemonic} needs all {size} threads of {team}, and this one has fewer"
-            raise group.fault(BarrierError, int(partial.argmax()), text)
-        complete: Array = np.bincount(own)[own] == size
-        return complete
-
-    def quickly(group: Group) -> Array:
-        whole = group.lanes is None and not group.wave.block_threads % size
-        return np.ones(group.size, bool) if whole else ready(group)
-
-    return quickly
-
-
 def _run(runners: list[Member], team: Team) -> None:
     groups = [runner.group for runner in runners]
     read = [[source(group) for source in collective.sources] for group, collective, _ in runners]
     sources = [spread(_join(values, groups), len(team.id)) for values in zip(*read, strict=True)]
     results = runners[0].collective.compute(team, *sources)
-    if checks := groups[0].wave.checks:
+    if checks := groups[0].wave.find(Checks):
         if runners[0].instr.form.opcode == "bar":
             lanes = np.concatenate([group.lane_array() for group in groups])
             wave = groups[0].wave

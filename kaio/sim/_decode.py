@@ -14,8 +14,7 @@ from kaio.sim._group import Group, Subgroup
 from kaio.sim._layout import Layout
 from kaio.sim._operands import Reader, Site, predicate
 from kaio.sim._values import DTYPES, junk
-from kaio.sim.checks._idioms import field_loads, guessing_loads, orders_some_warps, refills_shared
-from kaio.sim.checks._wgmma_fences import find_carriers, find_touches
+from kaio.sim.checks._idioms import KernelFacts
 from kaio.sim.semantics import decode
 
 _UNDEFINED = {type_: junk(dtype) for type_, dtype in DTYPES.items()}
@@ -49,14 +48,9 @@ class DecodedKernel:
         self.blocks = flow.blocks
         self.entry = flow.blocks[0]
         self.order, self.ranks, instrs = flow.order, flow.ranks(), flow.instrs
-        self.orders_some_warps = orders_some_warps(instrs)
-        self.refills = refills_shared(instrs)
+        self.facts = KernelFacts(flow)
         #: Whether it has a barrier, and code in which a way round it can be told from a return.
         self.can_bypass = not has_calls and any(i.form.scope == "block" for i in instrs)
-        self.fields = field_loads((use.instr for use in block.body) for block in flow.blocks)
-        self.touches = find_touches(flow.blocks)
-        self.carriers = find_carriers(flow.blocks) if self.touches else set()
-        self._guesses = guessing_loads(instrs)
         self.undefined = {name: _UNDEFINED[type_] for name, type_ in flow.types.items()}
         self._code: dict[BasicBlock, Code] = {}
 
@@ -72,7 +66,7 @@ class DecodedKernel:
         for instr, reads, writes in reversed(block.body):
             dead = [name for name in reads + writes if name not in live]
             site = Site(instr, self.layout, dead)
-            site.guesses = id(instr) in self._guesses
+            site.guesses = id(instr) in self.facts.cas_seeds
             step = decode(site)
             assert callable(step)
             if instr.guard is None:

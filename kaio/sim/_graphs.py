@@ -9,6 +9,16 @@ Node = TypeVar("Node", bound=Hashable)
 _DEEPEST_LOOP = 32
 
 
+def reachable(roots: Iterable[Node], successors: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    """Return the roots and all the nodes that they lead to."""
+    found, pending = set(), list(roots)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += successors(node)
+    return found
+
+
 def components(
     roots: Iterable[Node], successors: Callable[[Node], Iterable[Node]]
 ) -> list[list[Node]]:

@@ -5,6 +5,7 @@ import math
 from kaio._errors import BarrierError, InvalidConfigError
 from kaio.ir._occupancy import occupancy
 from kaio.ir._targets import WARP_SIZE
+from kaio.sim._counters import Counters
 from kaio.sim._decode import DecodedKernel
 from kaio.sim._memory import Storage
 from kaio.sim._scheduler import Outcome, Scheduler
@@ -20,7 +21,9 @@ _SHADOW_FACTOR = 4
 _PATIENCE = 32
 
 
-def run_grid(kernel: DecodedKernel, launch: Launch, cooperative: bool) -> None:
+def run_grid(
+    kernel: DecodedKernel, launch: Launch, cooperative: bool, counters: Counters | None
+) -> None:
     blocks, resident_limit = math.prod(launch.grid), _resident_blocks(launch)
     if cooperative and blocks > resident_limit:
         raise InvalidConfigError(
@@ -38,7 +41,9 @@ def run_grid(kernel: DecodedKernel, launch: Launch, cooperative: bool) -> None:
             if history:
                 history.end_wave()
                 columns = _reader_columns(kernel, launch)
-                wave.checks = Checks(wave, history, columns, kernel)
+                wave.attach(Checks(wave, history, columns, kernel.facts))
+            if counters:
+                wave.attach(counters)
             started += count
             turns = [Scheduler(kernel, wave)]
             patience = _PATIENCE
@@ -80,7 +85,7 @@ def _unchanging(launch: Launch) -> set[Storage]:
 
 def _reader_columns(kernel: DecodedKernel, launch: Launch) -> int:
     """Where some warps can be ordered and others not, each pair of warps has its own readers."""
-    return -(-math.prod(launch.block) // (2 * WARP_SIZE)) if kernel.orders_some_warps else 1
+    return -(-math.prod(launch.block) // (2 * WARP_SIZE)) if kernel.facts.orders_some_warps else 1
 
 
 def _blocks_per_wave(kernel: DecodedKernel, launch: Launch) -> int:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kaio.ir._flow import BasicBlock
 from kaio.ir.isa import Effect
+from kaio.sim._graphs import reachable
 from kaio.sim._group import Group
 from kaio.sim._values import Value, same_bits
 from kaio.sim._wave import Wave
@@ -89,16 +90,11 @@ class LivelockWatch:
 def _steering(blocks: Iterable[BasicBlock]) -> set[str]:
     """Return the registers that the jumps and memory accesses in these blocks depend on."""
     inputs: dict[str, list[str]] = {}
-    pending: list[str] = []
+    roots: list[str] = []
     for block in blocks:
         for instr, reads, writes in block.uses():
             if instr.form.effect != Effect.NONE and instr.form.opcode != "nanosleep":
-                pending += reads
+                roots += reads
             for name in writes:
                 inputs.setdefault(name, []).extend(reads)
-    steering = set()
-    while pending:
-        name = pending.pop()
-        steering.add(name)
-        pending += inputs.pop(name, ())
-    return steering
+    return reachable(roots, lambda name: inputs.get(name, ()))

@@ -1,35 +1,45 @@
 """The wording of mistakes with mbarriers: byte counts, parities and stages."""
 
-from typing import TYPE_CHECKING
-
 from kaio._errors import BarrierError, RaceError
 from kaio.sim._group import Fault
+from kaio.sim._mbarrier_state import NBYTES, Ledger, MBarrier
 from kaio.sim._memory import Piece
 from kaio.sim._reports import cite, name_element
 from kaio.sim._wave import Wave
-
-if TYPE_CHECKING:
-    from kaio.sim._mbarriers import Ledger, MBarrier
 
 _EXPECT_ALL = (
     "Expect the bytes of all copies that signal it in one phase: whole boxes, and those that "
     "other blocks multicast to it."
 )
-WAIT_FOR_READERS = (
+_WAIT_FOR_READERS = (
     "Before it refills a stage, the producer must wait until all that read it have released it."
 )
-WAIT_FOR_CLUSTER = (
+_WAIT_FOR_CLUSTER = (
     "A multicast refills the stage in every block that it names. Readers must release it to each "
     "block that sends to them, and the sender must wait for all of those arrivals."
 )
 
 
-def name(wave: Wave, barrier: "MBarrier") -> str:
-    piece = Piece(None, "shared", wave.shared, barrier.offset)
-    return f"the mbarrier at {name_element(wave, piece, barrier.offset, 8)}"
+def name(wave: Wave, offset: int) -> str:
+    piece = Piece(None, "shared", wave.shared, offset)
+    return f"the mbarrier at {name_element(wave, piece, offset, NBYTES)}"
 
 
-def _entries(wave: Wave, ledger: "Ledger") -> list[str]:
+def wait_for_readers(wave: Wave, lane: int, block: int) -> str:
+    """Advise a lane that refills a stage in some block too early."""
+    return _WAIT_FOR_READERS if lane // wave.block_threads == block else _WAIT_FOR_CLUSTER
+
+
+def waiting_for(wave: Wave, barrier: MBarrier) -> str:
+    """Say what the current phase still lacks."""
+    lacks = [f"{barrier.pending} of {barrier.expected} arrivals"] * (barrier.pending > 0)
+    lacks += [f"{barrier.nbytes} bytes"] * (barrier.nbytes > 0)
+    text = f"waiting for phase {barrier.phase} of {name(wave, barrier.offset)}"
+    text += f", which lacks {' and '.join(lacks)}" * bool(lacks)
+    return text + (f", and got {-barrier.nbytes} bytes too many," if barrier.nbytes < 0 else ",")
+
+
+def _entries(wave: Wave, ledger: Ledger) -> list[str]:
     return [
         line
         for verb, entries in (("expects", ledger.expected), ("brings", ledger.brought))
@@ -38,32 +48,33 @@ def _entries(wave: Wave, ledger: "Ledger") -> list[str]:
     ]
 
 
-def _sums(wave: Wave, barrier: "MBarrier", ledger: "Ledger", phase: int, more: int = 0) -> str:
+def _sums(wave: Wave, barrier: MBarrier, ledger: Ledger, phase: int, more: int = 0) -> str:
     expected, brought = ledger.totals()
-    text = f"{name(wave, barrier)} expected {expected} bytes in phase {phase}"
+    text = f"{name(wave, barrier.offset)} expected {expected} bytes in phase {phase}"
     return f"{text}, and copies brought {brought + more}"
 
 
-def wrong_count(wave: Wave, barrier: "MBarrier") -> list[str]:
+def wrong_count(wave: Wave, barrier: MBarrier) -> list[str]:
     """Explain a phase that has all its arrivals, and can't end."""
     head = f"Wrong byte count: {_sums(wave, barrier, barrier.ledger, barrier.phase)}."
     return [head, *_entries(wave, barrier.ledger), _EXPECT_ALL]
 
 
-def excess(wave: Wave, barrier: "MBarrier", lane: int) -> Fault:
+def excess(wave: Wave, barrier: MBarrier, lane: int) -> Fault:
     text = f"wrong byte count: {_sums(wave, barrier, barrier.ledger, barrier.phase)}"
     return Fault(BarrierError, lane, text, [*_entries(wave, barrier.ledger), _EXPECT_ALL])
 
 
-def between_phases(wave: Wave, barrier: "MBarrier", lane: int, nbytes: int) -> Fault:
+def between_phases(
+    wave: Wave, barrier: MBarrier, lane: int, nbytes: int, idle_waits: list[str]
+) -> Fault:
     """Report a copy that nothing keeps from counting for the phase before its own."""
     phase, notes = barrier.phase - 1, _entries(wave, barrier.previous)
-    remote = lane // wave.block_threads != barrier.offset // wave.shared_stride
-    advice = WAIT_FOR_CLUSTER if remote else WAIT_FOR_READERS
+    advice = wait_for_readers(wave, lane, barrier.block)
     if barrier.ledger.expected:
         text = f"a stage is reused too early: this copy is for phase {barrier.phase} of "
-        text += f"{name(wave, barrier)}, but the copies of phase {phase} may not have landed"
-        return Fault(RaceError, lane, text, [*notes, *wave.mbarriers.idle_waits(lane), advice])
+        text += f"{name(wave, barrier.offset)}, but the copies of phase {phase} may not have landed"
+        return Fault(RaceError, lane, text, [*notes, *idle_waits, advice])
     text = (
         f"wrong byte count: {_sums(wave, barrier, barrier.previous, phase, nbytes)} with this one"
     )
@@ -72,7 +83,7 @@ def between_phases(wave: Wave, barrier: "MBarrier", lane: int, nbytes: int) -> F
     return Fault(BarrierError, lane, text, notes)
 
 
-def unexpected_bytes(wave: Wave, barrier: "MBarrier") -> list[str]:
+def unexpected_bytes(wave: Wave, barrier: MBarrier) -> list[str]:
     """Point out copies that came after a phase had ended, and that nothing expects."""
     expected, brought = barrier.ledger.totals()
     if expected or not brought or not barrier.phase:
@@ -82,13 +93,14 @@ def unexpected_bytes(wave: Wave, barrier: "MBarrier") -> list[str]:
     return [head, _EXPECT_ALL]
 
 
-def wrong_parity(wave: Wave, awaited: list[tuple["MBarrier", int]]) -> list[str]:
+def wrong_parity(wave: Wave, awaited: list[tuple[MBarrier, int]]) -> list[str]:
     """Suggest why threads wait for phases at which nothing has arrived."""
     tests: dict[int, list[str]] = {}
     for barrier, thread in awaited:
         phase, instr = barrier.phase, barrier.last_test
         if instr and "parity" in instr.form.modifiers:
-            text = f"this waits with parity {phase & 1} for phase {phase} of {name(wave, barrier)}"
+            text = f"this waits with parity {phase & 1} for phase {phase} of "
+            text += name(wave, barrier.offset)
             tests.setdefault(id(instr), cite(instr, text, wave))
             if barrier.seen[thread] < phase:
                 advice = f"It has missed phase {phase - 1}, which takes parity {phase - 1 & 1}. "

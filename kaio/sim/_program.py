@@ -131,14 +131,13 @@ class Program:
             cluster or (1, 1, 1),
             explicit_cluster=cluster is not None,
             target=self._target,
-            counters=counters,
         )
         if cooperative:
             self._workspace = self._workspace or self._allocate_zeros(_WORKSPACE_BYTES)
             self.memory.fill(self._workspace, _WORKSPACE_BYTES, 0)
             launch.workspace = self._workspace
         with np.errstate(all="ignore"):
-            run_grid(kernel, launch, cooperative)
+            run_grid(kernel, launch, cooperative, counters)
 
     def _decode(self, name: str) -> DecodedKernel:
         if self._closed:

@@ -17,14 +17,19 @@ from kaio.ir._flow import BasicBlock
 from kaio.ir._targets import WARP_SIZE
 from kaio.sim._actions import Barrier, Collective, Control, Exit, Jump, Trap, Wait
 from kaio.sim._barriers import Barriers, Waiter
+from kaio.sim._clusters import ClusterBarriers
 from kaio.sim._collectives import Member, meet
+from kaio.sim._counters import Counters
 from kaio.sim._decode import Code, DecodedKernel
 from kaio.sim._group import Fault, Group, Subgroup
 from kaio.sim._livelock import LivelockWatch, Position
+from kaio.sim._mbarriers import MBarriers
+from kaio.sim._register_pool import RegisterPool
 from kaio.sim._reports import error_for, location, roll_call
 from kaio.sim._values import Array
 from kaio.sim._wave import Wave
 from kaio.sim.checks._bypass import Bypass
+from kaio.sim.checks._wave import Checks
 
 _JUMPS_PER_SAMPLE = 256
 _SPARE_REGISTERS = 32
@@ -64,6 +69,7 @@ class Scheduler:
     def __init__(self, kernel: DecodedKernel, wave: Wave) -> None:
         self.wave = wave
         self._kernel = kernel
+        self._checks, self._counters = wave.find(Checks), wave.find(Counters)
         self._rank = kernel.ranks.__getitem__
         #: These two are at the start of their block, and parked groups at its last instruction.
         self._runnable: _Groups = {kernel.entry: Group(wave, None, kernel.undefined)}
@@ -71,7 +77,7 @@ class Scheduler:
         self._parked: _Groups = {}
         self._barriers = Barriers(wave)
         self._watch = LivelockWatch(wave)
-        self._bypass = Bypass(wave, kernel.blocks) if wave.checks and kernel.can_bypass else None
+        self._bypass = Bypass(wave, kernel.blocks) if self._checks and kernel.can_bypass else None
         self.outcome: Outcome | None = None
         #: The launch's count of changes to memory when this wave last ran.
         self.changes_seen = 0
@@ -83,13 +89,13 @@ class Scheduler:
         """Run for as long as there is progress, or until `patience` rounds have polled in vain."""
         if self.outcome:
             self._watch.restart()
-        checks = self.wave.checks
+        checks = self._checks
         try:
             self.outcome = self._run_rounds(patience)
             self.changes_seen = self.wave.launch.changes
             if self.outcome is Outcome.FINISHED:
                 if self.wave.launch.layout.registers:
-                    self.wave.register_pool.check_ending()
+                    self.wave.part(RegisterPool).check_ending()
                 if checks:
                     checks.races.visits.check()
                 self.wave.close()
@@ -118,8 +124,8 @@ class Scheduler:
                     self._free_registers()
                 if self._back_jumps >= _JUMPS_PER_SAMPLE and self._repeats():
                     return Outcome.STUCK
-            if wave.checks:
-                wave.checks.raise_postponed()
+            if self._checks:
+                self._checks.raise_postponed()
             if not wave.living:
                 return Outcome.FINISHED
             if self._yielded and self._repeats():
@@ -131,11 +137,11 @@ class Scheduler:
 
     def _run_block(self, block: BasicBlock, group: Group) -> None:
         code, wave = self._kernel.code(block), self.wave
-        if counters := wave.launch.counters:
+        if counters := self._counters:
             counters.run(block, group)
         self._run_steps(code, group)
-        if wave.checks and block in self._kernel.touches:
-            wave.checks.wgmma_fences.note(block, group.lane_array())
+        if self._checks and block in self._kernel.facts.touches:
+            self._checks.wgmma_fences.note(block, group.lane_array())
         if wave.watched:
             self._watch.visited.add(block)
         if code.stores and self._bypass and group.lanes is not None:
@@ -143,8 +149,8 @@ class Scheduler:
         control = code.control
         if control is None:
             return self._go_on(block, group)
-        if wave.checks and any(wave.checks.suspects):
-            wave.checks.follow(_last(block), group)
+        if self._checks and any(self._checks.suspects):
+            self._checks.follow(_last(block), group)
         if code.guard is not None:
             chosen = code.guard(group)
             if counters and type(control) in (Jump, Exit):
@@ -158,7 +164,7 @@ class Scheduler:
         self._act(control, block, group)
 
     def _run_steps(self, code: Code, group: Group) -> None:
-        drop, checks = group.pop, self.wave.checks
+        drop, checks = group.pop, self._checks
         unwritten, unfinished = checks.suspects if checks else ((), ())
         for name in code.dead_on_entry:
             drop(name, None)
@@ -183,7 +189,7 @@ class Scheduler:
         if type(control) is Exit:
             if self._bypass and group.lanes is not None and group.size < self.wave.living:
                 self._bypass.note_exit(group.lanes)
-            if checks := self.wave.checks:
+            if checks := self._checks:
                 checks.races.proxy.drain(group.lane_array(), _last(block))
             return self.wave.retire(group.lanes)
         if type(control) is Trap:
@@ -192,7 +198,7 @@ class Scheduler:
         group.written.update(block.last.writes)
         if type(control) is Barrier:
             self._check_bypass(block, group, control)
-            if checks := self.wave.checks:
+            if checks := self._checks:
                 checks.races.proxy.drain(group.lane_array(), _last(block))
             done = self._barriers.pass_at_once(group, control)
         elif type(control) is Wait:
@@ -276,11 +282,11 @@ class Scheduler:
 
     def _repeats(self) -> bool:
         self._back_jumps, wave = 0, self.wave
-        if wave.checks:
-            wave.checks.raise_postponed()
+        if self._checks:
+            self._checks.raise_postponed()
         barriers = self._barriers.passed.tobytes()
         if wave.cluster_blocks > 1:
-            barriers += wave.cluster_barriers.state()
+            barriers += wave.part(ClusterBarriers).state()
         return self._watch.repeats(self._positions(), barriers)
 
     def _free_registers(self) -> None:
@@ -300,7 +306,7 @@ class Scheduler:
                 doing = f"waiting for other threads in {instr.form.mnemonic}"
             else:
                 instr, doing = _first(block), _DOING[state]
-            for lanes, awaited in wave.mbarriers.waiters(group.lane_array()):
+            for lanes, awaited in wave.part(MBarriers).waiters(group.lane_array()):
                 whereabouts.append(
                     (lanes, instr, awaited if awaited and state != "parked" else doing)
                 )
@@ -317,6 +323,6 @@ class Scheduler:
             self._parked, key=lambda block: self._parked[block].size % WARP_SIZE == 0
         ):
             if wave.launch.layout.registers and _last(block).form.opcode == "setmaxnreg":
-                return wave.register_pool.explain(self._parked[block], _last(block))
+                return wave.part(RegisterPool).explain(self._parked[block], _last(block))
         polling = [p.group.lane_array() for p in self._positions() if p.state != "parked"]
-        return wave.mbarriers.explain(np.sort(np.concatenate(polling))) if polling else []
+        return wave.part(MBarriers).explain(np.sort(np.concatenate(polling))) if polling else []

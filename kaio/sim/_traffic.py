@@ -13,6 +13,7 @@ from kaio.sim._wave import Wave
 from kaio.sim.checks._stamps import Role
 from kaio.sim.checks._taint import TAINT
 from kaio.sim.checks._unwritten import Taints
+from kaio.sim.checks._wave import Checks
 
 
 def _gather(piece: Piece, dtype: DType, count: int) -> list[Value]:
@@ -30,11 +31,12 @@ def read(
     group: Group, pieces: list[Piece], role: Role, dtype: DType, agents: Array | None = None
 ) -> tuple[list[Value], Taints]:
     """Return the items of `dtype` that make up each lane's access."""
-    checks, count, taints = group.wave.checks, role.nbytes // dtype.itemsize, None
+    checks, count, taints = group.wave.find(Checks), role.nbytes // dtype.itemsize, None
     for piece in pieces:
         if checks and piece.space not in ("param", "const"):
             lanes = group.lanes_at(piece.positions)
-            if found := checks.read(lanes, piece, role, count, _some(agents, piece)):
+            checks.races.read(lanes, piece, role, _some(agents, piece))
+            if found := checks.unwritten.in_memory(lanes, piece, role, count):
                 taints = taints or list(np.zeros((count, group.size), TAINT))
                 for whole, part in zip(taints, found, strict=True):
                     whole[... if piece.positions is None else piece.positions] = part
@@ -55,14 +57,15 @@ def write(
     taints: Taints = None,
     agents: Array | None = None,
 ) -> None:
-    wave = group.wave
+    wave, checks = group.wave, group.wave.find(Checks)
     for piece in pieces:
         own = [pick(value, piece.positions) for value in values]
-        if wave.checks:
+        if checks:
             lanes = group.lanes_at(piece.positions)
             store, holds = partial(_scatter, wave, piece, own), partial(_holds, piece, own, lanes)
             found = taints and [pick(each, piece.positions) for each in taints]
-            wave.checks.write(lanes, piece, role, store, holds, found, _some(agents, piece))
+            checks.races.write(lanes, piece, role, store, holds, _some(agents, piece))
+            checks.unwritten.store(lanes, piece, role, found)
         else:
             _scatter(wave, piece, own)
         piece.storage.note_stores(piece.offsets, role.nbytes)
@@ -90,7 +93,7 @@ def _holds(piece: Piece, values: list[Value], lanes: Array, cell: int) -> Array:
 
 
 def taints_of(group: Group, operands: Sequence[Operand]) -> Taints:
-    checks = group.wave.checks
+    checks = group.wave.find(Checks)
     if checks and checks.unwritten.taints:
         return checks.unwritten.of(operands, group.lane_array())
     return None
@@ -98,5 +101,5 @@ def taints_of(group: Group, operands: Sequence[Operand]) -> Taints:
 
 def pass_on(group: Group, results: Sequence[Operand], taints: Taints) -> None:
     """Note which of the registers that were just loaded hold unwritten memory."""
-    if taints and group.wave.checks:
-        group.wave.checks.unwritten.assign(results, group.lane_array(), taints)
+    if taints and (checks := group.wave.find(Checks)):
+        checks.unwritten.assign(results, group.lane_array(), taints)

@@ -5,8 +5,9 @@ numbered cluster by cluster.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
 import numpy as np
 from attrs import Factory, define
@@ -19,13 +20,7 @@ from kaio.sim._memory import Memory, Storage, padded
 from kaio.sim._names import Names
 from kaio.sim._values import Array, Value
 
-if TYPE_CHECKING:
-    from kaio.sim._clusters import ClusterBarriers
-    from kaio.sim._counters import Counters
-    from kaio.sim._mbarriers import MBarriers
-    from kaio.sim._register_pool import RegisterPool
-    from kaio.sim.checks._wave import Checks
-
+Part = TypeVar("Part")
 Shape = tuple[int, int, int]
 
 #: The simulator has no multiprocessors, and a target doesn't say how many a GPU has. It reports an
@@ -55,7 +50,6 @@ class Launch:
     target: Target
     #: The address of the memory that CUDA's cooperative groups use for a grid's barrier, or 0.
     workspace: int = 0
-    counters: "Counters | None" = None
     clock: Clock = Factory(Clock)
     #: Grows whenever memory may have changed.
     changes: int = 0
@@ -91,7 +85,6 @@ class Wave:
         self.shared_bytes = launch.layout.shared_bytes(launch.dynamic_shared_bytes)
         #: From one block's shared memory to the next's.
         self.shared_stride = padded(self.shared_bytes)
-        self.checks: Checks | None = None
         #: Register values for all lanes. Groups hold newer ones for their own lanes.
         self.registers: dict[str, Value] = {}
         #: The registers whose arrays nothing else refers to, and so may be changed in place.
@@ -103,6 +96,22 @@ class Wave:
         #: Whether stores must find out if they really change memory.
         self.watched = False
         self._exited: list[Array] = []
+        #: What the layers above keep for this wave, by class: its mbarriers, checks and so on.
+        self._parts: dict[object, Any] = {}
+
+    def part(self, kind: Callable[["Wave"], Part]) -> Part:
+        """Return this wave's instance of a class, which is made when it is first asked for."""
+        found: Part = self._parts.get(kind) or self.attach(kind(self))
+        return found
+
+    def attach(self, part: Part) -> Part:
+        """Give the wave a part that only some launches have, such as the checks."""
+        self._parts[type(part)] = part
+        return part
+
+    def find(self, kind: type[Part]) -> Part | None:
+        """Return the part of this class, if one was attached."""
+        return self._parts.get(kind)
 
     def note_change(self) -> None:
         self.launch.changes += 1
@@ -115,24 +124,6 @@ class Wave:
     @cached_property
     def local(self) -> Storage:
         return Storage(self.size * padded(self.launch.layout.local_bytes), self.launch.checks)
-
-    @cached_property
-    def mbarriers(self) -> "MBarriers":
-        from kaio.sim._mbarriers import MBarriers
-
-        return MBarriers(self)
-
-    @cached_property
-    def cluster_barriers(self) -> "ClusterBarriers":
-        from kaio.sim._clusters import ClusterBarriers
-
-        return ClusterBarriers(self)
-
-    @cached_property
-    def register_pool(self) -> "RegisterPool":
-        from kaio.sim._register_pool import RegisterPool
-
-        return RegisterPool(self)
 
     @cached_property
     def lanes(self) -> Array:
@@ -196,9 +187,7 @@ class Wave:
 
     def close(self) -> None:
         """Let go of the parts that refer back to it, which would wait for the garbage collector."""
-        self.checks = None
-        for name in ("mbarriers", "cluster_barriers", "register_pool"):
-            vars(self).pop(name, None)
+        self._parts.clear()
 
     def name_block(self, block: int) -> str:
         return f"block {self.launch.block_index(self.first_block + int(block))}"

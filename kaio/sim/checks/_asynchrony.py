@@ -20,7 +20,7 @@ from kaio.sim.checks._knowledge import Knowledge, alike
 from kaio.sim.checks._order import Order
 from kaio.sim.checks._queues import Queue
 from kaio.sim.checks._races import Races
-from kaio.sim.checks._stamps import Kind, Role, Timeline, acting_for
+from kaio.sim.checks._stamps import Kind, Role, acting_for
 
 #: Enough for the copies of all stages of a deep pipeline.
 _MOST_HANDED_OVER = 256
@@ -43,12 +43,10 @@ class _CopyEnd(NamedTuple):
 
 
 class Asynchrony:
-    def __init__(
-        self, wave: Wave, timeline: Timeline, order: Order, races: Races, carriers: set[str]
-    ) -> None:
+    def __init__(self, wave: Wave, order: Order, races: Races, carriers: set[str]) -> None:
         self._carriers = carriers
         self._wave = wave
-        self._timeline = timeline
+        self._timeline = order.timeline
         self._order = order
         self._races = races
         #: Their work is some lanes, and the tick before which their agents' accesses were made.

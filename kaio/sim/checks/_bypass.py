@@ -5,37 +5,26 @@ The two differ in that these store something in code that the waiting threads ha
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from kaio._errors import BarrierError
 from kaio.ir._flow import BasicBlock
 from kaio.ir.isa import Effect
+from kaio.sim._graphs import reachable
 from kaio.sim._group import Group
 from kaio.sim._reports import error_for, location, name_threads
 from kaio.sim._values import Array
 from kaio.sim._wave import Wave
 
-_Neighbours = Callable[[BasicBlock], Iterable[BasicBlock]]
-
-
-def _reach(starts: Iterable[BasicBlock], neighbours: _Neighbours) -> set[BasicBlock]:
-    found, pending = set(), list(starts)
-    while pending:
-        if (block := pending.pop()) not in found:
-            found.add(block)
-            pending += neighbours(block)
-    return found
-
 
 def _before(block: BasicBlock) -> set[BasicBlock]:
-    return _reach([block], lambda each: each.predecessors)
+    return reachable([block], lambda each: each.predecessors)
 
 
 def _tail(barrier: BasicBlock, blocks: list[BasicBlock], traced: bool) -> set[BasicBlock]:
     """Return the code after a barrier, less what may be a way to return before it."""
-    after = _reach(barrier.successors(), BasicBlock.successors)
+    after = reachable(barrier.successors(), BasicBlock.successors)
     tail = after - _before(barrier)
     if traced:  # where `return` is a `ret` of its own, and the last one is the function's end
         ends = [b for b in blocks if b in after and b.last and b.last.instr.form.opcode == "ret"]
@@ -45,7 +34,7 @@ def _tail(barrier: BasicBlock, blocks: list[BasicBlock], traced: bool) -> set[Ba
     # It also merges code that ends both paths, and picks its operands on the way there.
     writers = Counter(name for block in blocks for use in block.uses() for name in use.writes)
     merged = [block for block in tail if any(writers[name] > 1 for name in block.live_in)]
-    return tail - _reach(merged, BasicBlock.successors)
+    return tail - reachable(merged, BasicBlock.successors)
 
 
 class Bypass:

@@ -57,7 +57,7 @@ class View:
 class Order:
     def __init__(self, wave: Wave, timeline: Timeline) -> None:
         self._wave = wave
-        self._timeline = timeline
+        self.timeline = timeline
         timeline.admit(wave.first_block + wave.blocks - 1)
         blocks = wave.first_block + np.arange(wave.blocks)
         #: Each lane as an actor.
@@ -94,7 +94,7 @@ class Order:
             rest = (~ordered).nonzero()[0]
             numbers = (view.known if view else self._seen)[lanes[rest]]
             if cached_since:
-                stale = stamps[rest] & self._timeline.mask > cached_since
+                stale = stamps[rest] & self.timeline.mask > cached_since
                 numbers = np.where(stale, self._view.known[lanes[rest]], numbers)
             starts, lengths = _runs(stamps[rest], numbers)
             distinct, which = np.unique(numbers[starts], return_inverse=True)
@@ -106,7 +106,7 @@ class Order:
         """Return what each lane is ordered after now."""
         view = copy.deepcopy(self._view)
         view.known[:] = self._seen
-        view.own.fill(self._timeline.now)
+        view.own.fill(self.timeline.now)
         self.remembered.append(view)
         return view
 
@@ -121,17 +121,15 @@ class Order:
         return self._covered([knowledge], np.zeros_like(stamps), stamps)
 
     def _covered(self, knowledge: list[Knowledge], which: Array, stamps: Array) -> Array:
-        return covered(
-            knowledge, which, stamps >> self._timeline.shift, stamps & self._timeline.mask
-        )
+        return covered(knowledge, which, stamps >> self.timeline.shift, stamps & self.timeline.mask)
 
     def _follows_by_clocks(self, stamps: Array, lanes: Array, view: View) -> Array:
-        actors = stamps >> self._timeline.shift
+        actors = stamps >> self.timeline.shift
         distance = actors ^ self.actors.take(lanes)
         ordered: Array = (distance == 0) | (stamps == 0)
         if ordered.all():
             return ordered
-        ticks = stamps & self._timeline.mask
+        ticks = stamps & self.timeline.mask
         ordered |= (distance < 1 << INDEX_BITS) & (ticks < view.block.take(lanes))
         if not ordered.all():
             clocks = view.warp.take(lanes)
@@ -144,7 +142,7 @@ class Order:
         """Return all that some lanes are ordered after: now, or as of their fences."""
         view = fenced or self._view
         if fenced is None:
-            view.own[lanes] = self._timeline.now
+            view.own[lanes] = self.timeline.now
         actors, clocks = self.actors[lanes], (view.own, view.warp, view.block)
         keys = [keys_of(actors, level) for level in (ACTOR, WHOLE_WARP, WHOLE_BLOCK)]
         ticks = [clock[lanes] for clock in clocks]
@@ -172,7 +170,7 @@ class Order:
             self.fenced[scope], self._just_fenced[scope] = View(size), np.zeros(size, bool)
         fenced = self.fenced[scope]
         ticks = fenced.own[lanes] = (
-            np.full(len(lanes), self._timeline.now) if ticks is None else ticks
+            np.full(len(lanes), self.timeline.now) if ticks is None else ticks
         )
         fenced.warp[lanes] = np.minimum(view.warp[lanes], ticks)
         fenced.block[lanes] = np.minimum(view.block[lanes], ticks)
@@ -183,7 +181,7 @@ class Order:
 
     def synchronize_blocks(self, blocks: Array | None) -> None:
         """Order the accesses of these blocks, or of all, before whatever they do next."""
-        wave, now = self._wave, self._timeline.now
+        wave, now = self._wave, self.timeline.now
         lanes: Array = wave.lanes.reshape(wave.blocks, -1)
         if blocks is None or len(blocks) == wave.blocks:
             self.settled, lanes = now, lanes.ravel()
@@ -198,7 +196,7 @@ class Order:
 
     def synchronize_warps(self, lanes: Array, teams: Array, whole: bool) -> None:
         """Order the accesses of each team of lanes. `whole` teams are all that is left of warps."""
-        now = self._timeline.now
+        now = self.timeline.now
         if whole:
             self._view.warp[lanes] = now
         else:

@@ -13,7 +13,7 @@ from kaio.ir import Instr
 from kaio.sim._values import Array
 from kaio.sim._wave import Wave
 from kaio.sim.checks._order import Order, View
-from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Timeline, index_of, is_kind
+from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, index_of, is_kind
 
 _REMEMBERED_FENCES = 32
 
@@ -30,10 +30,10 @@ class _Fence(NamedTuple):
 class Fences:
     """The fences of one kind. Accesses can meet only within each run of `reach` lanes."""
 
-    def __init__(self, wave: Wave, order: Order, timeline: Timeline, reach: int) -> None:
+    def __init__(self, wave: Wave, order: Order, reach: int) -> None:
         self._wave = wave
         self._order = order
-        self._timeline = timeline
+        self._timeline = order.timeline
         self._reach = reach
         self._fences = deque[_Fence]()
         #: For each run, the tick of its last forgotten fence, which counts for all before it.
@@ -104,17 +104,17 @@ class Fences:
 class ProxyFences:
     """What orders a wave's ordinary accesses before its bulk copies and `wgmma`s."""
 
-    def __init__(self, wave: Wave, order: Order, timeline: Timeline, refills: bool) -> None:
+    def __init__(self, wave: Wave, order: Order, refills: bool) -> None:
         """`refills` says that the kernel has bulk copies into shared memory."""
         self._wave = wave
-        self._timeline = timeline
+        self._timeline = order.timeline
         self._refills = refills
         cluster = wave.cluster_blocks * wave.block_threads
         self.of_space = {
-            "shared": Fences(wave, order, timeline, cluster),
-            "global": Fences(wave, order, timeline, wave.size),
+            "shared": Fences(wave, order, cluster),
+            "global": Fences(wave, order, wave.size),
         }
-        self._drains = Fences(wave, order, timeline, cluster)
+        self._drains = Fences(wave, order, cluster)
 
     def fence(self, lanes: Array, instr: Instr, spaces: tuple[str, ...]) -> None:
         for space in spaces:

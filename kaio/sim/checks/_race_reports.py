@@ -7,11 +7,12 @@ from kaio.ir import Instr
 from kaio.ir._targets import WARP_SIZE, WARPGROUP_SIZE
 from kaio.sim import _mbarrier_reports
 from kaio.sim._group import Fault
+from kaio.sim._mbarriers import MBarriers
 from kaio.sim._memory import Piece
 from kaio.sim._reports import cite, in_python, location, name_element, quote
 from kaio.sim._wave import Wave
 from kaio.sim.checks._order import Order
-from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, Timeline, index_of, kind_of
+from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Role, index_of, kind_of
 
 _WAITS = {
     Kind.COPY: "Its thread must wait with cp.async.wait_group; other threads then need a barrier.",
@@ -31,10 +32,10 @@ def _noun(role: Role) -> str:
 
 
 class RaceReports:
-    def __init__(self, wave: Wave, timeline: Timeline, order: Order) -> None:
+    def __init__(self, wave: Wave, order: Order) -> None:
         self._order = order
         self._wave = wave
-        self._timeline = timeline
+        self._timeline = order.timeline
 
     def _earlier(self, stamp: int) -> tuple[int, Kind, Role]:
         """Return the lane, which is outside this wave if need be, and what it did."""
@@ -78,35 +79,32 @@ class RaceReports:
                 reused, advice = self._refill(lane, agent, stamp)
             text = _REUSED * reused + text
         elif kind is Kind.MBARRIER and role.writes and agent == int(stamp) >> self._timeline.shift:
-            barrier = self._wave.mbarriers.signalled_by(agent)
+            barrier = self._wave.part(MBarriers).signalled_by(agent)
             if barrier and barrier.phase_at(int(stamp) & self._timeline.mask) < barrier.phase:
-                text, advice = (
-                    _REUSED + text,
-                    self._wait_for_readers(lane, barrier.offset // self._wave.shared_stride),
-                )
+                text, advice = _REUSED + text, self._wait_for_readers(lane, barrier.block)
         return Fault(RaceError, lane, text, [*self._describe(stamp), *advice])
 
     def _missing_wait(self, lane: int, stamp: int) -> list[str]:
         """Advise a lane that has not waited for a copy which signals an mbarrier."""
         wave, timeline = self._wave, self._timeline
-        barrier = wave.mbarriers.signalled_by(int(stamp) >> timeline.shift)
+        barrier = wave.part(MBarriers).signalled_by(int(stamp) >> timeline.shift)
         if barrier is None:
             return ["Wait for that phase of its mbarrier first."]
         phase = barrier.phase_at(int(stamp) & timeline.mask)
         unexpected = _mbarrier_reports.unexpected_bytes(wave, barrier)
         advice = f"{'If it is right, wait' if unexpected else 'Wait'} first for phase {phase} of "
-        advice += f"{_mbarrier_reports.name(wave, barrier)}, with parity {phase & 1}."
-        return [*unexpected, *wave.mbarriers.idle_waits(lane, barrier), advice]
+        advice += f"{_mbarrier_reports.name(wave, barrier.offset)}, with parity {phase & 1}."
+        return [*unexpected, *wave.part(MBarriers).idle_waits(lane, barrier), advice]
 
     def _refill(self, lane: int, agent: int, stamp: int) -> tuple[bool, list[str]]:
         """Advise a lane whose copy overwrites what was read. Say whether it is surely reuse."""
         wave, (other, kind, _) = self._wave, self._earlier(stamp)
-        mbarriers, barrier = wave.mbarriers, wave.mbarriers.signalled_by(agent)
+        mbarriers, barrier = wave.part(MBarriers), wave.part(MBarriers).signalled_by(agent)
         assert barrier
         if (idle := mbarriers.idle_waits(other, barrier)) or not barrier.phase:
             advice = "If that read is of what this copy brings, it must wait for phase "
-            advice += f"{barrier.phase} of {_mbarrier_reports.name(wave, barrier)}, with parity "
-            advice += f"{barrier.phase & 1}. If not, it must be over before the copy begins."
+            advice += f"{barrier.phase} of {_mbarrier_reports.name(wave, barrier.offset)}, with "
+            advice += f"parity {barrier.phase & 1}. If not, it must be over before the copy begins."
             return False, [*idle, advice]
         readers = other + np.arange(WARPGROUP_SIZE if kind is Kind.MMA else 1)
         begun = self._order.actors[readers] << self._timeline.shift | stamp & self._timeline.mask
@@ -119,11 +117,8 @@ class RaceReports:
         return True, self._wait_for_readers(lane, other // wave.block_threads)
 
     def _wait_for_readers(self, lane: int, block: int) -> list[str]:
-        remote = lane // self._wave.block_threads != block
-        advice = (
-            _mbarrier_reports.WAIT_FOR_CLUSTER if remote else _mbarrier_reports.WAIT_FOR_READERS
-        )
-        return [*self._wave.mbarriers.idle_waits(lane), advice]
+        advice = _mbarrier_reports.wait_for_readers(self._wave, lane, block)
+        return [*self._wave.part(MBarriers).idle_waits(lane), advice]
 
     def _advice(self, lane: int, other: int, role: Role, earlier: Role, unacquired: bool) -> str:
         blocks, threads = zip(

@@ -100,15 +100,15 @@ class Races:
         self._timeline = history.timeline
         self._order = order
         self._columns = columns
-        self.reports = RaceReports(wave, self._timeline, order)
-        self.visits = Visits(wave, order, self._timeline, self.reports)
+        self.reports = RaceReports(wave, order)
+        self.visits = Visits(wave, order, self.reports)
         #: Shared reads are recorded only if a write comes before the next barrier.
         self._deferred: list[_Batch] = []
         self._deferred_lanes = 0
         self._equal_stores: defaultdict[Storage, deque[_EqualStore]] = defaultdict(
             lambda: deque(maxlen=_REMEMBERED_STORES)
         )
-        self.proxy = ProxyFences(wave, order, self._timeline, refills)
+        self.proxy = ProxyFences(wave, order, refills)
 
     @cached_property
     def _shared(self) -> Watched:

@@ -22,6 +22,7 @@ from kaio.sim._reports import error_for, location, name_element, quote
 from kaio.sim._values import Array, spread
 from kaio.sim._wave import Wave
 from kaio.sim.checks import _taint
+from kaio.sim.checks._stamps import Role
 from kaio.sim.checks._taint import is_tainted
 
 #: The taints of the items that lanes move, or None if there are none.
@@ -86,10 +87,9 @@ class Unwritten:
         #: A fault that the launch can go on from, in case a race turns out to be its cause.
         self.postponed: KernelError | None = None
 
-    def in_memory(
-        self, lanes: Array, piece: Piece, instr: Instr, nbytes: int, items: int = 1
-    ) -> Taints:
+    def in_memory(self, lanes: Array, piece: Piece, role: Role, items: int = 1) -> Taints:
         """Return the taints of each of the `items` that lanes read."""
+        instr, nbytes = role.instr, role.nbytes
         written, stored = piece.storage.written, self._stored.get(piece.storage)
         missing = written.missing(piece.offsets, nbytes) if written else None
         if stored is None and missing is None:
@@ -140,39 +140,37 @@ class Unwritten:
         self._reads = list(itertools.compress(self._reads, kept))
         self._lanes_until_sweep = _SPARE_LANES + sum(len(read.lanes) for read in self._reads)
 
-    def store(self, lanes: Array, piece: Piece, instr: Instr, nbytes: int, items: Taints) -> None:
-        width = nbytes // len(items or [None])
+    def store(self, lanes: Array, piece: Piece, role: Role, items: Taints) -> None:
+        width = role.nbytes // len(items or [None])
         if piece.space == "global":
             items = items and [_taint.without_padding(taints) for taints in items]
-            return self.postpone(lanes, items, instr, "stored in global memory")
+            return self.postpone(lanes, items, role.instr, "stored in global memory")
         storage = piece.storage
         if items and storage not in self._stored:
             size = storage.nbytes
             self._stored[storage] = _Stored(np.zeros(size, np.int64), np.zeros(size, np.uint8))
         if stored := self._stored.get(storage):
-            places = _places(piece, lanes, nbytes)
+            places = _places(piece, lanes, role.nbytes)
             stored.masks[places] = (
                 np.hstack([_taint.masks_of(t, width) for t in items]) if items else 0
             )
             if items:
                 stored.reads[places] = np.stack([t["read"] for t in items], 1).repeat(width, 1)
 
-    def update(
-        self, lanes: Array, piece: Piece, instr: Instr, nbytes: int, operand: Array
-    ) -> Taints:
+    def update(self, lanes: Array, piece: Piece, role: Role, operand: Array) -> Taints:
         """Note an atomic that is about to be made, and return the taints of what it finds."""
-        op, found = instr.form.modifiers.get("op"), self.in_memory(lanes, piece, instr, nbytes)
+        op, found = role.instr.form.modifiers.get("op"), self.in_memory(lanes, piece, role)
         if found is None:
             return None
         if op not in ("exch", "and", "or") or (piece.space == "global" and op != "exch"):
             # An atomic on a byte has to take in its neighbour, written or not.
-            self.postpone(lanes, [_taint.only_whole(found[0], nbytes)], instr, "updated")
+            self.postpone(lanes, [_taint.only_whole(found[0], role.nbytes)], role.instr, "updated")
             return None
-        self.store(lanes, piece, instr, nbytes, None if op == "exch" else found)
+        self.store(lanes, piece, role, None if op == "exch" else found)
         if op != "exch":  # libraries set and clear their own bits of a fresh word
             kept = np.ascontiguousarray(operand if op == "and" else ~operand).view(np.uint8)
             masks = self._stored[piece.storage].masks
-            np.bitwise_and.at(masks, _places(piece, lanes, nbytes).ravel(), kept)
+            np.bitwise_and.at(masks, _places(piece, lanes, role.nbytes).ravel(), kept)
         return found
 
     def of(self, operands: Sequence[object], lanes: Array) -> Taints:

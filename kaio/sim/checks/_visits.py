@@ -6,18 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from kaio.sim import _mbarrier_reports
+from kaio.sim._mbarriers import MBarriers
 from kaio.sim._values import Array
 from kaio.sim._wave import Wave
 from kaio.sim.checks._order import Order
 from kaio.sim.checks._race_reports import RaceReports
-from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, Timeline, is_kind
+from kaio.sim.checks._stamps import BLOCK_SHIFT, Kind, is_kind
 
 
 class Visits:
-    def __init__(self, wave: Wave, order: Order, timeline: Timeline, reports: RaceReports) -> None:
+    def __init__(self, wave: Wave, order: Order, reports: RaceReports) -> None:
         self._wave = wave
         self._order = order
-        self._timeline = timeline
+        self._timeline = order.timeline
         self._reports = reports
         self._hosts: set[int] = set()
 
@@ -45,8 +46,8 @@ class Visits:
         """Call this once all threads have exited."""
         wave = self._wave
         landings = defaultdict(list)
-        for barrier in wave.mbarriers.with_copies():
-            landings[barrier.offset // wave.shared_stride].append(barrier)
+        for barrier in wave.part(MBarriers).with_copies():
+            landings[barrier.block].append(barrier)
         for host in sorted(self._hosts | landings.keys()):
             knowledge = self._order.publish(wave.lanes.reshape(wave.blocks, -1)[host])
             if host in self._hosts:
@@ -57,6 +58,6 @@ class Visits:
                     )
             stamps = np.array([barrier.last_copy for barrier in landings[host]], np.int64)
             if not (landed := self._order.knows(knowledge, stamps)).all():
-                name = _mbarrier_reports.name(wave, landings[host][landed.argmin()])
+                name = _mbarrier_reports.name(wave, landings[host][landed.argmin()].offset)
                 copy = self._timeline.role(int(stamps[landed.argmin()])).instr
                 raise self._reports.still_landing(host, name, copy)

@@ -1,7 +1,6 @@
 """The checks of one wave, as instructions and the scheduler see them."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,69 +8,30 @@ from kaio.ir import Instr
 from kaio.ir._operands import registers
 from kaio.sim._actions import Collective, Step, Team
 from kaio.sim._group import Group, Subgroup
-from kaio.sim._memory import Piece
 from kaio.sim._operands import predicate
 from kaio.sim._values import Array, spread
 from kaio.sim._wave import Wave
 from kaio.sim.checks._asynchrony import Asynchrony
+from kaio.sim.checks._idioms import KernelFacts
 from kaio.sim.checks._order import Order
 from kaio.sim.checks._races import History, Races
-from kaio.sim.checks._stamps import Role
 from kaio.sim.checks._taint import clean
-from kaio.sim.checks._unwritten import Taints, Unwritten
+from kaio.sim.checks._unwritten import Unwritten
 from kaio.sim.checks._wgmma_fences import WgmmaFences
-
-if TYPE_CHECKING:
-    from kaio.sim._decode import DecodedKernel
 
 
 class Checks:
     """`columns` is how many pairs of readers are kept for each cell of shared memory."""
 
-    def __init__(self, wave: Wave, history: History, columns: int, kernel: "DecodedKernel") -> None:
-        self.timeline = history.timeline
-        self.order = Order(wave, history.timeline)
-        self.races = Races(wave, history, self.order, columns, kernel.refills)
-        self.asynchrony = Asynchrony(
-            wave, history.timeline, self.order, self.races, kernel.carriers
-        )
-        self.wgmma_fences = WgmmaFences(wave, kernel.touches)
-        self.unwritten = Unwritten(wave, kernel.fields)
+    def __init__(self, wave: Wave, history: History, columns: int, facts: KernelFacts) -> None:
+        # Barriers need only the order, and find it on the wave.
+        self.order = wave.attach(Order(wave, history.timeline))
+        self.races = Races(wave, history, self.order, columns, facts.refills)
+        self.asynchrony = Asynchrony(wave, self.order, self.races, facts.carriers)
+        self.wgmma_fences = WgmmaFences(wave, facts.touches)
+        self.unwritten = Unwritten(wave, facts.fields)
         #: While either has a register in it, every instruction has to go through `follow`.
         self.suspects = self.unwritten.taints, self.asynchrony.busy
-
-    def read(
-        self, lanes: Array, piece: Piece, role: Role, items: int = 1, agents: Array | None = None
-    ) -> Taints:
-        """Check a read, and return the taints of its items if any is unwritten."""
-        self.races.read(lanes, piece, role, agents)
-        return self.unwritten.in_memory(lanes, piece, role.instr, role.nbytes, items)
-
-    def write(
-        self,
-        lanes: Array,
-        piece: Piece,
-        role: Role,
-        store: Callable[[], None],
-        holds: Callable[[int], Array],
-        taints: Taints,
-        agents: Array | None = None,
-    ) -> None:
-        self.races.write(lanes, piece, role, store, holds, agents)
-        self.unwritten.store(lanes, piece, role.instr, role.nbytes, taints)
-
-    def update(
-        self,
-        lanes: Array,
-        piece: Piece,
-        role: Role,
-        operand: Array,
-        agents: Array | None,
-        looks: bool,
-    ) -> Taints:
-        """Check an atomic update before it is made, and return the taints of what it finds."""
-        self.races.update(lanes, piece, role, agents, looks)
-        return self.unwritten.update(lanes, piece, role.instr, role.nbytes, operand)
 
     def raise_postponed(self) -> None:
         if self.unwritten.postponed:

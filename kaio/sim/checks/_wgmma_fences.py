@@ -1,66 +1,20 @@
 """Finds a `wgmma` whose registers were used with no `wgmma.fence` since."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from kaio._errors import RaceError
-from kaio.ir import Instr, Reg
+from kaio.ir import Instr
 from kaio.ir._flow import BasicBlock
-from kaio.ir._operands import registers
 from kaio.sim._group import Fault
 from kaio.sim._reports import cite
 from kaio.sim._values import Array
 from kaio.sim._wave import Wave
+from kaio.sim.checks._idioms import Touches
 
-#: For each basic block, the registers of any `wgmma` that other instructions use there.
-Touches = dict[BasicBlock, dict[str, Instr]]
 _BEFORE_COMMIT, _AFTER_COMMIT = 1, 2
 _ADVICE = "Put wgmma.fence after the last other use of its registers, and before it."
-
-
-def registers_of(wgmma: Instr) -> tuple[list[str], list[str]]:
-    """Return the names of its accumulators, and of the registers that hold A."""
-    sums, factors = (
-        [] if at is None else [reg.name for reg in registers(wgmma.operands[at])]
-        for at in (0, wgmma.form.position("a", wgmma.operands))
-    )
-    return sums, factors
-
-
-def find_touches(blocks: Sequence[BasicBlock]) -> Touches:
-    sums, factors = set[str](), set[str]()
-    for block in blocks:
-        if block.last and block.last.instr.form.opcode == "wgmma.mma_async":
-            own = registers_of(block.last.instr)
-            sums.update(own[0])
-            factors.update(own[1])
-    touches: Touches = {}
-    for block in blocks if sums else ():
-        for instr, reads, writes in block.uses():
-            opcode = instr.form.opcode
-            renames = opcode == "mov" and all(type(each) is Reg for each in instr.operands)
-            if opcode != "wgmma.mma_async" and instr.guard is None and not renames:
-                for name in [*sums.intersection(reads + writes), *factors.intersection(writes)]:
-                    touches.setdefault(block, {})[name] = instr
-    return touches
-
-
-def find_carriers(blocks: Sequence[BasicBlock]) -> set[str]:
-    """Return the registers from which moves alone lead to an accumulator."""
-    sources, pending = defaultdict[str, list[str]](list), []
-    for instr, reads, writes in (use for block in blocks for use in block.uses()):
-        if instr.form.opcode == "wgmma.mma_async":
-            pending += writes
-        elif instr.form.opcode == "mov":
-            for name in writes:
-                sources[name] += reads
-    carriers = set()
-    while pending:
-        carriers.add(name := pending.pop())
-        pending += sources.pop(name, ())
-    return carriers
 
 
 class WgmmaFences:

@@ -13,6 +13,7 @@ from kaio.sim._operands import Site
 from kaio.sim._values import DTYPES, Array, pick, spread
 from kaio.sim._wave import Wave
 from kaio.sim.checks._stamps import Role, Scope
+from kaio.sim.checks._wave import Checks
 from kaio.sim.semantics._formats import pack, unpack
 from kaio.sim.semantics._registry import FLOATS, INTEGERS, handles
 from kaio.sim.semantics._serving import apply_unsorted, scan_for, serve
@@ -42,7 +43,7 @@ class Update:
         agents: Array | None = None,
     ) -> list[Array]:
         """Return what each lane found, which means nothing unless the update has `results`."""
-        checks = group.wave.checks
+        checks = group.wave.find(Checks)
         if self._packed:
             values = [half for value in values for half in unpack(value, 2)]
         found = [np.empty_like(value) for value in values]
@@ -51,7 +52,8 @@ class Update:
             lanes, at = group.lanes_at(positions), ... if positions is None else positions
             if checks:
                 own = None if agents is None else agents[at]
-                taints = checks.update(lanes, piece, role, values[0][at], own, bool(self._results))
+                checks.races.update(lanes, piece, role, own, bool(self._results))
+                taints = checks.unwritten.update(lanes, piece, role, values[0][at])
                 checks.unwritten.assign(self._results[:1], lanes, taints)
             compared = [] if expected is None else [expected[at]]
             for item, (value, result) in enumerate(zip(values, found, strict=True)):

@@ -6,11 +6,14 @@ import numpy as np
 
 from kaio.ir._targets import WARP_SIZE
 from kaio.sim._actions import Barrier, Exit, Jump, Step, Trap, Wait
-from kaio.sim._collectives import all_of
+from kaio.sim._clusters import ClusterBarriers
 from kaio.sim._group import Group
 from kaio.sim._operands import Site
+from kaio.sim._register_pool import RegisterPool
 from kaio.sim._values import Array, Value
+from kaio.sim._waits import all_of, at_once
 from kaio.sim.checks._stamps import SCOPES
+from kaio.sim.checks._wave import Checks
 from kaio.sim.semantics._registry import handles
 
 _TALLIES: dict[str, Callable[[Value, Value], Value]] = {
@@ -56,17 +59,12 @@ def _nothing(group: Group) -> None:
     return
 
 
-def at_once(step: Step) -> Wait:
-    """Return the action of an instruction that is for a warp, but need not wait for it."""
-    return Wait(lambda group: np.ones(group.size, bool), step)
-
-
 @handles("barrier.cluster.arrive", "order aligned")
 def _cluster_arrive(site: Site) -> Wait:
     def arrive(group: Group) -> None:
-        if group.wave.checks:
-            group.wave.checks.races.proxy.drain(group.lane_array(), site.instr)
-        group.wave.cluster_barriers.arrive(group)
+        if checks := group.wave.find(Checks):
+            checks.races.proxy.drain(group.lane_array(), site.instr)
+        group.wave.part(ClusterBarriers).arrive(group)
 
     return at_once(arrive)
 
@@ -74,8 +72,8 @@ def _cluster_arrive(site: Site) -> Wait:
 @handles("barrier.cluster.wait", "order aligned")
 def _cluster_wait(site: Site) -> Wait:
     return Wait(
-        lambda group: group.wave.cluster_barriers.ready(group),
-        lambda group: group.wave.cluster_barriers.leave(group),
+        lambda group: group.wave.part(ClusterBarriers).ready(group),
+        lambda group: group.wave.part(ClusterBarriers).leave(group),
     )
 
 
@@ -85,10 +83,10 @@ def _fence(site: Site) -> Step:
     scope = SCOPES[site.form.modifiers["within"]]
 
     def fence(group: Group) -> None:
-        if group.wave.checks:
+        if checks := group.wave.find(Checks):
             if "mbarrier_init" not in site.form.modifiers:
-                group.wave.checks.races.proxy.drain(group.lane_array(), site.instr)
-            group.wave.checks.order.fence(group.lane_array(), scope)
+                checks.races.proxy.drain(group.lane_array(), site.instr)
+            checks.order.fence(group.lane_array(), scope)
 
     return fence
 
@@ -96,8 +94,8 @@ def _fence(site: Site) -> Step:
 @handles("membar.proxy fence.proxy", "proxy space order within restrict")
 def _proxy_fence(site: Site) -> Step:
     def fence(group: Group) -> None:
-        if group.wave.checks:
-            group.wave.checks.races.proxy.fence(group.lane_array(), site.instr, spaces)
+        if checks := group.wave.find(Checks):
+            checks.races.proxy.fence(group.lane_array(), site.instr, spaces)
 
     modifiers = site.form.modifiers
     space = "shared" if "restrict" in modifiers else modifiers.get("space")
@@ -118,11 +116,11 @@ def _set_registers(site: Site) -> Wait:
     instr, whole_warps = site.instr, all_of(WARP_SIZE, site.form)
 
     def ready(group: Group) -> Array:
-        flags = whole_warps(group)
-        flags[flags] = group.wave.register_pool.can_serve(group.lane_array()[flags], instr)
+        flags, pool = whole_warps(group), group.wave.part(RegisterPool)
+        flags[flags] = pool.can_serve(group.lane_array()[flags], instr)
         return flags
 
-    return Wait(ready, lambda group: group.wave.register_pool.change(group.lane_array(), instr))
+    return Wait(ready, lambda g: g.wave.part(RegisterPool).change(g.lane_array(), instr))
 
 
 @handles("nanosleep", types="u32")

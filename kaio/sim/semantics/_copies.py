@@ -10,12 +10,14 @@ from kaio.sim import _traffic
 from kaio.sim._actions import Step
 from kaio.sim._addressing import Access
 from kaio.sim._group import Group, Subgroup
+from kaio.sim._mbarriers import MBarriers
 from kaio.sim._memory import RANK_SHIFT, WIDEST_ACCESS
 from kaio.sim._operands import Site
 from kaio.sim._values import DTYPES, UNSIGNED, Array, spread
 from kaio.sim.checks._stamps import Kind, Scope
 from kaio.sim.checks._taint import clean
 from kaio.sim.checks._unwritten import Taints
+from kaio.sim.checks._wave import Checks
 from kaio.sim.semantics._atomic import TYPES, Update
 from kaio.sim.semantics._mbarrier import Named, Signal, agents_of, credit
 from kaio.sim.semantics._registry import handles
@@ -57,7 +59,7 @@ def _fetch(group: Group, access: Access, run: Run, agents: Array | None) -> tupl
         (values,), found = _traffic.read(units, pieces, role, dtype, own)
         data[at] = run.convert(values) if run.convert else values
         # A bulk copy reads in an agent's name. A small one may read until it is waited for.
-        if (checks := group.wave.checks) and not role.proxied:
+        if (checks := group.wave.find(Checks)) and not role.proxied:
             for piece in pieces:
                 if checks.races.may_change(piece):
                     checks.asynchrony.begin_copy(units.lanes_at(piece.positions), piece, role)
@@ -73,7 +75,7 @@ def _small_copy(site: Site) -> Step:
     target, source = Access(site, 0, nbytes, writes=True), Access(site, 1, nbytes)
 
     def copy(group: Group) -> None:
-        checks, lanes, size = group.wave.checks, group.lane_array(), group.size
+        checks, lanes, size = group.wave.find(Checks), group.lane_array(), group.size
         wanted = spread(extent(group) if extent else np.int64(nbytes), size).astype(np.int64)
         wanted = wanted * ~ignored(group) if ignored else wanted
         addresses = spread(source.address(group), size).astype(np.uint64)
@@ -106,7 +108,7 @@ def _small_groups(site: Site) -> Step:
     opcode, newest = site.form.opcode, site.literal("pending")
 
     def run(group: Group) -> None:
-        if checks := group.wave.checks:
+        if checks := group.wave.find(Checks):
             if opcode != "cp.async.wait_group":
                 checks.asynchrony.commit(group.lane_array(), Kind.COPY)
             if opcode != "cp.async.commit_group":
@@ -121,7 +123,7 @@ def _bulk_groups(site: Site) -> Step:
     ends = [Kind.BULK_SOURCE] + [Kind.BULK_TARGET] * ("read" not in site.form.modifiers)
 
     def run(group: Group) -> None:
-        if checks := group.wave.checks:
+        if checks := group.wave.find(Checks):
             for kind in ends:
                 if commits:
                     checks.asynchrony.commit(group.lane_array(), kind)
@@ -148,7 +150,7 @@ class BulkCopy:
 
     def move(self, group: Group, run: Run, update: tuple[Update, str] | None = None) -> None:
         """Make a copy, or with `update` a reduction of items of that type."""
-        checks, lanes = group.wave.checks, group.lane_array()
+        checks, lanes = group.wave.find(Checks), group.lane_array()
         if self._signal is None:
             ends = [Kind.BULK_SOURCE, Kind.BULK_TARGET]
             agents = [checks.asynchrony.agents(lanes, kind) if checks else None for kind in ends]
@@ -202,7 +204,7 @@ class BulkCopy:
         agents = None if agents is None else agents[run.positions]
         if update is None:
             return _traffic.write(units, pieces, role, [data], taints, agents)
-        if checks := group.wave.checks:
+        if checks := group.wave.find(Checks):
             checks.unwritten.postpone(units.lane_array(), taints, role.instr, "reduced into memory")
         items = data.view(DTYPES[update[1]]).reshape(len(data), -1).T
         update[0].apply(units, pieces, role._replace(scope=Scope.DEVICE), list(items), None, agents)
@@ -213,9 +215,9 @@ def _check_own_phases(group: Group, named: Named, nbytes: Array) -> None:
     wave = group.wave
     for barrier, at in named:
         lanes = group.lanes_at(at)
-        own = lanes // wave.block_threads == barrier.offset // wave.shared_stride
+        own = lanes // wave.block_threads == barrier.block
         if not barrier.ledger.expected and own.any() and nbytes[at].any():
-            wave.mbarriers.check_phase(barrier, lanes[own], int(nbytes[at].sum()))
+            wave.part(MBarriers).check_phase(barrier, lanes[own], int(nbytes[at].sum()))
 
 
 def _in_block(addresses: Array, rank: int | None) -> Array:

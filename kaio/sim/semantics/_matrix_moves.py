@@ -6,10 +6,11 @@ from kaio.ir._targets import WARP_SIZE
 from kaio.sim import _traffic
 from kaio.sim._actions import Collective, Wait
 from kaio.sim._addressing import Access
-from kaio.sim._collectives import all_of
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._operands import Site
 from kaio.sim._values import Array, spread
+from kaio.sim._waits import all_of
+from kaio.sim.checks._order import Order
 from kaio.sim.checks._taint import from_bytes
 from kaio.sim.semantics._registry import handles
 
@@ -34,8 +35,8 @@ def _transpose_taints(taints: Array) -> Array:
 def _rows(group: Group, count: int) -> Subgroup:
     """Return the lanes that give the addresses of rows, once the warp is in step."""
     wave, lanes = group.wave, group.lane_array()
-    if wave.checks:
-        wave.checks.order.synchronize_warps(lanes, wave.warp_of[lanes], whole=True)
+    if order := wave.find(Order):
+        order.synchronize_warps(lanes, wave.warp_of[lanes], whole=True)
     return Subgroup(group, (wave.laneid_of[lanes] < count * _ROWS).nonzero()[0])
 
 

@@ -11,10 +11,13 @@ from kaio.sim import _traffic
 from kaio.sim._actions import Step
 from kaio.sim._addressing import Access
 from kaio.sim._group import Group
-from kaio.sim._mbarriers import MOST, NBYTES, MBarrier
+from kaio.sim._mbarrier_state import NBYTES, MBarrier
+from kaio.sim._mbarriers import MARK, MOST, MBarriers
+from kaio.sim._memory import Piece
 from kaio.sim._operands import Reader, Site
 from kaio.sim._values import DTYPES, Array, Value, spread
 from kaio.sim.checks._stamps import Scope
+from kaio.sim.checks._wave import Checks
 from kaio.sim.semantics._atomic import TYPES, Update
 from kaio.sim.semantics._registry import Function, computes, handles
 
@@ -24,16 +27,29 @@ _SLOTS = "order within space"
 Named = list[tuple[MBarrier, Array]]
 
 
+def _in_shared(group: Group, pieces: list[Piece]) -> Piece:
+    for piece in pieces:
+        if piece.space != "shared":
+            first = 0 if piece.positions is None else int(piece.positions[0])
+            text = f"an mbarrier must be in shared memory, not {piece.space} memory"
+            raise group.fault(BarrierError, first, text)
+    return pieces[0]
+
+
 class Signal:
     """An instruction's mbarrier operand."""
 
     def __init__(self, site: Site) -> None:
         self.access = Access(site, site.at("mbar"), NBYTES)
+        self._role = self.access.role._replace(scope=Scope.CLUSTER)
 
     def find(self, group: Group, addresses: Value | None = None) -> Named:
         access = self.access
         pieces = access.locate(group) if addresses is None else access.locate_at(group, addresses)
-        return group.wave.mbarriers.find(group, pieces, access.role)
+        piece = _in_shared(group, pieces)
+        if checks := group.wave.find(Checks):
+            checks.races.read(group.lane_array(), piece, self._role)
+        return group.wave.part(MBarriers).find(group, piece)
 
 
 def agents_of(group: Group, named: Named) -> Array:
@@ -44,8 +60,9 @@ def agents_of(group: Group, named: Named) -> Array:
 
 
 def credit(group: Group, named: Named, nbytes: Array, instr: Instr) -> None:
+    mbarriers = group.wave.part(MBarriers)
     for barrier, at in named:
-        group.wave.mbarriers.credit(barrier, group.lanes_at(at), int(nbytes[at].sum()), instr)
+        mbarriers.credit(barrier, group.lanes_at(at), int(nbytes[at].sum()), instr)
 
 
 def _numbers(read: Reader | None, default: int) -> Callable[[Group], Array]:
@@ -54,8 +71,18 @@ def _numbers(read: Reader | None, default: int) -> Callable[[Group], Array]:
 
 @handles("mbarrier.init", "space", "b64")
 def _initialise(site: Site) -> Step:
-    access, count = Access(site, 0, NBYTES, writes=True), site.source(1)
-    return lambda g: g.wave.mbarriers.initialise(g, access.locate(g), access.role, count(g))
+    access, count = Access(site, 0, NBYTES, writes=True), _numbers(site.source(1), 0)
+
+    def initialise(group: Group) -> None:
+        pieces, counts = access.locate(group), count(group)
+        if (wrong := (counts < 1) | (counts > MOST)).any():
+            text = f"an mbarrier counts from 1 to {MOST} arrivals, not {counts[wrong.argmax()]}"
+            raise group.fault(BarrierError, int(wrong.argmax()), text)
+        offsets = spread(_in_shared(group, pieces).offsets, group.size)
+        _traffic.write(group, pieces, access.role, [counts.view(np.uint64) | np.uint64(MARK << 32)])
+        group.wave.part(MBarriers).initialise(offsets, counts)
+
+    return initialise
 
 
 @handles("mbarrier.inval", "space", "b64")
@@ -64,7 +91,7 @@ def _invalidate(site: Site) -> Step:
 
     def invalidate(group: Group) -> None:
         for barrier, _ in signal.find(group):
-            group.wave.mbarriers.invalidate(barrier)
+            group.wave.part(MBarriers).invalidate(barrier)
 
     return invalidate
 
@@ -78,7 +105,7 @@ def _count_bytes(site: Site) -> Step:
         nbytes = amounts(group)
         for barrier, at in signal.find(group):
             total = sign * int(nbytes[at].sum())
-            group.wave.mbarriers.expect(barrier, group.lanes_at(at), total, site.instr)
+            group.wave.part(MBarriers).expect(barrier, group.lanes_at(at), total, site.instr)
 
     return count
 
@@ -92,11 +119,10 @@ def _arrive(site: Site) -> Step:
 
     def arrive(group: Group) -> None:
         counts, nbytes, states = counts_of(group), amounts(group), np.empty(group.size, np.uint64)
+        mbarriers = group.wave.part(MBarriers)
         for barrier, at in signal.find(group):
             phase, lanes = barrier.phase, group.lanes_at(at)
-            states[at] = group.wave.mbarriers.arrive(
-                barrier, lanes, counts[at], nbytes[at], site.instr
-            )
+            states[at] = mbarriers.arrive(barrier, lanes, counts[at], nbytes[at], site.instr)
             if barrier.phase != phase and opcode.endswith("noComplete"):
                 raise group.fault(BarrierError, int(at[-1]), f"{opcode} completes a phase")
         write(group, states)
@@ -117,10 +143,9 @@ def _test(site: Site) -> Step:
 
     def test(group: Group) -> None:
         parities, passed = spread(phase(group) >> shift, group.size), np.empty(group.size, bool)
+        mbarriers = group.wave.part(MBarriers)
         for barrier, at in signal.find(group):
-            passed[at] = group.wave.mbarriers.test(
-                barrier, group.lanes_at(at), parities[at], site.instr
-            )
+            passed[at] = mbarriers.test(barrier, group.lanes_at(at), parities[at], site.instr)
         write(group, passed)
 
     return test
@@ -131,16 +156,14 @@ def _arrive_after_copies(site: Site) -> Step:
     signal, counts = Signal(site), "noinc" in site.form.modifiers
 
     def arrive(group: Group) -> None:
-        wave, named = group.wave, signal.find(group)
-        if wave.checks:
-            wave.checks.asynchrony.hand_over_copies(group.lane_array(), agents_of(group, named))
+        mbarriers, named = group.wave.part(MBarriers), signal.find(group)
+        if checks := group.wave.find(Checks):
+            checks.asynchrony.hand_over_copies(group.lane_array(), agents_of(group, named))
         for barrier, at in named:
             lanes = group.lanes_at(at)
-            wave.mbarriers.credit(barrier, lanes, 0, site.instr)
+            mbarriers.credit(barrier, lanes, 0, site.instr)
             if counts:
-                wave.mbarriers.arrive(
-                    barrier, lanes, np.ones_like(at), np.zeros_like(at), site.instr
-                )
+                mbarriers.arrive(barrier, lanes, np.ones_like(at), np.zeros_like(at), site.instr)
 
     return arrive
 

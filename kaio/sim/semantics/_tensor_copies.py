@@ -10,11 +10,12 @@ from kaio.ir._targets import WARP_SIZE
 from kaio.sim import _traffic
 from kaio.sim._actions import Step, Wait
 from kaio.sim._addressing import Access
-from kaio.sim._collectives import all_of
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._memory import WIDEST_ACCESS
 from kaio.sim._operands import Reader, Site, reader
 from kaio.sim._values import UNSIGNED, Array, spread
+from kaio.sim._waits import all_of
+from kaio.sim.checks._order import Order
 from kaio.sim.checks._stamps import Scope
 from kaio.sim.semantics import _boxes, _tensor_map
 from kaio.sim.semantics._atomic import Update
@@ -102,8 +103,8 @@ def _publish(site: Site) -> Wait:
 
     def copy(group: Group) -> None:
         wave, lanes = group.wave, group.lane_array()
-        if wave.checks:
-            wave.checks.order.synchronize_warps(lanes, wave.warp_of[lanes], whole=True)
+        if order := wave.find(Order):
+            order.synchronize_warps(lanes, wave.warp_of[lanes], whole=True)
         firsts = (wave.laneid_of[lanes] < NBYTES // WIDEST_ACCESS).nonzero()[0]
         some = Subgroup(group, firsts)
         offsets = (wave.laneid_of[lanes[firsts]] * WIDEST_ACCESS).astype(np.uint64)

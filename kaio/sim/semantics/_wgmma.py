@@ -9,14 +9,15 @@ from kaio.ir._targets import WARP_SIZE, WARPGROUP_SIZE
 from kaio.sim import _traffic
 from kaio.sim._actions import Wait
 from kaio.sim._addressing import Access
-from kaio.sim._collectives import all_of
 from kaio.sim._group import Group, Subgroup
 from kaio.sim._memory import WIDEST_ACCESS
 from kaio.sim._operands import Site
 from kaio.sim._values import UNSIGNED, Array, spread
+from kaio.sim._waits import all_of
+from kaio.sim.checks._idioms import registers_of
 from kaio.sim.checks._stamps import Kind
 from kaio.sim.checks._unwritten import Taints
-from kaio.sim.checks._wgmma_fences import registers_of
+from kaio.sim.checks._wave import Checks
 from kaio.sim.semantics import _tensor_core
 from kaio.sim.semantics._fragments import (
     elements_in,
@@ -77,7 +78,7 @@ class _SharedMatrix:
         readers = Subgroup(
             group, (np.arange(0, group.size, WARPGROUP_SIZE)[:, None] + self._readers).ravel()
         )
-        checks, access = group.wave.checks, self._access
+        checks, access = group.wave.find(Checks), self._access
         agents = checks.asynchrony.agents(readers.lane_array(), Kind.MMA) if checks else None
         pieces = access.locate_at(readers, addresses.ravel().astype(np.uint32))
         (chunks,), taints = _traffic.read(readers, pieces, access.role, UNSIGNED[128], agents)
@@ -123,7 +124,7 @@ def _multiply(site: Site) -> Wait:
         results = registers_for(form, sums.distribute(d.reshape(-1, 1, _ROWS_PER_WARP, n)))
         for write, result in zip(writers, results, strict=True):
             write(group, result)
-        if checks := group.wave.checks:
+        if checks := group.wave.find(Checks):
             lanes = group.lane_array()
             checks.wgmma_fences.check(lanes, site.instr, sum_names + factor_names)
             checks.asynchrony.begin_multiplying(group, site.instr, sum_names, factor_names)
@@ -142,7 +143,7 @@ def _groups(site: Site) -> Wait:
     opcode, newest = site.form.opcode, site.literal("pending")
 
     def run(group: Group) -> None:
-        checks = group.wave.checks
+        checks = group.wave.find(Checks)
         if checks and opcode == "wgmma.commit_group":
             checks.asynchrony.commit(group.lane_array(), Kind.MMA)
             checks.wgmma_fences.commit(group.lane_array())
