@@ -8,11 +8,11 @@ from kaio import ir
 from kaio._errors import ValidationError
 from kaio.ir import isa
 from kaio.ir._nodes import Statement
-from kaio.parse._calls import MNEMONICS, TABLE_DIRECTIVES, TransferParser
+from kaio.parse._calls import MNEMONICS, TABLE_DIRECTIVES, CallParser
 from kaio.parse._constants import parse_number
 from kaio.parse._debug import Locations
 from kaio.parse._operands import OperandParser
-from kaio.parse._scopes import Scopes
+from kaio.parse._scopes import BodyScopes
 from kaio.parse._signatures import parse_param, parse_pragmas
 from kaio.parse._tokens import Tokens, is_name
 from kaio.parse._variables import SPACES, parse_element, parse_variables
@@ -34,7 +34,7 @@ def find_labels(tokens: Tokens) -> dict[int, list[int]]:
 
 class BodyParser:
     def __init__(
-        self, scopes: Scopes, locations: Locations, labels: Mapping[int, Sequence[int]]
+        self, scopes: BodyScopes, locations: Locations, labels: Mapping[int, Sequence[int]]
     ) -> None:
         self.statements: list[Statement] = []
         self.variables: list[ir.Variable] = []
@@ -47,7 +47,7 @@ class BodyParser:
         #: The flat name of the label at each position.
         self._labels: dict[int, str] = {}
         self._operands = OperandParser(self._tokens, scopes)
-        self._transfers = TransferParser(scopes)
+        self._calls = CallParser(scopes)
         self._source: ir.Loc | None = None
 
     def parse_block(self) -> None:
@@ -130,7 +130,7 @@ class BodyParser:
         label = ir.Label(self._labels[tokens.position], self._loc())
         tokens.position += 2
         if tokens.peek() in TABLE_DIRECTIVES:
-            self._transfers.table(label.name)
+            self._calls.table(label.name)
         else:
             self.statements.append(label)
 
@@ -143,7 +143,7 @@ class BodyParser:
         if tokens.position > start + 1:
             word = "".join(tokens.all[start : tokens.position])
         if word in MNEMONICS:
-            self.statements.append(self._transfers.statement(word, guard, loc))
+            self.statements.append(self._calls.statement(word, guard, loc))
             return
         try:
             form = isa.form(word)

@@ -6,7 +6,7 @@ from kaio import ir
 from kaio.ir._operands import registers
 from kaio.ir._validation._declarations import signature_problems
 from kaio.parse._constants import parse_constant
-from kaio.parse._scopes import Scopes
+from kaio.parse._scopes import BodyScopes
 from kaio.parse._signatures import parse_function_head, parse_list
 from kaio.parse._tokens import is_name
 
@@ -14,8 +14,8 @@ TABLE_DIRECTIVES = (".branchtargets", ".calltargets", ".callprototype")
 MNEMONICS = ("call", "call.uni", "brx.idx", "brx.idx.uni")
 
 
-class TransferParser:
-    def __init__(self, scopes: Scopes) -> None:
+class CallParser:
+    def __init__(self, scopes: BodyScopes) -> None:
         self._scopes = scopes
         self._module = scopes.module
         self._tokens = scopes.module.tokens

@@ -13,7 +13,7 @@ from kaio.parse._body import BodyParser, find_labels
 from kaio.parse._debug import Locations, parse_file, parse_section
 from kaio.parse._header import parse_header
 from kaio.parse._limits import MAX_CHARACTERS
-from kaio.parse._scopes import ModuleScope, Scopes
+from kaio.parse._scopes import BodyScopes, ModuleScope
 from kaio.parse._signatures import parse_function_head, parse_kernel_head, parse_pragmas
 from kaio.parse._tokens import Tokens
 from kaio.parse._variables import SPACES, parse_variables
@@ -44,7 +44,7 @@ class _ModuleParser:
         self._locations = Locations(tokens)
         self._labels = find_labels(tokens)
         #: Where each name was declared that has not been defined yet.
-        self._promised: dict[str, int] = {}
+        self._undefined: dict[str, int] = {}
 
     def parse(self) -> ir.PtxModule:
         tokens, header = self._tokens, self._header
@@ -61,7 +61,7 @@ class _ModuleParser:
                 self._alias()
             else:
                 self._declaration()
-        for name, position in self._promised.items():
+        for name, position in self._undefined.items():
             self._leave_undefined(name, position)
         debug = None
         if "debug" in header.options:
@@ -102,7 +102,7 @@ class _ModuleParser:
     def _symbol(self, name: str) -> ir.Symbol | None:
         return ir.Symbol(name) if name in self._scope else None
 
-    def _introduce(self, name: str, position: int) -> None:
+    def _require_new(self, name: str, position: int) -> None:
         if name in self._scope:
             self._tokens.fail(f"{name} is defined twice", position)
         if name in self._scope.unknown:
@@ -113,8 +113,8 @@ class _ModuleParser:
         extern, earlier = linkage == "extern", variables.get(name)
         if extern and variable.initial is not None:
             tokens.fail(f"{name} is extern, and can't have an initial value", position)
-        if earlier is None or not (extern or name in self._promised):
-            self._introduce(name, position)
+        if earlier is None or not (extern or name in self._undefined):
+            self._require_new(name, position)
         elif (
             (earlier.space, earlier.type) != (variable.space, variable.type)
             or (earlier.count != variable.count and earlier.count and variable.count)
@@ -124,26 +124,29 @@ class _ModuleParser:
         elif extern:
             return
         if extern:
-            self._promised[name] = position
+            self._undefined[name] = position
         else:
-            self._promised.pop(name, None)
+            self._undefined.pop(name, None)
         if linkage == "common" or (variable.space in ("global", "const") and not extern):
             variable = attrs.evolve(variable, linkage=linkage)
         variables[name] = variable
 
     def _routine(self, linkage: Linkage) -> None:
-        tokens, routines, scopes = self._tokens, self._scope.routines, Scopes(self._scope)
+        tokens, routines, scopes = self._tokens, self._scope.routines, BodyScopes(self._scope)
         position = tokens.position
         head: Routine = (
             parse_kernel_head(scopes) if tokens.take() == ".entry" else parse_function_head(scopes)
         )
         name, earlier = head.name, routines.get(head.name)
-        if earlier is None or name not in self._promised:
-            self._introduce(name, position)
-        elif _contract(earlier) != _contract(head) or linkage not in (earlier.linkage, "internal"):
+        if earlier is None or name not in self._undefined:
+            self._require_new(name, position)
+        elif _declared_signature(earlier) != _declared_signature(head) or linkage not in (
+            earlier.linkage,
+            "internal",
+        ):
             tokens.fail(f"this differs from the earlier declaration of {name}", position)
         routines[name] = head = attrs.evolve(head, linkage=earlier.linkage if earlier else linkage)
-        self._promised[name] = position
+        self._undefined[name] = position
         if tokens.accept(";"):
             return
         if tokens.peek().startswith("."):
@@ -152,7 +155,7 @@ class _ModuleParser:
             tokens.fail(f"{name} is extern, and can't have a body")
         body = BodyParser(scopes, self._locations, self._labels)
         body.parse_block()
-        del routines[name], self._promised[name]  # they are kept in the order of their bodies
+        del routines[name], self._undefined[name]  # they are kept in the order of their bodies
         routines[name] = attrs.evolve(
             head, body=body.statements, variables=body.variables, call_params=body.call_params
         )
@@ -161,11 +164,11 @@ class _ModuleParser:
         tokens, routines = self._tokens, self._scope.routines
         position, name = tokens.position, tokens.name()
         alias = routines.get(name)
-        if not isinstance(alias, ir.Function) or name not in self._promised:
+        if not isinstance(alias, ir.Function) or name not in self._undefined:
             tokens.fail(f"{name} must be a function that is declared but not defined", position)
         tokens.expect(",")
         routines[name] = attrs.evolve(alias, alias_of=tokens.name())
-        del self._promised[name]
+        del self._undefined[name]
         tokens.expect(";")
 
     def _leave_undefined(self, name: str, position: int) -> None:
@@ -186,7 +189,7 @@ class _ModuleParser:
         self._tokens.fail(f"{name} is declared, but never defined", position)
 
 
-def _contract(routine: Routine) -> object:
+def _declared_signature(routine: Routine) -> object:
     if isinstance(routine, ir.Function):
         return signature(routine), routine.noreturn
     return signature(ir.Function(routine.name, routine.params))

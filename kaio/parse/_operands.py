@@ -8,14 +8,14 @@ from kaio import ir
 from kaio.ir import isa
 from kaio.ir._operands import Item, Operand
 from kaio.parse._constants import parse_constant, parse_integer
-from kaio.parse._scopes import Scopes
+from kaio.parse._scopes import BodyScopes
 from kaio.parse._tokens import Tokens
 
 _SELECTED = re.compile(r"(.+)\.([bh]\d+)")
 
 
 class OperandParser:
-    def __init__(self, tokens: Tokens, scopes: Scopes) -> None:
+    def __init__(self, tokens: Tokens, scopes: BodyScopes) -> None:
         self._tokens = tokens
         self._scopes = scopes
 

@@ -72,7 +72,7 @@ class ModuleScope:
 
 
 @attrs.define
-class _Scope:
+class _BlockScope:
     #: By the names in the text. A register gets its flat name when it is first used.
     declared: dict[str, RegisterKind | ir.Symbol] = attrs.Factory(dict)
     used: dict[str, ir.Reg | ir.Vec] = attrs.Factory(dict)
@@ -90,13 +90,13 @@ def _numbered(name: str) -> tuple[str, int]:
     return prefix, int(name[len(prefix) :]) if 0 < len(name) - len(prefix) < 20 else -1
 
 
-class Scopes:
+class BodyScopes:
     """The scopes that are open in a kernel or function. The first has its parameters."""
 
     def __init__(self, module: ModuleScope) -> None:
         self.module = module
         self._tokens = module.tokens
-        self._open = [_Scope()]
+        self._open = [_BlockScope()]
         self._taken: set[str] = set()
         self._unknown: set[str] = set()
         self._registers = 0
@@ -105,7 +105,7 @@ class Scopes:
     def enter(self) -> None:
         if len(self._open) >= MAX_NESTING:
             self._tokens.fail(f"blocks nest more than {MAX_NESTING} deep")
-        self._open.append(_Scope())
+        self._open.append(_BlockScope())
 
     def leave(self) -> None:
         self._open.pop()
@@ -176,7 +176,7 @@ class Scopes:
                 return found
         return None
 
-    def _new_register(self, name: str, kind: RegisterKind, scope: _Scope) -> ir.Reg | ir.Vec:
+    def _new_register(self, name: str, kind: RegisterKind, scope: _BlockScope) -> ir.Reg | ir.Vec:
         type_, count = kind
         if not count:
             return ir.Reg(self._flat(name, scope is not self._open[0]), type_)

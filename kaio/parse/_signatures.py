@@ -8,7 +8,7 @@ from kaio.ir._nodes import Formal
 from kaio.ir._operands import registers
 from kaio.parse._constants import parse_number
 from kaio.parse._header import Header
-from kaio.parse._scopes import Scopes
+from kaio.parse._scopes import BodyScopes
 from kaio.parse._tokens import Tokens
 from kaio.parse._variables import SPACES, Element, parse_attributes, parse_element, parse_size
 
@@ -97,7 +97,7 @@ def parse_tuning(tokens: Tokens, header: Header | None = None) -> dict[str, Any]
     return fields | {"pragmas": tuple(pragmas)}
 
 
-def parse_kernel_head(scopes: Scopes) -> ir.Kernel:
+def parse_kernel_head(scopes: BodyScopes) -> ir.Kernel:
     """Parse what follows `.entry`, and declare the parameters."""
     tokens, header = scopes.module.tokens, scopes.module.header
 
@@ -114,7 +114,7 @@ def parse_kernel_head(scopes: Scopes) -> ir.Kernel:
     return ir.Kernel(name, parse_list(tokens, param), **parse_tuning(tokens, header), loc=loc)
 
 
-def parse_function_head(scopes: Scopes, prototype: bool = False) -> ir.Function:
+def parse_function_head(scopes: BodyScopes, prototype: bool = False) -> ir.Function:
     """Parse what follows `.func` and declare the parameters, or what follows `.callprototype`."""
     tokens = scopes.module.tokens
 
@@ -139,7 +139,7 @@ def parse_function_head(scopes: Scopes, prototype: bool = False) -> ir.Function:
     return ir.Function(name, params, results=results, **fields, loc=loc)
 
 
-def _formal(scopes: Scopes, prototype: bool) -> tuple[Formal, ...]:
+def _formal(scopes: BodyScopes, prototype: bool) -> tuple[Formal, ...]:
     """Parse one parameter or result. A vector register counts as its elements."""
     tokens, header = scopes.module.tokens, scopes.module.header
     position = tokens.position

@@ -10,25 +10,21 @@ from kaio.ir import PtxModule, Special, Target, Vec
 from kaio.ir._nodes import Routine, place
 from kaio.ir._operands import specials
 from kaio.ir._queries import Index, routines
-from kaio.sim._counters import Counters
-from kaio.sim._decode import DecodedKernel
-from kaio.sim._grid import run_grid
-from kaio.sim._layout import Layout, Place
-from kaio.sim._legacy import modernised
-from kaio.sim._link import (
-    function_addresses,
-    initial_bytes,
-    is_lowered,
-    link,
-    require_system_calls,
-)
+from kaio.sim._access._counters import Counters
+from kaio.sim._lowering._linker import is_lowered, link
+from kaio.sim._lowering._old_targets import with_old_semantics
+from kaio.sim._lowering._symbols import function_addresses, initial_bytes
+from kaio.sim._lowering._system import require_system_calls
 from kaio.sim._memory import Memory, Storage
-from kaio.sim._names import KnownArray, Names
-from kaio.sim._register_pool import registers_at_entry
-from kaio.sim._reports import location
-from kaio.sim._special import is_simulated
-from kaio.sim._wave import Launch, Shape
-from kaio.sim.semantics import handler_for
+from kaio.sim._scheduling._decode import DecodedKernel
+from kaio.sim._scheduling._grid import run_grid
+from kaio.sim._semantics import handler_for
+from kaio.sim._state._layout import Layout, Place
+from kaio.sim._state._names import KnownArray, Names
+from kaio.sim._state._reports import location
+from kaio.sim._state._special import is_simulated
+from kaio.sim._state._wave import Launch, Shape
+from kaio.sim._sync._register_pool import registers_at_entry
 
 _WORKSPACE_BYTES = 16
 
@@ -149,7 +145,9 @@ class Program:
             kernel, has_calls = link(self._index, self._kernels[name], self._places)
             registers = registers_at_entry(kernel, self._target)
             layout = Layout(self.module, kernel, self._places, self._constants, registers)
-            self._decoded[name] = DecodedKernel(modernised(kernel, self.module), layout, has_calls)
+            self._decoded[name] = DecodedKernel(
+                with_old_semantics(kernel, self.module), layout, has_calls
+            )
         return self._decoded[name]
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ width of its register, and the dtype of the instruction that wrote it. Values ar
 so nothing changes one in place.
 """
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,3 +72,16 @@ def where(condition: Value, a: Value, b: Value) -> Value:
     if condition.ndim:
         return np.where(condition, a, b)
     return a if condition else b
+
+
+def group_by(*columns: Array) -> Iterator[tuple[list[int], Array]]:
+    """Yield each distinct row of some columns, with the positions that have it."""
+    size = len(columns[0])
+    if size and all((column == column[0]).all() for column in columns):
+        yield [int(column[0]) for column in columns], np.arange(size)
+    elif size:
+        order = np.lexsort(columns[::-1])
+        rows = np.stack([column[order] for column in columns], axis=1)
+        starts = [0, *((rows[1:] != rows[:-1]).any(axis=1).nonzero()[0] + 1).tolist()]
+        for row, start, end in zip(rows[starts].tolist(), starts, [*starts[1:], size], strict=True):
+            yield row, order[start:end]

@@ -63,7 +63,7 @@ def test_the_driver_writes_the_same_fields(device, tensor):
     ],
 )
 def test_the_backends_encode_alike(device, shape, strides, box, element, swizzle):
-    from kaio.sim.semantics._tensor_map import FIELDS
+    from kaio.sim._semantics._async_copies._tensor_map import FIELDS
 
     buffer = device.alloc_zeros(256, np.uint8)
     tensor = Tensor(

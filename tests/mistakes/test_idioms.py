@@ -82,7 +82,7 @@ def test_only_the_last_block_may_reset_the_counter():
 
 
 def test_a_long_chain_of_flags_orders_its_two_ends(monkeypatch):
-    monkeypatch.setattr("kaio.sim.checks._knowledge._LARGE", 8)
+    monkeypatch.setattr("kaio.sim._ordering._vector_clocks._LARGE", 8)
 
     @kaio.kernel
     def chain(flags: Array[i32], values: Array[i32]):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from kaio import KernelError, OutOfBoundsError, PtxLoadError
-from kaio.sim._link import _plan
-from kaio.sim.semantics._printf import parse_format
+from kaio.sim._lowering import _inlining
+from kaio.sim._semantics._driver._printf import parse_format
 from tests.sim.harness import run, zeros
 
 STORE = "st.global.u32 [%e0], %r0;"
@@ -20,7 +20,7 @@ THREADS = np.arange(40)
 @pytest.fixture(params=["copied", "jumped to"])
 def both_ways(request, monkeypatch):
     if request.param == "jumped to":
-        monkeypatch.setattr(_plan, "_DEEPEST_INLINING", 0)
+        monkeypatch.setattr(_inlining, "_DEEPEST_INLINING", 0)
 
 
 def results(body, outside=""):

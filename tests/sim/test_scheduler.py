@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from kaio import BarrierError, InvalidConfigError, KernelError
-from kaio.sim import _special
-from kaio.sim._grid import WAVE_LANES
+from kaio.sim._scheduling._grid import WAVE_LANES
+from kaio.sim._state import _special
 from tests.sim.harness import run, zeros
 
 

@@ -8,9 +8,9 @@ import pytest
 from kaio import PtxLoadError, ir
 from kaio.ir import isa
 from kaio.sim import Memory, Program
-from kaio.sim._link import is_lowered
-from kaio.sim._special import is_simulated
-from kaio.sim.semantics import handler_for
+from kaio.sim._lowering._linker import is_lowered
+from kaio.sim._semantics import handler_for
+from kaio.sim._state._special import is_simulated
 from tests.ir.forms import choices_of, forms_of, known_forms
 from tests.sim.harness import launch
 

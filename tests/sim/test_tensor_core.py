@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from kaio.sim.semantics import _tensor_core
-from kaio.sim.semantics._formats import format_of
+from kaio.sim._numerics import _tensor_core
+from kaio.sim._numerics._formats import format_of
 
 
 def numbers(random, shape, element, spread):

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from kaio.ir.isa._needs import KEPT
+from kaio.ir.isa._needs import SM90A_AND_BLACKWELL
 from kaio.ir.isa._qualifiers import COMPLETE_TX, HINT, NEEDS, OWN_SHARED, PREFETCH, SCOPES, policy
 from kaio.ir.isa._table import Effect, Modifiers, Needs, Row
 
@@ -79,7 +79,7 @@ def _replacement(field: str, type_: str, operands: str) -> Row:
     return Row(
         "tensormap.replace .$mode.$field{.$space}.b1024.$T",
         f"[] {operands}",
-        needs=Needs(ptx=(8, 3), only=KEPT),
+        needs=Needs(ptx=(8, 3), only=SM90A_AND_BLACKWELL),
         effect=Effect.WRITES,
         mode="tile",
         field=field,

@@ -35,4 +35,4 @@ FERMI = Needs(20, (2, 0))
 HALVES = Needs(53, (4, 2))
 CLUSTERS = Needs(90, (7, 8))
 #: The targets that have those features of sm_90a that Blackwell keeps.
-KEPT = ("sm_90a", "sm_100f", "sm_110f", "sm_120f")
+SM90A_AND_BLACKWELL = ("sm_90a", "sm_100f", "sm_110f", "sm_120f")

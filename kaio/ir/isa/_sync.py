@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from kaio.ir.isa._needs import CLUSTERS, FERMI, KEPT
+from kaio.ir.isa._needs import CLUSTERS, FERMI, SM90A_AND_BLACKWELL
 from kaio.ir.isa._qualifiers import SCOPES
 from kaio.ir.isa._table import Effect, Needs, Row
 
@@ -114,7 +114,7 @@ ROWS = (
     _warp(
         "setmaxnreg.$action|.sync.aligned.$T",
         "count=#$T{24..256/8}",
-        needs=Needs(ptx=(8, 0), only=KEPT),
+        needs=Needs(ptx=(8, 0), only=SM90A_AND_BLACKWELL),
         action="inc dec",
         T="u32",
     ),

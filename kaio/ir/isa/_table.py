@@ -21,7 +21,7 @@ from kaio.ir.isa._specs import OperandSpec, Signature, signatures
 __all__ = ["Effect", "Form", "Modifiers", "Needs", "Row"]
 
 Modifiers = Mapping[str, str]
-Scope = Literal["thread", "warp", "block"]
+Participants = Literal["thread", "warp", "block"]
 
 
 class Effect(enum.Flag):
@@ -73,7 +73,7 @@ class Row:
         needs: Needs = Needs(),  # noqa: B008 (immutable)
         extra: Mapping[str, Needs] | Callable[[Modifiers], Needs] | None = None,
         effect: Effect = Effect.NONE,
-        scope: Scope = "thread",
+        scope: Participants = "thread",
         reject: Callable[[Modifiers], str | None] | None = None,
         reject_operands: Callable[[Modifiers, Sequence[Operand]], str | None] | None = None,
         variables: str = "global shared local",

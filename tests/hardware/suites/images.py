@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kaio.sim.semantics import _tensor_map
+from kaio.sim._semantics._async_copies import _tensor_map
 from tests.hardware.blocks import (
     COMPLETE_TX,
     case_of,

@@ -1,0 +1,1 @@
+"""Static analysis of a kernel, done once before it first runs."""

@@ -1,0 +1,82 @@
+"""Finds threads that go round a barrier of their whole block, and on with what comes after it.
+
+A GPU lets the others through once these have exited, as it does for threads that return early.
+The two differ in that these store something in code that the waiting threads have yet to run.
+"""
+
+from collections import Counter
+
+import numpy as np
+
+from kaio._errors import BarrierError
+from kaio.ir._flow import BasicBlock
+from kaio.ir.isa import Effect
+from kaio.sim._analysis._graphs import reachable
+from kaio.sim._state._group import Group
+from kaio.sim._state._reports import error_for, location, name_threads
+from kaio.sim._state._wave import Wave
+from kaio.sim._values import Array
+
+
+def _before(block: BasicBlock) -> set[BasicBlock]:
+    return reachable([block], lambda each: each.predecessors)
+
+
+def _tail(barrier: BasicBlock, blocks: list[BasicBlock], traced: bool) -> set[BasicBlock]:
+    """Return the code after a barrier, less what may be a way to return before it."""
+    after = reachable(barrier.successors(), BasicBlock.successors)
+    tail = after - _before(barrier)
+    if traced:  # where `return` is a `ret` of its own, and the last one is the function's end
+        ends = [b for b in blocks if b in after and b.last and b.last.instr.form.opcode == "ret"]
+        return tail & _before(ends[-1]) if ends and ends[-1].start > barrier.start else set()
+    if barrier in after:  # another compiler makes the same of a `return` and a loop's condition
+        return set()
+    # It also merges code that ends both paths, and picks its operands on the way there.
+    writers = Counter(name for block in blocks for use in block.uses() for name in use.writes)
+    merged = [block for block in tail if any(writers[name] > 1 for name in block.live_in)]
+    return tail - reachable(merged, BasicBlock.successors)
+
+
+class Bypass:
+    def __init__(self, wave: Wave, blocks: list[BasicBlock]) -> None:
+        self._wave = wave
+        self._blocks = {block.start: block for block in blocks}
+        self._tails: dict[BasicBlock, set[BasicBlock]] = {}
+        #: For each lane, the start of the last block in which it stored apart from others, or -1.
+        self._last_store = np.full(wave.size, -1)
+        #: The lanes that have exited, by that block.
+        self._exited: dict[BasicBlock, Array] = {}
+
+    def note_store(self, block: BasicBlock, lanes: Array) -> None:
+        self._last_store[lanes] = block.start
+
+    def note_exit(self, lanes: Array) -> None:
+        stores = self._last_store[lanes]
+        for start in np.bincount(stores[stores >= 0]).nonzero()[0].tolist():
+            earlier = self._exited.get(self._blocks[start], lanes[:0])
+            self._exited[self._blocks[start]] = np.concatenate((earlier, lanes[stores == start]))
+
+    def check(self, barrier: BasicBlock, group: Group) -> None:
+        """Look for exited threads that went round the barrier at which a group is."""
+        wave = self._wave
+        if self._exited and barrier not in self._tails:
+            traced = wave.launch.names.arrays is not None
+            self._tails[barrier] = _tail(barrier, [*self._blocks.values()], traced)
+        for block, exited in self._exited.items():
+            if block in self._tails[barrier]:
+                waiting = group.lane_array() // wave.block_threads
+                if (left := np.isin(waiting, exited // wave.block_threads)).any():
+                    raise self._error(barrier, group, int(left.argmax()), block)
+
+    def _error(self, barrier: BasicBlock, group: Group, at: int, block: BasicBlock) -> Exception:
+        assert barrier.last
+        size = self._wave.block_threads
+        blocks, threads = np.divmod(self._exited[block], size)
+        who = name_threads(np.sort(threads[blocks == group.lane_array()[at] // size]))
+        store = next(use.instr for use in block.uses() if Effect.WRITES in use.instr.form.effect)
+        fault = group.fault(BarrierError, at, f"divergent barrier: {who} went round this barrier")
+        fault.notes = [
+            f"{location(store)}: they went on to this store",
+            "All threads of a block must reach the barrier, or else return before it.",
+        ]
+        return error_for(fault, barrier.last.instr, self._wave)

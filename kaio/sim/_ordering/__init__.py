@@ -1,0 +1,1 @@
+"""The happens-before relation between memory accesses, on which the race checks rest."""

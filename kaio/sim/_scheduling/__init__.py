@@ -1,0 +1,1 @@
+"""Runs a launch: cuts the grid into waves, and decides which threads run next."""

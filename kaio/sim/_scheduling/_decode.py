@@ -1,0 +1,115 @@
+"""Decodes basic blocks into closures, each when it first runs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kaio.ir import Instr, Kernel
+from kaio.ir._flow import BasicBlock
+from kaio.ir.isa import Effect
+from kaio.sim._analysis._facts import KernelFacts
+from kaio.sim._analysis._flow import Flow
+from kaio.sim._lowering._contraction import contracted
+from kaio.sim._semantics import decode
+from kaio.sim._state._actions import Control, Step
+from kaio.sim._state._group import Group, Subgroup
+from kaio.sim._state._layout import Layout
+from kaio.sim._state._operands import Reader, Site, predicate
+from kaio.sim._values import DTYPES, junk
+
+_UNDEFINED = {type_: junk(dtype) for type_, dtype in DTYPES.items()}
+#: With one of these in a loop, the GPU repeats even a plain load, so the loop may be a wait.
+_REREADS_MEMORY = ("nanosleep", "membar", "fence")
+_SYNCHRONIZING_READ = Effect.READS | Effect.SYNCHRONIZES
+
+
+class DecodedBlock(NamedTuple):
+    """A decoded basic block."""
+
+    #: Registers that were kept only for another way out of the block before.
+    dead_on_entry: tuple[str, ...]
+    #: Each step, with its instruction and the registers that are not needed after it.
+    steps: list[tuple[Step, Instr, list[str]]]
+    #: The registers that it writes and that outlive it.
+    escaping: set[str]
+    #: Whether it looks at memory in a way that is meant to see other threads' writes.
+    polls: bool
+    #: Whether it does so by reading, and not just by sleeping or fencing.
+    reads_flag: bool
+    stores: bool
+    control: Control | None
+    guard: Reader | None
+
+
+class DecodedKernel:
+    def __init__(self, kernel: Kernel, layout: Layout, has_calls: bool = False) -> None:
+        flow = Flow(contracted(kernel).body)
+        self.layout = layout
+        self.blocks = flow.blocks
+        self.entry = flow.blocks[0]
+        self.order, self.ranks, instrs = flow.order, flow.ranks(), flow.instrs
+        self.facts = KernelFacts(flow)
+        #: Whether it has a barrier, and code in which a way round it can be told from a return.
+        self.can_bypass = not has_calls and any(i.form.scope == "block" for i in instrs)
+        self.undefined = {name: _UNDEFINED[type_] for name, type_ in flow.types.items()}
+        self._code: dict[BasicBlock, DecodedBlock] = {}
+
+    def code(self, block: BasicBlock) -> DecodedBlock:
+        code = self._code.get(block)
+        if code is None:
+            code = self._code[block] = self._decode(block)
+        return code
+
+    def _decode(self, block: BasicBlock) -> DecodedBlock:
+        live = set(block.live_out)
+        steps, polls, reads_flag, stores = [], False, False, False
+        for instr, reads, writes in reversed(block.body):
+            dead = [name for name in reads + writes if name not in live]
+            site = Site(instr, self.layout, dead)
+            site.seeds_cas = id(instr) in self.facts.cas_seeds
+            step = decode(site)
+            assert callable(step)
+            if instr.guard is None:
+                live.difference_update(writes)
+            else:
+                step = _guarded(step, predicate(instr.guard))
+            live.update(reads)
+            steps.append((step, instr, dead))
+            if not instr.form.removable:
+                reads_flag = reads_flag or _reads_flag(site)
+                polls = polls or reads_flag or instr.form.opcode in _REREADS_MEMORY
+                stores = stores or Effect.WRITES in instr.form.effect
+        steps.reverse()
+
+        control, guard = None, None
+        if block.last:
+            instr = block.last.instr
+            control = decode(Site(instr, self.layout))
+            polls = polls or (instr.form.scope == "warp" and instr.form.opcode == "bar")
+            guard = None if instr.guard is None else predicate(instr.guard)
+        assert not callable(control)
+        inherited = {name for before in block.predecessors for name in before.live_out}
+        escaping = {name for use in block.uses() for name in use.writes} & block.live_out
+        dead_on_entry = tuple(inherited - block.live_in)
+        return DecodedBlock(
+            dead_on_entry, steps, escaping, polls, reads_flag, stores, control, guard
+        )
+
+
+def _reads_flag(site: Site) -> bool:
+    reads = _SYNCHRONIZING_READ in site.form.effect
+    return reads and site.specs[0].writes and site.result_is_used()
+
+
+def _guarded(step: Step, guard: Reader) -> Step:
+    def run(group: Group) -> None:
+        chosen = guard(group)
+        count = np.count_nonzero(chosen) if chosen.ndim else group.size * bool(chosen)
+        if count == group.size:
+            step(group)
+        elif count:
+            some = Subgroup(group, chosen.nonzero()[0])
+            step(some)
+            some.commit()
+
+    return run

@@ -1,0 +1,1 @@
+"""Instructions that compute a result from their own thread's registers."""

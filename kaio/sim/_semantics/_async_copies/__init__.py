@@ -1,0 +1,1 @@
+"""`cp.async`, and TMA's bulk and tensor copies."""

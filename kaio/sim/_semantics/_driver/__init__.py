@@ -1,0 +1,1 @@
+"""The device functions that the driver supplies: `printf`, `assert`, `malloc` and `free`."""

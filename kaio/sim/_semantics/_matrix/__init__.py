@@ -1,0 +1,1 @@
+"""The tensor-core instructions, and the moves of their fragments."""

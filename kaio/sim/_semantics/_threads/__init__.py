@@ -1,0 +1,1 @@
+"""Control flow, and the instructions with which threads synchronise or share values."""

@@ -1,0 +1,1 @@
+"""The hardware on which threads wait: barriers, mbarriers and the register pool."""

@@ -1,1 +1,0 @@
-"""The checks that `checks=False` drops: races, unwritten memory, and results not waited for."""
