@@ -1,4 +1,4 @@
-"""IR to PTX text."""
+"""Prints the IR as PTX text."""
 
 from kaio.emit._printer import emit_ptx
 

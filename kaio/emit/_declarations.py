@@ -11,8 +11,9 @@ from kaio.ir._nodes import Formal, Linkage
 
 INDENT = "    "
 _NAMES_PER_LINE = 8
-#: The scratch registers of kaio, nvcc and Triton. ptxas takes %r01 for a member of %r<2> too.
+#: The numbered registers of kaio, nvcc and Triton, which can be declared as a range.
 _NUMBERED = re.compile(r"(%(?:[pfhr]|fd|hh|r[dsq]))(0|[1-9]\d{0,5})")
+#: The names that could clash with a range. ptxas takes even %r01 for a member of %r<2>.
 _IN_A_RANGE = re.compile(r"(%[a-z]+)\d+")
 
 
@@ -124,7 +125,8 @@ def declare_registers(registers: dict[str, ir.Type], other_names: Iterable[str])
             for name in names:
                 by_type[registers[name]].append(name)
     for type_, names in sorted(by_type.items(), key=lambda item: (item[0].bits, item[0])):
-        # Lines break where the first letter changes, so that a new name changes only its own.
+        # Names are grouped by their first letter, so that adding one changes only one line of a
+        # diff.
         ordered = sorted(names, key=lambda name: ("<" not in name, name))
         for _, alike in itertools.groupby(ordered, lambda name: "<" in name or name[:2]):
             while line := list(itertools.islice(alike, _NAMES_PER_LINE)):

@@ -23,10 +23,18 @@ _UNSAFE_IN_PATH = re.compile(r'[^ -~]|["%\\]')
 
 
 def emit_ptx(module: ir.PtxModule, *, annotate: bool = False, line_info: bool = False) -> str:
-    """Return a module's PTX, under the lowest `.version` that serves. This does not validate.
+    """Print a module as PTX. This does not validate it.
 
-    `annotate` puts each source line above its instructions, as a comment. `line_info` adds the
-    `.file` and `.loc` directives that profilers and the simulator read.
+    Args:
+        module: The module.
+        annotate: Whether to put each source line above its instructions, as a comment.
+        line_info: Whether to add the `.file` and `.loc` directives that profilers and the simulator
+            read. A module that was parsed from text with the option `debug` always gets them.
+
+    Returns:
+        ASCII text that depends only on the module and these options. Its `.version` is the lowest
+        that the target and the instructions allow. A module that was parsed for a target before
+        sm_70, or with `debug`, keeps the version that it declared.
     """
     files: dict[str, int] | None = {} if line_info else None
     if module.debug:
@@ -50,7 +58,7 @@ def emit_ptx(module: ir.PtxModule, *, annotate: bool = False, line_info: bool = 
 
 
 def _header(module: ir.PtxModule) -> str:
-    if module.old_sm and module.declared_version:  # it may use what later ones have dropped
+    if module.old_sm and module.declared_version:  # old code may use what later versions dropped
         version, target = module.declared_version, f"sm_{module.old_sm}"
     else:
         version, target = lowest_version(module), module.target
@@ -90,7 +98,7 @@ class _Printer:
         self._files = files
         self._registers: dict[str, ir.Type] = {}
         self._labels = [statement.name for statement in routine.body if type(statement) is ir.Label]
-        #: The label of each prototype and list of targets, by its id.
+        #: The label that was printed for each prototype and list of targets, by the object's id.
         self._tables: dict[int, str] = {}
         self._table_prefix = ""
 
@@ -171,7 +179,7 @@ class _Printer:
         yield f"{INDENT}{guard}{opcode}{'.uni' * statement.uniform} {', '.join(operands)};"
 
     def _names(self) -> set[str]:
-        """Return all the names that the body has, or that it must not hide."""
+        """Return the names that the body declares or uses, which a new label must avoid."""
         routine, tables = self._routine, {}
         names = symbols_used(routine).union(self._labels)
         for items in (routine.params, getattr(routine, "results", ()), routine.call_params):

@@ -1,4 +1,8 @@
-"""A typed, immutable model of PTX, which can be built by hand, traced or parsed."""
+"""A typed, immutable model of PTX, which can be built by hand, traced or parsed.
+
+Sequences that a constructor takes for bodies, parameters, operands and variables are stored as
+tuples. Constructors check very little: `PtxModule.validate` does that.
+"""
 
 from kaio.ir._module import PtxModule
 from kaio.ir._nodes import (

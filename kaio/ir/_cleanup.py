@@ -9,13 +9,14 @@ from kaio.ir._operands import Not, Reg
 
 
 def clean_up(body: Sequence[Statement]) -> list[Statement]:
+    """Return a body without unused results, unreachable code, or jumps that change nothing."""
     cleaned = _without_dead_code(body)
     while True:
         simpler = _with_simpler_jumps(cleaned)
         if len(simpler) == len(cleaned):
             break
         cleaned = simpler
-    # Jumps that went may have been the last readers of their conditions.
+    # A removed jump may have been the last reader of its condition, which is then dead too.
     return _without_dead_code(cleaned) if _count_guards(cleaned) < _count_guards(body) else cleaned
 
 
@@ -59,7 +60,11 @@ def _with_simpler_jumps(body: list[Statement]) -> list[Statement]:
 
 
 def _arrive(kept: list[Statement], label: Label) -> None:
-    """Append a label, simplifying the jumps to it that come just before."""
+    """Append a label, and simplify the jumps to it that come just before.
+
+    A jump straight to the label is dropped. A guarded jump to it over an unguarded jump or exit
+    becomes that jump or exit with the opposite guard.
+    """
     labels = [label]
     while kept:
         last, names = kept[-1], {each.name for each in labels}

@@ -53,10 +53,10 @@ class LiveRanges:
 
 
 class Occupancy:
-    """The ranges in which one name is taken."""
+    """A set of points, as ranges: those in which one register name is already in use."""
 
     def __init__(self) -> None:
-        #: Starts and ends in turn, ascending.
+        #: The ranges' starts and ends, alternating and in ascending order.
         self._edges: list[int] = []
 
     def is_free(self, ranges: Sequence[Range]) -> bool:

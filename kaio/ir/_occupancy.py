@@ -42,6 +42,7 @@ def _round_up(value: int, unit: int) -> int:
 def occupancy(
     target: Target, threads: int, registers: int = 0, shared_bytes: int = 0, barriers: int = 0
 ) -> TargetOccupancy:
+    """Return how many blocks fit on one SM. `registers` is per thread, and 0 is not counted."""
     room, warps = ARCHITECTURES[target.sm], -(-threads // WARP_SIZE)
     reserved, unit = (RESERVED_SHARED, 128) if target.sm >= 80 else (0, 256)
     limits = {}
@@ -54,7 +55,8 @@ def occupancy(
         limits["barriers"] = room.barriers // barriers
     limits |= {"warps": room.warps // warps, "blocks": room.blocks}
     blocks = min(limits.values())
-    # Where the multiprocessor has no place for another block, using less would gain nothing.
+    # If the SM has no slot for another warp or block, using fewer resources would gain nothing, so
+    # those are not named as limits.
     reached = [name for name, most in limits.items() if most == blocks]
     fixed = [name for name in reached if name in ("warps", "blocks")]
     return TargetOccupancy(threads, blocks, blocks * warps / room.warps, tuple(fixed or reached))

@@ -9,7 +9,7 @@ from kaio.ir._types import Type
 
 
 def _type(name: Type | str) -> Type:
-    """As `Type(name)`, which takes longer than the rest of making a register."""
+    """Return `Type(name)`. Calling the enum takes longer than the rest of making a register."""
     return _TYPES.get(name) or Type(name)
 
 
@@ -18,42 +18,82 @@ _TYPES: dict[str, Type] = {each: each for each in Type}
 
 @frozen
 class Reg:
-    """A virtual register. Using it declares it, so every use of a name must agree on the type."""
+    """A virtual register. Using it declares it.
+
+    Attributes:
+        name: Its name in the text, such as "%r1".
+        type: Its `Type`, which may be given by name. Every use of the register must agree on it.
+    """
 
     name: str
     type: Type = field(converter=_type)
 
 
-#: The flag that `add.cc` writes and `addc` reads. No operand names it, and no PTX name is like it.
+#: The flag that `add.cc` writes and `addc` reads, treated as a register. No operand names it, and
+#: the spaces keep its name apart from any in PTX.
 CARRY = Reg("the carry flag", Type.pred)
 
 
 @frozen
 class Imm:
-    """A literal: an integer, or the bits of an f32 or f64."""
+    """A literal.
+
+    Attributes:
+        bits: The value of an integer, or the bits of a float.
+        type: `Type.f32` or `Type.f64` for a float. An integer keeps the default, `Type.s64`,
+            whatever the width of its instruction.
+    """
 
     bits: int
     type: Type = field(default=Type.s64, converter=_type)
 
     @classmethod
     def f32(cls, value: float) -> "Imm":
+        """Make a 32-bit floating-point literal.
+
+        Args:
+            value: The number, which is rounded to nearest.
+
+        Returns:
+            The literal.
+
+        Raises:
+            OverflowError: If `value` is finite, and too large for f32.
+        """
         return cls(int.from_bytes(struct.pack("<f", value), "little"), Type.f32)
 
     @classmethod
     def f64(cls, value: float) -> "Imm":
+        """Make a 64-bit floating-point literal.
+
+        Args:
+            value: The number.
+
+        Returns:
+            The literal.
+        """
         return cls(int.from_bytes(struct.pack("<d", value), "little"), Type.f64)
 
 
 @frozen
 class Special:
-    """A special register, such as "%tid.x"."""
+    """A special register.
+
+    Attributes:
+        name: Its name in the text, such as "%tid.x".
+    """
 
     name: str
 
 
 @frozen
 class Symbol:
-    """A label, or the address of a variable or parameter in its own state space."""
+    """A label, or the address of a function, variable or parameter in its own state space.
+
+    Attributes:
+        name: The name of what it refers to.
+        offset: Bytes to add to the address of a variable or parameter.
+    """
 
     name: str
     offset: int = 0
@@ -61,17 +101,23 @@ class Symbol:
 
 @frozen
 class Addr:
-    """The memory at `[base+offset]`, or at `[base, {coordinates}]` in a tensor.
+    """A memory operand: `[base+offset]`, or `[base, {coordinates}]` for a tensor.
 
-    A literal base is an absolute address in local memory.
+    Attributes:
+        base: A register that holds an address, a variable's or parameter's `Symbol`, or a literal
+            address in local memory.
+        offset: Bytes to add to it.
+        coordinates: For a TMA copy, the position in the tensor whose map is at `base`.
+        unified: `[...].unified`, which says that the address is the same on the host and on every
+            GPU.
+        plus_zero: Whether to print an offset of 0 as `+0`. Without optimisation ptxas makes other
+            code for that, so parsed text keeps it. Equality ignores it.
     """
 
     base: Reg | Symbol | Imm
     offset: int = 0
     coordinates: "Vec | None" = field(default=None, kw_only=True)
-    #: `[...].unified`: it is the same address on the host and on every GPU.
     unified: bool = field(default=False, kw_only=True)
-    #: Whether text had `+0`, for which ptxas makes other code when it does not optimise.
     plus_zero: bool = field(default=False, kw_only=True, eq=False, repr=False)
 
 
@@ -85,14 +131,23 @@ Item = Reg | Imm | Special | Sink
 
 @frozen
 class Vec:
-    """`{a, b, ...}`."""
+    """A vector operand: `{a, b, ...}`.
+
+    Attributes:
+        items: Its registers, literals, special registers and `Sink`s.
+    """
 
     items: tuple[Item, ...] = field(converter=tuple[Item, ...])
 
 
 @frozen
 class Pair:
-    """`d|p`, a result with a predicate beside it."""
+    """`d|p`, a result with a predicate beside it.
+
+    Attributes:
+        first: The main result.
+        second: The predicate.
+    """
 
     first: Reg | Sink
     second: Reg | Sink
@@ -100,14 +155,24 @@ class Pair:
 
 @frozen
 class Not:
-    """`!p`, a negated predicate."""
+    """`!p`, a negated predicate, as an operand or a guard.
+
+    Attributes:
+        reg: The predicate register.
+    """
 
     reg: Reg
 
 
 @frozen
 class Part:
-    """`a.b0` or `-a.h1`: what a video instruction selects of a register, and with which sign."""
+    """`a.b0` or `-a.h1`: the part of a register that a video instruction takes.
+
+    Attributes:
+        reg: The register.
+        selector: What follows the dot, such as "b0" or "h10". "" is no selector.
+        negated: Whether it has a minus sign.
+    """
 
     reg: Reg
     selector: str = ""

@@ -31,7 +31,7 @@ BODY_PRAGMAS = {
 
 
 def lowest_version(module: ModuleData) -> Version:
-    """Return the lowest `.version` that serves, so that the oldest possible driver loads it."""
+    """Return the lowest `.version` that has all it uses, so that the oldest drivers load it."""
     versions = {module.target.first_ptx, *(needs.ptx for _, _, needs in directives_used(module))}
     if any(place(kernel.params)[1] > _LARGE_PARAMETERS for kernel in module.kernels):
         versions.add((8, 1))
@@ -44,6 +44,7 @@ def lowest_version(module: ModuleData) -> Version:
 
 
 def routines(module: ModuleData) -> tuple[Routine, ...]:
+    """Return a module's functions, and then its kernels."""
     return (*module.functions, *module.kernels)
 
 
@@ -130,10 +131,10 @@ class Index:
         self._originals: dict[str, Function | None] = {}
 
     def original(self, name: str) -> Function | None:
-        """Return the function of this name, seen through aliases, if there is one."""
+        """Return the function that has this name, or that it is an alias of, if there is one."""
         function, aliases = self.functions.get(name), []
         while function and function.alias_of and function.name not in self._originals:
-            self._originals[function.name] = None  # which is where a ring of aliases ends
+            self._originals[function.name] = None  # so that a cycle of aliases ends
             aliases.append(function.name)
             function = self.functions.get(function.alias_of)
         if function and function.alias_of:
@@ -146,6 +147,7 @@ class Index:
 
     @cached_property
     def _address_taken(self) -> dict[object, list[Function]]:
+        """The functions whose address is taken, and so may be called indirectly, by `shape`."""
         names = {each.symbol.name for v in self.module.variables for each in v.relocations}
         names.update(*map(outer_symbols, routines(self.module)))
         by_shape: dict[object, list[Function]] = {}
@@ -154,7 +156,7 @@ class Index:
         return by_shape
 
     def callees(self, call: Call) -> list[Function]:
-        """Return the functions that a call may reach. Calls that are alike get the same list."""
+        """Return the functions that a call may reach. Calls with the same targets share a list."""
         if isinstance(call.candidates, Function):
             return self._address_taken.setdefault(shape(call.candidates), [])
         key = id(call.candidates) if call.candidates else call.callee.name
@@ -197,13 +199,15 @@ class Index:
 
     @cached_property
     def most_common_shared(self) -> int:
-        """The most static shared memory that a kernel can use besides its own."""
+        """An upper bound on the static shared memory that a kernel can use besides its own."""
         owners = (self.module.variables, *(each.variables for each in self.module.functions))
         return most_bytes(v for each in owners for v in each if v.space == "shared")
 
 
 class _Uses(NamedTuple):
-    #: Kept, so that its id stays its own.
+    """What one kernel or function refers to."""
+
+    #: Holding the routine keeps Python from reusing its id, which is the cache's key.
     routine: Routine
     #: Each list that `Index.callees` gave, by its id.
     callees: dict[int, list[Function]]
@@ -212,7 +216,7 @@ class _Uses(NamedTuple):
 
 
 def most_bytes(variables: Iterable[Variable]) -> int:
-    """Return the room that is enough for variables, in any order and at any offset."""
+    """Return an upper bound on the room that variables take, in any order and at any offset."""
     return sum(max(each.nbytes + alignment(each) - 1, 0) for each in variables)
 
 

@@ -46,7 +46,7 @@ ARCHITECTURES = {
     120: Architecture((8, 7), 99, 48, 24, 24, "af"),
     121: Architecture((8, 8), 99, 48, 24, 24, "af"),
 }
-#: The first PTX version of each SM before sm_70. Their code can be parsed, and runs on sm_70.
+#: The first PTX version of each SM before sm_70. Code for them can be parsed, and runs as sm_70.
 OLD_TARGETS: dict[int, Version] = {
     sm: version
     for version, sms in {
@@ -80,10 +80,26 @@ def _generation(sm: int) -> int:
 
 
 class Target(str):
-    """A target such as "sm_90a": the name, with what follows from it.
+    """A target such as "sm_90a". It is a string, with the target's limits as attributes.
 
     Code for a plain target runs on that SM and every later one. An `a` target adds features that
     only that SM has, and an `f` target those that later members of its family keep.
+
+    Args:
+        name: One of the names that `Target.all()` lists.
+
+    Attributes:
+        max_threads: The most threads in a block.
+        max_block: The most threads along each axis of a block.
+        max_grid: The most blocks along each axis of a grid.
+        max_registers: The most registers for a thread.
+        max_static_shared: The most bytes of static shared memory for a block.
+        max_constant: The most bytes of const memory in a module.
+        max_local: The most bytes of local memory for a thread.
+        max_parameter_bytes: The most bytes that a kernel's parameters can take.
+
+    Raises:
+        ValidationError: If kaio does not know the name.
     """
 
     __slots__ = ()
@@ -104,11 +120,28 @@ class Target(str):
 
     @classmethod
     def all(cls) -> tuple["Target", ...]:
+        """List the targets that kaio knows.
+
+        Returns:
+            All of them, from the oldest SM to the newest.
+        """
         return tuple(map(cls, _NAMES))
 
     @classmethod
     def for_device(cls, major: int, minor: int) -> "Target":
-        """Return the richest target that a GPU of this compute capability runs."""
+        """Choose the target with the most features that a GPU can run.
+
+        Args:
+            major: The first number of its compute capability.
+            minor: The second.
+
+        Returns:
+            The SM's `a` target if it has one, and otherwise the newest plain target that is not
+            newer than the GPU.
+
+        Raises:
+            ValidationError: If the GPU is older than sm_70.
+        """
         sm = 10 * major + minor
         if f"sm_{sm}a" in _NAMES:
             return cls(f"sm_{sm}a")
@@ -119,24 +152,33 @@ class Target(str):
 
     @property
     def sm(self) -> int:
+        """The SM's number, such as 90 for "sm_90a"."""
         return _NAMES[self][0]
 
     @property
     def suffix(self) -> str:
+        """What follows the number: "a", "f" or nothing."""
         return _NAMES[self][1]
 
     @property
     def first_ptx(self) -> Version:
-        """The first PTX version that knows this target."""
+        """The first PTX version that knows this target, as `(major, minor)`."""
         return max(ARCHITECTURES[self.sm].first_ptx, _SUFFIX_FIRST_PTX[self.suffix])
 
     @property
     def max_shared(self) -> int:
-        """Shared bytes per block, static and dynamic together."""
+        """The most bytes of shared memory for a block, static and dynamic together."""
         return ARCHITECTURES[self.sm].shared_kib * 1024
 
     def includes(self, other: "Target") -> bool:
-        """Whether every feature of `other` is a feature of this target."""
+        """Say whether this target has every feature of another.
+
+        Args:
+            other: The other target.
+
+        Returns:
+            True if code for `other` is valid for this target too.
+        """
         mine, theirs = _generation(self.sm), _generation(other.sm)
         if other.suffix == "a":
             return self.suffix == "a" and mine == theirs

@@ -7,7 +7,16 @@ TypeKind = Literal["pred", "bits", "unsigned", "signed", "float", "packed"]
 
 
 class Type(enum.StrEnum):
-    """A PTX type, named as in PTX without the dot."""
+    """A PTX type, named as in PTX without the dot.
+
+    Each member is also a string, so `Type.f32 == "f32"`, and `Type("f32")` looks one up.
+
+    Attributes:
+        bits: Its width in bits, which is 1 for `pred`.
+        kind: "pred", "bits", "unsigned", "signed", "float", or "packed" for formats such as `bf16`
+            and `s16x2`, which only instructions name. Registers and variables hold those as plain
+            bits.
+    """
 
     pred = "pred"
     b8 = "b8"
@@ -54,12 +63,19 @@ class Type(enum.StrEnum):
 
     @property
     def is_integer(self) -> bool:
+        """Whether it is one of the `b`, `u` and `s` types, and not packed."""
         return self.kind in ("bits", "unsigned", "signed")
 
     def accepts(self, register: "Type", *, wider: bool = False) -> bool:
-        """Whether a register of that type can be an operand of this one.
+        """Say whether a register can be an operand of this type.
 
-        `wider` is the relaxed rule of ld, st and cvt, whose registers may be larger than the type.
+        Args:
+            register: The register's type.
+            wider: Whether to apply the relaxed rule of `ld`, `st` and `cvt`, whose registers may be
+                wider than the instruction's type.
+
+        Returns:
+            True if PTX allows it.
         """
         if register is self:
             return True

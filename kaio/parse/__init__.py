@@ -1,4 +1,4 @@
-"""PTX text to IR."""
+"""Parses PTX text into the IR."""
 
 from kaio.parse._module import parse_ptx
 

@@ -19,7 +19,10 @@ from kaio.parse._variables import SPACES, parse_element, parse_variables
 
 
 def find_labels(tokens: Tokens) -> dict[int, list[int]]:
-    """Return where each block's own labels are, by where it opens: a jump may precede its label."""
+    """Return the positions of each block's labels, by the position of its `{`.
+
+    They are found ahead of parsing, because a jump may come before its label.
+    """
     labels: dict[int, list[int]] = {}
     blocks = []
     for position, token in enumerate(tokens.all):
@@ -44,7 +47,7 @@ class BodyParser:
         self._tokens = scopes.module.tokens
         self._locations = locations
         self._label_positions = labels
-        #: The flat name of the label at each position.
+        #: The name that each label has after flattening, by its token's position.
         self._labels: dict[int, str] = {}
         self._operands = OperandParser(self._tokens, scopes)
         self._calls = CallParser(scopes)
@@ -113,7 +116,7 @@ class BodyParser:
             if variable.space in ("shared", "local"):
                 name = scopes.declare_symbol(variable.name, position, None, item_bytes)
                 self.variables.append(attrs.evolve(variable, name=name))
-            else:  # it outlives the call, so it is the module's under a name of its own
+            else:  # a global or const variable moves to the module, under a new name
                 name = module.fresh(variable.name)
                 scopes.declare_symbol(variable.name, position, name, item_bytes)
                 module.item_bytes[name] = item_bytes

@@ -20,12 +20,13 @@ def parse_file(tokens: Tokens) -> tuple[int, str]:
 
 
 class Locations:
-    """Follows the `.loc` directives of a module."""
+    """Turns the `.file` and `.loc` directives of a module into `Loc`s."""
 
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
         self.files: dict[int, str] = {}
-        #: What each file, line and column last stood for, and how many callers that has.
+        #: For each file, line and column, its latest `Loc` and that one's number of callers.
+        #: `inlined_at` refers to these.
         self._seen: dict[tuple[int, int, int], tuple[ir.Loc | None, int]] = {}
         # `.file` may come after the code that refers to it.
         start = tokens.position
@@ -59,7 +60,7 @@ class Locations:
 
 
 def _reference(tokens: Tokens) -> None:
-    """Skip a label or a section, with an offset or less another label."""
+    """Skip a reference to a label or a section: `a`, `a+4` or `a-b`."""
     if not is_name(tokens.peek()) and not tokens.peek()[1:2].isalpha():
         tokens.unexpected("a label or a section")
     tokens.take()

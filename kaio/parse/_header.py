@@ -9,23 +9,25 @@ from kaio.ir._targets import OLD_TARGETS, Version, dotted
 from kaio.parse._constants import parse_number
 from kaio.parse._tokens import Tokens
 
-#: Releases after the last of these are taken on trust.
+#: The last minor version of each major one. Any 9.x is accepted, to allow for future releases.
 _LAST_MINOR = {1: 5, 2: 3, 3: 2, 4: 3, 5: 1, 6: 5, 7: 8, 8: 8, 9: 99}
 _TEXTURE_MODES = {"texmode_unified", "texmode_independent"}
 _OPTIONS = {*_TEXTURE_MODES, "debug", "map_f64_to_f32"}
 
 
 class Header(NamedTuple):
+    """A module's `.version` and `.target`."""
+
     version: Version
-    #: What the text declares. `target` is sm_70 for all before it, whose code that runs.
+    #: The SM that the text declares. If it is before sm_70, `target` is sm_70.
     sm: int
     target: ir.Target
     options: frozenset[str] = frozenset()
 
     def require(self, tokens: Tokens, feature: str, version: Version, sm: int = 0) -> None:
-        """Refuse the last token taken, unless the header allows it.
+        """Fail at the last token taken, unless the header's version and SM have a feature.
 
-        This is for what all of kaio's own targets have, and so the validator need not know of.
+        This is for features that every target from sm_70 has, which the validator need not know of.
         """
         if self.version < version:
             lack = f".version {dotted(version)}, and this is {dotted(self.version)}"

@@ -18,14 +18,28 @@ from kaio.parse._signatures import parse_function_head, parse_kernel_head, parse
 from kaio.parse._tokens import Tokens
 from kaio.parse._variables import SPACES, parse_variables
 
-#: Each linkage directive, and the version that brought it.
+#: Each linkage directive, and the PTX version that introduced it.
 _LINKAGES = {".extern": (1, 0), ".visible": (1, 0), ".weak": (3, 1), ".common": (5, 0)}
 
 
 def parse_ptx(text: str, *, target: str | None = None, filename: str = "<ptx>") -> ir.PtxModule:
-    """Parse PTX into a module, or raise PtxLoadError with the line and column.
+    """Parse PTX text. This does not validate the module.
 
-    `target` replaces the text's own. Messages call the text `filename`. This does not validate.
+    Nested scopes are flattened, and names that would then clash are changed.
+
+    Args:
+        text: A whole module, from its `.version` on.
+        target: A target to replace the text's own. The module is then no longer held to the text's
+            `.version` either.
+        filename: What messages and each statement's `Loc` call the text.
+
+    Returns:
+        The module.
+
+    Raises:
+        PtxLoadError: If the text is malformed, uses something that kaio does not support, or
+            exceeds one of the parser's limits. The message has the line and column.
+        ValidationError: If `target` is not one that kaio knows.
     """
     if len(text) > MAX_CHARACTERS:
         limit = f"the text has {len(text)} characters, and the parser takes {MAX_CHARACTERS}"
@@ -43,7 +57,7 @@ class _ModuleParser:
         self._scope = ModuleScope(tokens, self._header)
         self._locations = Locations(tokens)
         self._labels = find_labels(tokens)
-        #: Where each name was declared that has not been defined yet.
+        #: The names that are declared but not yet defined, each with its token's position.
         self._undefined: dict[str, int] = {}
 
     def parse(self) -> ir.PtxModule:
@@ -155,7 +169,8 @@ class _ModuleParser:
             tokens.fail(f"{name} is extern, and can't have a body")
         body = BodyParser(scopes, self._locations, self._labels)
         body.parse_block()
-        del routines[name], self._undefined[name]  # they are kept in the order of their bodies
+        # Re-insert it, so that routines are in the order of their bodies.
+        del routines[name], self._undefined[name]
         routines[name] = attrs.evolve(
             head, body=body.statements, variables=body.variables, call_params=body.call_params
         )
@@ -172,7 +187,11 @@ class _ModuleParser:
         tokens.expect(";")
 
     def _leave_undefined(self, name: str, position: int) -> None:
-        """As ptxas does for a whole program, take an extern variable with a size as defined."""
+        """Handle a name that was declared and never defined.
+
+        As when ptxas compiles a whole program, an extern variable that has a size counts as
+        defined.
+        """
         variables, routines = self._scope.variables, self._scope.routines
         if name in variables:
             if variables[name].count:
@@ -190,6 +209,7 @@ class _ModuleParser:
 
 
 def _declared_signature(routine: Routine) -> object:
+    """Return what all the declarations of a kernel or function must agree on."""
     if isinstance(routine, ir.Function):
         return signature(routine), routine.noreturn
     return signature(ir.Function(routine.name, routine.params))

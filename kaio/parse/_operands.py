@@ -35,7 +35,7 @@ class OperandParser:
         return operands
 
     def _moved(self, spec: isa.OperandSpec) -> Operand:
-        """Parse an operand of ld, st or mov, which have more ways to write one."""
+        """Parse an operand of `ld`, `st` or `mov`, which also take `a[1]` and `{a}`."""
         if self._tokens.peek(1) == "[" and _is_name(self._tokens.peek()):
             element = self._element()
             return (

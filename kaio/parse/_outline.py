@@ -1,4 +1,7 @@
-"""Finds what a module offers without reading its code, so that any PTX can be launched."""
+"""Finds a module's kernels and variables without parsing their code.
+
+A GPU can so launch any PTX that its driver loads, even with instructions that kaio lacks.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +13,7 @@ from kaio.parse._variables import OPAQUE_TYPES, parse_element
 
 
 class Outline(NamedTuple):
-    #: The head of each kernel that could be read.
+    #: Each kernel that could be read, with its parameters and directives but no body.
     kernels: dict[str, ir.Kernel]
     #: The names of the global and constant variables.
     variables: list[str]
@@ -24,7 +27,7 @@ def parse_outline(text: str) -> Outline:
         tokens = Tokens(text, "<ptx>")
     except PtxLoadError:
         return Outline({}, [], False)
-    if '"' in tokens.all:  # a string over several lines, whose content would be taken for code
+    if '"' in tokens.all:  # a multi-line string, whose content would be taken for code
         return Outline({}, [], False)
     kernels, variables, depth, is_complete = {}, [], 0, True
     while tokens.peek():

@@ -1,4 +1,7 @@
-"""What names mean. Nested scopes are flattened, by renaming what would otherwise clash."""
+"""Name lookup. Nested scopes are flattened into one, by renaming what would otherwise clash.
+
+A name's *flat name* is the one that it has in the IR.
+"""
 
 from functools import cached_property
 
@@ -27,7 +30,7 @@ class ModuleScope:
         self.variable_bytes = 0
         #: The size of each array's elements.
         self.item_bytes: dict[str, int] = {}
-        #: Where each name that meant nothing was used. The validator reports those.
+        #: The position of the first use of each undeclared name. The validator reports those.
         self.unknown: dict[str, int] = {}
         self._call_tables: dict[str, tuple[str, ...]] = {}
         self._ranged = 0
@@ -41,14 +44,14 @@ class ModuleScope:
         return set(self.tokens.all)
 
     def fresh(self, name: str) -> str:
-        """Return a name like this one, which means nothing anywhere in the text."""
+        """Return a name like this one that occurs nowhere in the text."""
         while True:
             self._renamed += 1
             if (candidate := f"{name}${self._renamed}$") not in self._words:
                 return candidate
 
     def call_table(self, name: str) -> tuple[str, ...]:
-        """Return the functions that an array is filled with, or none if it has anything else."""
+        """Return the functions that an array is initialised with, or () if it has anything else."""
         if name not in self._call_tables and self.item_bytes.get(name):
             variable = self.variables[name]
             whole = [each for each in variable.relocations if not each.byte]
@@ -73,11 +76,13 @@ class ModuleScope:
 
 @attrs.define
 class _BlockScope:
+    """The names that one `{ ... }` declares."""
+
     #: By the names in the text. A register gets its flat name when it is first used.
     declared: dict[str, RegisterKind | ir.Symbol] = attrs.Factory(dict)
     used: dict[str, ir.Reg | ir.Vec] = attrs.Factory(dict)
     ranges: dict[str, tuple[RegisterKind, int]] = attrs.Factory(dict)
-    #: The lowest number that each prefix has among `declared`.
+    #: For each prefix such as %r, the lowest number in `declared`, to find clashes with a range.
     lowest: dict[str, int] = attrs.Factory(dict)
 
     def in_range(self, prefix: str, number: int) -> RegisterKind | None:
@@ -86,6 +91,7 @@ class _BlockScope:
 
 
 def _numbered(name: str) -> tuple[str, int]:
+    """Split a name such as %r12 into its prefix and its number, which is -1 if it has none."""
     prefix = name.rstrip("0123456789")
     return prefix, int(name[len(prefix) :]) if 0 < len(name) - len(prefix) < 20 else -1
 

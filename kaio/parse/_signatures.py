@@ -1,4 +1,4 @@
-"""Parses what comes before a body: parameters, results and directives."""
+"""Parses what comes before the body of a kernel or function: parameters, results and directives."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -60,7 +60,7 @@ def parse_param(
         if header:
             header.require(tokens, ".ptr", (2, 2))
         fields["points_to"] = tokens.take()[1:] if tokens.peek() in SPACES else "generic"
-    if tokens.accept(".align"):  # this says nothing of the parameter itself, even without .ptr
+    if tokens.accept(".align"):  # this is the pointee's alignment, and means nothing without .ptr
         align = parse_number(tokens)
         fields["pointee_align"] = align if "points_to" in fields else None
     name = "_" if tokens.accept("_") else tokens.name()

@@ -34,9 +34,9 @@ class Element(NamedTuple):
 
 class Declared(NamedTuple):
     variable: ir.Variable
-    #: Where its name is.
+    #: The position of its name's token.
     position: int
-    #: The size of an array's elements, or 0.
+    #: The size of its elements if it is an array, and otherwise 0.
     item_bytes: int
 
 
@@ -120,6 +120,8 @@ def _axes(tokens: Tokens) -> list[int]:
 
 
 class _Initialiser:
+    """Reads the initial value of one variable."""
+
     def __init__(self, module: ModuleScope, resolve: Resolver, element: Element) -> None:
         self._tokens = module.tokens
         self._header = module.header
@@ -198,7 +200,10 @@ class _Initialiser:
 
 
 def _bits(literal: ir.Imm, type_: ir.Type) -> int | None:
-    """Convert as ptxas does, which leaves the bits of an f32 alone whatever they are put in."""
+    """Return a literal's bits as an initial value of a type, or None if it can't be one.
+
+    As in ptxas, an f32 literal keeps its bits even in a wider variable.
+    """
     bits = literal.bits
     if literal.type.is_integer:
         if not type_.is_integer:

@@ -1,4 +1,15 @@
-"""Runs PTX on the CPU, in NumPy, vectorised across threads."""
+"""Runs PTX on the CPU, in NumPy, vectorised across threads.
+
+`Program` loads a module and launches its kernels. From the top down, each of these imports only
+from those after it: `_scheduling`, `_semantics`, `_access`, `_checks`, `_sync`, `_ordering`,
+`_lowering`, `_state`, `_analysis`, `_numerics`, `_memory`, `_written`, `_values`.
+
+These terms are used throughout:
+- A *wave* is the blocks that the simulator runs together, about 16,384 threads. It has nothing to
+  do with how many blocks a GPU holds at once.
+- A *lane* is a thread's index in its wave. Its index in its warp is its *laneid*.
+- A *group* is the lanes that are at the same place in the code. A *position* is an index into one.
+"""
 
 from kaio.sim._access._counters import SECTOR_BYTES, Counters
 from kaio.sim._memory import Memory

@@ -1,6 +1,6 @@
 """The memory of a simulated device.
 
-The high bits of an address say which allocation it is in, so an overrun can't land in a neighbour.
+Each allocation has its own *slot* of 2**40 addresses, so an overrun can't land in a neighbour.
 """
 
 import threading
@@ -16,7 +16,7 @@ SLOT_BITS = 40
 #: Where the other state spaces appear in the generic address space.
 WINDOWS = {"shared": 1 << SLOT_BITS, "local": 2 << SLOT_BITS, "param": 3 << SLOT_BITS}
 WIDEST_ACCESS = 16
-#: A shared address has its block's rank in the cluster from this bit up.
+#: In a shared address, the block's rank in its cluster starts at this bit.
 RANK_SHIFT = 24
 
 _SLOTS = range(16, 1 << 22)
@@ -29,13 +29,16 @@ def padded(nbytes: int) -> int:
 
 
 class Storage:
-    """Bytes that start as junk. A large one is filled a page at a time, as it is first used."""
+    """The bytes of one allocation, or of a wave's shared or local memory.
+
+    They start as `JUNK_BYTE`. A large storage is filled a page at a time, as it is first used.
+    """
 
     def __init__(self, nbytes: int, tracked: bool = False) -> None:
         self.nbytes = nbytes
         #: Where it starts, if it is in global memory.
         self.address = 0
-        #: None once all of it counts as written.
+        #: Which bytes have been written. None if all of them count as written.
         self.written = Written(nbytes) if tracked and nbytes else None
         self._data = np.empty(padded(nbytes), np.uint8)
         self._views: dict[DType, Array] = {}
@@ -85,13 +88,13 @@ class Storage:
 
 
 class Piece(NamedTuple):
-    """The lanes of a group whose addresses are in the same storage."""
+    """The part of an access that falls in one storage. Generic addresses may span several."""
 
-    #: Their positions in the group. None is all of it.
+    #: The positions in the group of the lanes that access this storage. None is all of them.
     positions: Array | None
     space: str
     storage: Storage
-    #: In bytes, as int64.
+    #: Each of those lanes' offset in the storage, in bytes, as int64.
     offsets: Value
 
     def elements(self, dtype: DType) -> tuple[Array, Value]:
@@ -125,7 +128,7 @@ class Memory:
                 storage = Storage(nbytes, self._tracked)
             except MemoryError:
                 raise OutOfMemoryError(f"{refusal}: the host is out of memory", nbytes) from None
-            # Slots are taken in turn, so that a stale address stays invalid for long.
+            # Slots are used round-robin, so that a freed address stays invalid for a long time.
             while (slot := _SLOTS[self._turn % len(_SLOTS)]) in self._allocations:
                 self._turn += 1
             self._turn += 1

@@ -74,10 +74,8 @@ class Program:
             else:
                 continue
             self._extents[variable.name] = address, variable.nbytes
-            initial = np.frombuffer(
-                initial_bytes(variable, self._places, self._constants), np.uint8
-            )
-            self.memory.bytes_at(address, len(initial))[:] = initial
+            initial = initial_bytes(variable, self._places, self._constants)
+            self.memory.write(address, np.frombuffer(initial, np.uint8))
 
     def _allocate_zeros(self, nbytes: int) -> int:
         address = self.memory.allocate(nbytes)
@@ -102,9 +100,10 @@ class Program:
         checks: bool = True,
         counters: Counters | None = None,
     ) -> None:
-        """Run a kernel to its end. `shared_bytes` is the size of the dynamic shared memory.
+        """Run a kernel to its end.
 
-        `arrays` are those of a kernel that was traced from Python.
+        `shared_bytes` is the size of the dynamic shared memory. `arrays` describes the arrays of a
+        kernel that was traced from Python, and is None for PTX from another compiler.
         """
         kernel = self._decode(name)
         expected = kernel.layout.param_bytes
@@ -145,9 +144,8 @@ class Program:
             kernel, has_calls = link(self._index, self._kernels[name], self._places)
             registers = registers_at_entry(kernel, self._target)
             layout = Layout(self.module, kernel, self._places, self._constants, registers)
-            self._decoded[name] = DecodedKernel(
-                with_old_semantics(kernel, self.module), layout, has_calls
-            )
+            kernel = with_old_semantics(kernel, self.module)
+            self._decoded[name] = DecodedKernel(kernel, layout, has_calls)
         return self._decoded[name]
 
     def close(self) -> None:
@@ -159,6 +157,7 @@ class Program:
 
 
 def _require_handlers(routine: Routine) -> None:
+    """Refuse at load time any instruction or special register that the simulator lacks."""
     for instr in routine.instructions():
         missing = None if handler_for(instr.form) or is_lowered(instr.form) else instr.form.mnemonic
         for operand in instr.operands:

@@ -33,11 +33,12 @@ def _dtype(type_: Type) -> DType:
 #: The dtype that instructions see each type as. Half-precision and packed types are plain bits.
 DTYPES: dict[str, DType] = {type_: _dtype(type_) for type_ in Type}
 
-#: Every byte of whatever is undefined. It makes a NaN in every floating-point format.
+#: The byte that fills undefined registers and memory. It makes a NaN in every float format.
 JUNK_BYTE = 0xFF
 
 
 def junk(dtype: DType) -> Value:
+    """Return the value of a dtype that an undefined register holds."""
     if dtype.kind == "b":
         return np.True_
     return np.full(dtype.itemsize, JUNK_BYTE, np.uint8).view(dtype)[0]
@@ -52,18 +53,18 @@ def same_bits(a: Value, b: Value) -> bool:
 
 
 def pick(value: Value, positions: Array | None) -> Value:
-    """Return the value for some of its lanes, or for all of them."""
+    """Return a value's items at some positions, or all of them for None. A scalar stays one."""
     return value.take(positions) if value.ndim and positions is not None else value
 
 
 def spread(value: Value, size: int) -> Array:
-    """Return the value as an array, even if it is uniform."""
+    """Return a value as an array with an item per lane, even if it is a scalar."""
     array: Array = value if value.ndim else np.full(size, value)
     return array
 
 
 def anywhere(condition: Value) -> bool:
-    """`condition.any()`, which is slow on scalars."""
+    """Return `condition.any()`, without that method's cost on scalars."""
     return bool(condition.any() if condition.ndim else condition)
 
 

@@ -1,4 +1,4 @@
-"""Which bytes of a storage have been written."""
+"""Tracks which bytes of a storage have been written, for the check of uninitialised reads."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def cells_of(offsets: Array, nbytes: int, cell: int) -> Array:
 
 
 class Written:
-    """A flag for each cell. Cells are as wide as the narrowest write so far."""
+    """A flag for each *cell* of a storage. Cells are as wide as the narrowest write so far."""
 
     def __init__(self, nbytes: int) -> None:
         self._nbytes = nbytes
@@ -36,7 +36,8 @@ class Written:
         flags = self._flags = np.zeros(
             -(-self._nbytes // _WIDEST_CELL) * _WIDEST_CELL // cell, bool
         )
-        # In chunks, so that the host need not back the untouched part of a huge allocation.
+        # Chunks that are all unwritten are skipped, so that the operating system never has to
+        # allocate the flags of the untouched part of a huge allocation.
         for at in range(0, 0 if old is None else len(old), _CHUNK):
             assert old is not None
             if (chunk := old[at : at + _CHUNK]).any():
@@ -72,7 +73,11 @@ class Written:
         return flags[offset // self._cell : (offset + nbytes) // self._cell]
 
     def is_complete(self) -> bool:
-        """Whether all is known to be written. It looks only after as many bytes as it has."""
+        """Whether every byte is known to be written.
+
+        Scanning the flags is slow, so it is done only once the writes since the last scan add up to
+        the storage's size.
+        """
         if self._marked < self._nbytes or self._flags is None:
             return False
         self._marked = 0

@@ -8,11 +8,11 @@ from kaio import ValidationError
 from kaio.ir import isa
 
 
-def choices_of(row):
+def _choices_of(row):
     return [(*slot.choices, None) if slot.optional else slot.choices for slot in row.slots]
 
 
-def known_forms(row, spellings):
+def _known_forms(row, spellings):
     for words in spellings:
         try:
             yield isa.form(".".join(filter(None, (row.opcode, *words))))
@@ -21,19 +21,19 @@ def known_forms(row, spellings):
 
 
 def forms_of(row):
-    return known_forms(row, itertools.product(*choices_of(row)))
+    return _known_forms(row, itertools.product(*_choices_of(row)))
 
 
 def sample_of(row, count, seed=0):
     """Return up to `count` forms of a row, and all of them if it has no more."""
-    rng, choices = random.Random(f"{row.pattern} {seed}"), choices_of(row)
+    rng, choices = random.Random(f"{row.pattern} {seed}"), _choices_of(row)
     if math.prod(map(len, choices)) <= 4 * count:
         spellings = list(itertools.product(*choices))
         rng.shuffle(spellings)
     else:
         spellings = ([rng.choice(words) for words in choices] for _ in range(200 * count))
     found = {}
-    for form in known_forms(row, spellings):
+    for form in _known_forms(row, spellings):
         found[form] = None
         if len(found) == count:
             break

@@ -5,7 +5,8 @@ import pytest
 from kaio import PtxLoadError, ValidationError
 from kaio.emit import emit_ptx
 from kaio.parse import parse_ptx
-from tests.sim.harness import launch, module_of, zeros
+from tests.hardware.blocks import zeros
+from tests.sim.harness import launch, module_of
 
 ODD = "and.b32 %r1, %t, 1; setp.ne.u32 %p1, %r1, 0;"
 

@@ -1,4 +1,4 @@
-"""The copy engine must not overtake ordinary accesses: kaio fences, or the simulator reports."""
+"""TMA must not overtake ordinary accesses: kaio fences, or the simulator reports."""
 
 import numpy as np
 import pytest

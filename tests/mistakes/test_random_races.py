@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from kaio import RaceError
-from tests.sim.harness import run, zeros
+from tests.hardware.blocks import zeros
+from tests.sim.harness import run
 
 BLOCKS, THREADS, NBYTES = 2, 128, 4096
 EVERYONE = np.arange(BLOCKS * THREADS)

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import pytest
 
 import kaio
@@ -141,3 +144,10 @@ def test_what_is_not_supported_says_so_and_still_has_an_outline(code):
     kernels, variables, is_complete = parse_outline(text)  # all that a GPU's loader reads
     assert is_complete
     assert ([param.name for param in kernels["k"].params], variables) == (["a"], [])
+
+
+def test_a_module_can_be_pickled_and_copied():
+    module = parse_ptx(PROGRAM)
+    for other in (pickle.loads(pickle.dumps(module)), copy.deepcopy(module)):
+        assert other == module
+        other.validate()

@@ -46,10 +46,6 @@ def run(body, *arrays, outside="", **config):
     return launch(module_of(body, len(arrays), outside), *arrays, **config)
 
 
-def zeros(shape):
-    return np.zeros(shape, np.uint32)
-
-
 def evaluate(mnemonic, result_dtype, *sources):
     """Apply an instruction to arrays of operands, one thread to an item."""
     registers = {2: "%h", 4: "%r", 8: "%d"}

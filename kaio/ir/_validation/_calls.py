@@ -56,7 +56,7 @@ def function_problems(index: Index, function: Function) -> Iterator[str]:
 
 
 def undefined(index: Index, name: str) -> str | None:
-    """Say so, if a name is of a function that nothing defines."""
+    """Return a message if `name` is a function that neither the module nor the driver defines."""
     function = index.original(name)
     if function and not function.is_defined and not is_supplied(function.name):
         return f"{name} is extern, and neither this module nor the driver defines it"
@@ -72,7 +72,8 @@ class CallChecker:
         self._symbols = symbols
         self._outputs = {result.name for result in getattr(routine, "results", ())}
         self._call_params = {param.name: param for param in routine.call_params}
-        #: Many statements may share one long list of labels or functions. These go by its id.
+        #: Many statements may share one long list of labels or functions, so each list is checked
+        #: once. These two caches are keyed by the list's id.
         self._checked_labels: set[int] = set()
         self._distinct: dict[int, list[Function]] = {}
 
@@ -198,6 +199,7 @@ class CallChecker:
 
 
 def _is_for_calls(form: Form) -> bool:
+    """Whether an instruction can only be about the `.param` variables of a call."""
     stores = form.space == "param" and Effect.WRITES in form.effect
     return stores or form.modifiers.get("space") == "param::func"
 

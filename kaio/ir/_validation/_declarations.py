@@ -16,7 +16,7 @@ _PARAMETER_BYTES_BEFORE_8_1 = 4352
 
 
 def name_problems(items: Iterable[Variable | Param | Reg | Routine | Label]) -> Iterator[Problem]:
-    """Check what is declared in one scope."""
+    """Check the names of one scope, and the storage of its variables and parameters."""
     seen = set()
     for item in items:
         loc = getattr(item, "loc", None)
@@ -61,7 +61,7 @@ def storage_problems(item: Variable | Param) -> Iterator[str]:
 
 
 def variable_problems(index: Index) -> Iterator[Problem]:
-    """Check what only the variables of a module can get wrong."""
+    """Check the rules that apply only to variables outside any kernel or function."""
     module = index.module
     code = {*index.functions, *(kernel.name for kernel in module.kernels)}
     earlier: set[str] = set()
@@ -110,7 +110,7 @@ def own_variable_problems(routine: Routine) -> Iterator[Problem]:
 
 
 def signature_problems(function: Function) -> Iterator[str]:
-    """Check the head of a function or a prototype."""
+    """Check the parameters and results of a function or a prototype."""
     for item in (*function.params, *function.results):
         if isinstance(item, Param):
             if item.points_to:

@@ -10,7 +10,7 @@ from kaio.ir._types import Type
 
 #: The state space of each variable and parameter in scope, and "label" for each label.
 Symbols = Mapping[str, str]
-#: These were narrower in early versions of PTX, and can still be read so.
+#: These special registers were narrower in early PTX, and can still be read as such.
 _ONCE_NARROW = ("%tid", "%ntid", "%ctaid", "%nctaid", "%gridid")
 
 
@@ -84,7 +84,7 @@ def _address(
         space = symbols.get(base.name)
         if space is None or space == "label":
             return f"names {base.name}, which is not declared"
-        # The checks of calls have more to say of parameters and functions.
+        # Parameters and functions are left to `CallChecker`, which has better messages for them.
         allowed = (spec.space,) if spec.space else (*form.row.variables, "param", "function")
         if space not in allowed:
             return f"names {base.name}, which is in {space} memory"

@@ -50,7 +50,7 @@ def validate(module: ModuleData) -> None:
         for loc, text in _routine_problems(index, routine, outer):
             messages.append(_show(loc or routine.loc, text, where))
     if messages:
-        # An unrolled loop repeats its problems word for word.
+        # An unrolled loop has the same problem many times, so duplicates are dropped.
         raise ValidationError(*dict.fromkeys(messages))
 
 
@@ -130,6 +130,7 @@ def _routine_problems(index: Index, routine: Routine, outer: dict[str, str]) -> 
 
 
 def _lack(module: ModuleData, feature: str, needs: isa.Needs) -> str | None:
+    """Say why the module's target or PTX version lacks a feature, if it does."""
     target, old_sm, declared = module.target, module.old_sm, module.declared_version
     if not needs.met_by(target) or (old_sm and old_sm < needs.sm):
         return f"{feature} requires {needs}, target is {f'sm_{old_sm}' if old_sm else target}"
@@ -142,6 +143,7 @@ def _lack(module: ModuleData, feature: str, needs: isa.Needs) -> str | None:
 
 
 def _features(module: ModuleData, instr: Instr, supported: set[isa.Form]) -> Iterator[str]:
+    """Check an instruction's features. `supported` caches the forms that have passed."""
     used = [] if instr.form in supported else list(instr.form.needs)
     used += instr.form.operand_needs(instr.operands)
     for feature, needs in used:
@@ -182,7 +184,7 @@ def _registers(
         for name in sorted(hiding & (symbols_used(routine) | called)):
             yield None, f"{name!r} can't be the name of a register"
     for name, action in first_read.items():
-        # In text, a declaration vouches for the name, and compilers write undefined values so.
+        # Parsed text is exempt: compilers read an unwritten register to mean an undefined value.
         if name not in written and not (action.loc and action.loc.ptx_line):
             reader = action.form.mnemonic if type(action) is Instr else "this"
             yield action.loc, f"{reader} reads {name}, which is never written"

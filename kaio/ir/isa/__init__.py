@@ -1,4 +1,9 @@
-"""The instruction table: a file of rows per family. `_table` explains the notation."""
+"""The table of the PTX instructions that kaio knows.
+
+`ROWS` has a `Row` for each family of instructions, and `form` looks a mnemonic up in it.
+`SPECIAL_REGISTERS` maps each special register to its type and its `Needs`. `UNSUPPORTED` names the
+features of PTX that the table leaves out.
+"""
 
 import copyreg
 from functools import cache
@@ -23,7 +28,8 @@ __all__ = [
     "form",
 ]
 
-#: A family is imported only when those before it have failed to match.
+#: Each has a file of rows, in the notation that `_table` explains. To keep start-up quick, a file
+#: is imported only when those before it have failed to match a mnemonic.
 _FAMILIES = (
     "integer",
     "floating",
@@ -66,7 +72,18 @@ def _by_first_word(family: str) -> dict[str, list[Row]]:
 
 @cache
 def form(mnemonic: str) -> Form:
-    """Return the form of a mnemonic such as "add.rn.f32", or raise ValidationError."""
+    """Look an instruction up in the table.
+
+    Args:
+        mnemonic: The opcode with its modifiers, such as "add.rn.f32".
+
+    Returns:
+        Its form. The same mnemonic always gives the same object.
+
+    Raises:
+        ValidationError: If the table does not have it. The message says why, or lists the opcode's
+            forms.
+    """
     words = mnemonic.split(".")
     related, reason = [], None
     for family in _FAMILIES:

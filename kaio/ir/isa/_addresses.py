@@ -1,4 +1,4 @@
-"""Conversions and queries of addresses, and advice to the caches."""
+"""Conversions and queries of addresses, prefetches and cache policies."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +13,7 @@ def _reject_fraction(_: Modifiers, operands: Sequence[Operand]) -> str | None:
     fraction = operands[-1]
     if type(fraction) is not Imm:
         return None
-    # Positive floats are in the order of their bits.
+    # Positive floats compare as their bits do.
     one = Imm.f32(1) if fraction.type == "f32" else Imm.f64(1)
     return None if 0 < fraction.bits <= one.bits else "needs a fraction above 0, and at most 1"
 
@@ -27,8 +27,8 @@ _window = partial(
     T="u64",
 )
 _in_cluster = partial(Row, needs=CLUSTERS, space="shared::cluster", T="u32 u64")
-# Advice changes no memory, and the effect only keeps it from being removed.
-_advice = partial(Row, operands="[]", needs=FERMI, effect=Effect.SYNCHRONIZES)
+# A prefetch changes no memory. The effect only keeps dead-code removal from deleting it.
+_cache_hint = partial(Row, operands="[]", needs=FERMI, effect=Effect.SYNCHRONIZES)
 _AMPERE = Needs(80, (7, 4))
 _policy = partial(
     Row,
@@ -45,16 +45,16 @@ ROWS = (
     _window("isspacep.$space", ">pred u64 / >pred u32"),
     _in_cluster("mapa{.$space}.$T", lambda m: f">$T {'&' * ('space' in m)}$T rank=u32"),
     _in_cluster("getctarank{.$space}.$T", lambda m: f">u32 {'&' * ('space' in m)}$T"),
-    _advice("prefetch{.$space}.$level", space="global local", level="L1 L2"),
-    _advice(
+    _cache_hint("prefetch{.$space}.$level", space="global local", level="L1 L2"),
+    _cache_hint(
         "prefetch{.$space}.$evict",
         needs=_AMPERE,
         space="global",
         evict="L2::evict_last L2::evict_normal",
     ),
-    _advice("prefetch{.$space}.tensormap", needs=Needs(90, (8, 0)), space="const param"),
-    _advice("prefetchu.$level", level="L1", variables="global"),
-    _advice(
+    _cache_hint("prefetch{.$space}.tensormap", needs=Needs(90, (8, 0)), space="const param"),
+    _cache_hint("prefetchu.$level", level="L1", variables="global"),
+    _cache_hint(
         "applypriority{.$space}.$evict",
         operands="[] size=#u32{128}",
         needs=_AMPERE,

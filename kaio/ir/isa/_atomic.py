@@ -1,4 +1,4 @@
-"""Atomics, and the operations on memory that several GPUs share."""
+"""Atomics, and the `multimem` operations on memory that several GPUs share."""
 
 from functools import partial
 
@@ -49,7 +49,7 @@ def _reject(modifiers: Modifiers) -> str | None:
 def _atomic(opcode: str, op: str, types: str, flags: str = "{.$hint}") -> Row:
     def operands(modifiers: Modifiers) -> str:
         data = "$T" + vector(modifiers)
-        sink = "" if "bf16" in modifiers["T"] else "_"  # ptxas crashes on those
+        sink = "" if "bf16" in modifiers["T"] else "_"  # ptxas crashes on a sink for a bf16 result
         result = f">{sink}{data} " if opcode == "atom" else ""
         expected = "expected=$T " if op == "cas" else ""
         return f"{result}[] {expected}value={data}{policy(modifiers)}"

@@ -1,4 +1,4 @@
-"""Asynchronous copies, and the tensor maps that describe some of them."""
+"""Asynchronous copies: `cp.async`, TMA's bulk copies, and the tensor maps that those use."""
 
 from functools import partial
 
@@ -21,7 +21,7 @@ def _small_copy(modifiers: Modifiers) -> str:
 
 
 def _bulk_operands(modifiers: Modifiers) -> str:
-    """Those of every bulk copy, reduction and prefetch, which come in one order."""
+    """Return the operands of a bulk copy, reduction or prefetch, which all use one order."""
     rank = int(modifiers.get("dim", "0d")[0])
     operands = [
         f"map=[,{rank}]" if rank and modifiers[end] == "global" else f"{end}=[${end}]"

@@ -1,4 +1,4 @@
-"""Moves of matrix fragments, and the asynchronous multiplications of a warpgroup."""
+"""`ldmatrix`, `stmatrix` and `movmatrix`, and a warpgroup's `wgmma`."""
 
 from functools import partial
 
@@ -16,7 +16,7 @@ _warpgroup = partial(Row, needs=Needs(ptx=(8, 0), only=("sm_90a",)), effect=_SYN
 
 
 def _product_operands(modifiers: Modifiers) -> str:
-    """A is in shared memory, found by a descriptor, or in registers, and then never transposed."""
+    """A is either in shared memory, given by a descriptor, or in registers and not transposable."""
     columns = int(modifiers["shape"].removeprefix("m64n").partition("k")[0])
     sums = f"f16x2*{columns // 4}" if modifiers["D"] == "f16" else f"$D*{columns // 2}"
     rest = "b_desc=u64 scale_d=pred{0,1}"

@@ -1,4 +1,4 @@
-"""Barriers in shared memory, and the stores that signal them."""
+"""mbarriers, and the asynchronous stores that signal them."""
 
 from functools import partial
 

@@ -27,12 +27,12 @@ NEEDS = {
 
 
 def vector(modifiers: Modifiers) -> str:
-    """What follows an operand's type, for the `vec` slot."""
+    """Return the suffix, such as "*4", that makes an operand a vector if `vec` is filled."""
     return f"*{modifiers['vec'][1:]}" if "vec" in modifiers else ""
 
 
 def policy(modifiers: Modifiers) -> str:
-    """The last operand, for the `hint` slot."""
+    """Return the cache-policy operand, which comes last if the `hint` slot is filled."""
     return " policy=u64" if "hint" in modifiers else ""
 
 

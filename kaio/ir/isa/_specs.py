@@ -27,14 +27,38 @@ from kaio.ir._types import Type
 
 
 class OperandSpec(NamedTuple):
-    """What one operand position of a form takes."""
+    """What one operand position of a form takes.
+
+    Attributes:
+        kind: "value", "address", "label" or "sink".
+        type: The type of a value, or of each item of a vector.
+        reads: Whether its registers are read. Those of an address always are.
+        writes: Whether its registers are written.
+        count: The length of a vector, the number of an address's coordinates, or 0.
+        wider: Whether a register may be wider than `type`.
+        negatable: Whether it may be `!p`.
+        pairable: Whether it may be `d|p`.
+        literal: Whether it must be an integer literal.
+        optional: Whether it may be left out.
+        symbolic: Whether it may be a `Symbol`.
+        splittable: Whether it may be a vector of parts whose widths add up to `type`'s.
+        registers: The types of the registers that can be the whole operand.
+        role: Its name, for `Form.position`. An address that the row doesn't name is "address".
+        space: An address's state space, without a sub-qualifier. None is generic addressing.
+        cluster: Whether an address is in `.shared::cluster`, and so perhaps in another block.
+        paired: Whether it must be `d|p`.
+        droppable: Whether it may be `_`.
+        special: Whether it may be a special register.
+        signable: Whether it may have a minus sign.
+        computed: Whether it can't be a literal.
+        selectors: A regular expression for the selectors that it may have, as in `a.b0`.
+        values: The values that a literal may have, if not all.
+    """
 
     kind: Literal["value", "address", "label", "sink"]
     type: Type = Type.b64
-    #: What happens to its registers. Those of an address are only read.
     reads: bool = True
     writes: bool = False
-    #: The length of a vector or the number of an address's coordinates, or 0.
     count: int = 0  # type: ignore[assignment]
     wider: bool = False
     negatable: bool = False
@@ -43,23 +67,16 @@ class OperandSpec(NamedTuple):
     optional: bool = False
     symbolic: bool = False
     splittable: bool = False
-    #: The types of the registers that can be the whole operand.
     registers: frozenset[Type] = frozenset()
-    #: Its name, for `Form.position`. An address that the row doesn't name is "address".
     role: str = ""
-    #: An address's state space, without a sub-qualifier; None is generic addressing.
     space: str | None = None
-    #: Whether an address is in `.shared::cluster`, and so perhaps in another block.
     cluster: bool = False
     paired: bool = False
     droppable: bool = False
     special: bool = False
     signable: bool = False
-    #: Whether it can't be a literal.
     computed: bool = False
-    #: A pattern for the selectors that it may have, as in `a.b0`.
     selectors: str = ""
-    #: The values that a literal may have, if not all.
     values: Sequence[int] | None = None
 
 

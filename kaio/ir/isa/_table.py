@@ -21,28 +21,41 @@ from kaio.ir.isa._specs import OperandSpec, Signature, signatures
 __all__ = ["Effect", "Form", "Modifiers", "Needs", "Row"]
 
 Modifiers = Mapping[str, str]
+#: The threads that take part in one execution of an instruction.
 Participants = Literal["thread", "warp", "block"]
 
 
 class Effect(enum.Flag):
-    """What an instruction does besides writing its result registers."""
+    """What an instruction does besides writing its result registers. Flags can be combined.
+
+    Attributes:
+        NONE: Nothing.
+        READS: It reads memory.
+        WRITES: It writes memory.
+        SYNCHRONIZES: It waits for other threads or orders memory, so it stays even if its result is
+            unused.
+        BRANCHES: It jumps to a label.
+        EXITS: It ends the thread or the function.
+    """
 
     NONE = 0
     READS = enum.auto()
     WRITES = enum.auto()
-    #: It waits for other threads or orders memory, so it stays even if its result is unused.
     SYNCHRONIZES = enum.auto()
     BRANCHES = enum.auto()
     EXITS = enum.auto()
 
 
 class Slot(NamedTuple):
+    """A place for one modifier in a row's pattern."""
+
     name: str
     choices: tuple[str, ...]
     optional: bool
 
 
-#: Each picks out slots that must be filled in the pattern's order.
+#: Modifiers may come in any order, except that those whose slot names pass the same one of these
+#: tests must keep the pattern's order among themselves.
 _SEQUENCES: tuple[Callable[[str], bool], ...] = (
     str.isupper,
     lambda name: name.endswith("layout"),
@@ -52,17 +65,24 @@ _SEQUENCES: tuple[Callable[[str], bool], ...] = (
 
 
 class Row:
-    """A family of instructions that share a pattern, operand roles and requirements.
+    """A family of instructions that share a pattern, operands and requirements.
 
-    `needs` applies to the whole row. `extra` is a function of the modifiers that gives more needs,
-    or a mapping to them from: modifiers, as in "and|or b64", which is b64 with either of the
-    others; "generic", for generic addressing;
-    the role of an operand that may be left out; or "_", for a sink.
-    `reject` returns why a combination that fits the pattern is illegal, and `reject_operands` why
-    operands that each fit their place are.
-    `variables` are the state spaces of the variables that a generic address may name.
-    `moves` marks ld, st and mov, which alone take `a[1]` and a value in braces.
-    `feature` is what messages call the instruction, if not by its whole mnemonic.
+    Args:
+        pattern: The mnemonics that it covers, such as `add{.$rnd}{.ftz}.$T`. Braces mark what is
+            optional, and `$` a slot.
+        operands: Its operands in the table's notation, or a function from the modifiers to that.
+        needs: The target and PTX version that the whole row requires.
+        extra: Further needs, as a function of the modifiers or as a mapping. A key is modifiers, as
+            in "and|or b64", which is b64 with either of the others; "generic", for generic
+            addressing; the role of an optional operand; or "_", for a sink.
+        effect: What it does besides writing registers.
+        scope: Who takes part in it: "thread", "warp" or "block".
+        reject: Returns why modifiers that fit the pattern are illegal together, or None.
+        reject_operands: Returns why operands that each fit are illegal together, or None.
+        variables: The state spaces of the variables that a generic address may name.
+        moves: Marks `ld`, `st` and `mov`, which alone take `a[1]` and a single value in braces.
+        feature: What messages call the instruction, if not by its whole mnemonic.
+        **choices: For each slot of the pattern, its modifiers, separated by spaces.
     """
 
     def __init__(
@@ -104,6 +124,7 @@ class Row:
 
     @cached_property
     def slots(self) -> tuple[Slot, ...]:
+        """The places for modifiers in the pattern, in order."""
         modifiers = self.pattern.removeprefix(self.opcode)
         return tuple(
             Slot(name, tuple(self._choices[name].split()) if variable else (name,), bool(brace))
@@ -111,7 +132,14 @@ class Row:
         )
 
     def match(self, words: list[str]) -> dict[str, str] | None:
-        """Return the choice made in each slot that `words` fill, if they fit the pattern."""
+        """Fit modifiers to the pattern.
+
+        Args:
+            words: The parts of a mnemonic after the opcode, without their dots.
+
+        Returns:
+            The word in each slot that they fill, or None if they don't fit.
+        """
         filled: dict[str, str] = {}
         for word in words:
             for slot in self.slots:
@@ -127,7 +155,14 @@ class Row:
         return filled if all(slot.optional or slot.name in filled for slot in self.slots) else None
 
     def reject(self, modifiers: Modifiers) -> str | None:
-        """Return why what `match` found is illegal, if it is."""
+        """Check modifiers that fit the pattern against the row's other rules.
+
+        Args:
+            modifiers: What `match` returned.
+
+        Returns:
+            Why they are illegal, or None if they are legal.
+        """
         leaders = [slot.name for slot in self.slots[: self._leaders] if slot.name in modifiers]
         if leaders != list(modifiers)[: len(leaders)]:
             return f".{'.'.join(modifiers[name] for name in leaders)} must come first"
@@ -135,7 +170,27 @@ class Row:
 
 
 class Form:
-    """A row with its modifiers resolved. There is one per mnemonic, so identity is equality."""
+    """One mnemonic: a row with a choice made in each slot.
+
+    Get one from `form`, which makes one for each mnemonic, so that forms compare by identity.
+
+    Attributes:
+        mnemonic: The opcode with its modifiers.
+        opcode: The opcode alone, which may have dots, as "cp.async" does.
+        row: The row that it belongs to.
+        modifiers: The choice in each filled slot. A plain modifier such as `ftz` is its own slot.
+        signatures: Each list of operands that it can have.
+        operands: The first of those, which has all the optional operands.
+        effect: What it does besides writing registers.
+        scope: Who takes part in it: "thread", "warp" or "block".
+        reads_carry: Whether it reads the carry flag.
+        writes_carry: Whether it writes the carry flag.
+        removable: Whether it can be deleted when nothing reads its results.
+        space: The state space that it addresses, without a sub-qualifier. None is generic
+            addressing, or none at all.
+        needs: Each feature that it uses, as messages name it, with what that requires.
+        first_ptx: The lowest PTX version that has all those features.
+    """
 
     def __init__(self, mnemonic: str, row: Row, modifiers: Modifiers) -> None:
         def fill(text: str) -> str:
@@ -144,10 +199,8 @@ class Form:
         self.mnemonic = mnemonic
         self.opcode = row.opcode
         self.row = row
-        #: The choice in each filled slot. A plain modifier such as `ftz` is its own slot.
         self.modifiers = modifiers
         operands = row.operands if isinstance(row.operands, str) else row.operands(modifiers)
-        #: Each list of operands that it can have.
         self.signatures = signatures(fill(operands), modifiers.get("space", ""))
         self.operands = self.signatures[0]
         self.effect = row.effect
@@ -156,9 +209,7 @@ class Form:
         self.scope = row.scope
         self.reads_carry = row.opcode in ("addc", "subc", "madc")
         self.writes_carry = "cc" in modifiers
-        #: Whether the instruction can go when nothing reads its results.
         self.removable = self.effect in (Effect.NONE, Effect.READS)
-        #: The memory it addresses, without a sub-qualifier; None is generic addressing.
         self.space = modifiers["space"].partition("::")[0] if "space" in modifiers else None
         feature = fill(row.feature) or mnemonic
         needs = [(feature, row.needs)]
@@ -177,22 +228,43 @@ class Form:
                 needs.append((f"{row.opcode} with a generic address", row.extra["generic"]))
             roles = {"_", *(spec.role for specs in self.signatures for spec in specs)}
             self._operand_needs = {key: row.extra[key] for key in roles & row.extra.keys()}
-        #: Each feature used, as messages name it, with what it needs.
         self.needs = tuple(needs)
         self.first_ptx = max(need.ptx for _, need in needs)
 
     def specs(self, operands: Sequence[Operand]) -> Signature:
-        """Return the signature that these operands have, or come nearest to having."""
+        """Choose among the form's signatures.
+
+        Args:
+            operands: An instruction's operands.
+
+        Returns:
+            The signature that they have, or come nearest to having.
+        """
         if len(self.signatures) == 1:
             return self.operands
         return min(self.signatures, key=lambda specs: _distance(specs, operands))
 
     def position(self, role: str, operands: Sequence[Operand]) -> int | None:
-        """Return where the operand with that role is among an instruction's, if it is there."""
+        """Find an operand by its role.
+
+        Args:
+            role: The name that the row gives it, such as "mbar".
+            operands: An instruction's operands.
+
+        Returns:
+            Its index among them, or None if the instruction has no such operand.
+        """
         return next((at for at, spec in enumerate(self.specs(operands)) if spec.role == role), None)
 
     def operand_needs(self, operands: Sequence[Operand]) -> list[tuple[str, Needs]]:
-        """As `needs`, for the features that only the operands show."""
+        """List the features that only the operands show, such as a newer special register.
+
+        Args:
+            operands: An instruction's operands.
+
+        Returns:
+            Each feature as messages name it, with what it requires.
+        """
         found = []
         for operand in operands:
             if type(operand) is Special or type(operand) is Vec:
@@ -212,6 +284,7 @@ class Form:
 
 
 def _distance(specs: Signature, operands: Sequence[Operand]) -> tuple[int, int]:
+    """Measure how badly operands fit a signature: by their number, and then by their kinds."""
     return abs(len(specs) - len(operands)), sum(map(_is_unlike, specs, operands))
 
 

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 
 class Unsupported(NamedTuple):
+    """A feature that kaio lacks, and how to recognise its mnemonics."""
+
     feature: str
     #: Separated by spaces: an opcode or `*`, and then the modifiers that mark the feature.
     instructions: str
-    #: A modifier that marks another feature.
+    #: A mnemonic with this modifier belongs to another feature, and is not covered.
     unless: str = ""
 
     def covers(self, mnemonic: str) -> bool:

@@ -12,7 +12,7 @@ _SOURCES = "u32@part u32@part"
 
 
 def _scalar_operands(modifiers: Modifiers) -> str:
-    """The third source is for a second operation, or else for the result to be merged into."""
+    """A third source is the input of a second operation, or the word to merge the result into."""
     if "op" in modifiers:
         return f">u32 {_SOURCES} u32"
     return f">u32 {_SOURCES} / >u32@part {_SOURCES} u32"

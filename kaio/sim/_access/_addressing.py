@@ -12,7 +12,7 @@ from kaio.ir import Addr, Imm, Reg, Symbol, Type
 from kaio.ir.isa._specs import OperandSpec
 from kaio.sim._access._counters import Counters
 from kaio.sim._memory import RANK_SHIFT, SLOT_BITS, WINDOWS, Piece, Storage
-from kaio.sim._ordering._stamps import SCOPES, MemoryScope, Role
+from kaio.sim._ordering._stamps import SCOPES, MemScope, Role
 from kaio.sim._state._group import Fault, Group, Subgroup
 from kaio.sim._state._operands import Site, reader
 from kaio.sim._state._special import LOCAL_START, SHARED_START, SHARED_WINDOW
@@ -25,7 +25,7 @@ _NO_OPERAND, _OWN_SHARED = Addr(Imm(0)), OperandSpec("address", space="shared")
 def _role(site: Site, nbytes: int, writes: bool) -> Role:
     modifiers = site.form.modifiers
     order = modifiers.get("order")
-    scope = MemoryScope.DEVICE if order or site.seeds_cas else MemoryScope.NONE
+    scope = MemScope.DEVICE if order or site.seeds_cas else MemScope.NONE
     if "within" in modifiers:
         scope = SCOPES[modifiers["within"]]
     acquires, releases = order in ("acquire", "acq_rel"), order in ("release", "acq_rel")
@@ -41,7 +41,7 @@ class Access:
     """The address operand of an instruction that moves `nbytes` for each lane."""
 
     def __init__(self, site: Site, position: int | None, nbytes: int, writes: bool = False) -> None:
-        """With no `position`, it is to the block's shared memory, at addresses found otherwise."""
+        """With no `position`, it is an access to shared memory whose addresses the caller gives."""
         operand = _NO_OPERAND if position is None else site.operands[position]
         spec = _OWN_SHARED if position is None else site.specs[position]
         assert type(operand) is Addr
@@ -69,6 +69,7 @@ class Access:
         return _add(self._base(group), self._offset)
 
     def locate(self, group: Group) -> list[Piece]:
+        """Check each lane's address, and return where in memory the access falls."""
         return self.locate_at(group, self._base(group), self._offset)
 
     def locate_at(self, group: Group, base: Value, offset: int = 0) -> list[Piece]:
@@ -96,6 +97,7 @@ class Access:
         return self._space or _SPACE_OF_WINDOW.get(start, "global")
 
     def _scattered(self, group: Group, addresses: Array) -> list[Piece]:
+        """Locate addresses that lie in several allocations or state spaces."""
         slots = addresses >> SLOT_BITS
         distinct, firsts = np.unique(slots, return_index=True)
         pieces = []
@@ -119,7 +121,7 @@ class Access:
         if space == "shared" and group.wave.cluster_blocks > 1:
             (offsets, own_start), highest = self._in_cluster(group, offsets), None
         elif space == "global" and nbytes == 2 and self.role.instr.form.opcode == "atom":
-            size += size % 2  # an atomic on an allocation's last byte has to swap a pair
+            size += size % 2  # a byte's atomic is a 16-bit one, even at the very end
         if offsets.ndim:
             highest = int(offsets.max()) if highest is None else highest
             all_bits = int(np.bitwise_or.reduce(offsets))

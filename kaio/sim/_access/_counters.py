@@ -31,7 +31,7 @@ def _warps(group: Group, positions: Array | None = None) -> Array:
 
 
 def _pairs_agree(warps: Array, laneids: Array, offsets: Array) -> Array:
-    """Return for each lane whether, all over its warp, neighbours load the same address."""
+    """Return for each lane whether, throughout its warp, lanes load the same address in pairs."""
     table = np.full((warps.max() + 1, WARP_SIZE), -1)
     table[warps, laneids] = offsets
     agree = np.zeros(len(table), bool)
@@ -53,7 +53,8 @@ def _shared_passes(warps: Array, laneids: Array, offsets: Array, role: Role) -> 
         together <<= _pairs_agree(warps, laneids, offsets)
     turns, units = warps * WARP_SIZE + laneids // together, offsets // width
     keys = turns << SLOT_BITS | units
-    keys = keys if opcode in ("atom", "red") else _distinct(keys)  # atomics take turns
+    # Atomics on one address are serialised.
+    keys = keys if opcode in ("atom", "red") else _distinct(keys)
     columns = _BANKS * _BANK_BYTES // width
     turns = np.unique(keys >> SLOT_BITS, return_inverse=True)[1]
     depths = np.bincount(turns * columns + keys % columns, minlength=(turns.max() + 1) * columns)
@@ -61,6 +62,8 @@ def _shared_passes(warps: Array, laneids: Array, offsets: Array, role: Role) -> 
 
 
 class Counters:
+    """The counts of a profile. Pass one to `Program.launch`, and then read `by_place`."""
+
     def __init__(self) -> None:
         self._of_blocks = defaultdict[BasicBlock, Counter[str]](Counter)
         self._of_places = defaultdict[Loc | None, Counter[str]](Counter)

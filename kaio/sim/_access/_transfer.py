@@ -1,4 +1,4 @@
-"""Reads and writes memory that has been located, and shows each access to the checks."""
+"""Reads and writes memory that `Access` has located, and reports each access to the checks."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -30,7 +30,7 @@ def _some(values: Array | None, piece: Piece) -> Array | None:
 def read(
     group: Group, pieces: list[Piece], role: Role, dtype: DType, agents: Array | None = None
 ) -> tuple[list[Value], Taints]:
-    """Return the items of `dtype` that make up each lane's access."""
+    """Return the items of `dtype` that make up each lane's access, and their taints."""
     checks, count, taints = group.wave.find(Checks), role.nbytes // dtype.itemsize, None
     for piece in pieces:
         if checks and piece.space not in ("param", "const"):
@@ -100,6 +100,6 @@ def taints_of(group: Group, operands: Sequence[Operand]) -> Taints:
 
 
 def taint_results(group: Group, results: Sequence[Operand], taints: Taints) -> None:
-    """Note which of the registers that were just loaded hold unwritten memory."""
+    """Record which of the registers that were just loaded hold unwritten memory."""
     if taints and (checks := group.wave.find(Checks)):
         checks.unwritten.assign(results, group.lane_array(), taints)

@@ -1,4 +1,4 @@
-"""What the checks need to know of a kernel's code before it runs."""
+"""What the checks need to know about a kernel's code, such as which idioms it uses."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from kaio.ir._operands import registers
 from kaio.sim._analysis._flow import Flow
 from kaio.sim._analysis._graphs import reachable
 
-#: For each basic block, the registers of any `wgmma` that other instructions use there.
+#: For each basic block, the registers of any `wgmma` that it uses in other instructions.
 Touches = dict[BasicBlock, dict[str, Instr]]
 _RENAMES = ("mov", "cvt")
 
@@ -29,9 +29,10 @@ class KernelFacts:
 
 
 def _cas_seeds(instrs: Sequence[Instr]) -> set[int]:
-    """Return the ids of the loads that give a compare-and-swap the value to expect.
+    """Return the ids of the loads that give a compare-and-swap its first expected value.
 
-    A loop round `atomicCAS` starts with a plain load. A stale value only costs it another turn.
+    A loop around `atomicCAS` starts with a plain load. That is no race to report, because a stale
+    value only costs the loop one more iteration.
     """
     pending = [
         instr.operands[position]
@@ -43,7 +44,7 @@ def _cas_seeds(instrs: Sequence[Instr]) -> set[int]:
     for instr in instrs if pending else ():
         opcode, space = instr.form.opcode, instr.form.space
         sets_register = opcode in ("ld", *_RENAMES) and type(instr.operands[0]) is Reg
-        if sets_register or (opcode, space) == ("st", "local"):  # which passes an argument
+        if sets_register or (opcode, space) == ("st", "local"):  # a call's argument
             writers.setdefault(instr.operands[0], []).append(instr)
     loads = set()
     while pending:
@@ -56,9 +57,10 @@ def _cas_seeds(instrs: Sequence[Instr]) -> set[int]:
 
 
 def _field_loads(blocks: Sequence[BasicBlock]) -> dict[int, bool]:
-    """Return the ids of the loads that may take part of a struct: others use their address too.
+    """Find the loads that may read a C++ struct, padding included, and return their ids.
 
-    It is sure, and the id maps to True, if those loads are not all of one width.
+    Those are vector loads, and loads that share their base address with others. An id maps to True
+    if the loads are not all of one width, which makes a struct certain.
     """
     found: dict[int, bool] = {}
     for block in blocks:
@@ -112,7 +114,7 @@ def _wgmma_touches(blocks: Sequence[BasicBlock]) -> Touches:
 
 
 def _accumulator_carriers(blocks: Sequence[BasicBlock]) -> set[str]:
-    """Return the registers from which moves alone lead to an accumulator."""
+    """Return the accumulators of `wgmma`s, and the registers that reach one by moves alone."""
     sources, sums = defaultdict[str, list[str]](list), []
     for instr, reads, writes in (use for block in blocks for use in block.uses()):
         if instr.form.opcode == "wgmma.mma_async":

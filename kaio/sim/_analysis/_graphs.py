@@ -1,11 +1,12 @@
-"""The cycles of a directed graph, and an order of its nodes that respects them."""
+"""Graph algorithms: reachability, cycles, and an order of the nodes that respects loops."""
 
 import heapq
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
-#: Each level of loops takes a pass over its nodes. Deeper ones keep the order of their numbers.
+#: Each level of nested loops costs a pass over its nodes. Loops nested deeper than this are left in
+#: the order of their numbers.
 _DEEPEST_LOOP = 32
 
 

@@ -1,4 +1,8 @@
-"""Asynchronous copies and MMAs take effect at once, and count as unfinished until waited for."""
+"""Checks that threads wait for their asynchronous copies and `wgmma`s.
+
+The simulator does such work at once, but records its accesses in the name of an agent. A thread is
+ordered after that agent only once it has waited, so using the result too soon is a race.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -22,11 +26,13 @@ from kaio.sim._state._reports import cite
 from kaio.sim._state._wave import Wave
 from kaio.sim._values import Array, bits_of, group_by, pick
 
-#: Enough for the copies of all stages of a deep pipeline.
+#: How many mbarrier-tracked copies are remembered: enough for all stages of a deep pipeline.
 _MOST_HANDED_OVER = 256
 
 
 class _User(NamedTuple):
+    """The `wgmma` that is using a register, and whether it writes it."""
+
     instr: Instr
     writes: bool
 
@@ -49,15 +55,17 @@ class Asynchrony:
         self._timeline = order.timeline
         self._order = order
         self._races = races
-        #: Their work is some lanes, and the tick before which their agents' accesses were made.
+        #: The commit groups of each kind of agent. An item is some lanes, and the tick before which
+        #: their agents' accesses were made.
         self._queues = defaultdict[Kind, Queue[tuple[Array, int]]](lambda: Queue(wave.size))
         #: For each register that a `wgmma` is still using: by lane, 1 + the number of its group.
         self.busy: dict[str, Array] = {}
         self._users: dict[str, _User] = {}
-        #: The latest copies that mbarriers track, for which a wait for their group serves too:
+        #: The latest `cp.async`s that mbarriers track, since `cp.async.wait_group` covers them too:
         #: their lanes, groups and agents, and the tick after them.
         self._handed_over = deque[tuple[Array, Array, Array, int]](maxlen=_MOST_HANDED_OVER)
-        #: The accumulators that no move has renamed, and the values that registers gave as A.
+        #: The accumulators that no `mov` has copied, and the value that each register had when a
+        #: `wgmma` took it as A.
         self._sole_copies: set[str] = set()
         self._factors = defaultdict[str, Array](lambda: np.zeros(wave.size, np.uint32))
 
@@ -100,13 +108,13 @@ class Asynchrony:
             groups[ended] = np.iinfo(groups.dtype).max
 
     def hand_over_copies(self, lanes: Array, agents: Array) -> None:
-        """Leave it to mbarriers to say when the lanes' copies have been made."""
+        """For `cp.async.mbarrier.arrive`: let mbarriers track the lanes' pending copies."""
         by_lane = np.zeros(self._wave.size, np.int64)
         by_lane[lanes] = agents
         for end, ended in self._copies.drain(lanes):
             some = end.lanes[ended]
             self._finish(end, ended, by_lane[some])
-            if end.role.writes:  # which comes after its source, and so stands for both
+            if end.role.writes:  # the target comes after its source, and so stands for both
                 tick = self._timeline.now
                 self._handed_over.append((some, end.groups[ended], by_lane[some], tick))
 
@@ -144,10 +152,14 @@ class Asynchrony:
         self.busy[name][lanes], self._users[name] = groups, user
 
     def follow(self, instr: Instr, group: Group, step: Step | None) -> None:
-        """Refuse the use of busy registers. A move may rename one, as compilers do."""
+        """Refuse the use of a register that a `wgmma` is still using.
+
+        A `mov` is allowed, because compilers rename registers that way. Its target becomes busy
+        too.
+        """
         (reads, writes), lanes = instr.registers(), group.lane_array()
         opcode, completed = instr.form.opcode, self._queues[Kind.MMA].completed[lanes]
-        if opcode == "wgmma.mma_async":  # which may add to unfinished sums
+        if opcode == "wgmma.mma_async":  # it may add to accumulators that are still busy
             sums = {reg.name for reg in writes}
             reads, writes = tuple(reg for reg in reads if reg.name not in sums), ()
         groups, source = np.zeros_like(lanes), None
@@ -173,9 +185,11 @@ class Asynchrony:
                 self._mark(reg.name, lanes, groups, source or self._users[reg.name])
 
     def _may_rename(self, targets: Sequence[Reg]) -> bool:
-        """kaio itself moves unfinished sums only on their way to the next `wgmma`."""
-        foreign = self._wave.launch.names.arrays is None
-        return foreign or all(reg.name in self._carriers for reg in targets)
+        """Whether a `mov` may copy a busy accumulator to these registers.
+
+        kaio's front end does that only on the way to the next `wgmma`, so any other is a mistake.
+        """
+        return not self._wave.launch.traced or all(reg.name in self._carriers for reg in targets)
 
     def _too_soon(self, name: str, verb: str, lane: int) -> Fault:
         user, queue = self._users[name], self._queues[Kind.MMA]

@@ -1,7 +1,8 @@
-"""Finds threads that go round a barrier of their whole block, and on with what comes after it.
+"""Finds threads that skip a barrier of their whole block, and go on with the code after it.
 
-A GPU lets the others through once these have exited, as it does for threads that return early.
-The two differ in that these store something in code that the waiting threads have yet to run.
+A GPU releases the barrier once those threads have exited, just as it does for threads that return
+early, which is legal. What tells the two apart is that threads which skipped the barrier store
+something in code that the waiting threads have yet to run.
 """
 
 from collections import Counter
@@ -23,15 +24,16 @@ def _before(block: BasicBlock) -> set[BasicBlock]:
 
 
 def _tail(barrier: BasicBlock, blocks: list[BasicBlock], traced: bool) -> set[BasicBlock]:
-    """Return the code after a barrier, less what may be a way to return before it."""
+    """Return the basic blocks after a barrier, less those that an early return may run too."""
     after = reachable(barrier.successors(), BasicBlock.successors)
     tail = after - _before(barrier)
-    if traced:  # where `return` is a `ret` of its own, and the last one is the function's end
+    if traced:  # kaio gives each `return` its own `ret`, and the last is the kernel's end
         ends = [b for b in blocks if b in after and b.last and b.last.instr.form.opcode == "ret"]
         return tail & _before(ends[-1]) if ends and ends[-1].start > barrier.start else set()
-    if barrier in after:  # another compiler makes the same of a `return` and a loop's condition
+    if barrier in after:  # in a loop, nvcc's `return` looks just like the loop's exit
         return set()
-    # It also merges code that ends both paths, and picks its operands on the way there.
+    # Other compilers also merge the common ending of two paths, and set its operands on each path.
+    # A live register with several writers is the sign of that.
     writers = Counter(name for block in blocks for use in block.uses() for name in use.writes)
     merged = [block for block in tail if any(writers[name] > 1 for name in block.live_in)]
     return tail - reachable(merged, BasicBlock.successors)
@@ -42,7 +44,8 @@ class Bypass:
         self._wave = wave
         self._blocks = {block.start: block for block in blocks}
         self._tails: dict[BasicBlock, set[BasicBlock]] = {}
-        #: For each lane, the start of the last block in which it stored apart from others, or -1.
+        #: For each lane, the start of the last basic block in which it stored while diverged, or
+        #: -1.
         self._last_store = np.full(wave.size, -1)
         #: The lanes that have exited, by that block.
         self._exited: dict[BasicBlock, Array] = {}
@@ -57,11 +60,10 @@ class Bypass:
             self._exited[self._blocks[start]] = np.concatenate((earlier, lanes[stores == start]))
 
     def check(self, barrier: BasicBlock, group: Group) -> None:
-        """Look for exited threads that went round the barrier at which a group is."""
+        """Raise if threads have exited after skipping the barrier at which a group waits."""
         wave = self._wave
         if self._exited and barrier not in self._tails:
-            traced = wave.launch.names.arrays is not None
-            self._tails[barrier] = _tail(barrier, [*self._blocks.values()], traced)
+            self._tails[barrier] = _tail(barrier, [*self._blocks.values()], wave.launch.traced)
         for block, exited in self._exited.items():
             if block in self._tails[barrier]:
                 waiting = group.lane_array() // wave.block_threads

@@ -1,4 +1,4 @@
-"""The checks of one wave, as instructions and the scheduler see them."""
+"""All the checks of one wave, in one object for instructions and the scheduler to call."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,10 @@ from kaio.sim._values import Array, spread
 
 
 class Checks:
-    """`columns` is how many pairs of readers are kept for each cell of shared memory."""
+    """The checks of one wave. Without checks, `wave.find(Checks)` is None.
+
+    `columns` is how many pairs of readers the shadow keeps for each cell of shared memory.
+    """
 
     def __init__(self, wave: Wave, history: History, columns: int, facts: KernelFacts) -> None:
         # Barriers need only the order, and find it on the wave.
@@ -30,15 +33,17 @@ class Checks:
         self.asynchrony = Asynchrony(wave, self.order, self.races, facts.carriers)
         self.wgmma_fences = WgmmaFences(wave, facts.touches)
         self.unwritten = Unwritten(wave, facts.fields)
-        #: While either has a register in it, every instruction has to go through `follow`.
+        #: The registers that are undefined, and those that a `wgmma` is using. While there are any,
+        #: every instruction has to go through `follow`.
         self.tracked = self.unwritten.taints, self.asynchrony.busy
 
     def raise_postponed(self) -> None:
+        """Raise the uninitialised read that was held back in case a race was its cause."""
         if self.unwritten.postponed:
             raise self.unwritten.postponed from None
 
     def follow(self, instr: Instr, group: Group, step: Step | None = None) -> None:
-        """Look at an instruction that is about to run, while some registers are suspect."""
+        """Check an instruction that is about to run, if it uses any of the `tracked` registers."""
         unwritten = self.unwritten
         reads, writes = instr.registers()
         if not any(reg.name in names for names in self.tracked for reg in reads + writes):

@@ -1,7 +1,7 @@
 """The shadow of a global allocation, which takes room only for the pages in use.
 
-Pages that waves have finished with are compressed. Their stamps are nearly always regular, so
-that a grid of any size then needs little memory.
+Pages that waves have finished with are compressed into *archives*. Their stamps are nearly always
+regular, so a grid of any size then needs little memory.
 """
 
 import zlib
@@ -9,21 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kaio.sim._checks._shadow import PlaneKey, Shadow
+from kaio.sim._checks._shadow import Key, Shadow
 from kaio.sim._values import Array
 
 _PAGE_BITS = 10
 _PAGE = 1 << _PAGE_BITS
-#: How many cells may stay open after a wave.
+#: How many cells may stay uncompressed after a wave.
 _OPEN_CELLS = 1 << 17
-#: Beyond this many unpackings for each archive, accesses are too scattered for archives to pay.
+#: If archives are unpacked more often than this on average, accesses are too scattered for
+#: compression to pay, and it stops.
 _UNPACKINGS = 4
 
 
 class _Archive(NamedTuple):
     pages: bytes
     cell: int
-    layers: dict[PlaneKey, list[bytes]]
+    layers: dict[Key, list[bytes]]
 
 
 def _pack(numbers: Array) -> bytes:

@@ -1,4 +1,4 @@
-"""The groups in which threads commit their asynchronous work, and wait for it."""
+"""Commit groups: the batches in which threads commit asynchronous work, and wait for it."""
 
 from collections.abc import Iterator
 from typing import Generic, TypeVar
@@ -27,7 +27,10 @@ class Queue(Generic[Work]):
         self.committed[lanes] += 1
 
     def wait(self, lanes: Array, newest: int) -> Iterator[tuple[Work, Array]]:
-        """Complete all but some lanes' `newest` groups. Yield work, and which lanes' has ended."""
+        """Complete all but the `newest` groups of some lanes.
+
+        Yield each piece of work that this ends, with a mask of the lanes for which it does.
+        """
         self.completed[lanes] = np.maximum(self.completed[lanes], self.committed[lanes] - newest)
         return self._take(self.completed)
 

@@ -1,4 +1,4 @@
-"""The wording of races."""
+"""Error messages for races, with advice that fits each case."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from kaio.sim._memory import Piece
 from kaio.sim._ordering._order import Order
 from kaio.sim._ordering._stamps import BLOCK_SHIFT, Kind, Role, index_of, kind_of
 from kaio.sim._state._group import Fault
-from kaio.sim._state._reports import cite, in_python, location, name_element, quote
+from kaio.sim._state._reports import cite, in_python, location, name_element, name_shared, quote
 from kaio.sim._state._wave import Wave
 from kaio.sim._sync import _mbarrier_reports
 from kaio.sim._sync._mbarriers import MBarriers
@@ -38,7 +38,7 @@ class RaceReports:
         self._timeline = order.timeline
 
     def _earlier(self, stamp: int) -> tuple[int, Kind, Role]:
-        """Return the lane, which is outside this wave if need be, and what it did."""
+        """Decode a stamp into a lane, a kind and a role. The lane may be outside this wave."""
         wave, actor = self._wave, int(stamp) >> self._timeline.shift
         lane = ((actor >> BLOCK_SHIFT) - wave.first_block) * wave.block_threads + index_of(actor)
         return lane, Kind(kind_of(actor)), self._timeline.role(int(stamp))
@@ -59,14 +59,15 @@ class RaceReports:
     def race(
         self, lane: int, piece: Piece, offset: int, role: Role, stamp: int, agent: int | None
     ) -> Fault:
-        """`agent` makes this access for the lane, if it is asynchronous."""
+        """Report that a lane's access races with the earlier one that has `stamp`.
+
+        `agent` makes the lane's access, if that is asynchronous.
+        """
         other, kind, earlier = self._earlier(stamp)
         element = name_element(self._wave, piece, int(offset), role.nbytes)
         if kind is Kind.THREAD:
-            text = (
-                f"data race on {element}: this {_noun(role)} is not ordered with another thread's"
-            )
-            text += f" {_noun(earlier)}"
+            text = f"data race on {element}: this {_noun(role)} is not ordered with another "
+            text += f"thread's {_noun(earlier)}"
             unacquired = self._order.follows(np.array([stamp]), np.array([lane]))[0]
             advice = [self._advice(lane, other, role, earlier, unacquired)]
         else:
@@ -97,7 +98,10 @@ class RaceReports:
         return [*unexpected, *wave.part(MBarriers).idle_waits(lane, barrier), advice]
 
     def _refill(self, lane: int, agent: int, stamp: int) -> tuple[bool, list[str]]:
-        """Advise a lane whose copy overwrites what was read. Say whether it is surely reuse."""
+        """Advise a lane whose copy overwrites what another read.
+
+        Also return whether this is surely a pipeline stage that was reused too early.
+        """
         wave, (other, kind, _) = self._wave, self._earlier(stamp)
         mbarriers, barrier = wave.part(MBarriers), wave.part(MBarriers).signalled_by(agent)
         assert barrier
@@ -121,9 +125,7 @@ class RaceReports:
         return [*self._wave.part(MBarriers).idle_waits(lane), advice]
 
     def _advice(self, lane: int, other: int, role: Role, earlier: Role, unacquired: bool) -> str:
-        blocks, threads = zip(
-            *(divmod(n, self._wave.block_threads) for n in (lane, other)), strict=True
-        )
+        blocks, threads = np.divmod([lane, other], self._wave.block_threads)
         if unacquired:
             return "It saw the other's flag, but needs an acquire or a fence before it reads on."
         if role.scope and earlier.scope:
@@ -167,22 +169,21 @@ class RaceReports:
         notes = [*self._describe(stamp), *cite(role.instr, "the copy that reads it", self._wave)]
         return Fault(RaceError, int(lane), text, [*notes, _WAITS[Kind.COPY]])
 
+    def _early_exit(self, host: int, when: str, notes: list[str]) -> RaceError:
+        block = f"{self._wave.name_block(host)} of kernel {self._wave.launch.name}"
+        text = f"{block} may exit, and give up its shared memory, {when}"
+        return RaceError("\n".join([text, *notes]))
+
     def still_landing(self, host: int, name: str, copy: Instr) -> RaceError:
-        wave = self._wave
-        text = f"{wave.name_block(host)} of kernel {wave.launch.name} may exit, and give up its "
-        text += "shared memory, while a copy is still landing there"
         advice = f"One of its threads must wait for every phase of {name} that has copies."
-        return RaceError("\n".join([text, *cite(copy, "that copy", wave), advice]))
+        notes = [*cite(copy, "that copy", self._wave), advice]
+        return self._early_exit(host, "while a copy is still landing there", notes)
 
     def outlived(self, host: int, offset: int, stamp: int) -> RaceError:
         wave, (_, kind, role) = self._wave, self._earlier(stamp)
-        piece = Piece(None, "shared", wave.shared, offset)
-        element = name_element(wave, piece, int(offset), role.nbytes)
-        text = f"{wave.name_block(host)} of kernel {wave.launch.name} may exit, and give up its "
-        text += f"shared memory, before this {_noun(role)} of {element}"
+        element = name_shared(wave, int(offset), role.nbytes)
         advice = _WAITS[kind] if kind is Kind.BULK_SOURCE else "End with a cluster barrier."
-        if role.instr.form.opcode == "mbarrier.arrive" and wave.launch.names.arrays is not None:
+        if role.instr.form.opcode == "mbarrier.arrive" and wave.launch.traced:
             advice += " For a pipeline, it is enough that its producer ends with .drain()."
-        return RaceError(
-            "\n".join([text, *self._describe(stamp), advice, *in_python([advice], wave)])
-        )
+        notes = [*self._describe(stamp), advice, *in_python([advice], wave)]
+        return self._early_exit(host, f"before this {_noun(role)} of {element}", notes)

@@ -1,4 +1,8 @@
-"""Finds pairs of accesses, one of them a write, that nothing orders."""
+"""Finds data races: pairs of accesses, one of them a write, that nothing orders.
+
+Each access is compared with the stamps that the shadow has for its cells, and is then recorded
+there. Unordered stores of the same value are allowed.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -10,15 +14,7 @@ import numpy as np
 from kaio.ir._targets import WARP_SIZE
 from kaio.sim._checks._pages import PagedShadow
 from kaio.sim._checks._race_reports import RaceReports
-from kaio.sim._checks._shadow import (
-    ATOMIC_WRITES,
-    OBSERVERS,
-    READS,
-    WRITES,
-    Plane,
-    PlaneKey,
-    Shadow,
-)
+from kaio.sim._checks._shadow import ATOMIC_WRITES, OBSERVERS, READS, WRITES, Key, Plane, Shadow
 from kaio.sim._checks._shared_lifetime import SharedLifetime
 from kaio.sim._memory import Piece, Storage
 from kaio.sim._ordering._flags import Flags
@@ -27,7 +23,7 @@ from kaio.sim._ordering._proxy import ProxyFences
 from kaio.sim._ordering._stamps import (
     BLOCK_SHIFT,
     Kind,
-    MemoryScope,
+    MemScope,
     Role,
     Timeline,
     index_of,
@@ -41,19 +37,19 @@ _REMEMBERED_STORES = 16
 
 
 class Tracked:
-    """What is kept about one storage."""
+    """The race checker's state for one storage."""
 
     def __init__(self, shadow: Shadow) -> None:
         self.shadow = shadow
         self.flags = Flags()
-        #: Whether it has had an atomic whose scope leaves out some who can reach it.
+        #: Whether it has had an atomic whose scope leaves out some threads that can access it.
         self.narrow = False
-        #: The tick of its first plain read, which lets a multiprocessor keep a copy, or 0.
+        #: The tick of its first plain read, from which an SM may have it in its cache, or 0.
         self.cached_since = 0
 
 
 class History:
-    """What outlasts a wave."""
+    """The state that lasts for a whole launch: the timeline, and the shadows of global memory."""
 
     def __init__(self, blocks: int, unchanging: set[Storage]) -> None:
         self.timeline = Timeline(blocks)
@@ -90,6 +86,7 @@ class _Batch:
         return self.per_cell(self.lanes)
 
     def position(self, at: int) -> int:
+        """Return which of the lanes the cell at an index belongs to."""
         return at * len(self.lanes) // len(self.cells)
 
     def as_equal_store(self) -> "_EqualStore":
@@ -106,7 +103,11 @@ class _EqualStore(NamedTuple):
 
 
 class Races:
-    """`agents` are the actors that make an access, where those are not the lanes' own threads."""
+    """The race checker of one wave.
+
+    Where a method takes `agents`, they are the actors that make an asynchronous access for the
+    lanes.
+    """
 
     def __init__(
         self, wave: Wave, history: History, order: Order, columns: int, refills: bool
@@ -143,12 +144,12 @@ class Races:
             return None
         batch = _Batch(tracked, piece, role, lanes, agents)
         batch.tick = self._timeline.tick(role)
-        reach = MemoryScope.DEVICE
+        reach = MemScope.DEVICE
         if piece.space == "shared":
-            reach = MemoryScope.CLUSTER if self._wave.cluster_blocks > 1 else MemoryScope.BLOCK
-            if reach is MemoryScope.CLUSTER or agents is not None:
+            reach = MemScope.CLUSTER if self._wave.cluster_blocks > 1 else MemScope.BLOCK
+            if reach is MemScope.CLUSTER or agents is not None:
                 self.lifetime.note(lanes, batch.offsets, self._stamps(batch))
-        tracked.narrow |= MemoryScope.NONE < role.scope < reach
+        tracked.narrow |= MemScope.NONE < role.scope < reach
         return batch
 
     def may_change(self, piece: Piece) -> bool:
@@ -170,7 +171,7 @@ class Races:
         if role.proxied:
             self._check_proxy(batch)
         if piece.space == "shared" and not role.scope and agents is None:
-            vars(batch).pop("cells", None)  # they may have been split by the time it is recorded
+            vars(batch).pop("cells", None)  # cells may get narrower before it is recorded
             vars(batch).pop("cell_lanes", None)
             self._deferred.append(batch)
             self._deferred_lanes += len(lanes)
@@ -211,10 +212,11 @@ class Races:
     def update(
         self, lanes: Array, piece: Piece, role: Role, agents: Array | None, result_is_used: bool
     ) -> None:
-        """Check an atomic update. It `result_is_used` if what it finds is used."""
+        """Check an atomic read-modify-write, before it is made."""
         if batch := self._batch(lanes, piece, role, agents):
             self._check_write(batch, None)
-            if self._record(batch) and batch.tracked.narrow:  # its own lanes may be too far apart
+            # Lanes of this batch may be outside one another's scope.
+            if self._record(batch) and batch.tracked.narrow:
                 self._check_write(batch, None)
             if result_is_used:
                 self._observe(batch)
@@ -224,14 +226,14 @@ class Races:
         batch.tracked.shadow.plane(OBSERVERS).layers[0].put(cells, stamps)
 
     def _were_observed(self, batch: _Batch, at: Array, stamps: Array) -> Array:
-        """Return which atomic writes a lane has seen the result of, and so may reset."""
+        """Return which atomic writes a lane has seen the result of, and so may overwrite."""
         plane, mask = batch.tracked.shadow.plane(OBSERVERS), self._timeline.mask
         last = plane.layers[0].take(batch.cells[at])
         seen: Array = self._order.follows(last, batch.cell_lanes[at])
         return seen & (last & mask >= stamps & mask)
 
     def hand_off(self, lanes: Array, piece: Piece, role: Role, wrote: Array, reads: bool) -> None:
-        """Pass on the order that an atomic update gives."""
+        """Do the release and the acquire of an atomic read-modify-write."""
         shared = piece.space == "shared"
         if tracked := self._shared if shared else self._history.allocations.get(piece.storage):
             wave, order, offsets = self._wave, self._order, spread(piece.offsets, len(lanes))
@@ -240,7 +242,7 @@ class Races:
                 tracked.flags.acquire(wave, order, lanes, offsets, role)
 
     def land(self, lanes: Array, piece: Piece, role: Role, agents: Array | None = None) -> None:
-        """Record that copies which were in flight have been made, as of now."""
+        """Record that `cp.async`s which were in flight have written their targets by now."""
         batch = self._batch(lanes, piece, role, agents)
         assert batch
         cells = batch.cells
@@ -264,10 +266,11 @@ class Races:
             self._record(batch)
 
     def _is_settled(self, piece: Piece, tick: int) -> bool:
+        """Whether a block barrier since a tick orders all earlier accesses to this memory."""
         alone = piece.space == "shared" and self._wave.cluster_blocks == 1
         return alone and tick < self._order.settled
 
-    def _conflicting_planes(self, batch: _Batch) -> list[tuple[PlaneKey, Plane]]:
+    def _conflicting_planes(self, batch: _Batch) -> list[tuple[Key, Plane]]:
         """Return the planes that may have an access that conflicts with these."""
         role, tracked = batch.role, batch.tracked
         return [
@@ -279,8 +282,8 @@ class Races:
             and not (plane.only_threads and self._is_settled(batch.piece, plane.newest))
         ]
 
-    def _unordered(self, batch: _Batch, key: PlaneKey, plane: Plane) -> list[tuple[Array, Array]]:
-        """For each layer, return where in the batch's cells it has a rival, and those stamps."""
+    def _unordered(self, batch: _Batch, key: Key, plane: Plane) -> list[tuple[Array, Array]]:
+        """For each layer, return which cells have an unordered access, and those stamps."""
         role, cells, found = batch.role, batch.cells, []
         cached_since = 0 if role.writes or role.scope else batch.tracked.cached_since
         for layer in plane.layers:
@@ -309,15 +312,11 @@ class Races:
         scopes = np.array([self._timeline.role(tick).scope.value for tick in ticks.tolist()])
         theirs = stamps >> self._timeline.shift + BLOCK_SHIFT
         mine, size = self._order.actors[lanes] >> BLOCK_SHIFT, self._wave.cluster_blocks
-        apart = (
-            MemoryScope.BLOCK.value
-            + (theirs != mine).astype(int)
-            + (theirs // size != mine // size)
-        )
-        within: Array = apart <= np.minimum(scopes[which], role.scope.value)
+        needed = int(MemScope.BLOCK) + (theirs != mine) + (theirs // size != mine // size)
+        within: Array = needed <= np.minimum(scopes[which], role.scope.value)
         return within
 
-    def _check_read(self, batch: _Batch, key: PlaneKey, plane: Plane) -> None:
+    def _check_read(self, batch: _Batch, key: Key, plane: Plane) -> None:
         found = self._unordered(batch, key, plane)
         at, stamps = max(found, key=lambda each: len(each[0]))
         if len(at) and key == WRITES:
@@ -330,9 +329,11 @@ class Races:
             raise self._race(batch, batch.position(int(at[0])), stamps[0])
 
     def _stored_it_too(self, batch: _Batch, plane: Plane, at: Array, stamps: Array) -> Array:
+        """Return where the reading lane itself stored the same value as an unordered writer."""
         stores, ticks = self._equal_stores[batch.piece.storage], stamps & self._timeline.mask
         size, lanes, result = self._wave.size, batch.cell_lanes[at], np.zeros(len(at), bool)
-        if len(stores) == _REMEMBERED_STORES:  # any thread between two writers may be forgotten
+        # Older stores are forgotten, so excuse any thread between two writers.
+        if len(stores) == _REMEMBERED_STORES:
             highest, lowest = (
                 layer.take(batch.cells[at]) >> self._timeline.shift for layer in plane.both_layers()
             )
@@ -348,7 +349,7 @@ class Races:
         return result
 
     def _check_write(self, batch: _Batch, holds: Callable[[int], Array] | None) -> bool:
-        """Return whether it repeats a store that it is not ordered after."""
+        """Raise if a write races. Return whether it repeats the value of an unordered store."""
         if batch.piece.space == "shared":
             self._record_deferred()
         repeats = None
@@ -361,26 +362,28 @@ class Races:
                     repeats = np.zeros(len(batch.cells), bool)
                 if key[0] and holds:
                     same = holds(batch.tracked.shadow.cell)[at]
-                    repeats[at] = same & self._both_settled(batch, stamps)
+                    repeats[at] = same & self._both_or_neither_async(batch, stamps)
                 if not (harmless := repeats[at]).all():
                     first = harmless.argmin()
                     raise self._race(batch, batch.position(int(at[first])), stamps[first])
         if batch.role.proxied:
             self._check_proxy(batch)
         if repeats is None and not batch.role.scope:
-            for key, plane in conflicts:  # whatever follows this write follows those too
+            # What is ordered after this write is ordered after those too.
+            for key, plane in conflicts:
                 if key != WRITES:
                     plane.clear(batch.cells)
         return repeats is not None
 
-    def _both_settled(self, batch: _Batch, stamps: Array) -> Array:
+    def _both_or_neither_async(self, batch: _Batch, stamps: Array) -> Array:
         """Equal values excuse two stores, or two copies, but not a store and a copy in flight."""
         by_thread: Array = is_kind(stamps >> self._timeline.shift, Kind.THREAD)
         return by_thread if batch.agents is None else ~by_thread
 
     def _check_proxy(self, batch: _Batch) -> None:
         space, role, cells = batch.piece.space, batch.role, batch.cells
-        # What a store to global memory replaces was nearly always used to compute it.
+        # Earlier reads count only in shared memory. In global memory, what a store replaces was
+        # nearly always used to compute it, so those reads are over.
         refills = role.writes and space == "shared"
         for key in (WRITES, ATOMIC_WRITES, READS) if refills else (WRITES, ATOMIC_WRITES):
             plane = batch.tracked.shadow.planes.get(key)
@@ -421,7 +424,8 @@ class Races:
         for layer, beyond, step in zip(layers, (np.greater, np.less), (1, -1), strict=True):
             old = layer.take(cells)
             replaced = beyond(stamps, old) | follows(old, lanes)
-            # Where lanes share a cell the last one stays: the highest, and backwards the lowest.
+            # If lanes share a cell, `put` keeps the last. That is the highest actor, or the lowest
+            # if the order is reversed.
             layer.put(cells[replaced][::step], stamps[replaced][::step])
         return bool((layers[0].take(cells) != layers[1].take(cells)).any())
 

@@ -6,26 +6,28 @@ from kaio.sim._memory import WIDEST_ACCESS, padded
 from kaio.sim._values import Array
 from kaio.sim._written import cells_of
 
-#: A plane holds the accesses that (write, are atomic).
-PlaneKey = tuple[bool, ...]
+#: A shadow has a plane for each kind of access. Its key is (writes, is atomic).
+Key = tuple[bool, ...]
 READS, WRITES, ATOMIC_WRITES = (False, False), (True, False), (True, True)
-#: This one holds the last atomic that looked at each cell.
+#: This plane holds the last atomic that read each cell and used the result.
 OBSERVERS = ()
 
 
 class Plane:
-    """For each cell, and each column of it, the highest and lowest of the unordered accessors.
+    """For each cell, the stamps of the highest and lowest actors whose accesses are unordered.
 
-    If any of them is outside some thread, warp or block, one of those two is.
+    Two are enough: if any such actor is outside some thread, warp or block, one of those two is.
+    Where barriers order only some warps, each pair of warps has a column of its own.
     """
 
     def __init__(self, cells: int, columns: int) -> None:
         self.columns = columns
-        #: The highest, and once any cell has had two, the lowest. They have a row for each cell.
+        #: The highest stamps and, once any cell has had two, the lowest. Each has a row for each
+        #: cell.
         self.layers = [np.zeros((cells, columns), np.int64)]
         #: The last tick recorded.
         self.newest = 0
-        #: Whether threads alone have been recorded.
+        #: Whether it has no accesses by agents.
         self.only_threads = True
 
     def both_layers(self) -> list[Array]:
@@ -44,10 +46,10 @@ class Shadow:
     def __init__(self, nbytes: int, reader_columns: int = 1) -> None:
         self.nbytes = padded(nbytes)
         self.cell = WIDEST_ACCESS
-        self.planes: dict[PlaneKey, Plane] = {}
+        self.planes: dict[Key, Plane] = {}
         self._reader_columns = reader_columns
 
-    def plane(self, key: PlaneKey) -> Plane:
+    def plane(self, key: Key) -> Plane:
         if key not in self.planes:
             columns = self._reader_columns if key == READS else 1
             self.planes[key] = Plane(self.nbytes // self.cell, columns)

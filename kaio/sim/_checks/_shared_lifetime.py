@@ -15,6 +15,11 @@ from kaio.sim._values import Array
 
 
 class SharedLifetime:
+    """Keeps the last *visit* of each actor to the shared memory of a *host* block.
+
+    A visit is an access by another block, or by a bulk copy that reads the memory.
+    """
+
     def __init__(self, wave: Wave, order: Order, reports: RaceReports) -> None:
         self._wave = wave
         self._order = order
@@ -43,21 +48,21 @@ class SharedLifetime:
             self._hosts.update(np.unique(hosts[visits]).tolist())
 
     def check(self) -> None:
-        """Call this once all threads have exited."""
+        """Raise if a block could exit before a visit or a copy is over. Call it at the end."""
         wave = self._wave
         landings = defaultdict(list)
         for barrier in wave.part(MBarriers).with_copies():
             landings[barrier.block].append(barrier)
         for host in sorted(self._hosts | landings.keys()):
-            knowledge = self._order.publish(wave.lanes.reshape(wave.blocks, -1)[host])
+            clock = self._order.publish(wave.lanes.reshape(wave.blocks, -1)[host])
             if host in self._hosts:
                 stamps, offsets = self._last[:, host]
-                if (late := (stamps != 0) & ~self._order.knows(knowledge, stamps)).any():
+                if (late := (stamps != 0) & ~self._order.knows(clock, stamps)).any():
                     raise self._reports.outlived(
                         host, offsets[late.argmax()], stamps[late.argmax()]
                     )
             stamps = np.array([barrier.last_copy for barrier in landings[host]], np.int64)
-            if not (landed := self._order.knows(knowledge, stamps)).all():
+            if not (landed := self._order.knows(clock, stamps)).all():
                 name = _mbarrier_reports.name(wave, landings[host][landed.argmin()].offset)
                 copy = self._timeline.role(int(stamps[landed.argmin()])).instr
                 raise self._reports.still_landing(host, name, copy)

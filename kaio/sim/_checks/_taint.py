@@ -1,4 +1,4 @@
-"""Taints say which bits of each lane's value come from unwritten memory, and through which read."""
+"""Taints: which bits of each lane's value are undefined, and which read they came from."""
 
 import itertools
 import re
@@ -12,19 +12,22 @@ from kaio.sim._state._actions import Step
 from kaio.sim._state._group import Group, Subgroup
 from kaio.sim._values import UNSIGNED, Array, Value, bits_of, spread
 
-#: `read` is a number, which is 0 exactly if no bit is set. Only values of 128 bits use `high`.
+#: `low` and `high` mask the undefined bits, and only values of 128 bits use `high`. `read` is the
+#: number of the read, and is 0 exactly if the mask is.
 TAINT = np.dtype([("read", "i8"), ("low", "u8"), ("high", "u8")])
 _FIRST_MASK_BYTE = 8
-#: The bit of a read's number that says that it may be of a struct's padding, and only copied since.
+#: This bit of a read's number says that the value may be a struct's padding, and has only been
+#: copied since. Storing such a value is no mistake.
 PADDING = 1
-#: These only move and mask bits, so that the defined ones can be picked out again.
+#: These only move and mask bits, so a result's defined bits can be told from its undefined ones.
 _BITWISE = {"mov", "selp", "slct", "and", "or", "xor", "not", "lop3"}
 _BITWISE |= {"shl", "shr", "shf", "bfe", "bfi", "prmt", "brev"}
 _INTEGER_PRODUCTS = tuple(
     f"{op}.{part}" for op in ("mul", "mad") for part in ("lo.s", "lo.u", "wide")
 )
 _ZEROS_AND_ONES = 0, (1 << 64) - 1
-#: Saturation, `min` and `max` can make the same of 0 and NaN, but not also of these large numbers.
+#: Values to try in the undefined halves of packed operands. Saturation, `min` and `max` can give
+#: the same result for 0 and NaN, but not also for these two large numbers.
 _PACKED_EXTREMES = (*_ZEROS_AND_ONES, 0x7B7B7B7B7B7B7B7B, 0xFBFBFBFBFBFBFBFB)
 
 
@@ -79,17 +82,15 @@ def of_results(instr: Instr, step: Step, group: Group, sources: dict[Reg, Array]
         return [from_bytes(reads[:, None], part) for place, part in split if type(place) is Reg]
     if _is_bitwise(instr):
         changing = _changing(step, group, sources, results, _ZEROS_AND_ONES)
-    elif "x2" in form.mnemonic and form.opcode != "setp":
-        reads, changing = (
-            reads & ~PADDING,
-            _changing(step, group, sources, results, _PACKED_EXTREMES),
-        )
-    elif form.mnemonic.startswith(_INTEGER_PRODUCTS):  # a factor of 0 drops the other
+        return [with_bits(reads, bits) for bits in changing]
+    if "x2" in form.mnemonic and form.opcode != "setp":
+        changing = _changing(step, group, sources, results, _PACKED_EXTREMES)
+    elif form.mnemonic.startswith(_INTEGER_PRODUCTS):  # a product with 0 is defined
         (bits,) = _changing(step, group, sources, results, _ZEROS_AND_ONES)
-        reads, changing = reads & ~PADDING, [(bits != 0) * _all_bits(results[0])]
+        changing = [(bits != 0) * _all_bits(results[0])]
     else:
-        reads, changing = reads & ~PADDING, [(reads != 0) * _all_bits(reg) for reg in results]
-    return [with_bits(reads, bits) for bits in changing]
+        changing = [(reads != 0) * _all_bits(reg) for reg in results]
+    return [with_bits(reads & ~PADDING, bits) for bits in changing]
 
 
 def _is_bitwise(instr: Instr) -> bool:

@@ -28,7 +28,7 @@ from kaio.sim._values import Array, spread
 #: The taints of the items that lanes move, or None if there are none.
 Taints = list[Array] | None
 
-#: Their handlers say where the data goes.
+#: These only carry data from one place to another, and their handlers pass the taints on.
 _CARRIERS = {"st", "st.async", "multimem.st", "stmatrix"}
 _CARRIERS |= {"shfl", "mma", "movmatrix", "wgmma.mma_async"}
 _HALF_NAN = 0x7FFF
@@ -75,6 +75,8 @@ def _follows_written(piece: Piece) -> Array:
 
 
 class Unwritten:
+    """The taints of a wave's registers, and of what it has stored in shared and local memory."""
+
     def __init__(self, wave: Wave, fields: dict[int, bool]) -> None:
         self._wave = wave
         self._fields = fields
@@ -84,7 +86,8 @@ class Unwritten:
         self._reads: list[_Read] = []
         self._next_number = _STRIDE
         self._lanes_until_sweep = _SPARE_LANES
-        #: A fault that the launch can go on from, in case a race turns out to be its cause.
+        #: An error that is held back until the round ends, in case a race turns out to be its
+        #: cause.
         self.postponed: KernelError | None = None
 
     def in_memory(self, lanes: Array, piece: Piece, role: Role, items: int = 1) -> Taints:
@@ -108,7 +111,7 @@ class Unwritten:
                 numbers = self._number(
                     _Read(self._next_number, instr, lanes[at], part, width, whole)
                 )
-                if self._wave.launch.names.arrays is None:  # C++ copies padding too
+                if not self._wave.launch.traced:  # C++ copies padding too
                     sure = self._fields.get(id(instr))
                     if sure or (sure is not None and len(at) == len(lanes)):
                         whole = whole & ~_follows_written(part)
@@ -163,7 +166,8 @@ class Unwritten:
         if found is None:
             return None
         if op not in ("exch", "and", "or") or (piece.space == "global" and op != "exch"):
-            # An atomic on a byte has to take in its neighbour, written or not.
+            # An atomic on one byte also reads its neighbour, which may be unwritten. So only a
+            # value with no defined bit is an error.
             self.postpone(lanes, [_taint.only_whole(found[0], role.nbytes)], role.instr, "updated")
             return None
         self.store(lanes, piece, role, None if op == "exch" else found)
@@ -174,6 +178,7 @@ class Unwritten:
         return found
 
     def of(self, operands: Sequence[object], lanes: Array) -> Taints:
+        """Return the taints of some operands, or None if none is tainted in these lanes."""
         held = [self.taints.get(each.name) if type(each) is Reg else None for each in operands]
         if all(taints is None for taints in held):
             return None
@@ -202,7 +207,7 @@ class Unwritten:
     def taint_nans(
         self, results: Sequence[object], lanes: Array, values: Sequence[Array], sources: Taints
     ) -> None:
-        """Taint the results of a matrix instruction where they are NaN, as junk makes them."""
+        """If an MMA has a tainted source, taint its NaN results: undefined bytes make NaNs."""
         read, items = max((taints["read"].max() for taints in sources or ()), default=0), []
         for value in values if read else ():
             if value.dtype.kind == "u":
@@ -213,10 +218,12 @@ class Unwritten:
         self.assign(results, lanes, items)
 
     def require(self, lanes: Array, items: Taints, instr: Instr, use: str) -> None:
+        """Raise if any item is tainted. `use` says what is done with it."""
         for taints in filter(is_tainted, items or ()):
             raise self._error(lanes, taints["read"], instr, use)
 
     def postpone(self, lanes: Array, items: Taints, instr: Instr, use: str) -> None:
+        """As `require`, but only keep the error for `Checks.raise_postponed`."""
         for taints in filter(is_tainted, items or ()):
             self.postponed = self.postponed or self._error(lanes, taints["read"], instr, use)
 

@@ -23,7 +23,8 @@ class WgmmaFences:
         self._touches = touches
         #: Which lanes have ever fenced, and which have not committed since.
         self._fenced, self._open = np.zeros((2, wave.size), bool)
-        #: When each lane last ran a block since its last fence, or 0.
+        #: For each basic block that uses a `wgmma`'s registers, and each lane: whether the lane ran
+        #: it before or after the commit, or 0 if not since its last fence.
         self._ran: dict[BasicBlock, Array] = {}
 
     def note(self, block: BasicBlock, lanes: Array) -> None:
@@ -48,7 +49,7 @@ class WgmmaFences:
         for block, ran in self._ran.items():
             touches = self._touches[block]
             for name in filter(touches.__contains__, names if ran[lanes].any() else ()):
-                # Compilers set constants after a fence, and leave it to ptxas to add another.
+                # Compilers put `mov`s after the fence, and leave it to ptxas to add another.
                 late = ran[lanes] > (_BEFORE_COMMIT if touches[name].form.opcode == "mov" else 0)
                 if late.any():
                     text = f"this wgmma takes {name}, which was used with no wgmma.fence since"

@@ -1,4 +1,4 @@
-"""One copy of a body, and how its instructions read in the linked kernel."""
+"""One copy of a kernel's or function's body, and its operands in the linked kernel."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,11 @@ _PARAM_SPACE = re.compile(r"\.param(::\w+)?")
 
 
 class Activation:
-    """`formals` are where its `.param` parameters and results are. `caller` led to this copy."""
+    """One inlined copy of a body, or a subroutine's only copy.
+
+    `formals` says where its `.param` parameters and results are. `caller` is the location of the
+    call that this copy replaces.
+    """
 
     def __init__(
         self, code: BodyWriter, frame: Frame, formals: Mapping[str, Slot], caller: Loc | None

@@ -1,4 +1,4 @@
-"""Fuses products into sums where ptxas does, since that changes how they round.
+"""Fuses products into sums where ptxas does, since an fma rounds only once.
 
 `mul`, `add` and `sub` without a rounding modifier allow it. ptxas fuses a product if it stays in
 its basic block, and if all that is done with it, perhaps after `mov` and `neg`, is to add it.
@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 from attrs import Factory, define, evolve
 
-from kaio.ir import Imm, Instr, Kernel, Label, Reg, Symbol, Type
+from kaio.ir import Imm, Instr, Kernel, Label, Reg, Type
+from kaio.ir._flow import jump_target
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 from kaio.ir.isa import Effect
 
 _FLOATS = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f64")
 
-#: Instructions by their positions in the body.
+#: A basic block as ptxas sees it: instructions by their positions in the body.
 _Instructions = dict[int, Instr]
 
 
@@ -29,6 +30,8 @@ class _Product:
 
 
 class _Term(NamedTuple):
+    """A product, as a register holds it."""
+
     product: _Product
     negated: bool
 
@@ -74,7 +77,10 @@ def _is_alike(a: Instr, b: Instr) -> bool:
 
 
 def _ends_block(instr: Instr) -> bool:
-    """These are fences, and what ptxas makes jumps of. Barriers don't end one."""
+    """Whether ptxas ends a basic block here. It does at fences, but not at barriers.
+
+    It also does at what it expands into code with jumps, such as an exact division.
+    """
     form = instr.form
     if form.opcode in ("div", "rem", "rcp", "sqrt"):
         return not form.modifiers.keys() & {"approx", "full"} and form.modifiers["T"] != "u32"
@@ -85,14 +91,8 @@ def _ends_block(instr: Instr) -> bool:
 
 def _jumps(body: Sequence[Statement]) -> dict[int, str]:
     """Return by position the label of each jump that goes further than the next statement."""
-    jumps = {}
-    for at, each in enumerate(body):
-        if type(each) is Instr and each.form.opcode == "bra":
-            (target,) = each.operands
-            assert type(target) is Symbol
-            if Label(target.name) not in body[at + 1 : at + 2]:
-                jumps[at] = target.name
-    return jumps
+    jumps = {at: label for at, each in enumerate(body) if (label := jump_target(each))}
+    return {at: label for at, label in jumps.items() if Label(label) not in body[at + 1 : at + 2]}
 
 
 def _basic_blocks(body: Sequence[Statement]) -> Iterator[_Instructions]:
@@ -112,6 +112,7 @@ def _basic_blocks(body: Sequence[Statement]) -> Iterator[_Instructions]:
 
 
 def _read_first(block: _Instructions) -> Iterator[Reg]:
+    """Yield the registers that a block reads before it has surely written them."""
     written: set[Reg] = set()
     for instr in block.values():
         reads, writes = instr.registers()
@@ -120,7 +121,7 @@ def _read_first(block: _Instructions) -> Iterator[Reg]:
 
 
 def _without_dead_code(block: _Instructions, escaping: set[Reg]) -> _Instructions:
-    """`escaping` are the registers that may be read after the block."""
+    """Drop unused results. `escaping` are the registers that may be read after the block."""
     needed: dict[Reg, bool] = {}
     kept = []
     for at, instr in reversed(block.items()):
@@ -139,7 +140,7 @@ def _fusable_products(block: _Instructions, escaping: set[Reg]) -> list[_Product
     for at, instr in block.items():
         reads, writes = instr.registers()
         terms, result = [held[reg] for reg in reads if reg in held], None
-        # ptxas works out a product of constants by itself, and rounds it.
+        # ptxas folds a product of constants, and so rounds it.
         is_constant = all(type(x) is Imm or x in constants for x in instr.operands[1:])
         if terms and _is_unrounded(instr, "add", "sub"):
             terms = _note_sum(at, instr, held)
@@ -180,7 +181,7 @@ def _is_copy(instr: Instr, term: _Term) -> bool:
     mul, mnemonic = term.product.mul, instr.form.mnemonic
     if mnemonic == "neg.ftz.f32":
         return _is_alike(instr, mul)
-    # ptxas negates a bf16x2 by computing with it.
+    # ptxas negates a bf16x2 with an arithmetic instruction, which it does not fuse across.
     negates = mnemonic == f"neg.{mul.form.modifiers['T']}" and mnemonic != "neg.bf16x2"
     return negates or instr.form.opcode == "mov"
 
@@ -192,7 +193,7 @@ def _register(product: _Product, role: str) -> Reg:
 
 
 def _keeping_factors(product: _Product) -> list[Instr]:
-    """The registers of the factors may be overwritten before the sum."""
+    """Return the `mul`, after copies of its factors, which may be overwritten before the sum."""
     mul, kept = product.mul, (_register(product, "left"), _register(product, "right"))
     pairs = zip(kept, mul.operands[1:], strict=True)
     return [*(Instr(f"mov.{reg.type}", (reg, x), None, mul.loc) for reg, x in pairs), mul]

@@ -1,7 +1,8 @@
-"""Gives the registers and variables of each kernel or function names and places of their own.
+"""Gives the registers and variables of each kernel or function unique names and addresses.
 
 A call's `.param` variables are in the caller's local memory, and are passed by reference. Only a
-recursive function needs its local memory on the stack: a thread is in any other at most once.
+recursive function needs its local memory on the stack, since a thread can have only one call of any
+other function in progress.
 """
 
 from collections.abc import Container
@@ -18,7 +19,7 @@ from kaio.sim._memory import WIDEST_ACCESS, padded
 
 
 def scratch_name(position: int) -> str:
-    """Name the room for a call's argument or result that is not in a `.param` of its own."""
+    """Name the local memory for an argument or result that has no `.param` of its own."""
     return f"value {position} of a call"
 
 
@@ -36,14 +37,14 @@ def _scratch_params(routine: Routine) -> list[Param]:
 
 
 class Frame:
-    """`outer` has the module's names."""
+    """The registers and variables of one kernel or function. `outer` has the module's names."""
 
     def __init__(self, routine: Routine, recursive: bool, outer: Container[str]) -> None:
         self.routine = routine
         self._outer = outer
         self._registers: dict[Reg, Reg] = {}
         self.call_params = {param.name: param for param in routine.call_params}
-        #: Where its part of the stack starts, and the stack's top as it was called.
+        #: Where its stack frame starts, and where the top of the stack was when it was called.
         self.pointer = self.register(Reg("its frame", Type.b64))
         self.floor = self.register(Reg("its floor", Type.b64))
         own = [

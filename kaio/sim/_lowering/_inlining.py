@@ -1,4 +1,4 @@
-"""Decides which functions are copied into their callers, and which are jumped to."""
+"""Decides which functions are inlined, and which become subroutines that callers jump to."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -8,23 +8,23 @@ from kaio.ir import Call, Function, Kernel, Switch
 from kaio.ir._queries import Index
 from kaio.sim._analysis._graphs import components
 
-#: The statements that all the extra copies of one function may add up to.
+#: The most statements that the extra copies of one function may add up to.
 _MOST_GROWTH = 1000
-#: About how many statements a call adds: as a copy, besides the callee's, and as a jump.
+#: About how many statements a call costs if it is inlined, besides the callee's, and if it is not.
 _COPY_SIZE, _JUMP_SIZE = 4, 30
 _DEEPEST_INLINING = 40
 _MOST_TARGETS = 100_000
 
 
 class Plan(NamedTuple):
-    #: Those that have one copy, which callers jump to. Callees come before their callers.
+    #: The functions that are not inlined. Callees come before their callers.
     subroutines: list[Function]
-    #: The names of those that a thread can be in twice at once.
+    #: The names of the functions that can call themselves, directly or not.
     recursive: set[str]
 
 
 def _require_few_targets(index: Index, kernel: Kernel) -> None:
-    """Each target of each jump takes code, and many jumps may share a long list."""
+    """Refuse a kernel whose dispatch code would be huge, as if many jumps share a long list."""
     count = sum(
         len(each.labels if isinstance(each, Switch) else index.callees(each))
         for routine in index.reachable(kernel)

@@ -1,6 +1,7 @@
-"""Copies most functions into their callers, and makes subroutines of the others.
+"""Inlines most functions into their callers, and makes subroutines of the others.
 
-A subroutine's caller saves its live registers on the stack, jumps there, and is jumped back to.
+A subroutine's caller saves its live registers on the stack and jumps to it. The subroutine returns
+by jumping on a number that says which call it was.
 """
 
 import itertools
@@ -41,7 +42,7 @@ from kaio.sim._state._layout import Place
 
 _MOST_LOCAL_BYTES = 1 << 20
 _CALLEE = Reg("the callee", Type.b64)
-#: Which of a subroutine's calls it returns to.
+#: The number of the call that a subroutine must return to.
 _RETURN_SITE = Reg("its return site", Type.b32)
 
 
@@ -50,18 +51,16 @@ def is_lowered(form: Form) -> bool:
     return form.opcode in STACK_OPCODES or (form.opcode == "mov" and "vec" in form.modifiers)
 
 
-class Linked(NamedTuple):
-    kernel: Kernel
-    #: With any, there are paths that enter from one call and return to another.
-    has_subroutines: bool = False
+def link(index: Index, kernel: Kernel, places: Mapping[str, Place]) -> tuple[Kernel, bool]:
+    """Return the linked kernel, and whether it has subroutines.
 
-
-def link(index: Index, kernel: Kernel, places: Mapping[str, Place]) -> Linked:
-    """`places` has the addresses of the module's functions."""
+    With any, its control-flow graph has paths that enter from one call and return to another.
+    `places` has the addresses of the module's functions.
+    """
     kinds = {each.form if type(each) is Instr else type(each) for each in kernel.body}
     plain = all(kind in (Label, Pragma) or _is_plain(kind) for kind in kinds)
     if plain and not kernel.call_params:
-        return Linked(kernel)
+        return kernel, False
     return _Linker(index, kernel, places).link()
 
 
@@ -72,7 +71,7 @@ def _is_plain(kind: object) -> bool:
 class _Subroutine(NamedTuple):
     function: Function
     entry: str
-    #: The label that each of its calls goes on from.
+    #: For each of its calls, the label to return to.
     return_labels: list[str]
 
 
@@ -92,10 +91,11 @@ class _Linker:
         }
         self._stack = Stack(sum(frame.nbytes for frame in self._frames.values()))
         _require_room(kernel, self._frames.values())
-        #: By the label that stands for it, each jump to a subroutine with its location.
+        #: The calls of subroutines, with their locations. Each is a placeholder label until
+        #: `_with_jumps` knows which registers are live there.
         self._jumps: dict[str, tuple[_Subroutine, Loc | None]] = {}
 
-    def link(self) -> Linked:
+    def link(self) -> tuple[Kernel, bool]:
         kernel, frame = self._kernel, self._frames[self._kernel.name]
         main = BodyWriter(self._numbers)
         self._expand(Activation(main, frame, {}, None))
@@ -103,12 +103,12 @@ class _Linker:
         bodies = [self._with_jumps(self._subroutine(each)) for each in self._subroutines.values()]
         code = BodyWriter(self._numbers)
         code.loc, start = kernel.loc, code.new_label()
+        stack = []
         if self._stack.is_used or any(each.moves_stack for each in self._frames.values()):
             self._stack.start(code)
-            stack = [self._stack.variable]
-        else:
-            stack = []
-        # Earlier code runs first, so lanes that have returned wait for those that have not.
+            stack.append(self._stack.variable)
+        # Subroutines go before the kernel's own code. The scheduler runs earlier code first, so
+        # lanes that have returned wait for those that have not.
         code.jump(start)
         for (function, _, return_labels), body in zip(
             self._subroutines.values(), bodies, strict=True
@@ -125,7 +125,7 @@ class _Linker:
         flat = attrs.evolve(
             kernel, params=params, body=code.body, variables=stack + variables, call_params=()
         )
-        return Linked(flat, bool(self._subroutines))
+        return flat, bool(self._subroutines)
 
     def _expand(self, activation: Activation) -> None:
         code, frame = activation.code, activation.frame
@@ -213,7 +213,7 @@ class _Linker:
             with passing(caller, call, values[:split], values[split:]):
                 code.add(SYSTEM_CALLS[function.name], *values[split:], *values[:split])
             if function.name == "__assertfail":
-                code.add("trap")  # which puts the lanes that fail ahead of the others
+                code.add("trap")  # the scheduler runs lanes that will trap first
 
     def _subroutine(self, subroutine: _Subroutine) -> BodyWriter:
         function, code = subroutine.function, BodyWriter(self._numbers)
@@ -237,7 +237,7 @@ class _Linker:
         return code
 
     def _with_jumps(self, draft: BodyWriter) -> BodyWriter:
-        """Put the jumps to subroutines in a body, now that it is known what they must save."""
+        """Replace each placeholder label by a call that saves the registers which are live."""
         if not any(type(each) is Label and each.name in self._jumps for each in draft.body):
             return draft
         flow, code = Flow(draft.body), BodyWriter(self._numbers)

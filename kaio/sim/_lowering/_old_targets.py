@@ -1,4 +1,4 @@
-"""What code for the first GPUs means, where that differs from today's."""
+"""Makes code for targets before sm_20 compute as it did on those GPUs."""
 
 from attrs import evolve
 
@@ -19,7 +19,7 @@ def _flushing(statement: Statement) -> Statement:
 
 
 def with_old_semantics(kernel: Kernel, module: PtxModule) -> Kernel:
-    """Before sm_20, all f32 arithmetic takes subnormal numbers for zeros."""
+    """Add `.ftz` to f32 arithmetic if the module's target had no subnormal numbers."""
     if module.old_sm is None or module.old_sm >= _FIRST_WITH_SUBNORMALS:
         return kernel
     return evolve(kernel, body=[_flushing(statement) for statement in kernel.body])

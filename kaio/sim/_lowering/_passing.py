@@ -9,7 +9,7 @@ from kaio.sim._lowering._activation import Activation
 from kaio.sim._lowering._frames import scratch_name
 from kaio.sim._lowering._writer import Slot
 
-#: Where an unsized parameter is that has no argument. Reading it is out of bounds.
+#: The address of an unsized parameter that was given no argument. Reading it is out of bounds.
 _NOWHERE = Slot(Imm(1 << 31))
 _BYTE = Reg("the byte", Type.b16)
 
@@ -61,7 +61,7 @@ def passing(
 
 
 def abi_register(function: Function, position: int, type_: Type) -> Reg:
-    """Return a register that carries a value into or out of a function, and is never saved."""
+    """Return a register that carries a value into or out of a function. Calls don't save it."""
     return Reg(f"ABI register {position} of {function.name}", type_)
 
 

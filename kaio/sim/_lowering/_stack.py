@@ -8,7 +8,7 @@ from kaio.sim._lowering._system import BAD_RESTORE, STACK_OVERFLOW
 from kaio.sim._lowering._writer import TEST, BodyWriter
 from kaio.sim._memory import WIDEST_ACCESS, padded
 
-#: A thread's room, besides one frame of each recursive function. A GPU's default is 1 KiB.
+#: Each thread's stack, besides one frame of each recursive function. A GPU's default is 1 KiB.
 STACK_BYTES = 16 << 10
 STACK_OPCODES = ("alloca", "stacksave", "stackrestore")
 #: The first free byte. It is always a multiple of WIDEST_ACCESS.
@@ -27,7 +27,7 @@ class Stack:
         code.add("mov.u64", TOP, Symbol(_NAME))
 
     def allocate(self, code: BodyWriter, start: Reg, size: Reg | int, align: int = 1) -> None:
-        """`size` is a multiple of WIDEST_ACCESS."""
+        """Write code that takes `size` bytes, a multiple of WIDEST_ACCESS, at `start`."""
         self.is_used = True
         if align > WIDEST_ACCESS:
             _round_up(code, TOP, align)
@@ -40,7 +40,7 @@ class Stack:
     def lower(
         self, code: BodyWriter, instr: Instr, operands: Sequence[Operand], floor: Reg
     ) -> None:
-        """Write one of STACK_OPCODES. `floor` is the top as the function found it."""
+        """Write the code for one of STACK_OPCODES. `floor` is the top at the function's entry."""
         self.is_used = True
         opcode, type_ = instr.form.opcode, instr.form.modifiers["T"]
         if opcode == "stacksave":

@@ -10,7 +10,7 @@ def _form(mnemonic: str, opcode: str, operands: str, message: str = "") -> Form:
     return Form(mnemonic, Row(opcode, operands, effect=Effect.SYNCHRONIZES, feature=message), {})
 
 
-#: Each raises its row's `feature`, formatted with its operands.
+#: Instructions that fail. The message is the row's `feature`, formatted with the operands.
 BAD_INDEX = _form("brx.idx", "fault", "u32 u32", "brx.idx has the index {} and only {} labels")
 BAD_CALLEE = _form(
     "call", "fault", "u64", "a call through {:#x}, which is no function of this type in the module"

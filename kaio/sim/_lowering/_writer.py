@@ -1,4 +1,7 @@
-"""Writes linked code. The names that it makes up have a space, which no PTX name has."""
+"""Appends instructions to a linked body.
+
+The names that linking makes up have a space in them, so they can't clash with any in the PTX.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -26,7 +29,7 @@ def _moved_as(type_: Type, source: Operand) -> str:
 
 
 class BodyWriter:
-    """A growing body. What is added gets the location `loc`."""
+    """A body under construction. Each new instruction gets the current `loc`."""
 
     def __init__(self, numbers: Iterator[int]) -> None:
         self.body: list[Instr | Label] = []
@@ -65,7 +68,10 @@ class BodyWriter:
             self.add("add.u64", result, slot.base, slot.offset)
 
     def dispatch(self, key: Reg | Imm, type_: str, cases: Sequence[tuple[int, str]]) -> None:
-        """Jump to the label of the last case, in ascending order, that is no more than `key`."""
+        """Jump to the last case whose value is at most `key`, by a binary search.
+
+        `cases` are values and labels, in ascending order.
+        """
         if len(cases) == 1:
             return self.jump(cases[0][1])
         half = len(cases) // 2

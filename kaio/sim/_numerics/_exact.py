@@ -44,7 +44,11 @@ def odd_sum(a: Value, b: Value, rounding: str = "rn") -> Value:
 
 
 def fma_f32(a: Value, b: Value, c: Value) -> Value:
-    """A quick float32 fma to nearest. Rounding twice is harmless except at ties and subnormals."""
+    """A quick float32 fma, rounded to nearest.
+
+    Going through float64 rounds twice, which is harmless except at ties and for subnormal results.
+    Only those take the slower way.
+    """
     product = a.astype(np.float64) * b.astype(np.float64)
     total = product + c.astype(np.float64)
     result = total.astype(np.float32)
@@ -56,7 +60,7 @@ def fma_f32(a: Value, b: Value, c: Value) -> Value:
 
 
 def nudge(nearest: Value, excess: Value, rounding: str) -> Value:
-    """Round in a direction, given the nearest float64 and the sign of exact minus nearest."""
+    """Round in a direction, given the nearest float64 and the sign of (exact - nearest)."""
     if rounding == "rn":
         return nearest
     if rounding == "rz":
@@ -84,7 +88,7 @@ def _is_ordinary(x: Value) -> Value:
 
 
 def fma_f64(a: Value, b: Value, c: Value, rounding: str) -> Value:
-    """Boldo and Melquiond's fma, on significands."""
+    """A correctly rounded fma by Boldo and Melquiond's method, on scaled significands."""
     if rounding == "rm":  # this also gets the sign of an exact zero right
         return -fma_f64(-a, b, -c, "rp")
     (a_digits, a_exponent), (b_digits, b_exponent) = np.frexp(a), np.frexp(b)

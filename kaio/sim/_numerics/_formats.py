@@ -14,8 +14,10 @@ TO_INTEGRAL = {"n": np.rint, "z": np.trunc, "m": np.floor, "p": np.ceil}
 
 
 class Format(NamedTuple):
+    """A floating-point format. `precision` counts the significand's bits, with the hidden one."""
+
     dtype: DType
-    #: The dtype of the register value that holds one.
+    #: The dtype of a register value in this format. For the narrow formats it is plain bits.
     held: DType
     precision: int
     smallest_normal: float
@@ -47,7 +49,7 @@ class Format(NamedTuple):
         return rounded
 
     def canonical(self, value: Value) -> Value:
-        """Give every NaN the GPU's bits. In f64 it keeps payloads: see `with_nan_of`."""
+        """Give every NaN the bits that a GPU does. f64 keeps payloads: see `with_nan_of`."""
         if self.nan is None:
             return value
         x = value if value.dtype is self.dtype else value.view(self.dtype)
@@ -59,7 +61,7 @@ class Format(NamedTuple):
         return where(np.abs(x) < self.smallest_normal, x * 0.0, x)
 
     def flush_result(self, x: Value, rounding: str) -> Value:
-        """As `flush`, for what is still too small when rounded to the full precision."""
+        """As `flush`, for a result. It is flushed only if it is still tiny after rounding."""
         rounded = self._replace(smallest_normal=self.smallest_normal / 2).round(x, rounding)
         return where(np.abs(rounded) < self.smallest_normal, x * 0.0, x)
 

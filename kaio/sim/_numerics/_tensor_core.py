@@ -15,11 +15,13 @@ _NO_EXPONENT = -1000
 _LOWEST_EXPONENT = -133
 #: How many sums are worked on at a time, so that they stay in the processor's cache.
 _BATCH = 1 << 14
-#: Factors within this many binades of 1 give products, scales and sums that are normal in f32.
+#: If all factors are within this many powers of two of 1, all products, scales and sums are normal
+#: in f32, and the fast path applies.
 _MODERATE = 48
-#: A sum of up to 32 powers of 2^6 stays below the next power after its largest term.
+#: `_weights` multiplies exponents by this. A sum of up to 32 powers of 2^6 stays below the next
+#: power after its largest term, so the sum shows which that was.
 _SPACING = 6
-#: So many aligned products, each below 2^27, add up within 32 bits.
+#: This many aligned products, each below 2^27, can be added up in an int32.
 _TERMS_PER_WORD = 16
 
 
@@ -55,7 +57,7 @@ def _is_moderate(x: Array, power: int) -> bool:
 
 
 def _of_moderate(a: Array, b: Array, c: Array, a_type: str, b_type: str, places: int) -> Array:
-    """The same sums, sooner: products are exact in f32, and aligned ones fit in integers."""
+    """The fast path: products are exact in f32, and once aligned they fit in integers."""
     top = _exponent_of(_weights(a, a_type) @ _weights(b, b_type)) // _SPACING
     top = np.maximum(np.maximum(top, _exponent_of(c)), -2 * _MODERATE)
     scale = _power_of_two(places - top)

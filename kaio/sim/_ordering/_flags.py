@@ -1,30 +1,30 @@
-"""Order that passes through memory: from a release, or a fence and a write, to a reader."""
+"""Synchronisation through memory: from a release, or a fence and a write, to a reader."""
 
 import numpy as np
 
 from kaio.sim._ordering._order import Order, View
-from kaio.sim._ordering._stamps import BLOCK_SHIFT, MemoryScope, Role
+from kaio.sim._ordering._stamps import BLOCK_SHIFT, MemScope, Role
 from kaio.sim._ordering._vector_clocks import EMPTY_CLOCK, VectorClock, join
 from kaio.sim._state._wave import Wave
 from kaio.sim._values import Array, group_by
 
 
-def _domains(wave: Wave, order: Order, lanes: Array, scope: MemoryScope) -> Array:
+def _domains(wave: Wave, order: Order, lanes: Array, scope: MemScope) -> Array:
     """Return a number that is the same for the lanes that are in one another's scope."""
-    if scope is MemoryScope.DEVICE:
+    if scope is MemScope.DEVICE:
         return np.zeros_like(lanes)
     blocks: Array = order.actors[lanes] >> BLOCK_SHIFT
-    return blocks if scope is MemoryScope.BLOCK else blocks // wave.cluster_blocks
+    return blocks if scope is MemScope.BLOCK else blocks // wave.cluster_blocks
 
 
 class Flags:
-    """What has been published at the addresses of one storage."""
+    """The vector clocks that have been released at the addresses of one storage."""
 
     def __init__(self) -> None:
-        self._published: dict[MemoryScope, dict[tuple[int, int], VectorClock]] = {}
+        self._published: dict[MemScope, dict[tuple[int, int], VectorClock]] = {}
 
     def release(self, wave: Wave, order: Order, lanes: Array, offsets: Array, role: Role) -> None:
-        def publish(chosen: Array | slice, scope: MemoryScope, fenced: View | None) -> None:
+        def publish(chosen: Array | slice, scope: MemScope, fenced: View | None) -> None:
             some = lanes[chosen]
             for (offset, domain), at in group_by(
                 offsets[chosen], _domains(wave, order, some, scope)

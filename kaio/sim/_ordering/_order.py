@@ -1,7 +1,8 @@
 """Happens-before: which earlier accesses each thread of a wave is ordered after.
 
-Barriers of a whole block or warp, and of part of a warp, only move clocks. All other
-synchronisation passes `VectorClock` from those that publish it to those that learn it.
+Barriers of a whole block or warp, and of part of a warp, are common and cheap: they only set a tick
+for each lane. All other synchronisation passes a `VectorClock` from the lanes that release
+(`publish`) to those that acquire (`learn`).
 """
 
 import copy
@@ -10,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kaio.ir._targets import WARP_SIZE
-from kaio.sim._ordering._stamps import BLOCK_SHIFT, INDEX_BITS, MemoryScope, Timeline
+from kaio.sim._ordering._stamps import BLOCK_SHIFT, INDEX_BITS, MemScope, Timeline
 from kaio.sim._ordering._vector_clocks import (
     ACTOR,
     EMPTY_CLOCK,
@@ -24,12 +25,12 @@ from kaio.sim._ordering._vector_clocks import (
 from kaio.sim._state._wave import Wave
 from kaio.sim._values import Array, group_by
 
-_SPARE_KNOWLEDGE = 256
+_SPARE_CLOCKS = 256
 _LONG = 512
 
 
 def _runs(first: Array, second: Array) -> tuple[Array, Array]:
-    """Return the starts and lengths of runs of equal pairs. Copies and MMAs leave long ones."""
+    """Return the starts and lengths of runs of equal pairs. Copies and MMAs have long ones."""
     edges = np.ones(len(first) + 1, bool)
     edges[1:-1] = (first[1:] != first[:-1]) | (second[1:] != second[:-1])
     at = edges.nonzero()[0]
@@ -37,14 +38,14 @@ def _runs(first: Array, second: Array) -> tuple[Array, Array]:
 
 
 class View:
-    """What each lane is ordered after. A clock is the tick before which that holds."""
+    """What each lane is ordered after. A clock is a tick, and covers the accesses before it."""
 
     def __init__(self, size: int) -> None:
         #: Clocks for the lane's own accesses, its warp's and its block's.
         self.own, self.warp, self.block = np.zeros((3, size), np.int64)
         #: A clock for each lane of its warp, once part of a warp has synchronised.
         self.peers: Array | None = None
-        #: The number of its Knowledge.
+        #: Each lane's vector clock, as a key of `Order._clocks`.
         self.known = np.zeros(size, np.int64)
 
     def with_peers(self) -> Array:
@@ -54,6 +55,8 @@ class View:
 
 
 class Order:
+    """The happens-before relation of one wave."""
+
     def __init__(self, wave: Wave, timeline: Timeline) -> None:
         self._wave = wave
         self.timeline = timeline
@@ -64,25 +67,26 @@ class Order:
         #: Before this tick, every block's accesses are ordered before all its living threads.
         self.settled = 0
         self._view = View(wave.size)
-        #: What each lane would know had its relaxed reads been acquires. A fence makes it so.
+        #: Each lane's vector clock as if its relaxed reads had been acquires, which a fence makes
+        #: them.
         self._seen = np.zeros(wave.size, np.int64)
-        #: Each lane's view at its last fence of each scope, which later strong writes publish.
-        self.fenced: dict[MemoryScope, View] = {}
+        #: Each lane's view at its last fence of each scope, which its later atomic writes publish.
+        self.fenced: dict[MemScope, View] = {}
         #: The lanes that have fenced since their block's last barrier.
-        self._just_fenced: dict[MemoryScope, Array] = {}
-        #: The views that `remember` has given, for as long as they are of use.
+        self._just_fenced: dict[MemScope, Array] = {}
+        #: The views that `remember` has returned and that are still in use. Their clocks are kept.
         self.remembered: list[View] = []
-        self._knowledge = {0: EMPTY_CLOCK}
+        self._clocks = {0: EMPTY_CLOCK}
         self._numbered = 0
-        self._sweep_at = _SPARE_KNOWLEDGE
+        self._sweep_at = _SPARE_CLOCKS
 
     def follows(
         self, stamps: Array, lanes: Array, cached_since: int = 0, view: View | None = None
     ) -> Array:
-        """Return which of these accesses are ordered before what their lanes do now, or in a view.
+        """Return which accesses happen before what their lanes do now, or did as of a view.
 
-        If caches may have held the memory since some tick, a read can miss a later write unless
-        its lane has really acquired the flag that it saw.
+        `cached_since` is the tick from which an SM's cache may have held the memory. A plain read
+        can miss a write made after that, unless its lane acquired the flag and did not just see it.
         """
         runs = None
         if len(lanes) > _LONG and lanes[0] == lanes[1]:
@@ -97,8 +101,8 @@ class Order:
                 numbers = np.where(stale, self._view.known[lanes[rest]], numbers)
             starts, lengths = _runs(stamps[rest], numbers)
             distinct, which = np.unique(numbers[starts], return_inverse=True)
-            knowledge = [self._knowledge[number] for number in distinct.tolist()]
-            ordered[rest] = self._covered(knowledge, which, stamps[rest[starts]]).repeat(lengths)
+            clocks = [self._clocks[number] for number in distinct.tolist()]
+            ordered[rest] = self._covered(clocks, which, stamps[rest[starts]]).repeat(lengths)
         return ordered if runs is None else ordered.repeat(runs)
 
     def remember(self) -> View:
@@ -116,11 +120,12 @@ class Order:
         for _, at in group_by(teams, self._seen[lanes], view.warp[lanes], view.block[lanes]):
             yield at
 
-    def knows(self, knowledge: VectorClock, stamps: Array) -> Array:
-        return self._covered([knowledge], np.zeros_like(stamps), stamps)
+    def knows(self, clock: VectorClock, stamps: Array) -> Array:
+        """Return which of some accesses a vector clock covers."""
+        return self._covered([clock], np.zeros_like(stamps), stamps)
 
-    def _covered(self, knowledge: list[VectorClock], which: Array, stamps: Array) -> Array:
-        return covered(knowledge, which, stamps >> self.timeline.shift, stamps & self.timeline.mask)
+    def _covered(self, clocks: list[VectorClock], which: Array, stamps: Array) -> Array:
+        return covered(clocks, which, stamps >> self.timeline.shift, stamps & self.timeline.mask)
 
     def _follows_by_clocks(self, stamps: Array, lanes: Array, view: View) -> Array:
         actors = stamps >> self.timeline.shift
@@ -138,7 +143,7 @@ class Order:
         return ordered
 
     def publish(self, lanes: Array, fenced: View | None = None) -> VectorClock:
-        """Return all that some lanes are ordered after: now, or as of their fences."""
+        """Release: return the clock of all that some lanes are ordered after, now or at a fence."""
         view = fenced or self._view
         if fenced is None:
             view.own[lanes] = self.timeline.now
@@ -146,23 +151,23 @@ class Order:
         keys = [keys_of(actors, level) for level in (ACTOR, WHOLE_WARP, WHOLE_BLOCK)]
         ticks = [clock[lanes] for clock in clocks]
         if view.peers is not None:
-            keys.append(
-                keys_of((actors & -WARP_SIZE)[:, None] + np.arange(WARP_SIZE), ACTOR).ravel()
-            )
+            peers = (actors & -WARP_SIZE)[:, None] + np.arange(WARP_SIZE)
+            keys.append(keys_of(peers.ravel(), ACTOR))
             ticks.append(view.peers[lanes].ravel())
         all_keys, all_ticks = np.concatenate(keys), np.concatenate(ticks)
         own = VectorClock.of(all_keys[all_ticks > 0], all_ticks[all_ticks > 0])
         return join([own, self._joined((view.known if fenced else self._seen)[lanes])])
 
-    def learn(self, lanes: Array, knowledge: VectorClock, *, acquires: bool = True) -> None:
+    def learn(self, lanes: Array, clock: VectorClock, *, acquires: bool = True) -> None:
+        """Join a clock into some lanes'. Without `acquires`, it counts fully only after a fence."""
         for (number,), some in group_by(self._seen[lanes]):
-            held = self._knowledge[number]
-            if (joined := join([held, knowledge])) is not held:
+            held = self._clocks[number]
+            if (joined := join([held, clock])) is not held:
                 self._seen[lanes[some]] = self._number(joined)
         if acquires:
             self._view.known[lanes] = self._seen[lanes]
 
-    def fence(self, lanes: Array, scope: MemoryScope, ticks: Array | None = None) -> None:
+    def fence(self, lanes: Array, scope: MemScope, ticks: Array | None = None) -> None:
         """Note a fence: now, or one that others made at these ticks before a barrier."""
         view, size = self._view, self._wave.size
         if scope not in self.fenced:
@@ -208,7 +213,7 @@ class Order:
             self._pool(lanes, teams)
 
     def _pool(self, lanes: Array, teams: Array) -> None:
-        """Give each lane what the others of its team know."""
+        """Give each lane of a team the join of the team's vector clocks."""
         numbers, one = self._seen[lanes], np.zeros(teams.max() + 1, np.int64)
         one[teams] = numbers
         mixed = np.isin(teams, teams[numbers != one[teams]]).nonzero()[0]
@@ -219,7 +224,10 @@ class Order:
         self.share_fences(lanes, teams)
 
     def share_fences(self, lanes: Array, teams: Array) -> None:
-        """After a barrier, one thread may raise a flag for the others that fenced before it."""
+        """Let a fence before a barrier count for the whole team after it.
+
+        One thread can then set a flag on behalf of the others.
+        """
         for scope, flags in self._just_fenced.items():
             if (fenced := flags[lanes]).any():
                 latest = np.zeros(teams.max() + 1, np.int64)
@@ -229,14 +237,15 @@ class Order:
 
     def _joined(self, numbers: Array) -> VectorClock:
         distinct = numbers[:1] if (numbers == numbers[:1]).all() else np.unique(numbers)
-        return join(self._knowledge[number] for number in distinct.tolist())
+        return join(self._clocks[number] for number in distinct.tolist())
 
-    def _number(self, knowledge: VectorClock) -> int:
-        if len(self._knowledge) >= self._sweep_at:
+    def _number(self, clock: VectorClock) -> int:
+        """Store a clock and return its key. Now and then, drop the clocks that no lane has."""
+        if len(self._clocks) >= self._sweep_at:
             views = self._view, *self.fenced.values(), *self.remembered
             held = np.unique(np.concatenate([[0], self._seen, *(view.known for view in views)]))
-            self._knowledge = {number: self._knowledge[number] for number in held.tolist()}
-            self._sweep_at = 2 * len(held) + _SPARE_KNOWLEDGE
+            self._clocks = {number: self._clocks[number] for number in held.tolist()}
+            self._sweep_at = 2 * len(held) + _SPARE_CLOCKS
         self._numbered += 1
-        self._knowledge[self._numbered] = knowledge
+        self._clocks[self._numbered] = clock
         return self._numbered

@@ -1,7 +1,7 @@
-"""Finds ordinary accesses that no proxy fence orders before an asynchronous one.
+"""Finds ordinary accesses that no proxy fence orders before an access by TMA or `wgmma`.
 
-The fence must lie on the way from the one to the other: in the thread that made the first, in the
-one that begins the second, or in a third that is ordered between them.
+The fence must lie on the happens-before path between the two: in the thread that made the first, in
+the one that begins the second, or in a third that is ordered between them.
 """
 
 from collections import deque
@@ -28,7 +28,10 @@ class _Fence(NamedTuple):
 
 
 class Fences:
-    """The fences of one kind. Accesses can meet only within each run of `reach` lanes."""
+    """The recent fences of one kind.
+
+    Only lanes within the same run of `reach` lanes, such as a cluster, can access the same memory.
+    """
 
     def __init__(self, wave: Wave, order: Order, reach: int) -> None:
         self._wave = wave
@@ -36,7 +39,8 @@ class Fences:
         self._timeline = order.timeline
         self._reach = reach
         self._fences = deque[_Fence]()
-        #: For each run, the tick of its last forgotten fence, which counts for all before it.
+        #: For each run, the tick of the last fence that was dropped from the list. It is taken to
+        #: cover all earlier accesses.
         self._forgotten = np.zeros(wave.size // reach, np.int64)
 
     def add(self, lanes: Array, instr: Instr, *, only_own: bool = False) -> None:
@@ -52,7 +56,7 @@ class Fences:
                 self._order.remembered.remove(old.view)
 
     def unfenced(self, among: Array, stamps: Array, lanes: Array) -> Array:
-        """Return those among some positions where no fence lies between a stamp and a lane."""
+        """Return the positions in `among` where no fence lies between the stamp and the lane."""
         ticks = stamps & self._timeline.mask
         left: Array = among[ticks[among] > self._forgotten[lanes[among] // self._reach]]
         for covers in (self._in_first, self._in_second, self._in_between):
@@ -65,7 +69,7 @@ class Fences:
         return left
 
     def misplaced(self, stamp: int, lane: int) -> Instr | None:
-        """Return a fence that has run within a lane's reach since an access."""
+        """Return a fence that ran since an access and did not help, for the error message."""
         own = self._wave.lanes // self._reach == lane // self._reach
         later = (each for each in self._fences if each.tick > stamp & self._timeline.mask)
         return next((each.instr for each in later if each.ran[own].any()), None)
@@ -75,6 +79,7 @@ class Fences:
         return self._order.follows(stamps, lanes)
 
     def _in_first(self, fence: _Fence, stamps: Array, lanes: Array) -> Array:
+        """Return where the fence was run by the thread that made the first access."""
         wave, actors = self._wave, stamps >> self._timeline.shift
         threads = is_kind(actors, Kind.THREAD)
         blocks = (actors >> BLOCK_SHIFT) - wave.first_block
@@ -84,12 +89,14 @@ class Fences:
         return covered
 
     def _in_second(self, fence: _Fence, stamps: Array, lanes: Array) -> Array:
+        """Return where the fence was run by the lane that begins the second access."""
         if fence.view is None:
             return np.zeros(len(stamps), bool)
         covered: Array = fence.ran[lanes] & self._order.follows(stamps, lanes, view=fence.view)
         return covered
 
     def _in_between(self, fence: _Fence, stamps: Array, lanes: Array) -> Array:
+        """Return where the fence was run by a third thread, between the two accesses."""
         order, covered = self._order, np.zeros(len(stamps), bool)
         ran = fence.ran.nonzero()[0]
         for at in order.equals(lanes) if fence.view else ():
@@ -133,7 +140,7 @@ class ProxyFences:
     def unfenced(self, space: str, writes: bool, stamps: Array, lanes: Array) -> Array:
         """Return the positions of the accesses that the lanes' asynchronous ones may overtake."""
         wave, timeline = self._wave, self._timeline
-        # Copies and MMAs leave long runs, of which the first will do.
+        # Copies and MMAs have long runs of equal stamps and lanes. Checking the first is enough.
         firsts = (np.diff(stamps, prepend=0) | np.diff(lanes, prepend=-1)).nonzero()[0]
         firsts = firsts[stamps[firsts] != 0]
         ticks = stamps[firsts] & timeline.mask
@@ -143,7 +150,7 @@ class ProxyFences:
             return left
         if space == "shared" and writes:
             left = self._drains.unfenced(left, stamps, lanes)
-        # The fences of other waves are gone, so any later one counts for their stores.
+        # Other waves' fences are not kept, so any later fence counts for their stores.
         blocks = (stamps[left] >> timeline.shift + BLOCK_SHIFT) - wave.first_block
         is_own = (blocks >= 0) & (blocks < wave.blocks)
         others = left[~is_own & (stamps[left] & timeline.mask >= timeline.last_global_fence)]
@@ -152,6 +159,7 @@ class ProxyFences:
     def _is_ordinary(self, tick: int, is_overwritten: bool) -> bool:
         role = self._timeline.role(tick)
         if role.instr.form.opcode == "cp.async":
-            # It is finished once it is waited for. Triton then gives it to `wgmma` with no fence.
-            return not is_overwritten and self._wave.launch.names.arrays is not None
+            # Triton gives `wgmma` what a `cp.async` wrote with no fence, once it has waited for it.
+            # So only kaio's own kernels are held to the rule.
+            return not is_overwritten and self._wave.launch.traced
         return not role.proxied

@@ -1,8 +1,9 @@
 """Stamps, which say in one int64 who made an access and when.
 
-The high bits are the *actor*: its block's place in the launch, its kind, and its index. The low
-bits are the *tick*, which counts the launch's accesses and so also tells the instruction. A stamp
-of 0 is no access.
+The high bits are the *actor*: its block's number in the launch, its kind, and its index. An actor
+is a thread, or an *agent*: the hardware that copies or multiplies for a thread in the background.
+The low bits are the *tick*, which counts the launch's memory instructions and so also identifies
+the instruction. A stamp of 0 is no access.
 """
 
 import enum
@@ -18,7 +19,7 @@ _MOST_BLOCK_BITS = 26
 
 
 class Kind(enum.IntEnum):
-    """Threads are actors. So is whatever works for them in the background."""
+    """The kinds of actor: threads, and the agents that work for them asynchronously."""
 
     THREAD = 0
     #: A `cp.async` that has not been waited for. The index is the thread that began it.
@@ -32,8 +33,8 @@ class Kind(enum.IntEnum):
     MBARRIER = 5
 
 
-class MemoryScope(enum.IntEnum):
-    """The threads with which an access is atomic."""
+class MemScope(enum.IntEnum):
+    """A memory-model scope: the threads with respect to which an access is atomic."""
 
     NONE = 0
     BLOCK = 1
@@ -41,8 +42,8 @@ class MemoryScope(enum.IntEnum):
     DEVICE = 3
 
 
-SCOPES = {"cta": MemoryScope.BLOCK, "cluster": MemoryScope.CLUSTER}
-SCOPES |= dict.fromkeys(("gpu", "gl", "sys"), MemoryScope.DEVICE)
+SCOPES = {"cta": MemScope.BLOCK, "cluster": MemScope.CLUSTER}
+SCOPES |= dict.fromkeys(("gpu", "gl", "sys"), MemScope.DEVICE)
 
 
 class Role(NamedTuple):
@@ -51,7 +52,7 @@ class Role(NamedTuple):
     instr: Instr
     nbytes: int
     writes: bool
-    scope: MemoryScope = MemoryScope.NONE
+    scope: MemScope = MemScope.NONE
     acquires: bool = False
     releases: bool = False
     #: Whether it goes through the async proxy, as `wgmma` and bulk copies do.
@@ -63,7 +64,8 @@ def kind_of(actors: Value) -> Value:
 
 
 def is_kind(actors: Value, kind: Kind) -> Value:
-    # Given an enum, NumPy runs its Python code and ignores any exception, even one for Ctrl-C.
+    # Comparing with the enum itself makes NumPy run Python code and swallow any exception from it,
+    # even that of Ctrl-C.
     return kind_of(actors) == int(kind)
 
 
@@ -72,6 +74,7 @@ def index_of(actors: Value) -> Value:
 
 
 def acting_for(threads: Value, kind: Kind) -> Value:
+    """Return the agents of a kind that work for some threads."""
     return threads | kind << INDEX_BITS
 
 
@@ -100,6 +103,7 @@ class Timeline:
         return self._roles[(stamp & self.mask) - 1]
 
     def admit(self, block: int) -> None:
+        """Refuse a block whose number does not fit in a stamp."""
         if block >> _MOST_BLOCK_BITS:
             raise KernelError(_TOO_LONG)
 

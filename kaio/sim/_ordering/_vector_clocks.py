@@ -1,4 +1,4 @@
-"""Sparse vector clocks, for the order that barriers of a whole block or warp don't give."""
+"""Sparse vector clocks, for synchronisation other than barriers of a whole block or warp."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,8 @@ _SHIFTS = 0, log2(WARP_SIZE), BLOCK_SHIFT
 _KEY_BITS = 42
 _SERIALS = itertools.count()
 _REMEMBERED_PARTS = 8
-#: Tables of this many entries are shared, not copied, until one Knowledge has too many of them.
+#: Tables of this many entries are shared between clocks and not copied, until one clock has too
+#: many of them.
 _LARGE, _MOST_LARGE = 256, 6
 
 
@@ -46,14 +47,15 @@ def _merged(tables: list[_Table]) -> list[_Table]:
 
 
 class VectorClock:
-    """For some actors, the tick before which all their accesses have happened. Immutable."""
+    """An immutable map from actors to ticks. It covers each actor's accesses before its tick."""
 
     __slots__ = ("_serials", "_tables")
 
     def __init__(self, tables: list[_Table], parts: Iterable["VectorClock"] = ()) -> None:
         self._tables = tables
         older: set[int] = {serial for part in parts for serial in part._serials}
-        #: Its own number, and those of some that it includes. A poll learns one again and again.
+        #: Its own serial number, and those of some clocks that it includes. A polling loop joins
+        #: the same clock again and again, and these make that cheap.
         self._serials: list[int] = [next(_SERIALS), *sorted(older)[-_REMEMBERED_PARTS:]]
 
     @classmethod
@@ -69,13 +71,15 @@ EMPTY_CLOCK = VectorClock([])
 
 
 def join(parts: Iterable[VectorClock]) -> VectorClock:
+    """Return a clock that covers all that any of the parts does."""
     distinct = [part for part in dict.fromkeys(parts) if part is not EMPTY_CLOCK]
     if len(distinct) < 2:
         return distinct[0] if distinct else EMPTY_CLOCK
     for whole in distinct[0], distinct[-1]:
         if all(part._serials[0] in whole._serials for part in distinct):
             return whole
-    # In a chain of flags each link knows all those before it, which must not take room each time.
+    # In a chain of flags, each clock includes all those before it. Sharing the large tables keeps
+    # that from taking quadratic memory.
     tables = dict.fromkeys(table for part in distinct for table in part._tables)
     large = [table for table in tables if len(table.keys) >= _LARGE]
     small = [table for table in tables if len(table.keys) < _LARGE]
@@ -84,36 +88,35 @@ def join(parts: Iterable[VectorClock]) -> VectorClock:
     )
 
 
-def covered(knowledge: Sequence[VectorClock], which: Array, actors: Array, ticks: Array) -> Array:
-    """Return for each access whether the knowledge at its index in `which` knows of it."""
+def covered(clocks: Sequence[VectorClock], which: Array, actors: Array, ticks: Array) -> Array:
+    """Return for each access whether the clock at its index in `which` covers it."""
     small: list[tuple[int, _Table]] = []
     owners: dict[_Table, list[int]] = {}
-    for index, each in enumerate(knowledge):
+    for index, each in enumerate(clocks):
         for table in each._tables:
             if len(table.keys) < _LARGE:
                 small.append((index, table))
             else:
                 owners.setdefault(table, []).append(index)
     known: Array = np.zeros(len(actors), bool)
-    if small:  # each has at most one, so they can be searched as a single sorted table
+    if small:  # each clock has at most one, so they can be searched as one sorted table
         keys = np.concatenate([table.keys | index << _KEY_BITS for index, table in small])
-        clocks = np.concatenate([table.ticks for _, table in small])
-        known = _look_up(keys, clocks, actors, ticks, which << _KEY_BITS)
+        limits = np.concatenate([table.ticks for _, table in small])
+        known = _look_up(keys, limits, actors, ticks, which << _KEY_BITS)
     for table, indices in owners.items():
-        owns = np.zeros(len(knowledge), bool)
+        owns = np.zeros(len(clocks), bool)
         owns[indices] = True
         if len(at := (owns[which] & ~known).nonzero()[0]):
             known[at] = _look_up(table.keys, table.ticks, actors[at], ticks[at])
     return known
 
 
-def _look_up(keys: Array, clocks: Array, actors: Array, ticks: Array, tags: Value = 0) -> Array:
+def _look_up(keys: Array, limits: Array, actors: Array, ticks: Array, tags: Value = 0) -> Array:
     def known_at(level: int) -> Array:
         wanted = keys_of(actors, level) | tags
         at = keys.searchsorted(wanted)
-        known: Array = (keys.take(at, mode="clip") == wanted) & (
-            ticks < clocks.take(at, mode="clip")
-        )
+        known: Array = keys.take(at, mode="clip") == wanted
+        known &= ticks < limits.take(at, mode="clip")
         return known
 
     known = known_at(ACTOR)

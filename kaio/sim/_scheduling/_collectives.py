@@ -24,9 +24,10 @@ class Member(NamedTuple):
 
 
 def run_collective(members: Sequence[Member], *, all_or_none: bool = False) -> list[Array] | None:
-    """Run a collective for the teams that are complete, among groups at instructions of one form.
+    """Run a collective for each team whose lanes have all arrived.
 
-    Return which of each group's lanes ran, or None if none did.
+    `members` are groups at instructions of one form. With `all_or_none`, nothing runs unless every
+    lane can. Return which of each group's lanes ran, or None if none did.
     """
     groups = [member.group for member in members]
     mask = _join([_mask(member) for member in members], groups)

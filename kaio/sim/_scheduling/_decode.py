@@ -18,23 +18,23 @@ from kaio.sim._state._operands import Reader, Site, predicate
 from kaio.sim._values import DTYPES, junk
 
 _UNDEFINED = {type_: junk(dtype) for type_, dtype in DTYPES.items()}
-#: With one of these in a loop, the GPU repeats even a plain load, so the loop may be a wait.
+#: With one of these in a loop, a GPU repeats even a plain load, so the loop may be a spin-wait.
 _REREADS_MEMORY = ("nanosleep", "membar", "fence")
 _SYNCHRONIZING_READ = Effect.READS | Effect.SYNCHRONIZES
 
 
 class DecodedBlock(NamedTuple):
-    """A decoded basic block."""
+    """A basic block as closures, with what the scheduler needs to know about it."""
 
-    #: Registers that were kept only for another way out of the block before.
+    #: Registers that a predecessor kept only for its other successor.
     dead_on_entry: tuple[str, ...]
     #: Each step, with its instruction and the registers that are not needed after it.
     steps: list[tuple[Step, Instr, list[str]]]
     #: The registers that it writes and that outlive it.
     escaping: set[str]
-    #: Whether it looks at memory in a way that is meant to see other threads' writes.
+    #: Whether it polls: it reads, sleeps or fences so as to see other threads' writes.
     polls: bool
-    #: Whether it does so by reading, and not just by sleeping or fencing.
+    #: Whether it polls with a volatile or atomic read whose result is used.
     reads_flag: bool
     stores: bool
     control: Control | None
@@ -49,7 +49,7 @@ class DecodedKernel:
         self.entry = flow.blocks[0]
         self.order, self.ranks, instrs = flow.order, flow.ranks(), flow.instrs
         self.facts = KernelFacts(flow)
-        #: Whether it has a barrier, and code in which a way round it can be told from a return.
+        #: Whether to check for skipped barriers. Subroutines hide which paths are early returns.
         self.can_bypass = not has_calls and any(i.form.scope == "block" for i in instrs)
         self.undefined = {name: _UNDEFINED[type_] for name, type_ in flow.types.items()}
         self._code: dict[BasicBlock, DecodedBlock] = {}

@@ -17,7 +17,7 @@ from kaio.sim._state._wave import SM_COUNT, Launch, Wave
 WAVE_LANES = 16384
 _WAVE_BYTES = 32 << 20
 _SHADOW_FACTOR = 4
-#: For how many rounds a wave polls in vain before others get a turn.
+#: For how many rounds a wave may poll with no change to memory before others get a turn.
 _PATIENCE = 32
 
 
@@ -35,7 +35,7 @@ def run_grid(
     started, room, patience = 0, resident_limit, _PATIENCE
     waiting: list[Scheduler] = []
     while started < blocks or waiting:
-        # Blocks that wait may do so for later ones, which a GPU would have started.
+        # Blocks may be waiting for later ones, so start as many as a GPU would hold.
         if count := min(wave_blocks, blocks - started, room):
             wave = Wave(launch, started, count)
             if history:
@@ -84,14 +84,18 @@ def _unchanging(launch: Launch) -> set[Storage]:
 
 
 def _reader_columns(kernel: DecodedKernel, launch: Launch) -> int:
-    """Where some warps can be ordered and others not, each pair of warps has its own readers."""
+    """Return the columns that shared memory's shadow needs for readers.
+
+    If barriers can order some of a block's warps and not others, each pair of warps needs its own.
+    """
     return -(-math.prod(launch.block) // (2 * WARP_SIZE)) if kernel.facts.orders_some_warps else 1
 
 
 def _blocks_per_wave(kernel: DecodedKernel, launch: Launch) -> int:
     threads, layout, cluster = math.prod(launch.block), launch.layout, math.prod(launch.cluster)
     shared = layout.shared_bytes(launch.dynamic_shared_bytes)
-    # Shadows take room too. They count with or without checks, which must not change a schedule.
+    # Shadows take room too. It is counted even without checks, so that turning them off does not
+    # change the schedule.
     shared *= _SHADOW_FACTOR * (1 + _reader_columns(kernel, launch))
     blocks = min(
         WAVE_LANES // threads, _WAVE_BYTES // max(shared + threads * layout.local_bytes, 1)

@@ -1,8 +1,8 @@
 """Proves that a wave's loops will never end, unless another wave writes to memory.
 
 The scheduler is deterministic. So if memory is unchanged, and all lanes are back where they were
-with the same values in the registers that steer them, they will go round in the same way for
-ever. A register that only counts the turns of a loop steers nothing.
+with the same values in the registers that control their jumps and accesses, they will repeat for
+ever. Other registers, such as one that only counts iterations, don't matter.
 """
 
 from collections.abc import Hashable, Iterable
@@ -29,7 +29,11 @@ class Position(NamedTuple):
 
 
 class LivelockWatch:
-    """Watching slows stores, so it happens for short spells that grow further and further apart."""
+    """Compares samples of a wave's state.
+
+    That needs `wave.watched`, which slows stores, so it is done in short periods that grow further
+    and further apart.
+    """
 
     def __init__(self, wave: Wave) -> None:
         self._wave = wave

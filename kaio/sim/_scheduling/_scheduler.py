@@ -43,7 +43,7 @@ _Groups = dict[BasicBlock, Group]
 
 class Outcome(enum.Enum):
     FINISHED = enum.auto()
-    #: It has polled in vain for a while, but might yet end by itself, as after a time-out.
+    #: It has polled for a while with no change, but might yet end by itself, as after a time-out.
     IDLE = enum.auto()
     #: Only a store by another wave can help.
     STUCK = enum.auto()
@@ -71,7 +71,8 @@ class Scheduler:
         self._kernel = kernel
         self._checks, self._counters = wave.find(Checks), wave.find(Counters)
         self._rank = kernel.ranks.__getitem__
-        #: These two are at the start of their block, and parked groups at its last instruction.
+        #: Runnable and yielded groups are at the start of their basic block, and parked ones at its
+        #: last instruction.
         self._runnable: _Groups = {kernel.entry: Group(wave, None, kernel.undefined)}
         self._yielded: _Groups = {}
         self._parked: _Groups = {}
@@ -86,7 +87,7 @@ class Scheduler:
         self._register_limit = _SPARE_REGISTERS
 
     def run(self, patience: int) -> None:
-        """Run for as long as there is progress, or until `patience` rounds have polled in vain."""
+        """Run until the wave ends, is stuck, or has polled for `patience` rounds in vain."""
         if self.outcome:
             self._watch.restart()
         checks = self._checks
@@ -186,11 +187,11 @@ class Scheduler:
     def _act(self, control: Control, block: BasicBlock, group: Group) -> None:
         if type(control) is Jump:
             return self._move(block, block.target, group)
+        if self._checks and type(control) in (Exit, Barrier):
+            self._checks.races.proxy.drain(group.lane_array(), _last(block))
         if type(control) is Exit:
             if self._bypass and group.lanes is not None and group.size < self.wave.living:
                 self._bypass.note_exit(group.lanes)
-            if checks := self._checks:
-                checks.races.proxy.drain(group.lane_array(), _last(block))
             return self.wave.retire(group.lanes)
         if type(control) is Trap:
             raise group.fault(KernelError, 0, "the kernel executed a trap")
@@ -198,17 +199,13 @@ class Scheduler:
         group.written.update(block.last.writes)
         if type(control) is Barrier:
             self._check_bypass(block, group, control)
-            if checks := self._checks:
-                checks.races.proxy.drain(group.lane_array(), _last(block))
             done = self._barriers.pass_at_once(group, control)
         elif type(control) is Wait:
             if done := bool(control.ready(group).all()):
                 control.step(group)
         else:
             assert type(control) is Collective
-            done = (
-                run_collective([Member(group, control, _last(block))], all_or_none=True) is not None
-            )
+            done = bool(run_collective([Member(group, control, _last(block))], all_or_none=True))
         if done:
             self._go_on(block, group)
         else:
@@ -225,7 +222,7 @@ class Scheduler:
         assert target
         groups, order = self._runnable, self._kernel.order
         if order[target] <= order[block]:
-            if group.polled:  # what it waits for may be up to lanes further on
+            if group.polled:  # a spin-wait: let the lanes that it may be waiting for run
                 group.polled, groups = False, self._yielded
             else:
                 self._back_jumps += 1
@@ -292,6 +289,7 @@ class Scheduler:
         return self._watch.repeats(self._positions(), barriers)
 
     def _free_registers(self) -> None:
+        """Drop the wave's copies of registers that no group needs any more."""
         wave = self.wave
         live = set[str]().union(*(position.live for position in self._positions()))
         wave.registers = {name: value for name, value in wave.registers.items() if name in live}

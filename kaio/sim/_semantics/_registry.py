@@ -1,8 +1,8 @@
 """Finds the handler of each instruction form.
 
 A handler names its opcodes, the slots of their table rows that it understands, and perhaps the
-types in slot `T`. A form with any other slot or type is not its business, so a row that is added
-to the table is refused until it has a handler, and is never taken for something else.
+types in slot `T`. It never gets a form with any other slot or type. So a row that is added to the
+table is refused until it has a handler, and is never run as something else.
 """
 
 from collections.abc import Callable
@@ -79,8 +79,8 @@ def apply(site: Site, function: Operation) -> Step:
     return partial(_any_step, function, site.results()[0], sources)
 
 
-# The common cases are spelt out, and bound with `partial`, which is quicker to make than a
-# closure. Both matter for kernels that are long and run once on few threads.
+# The common cases have a function each, bound with `partial`, which is quicker to make than a
+# closure. Both save time in long kernels that run once on a few threads.
 def _unary(function: Operation, result: str, a: Reader, group: Group) -> None:
     group[result] = function(a(group))
 

@@ -1,4 +1,4 @@
-"""What an instruction decodes to: a step, or something that the scheduler has to act on."""
+"""What an instruction decodes to: a plain step, or an action for the scheduler."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ Step = Callable[[Group], None]
 
 
 class Jump(NamedTuple):
-    """Go to the basic block's target."""
+    """Jump to the basic block's target."""
 
 
 class Exit(NamedTuple):
@@ -40,13 +40,13 @@ class Barrier(NamedTuple):
 
 
 class Team(NamedTuple):
-    """The lanes that meet at a warp collective. Each array has an item per lane."""
+    """The lanes that take part in a warp collective together. Each array has an item per lane."""
 
-    #: The same for the lanes that share a warp and a mask, and below `count`.
+    #: Each lane's team, numbered below `count`. A team is the lanes that share a warp and a mask.
     id: Array
     count: int  # type: ignore[assignment]
     laneid: Array
-    #: A bit for each lane of the team.
+    #: The mask of the team's lanes that have not exited.
     members: Array
 
 
@@ -62,7 +62,7 @@ class Collective(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """Wait until something holds, and then take a step."""
+    """Wait until a condition holds, and then run a step."""
 
     #: Returns which of a group's lanes may go on.
     ready: Callable[[Group], Array]

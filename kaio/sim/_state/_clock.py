@@ -1,8 +1,9 @@
-"""Simulated time, in nanoseconds that are also cycles. It passes when it is read.
+"""Simulated time, in nanoseconds that are also cycles. It advances when it is read.
 
-So a loop with a time-out ends, and is no deadlock. But libraries also read the clock to decide how
-long to sleep between polls. While polls go on and nothing changes, time therefore runs faster and
-faster, and after days it stands still, which lets the deadlock show.
+A loop with a time-out therefore ends, and is not taken for a deadlock. But libraries also read the
+clock to decide how long to sleep between polls, and such a loop never repeats its state. So while
+threads poll and memory does not change, time runs faster and faster, and after days of simulated
+time it stops, which lets the deadlock be detected.
 """
 
 _STEP = 1000
@@ -15,7 +16,7 @@ _LAST_READING = 1270
 class Clock:
     def __init__(self) -> None:
         self._now = 0
-        #: How many readings have moved it on.
+        #: How many readings have advanced it.
         self.ticks = 0
         self._idle_readings = 0
         self._changes = self._polls = 0

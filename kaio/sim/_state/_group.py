@@ -1,8 +1,8 @@
 """Groups: the lanes that are at the same place in a kernel, with their registers.
 
-A group maps register names to values with an item for each of its own lanes, so instructions
-never deal with masks. It fetches a register from the wave when it first needs it, and hands
-back what it wrote only when it splits or merges.
+A group maps register names to values with an item for each of its own lanes, so instructions never
+deal with masks. It fetches a register from the wave when it first needs it, and writes its changes
+back only when it splits or merges.
 """
 
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class Group(dict[str, Value]):
         self.undefined = undefined
         #: The registers whose values may be newer here than in the wave.
         self.written: set[str] = set()
-        #: Whether it has looked for another thread's writes since it last let others run.
+        #: Whether it has polled memory since it last yielded to other groups.
         self.polled = False
 
     def __missing__(self, name: str) -> Value:
@@ -69,13 +69,13 @@ class Group(dict[str, Value]):
         return Fault(kind, int(self.lane_array()[position]), text)
 
     def split(self, chosen: Array) -> tuple["Group", "Group"]:
-        """Give way to two groups: the lanes that are chosen, and the rest. Neither is empty."""
-        # Uniform values stay with the groups, where they can stay uniform.
+        """Return two groups to replace this one: the chosen lanes and the rest. Both have some."""
+        # Scalars are passed on to the parts, since writing them back would make arrays of them.
         uniform = {}
         for name, value in self.items():
             if name in self.written:
                 if value.ndim or self.lanes is None:
-                    self._hand_back(name, value)
+                    self._write_back(name, value)
                 else:
                     uniform[name] = value
         return self._part(chosen, uniform), self._part(~chosen, uniform)
@@ -89,7 +89,7 @@ class Group(dict[str, Value]):
         return part
 
     def merge(self, other: "Group") -> "Group":
-        """Give way, with `other`, to one group of both their lanes."""
+        """Return one group to replace this one and `other`."""
         lanes = None
         if self.size + other.size < self.wave.size:
             lanes = np.concatenate((self.lane_array(), other.lane_array()))
@@ -104,10 +104,10 @@ class Group(dict[str, Value]):
         for group in (self, other):
             for name, value in group.items():
                 if name in group.written and name not in merged:
-                    group._hand_back(name, value)
+                    group._write_back(name, value)
         return merged
 
-    def _hand_back(self, name: str, value: Value) -> None:
+    def _write_back(self, name: str, value: Value) -> None:
         wave = self.wave
         if self.lanes is None:
             wave.registers[name] = value
@@ -120,7 +120,7 @@ class Group(dict[str, Value]):
 
 
 class Subgroup(Group):
-    """Some lanes of a group, for the length of one instruction."""
+    """Some lanes of a group, for the duration of one instruction."""
 
     __slots__ = ("parent", "positions")
 

@@ -17,7 +17,11 @@ class Place(NamedTuple):
 
 
 class Layout:
-    """Adds a kernel's own symbols to the module's. `constants` is the address of const memory."""
+    """The addresses of all the symbols that one kernel can name.
+
+    `symbols` are the module's, to which it adds the kernel's own. `constants` is the generic
+    address of const memory.
+    """
 
     def __init__(
         self,
@@ -27,7 +31,8 @@ class Layout:
         constants: int,
         registers: int | None = None,
     ) -> None:
-        #: A GPU keeps the start of shared memory for CUDA's libraries. Here it is there if used.
+        #: A GPU reserves the start of shared memory for CUDA's libraries. The simulator does so
+        #: only for a kernel that asks where that is.
         self.reserved_bytes = RESERVED_SHARED * _uses_reserved_memory(kernel)
         reserved = Variable("the reserved shared memory", "shared", Type.b8, self.reserved_bytes)
         own = static_variables(module, kernel, "shared")

@@ -1,4 +1,4 @@
-"""Says which array an address is in, and at which index."""
+"""Says which array an address is in, and at which index, for error messages."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,10 +24,11 @@ class KnownArray(NamedTuple):
     strides: tuple[int, ...]
     #: Whether the kernel may write it.
     written: bool = True
-    #: For a tile, the bytes in a row of each of its panels.
+    #: For a swizzled tile, the bytes in a row of each of its column panels. Otherwise 0.
     swizzle: int = 0
 
     def _in_c_order(self, offset: int) -> int:
+        """Turn an offset in a swizzled tile into what it would be in a row-major array."""
         *_, rows, columns = self.shape
         span, row_bytes = self.swizzle, columns * self.itemsize
         matrix, within = divmod(offset ^ offset >> 3 & span - 16, rows * row_bytes)
@@ -57,7 +58,7 @@ def _as_declared(symbol: str) -> str:
 
 
 class Names:
-    """`arrays` is None for PTX from another compiler, where only symbols have names."""
+    """Names addresses. `arrays` is None for PTX from another compiler, which has only symbols."""
 
     def __init__(
         self, layout: Layout, params: Storage, arrays: Sequence[KnownArray] | None
@@ -82,6 +83,7 @@ class Names:
         return None
 
     def _after_symbol(self, space: str, address: int, nbytes: int) -> str | None:
+        """Name an address by the nearest symbol or pointer parameter before it."""
         starts = [(at, name) for name, (its, at) in self._layout.symbols.items() if its == space]
         if space == "global":
             starts += self._pointers()

@@ -18,7 +18,10 @@ Writer = Callable[[Group, Value], None]
 
 
 class Site:
-    """An instruction that is being decoded. Its operands are numbered from 0, as written."""
+    """An instruction that is being decoded, with helpers that give its readers and writers.
+
+    Its operands are numbered from 0, as written.
+    """
 
     __slots__ = ("dead", "form", "instr", "layout", "operands", "seeds_cas", "specs")
 
@@ -30,13 +33,14 @@ class Site:
         self.layout = layout
         #: Those of its registers that nothing reads afterwards.
         self.dead = dead
-        #: Whether it is a load that only gives a compare-and-swap a value to try.
+        #: Whether it is a load that only gives a compare-and-swap its first expected value.
         self.seeds_cas = False
 
     def position(self, role: str) -> int | None:
         return self.form.position(role, self.operands)
 
     def at(self, role: str) -> int:
+        """Return the position of an operand that the instruction is known to have."""
         position = self.position(role)
         assert position is not None
         return position
@@ -109,6 +113,8 @@ def _clock(shift: int, type_: Type) -> Reader:
 
 
 def _in_own_window(read: Reader) -> Reader:
+    """Make a shared variable's address refer to the reading block, among those of its cluster."""
+
     def read_in_cluster(group: Group) -> Value:
         address = read(group)
         if group.wave.cluster_blocks == 1:

@@ -1,4 +1,4 @@
-"""The wording of errors: where, which threads, and what they wait for."""
+"""Builds error messages: the source line, the threads, and the array element."""
 
 import linecache
 import re
@@ -14,7 +14,7 @@ from kaio.sim._state._wave import Wave
 from kaio.sim._values import Array
 
 _MOST_RANGES = 6
-#: What a kernel in Python calls for the instructions that advice names.
+#: For each instruction that advice may name, what a kernel in Python calls for it.
 _IN_PYTHON = {
     "wgmma.wait_group": "kaio.wgmma.wait",
     "cp.async.bulk.wait_group.read": "kaio.tma.wait_stores",
@@ -33,7 +33,7 @@ def quote(instr: Instr, wave: Wave) -> list[str]:
     """Return an instruction's source line, where it is known, and the calls that led to it."""
     loc, lines = instr.loc, []
     text = loc and loc.text
-    if loc and not text and wave.launch.names.arrays is not None:
+    if loc and not text and wave.launch.traced:
         text = linecache.getline(loc.file, loc.line).strip()
     if text:
         lines.append(f"    {text}")
@@ -43,18 +43,19 @@ def quote(instr: Instr, wave: Wave) -> list[str]:
 
 
 def cite(instr: Instr, remark: str, wave: Wave) -> list[str]:
-    """Return the lines that point to another instruction than the faulty one."""
+    """Return the lines of a message that point to an instruction besides the faulty one."""
     return [f"{location(instr)}: {remark}", *quote(instr, wave)]
 
 
 def in_python(advice: Iterable[str], wave: Wave) -> list[str]:
     """Translate the instructions that some advice names, for a kernel that is in Python."""
-    text = "" if wave.launch.names.arrays is None else " ".join(advice)
+    text = " ".join(advice) if wave.launch.traced else ""
     named = re.findall("|".join(map(re.escape, _IN_PYTHON)), text)
     return [f"In Python, {ptx} is {ours}." for ptx, ours in _IN_PYTHON.items() if ptx in named]
 
 
 def error_for(fault: Fault, instr: Instr, wave: Wave) -> KernelError:
+    """Turn a lane's fault into the error that users see."""
     thread = f"kernel {wave.launch.name}, {wave.name_thread(fault.lane)}"
     first = f"{location(instr)}: {fault.text}, in {thread}"
     notes = [*fault.notes, *in_python(fault.notes[-1:], wave)]
@@ -69,6 +70,11 @@ def name_element(wave: Wave, piece: Piece, offset: int, nbytes: int) -> str:
     if name := launch.names.element(space, address, nbytes):
         return name
     return f"offset {address} of {space} memory" if stride else launch.memory.describe(address)
+
+
+def name_shared(wave: Wave, offset: int, nbytes: int) -> str:
+    """As `name_element`, for an offset in the wave's shared memory."""
+    return name_element(wave, Piece(None, "shared", wave.shared, offset), offset, nbytes)
 
 
 def name_threads(threads: Array) -> str:

@@ -12,8 +12,10 @@ from kaio.sim._memory import RANK_SHIFT, padded
 from kaio.sim._state._wave import SM_COUNT, Wave, coordinates
 from kaio.sim._values import DTYPES, Array, Value
 
-#: Fixed values are read like registers, under names that no register can have.
+#: Values that never change for a thread are read like registers. Their names start with this, which
+#: no register's can.
 FIXED_PREFIX = "."
+#: Where a lane's shared and local memory start in the wave's storages.
 SHARED_START, LOCAL_START = ".shared", ".local"
 #: The address of a block's own shared memory, among those of its cluster.
 SHARED_WINDOW = ".window"
@@ -70,7 +72,8 @@ def _zero(type_: Type) -> _Source:
     return lambda _: DTYPES[type_].type(0)
 
 
-#: The fourth axis, performance counters, and what a driver sets only for special launches.
+#: These read as 0: the fourth axis, performance counters, and what a driver sets only for special
+#: launches.
 _ZEROS = r"%(\w+\.w|pm\d.*|envreg\d+|current_graph_exec|reserved_smem_offset_\w+)"
 
 _SPECIAL: dict[str, _Source] = {

@@ -1,7 +1,6 @@
 """A launch, and the waves of whole blocks that it runs in.
 
-A *lane* is a thread's index in its wave: blocks follow each other, with no gaps. Blocks are
-numbered cluster by cluster.
+In a wave's lanes, blocks follow each other with no gaps. Blocks are numbered cluster by cluster.
 """
 
 import math
@@ -44,17 +43,22 @@ class Launch:
     #: Whether to look for races and uninitialised reads.
     checks: bool
     cluster: Shape
-    #: Whether it was given a cluster, if only of one block.
+    #: Whether the launch named a cluster shape, even one of a single block.
     explicit_cluster: bool
-    #: The simulated GPU's, which decides how much a multiprocessor holds.
+    #: The simulated GPU's target, which decides how much a multiprocessor holds.
     target: Target
     #: The address of the memory that CUDA's cooperative groups use for a grid's barrier, or 0.
     workspace: int = 0
     clock: Clock = Factory(Clock)
-    #: Grows whenever memory may have changed.
+    #: Counts the events that may have changed memory.
     changes: int = 0
-    #: Grows whenever threads look for what others have written.
+    #: Counts the reads by which threads poll for one another's writes.
     polls: int = 0
+
+    @property
+    def traced(self) -> bool:
+        """Whether the kernel was traced from Python, and is not from another compiler."""
+        return self.names.arrays is not None
 
     def block_index(self, block: Value) -> tuple[Value, Value, Value]:
         """Return the coordinates in the grid of the block that has a number."""
@@ -83,7 +87,7 @@ class Wave:
         self.size = blocks * self.block_threads
         self.cluster_blocks = math.prod(launch.cluster)
         self.shared_bytes = launch.layout.shared_bytes(launch.dynamic_shared_bytes)
-        #: From one block's shared memory to the next's.
+        #: The distance between two blocks' parts of the wave's shared storage.
         self.shared_stride = padded(self.shared_bytes)
         #: Register values for all lanes. Groups hold newer ones for their own lanes.
         self.registers: dict[str, Value] = {}
@@ -93,7 +97,8 @@ class Wave:
         self.fixed: dict[str, Value] = {}
         #: How many threads have not exited.
         self.living = self.size
-        #: Whether stores must find out if they really change memory.
+        #: Whether stores compare old and new values, so that `launch.changes` counts only real
+        #: changes. That is slow, so the livelock detector turns it on only for short periods.
         self.watched = False
         self._exited: list[Array] = []
         #: What the layers above keep for this wave, by class: its mbarriers, checks and so on.
@@ -156,9 +161,7 @@ class Wave:
 
     @cached_property
     def _living_masks(self) -> Array:
-        threads = np.minimum(
-            self.block_threads - WARP_SIZE * np.arange(self.block_warps), WARP_SIZE
-        )
+        threads = np.arange(self.block_threads, 0, -WARP_SIZE).clip(max=WARP_SIZE)
         return np.tile(((1 << threads) - 1).astype(np.uint32), self.blocks)
 
     def living_masks(self) -> Array:
@@ -186,7 +189,7 @@ class Wave:
             self._exited.append(lanes)
 
     def close(self) -> None:
-        """Let go of the parts that refer back to it, which would wait for the garbage collector."""
+        """Drop the parts, which refer back to the wave and would wait for the garbage collector."""
         self._parts.clear()
 
     def name_block(self, block: int) -> str:

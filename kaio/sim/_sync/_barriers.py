@@ -43,13 +43,15 @@ class Barriers:
     def __init__(self, wave: Wave) -> None:
         self._wave = wave
         self._order = wave.find(Order)
-        #: By barrier and block, how many warps have arrived without waiting.
+        #: The thread count that stands for a whole block.
+        self._everyone = wave.block_warps * WARP_SIZE
+        #: By barrier and block, how many warps have arrived with `bar.arrive` and gone on.
         self.passed = np.zeros((_BARRIERS, wave.blocks), np.int64)
-        #: By barrier and block, what those warps published.
+        #: By barrier and block, the vector clock that those warps released.
         self._published: dict[tuple[int, int], VectorClock] = {}
 
     def pass_at_once(self, group: Group, barrier: Barrier) -> bool:
-        """Whether the group is everyone that a plain barrier could wait for."""
+        """The fast path: let a group through if it has all of the wave's living threads."""
         if group.size != self._wave.living or barrier.threads or barrier.vote:
             return False
         number = barrier.number(group)
@@ -60,7 +62,7 @@ class Barriers:
         return True
 
     def release(self, waiters: list[Waiter]) -> list[Array]:
-        """Complete what barriers can be, and return which of each waiter's lanes may go on."""
+        """Complete the barriers that can complete. Return which of each waiter's lanes go on."""
         by_number: dict[int, list[_Arrival]] = {}
         released = [np.zeros(waiter.group.size, bool) for waiter in waiters]
         for waiter, flags in zip(waiters, released, strict=True):
@@ -93,9 +95,7 @@ class Barriers:
         living_warps, waiting_warps = np.count_nonzero(living, axis=1), waiting.sum(axis=1)
         passed = self.passed[number] + passing.sum(axis=1)
         total = passed + waiting_warps
-        needed = np.maximum(
-            np.where(threads == _WHOLE_BLOCK, living_warps, threads // WARP_SIZE), 1
-        )
+        needed = np.where(threads == _WHOLE_BLOCK, living_warps, threads // WARP_SIZE).clip(min=1)
         # A barrier that lacks only warps that have exited is released too.
         deserted = (waiting_warps == living_warps) & (waiting_warps > 0) & (total < needed)
         deserted &= total + wave.block_warps - living_warps >= needed
@@ -109,7 +109,7 @@ class Barriers:
         for arrival in arrivals:
             arrival.released[arrival.positions] = free.ravel()[arrival.warps]
         if order := self._order:
-            whole = (threads == _WHOLE_BLOCK) | (threads == wave.block_warps * WARP_SIZE)
+            whole = (threads == _WHOLE_BLOCK) | (threads == self._everyone)
             together = whole & (passed == 0) & (completions > 0)
             if together.any():
                 order.synchronize_blocks(together.nonzero()[0])
@@ -120,7 +120,7 @@ class Barriers:
     def _order_warps(
         self, order: Order, number: int, arrivals: list[_Arrival], free: Array
     ) -> None:
-        """Order the warps that leave a barrier which is not one for a whole block at once."""
+        """Record the order that a barrier gives when it is not for a whole block at once."""
         lanes = np.concatenate([a.lanes for a in arrivals])
         waits = np.concatenate([np.full(len(a.lanes), a.waiter.barrier.waits) for a in arrivals])
         leaving = free.ravel()[self._wave.warp_of[lanes]]
@@ -128,10 +128,10 @@ class Barriers:
         blocks = lanes // self._wave.block_threads
         for (block,), at in group_by(blocks):
             earlier = self._published.pop((number, block), EMPTY_CLOCK)
-            knowledge = join([earlier, order.publish(lanes[at])])
-            order.learn(lanes[at[waits[at]]], knowledge)
+            clock = join([earlier, order.publish(lanes[at])])
+            order.learn(lanes[at[waits[at]]], clock)
             if self.passed[number, block]:
-                self._published[number, block] = knowledge
+                self._published[number, block] = clock
         order.share_fences(lanes[waits], blocks[waits])
 
     def _thread_counts(self, number: int, arrivals: list[_Arrival]) -> Array:
@@ -148,11 +148,9 @@ class Barriers:
                 text = f"a barrier's thread count must be a multiple of 32, not {threads[first]}"
                 raise self._misuse(waiter, positions[first], text)
             # A count of all the block's warps agrees with no count.
-            stated.append(
-                (blocks, np.where(threads == _WHOLE_BLOCK, wave.block_warps * WARP_SIZE, threads))
-            )
+            stated.append((blocks, np.where(threads == _WHOLE_BLOCK, self._everyone, threads)))
             np.maximum.at(counts, blocks, threads.astype(np.int64))
-        agreed = np.where(counts == _WHOLE_BLOCK, wave.block_warps * WARP_SIZE, counts)
+        agreed = np.where(counts == _WHOLE_BLOCK, self._everyone, counts)
         for blocks, threads in stated:
             if (differs := agreed[blocks] != threads).any():
                 text = f"threads disagree about how many take part in barrier {number}"
@@ -160,7 +158,10 @@ class Barriers:
         return counts
 
     def _check_alignment(self, arrivals: list[_Arrival], arrived: Array, whole: Array) -> None:
-        """An aligned barrier is one instruction for a warp, and for a block if it has no count."""
+        """Require that a warp is at a single instruction of an aligned barrier.
+
+        If the barrier has no thread count, the whole block must be.
+        """
         if len(arrivals) == 1:
             return
         places, aligned = np.zeros(arrived.shape, int), np.zeros(arrived.shape, bool)

@@ -1,4 +1,4 @@
-"""The barrier of each cluster, at which threads that have exited count as arrived."""
+"""`barrier.cluster`. Threads that have exited count as arrived."""
 
 import numpy as np
 
@@ -15,7 +15,8 @@ class ClusterBarriers:
         self._wave = wave
         #: How often each lane has arrived, and how often it has got through.
         self._arrivals, self._waits = np.zeros((2, wave.size), np.int64)
-        #: By cluster and the parity of the phase, since threads are at most one phase apart.
+        #: The released vector clocks, by cluster and by the parity of the phase. The parity is
+        #: enough, since threads are at most one phase apart.
         self._published: dict[tuple[int, int], VectorClock] = {}
 
     def arrive(self, group: Group) -> None:
@@ -56,7 +57,7 @@ class ClusterBarriers:
             order.share_fences(lanes, wave.cluster_of(lanes))
 
     def state(self) -> bytes:
-        """Return all that decides who gets through next."""
+        """Return all that decides who gets through next, for the livelock detector."""
         lowest = self._by_cluster(self._waits).max(axis=1, keepdims=True)
         behind = [self._by_cluster(counts) - lowest for counts in (self._arrivals, self._waits)]
         return np.maximum(behind, -2).astype(np.int8).tobytes()

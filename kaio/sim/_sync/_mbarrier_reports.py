@@ -1,9 +1,8 @@
-"""The wording of mistakes with mbarriers: byte counts, parities and stages."""
+"""Error messages for mistakes with mbarriers: byte counts, parities and pipeline stages."""
 
 from kaio._errors import BarrierError, RaceError
-from kaio.sim._memory import Piece
 from kaio.sim._state._group import Fault
-from kaio.sim._state._reports import cite, name_element
+from kaio.sim._state._reports import cite, name_shared
 from kaio.sim._state._wave import Wave
 from kaio.sim._sync._mbarrier_state import NBYTES, ByteCounts, MBarrier
 
@@ -21,8 +20,7 @@ _WAIT_FOR_CLUSTER = (
 
 
 def name(wave: Wave, offset: int) -> str:
-    piece = Piece(None, "shared", wave.shared, offset)
-    return f"the mbarrier at {name_element(wave, piece, offset, NBYTES)}"
+    return f"the mbarrier at {name_shared(wave, offset, NBYTES)}"
 
 
 def wait_for_readers(wave: Wave, lane: int, block: int) -> str:
@@ -39,53 +37,52 @@ def waiting_for(wave: Wave, barrier: MBarrier) -> str:
     return text + (f", and got {-barrier.nbytes} bytes too many," if barrier.nbytes < 0 else ",")
 
 
-def _entries(wave: Wave, ledger: ByteCounts) -> list[str]:
+def _entries(wave: Wave, counted: ByteCounts) -> list[str]:
     return [
         line
-        for verb, entries in (("expects", ledger.expected), ("brings", ledger.brought))
+        for verb, entries in (("expects", counted.expected), ("brings", counted.brought))
         for instr, nbytes in entries.values()
         for line in cite(instr, f"this {verb} {nbytes} bytes", wave)
     ]
 
 
-def _sums(wave: Wave, barrier: MBarrier, ledger: ByteCounts, phase: int, more: int = 0) -> str:
-    expected, brought = ledger.totals()
+def _sums(wave: Wave, barrier: MBarrier, counted: ByteCounts, phase: int, more: int = 0) -> str:
+    expected, brought = counted.totals()
     text = f"{name(wave, barrier.offset)} expected {expected} bytes in phase {phase}"
     return f"{text}, and copies brought {brought + more}"
 
 
 def wrong_count(wave: Wave, barrier: MBarrier) -> list[str]:
     """Explain a phase that has all its arrivals, and can't end."""
-    head = f"Wrong byte count: {_sums(wave, barrier, barrier.ledger, barrier.phase)}."
-    return [head, *_entries(wave, barrier.ledger), _EXPECT_ALL]
+    head = f"Wrong byte count: {_sums(wave, barrier, barrier.counted, barrier.phase)}."
+    return [head, *_entries(wave, barrier.counted), _EXPECT_ALL]
 
 
 def excess(wave: Wave, barrier: MBarrier, lane: int) -> Fault:
-    text = f"wrong byte count: {_sums(wave, barrier, barrier.ledger, barrier.phase)}"
-    return Fault(BarrierError, lane, text, [*_entries(wave, barrier.ledger), _EXPECT_ALL])
+    """Report copies that bring more bytes than the phase expected."""
+    text = f"wrong byte count: {_sums(wave, barrier, barrier.counted, barrier.phase)}"
+    return Fault(BarrierError, lane, text, [*_entries(wave, barrier.counted), _EXPECT_ALL])
 
 
 def between_phases(
     wave: Wave, barrier: MBarrier, lane: int, nbytes: int, idle_waits: list[str]
 ) -> Fault:
-    """Report a copy that nothing keeps from counting for the phase before its own."""
+    """Report a copy that could be counted in the phase before the one that it is meant for."""
     phase, notes = barrier.phase - 1, _entries(wave, barrier.previous)
     advice = wait_for_readers(wave, lane, barrier.block)
-    if barrier.ledger.expected:
+    if barrier.counted.expected:
         text = f"a stage is reused too early: this copy is for phase {barrier.phase} of "
         text += f"{name(wave, barrier.offset)}, but the copies of phase {phase} may not have landed"
         return Fault(RaceError, lane, text, [*notes, *idle_waits, advice])
-    text = (
-        f"wrong byte count: {_sums(wave, barrier, barrier.previous, phase, nbytes)} with this one"
-    )
+    sums = _sums(wave, barrier, barrier.previous, phase, nbytes)
     notes += [f"So the phase can end before its data is there. {_EXPECT_ALL}"]
     notes += [f"If this copy is for the next phase, the stage is reused too early. {advice}"]
-    return Fault(BarrierError, lane, text, notes)
+    return Fault(BarrierError, lane, f"wrong byte count: {sums} with this one", notes)
 
 
 def unexpected_bytes(wave: Wave, barrier: MBarrier) -> list[str]:
     """Point out copies that came after a phase had ended, and that nothing expects."""
-    expected, brought = barrier.ledger.totals()
+    expected, brought = barrier.counted.totals()
     if expected or not brought or not barrier.phase:
         return []
     sums = _sums(wave, barrier, barrier.previous, barrier.phase - 1, brought)

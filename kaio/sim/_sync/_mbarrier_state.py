@@ -13,7 +13,7 @@ NBYTES = 8
 
 @define
 class ByteCounts:
-    """The bytes of one phase, by the id of the instruction that expected or brought them."""
+    """The bytes that each instruction expected or brought in one phase, by its id."""
 
     expected: dict[int, tuple[Instr, int]] = Factory(dict)
     brought: dict[int, tuple[Instr, int]] = Factory(dict)
@@ -33,36 +33,38 @@ class ByteCounts:
 
 @define
 class MBarrier:
+    """One mbarrier. `expected` and `pending` count arrivals."""
+
     #: Its offset in the wave's shared memory, and the block of the wave that this is in.
     offset: int
     block: int
-    #: The actor of the copies that signal it.
+    #: The actor that the race checks use for the copies that signal it.
     agent: int
     expected: int
     pending: int
     #: For each thread of its block, how many phases had ended when it last got through.
     seen: Array
-    #: And that wait, if no new phase had ended for it.
+    #: For each thread, its last successful wait, if no new phase had ended since the one before.
     idle_waits: Array
-    #: Of copies: those expected, less those made.
+    #: The transaction count: the bytes expected, less those that have arrived.
     nbytes: int = 0
     phase: int = 0
-    #: What has been published for this phase, and for those before.
+    #: The vector clocks released by the arrivals of this phase, and of all completed phases.
     arriving: VectorClock = EMPTY_CLOCK
     completed: VectorClock = EMPTY_CLOCK
-    #: This phase's, and that of the one before.
-    ledger: ByteCounts = Factory(ByteCounts)
+    #: The bytes of this phase and of the one before, for error messages.
+    counted: ByteCounts = Factory(ByteCounts)
     previous: ByteCounts = Factory(ByteCounts)
     #: The stamp of its last copy, and the tick at which each phase ended, if checks are on.
     last_copy: int = 0
     endings: list[int] = Factory(list)
-    #: The last test that failed.
+    #: The last wait instruction that did not succeed.
     last_test: Instr | None = None
 
     def end_phase(self) -> None:
         self.phase, self.pending = self.phase + 1, self.expected
         self.completed, self.arriving = join([self.completed, self.arriving]), EMPTY_CLOCK
-        self.previous, self.ledger = self.ledger, ByteCounts()
+        self.previous, self.counted = self.counted, ByteCounts()
 
     def is_stalled(self) -> bool:
         """Whether the phase has all its arrivals, and only its byte count keeps it open."""

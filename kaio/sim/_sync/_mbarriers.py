@@ -1,6 +1,7 @@
 """The mbarriers in a wave's shared memory.
 
-Their state is kept here. Memory holds only a mark, which tells that nothing has overwritten one.
+Their state is kept in Python objects. Memory holds only `MARK`, which shows whether an ordinary
+store has overwritten one.
 """
 
 from collections import Counter
@@ -21,6 +22,7 @@ from kaio.sim._sync import _mbarrier_reports as reports
 from kaio.sim._sync._mbarrier_state import NBYTES, MBarrier
 from kaio.sim._values import Array, group_by, spread
 
+#: The largest arrival count, and the largest transaction count.
 MOST = (1 << 20) - 1
 MARK = 0x6D626172
 _WORD = np.dtype(np.uint64)
@@ -32,9 +34,10 @@ class MBarriers:
         self._order = wave.find(Order)
         self._at: dict[int, MBarrier] = {}
         self._count_in_block = Counter[int]()
-        #: For each lane, where it has waited in vain since it last got through, or -1.
+        #: For each lane, the offset of the mbarrier that it is waiting for, or -1.
         self._awaited = np.full(wave.size, -1)
-        #: For each lane, where it last got through, or -1, and its last arrival.
+        #: For each lane, the offset of the mbarrier that it last got through, or -1, and the
+        #: instruction of its last arrival.
         self._passed = np.full(wave.size, -1)
         self.last_arrival = np.full(wave.size, None)
 
@@ -66,7 +69,7 @@ class MBarriers:
     def arrive(
         self, barrier: MBarrier, lanes: Array, counts: Array, nbytes: Array, instr: Instr
     ) -> Array:
-        """Let lanes expect bytes and then arrive, in turn. Return the state that each found."""
+        """Let each lane in turn expect bytes and arrive. Return the state that each found."""
         wave, states, start = self._wave, np.empty(len(lanes), np.int64), 0
         drops, self.last_arrival[lanes] = "drop" in instr.form.opcode, instr
         while start < len(lanes):
@@ -88,10 +91,11 @@ class MBarriers:
         return states.view(_WORD)
 
     def expect(self, barrier: MBarrier, lanes: Array, nbytes: int, instr: Instr) -> None:
+        """Add to the transaction count, or subtract, and end the phase if it is complete."""
         wave = self._wave
         barrier.nbytes += nbytes
         if nbytes:
-            barrier.ledger.enter(instr, nbytes)
+            barrier.counted.enter(instr, nbytes)
         if barrier.nbytes > MOST:
             text = f"an mbarrier can expect at most {MOST} bytes, not {barrier.nbytes}"
             raise Fault(BarrierError, int(lanes[0]), text)
@@ -99,7 +103,7 @@ class MBarriers:
             barrier.end_phase()
             if self._order:
                 barrier.endings.append(self._order.timeline.now)
-        elif not barrier.pending and barrier.nbytes < 0 and barrier.ledger.last_copy:
+        elif not barrier.pending and barrier.nbytes < 0 and barrier.counted.last_copy:
             raise reports.excess(wave, barrier, int(lanes[0]))
         wave.note_change()
 
@@ -114,13 +118,13 @@ class MBarriers:
                 )
 
     def credit(self, barrier: MBarrier, lanes: Array, nbytes: int, instr: Instr) -> None:
-        """Report bytes that the barrier's agent has just moved for some lanes."""
+        """Count the bytes that a copy, begun by some lanes, has just delivered."""
         if order := self._order:
             if nbytes:
                 self.check_phase(barrier, lanes, nbytes)
                 tick = order.timeline.tick(Role(instr, 0, writes=True))
                 stamp = barrier.agent << order.timeline.shift | tick
-                barrier.last_copy = barrier.ledger.last_copy = stamp
+                barrier.last_copy = barrier.counted.last_copy = stamp
             moved = VectorClock.of_actor(barrier.agent, order.timeline.now)
             barrier.arriving = join([barrier.arriving, moved, order.publish(lanes)])
         self.expect(barrier, lanes, -nbytes, instr)
@@ -148,19 +152,23 @@ class MBarriers:
         return [each for each in self._at.values() if each.last_copy]
 
     def idle_waits(self, lane: int, suspect: MBarrier | None = None) -> list[str]:
-        """Point out a lane's last wait, at a suspect or anywhere, if it waited for nothing."""
+        """Point out a lane's last wait if no new phase had ended for it: a sign of wrong parity.
+
+        The wait is that at `suspect`, or else at the mbarrier that the lane last got through.
+        """
         wave, barrier = self._wave, suspect or self._at.get(int(self._passed[lane]))
         block, thread = divmod(lane, wave.block_threads)
         if not barrier or barrier.block != block:
             return []
         instr = barrier.idle_waits[thread]
-        if not instr or not (suspect or barrier.seen[thread]):  # a producer's first waits are so
+        # A producer's first wait for a free stage is meant to pass at once.
+        if not instr or not (suspect or barrier.seen[thread]):
             return []
         text = f"this wait passed though no new phase of {reports.name(wave, barrier.offset)}"
         return cite(instr, f"{text} had ended: is its parity wrong?", wave)
 
     def explain(self, lanes: Array) -> list[str]:
-        """Say why lanes may be waiting for ever, if there are signs."""
+        """Suggest why some lanes are deadlocked, if their mbarriers show a likely cause."""
         wave = self._wave
         awaited = [
             (self._at[offset], int(lanes[at[0]]) % wave.block_threads)

@@ -8,14 +8,16 @@ import numpy as np
 
 from kaio._errors import BarrierError
 from kaio.ir import Imm, Instr, Kernel, Target
-from kaio.ir._targets import ARCHITECTURES, SM_PARTITIONS, SM_REGISTERS, WARP_SIZE, WARPGROUP_SIZE
+from kaio.ir._targets import ARCHITECTURES, SM_REGISTERS, WARP_SIZE, WARPGROUP_SIZE
 from kaio.sim._state._group import Fault, Group
 from kaio.sim._state._reports import cite, error_for, in_python, name_threads
 from kaio.sim._state._wave import Wave
 from kaio.sim._values import Array
 
-#: The registers that one thread of each warp in a partition can have between them.
-_PER_PART = SM_REGISTERS // SM_PARTITIONS // WARP_SIZE
+#: The warps of a warpgroup each live in their own partition of the SM's register file.
+_WARPS = WARPGROUP_SIZE // WARP_SIZE
+#: The most that the per-thread register counts of one partition's warps can add up to.
+_PER_PART = SM_REGISTERS // WARPGROUP_SIZE
 _STEP, _MOST = 8, 256
 _WHOLE_WARPGROUPS = "Branch by warpgroup, and put it before any branch by warp or thread."
 
@@ -35,7 +37,7 @@ def _spelt(instr: Instr) -> str:
 
 
 def registers_at_entry(kernel: Kernel, target: Target) -> int | None:
-    """Return what ptxas gives each thread, or None if it would ignore `setmaxnreg`."""
+    """Return the registers that ptxas gives each thread, or None if it ignores `setmaxnreg`."""
     counts = [_count(i) for i in kernel.instructions() if i.form.opcode == "setmaxnreg"]
     shape, caps = kernel.required_block or kernel.max_block, []
     if kernel.max_registers:
@@ -43,29 +45,34 @@ def registers_at_entry(kernel: Kernel, target: Target) -> int | None:
     if shape and kernel.min_blocks:
         warps = -(-math.prod(shape) // WARP_SIZE) * kernel.min_blocks
         if warps <= ARCHITECTURES[target.sm].warps:
-            caps.append(_PER_PART // -(-warps // SM_PARTITIONS) // _STEP * _STEP)
+            caps.append(_PER_PART // -(-warps // _WARPS) // _STEP * _STEP)
     if not counts or not caps:
         return None
     if kernel.max_registers and min(caps) == caps[0] < _MOST:
         return caps[0]
-    return min(*caps, max(counts))  # it takes no more than any warp will ask for
+    return min(*caps, max(counts))  # no more than the largest that any warp will ask for
 
 
 class RegisterPool:
-    """Only `setmaxnreg.dec` fills the pool: PTX promises nothing of warps that exit."""
+    """Each block's free registers.
+
+    Only `setmaxnreg.dec` adds to them. PTX does not promise that a warp gives its own back by
+    exiting.
+    """
 
     def __init__(self, wave: Wave) -> None:
         assert wave.launch.layout.registers
         self._wave = wave
         self._entry = wave.launch.layout.registers
         self._held = [self._entry] * wave.warps
-        self._free = np.zeros((wave.blocks, SM_PARTITIONS), np.int64)
-        #: The changes that each warpgroup has begun, by its first warp, and each warp's count.
+        self._free = np.zeros((wave.blocks, _WARPS), np.int64)
+        #: The `setmaxnreg`s that each warpgroup has begun, by its first warp, and how many of them
+        #: each warp has run.
         self._changes = defaultdict[int, list[Instr]](list)
         self._made = [0] * wave.warps
 
     def _first_of(self, warp: int) -> int:
-        return warp - warp % self._wave.block_warps % SM_PARTITIONS
+        return warp - warp % self._wave.block_warps % _WARPS
 
     def _lane(self, warp: int) -> int:
         block, within = divmod(warp, self._wave.block_warps)
@@ -73,10 +80,10 @@ class RegisterPool:
 
     def _part(self, warp: int) -> tuple[int, int]:
         block, within = divmod(warp, self._wave.block_warps)
-        return block, within % SM_PARTITIONS
+        return block, within % _WARPS
 
     def can_serve(self, lanes: Array, instr: Instr) -> Array:
-        """Return which of the lanes, which are whole warps, may make a change now."""
+        """Return which of the lanes, which are whole warps, can run a `setmaxnreg` now."""
         free, warps = self._free.copy(), self._wave.warp_of[lanes]
         served = np.zeros(self._wave.warps, bool)
         for warp in np.unique(warps).tolist():
@@ -97,7 +104,7 @@ class RegisterPool:
     def _check(self, warp: int, instr: Instr) -> None:
         wave, held, first = self._wave, self._held[warp], self._first_of(warp)
         changes, made, lane = self._changes[first], self._made[warp], self._lane(warp)
-        if -(-wave.block_warps // SM_PARTITIONS) * self._entry > _PER_PART:
+        if -(-wave.block_warps // _WARPS) * self._entry > _PER_PART:
             text = f"the register budget can't be met: {wave.block_threads} threads that start "
             text += f"with {self._entry} registers each don't fit in a multiprocessor's 65536"
             raise Fault(BarrierError, lane, text, ["Lower the count at entry, which is .maxnreg."])
@@ -120,7 +127,7 @@ class RegisterPool:
     def _stragglers(self) -> Iterator[tuple[int, Instr]]:
         """Yield the warps that have not made a change which others of their warpgroup have."""
         for first in sorted(self._changes):
-            made = self._made[first : first + SM_PARTITIONS]
+            made = self._made[first : first + _WARPS]
             if min(made) < max(made):
                 yield first + made.index(min(made)), self._changes[first][min(made)]
 
@@ -140,24 +147,14 @@ class RegisterPool:
             text = f"{_spelt(instr)} is reached by only part of a warp"
             return [*cite(instr, text, wave), _WHOLE_WARPGROUPS]
         start, lines, counts = stuck - stuck % wave.block_warps, [], []
-        for first in range(start, start + wave.block_warps, SM_PARTITIONS):
+        for first in range(start, start + wave.block_warps, _WARPS):
             thread = (first - start) * WARP_SIZE
-            threads = name_threads(
-                np.arange(thread, min(thread + WARPGROUP_SIZE, wave.block_threads))
-            )
+            threads = name_threads(np.arange(thread, wave.block_threads)[:WARPGROUP_SIZE])
             if changes := self._changes.get(first):
                 counts.append(_count(changes[-1]))
-                done = self._made[first : first + SM_PARTITIONS].count(len(changes))
-                verb = (
-                    "have"
-                    if done == SM_PARTITIONS
-                    else "ask for"
-                    if _grows(changes[-1])
-                    else "go to"
-                )
-                some = f", but only {done} of their 4 warps have run it" * (
-                    0 < done < SM_PARTITIONS
-                )
+                done = self._made[first : first + _WARPS].count(len(changes))
+                verb = "have" if done == _WARPS else "ask for" if _grows(changes[-1]) else "go to"
+                some = f", but only {done} of their 4 warps have run it" * (0 < done < _WARPS)
                 lines += cite(changes[-1], f"{threads} {verb} {counts[-1]}{some}", wave)
             else:
                 counts.append(self._entry)

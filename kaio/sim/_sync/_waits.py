@@ -7,18 +7,19 @@ import numpy as np
 from kaio._errors import BarrierError
 from kaio.ir._targets import WARP_SIZE
 from kaio.ir.isa import Form
+from kaio.sim._ordering._order import Order
 from kaio.sim._state._actions import Step, Wait
-from kaio.sim._state._group import Group
+from kaio.sim._state._group import Group, Subgroup
 from kaio.sim._values import Array, pick
 
 
 def at_once(step: Step) -> Wait:
-    """Return the action of an instruction that is for a warp, but need not wait for it."""
+    """Wrap a step whose instruction ends a basic block, but need not wait for other lanes."""
     return Wait(lambda group: np.ones(group.size, bool), step)
 
 
 def all_of(size: int, form: Form) -> Callable[[Group], Array]:
-    """Return what finds the lanes whose whole warp, or warpgroup, is in their group."""
+    """Return the condition that a lane's whole warp or warpgroup, of `size`, is in its group."""
     team = "a warp" if size == WARP_SIZE else "a warpgroup"
 
     def ready(group: Group) -> Array:
@@ -36,3 +37,11 @@ def all_of(size: int, form: Form) -> Callable[[Group], Array]:
         return complete
 
     return ready
+
+
+def leading_lanes(group: Group, count: int) -> Subgroup:
+    """Synchronise each warp of a group, and return the first `count` lanes of each."""
+    wave, lanes = group.wave, group.lane_array()
+    if order := wave.find(Order):
+        order.synchronize_warps(lanes, wave.warp_of[lanes], whole=True)
+    return Subgroup(group, (wave.laneid_of[lanes] < count).nonzero()[0])

@@ -1,7 +1,7 @@
 """The layouts of the tensor cores' building blocks, by kernels that are written in Python.
 
 A round trip would hide a formula that is wrong at both ends, so each case has the hardware at one
-end: the copy engine, `ldmatrix`, `stmatrix` or a multiplication.
+end: TMA, `ldmatrix`, `stmatrix` or a multiplication.
 """
 
 import itertools

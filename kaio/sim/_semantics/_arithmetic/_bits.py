@@ -18,7 +18,7 @@ from kaio.sim._values import DTYPES, Value, bits_of, where
 LOGIC: dict[str, Operation] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
 _ONES = _NOT_FOUND = np.uint32(0xFFFFFFFF)
-#: What each mode of prmt stands for, by the two low bits of its selector.
+#: The selectors that each mode of `prmt` stands for, by the two low bits of its last operand.
 _PERMUTATIONS = {
     "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
     "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
@@ -161,7 +161,8 @@ def _find_nth(form: Form) -> Operation:
             is_set = (mask >> position & 1 != 0) & (base < 32)
             found = where(is_set & (left == 1), position, found)
             position, left = position + direction, left - is_set
-        return where(offset == -(2**31), np.uint32(0), found)  # ptxas's code can't negate it
+        # As on a GPU, where negating this offset overflows.
+        return where(offset == -(2**31), np.uint32(0), found)
 
     return find
 

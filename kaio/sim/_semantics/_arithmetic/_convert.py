@@ -49,7 +49,7 @@ def _integer_to_integer(form: Form, to: Type, source: Type) -> Operation:
 
 def _widener(form: Form, source: Type) -> Operation:
     widen = format_of(source).widen
-    # The GPU's conversion to f16 can't flush, which shows when it rounds away from zero.
+    # A GPU ignores .ftz in a conversion to f16, which shows when it rounds away from zero.
     if "ftz" in form.modifiers and source is Type.f32 and form.modifiers["D"] != "f16":
         return lambda a: F32.flush(widen(F32.canonical(a)))
     return widen

@@ -18,7 +18,7 @@ from kaio.sim._numerics._formats import (
 from kaio.sim._semantics._registry import FLOATS, Operation, computes
 from kaio.sim._values import Value, bits_of, where
 
-#: The NaN that a tensor copy puts outside its tensor, in f16 and bf16.
+#: The NaN with which TMA fills what is outside a tensor, in f16 and bf16.
 OUT_OF_BOUNDS = 0x7FF7
 
 _ONE = np.float64(1)
@@ -28,12 +28,12 @@ _TURNS_PER_RADIAN = np.float64(np.float32(1 / (2 * np.pi)))
 
 
 def _within_a_turn(radians: Value) -> Value:
-    """The GPU counts turns in f32, so the larger an angle is, the less of it is left."""
+    """Reduce an angle as a GPU does: in f32 turns, so large angles lose precision."""
     turns = F32.round(radians * _TURNS_PER_RADIAN, "rz")
     return np.fmod(turns, 1) * (2 * np.pi)
 
 
-#: What NumPy rounds to nearest correctly, in both float32 and float64.
+#: The operations that NumPy rounds correctly to nearest, in both float32 and float64.
 _NATIVE: dict[str, Operation] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -121,10 +121,10 @@ def _arithmetic(form: Form) -> Operation:
 
 @computes("div rcp sqrt rsqrt sin cos lg2 ex2 tanh", "approx full ftz", FLOATS)
 def _approximation(form: Form) -> Operation:
-    """These give the rounded true value, which is within the error that the hardware may have."""
+    """Give the correctly rounded value, which is within the error that hardware may have."""
     function = _APPROXIMATED[form.opcode]
     if form.opcode == "div" and "approx" in form.modifiers:
-        # It multiplies by a reciprocal, which is lost if that is subnormal.
+        # The GPU multiplies by a reciprocal, which it flushes to zero if it is subnormal.
         return _in_float64(form, lambda a, b: a * F32.flush(1 / b))
     if form.modifiers["T"] != "f64" or "ftz" not in form.modifiers:
         return _in_float64(form, function)

@@ -1,7 +1,7 @@
 """Video instructions. Every source is widened to 64 bits, by its own type, and computed there.
 
-GPUs no longer have the scalar ones, and ptxas's substitutes differ from the manual when a value is
-out of range. These do as the substitutes do.
+GPUs no longer have the scalar ones, and ptxas emulates them. Its code differs from the manual when
+a value is out of range, and the simulator follows the code.
 """
 
 import operator

@@ -1,6 +1,6 @@
-"""Which bytes of a tensor go with which of shared memory, in a copy of a box.
+"""Maps the bytes of a TMA box in a tensor to those in shared memory.
 
-Arrays have a row for each lane that asks for a copy. `starts` has a column for each axis.
+Arrays have a row for each lane that begins a copy. `starts` has a column for each axis.
 """
 
 import math
@@ -18,7 +18,7 @@ _NAN_FILLER = int("7ff7" * 8, 16)
 
 
 def problems(tensor: TensorMap, starts: Array, shared: Array, loads: bool) -> dict[str, Array]:
-    """Return what can be wrong with a copy, each with the lanes of which it is true."""
+    """Return a message for each way that a copy can be wrong, with the lanes that it applies to."""
     width, everyone = tensor.box[0] * tensor.itemsize, np.ones(len(starts), bool)
     unfit = width % WIDEST_ACCESS or width > tensor.swizzle > WIDEST_ACCESS
     found = {
@@ -76,10 +76,14 @@ def _round_to_tf32(data: Array) -> Array:
 
 
 def units(tensor: TensorMap, starts: Array, offsets: Array, shared: Array, loads: bool) -> Units:
-    """`offsets` are those of an im2col load, and `shared` is where each box is."""
+    """Cut the copy of a box into units.
+
+    `offsets` are those of an im2col load, and `shared` is each box's address in shared memory.
+    """
     cell = tensor.interleave or tensor.itemsize
     row_bytes = tensor.shape[0] * cell
-    # A load fills in element by element. A store goes on to the end of a row's last 16 bytes.
+    # A load fills what is outside the tensor element by element. A store writes up to the end of a
+    # row's last 16 bytes.
     unit = math.gcd(WIDEST_ACCESS, row_bytes) if loads else WIDEST_ACCESS
     along = np.arange(0, tensor.box[0] * cell, unit)
     if tensor.interleave:

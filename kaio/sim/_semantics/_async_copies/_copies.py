@@ -1,4 +1,4 @@
-"""Asynchronous copies. Data moves at once, and the checks see to it that threads wait for it."""
+"""`cp.async` and TMA's bulk copies. Data moves at once, and the checks enforce the waits."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from kaio.sim._checks._checker import Checks
 from kaio.sim._checks._taint import clean
 from kaio.sim._checks._unwritten import Taints
 from kaio.sim._memory import RANK_SHIFT, WIDEST_ACCESS
-from kaio.sim._ordering._stamps import Kind, MemoryScope
+from kaio.sim._ordering._stamps import Kind, MemScope
 from kaio.sim._semantics._data._atomic import TYPES, Update
 from kaio.sim._semantics._registry import handles
 from kaio.sim._semantics._threads._mbarrier import BarrierLanes, MBarrierOperand, agents_of, credit
@@ -20,15 +20,15 @@ from kaio.sim._state._actions import Step
 from kaio.sim._state._group import Group, Subgroup
 from kaio.sim._state._operands import Site
 from kaio.sim._sync._mbarriers import MBarriers
-from kaio.sim._values import DTYPES, UNSIGNED, Array, spread
+from kaio.sim._values import UNSIGNED, Array, spread
 
 BULK_SLOTS = "dst src completion multicast hint op noftz"
 
 
 class Units(NamedTuple):
-    """The units of equal size that some lanes copy. Each array has an item per unit."""
+    """A copy, cut into units of `nbytes` each. Each array has an item per unit."""
 
-    #: The position of the lane that asks for it.
+    #: The position in the group of the lane that began the copy.
     positions: Array
     sources: Array
     targets: Array
@@ -36,7 +36,7 @@ class Units(NamedTuple):
     #: Which units have a source, if not all. The others get the bits `filler`.
     present: Array | None = None
     filler: int = 0
-    #: What happens to the data on its way.
+    #: A conversion that the copy applies to the data.
     convert: Callable[[Array], Array] | None = None
 
 
@@ -48,6 +48,7 @@ def units_of(lengths: Array) -> tuple[Array, Array]:
 
 
 def _fetch(group: Group, access: Access, run: Units, agents: Array | None) -> tuple[Array, Taints]:
+    """Read the sources of a copy's units, and return their data and taints."""
     dtype, role = UNSIGNED[8 * run.nbytes], access.role._replace(nbytes=run.nbytes)
     at = np.arange(len(run.positions)) if run.present is None else run.present.nonzero()[0]
     filler = np.frombuffer(run.filler.to_bytes(WIDEST_ACCESS, "little"), dtype)[0]
@@ -58,7 +59,8 @@ def _fetch(group: Group, access: Access, run: Units, agents: Array | None) -> tu
         own = None if agents is None else agents[units.positions]
         (values,), found = _transfer.read(units, pieces, role, dtype, own)
         data[at] = run.convert(values) if run.convert else values
-        # A bulk copy reads in an agent's name. A small one may read until it is waited for.
+        # A bulk copy's read is already recorded as its agent's. A `cp.async` may read its source at
+        # any time until it is waited for.
         if (checks := group.wave.find(Checks)) and not role.proxied:
             for piece in pieces:
                 if checks.races.may_change(piece):
@@ -148,17 +150,15 @@ class BulkCopy:
         role = access.role._replace(writes=name == "dst", proxied=True)
         return access.with_role(role, "global" if position is None else None)
 
-    def move(self, group: Group, run: Units, update: tuple[Update, str] | None = None) -> None:
-        """Make a copy, or with `update` a reduction of items of that type."""
+    def move(self, group: Group, run: Units, update: Update | None = None) -> None:
+        """Make a copy, or with `update` a reduction."""
         checks, lanes = group.wave.find(Checks), group.lane_array()
         if self._mbarrier is None:
             ends = [Kind.BULK_SOURCE, Kind.BULK_TARGET]
             agents = [checks.asynchrony.agents(lanes, kind) if checks else None for kind in ends]
-            self._deliver(
-                group, run, *_fetch(group, self.source, run, agents[0]), agents[1], update
-            )
-            for kind in ends:
-                if checks:
+            self._deliver(group, run, agents[0], agents[1], update)
+            if checks:
+                for kind in ends:
                     checks.asynchrony.begin(lanes, kind)
             return
         barriers = spread(self._mbarrier.access.address(group), group.size)
@@ -174,7 +174,7 @@ class BulkCopy:
             agent = agents_of(some, named)
             nbytes = np.bincount(part.positions, minlength=some.size) * run.nbytes
             _check_own_phases(some, named, nbytes)
-            self._deliver(some, part, *_fetch(some, self.source, part, agent), agent, update)
+            self._deliver(some, part, agent, agent, update)
             credit(some, named, nbytes, self.target.role.instr)
 
     def _receivers(self, group: Group) -> list[tuple[Array, int | None]]:
@@ -192,11 +192,12 @@ class BulkCopy:
         self,
         group: Group,
         run: Units,
-        data: Array,
-        taints: Taints,
+        readers: Array | None,
         agents: Array | None,
-        update: tuple[Update, str] | None,
+        update: Update | None,
     ) -> None:
+        """Read the source in the name of `readers`, and write the target in that of `agents`."""
+        data, taints = _fetch(group, self.source, run, readers)
         if not len(data):
             return
         units, role = Subgroup(group, run.positions), self.target.role._replace(nbytes=run.nbytes)
@@ -206,19 +207,20 @@ class BulkCopy:
             return _transfer.write(units, pieces, role, [data], taints, agents)
         if checks := group.wave.find(Checks):
             checks.unwritten.postpone(units.lane_array(), taints, role.instr, "reduced into memory")
-        items = data.view(DTYPES[update[1]]).reshape(len(data), -1).T
-        update[0].apply(
-            units, pieces, role._replace(scope=MemoryScope.DEVICE), list(items), None, agents
-        )
+        items = data.view(update.dtype).reshape(len(data), -1).T
+        update.apply(units, pieces, role._replace(scope=MemScope.DEVICE), list(items), None, agents)
 
 
 def _check_own_phases(group: Group, named: BarrierLanes, nbytes: Array) -> None:
-    """Go before the race that a wrong count leads to. Another block's copy is likelier early."""
+    """Check byte counts before the data moves, so that a wrong one is not reported as a race.
+
+    Copies from other blocks are left out: for them, a stage reused too early is the likelier cause.
+    """
     wave = group.wave
     for barrier, at in named:
         lanes = group.lanes_at(at)
         own = lanes // wave.block_threads == barrier.block
-        if not barrier.ledger.expected and own.any() and nbytes[at].any():
+        if not barrier.counted.expected and own.any() and nbytes[at].any():
             wave.part(MBarriers).check_phase(barrier, lanes[own], int(nbytes[at].sum()))
 
 
@@ -230,12 +232,7 @@ def _in_block(addresses: Array, rank: int | None) -> Array:
 @handles("cp.reduce.async.bulk multimem.cp.reduce.async.bulk", BULK_SLOTS, TYPES)
 def _bulk_copy(site: Site) -> Step:
     modifiers, bulk, size = site.form.modifiers, BulkCopy(site), site.source(site.at("size"))
-    update = None
-    if "op" in modifiers:
-        update = (
-            Update(modifiers["op"], modifiers["T"], flushes=False),
-            modifiers["T"],
-        )
+    update = Update(modifiers["op"], modifiers["T"], flushes=False) if "op" in modifiers else None
 
     def copy(group: Group) -> None:
         nbytes = spread(size(group), group.size).astype(np.int64)

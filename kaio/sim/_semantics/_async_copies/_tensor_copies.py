@@ -1,4 +1,4 @@
-"""Copies of boxes of a tensor, and changes to tensor maps."""
+"""TMA's copies of boxes of a tensor, and the instructions that change tensor maps."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,7 @@ from kaio.ir._targets import WARP_SIZE
 from kaio.sim._access import _transfer
 from kaio.sim._access._addressing import Access
 from kaio.sim._memory import WIDEST_ACCESS
-from kaio.sim._ordering._order import Order
-from kaio.sim._ordering._stamps import MemoryScope
+from kaio.sim._ordering._stamps import MemScope
 from kaio.sim._semantics._async_copies import _boxes, _tensor_map
 from kaio.sim._semantics._async_copies._copies import BULK_SLOTS, BulkCopy
 from kaio.sim._semantics._async_copies._tensor_map import ALIGNMENT, NBYTES
@@ -20,7 +19,7 @@ from kaio.sim._semantics._registry import handles
 from kaio.sim._state._actions import Step, Wait
 from kaio.sim._state._group import Group, Subgroup
 from kaio.sim._state._operands import Reader, Site, reader
-from kaio.sim._sync._waits import all_of
+from kaio.sim._sync._waits import all_of, leading_lanes
 from kaio.sim._values import UNSIGNED, Array, spread
 
 _CHUNK = UNSIGNED[8 * WIDEST_ACCESS]
@@ -28,7 +27,8 @@ _CHUNK = UNSIGNED[8 * WIDEST_ACCESS]
 
 def _maps(group: Group, access: Access) -> list[tuple[bytes, Array]]:
     """Return the maps that lanes name, each with the positions of those lanes."""
-    # The fields are all in the first half. Reads of it go round the checks, as they do the caches.
+    # All fields are in a map's first 64 bytes. A GPU does not read a map through the ordinary
+    # caches, so these reads are not shown to the checks.
     rows = np.empty((group.size, ALIGNMENT // WIDEST_ACCESS), _CHUNK)
     for piece in access.locate(group):
         chunks, index = piece.elements(_CHUNK)
@@ -44,9 +44,9 @@ def _columns(group: Group, readers: Sequence[Reader]) -> Array:
     return np.stack([spread(read(group), group.size) for read in readers], axis=1).astype(np.int64)
 
 
-def _reduction(op: str, element: str) -> tuple[Update, str]:
+def _reduction(op: str, element: str) -> Update:
     name = element.removesuffix(".ftz").replace("tf32", "f32")
-    return Update(op, name, flushes=element.endswith("ftz")), name
+    return Update(op, name, flushes=element.endswith("ftz"))
 
 
 @handles("cp.async.bulk.tensor cp.reduce.async.bulk.tensor", f"{BULK_SLOTS} dim mode")
@@ -58,15 +58,13 @@ def _tensor_copy(site: Site) -> Step:
     access, box = Access(site, position, ALIGNMENT), bulk.target if loads else bulk.source
 
     shifts = [] if (at := site.position("offsets")) is None else site.sources(at)
-    kind = "tiled" if modifiers.get("mode", "tile") == "tile" else "im2col"
+    im2col = modifiers.get("mode", "tile") != "tile"
 
     def copy(group: Group) -> None:
         for data, positions in _maps(group, access):
             some, tensor = Subgroup(group, positions), _tensor_map.decode(data)
-            if not tensor or (len(tensor.shape), not tensor.column) != (
-                len(corner),
-                kind == "tiled",
-            ):
+            if not tensor or len(tensor.shape) != len(corner) or bool(tensor.column) != im2col:
+                kind = "im2col" if im2col else "tiled"
                 text = f"this is not the {kind} map of a tensor with {len(corner)} axes"
                 raise some.fault(KernelError, 0, text)
             starts, shared = _columns(some, corner), _columns(some, [box.address])[:, 0]
@@ -99,15 +97,11 @@ def _replace(site: Site) -> Step:
 @handles("tensormap.cp_fenceproxy", "dst src proxy order within sync aligned")
 def _publish(site: Site) -> Wait:
     target, source = Access(site, 0, WIDEST_ACCESS, writes=True), Access(site, 1, WIDEST_ACCESS)
-    reads, writes = (end.role._replace(scope=MemoryScope.NONE) for end in (source, target))
+    reads, writes = (end.role._replace(scope=MemScope.NONE) for end in (source, target))
 
     def copy(group: Group) -> None:
-        wave, lanes = group.wave, group.lane_array()
-        if order := wave.find(Order):
-            order.synchronize_warps(lanes, wave.warp_of[lanes], whole=True)
-        firsts = (wave.laneid_of[lanes] < NBYTES // WIDEST_ACCESS).nonzero()[0]
-        some = Subgroup(group, firsts)
-        offsets = (wave.laneid_of[lanes[firsts]] * WIDEST_ACCESS).astype(np.uint64)
+        some = leading_lanes(group, NBYTES // WIDEST_ACCESS)
+        offsets = (group.wave.laneid_of[some.lane_array()] * WIDEST_ACCESS).astype(np.uint64)
         pieces = source.locate_at(some, source.address(some) + offsets)
         values, taints = _transfer.read(some, pieces, reads, _CHUNK)
         pieces = target.locate_at(some, target.address(some) + offsets)

@@ -18,6 +18,8 @@ _TYPES_WITH_TF32 = (*_TYPES, "tf32", "tf32.ftz")
 
 
 class Field(NamedTuple):
+    """A bit field of a tensor map."""
+
     #: Its runs of bits, lowest first, each as a start and a length.
     runs: tuple[tuple[int, int], ...]
     #: It holds (value - least) // step.
@@ -73,7 +75,7 @@ class Column(NamedTuple):
 
 
 class TensorMap(NamedTuple):
-    """Axes are innermost first."""
+    """A decoded tensor map. Axes are innermost first."""
 
     address: int
     element: str

@@ -1,4 +1,4 @@
-"""Conversions and queries of addresses, and advice to the caches."""
+"""Conversions and queries of addresses, prefetches and cache policies."""
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def _is_in_space(site: Site) -> Step:
     def test(group: Group) -> None:
         address = source(group).astype(np.uint64)
         slot = address >> SLOT_BITS
-        if space == "global":  # which has the windows of constants and parameters in it
+        if space == "global":  # const and param addresses count as global
             inside = (slot != slots["shared"]) & (slot != slots["local"])
         else:
             inside = slot == slots.get(space or "", -1)
@@ -71,13 +71,13 @@ def _rank_of_block(form: Form) -> Operation:
 
 @handles("prefetch prefetchu applypriority", "space level evict tensormap")
 @handles("cp.async.bulk.prefetch cp.async.bulk.prefetch.tensor", "dim level src mode hint")
-def _advise(site: Site) -> Step:
+def _prefetch(site: Site) -> Step:
     return lambda group: None
 
 
 @handles("createpolicy.range createpolicy.fractional", "space primary secondary", "b64")
 @handles("createpolicy.cvt", "level", "b64")
 def _create_policy(site: Site) -> Step:
-    """A policy is opaque, and only caches look at it."""
+    """Give 0. A policy is opaque, and the simulator has no caches to apply it to."""
     (write,) = site.results()
     return lambda group: write(group, np.uint64(0))

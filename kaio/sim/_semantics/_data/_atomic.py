@@ -1,4 +1,4 @@
-"""Atomics."""
+"""Atomic read-modify-write instructions: `atom` and `red`."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from kaio.sim._access._addressing import Access
 from kaio.sim._checks._checker import Checks
 from kaio.sim._memory import Piece
 from kaio.sim._numerics._formats import pack, unpack
-from kaio.sim._ordering._stamps import MemoryScope, Role
+from kaio.sim._ordering._stamps import MemScope, Role
 from kaio.sim._semantics._data._atomic_scans import apply_sorted, apply_unsorted, scan_for
 from kaio.sim._semantics._registry import FLOATS, INTEGERS, handles
 from kaio.sim._state._actions import Step
@@ -27,6 +27,7 @@ class Update:
     def __init__(
         self, op: str, type_name: str, results: Sequence[Operand] = (), flushes: bool = True
     ) -> None:
+        self.dtype = DTYPES[type_name]
         self._op = op
         self._packed = type_name.endswith("x2")
         self._type = type_name.removesuffix("x2")
@@ -57,10 +58,8 @@ class Update:
                 checks.unwritten.assign(self._results[:1], lanes, taints)
             compared = [] if expected is None else [expected[at]]
             for item, (value, result) in enumerate(zip(values, found, strict=True)):
-                held = self._apply_to_item(
-                    group.wave, piece, item, [*compared, pick(value, positions)]
-                )
-                if held is not None:
+                operands = [*compared, pick(value, positions)]
+                if (held := self._apply_to_item(group.wave, piece, item, operands)) is not None:
                     result[at] = held
             piece.storage.note_stores(piece.offsets, role.nbytes)
             if checks and agents is None:
@@ -73,8 +72,8 @@ class Update:
     ) -> Array | None:
         elements, index = piece.elements(DTYPES[self._type])
         elements = elements[item:]
-        blind = not self._results and index.ndim and not wave.watched
-        if blind and apply_unsorted(self._op, self._type, elements, index, operands[0]):
+        result_unused = not self._results and index.ndim and not wave.watched
+        if result_unused and apply_unsorted(self._op, self._type, elements, index, operands[0]):
             wave.note_change()
             return None
         scan = scan_for(self._op, self._type, self._as_in_memory and piece.space == "global")
@@ -90,7 +89,7 @@ def _atomic(site: Site) -> Step:
     sources, expected = site.sources(site.at("value")), site.named("expected")
     nbytes = len(sources) * DTYPES[modifiers["T"]].itemsize
     access = Access(site, site.at("address"), nbytes, writes=True)
-    role = access.role._replace(scope=access.role.scope or MemoryScope.DEVICE)
+    role = access.role._replace(scope=access.role.scope or MemScope.DEVICE)
     writers = site.results() if site.form.opcode == "atom" and site.result_is_used() else []
     update = Update(modifiers["op"], modifiers["T"], site.items(0) if writers else ())
 

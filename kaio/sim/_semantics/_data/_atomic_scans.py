@@ -1,4 +1,8 @@
-"""Applies an atomic operation for many lanes. Those that share an address go lowest first."""
+"""Applies one atomic operation for many lanes at once.
+
+Lanes that share an address take their turns lowest first. So the values that memory goes through
+are a scan (a running sum, say) over each address's queue of lanes.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -85,7 +89,7 @@ def _compare_and_swap(queues: _Queues, expected: Array, new: Array) -> Array:
 
 
 def _swap_in_one_queue(held: Value, expected: Array, new: Array) -> Array:
-    """The case of a lock, which has a round of this for every thread that takes it."""
+    """The fast path for one address. A lock comes here once for each thread that takes it."""
     after, start = np.full(len(new), held), 0
     while (swaps := (expected[start:] == held) & (new[start:] != held)).any():
         start += int(swaps.argmax())
@@ -150,9 +154,10 @@ def _float_extremum(format_: Format, op: str) -> _Scan:
 
 @cache
 def scan_for(op: str, type_name: str, in_memory: bool) -> _Scan:
-    """`in_memory` is for global memory's own adder.
+    """Return the scan of an operation on a type.
 
-    That takes subnormal f32 numbers for zeros, and picks among the NaNs of f64 in its own way.
+    `in_memory` selects the adder that a GPU uses for global memory. That one flushes subnormal f32
+    numbers to zero, and chooses differently between two f64 NaNs.
     """
     if (op, type_name) == ("add", "f64"):
         return _double_sum(in_memory)
@@ -196,7 +201,7 @@ def apply_sorted(
 
 
 def apply_unsorted(op: str, type_name: str, elements: Array, index: Array, operand: Array) -> bool:
-    """Apply an atomic whose result is not needed with `ufunc.at`, and return whether that works."""
+    """The fast path, with `ufunc.at`, if no result is needed. Return False if it can't apply."""
     ufunc = UFUNCS.get(op)
     if ufunc is None or "f16" in type_name:
         return False

@@ -16,7 +16,7 @@ from kaio.sim._state._group import Group, Subgroup
 from kaio.sim._state._operands import Site
 from kaio.sim._values import Array, Value, pick, spread
 
-#: As on a GPU, by default.
+#: The size of the `malloc` heap, which is a GPU's default.
 HEAP_BYTES = 8 << 20
 _ADDRESS, _LOADED = Reg("the address to read", Type.b64), Reg("what was read", Type.b64)
 
@@ -33,18 +33,12 @@ def _fault(site: Site) -> Step:
 
 
 class _Loader:
-    """Reads generic addresses with ordinary loads, and so with their checks."""
+    """Reads a call's arguments from memory with ordinary loads, so that they are checked."""
 
     def __init__(self, site: Site) -> None:
-        self._steps = {
-            nbytes: decode(
-                Site(
-                    Instr(f"ld.u{8 * nbytes}", (_LOADED, Addr(_ADDRESS)), loc=site.instr.loc),
-                    site.layout,
-                )
-            )
-            for nbytes in (1, 4, 8)
-        }
+        operands, loc = (_LOADED, Addr(_ADDRESS)), site.instr.loc
+        loads = {nbytes: Instr(f"ld.u{8 * nbytes}", operands, loc=loc) for nbytes in (1, 4, 8)}
+        self._steps = {nbytes: decode(Site(load, site.layout)) for nbytes, load in loads.items()}
 
     def words(self, group: Group, positions: Array, addresses: Value, nbytes: int) -> Array:
         """`addresses` has an item for each of the group's lanes at `positions`."""
@@ -84,9 +78,8 @@ def _print(site: Site) -> Step:
         addresses = spread(formats(group), group.size)
         given, alike = addresses.nonzero()[0], defaultdict(list)
         if len(given):
-            for position, text in zip(
-                given, loader.strings(group, given, addresses[given]), strict=True
-            ):
+            texts = loader.strings(group, given, addresses[given])
+            for position, text in zip(given, texts, strict=True):
                 alike[text].append(position)
         lines, counts = [""] * group.size, np.full(group.size, -1, np.int32)
         for text, members in alike.items():

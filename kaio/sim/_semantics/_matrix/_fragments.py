@@ -38,7 +38,10 @@ class Fragments:
 
 
 def tiled(rows: int, columns: int, run: int) -> Fragments:
-    """Tiles of 8 rows, taken downwards first. Four lanes share a row, with `run` elements each."""
+    """Return the usual MMA layout: tiles of 8 rows, numbered downwards first.
+
+    Four lanes share a tile's row, with `run` consecutive elements each.
+    """
     tile, within = np.divmod(np.arange(rows * columns // WARP_SIZE), run)
     across, down = np.divmod(tile, rows // 8)
     row, column = LANE // 4 + 8 * down, (LANE % 4 + 4 * across) * run + within
@@ -69,6 +72,7 @@ def elements_of(registers: Sequence[Array], element: str) -> Array:
 
 
 def registers_for(form: Form, elements: Array) -> list[Array]:
+    """Round a lane's result elements, and pack them into the registers of D."""
     element = form.modifiers["D"]
     if element == "s32":
         if "satfinite" in form.modifiers:

@@ -6,12 +6,11 @@ from kaio.ir._targets import WARP_SIZE
 from kaio.sim._access import _transfer
 from kaio.sim._access._addressing import Access
 from kaio.sim._checks._taint import from_bytes
-from kaio.sim._ordering._order import Order
 from kaio.sim._semantics._registry import handles
 from kaio.sim._state._actions import Collective, Wait
-from kaio.sim._state._group import Group, Subgroup
+from kaio.sim._state._group import Group
 from kaio.sim._state._operands import Site
-from kaio.sim._sync._waits import all_of
+from kaio.sim._sync._waits import all_of, leading_lanes
 from kaio.sim._values import Array, spread
 
 _SLOTS = "sync aligned shape num trans space"
@@ -32,14 +31,6 @@ def _transpose_taints(taints: Array) -> Array:
     return from_bytes(reads.repeat(2, axis=1), masks).reshape(taints.shape)
 
 
-def _rows(group: Group, count: int) -> Subgroup:
-    """Return the lanes that give the addresses of rows, once the warp is in step."""
-    wave, lanes = group.wave, group.lane_array()
-    if order := wave.find(Order):
-        order.synchronize_warps(lanes, wave.warp_of[lanes], whole=True)
-    return Subgroup(group, (wave.laneid_of[lanes] < count * _ROWS).nonzero()[0])
-
-
 @handles("ldmatrix", _SLOTS, "b16")
 def _load(site: Site) -> Wait:
     access, writers, results = Access(site, 1, _ROW_BYTES), site.results(), site.items(0)
@@ -49,7 +40,7 @@ def _load(site: Site) -> Wait:
         return list(matrices.reshape(-1, count, WARP_SIZE).swapaxes(0, 1).reshape(count, -1))
 
     def load(group: Group) -> None:
-        rows = _rows(group, count)
+        rows = leading_lanes(group, count * _ROWS)
         words, taints = _transfer.read(rows, access.locate(rows), access.role, _WORD)
         matrices = np.stack([spread(word, rows.size) for word in words], axis=1)
         values = by_register(_transpose(matrices) if transposes else matrices)
@@ -59,7 +50,7 @@ def _load(site: Site) -> Wait:
             found = np.stack(taints, axis=1)
             found = _transpose_taints(found) if transposes else found
             _transfer.taint_results(group, results, by_register(found))
-        _rows(group, 0)
+        leading_lanes(group, 0)  # the warp is synchronised afterwards too
 
     return Wait(all_of(WARP_SIZE, site.form), load)
 
@@ -73,14 +64,14 @@ def _store(site: Site) -> Wait:
         return np.stack([each.reshape(-1, WARP_SIZE) for each in registers], axis=1).reshape(-1, 4)
 
     def store(group: Group) -> None:
-        rows = _rows(group, len(sources))
+        rows = leading_lanes(group, len(sources) * _ROWS)
         matrices = by_row([spread(read(group), group.size) for read in sources])
         if taints := _transfer.taints_of(group, operands):
             found = by_row(taints)
             taints = list((_transpose_taints(found) if transposes else found).T)
         words = list((_transpose(matrices) if transposes else matrices).T)
         _transfer.write(rows, access.locate(rows), access.role, words, taints)
-        _rows(group, 0)
+        leading_lanes(group, 0)  # the warp is synchronised afterwards too
 
     return Wait(all_of(WARP_SIZE, site.form), store)
 

@@ -1,4 +1,4 @@
-"""Warp-wide matrix multiply and accumulate, with the sums that Hopper gives."""
+"""`mma.sync`: a warp's matrix multiply and accumulate, rounded as Hopper does it."""
 
 import re
 from collections.abc import Sequence
@@ -29,11 +29,7 @@ def _quad_pairs(form: Form, name: str) -> Fragments:
     matrix, upper = LANE % 16 // 4, LANE // 16 * 4
     if name in "AB":
         i = np.arange(4)
-        along_k = (
-            form.modifiers["alayout"] == "row"
-            if name == "A"
-            else form.modifiers["blayout"] == "col"
-        )
+        along_k = form.modifiers[f"{name.lower()}layout"] == ("row" if name == "A" else "col")
         outer, k = (LANE % 4 + upper, i) if along_k else (i + upper, LANE % 4)
         fragments = Fragments((4, 8, 4), matrix, outer, k)
         return fragments if name == "A" else fragments.transposed()
@@ -55,6 +51,7 @@ def _fragments(form: Form, name: str) -> Fragments:
 
 
 def _in_turn(fma: Operation, a: Array, b: Array, total: Array) -> Array:
+    """Accumulate a matrix product with one fma for each k, in order."""
     for k in range(a.shape[-1]):
         total = fma(a[..., k, None], b[..., None, k, :], total)
     return total
@@ -85,7 +82,7 @@ def _multiply_add(form: Form, a: Array, b: Array, c: Array) -> Value:
     if modifiers["shape"] == "m8n8k4":
         return _without_tensor_cores(a, b, c, sums)
     if element in ("e4m3", "e5m2"):
-        # Hopper has no such instruction. The halves of each register go through an f16 one in turn.
+        # Hopper has no fp8 `mma.sync`. ptxas uses two f16 ones, each on half of every register.
         total, upper = np.zeros_like(c), np.arange(a.shape[-1]) % 4 >= 2
         for half in (~upper, upper):
             factors = a[..., half], b[..., half, :]

@@ -1,4 +1,4 @@
-"""A warpgroup's matrix multiplications. They are done at once, and the checks see to the wait."""
+"""`wgmma`, a warpgroup's matrix product. It runs at once, and the checks enforce the wait."""
 
 import re
 
@@ -50,7 +50,7 @@ def _addresses(descriptors: Array, outer: Array, inner: Array, transposed: bool)
 
 
 class _SharedMatrix:
-    """Operand A or B, where a descriptor gives it."""
+    """Operand A or B, when it is in shared memory and given by a descriptor."""
 
     def __init__(self, site: Site, name: str, rows: int, depth: int) -> None:
         self._descriptor = site.source(site.at(f"{name}_desc"))
@@ -109,14 +109,9 @@ def _multiply(site: Site) -> Wait:
     def multiply(group: Group) -> None:
         a, a_taints = shared_a.read(group) if shared_a else (in_registers(group, 1, "A", k), None)
         b, b_taints = shared_b.read(group)
-        kept = (
-            spread(keeps(group), group.size)[::WARP_SIZE].repeat(_ROWS_PER_WARP).reshape(-1, m, 1)
-        )
-        a, b, c = (
-            -a if negates else a,
-            b.swapaxes(1, 2),
-            np.where(kept, in_registers(group, 0, "D", n), 0.0),
-        )
+        kept = spread(keeps(group), group.size)[::WARP_SIZE].repeat(_ROWS_PER_WARP)
+        a, b = -a if negates else a, b.swapaxes(1, 2)
+        c = np.where(kept.reshape(-1, m, 1), in_registers(group, 0, "D", n), 0.0)
         if modifiers["D"] == "s32":
             d = a @ b + c
         else:
@@ -128,11 +123,8 @@ def _multiply(site: Site) -> Wait:
             lanes = group.lane_array()
             checks.wgmma_fences.check(lanes, site.instr, sum_names + factor_names)
             checks.asynchrony.begin_multiplying(group, site.instr, sum_names, factor_names)
-            taints = [
-                *(a_taints or ()),
-                *(b_taints or ()),
-                *(_transfer.taints_of(group, inputs) or ()),
-            ]
+            taints = [*(a_taints or ()), *(b_taints or ())]
+            taints += _transfer.taints_of(group, inputs) or ()
             checks.unwritten.taint_nans(site.items(0), lanes, results, taints)
 
     return Wait(all_of(WARPGROUP_SIZE, form), multiply)

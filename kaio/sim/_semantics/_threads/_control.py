@@ -79,7 +79,7 @@ def _cluster_wait(site: Site) -> Wait:
 
 @handles("membar fence", "order within mbarrier_init restrict")
 def _fence(site: Site) -> Step:
-    """Every store is visible at once, so only the checks have a use for a fence."""
+    """Every store is visible at once here, so a fence matters only to the checks."""
     scope = SCOPES[site.form.modifiers["within"]]
 
     def fence(group: Group) -> None:
@@ -105,7 +105,7 @@ def _proxy_fence(site: Site) -> Step:
 
 @handles("griddepcontrol pmevent", "action mask")
 def _signal(site: Site) -> Step:
-    """Launches run one after another, and nothing counts events."""
+    """Do nothing: launches run one after another, and no profiler counts events."""
     return _nothing
 
 

@@ -11,7 +11,7 @@ from kaio.sim._access import _transfer
 from kaio.sim._access._addressing import Access
 from kaio.sim._checks._checker import Checks
 from kaio.sim._memory import Piece
-from kaio.sim._ordering._stamps import MemoryScope
+from kaio.sim._ordering._stamps import MemScope
 from kaio.sim._semantics._data._atomic import TYPES, Update
 from kaio.sim._semantics._registry import Operation, computes, handles
 from kaio.sim._state._actions import Step
@@ -41,7 +41,7 @@ class MBarrierOperand:
 
     def __init__(self, site: Site) -> None:
         self.access = Access(site, site.at("mbar"), NBYTES)
-        self._role = self.access.role._replace(scope=MemoryScope.CLUSTER)
+        self._role = self.access.role._replace(scope=MemScope.CLUSTER)
 
     def find(self, group: Group, addresses: Value | None = None) -> BarrierLanes:
         access = self.access
@@ -53,6 +53,7 @@ class MBarrierOperand:
 
 
 def agents_of(group: Group, named: BarrierLanes) -> Array:
+    """Return for each lane the actor of the copies that signal its mbarrier."""
     agents = np.empty(group.size, np.int64)
     for barrier, at in named:
         agents[at] = barrier.agent
@@ -79,9 +80,7 @@ def _initialise(site: Site) -> Step:
             text = f"an mbarrier counts from 1 to {MOST} arrivals, not {counts[wrong.argmax()]}"
             raise group.fault(BarrierError, int(wrong.argmax()), text)
         offsets = spread(_in_shared(group, pieces).offsets, group.size)
-        _transfer.write(
-            group, pieces, access.role, [counts.view(np.uint64) | np.uint64(MARK << 32)]
-        )
+        _transfer.write(group, pieces, access.role, [(counts | MARK << 32).view(np.uint64)])
         group.wave.part(MBarriers).initialise(offsets, counts)
 
     return initialise
@@ -139,7 +138,7 @@ def _pending_count(form: Form) -> Operation:
 
 @handles("mbarrier.test_wait mbarrier.try_wait", f"parity {_SLOTS}", "b64")
 def _test(site: Site) -> Step:
-    """Neither waits. The loop round them polls, and so lets other threads run."""
+    """Neither instruction blocks. The loop around it polls, which lets other threads run."""
     operand, (write,), phase = MBarrierOperand(site), site.results(), site.source(2)
     shift = 0 if "parity" in site.form.modifiers else 32
 
@@ -176,7 +175,7 @@ def _store_and_signal(site: Site) -> Step:
     sources, operands = site.sources(1), site.items(1)
     access = Access(site, 0, len(sources) * DTYPES[modifiers["T"]].itemsize, writes=True)
     update = Update(modifiers["op"], modifiers["T"]) if "op" in modifiers else None
-    role = access.role._replace(scope=MemoryScope.CLUSTER if update else MemoryScope.NONE)
+    role = access.role._replace(scope=MemScope.CLUSTER if update else MemScope.NONE)
 
     def store(group: Group) -> None:
         named, values = operand.find(group), [spread(read(group), group.size) for read in sources]

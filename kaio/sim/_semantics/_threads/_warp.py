@@ -24,7 +24,7 @@ def _active(group: Group) -> Array:
 def _collective(site: Site, compute: Callable[..., Sequence[Array]]) -> Collective:
     """Decode an instruction whose first operand is its result, and whose last may be the mask.
 
-    An old one has no mask, and is for the lanes that happen to run it together.
+    The forms without `.sync` have no mask, and are for the lanes that happen to run them together.
     """
     sources = site.scalar_sources()
     mask = _active if site.position("mask") is None else sources.pop()
@@ -87,10 +87,10 @@ def _shuffle(site: Site) -> Collective:
 @handles("vote", "sync mode", "pred b32")
 def _vote(site: Site) -> Collective:
     outcomes: dict[str, Operation] = {
-        "ballot": lambda ayes, members: ayes,
-        "any": lambda ayes, members: ayes != 0,
-        "all": lambda ayes, members: ayes == members,
-        "uni": lambda ayes, members: (ayes == 0) | (ayes == members),
+        "ballot": lambda votes_for, members: votes_for,
+        "any": lambda votes_for, members: votes_for != 0,
+        "all": lambda votes_for, members: votes_for == members,
+        "uni": lambda votes_for, members: (votes_for == 0) | (votes_for == members),
     }
     outcome = outcomes[site.form.modifiers["mode"]]
     return _collective(
@@ -122,7 +122,9 @@ def _reduce(site: Site) -> Collective:
     def reduce(team: Team, value: Array) -> Sequence[Array]:
         value = np.abs(value) if "abs" in modifiers else value
         filler = np.zeros((team.count, 1), value.dtype)
-        if op not in ("add", "xor"):  # the others ignore repeats, so any member can fill the gaps
+        # For the other operations a repeated value changes nothing, so any member's can stand for
+        # absent lanes.
+        if op not in ("add", "xor"):
             filler[team.id, 0] = value
         table = _by_laneid(team, value, filler)
         while (half := table.shape[1] // 2) > 0:

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from kaio import BarrierError
-from tests.sim.harness import run, zeros
+from tests.hardware.blocks import zeros
+from tests.sim.harness import run
 
 TILE = ".shared .align 4 .b32 tile[128]; mov.u32 %r9, tile; mad.lo.u32 %r8, %t, 4, %r9;"
 
@@ -18,7 +19,7 @@ def test_a_barrier_waits_for_threads_that_come_from_later_code():
     late:
         st.shared.u32 [%r8], %i; bra meet;
     """
-    (out,) = run(body, zeros((3, 70)), grid=3, block=70)
+    (out,) = run(body, zeros(3, 70), grid=3, block=70)
     assert (out == np.arange(210).reshape(3, 70)[:, ::-1]).all()
 
 
@@ -45,7 +46,7 @@ def test_named_barriers_pace_a_producer_and_a_consumer():
         st.shared.u32 [%r8], %r0; bar.arrive 1, 64; bar.sync 2, 64;
         add.u32 %r0, %r0, 1; setp.le.u32 %p1, %r0, 4; @%p1 bra produce;
     """
-    (out,) = run(body, zeros((2, 64)), grid=2, block=64)
+    (out,) = run(body, zeros(2, 64), grid=2, block=64)
     assert (out[:, :32] == 1234).all()
 
 
@@ -57,7 +58,7 @@ def test_barrier_reductions():
         @%p2 add.u32 %r0, %r0, 100; @%p3 add.u32 %r0, %r0, 1000;
         st.global.u32 [%e0], %r0;
     """
-    (out,) = run(body, zeros((3, 70)), grid=3, block=70)
+    (out,) = run(body, zeros(3, 70), grid=3, block=70)
     assert (out[:, :50] == [[150], [1010], [1000]]).all()
 
 

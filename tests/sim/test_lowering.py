@@ -11,7 +11,8 @@ import pytest
 from kaio import KernelError, OutOfBoundsError, PtxLoadError
 from kaio.sim._lowering import _inlining
 from kaio.sim._semantics._driver._printf import parse_format
-from tests.sim.harness import run, zeros
+from tests.hardware.blocks import zeros
+from tests.sim.harness import run
 
 STORE = "st.global.u32 [%e0], %r0;"
 THREADS = np.arange(40)

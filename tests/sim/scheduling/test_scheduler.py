@@ -6,7 +6,8 @@ import pytest
 from kaio import BarrierError, InvalidConfigError, KernelError
 from kaio.sim._scheduling._grid import WAVE_LANES
 from kaio.sim._state import _special
-from tests.sim.harness import run, zeros
+from tests.hardware.blocks import zeros
+from tests.sim.harness import run
 
 
 def test_every_thread_of_a_3d_grid_runs_once_with_its_own_indices():

@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from tests.sim.harness import run, zeros
+from tests.hardware.blocks import zeros
+from tests.sim.harness import run
 
 THREADS, REGISTERS = 70, 5
 OPERATORS = {"add.u32": "+", "sub.u32": "-", "xor.b32": "^", "mul.lo.u32": "*"}

@@ -1,7 +1,5 @@
 """Every row of the instruction table runs, and gives one thread what it gives many."""
 
-import random
-
 import numpy as np
 import pytest
 
@@ -11,7 +9,7 @@ from kaio.sim import Memory, Program
 from kaio.sim._lowering._linker import is_lowered
 from kaio.sim._semantics import handler_for
 from kaio.sim._state._special import is_simulated
-from tests.ir.forms import choices_of, forms_of, known_forms
+from tests.ir.forms import sample_of
 from tests.sim.harness import launch
 
 THREADS = 8
@@ -24,13 +22,6 @@ SPECIAL_BITS = [
     1,
     0x4008_0000_4040_4200,
 ]
-
-
-def sample_of(row, count):
-    """Return some forms of a row, which between them use most of its modifiers."""
-    generator, choices = random.Random(row.pattern), choices_of(row)
-    spellings = ([generator.choice(words) for words in choices] for _ in range(3 * count))
-    return list(dict.fromkeys(known_forms(row, spellings)))[:count] or [next(forms_of(row))]
 
 
 def test_every_row_has_a_handler():

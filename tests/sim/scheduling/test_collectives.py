@@ -3,7 +3,8 @@ import pytest
 
 from kaio import BarrierError
 from kaio.parse import parse_ptx
-from tests.sim.harness import launch, run, zeros
+from tests.hardware.blocks import zeros
+from tests.sim.harness import launch, run
 
 STORE = "st.global.u32 [%e0], %r0;"
 JUNK = 0xFFFFFFFF

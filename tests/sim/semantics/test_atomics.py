@@ -4,7 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.sim.harness import run, zeros
+from tests.hardware.blocks import zeros
+from tests.sim.harness import run
 
 THREADS = 512
 OPERATIONS = {

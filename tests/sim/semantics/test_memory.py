@@ -3,7 +3,8 @@ import pytest
 
 from kaio import ArgumentError, KernelError, OutOfBoundsError, OutOfMemoryError, PtxLoadError
 from kaio.sim import Memory, Program
-from tests.sim.harness import module_of, run, zeros
+from tests.hardware.blocks import zeros
+from tests.sim.harness import module_of, run
 
 ONE = (1, 1, 1)
 
