@@ -51,7 +51,9 @@ def test_each_rule_of_strictness_has_an_example_that_only_ptxas_takes():
 
 
 def test_the_docs_list_the_rules_of_strictness():
-    page = (Path(__file__).parents[2] / "docs/validator.md").read_text().replace("\\|", "|")
+    page = (
+        (Path(__file__).parents[2] / "docs/internals/validator.md").read_text().replace("\\|", "|")
+    )
     table = page.partition("## Where it is stricter")[2].partition("\n## ")[0]
     listed = re.findall(r"^\| (.+) \| `", table, re.MULTILINE)
     assert listed == [rule.description for rule in strictness.RULES]

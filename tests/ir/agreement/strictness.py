@@ -1,4 +1,4 @@
-"""What kaio refuses on purpose although ptxas takes it. docs/validator.md has the same list."""
+"""What kaio refuses on purpose although ptxas takes it, as docs/internals/validator.md lists."""
 
 import re
 from typing import NamedTuple
