@@ -6,6 +6,11 @@ from typing import Any, NoReturn
 class Refusal(BaseException):
     """Becomes a CompileError. It is no Exception, so a kernel's own `except` can't hide it."""
 
+    def explain(self, note: str) -> None:
+        """Add a note about the context, unless code nearer to the cause has added one."""
+        if not hasattr(self, "__notes__"):
+            self.add_note(note)
+
 
 class NeedsConstant(Refusal):
     """A run-time value stands where Python needs a number now. Unrolling a loop may cure that."""

@@ -22,7 +22,7 @@ from kaio.dsl._finish._divergence import check_divergent_collectives
 from kaio.dsl._finish._loop_passes import improve_loops
 from kaio.dsl._finish._naming import with_readable_names
 from kaio.dsl._finish._ptxas_faults import avoid_ptxas_faults
-from kaio.dsl._finish._queries import is_a
+from kaio.dsl._finish._queries import instructions, is_a, register_inputs, sources
 from kaio.dsl._finish._refill_fences import with_refill_fences
 from kaio.dsl._finish._waits import waits_blindly, with_waits_ended_by_faults
 from kaio.dsl._memory._allocate import RESERVED_SHARED, dynamic_shared_variable
@@ -32,6 +32,9 @@ from kaio.ir._cleanup import clean_up
 from kaio.ir._nodes import Statement, alignment, place
 from kaio.ir._operands import registers
 from kaio.ir._queries import symbols_used
+
+#: A load that has no other modifiers than these can use the read-only cache.
+_PLAIN_MODIFIERS = {"space", "vec", "T"}
 
 
 def assemble(
@@ -113,11 +116,7 @@ def _use_read_only_cache(
         volatile |= arguments
     read_only: set[str] = set()
     for at, instr, roots in touches:
-        is_plain = instr.form.space == "global" and instr.form.modifiers.keys() <= {
-            "space",
-            "vec",
-            "T",
-        }
+        is_plain = instr.form.space == "global" and instr.form.modifiers.keys() <= _PLAIN_MODIFIERS
         if is_plain and not roots & volatile and (code.options.distinct or not roots & arguments):
             form = instr.form.mnemonic.replace("ld.global", "ld.global.nc")
             body[at] = attrs.evolve(instr, form=form)
@@ -187,24 +186,14 @@ def _relied_on(code: Builder, body: list[Statement]) -> set[str]:
     return code.vectorised | _row_lengths_behind(code, body, addresses)
 
 
-def _row_lengths_behind(code: Builder, body: list[Statement], pending: list[ir.Reg]) -> set[str]:
+def _row_lengths_behind(code: Builder, body: list[Statement], regs: list[ir.Reg]) -> set[str]:
     """Return the arrays whose row lengths these registers are computed from."""
-    aligned: set[str] = set()
-    if not pending or not code.row_lengths:
-        return aligned
-    inputs: dict[ir.Reg, list[ir.Reg]] = {}
-    for each in body:
-        if type(each) is ir.Instr:
-            reads, writes = each.registers()
-            # Nothing is known about the alignment of a loaded number.
-            for reg in writes if id(each) not in code.accesses else ():
-                inputs.setdefault(reg, []).extend(reads)
-    while pending:
-        reg = pending.pop()
-        pending += inputs.pop(reg, ())
-        if reg in code.row_lengths:
-            aligned.add(code.row_lengths[reg])
-    return aligned
+    if not regs or not code.row_lengths:
+        return set()
+    # Loads are left out, since nothing is known about the alignment of a loaded number.
+    arithmetic = (each for each in instructions(body).values() if id(each) not in code.accesses)
+    found = sources(register_inputs(arithmetic), regs)
+    return {array for reg, array in code.row_lengths.items() if reg in found}
 
 
 def _as_relied_on(aligned: set[str], path: str, spec: Spec) -> Spec:

@@ -12,14 +12,20 @@ The simulator runs the PTX as written, so only a GPU shows any of this.
 """
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import attrs
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._queries import find_loops, instructions, is_a
+from kaio.dsl._finish._queries import (
+    RegisterInputs,
+    find_loops,
+    instructions,
+    is_a,
+    register_inputs,
+    sources,
+)
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
@@ -92,23 +98,13 @@ def _high_halves(code: Builder, instrs: dict[int, ir.Instr]) -> Rewrites:
             yield at, [("mul.wide.u32", (whole, *factors)), ("mov.b64", (halves, whole))]
 
 
-def _inputs(instrs: Iterable[ir.Instr], *opcodes: str) -> dict[Operand, list[ir.Reg]]:
-    """Return the registers from which instructions of these kinds compute each register."""
-    inputs: dict[Operand, list[ir.Reg]] = defaultdict(list)
-    for each in instrs:
-        if each.form.opcode in opcodes:
-            inputs[each.operands[0]] += each.registers()[0]
-    return inputs
+def _inputs(instrs: Iterable[ir.Instr], *opcodes: str) -> RegisterInputs:
+    return register_inputs(each for each in instrs if each.form.opcode in opcodes)
 
 
-def _behind(inputs: dict[Operand, list[ir.Reg]], readers: Iterable[ir.Instr]) -> set[Operand]:
+def _behind(inputs: RegisterInputs, readers: Iterable[ir.Instr]) -> set[Operand]:
     """Return the registers that some instructions read, directly or by way of `inputs`."""
-    pending, found = [reg for each in readers for reg in each.registers()[0]], set[Operand]()
-    while pending:
-        if (reg := pending.pop()) not in found:
-            found.add(reg)
-            pending += inputs.get(reg, ())
-    return found
+    return sources(inputs, (reg for each in readers for reg in each.registers()[0]))
 
 
 def _width(instr: ir.Instr) -> int:

@@ -1,10 +1,11 @@
 """Finds the instructions, labels and run-time loops in a finished body."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeGuard
 
 from kaio import ir
 from kaio.ir._nodes import Statement
+from kaio.ir._operands import Operand
 
 
 class Span(NamedTuple):
@@ -37,3 +38,25 @@ def find_loops(body: Sequence[Statement]) -> list[Span]:
 def instructions(body: Sequence[Statement]) -> dict[int, ir.Instr]:
     """Return the instructions of a body by their positions."""
     return {at: each for at, each in enumerate(body) if type(each) is ir.Instr}
+
+
+#: For each register, those that it is directly computed from.
+RegisterInputs = dict[ir.Reg, list[ir.Reg]]
+
+
+def register_inputs(instrs: Iterable[ir.Instr]) -> RegisterInputs:
+    inputs: RegisterInputs = {}
+    for reads, writes in (each.registers() for each in instrs):
+        for reg in writes:
+            inputs.setdefault(reg, []).extend(reads)
+    return inputs
+
+
+def sources(inputs: RegisterInputs, regs: Iterable[ir.Reg]) -> set[Operand]:
+    """Return these registers, and all that they are computed from."""
+    pending, found = list(regs), set[Operand]()
+    while pending:
+        if (reg := pending.pop()) not in found:
+            found.add(reg)
+            pending += inputs.get(reg, ())
+    return found

@@ -18,7 +18,8 @@ from kaio._types._signature import Log
 from kaio.dsl._core._builder import Builder, StatementList, builder, flatten
 from kaio.dsl._core._value import Value, compute, fresh
 from kaio.dsl._finish._queries import instructions, is_a, jump_target, label_positions
-from kaio.dsl._intrinsics._collectives import MAX_THREADS, emit_into, only_if
+from kaio.dsl._intrinsics._collectives import emit_into, only_if
+from kaio.dsl._scalar._reductions import MAX_THREADS
 from kaio.dsl._scalar._reports import FAULT_SITE, hidden_pointer
 from kaio.ir._nodes import Statement
 from kaio.ir._targets import WARP_SIZE

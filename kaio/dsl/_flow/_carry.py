@@ -12,14 +12,14 @@ from kaio._types._dtypes import i16, i32, i64, u64
 from kaio.dsl._core._builder import TripCounter
 from kaio.dsl._core._origins import Add, PendingAddress, Subtract
 from kaio.dsl._core._refusal import UNSET, NeedsConstant, Poison, Refusal
+from kaio.dsl._core._traced_object import Name, TracedObject
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import COUNTED, CountedInt
 from kaio.dsl._flow._branches import copy_in_parallel, give_registers
-from kaio.dsl._flow._frame import Frame
+from kaio.dsl._flow._frame import Frame, Jump
 from kaio.dsl._flow._merge import Merge, Path
 from kaio.dsl._flow._state import Snapshot, restore
 from kaio.dsl._flow._untracked import discard_since
-from kaio.dsl._memory._arrays import ArrayValue, Identity
 from kaio.dsl._scalar._promote import Joint, Number, interval
 from kaio.dsl._scalar._python_ints import holder
 from kaio.dsl._scalar._signs import Facts, stays_natural
@@ -68,9 +68,9 @@ class Header(Merge):
         last: "Header | None" = None,
         allocated: frozenset[str] = frozenset(),
     ) -> None:
-        self._allocated = allocated
+        self.allocated = allocated
         #: Arrays with a higher number than this were made in the loop.
-        self._arrays_before: int = last._arrays_before if last else frame.trace.code.arrays_made
+        self.arrays_before: int = last.arrays_before if last else frame.trace.code.arrays_made
         #: Whether something was found that the last header did not allow for.
         self.changed = False
         origins = f"before the loop on line {frame.line}", *["after a trip of it"] * 2
@@ -100,33 +100,14 @@ class Header(Merge):
         self.changed |= type(items[1]) is not Poison
         return super()._poison(items, name)
 
-    def _array(self, arrays: Sequence[ArrayValue], name: Callable[[], str]) -> Any:
-        if arrays[2].roots & self._allocated:
-            self.changed = True
-            return Poison(
-                f"{name()} can't be used here: it was allocated in an earlier trip of the loop, "
-                "and each trip reuses that memory\nAllocate both arrays before the loop."
-            )
-        merged = super()._array(arrays, name)
-        if merged is not UNSET:
-            old = arrays[1]
-            self.changed |= (merged.roots, merged.writable) != (old.roots, old.writable)
-            # The old header may keep a constant offset that has now moved into the address.
-            self.changed |= merged.offset != old.offset
-        return merged
+    def _traced_object(self, versions: Sequence[TracedObject], name: Name) -> Any:
+        return versions[0].carry(versions, self, name)
 
-    def _identity(self, sources: Sequence[Identity | None]) -> Identity | None:
-        # A view that the loop makes is another object in each trip, which no number can tell.
-        if sources[2] is None or sources[2].newest > self._arrays_before:
-            self.changed |= sources[1] is not None
-            return None
-        return super()._identity(sources)
-
-    def _scalar(self, items: list[Number]) -> Any:
+    def scalar(self, items: list[Number]) -> Any:
         old = items[1]
         if isinstance(old, Value) and type(old.origin) is PendingAddress:
             items = [items[0], old if old.origin.b.const else old.origin.a, items[2]]
-        return super()._scalar(items)
+        return super().scalar(items)
 
     def _phi(self, joint: Joint, items: list[Number]) -> Value:
         phi = super()._phi(joint, items)
@@ -184,10 +165,9 @@ def _first_guess(
 
 def run_time_loop(
     frame: Frame, assigned: Sequence[str], trip: Trip, pragma: str | None = None
-) -> None:
+) -> Jump:
     """Trace a loop. It ends with no current path: the ways out are jumps that `trip` makes."""
-    trace = frame.trace
-    point = Checkpoint(frame)
+    trace, line, point = frame.trace, frame.line, Checkpoint(frame)
 
     def attempt(counters: Collection[str]) -> dict[str, Any]:
         guess = _first_guess(frame, point.state, assigned, counters)
@@ -196,7 +176,8 @@ def run_time_loop(
     trace.forks += 1
     try:
         attempt(())
-    except NeedsConstant:
+    except NeedsConstant as refusal:
+        refusal.explain(f"This is inside the loop on line {line}, which is not unrolled.")
         raise
     except (ArithmeticError, ValueError, Refusal) as error:
         # `total / count` may divide by the 0 that count has only before the first trip.
@@ -207,6 +188,7 @@ def run_time_loop(
         _retry(point, attempt, numbers, error)
     finally:
         trace.forks -= 1
+    return Jump.GONE
 
 
 def _variables(frame: Frame, state: Snapshot) -> dict[str, Any]:

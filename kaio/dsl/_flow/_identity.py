@@ -1,17 +1,13 @@
 """`is`, and whatever else goes by an object's identity, for objects chosen at run time."""
 
-import functools
-import operator
 from typing import Any
 
-from kaio._types._dtypes import boolean, u32
-from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._core._value import Value, constant, is_number
+from kaio.dsl._core._traced_object import TracedObject
+from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._core._weak import PYTHON
 from kaio.dsl._flow._state import current
-from kaio.dsl._memory._arrays import ArrayValue
-from kaio.dsl._scalar._promote import describe, typed
+from kaio.dsl._scalar._promote import describe
 
 _KEEP_A_FLAG = "Keep a flag that says which one was chosen."
 
@@ -21,8 +17,7 @@ def identical(a: Any, b: Any) -> Value | bool:
         raise Refusal("`is` can't compare numbers in a kernel\nUse ==, or test the value itself.")
     if a is b or type(a) is not type(b):
         return a is b
-    if type(a) is ArrayValue and a.identity and b.identity:
-        same = _same_array(a, b)
+    if isinstance(a, TracedObject) and (same := a.is_same_object(b)) is not None:
         return bool(same.const) if same.is_constant else same.but(weak=PYTHON)
     trace = current()
     is_mutable = id(a) in trace.aliases or id(b) in trace.aliases
@@ -34,26 +29,6 @@ def identical(a: Any, b: Any) -> Value | bool:
             + _KEEP_A_FLAG
         )
     return False
-
-
-def _same_array(a: ArrayValue, b: ArrayValue) -> Value:
-    assert a.identity and b.identity
-    first, second = typed(a.identity.number, u32), typed(b.identity.number, u32)
-    same = first == second
-    # A launch may pass one array for two parameters, which only their addresses can show.
-    arguments: list[Any] = builder().arguments
-    for p in (each for each in arguments if each.roots <= a.roots):
-        for q in (each for each in arguments if each.roots <= b.roots and each is not p):
-            are_those = (first == p.identity.number) & (second == q.identity.number)
-            same |= are_those & _same_view(p, q)
-    return same
-
-
-def _same_view(a: ArrayValue, b: ArrayValue) -> Value:
-    if (a.dtype, a.ndim) != (b.dtype, b.ndim):
-        return constant(False, boolean)
-    pairs = zip((*a.shape, *a.steps), (*b.shape, *b.steps), strict=True)
-    return functools.reduce(operator.and_, (x == y for x, y in pairs), a.base == b.base)
 
 
 def goes_by_identity(item: Any, method: str) -> bool:
@@ -76,6 +51,7 @@ def as_key(item: Any) -> Any:
 
 
 def id_(item: Any, /) -> int:
-    if type(item) in (Value, ArrayValue) or id(item) in current().chosen:
+    has_run_time_id = isinstance(item, TracedObject) and item.is_same_object(item) is not None
+    if type(item) is Value or has_run_time_id or id(item) in current().chosen:
         raise Refusal("id() of a run-time value is not known at compile time\nCompare with `is`.")
     return id(item)

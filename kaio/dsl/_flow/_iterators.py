@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from kaio.dsl._core._refusal import Poison, usable
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._flow._steps import Steps
 
 
@@ -19,7 +19,7 @@ class UsedInItsLoop(BaseException):
 
 
 @attrs.frozen(eq=False, repr=False)
-class Cursor(Handle):
+class Cursor(TracedObject):
     """An iterator over `item(k) for k in range(length)`."""
 
     length: Any
@@ -52,7 +52,7 @@ class Cursor(Handle):
             "the one that they made\nUse only that one, or loop over a range and index."
         )
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:
         # Something else may take items between any two of these.
         while rest := list(islice(Steps(self.start, self.length, item=self.take), 1)):
             yield rest[0]

@@ -10,13 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, count
 from typing import Any, NamedTuple
 
-import attrs
-
-from kaio._types._dtypes import ScalarType, f64, i64, u32
-from kaio.dsl._compound._packed import Packed
+from kaio._types._dtypes import ScalarType, f64
 from kaio.dsl._core._origins import PendingAddress, PendingEstimate
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import Name, TracedObject
 from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import CountedInt, counted_from
 from kaio.dsl._flow._state import Saved, Snapshot, Trace
@@ -24,7 +21,6 @@ from kaio.dsl._flow._variable_names import named
 from kaio.dsl._host._containers import kind_of
 from kaio.dsl._host._reach import Reach
 from kaio.dsl._host._slots import same_constant
-from kaio.dsl._memory._arrays import ArrayValue, Identity
 from kaio.dsl._scalar._integers import fits
 from kaio.dsl._scalar._overflow import estimate_of, may_have_overflowed
 from kaio.dsl._scalar._promote import (
@@ -102,7 +98,7 @@ class Merge:
             versions = [saved, *(state[key] for state in others if key in state)]
             if len(versions) == len(paths):
                 self.state[key] = self._in_place(versions)
-        self.value = self._slot(values, lambda: what) if values else None
+        self.value = self.slot(values, lambda: what) if values else None
 
     def _name(self, container: Any) -> str:
         for saved in self.paths[0].state.values():
@@ -127,9 +123,7 @@ class Merge:
             )
         return merged
 
-    def _contents(
-        self, container: Any, versions: list[Saved], name: Callable[[], str]
-    ) -> Saved | None:
+    def _contents(self, container: Any, versions: list[Saved], name: Name) -> Saved | None:
         kind, keys = versions[0].kind, versions[0].keys
         rows = [version.values for version in versions]
         if any(version.keys != keys for version in versions[1:]):
@@ -143,13 +137,13 @@ class Merge:
         differing = (compress(count(), map(operator.is_not, values, row)) for row in rows[1:])
         for at in sorted(set().union(*differing)):
             column = [row[at] for row in rows]
-            values[at] = self._slot(column, lambda at=at: kind.slot(name(), keys[at]))  # type: ignore[misc]
+            values[at] = self.slot(column, lambda at=at: kind.slot(name(), keys[at]))  # type: ignore[misc]
             if type(key := keys[at]) is not str and owner is None:
                 owner = name()
             named(values[at], key if type(key) is str else f"{owner}_{at}")
         return Saved(container, kind, keys, values)
 
-    def _slot(self, items: Sequence[Any], name: Callable[[], str]) -> Any:
+    def slot(self, items: Sequence[Any], name: Name) -> Any:
         first = items[0]
         if all(item is first for item in items):
             return first
@@ -164,7 +158,7 @@ class Merge:
                 self.trace.chosen[id(merged)] = merged
         return self._merged[key]
 
-    def _differing(self, items: Sequence[Any], name: Callable[[], str]) -> Any:
+    def _differing(self, items: Sequence[Any], name: Name) -> Any:
         """Return the merge of items that are not all one object, or UNSET if there is none."""
         first = items[0]
         if any(type(item) is Poison or item is UNSET for item in items):
@@ -172,24 +166,20 @@ class Merge:
         if all(same_constant(first, item) for item in items[1:]):
             return first
         if all(map(is_number, items)):
-            return self._scalar([number(item) for item in items])
+            return self.scalar([number(item) for item in items])
         if any(type(item) is not type(first) for item in items):
             return UNSET
-        if isinstance(first, Packed):
-            return first.holding(self._scalar([item.packed_bits for item in items]))
-        if type(first) is ArrayValue:
-            return self._array(items, name)
-        if isinstance(first, Handle):
-            return self._handle(items, name)
+        if isinstance(first, TracedObject):
+            return self._traced_object(items, name)
         if isinstance(first, tuple) and any(getattr(item, "__dict__", None) for item in items):
             return UNSET  # a merged tuple would lose these attributes
         if isinstance(first, tuple) and all(len(item) == len(first) for item in items):
             columns = enumerate(zip(*items, strict=True))
-            parts = [self._slot(c, lambda at=at: f"{name()}[{at}]") for at, c in columns]  # type: ignore[misc]
+            parts = [self.slot(c, lambda at=at: f"{name()}[{at}]") for at, c in columns]  # type: ignore[misc]
             return tuple.__new__(type(first), parts)
         return self._copy(items, name)
 
-    def _scalar(self, items: list[Number]) -> Any:
+    def scalar(self, items: list[Number]) -> Any:
         first = items[0]
         if isinstance(first, Value) and all(_same_content(first, item) for item in items):
             return first
@@ -200,7 +190,7 @@ class Merge:
             return UNSET
         phi = self._phi(joint, items)
         if joint.weak and joint.dtype.is_integer and any(map(may_have_overflowed, items)):
-            phi.estimate = self._scalar([_estimated(item) for item in items])
+            phi.estimate = self.scalar([_estimated(item) for item in items])
         if self._combine:
             chosen = self._combine(*(source_value(item, phi.dtype) for item in items))
             return joint.finish(chosen.but(natural=phi.natural, estimate=phi.estimate))
@@ -223,53 +213,10 @@ class Merge:
             )
         return phi
 
-    def _array(self, arrays: Sequence[ArrayValue], name: Callable[[], str]) -> Any:
-        first = arrays[0]
-        if any(
-            (a.dtype, a.space, a.ndim) != (first.dtype, first.space, first.ndim) for a in arrays
-        ):
-            return UNSET
+    def _traced_object(self, versions: Sequence[TracedObject], name: Name) -> Any:
+        return versions[0].merge(versions, self, name)
 
-        def extents(columns: Iterator[Sequence[Any]]) -> tuple[Any, ...]:
-            return tuple(
-                column[0]
-                if all(same_constant(column[0], each) for each in column)
-                else self._scalar(
-                    [each if type(each) is Value else typed(each, i64) for each in column]
-                )
-                for column in columns
-            )
-
-        # Constant offsets go into the address, so that moving a view costs one register.
-        shifted = any(array.offset != first.offset for array in arrays)
-        return attrs.evolve(
-            first,
-            name=first.name if all(array.name == first.name for array in arrays) else name(),
-            base=self._scalar([_shifted(a) if shifted else a.base for a in arrays]),
-            offset=0 if shifted else first.offset,
-            shape=extents(zip(*(array.shape for array in arrays), strict=True)),
-            steps=extents(zip(*(array.steps for array in arrays), strict=True)),
-            roots=frozenset().union(*(array.roots for array in arrays)),
-            writable=all(array.writable for array in arrays),
-            holds_python_floats=all(array.holds_python_floats for array in arrays),
-        ).standing_for(self._identity([array.identity for array in arrays]))
-
-    def _identity(self, sources: Sequence[Identity | None]) -> Identity | None:
-        known = [each for each in sources if each is not None]
-        if len(known) < len(sources):
-            return None
-        numbers = [typed(each.number, u32) for each in known]
-        return Identity(self._scalar(numbers), max(each.newest for each in known))  # type: ignore[arg-type]
-
-    def _handle(self, handles: Sequence[Any], name: Callable[[], str]) -> Any:
-        first = handles[0]
-        if not all(map(first.can_merge_with, handles)):
-            return UNSET
-        columns = {field: [getattr(each, field) for each in handles] for field in first.varying}
-        parts = {field: self._slot(column, name) for field, column in columns.items()}
-        return UNSET if Poison in map(type, parts.values()) else attrs.evolve(first, **parts)
-
-    def _copy(self, items: Sequence[Any], name: Callable[[], str]) -> Any:
+    def _copy(self, items: Sequence[Any], name: Name) -> Any:
         kind = kind_of(type(items[0]))
         if kind is None or not kind.mergeable:
             return UNSET
@@ -326,14 +273,6 @@ class Merge:
         for copy, other in list(self.alias_pairs()):
             self.trace.aliases.setdefault(id(copy), {})[id(other)] = other
             self.trace.aliases.setdefault(id(other), {})[id(copy)] = copy
-
-
-def _shifted(array: ArrayValue) -> Value:
-    """Stand for a view's address plus its offset, until `source_value` adds them on its path."""
-    base = array.base
-    shifted = Value(base.dtype, None, None, zeros=min(base.zeros, trailing_zeros(array.offset)))
-    shifted.origin = PendingAddress(base, constant(array.offset, base.dtype))
-    return shifted
 
 
 def _estimated(item: Number) -> Value:

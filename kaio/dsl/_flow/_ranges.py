@@ -7,13 +7,13 @@ from typing import Any
 import attrs
 import numpy as np
 
+from kaio.dsl._core._traced_object import sequence_length
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import CountedInt
 from kaio.dsl._flow._iterators import Cursor
 from kaio.dsl._flow._reading import captured_table
 from kaio.dsl._flow._steps import Steps
 from kaio.dsl._memory._addressing import as_index
-from kaio.dsl._memory._arrays import ArrayValue
 
 #: A loop with constant bounds is unrolled if it has at most this many trips.
 UNROLL_LIMIT = 256
@@ -58,8 +58,8 @@ def as_steps(items: Any) -> Steps | None:
         return Steps(items.start, items.stop, items.step)
     if isinstance(items, np.ndarray) and items.ndim and len(items) > UNROLL_LIMIT:
         items = captured_table(items)
-    if isinstance(items, ArrayValue):
-        return Steps(0, items.shape[0], item=items.__getitem__)
+    if (length := sequence_length(items)) is not None:
+        return Steps(0, length, item=items.__getitem__)
     if isinstance(items, Cursor):
         return Steps(items.start, items.length, item=items.take)
     return items if isinstance(items, Steps) else None

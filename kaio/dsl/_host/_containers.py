@@ -31,7 +31,7 @@ from typing import Any
 import numpy as np
 
 from kaio.dsl._core._refusal import UNSET
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._rewrite._user_code import is_kaios, is_untouched
 
 #: The types written in C whose state kaio can read, or which have none that changes.
@@ -199,7 +199,7 @@ def _kind_of(cls: type) -> Kind | None:
         return DICT
     if issubclass(cls, set | bytearray | array | np.ndarray):
         return OPAQUE
-    if issubclass(cls, type | enum.Enum | tuple | int | float | str | BaseException):
+    if issubclass(cls, type | enum.Enum | tuple | int | float | str | BaseException | TracedObject):
         return None
     if issubclass(cls, SimpleNamespace):
         return _Object(cls)
@@ -250,7 +250,7 @@ def held_by(item: Any) -> Iterable[Any]:
     """Return what an immutable object refers to, as far as that can lead to a container."""
     if isinstance(item, tuple):
         return item
-    if isinstance(item, Handle):
+    if isinstance(item, TracedObject):
         return item.containers()
     if type(item) is FunctionType:
         defaults = *(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values()

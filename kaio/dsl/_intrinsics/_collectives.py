@@ -14,11 +14,10 @@ from kaio.dsl._intrinsics._threads import block_dim, special, thread_idx
 from kaio.dsl._memory._allocate import shared
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._promote import describe, number, typed, weakness
+from kaio.dsl._scalar._reductions import MAX_THREADS
 from kaio.dsl._scalar._reports import fail_if
 from kaio.ir._operands import Operand
 from kaio.ir._targets import WARP_SIZE
-
-MAX_THREADS = 1024
 
 #: Serves partial warps too: a lane that doesn't exist counts as exited. A mask known only at run
 #: time would make ptxas wrap each instruction in a loop.

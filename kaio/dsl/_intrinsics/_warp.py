@@ -4,8 +4,8 @@ from typing import Any
 
 from kaio import ir
 from kaio._types._dtypes import boolean, i32, i64, u32, u64
-from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._builder import builder
+from kaio.dsl._core._traced_object import TracedNumber
 from kaio.dsl._core._value import Value, constant, fresh
 from kaio.dsl._core._weak import DERIVED
 from kaio.dsl._intrinsics import _collectives as collectives
@@ -63,8 +63,8 @@ def cumsum(value: Any) -> Any:
 
 
 def _shuffle(mode: str, item: Any, by: Any, caller: str) -> Any:
-    if isinstance(item, Packed):
-        return item.holding(_shuffle(mode, item.packed_bits, by, caller))
+    if isinstance(item, TracedNumber):
+        return item.rebuild([_shuffle(mode, leaf, by, caller) for leaf in item.leaves()])
     value = collectives.scalar(item, caller)
     amount = typed(as_index(by, f"the second argument of {caller}"))
     collectives.require_whole_warp(caller)

@@ -8,10 +8,10 @@ import numpy as np
 
 from kaio._types._dtypes import boolean
 from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._traced_object import TracedObject, sequence_length
 from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._core._weak import PYTHON, TYPED
 from kaio.dsl._maths._arguments import apply, load
-from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._calls import has_traced_values
 from kaio.dsl._python._hooks import iterate
 from kaio.dsl._scalar._operators import operate, operate_unary
@@ -113,6 +113,9 @@ def call_maths(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args = tuple(list(iterate(each)) for each in args)
     if Value not in map(type, args) and not has_traced_values((args, kwargs)):
         return load("_host.call_on_host")(function, args, kwargs)
+    for each in (each for each in args if isinstance(each, TracedObject)):
+        if (result := each.apply_maths(function, *args, **kwargs)) is not NotImplemented:
+            return result
     # Other libraries make ufuncs too, and theirs may share a name but not a meaning.
     is_numpys = getattr(np, name, None) is function
     label = f"math.{name}()" if from_math else f"np.{name}()" if is_numpys else f"{name}()"
@@ -162,7 +165,7 @@ def _scalar(label: str, item: Any, optional: bool) -> Any:
         return number(item)
     if item is None and optional:
         return None
-    many = isinstance(item, ArrayValue | np.ndarray | list | tuple)
+    many = isinstance(item, np.ndarray | list | tuple) or sequence_length(item) is not None
     raise Refusal(
         f"in a kernel, {label} takes single numbers, not {describe(item)}"
         + "\nApply it to one element at a time." * many

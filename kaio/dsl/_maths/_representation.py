@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from kaio._types._dtypes import i16, i32, i64
+from kaio._types._dtypes import i16, i32
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._maths import _toolkit as toolkit
@@ -11,13 +11,11 @@ from kaio.dsl._maths._arguments import as_floats, widened
 from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._operators import conversion, select
 from kaio.dsl._scalar._overflow import convert
-from kaio.dsl._scalar._promote import describe, is_float, number, typed
-
-_SIGNED_OF_BITS = {16: i16, 32: i32, 64: i64}
+from kaio.dsl._scalar._promote import SIGNED_OF_BITS, describe, is_float, number, typed
 
 
 def _bits(x: Value) -> Value:
-    return bitcast(x, _SIGNED_OF_BITS[x.dtype.bits])
+    return bitcast(x, SIGNED_OF_BITS[x.dtype.bits])
 
 
 def signbit(x: Any) -> Value:

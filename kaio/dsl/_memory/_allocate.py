@@ -68,20 +68,9 @@ def table(data: np.ndarray[Any, Any]) -> ArrayValue:
     tables = builder().tables
     if content not in tables:
         tables[content] = _variable("global", "table", len(content), content).name
-    name, shape = tables[content], data.shape
-    base = _address("global", name)
-    return ArrayValue(
-        "the table",
-        dtype,
-        "global",
-        base,
-        0,
-        shape,
-        contiguous_strides(shape),
-        frozenset([name]),
-        writable=False,
-        holds_python_floats=dtype is f64,
-    )
+    name = tables[content]
+    layout = _address("global", name), 0, data.shape, contiguous_strides(data.shape)
+    return ArrayValue("the table", dtype, "global", *layout, frozenset([name]), False, dtype is f64)
 
 
 def constant_shape(shape: Any) -> tuple[int, ...]:

@@ -1,18 +1,23 @@
 """Arrays and views, as they exist while a kernel is traced."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import attrs
 import numpy as np
 
-from kaio._types._dtypes import ScalarType, i64
+from kaio._types._dtypes import ScalarType, boolean, i64, u32
+from kaio._types._hints import RANKS, Array
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._device_function import device_function
-from kaio.dsl._core._refusal import NeedsConstant, Refusal, usable
-from kaio.dsl._core._value import Value, is_number, trailing_zeros
+from kaio.dsl._core._origins import PendingAddress
+from kaio.dsl._core._refusal import UNSET, NeedsConstant, Poison, Refusal, usable
+from kaio.dsl._core._traced_object import LoopMerger, Merger, Name, TracedObject
+from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import FLOAT64, PYTHON
 from kaio.dsl._memory import _access
 from kaio.dsl._memory._addressing import advance, as_index, check_bounds, position
@@ -46,6 +51,10 @@ def _same(a: Number, b: Number) -> bool:
     return not isinstance(a, Value) and not isinstance(b, Value) and a == b
 
 
+def _is_unchanged(a: Number, b: Number) -> bool:
+    return a is b or (type(a) is type(b) is not Value and bool(a == b))
+
+
 class Identity(NamedTuple):
     """Tells which Python object an array is, for `is`."""
 
@@ -62,8 +71,10 @@ def _new_identity() -> Identity:
 
 
 @attrs.frozen(eq=False, repr=False)
-class ArrayValue:
+class ArrayValue(TracedObject):
     """A strided view of memory. Sizes and strides are Python integers or i64 values."""
+
+    public = ("T", "dtype", "itemsize", "load", "ndim", "reshape", "shape", "size", "store")
 
     name: str
     dtype: ScalarType
@@ -79,13 +90,8 @@ class ArrayValue:
     #: It is a captured table of f64. An element at an index that is Python's own is then what it
     #: is in an unrolled loop: an `np.float64` from the host, which takes the type that it meets.
     holds_python_floats: bool = False
-    #: None if that is not known.
+    #: None if `is` can't tell which array this is.
     identity: Identity | None = attrs.field(init=False, factory=_new_identity)
-
-    def standing_for(self, identity: Identity | None) -> "ArrayValue":
-        """Make a merged array, which is one of several others, tell which."""
-        object.__setattr__(self, "identity", identity)
-        return self
 
     @property
     def ndim(self) -> int:
@@ -101,6 +107,98 @@ class ArrayValue:
 
     def describe_in_kernel(self) -> str:
         return f"a {self.ndim}-d {self.space} array of {self.dtype}"
+
+    def attribute_in_kernel(self, name: str) -> Any:
+        value = self.dtype.itemsize if name == "itemsize" else getattr(self, name, UNSET)
+        if value is UNSET:
+            raise AttributeError(
+                f"an array has no attribute {name!r} in a kernel\nA kernel works on one element at "
+                "a time: use a loop, or a built-in function such as sum(a) or max(a)."
+            )
+        return value
+
+    def named_leaves(self, name: str) -> Iterable[tuple[str, Any]]:
+        return [(name, self.base)]
+
+    def printed(self) -> NoReturn:
+        raise Refusal(f"can't print the whole of {self.name}\nPrint its elements in a loop.")
+
+    def sequence_length(self) -> Any:
+        return self.shape[0]
+
+    def python_type(self) -> type:
+        return np.ndarray
+
+    def is_instance(self, classes: Any) -> bool:
+        if isinstance(classes, type) and classes in RANKS:
+            return classes is Array or RANKS[classes] == self.ndim
+        return issubclass(np.ndarray, classes)
+
+    def is_same_object(self, other: "ArrayValue") -> Value | None:
+        if not (self.identity and other.identity):
+            return None
+        first, second = typed(self.identity.number, u32), typed(other.identity.number, u32)
+        same = first == second
+        # A launch may pass one array for two parameters, which only their addresses can show.
+        arguments: list[Any] = builder().arguments
+        for p in (each for each in arguments if each.roots <= self.roots):
+            for q in (each for each in arguments if each.roots <= other.roots and each is not p):
+                are_those = (first == p.identity.number) & (second == q.identity.number)
+                same |= are_those & _same_view(p, q)
+        return same
+
+    def merge(
+        self, versions: Sequence["ArrayValue"], merger: Merger, name: Name, tracked: bool = True
+    ) -> Any:
+        """Merge views of one dtype, space and rank. Unless `tracked`, `is` can't tell which."""
+        if len({(each.dtype, each.space, each.ndim) for each in versions}) > 1:
+            return UNSET
+
+        def extents(rows: Iterable[Extents]) -> Extents:
+            return tuple(
+                column[0]
+                if all(_is_unchanged(column[0], each) for each in column)
+                else merger.scalar([n if type(n) is Value else typed(n, i64) for n in column])
+                for column in zip(*rows, strict=True)
+            )
+
+        # Constant offsets go into the address, so that moving a view costs one register.
+        shifted = any(each.offset != self.offset for each in versions)
+        merged = attrs.evolve(
+            self,
+            name=self.name if all(each.name == self.name for each in versions) else name(),
+            base=merger.scalar([_shifted(each) if shifted else each.base for each in versions]),
+            offset=0 if shifted else self.offset,
+            shape=extents(each.shape for each in versions),
+            steps=extents(each.steps for each in versions),
+            roots=frozenset().union(*(each.roots for each in versions)),
+            writable=all(each.writable for each in versions),
+            holds_python_floats=all(each.holds_python_floats for each in versions),
+        )
+        identity, known = None, [each.identity for each in versions if each.identity]
+        if tracked and len(known) == len(versions):
+            number = merger.scalar([typed(each.number, u32) for each in known])
+            identity = Identity(number, max(each.newest for each in known))
+        object.__setattr__(merged, "identity", identity)
+        return merged
+
+    def carry(self, versions: Sequence["ArrayValue"], loop: LoopMerger, name: Name) -> Any:
+        _, old, new = versions
+        if new.roots & loop.allocated:
+            loop.changed = True
+            return Poison(
+                f"{name()} can't be used here: it was allocated in an earlier trip of the loop, "
+                "and each trip reuses that memory\nAllocate both arrays before the loop."
+            )
+        # A view that the loop makes is another object in each trip, which no number can tell.
+        tracked = new.identity is not None and new.identity.newest <= loop.arrays_before
+        merged = self.merge(versions, loop, name, tracked)
+        if merged is not UNSET:
+            loop.changed |= not tracked and old.identity is not None
+            loop.changed |= (merged.roots, merged.writable) != (old.roots, old.writable)
+            # The last pass may have kept a constant offset that has now moved into the address.
+            loop.changed |= merged.offset != old.offset
+        return merged
 
     def reshape(self, *shape: Any) -> "ArrayValue":
         """View a contiguous array in another shape of the same size. One size may be -1."""
@@ -253,18 +351,8 @@ class ArrayValue:
             base, moved = advance(base, index, step * self.dtype.itemsize)
             offset += moved
             axis += 1
-        layout = (*shape, *self.shape[axis:]), (*steps, *self.steps[axis:])
-        return ArrayValue(
-            self.name,
-            self.dtype,
-            self.space,
-            base,
-            offset,
-            *layout,
-            self.roots,
-            self.writable,
-            self.holds_python_floats,
-        )
+        sizes, strides = (*shape, *self.shape[axis:]), (*steps, *self.steps[axis:])
+        return attrs.evolve(self, base=base, offset=offset, shape=sizes, steps=strides)
 
     def __len__(self) -> int:
         if isinstance(self.shape[0], Value):
@@ -285,6 +373,7 @@ class ArrayValue:
         )
 
     __bool__ = __float__ = __index__ = __neg__ = __abs__ = __array__ = _not_a_number
+    __array_ufunc__ = _not_a_number
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = _not_a_number
     __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __matmul__ = __contains__ = _not_a_number
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __str__ = _not_a_number
@@ -300,6 +389,21 @@ class ArrayValue:
 
     def __deepcopy__(self, memo: Any) -> NoReturn:
         self.__copy__()
+
+
+def _shifted(array: ArrayValue) -> Value:
+    """Stand for a view's address plus its offset, until `source_value` adds them on its path."""
+    base = array.base
+    shifted = Value(base.dtype, None, None, zeros=min(base.zeros, trailing_zeros(array.offset)))
+    shifted.origin = PendingAddress(base, constant(array.offset, base.dtype))
+    return shifted
+
+
+def _same_view(a: ArrayValue, b: ArrayValue) -> Value:
+    if (a.dtype, a.ndim) != (b.dtype, b.ndim):
+        return constant(False, boolean)
+    pairs = zip((*a.shape, *a.steps), (*b.shape, *b.steps), strict=True)
+    return functools.reduce(operator.and_, (x == y for x, y in pairs), a.base == b.base)
 
 
 @device_function

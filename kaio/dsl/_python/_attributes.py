@@ -7,19 +7,18 @@ from typing import Any
 
 from kaio._types._dtypes import ScalarType, i64, scalar_type
 from kaio.dsl._core._refusal import UNSET, Refusal, usable
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import PYTHON
 from kaio.dsl._flow import _mutation as mutation
 from kaio.dsl._flow._state import current
 from kaio.dsl._host._containers import kind_of
-from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import class_attribute, special
 from kaio.dsl._rewrite._user_code import is_traceable, is_untouched
 from kaio.dsl._scalar._promote import typed
 
-_OWN = {Value, ArrayValue, ScalarType}
+_OWN = {Value, ScalarType}
 _PYTHON_TYPES = {"f": float, "b": bool}
 
 
@@ -31,7 +30,7 @@ def attribute(holder: Any, name: str) -> Any:
     if cls in _OWN:
         value = getattr(holder, name, UNSET)
         return _as_in_numpy(holder, name) if value is UNSET else value
-    if issubclass(cls, Handle):
+    if issubclass(cls, TracedObject):
         return holder.attribute_in_kernel(name)
     if cls is super:
         return _inherited(holder, name)
@@ -103,16 +102,11 @@ def _inherited(proxy: Any, name: str) -> Any:
 
 
 def _as_in_numpy(holder: Any, name: str) -> Any:
-    """The attributes that NumPy's scalars, arrays and dtypes have, and kaio's classes don't."""
+    """The attributes that NumPy's scalars and dtypes have, and kaio's classes don't."""
     if type(holder) is ScalarType:
         return holder if name == "type" else getattr(holder.dtype, name)
     if name == "itemsize":
         return attribute(holder, "dtype").itemsize
-    if type(holder) is ArrayValue:
-        raise AttributeError(
-            f"an array has no attribute {name!r} in a kernel\nA kernel works on one element at a "
-            "time: use a loop, or a built-in function such as sum(a) or max(a)."
-        )
     known = {
         "astype": lambda dtype: scalar_type(dtype)(holder),
         "item": lambda: call(_PYTHON_TYPES.get(holder.dtype.kind, int), holder),
@@ -127,7 +121,7 @@ def _as_in_numpy(holder: Any, name: str) -> Any:
 
 
 def set_attribute(holder: Any, name: str, value: Any) -> None:
-    if type(usable(holder)) in _OWN or issubclass(type(holder), Handle):
+    if type(usable(holder)) in _OWN or issubclass(type(holder), TracedObject):
         raise Refusal(
             f"the {name} of {'a scalar' if type(holder) is Value else 'this'} can't be set"
         )

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from kaio._types._dtypes import NUMPY_OWN_TYPES, ScalarType, boolean, f32, f64, i64, u64
-from kaio._types._hints import RANKS, Array
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._traced_object import TracedObject, sequence_length
 from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._core._weak import DERIVED, CountedInt, counted_from
 from kaio.dsl._flow._identity import as_key, id_
@@ -21,7 +21,6 @@ from kaio.dsl._flow._ranges import make_range
 from kaio.dsl._flow._state import current
 from kaio.dsl._flow._steps import Steps
 from kaio.dsl._memory._addressing import as_index
-from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python import _attributes as attributes
 from kaio.dsl._python import _hooks as hooks
 from kaio.dsl._python import _iteration as iteration
@@ -39,7 +38,7 @@ from kaio.dsl._scalar._promote import SYMBOLS, Joint, joint_type, number, typed,
 from kaio.dsl._scalar._python_ints import held
 from kaio.dsl._scalar._reports import check
 
-_STANDS_FOR: dict[type, type] = {ArrayValue: np.ndarray, CountedInt: int, Steps: range}
+_STANDS_FOR: dict[type, type] = {CountedInt: int, Steps: range}
 
 
 def _on_values(original: Function, special: str, on_value: Function) -> Function:
@@ -108,8 +107,8 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 def _len(items: Any) -> Any:
-    if type(items) is ArrayValue:
-        return items.shape[0]
+    if (length := sequence_length(items)) is not None:
+        return length
     if type(items) is Steps:
         return items.length
     method = hooks.special(items, "__len__")
@@ -142,6 +141,8 @@ def _index(items: Any, needle: Any, /) -> Any:
 
 def _python_type(item: Any) -> type:
     """A run-time scalar stands for a NumPy one, or for a Python one if it was made of those."""
+    if isinstance(item, TracedObject):
+        return item.python_type()
     if type(usable(item)) is not Value:
         return _STANDS_FOR.get(type(item), type(item))
     if item.weak:
@@ -155,13 +156,11 @@ def _isinstance(item: Any, classes: Any) -> bool:
     classes = getattr(classes, "stands_for", classes)
     if isinstance(classes, ScalarType):
         return type(usable(item)) is Value and item.dtype is classes
-    if type(item) is ArrayValue and isinstance(classes, type) and classes in RANKS:
-        return classes is Array or RANKS[classes] == item.ndim
-    return (
-        issubclass(_python_type(item), classes)
-        if type(item) in (Value, ArrayValue, Steps)
-        else isinstance(usable(item), classes)
-    )
+    if isinstance(item, TracedObject):
+        return item.is_instance(classes)
+    if type(item) in (Value, Steps):
+        return issubclass(_python_type(item), classes)
+    return isinstance(usable(item), classes)
 
 
 def _getattr(holder: Any, name: str, *default: Any) -> Any:

@@ -7,15 +7,13 @@ from typing import Any, get_origin
 import numpy as np
 
 from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType
-from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._refusal import usable
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value, semantics
 from kaio.dsl._core._weak import CountedInt, counted_from
 from kaio.dsl._flow._reading import read_buffers
 from kaio.dsl._flow._state import current
 from kaio.dsl._host._containers import Kind, held_by, kind_of
-from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._native import native
 from kaio.dsl._python._replacements import BY_IDENTITY, BY_TYPE, is_maths
 from kaio.dsl._rewrite._user_code import (
@@ -75,7 +73,7 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     elif isinstance(function, type):
         if function.__module__ == "ml_dtypes" and np.dtype(function) in BY_NUMPY_DTYPE:
             return BY_NUMPY_DTYPE[np.dtype(function)](*args, **kwargs)
-        if is_internal(function.__module__):
+        if is_internal(function.__module__) or issubclass(function, TracedObject):
             return function(*args, **kwargs)
         is_plain = isinstance(kind_of(function), Kind) or _is_custom_tuple(function)
         if kind.__call__ is type.__call__ and is_plain:
@@ -116,7 +114,7 @@ def has_traced_values(item: Any) -> bool:
     pending, seen = [item], set()
     while pending:
         item = pending.pop()
-        if type(item) in (Value, ArrayValue, Text) or issubclass(type(item), Packed | Handle):
+        if issubclass(type(item), (Value, TracedObject, Text)):
             return True
         if id(item) not in seen and id(item) not in outside:
             seen.add(id(item))

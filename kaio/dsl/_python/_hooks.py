@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from kaio._types._dtypes import boolean
-from kaio.dsl._compound._packed import PairProduct, add_pairs_fused, pair_product
 from kaio.dsl._core._refusal import NeedsConstant, Refusal, usable
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import TracedObject, sequence_length
 from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._core._weak import PYTHON, CountedInt
 from kaio.dsl._flow import _mutation as mutation
@@ -27,16 +26,15 @@ from kaio.dsl._flow._untracked import advance
 from kaio.dsl._flow._variable_names import named
 from kaio.dsl._host._buffers import is_buffer
 from kaio.dsl._host._containers import DICT, LIST, kind_of
-from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._native import native as run_natively
 from kaio.dsl._python._replacements import is_replaced
 from kaio.dsl._rewrite._user_code import is_derived_comparison, is_traceable, is_untouched
+from kaio.dsl._scalar._fusing import add_fused, rounded, unrounded_product
 from kaio.dsl._scalar._integers import invert
-from kaio.dsl._scalar._operators import Product, add_fused, operate, operate_unary
-from kaio.dsl._scalar._operators import product as scalar_product
+from kaio.dsl._scalar._operators import operate, operate_unary
 from kaio.dsl._scalar._overflow import convert
-from kaio.dsl._scalar._promote import as_python_floats, is_float, is_typed, number
+from kaio.dsl._scalar._promote import as_python_floats, describe, is_float, is_typed, number
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._scalar._totals import as_counter, as_total
 
@@ -51,15 +49,11 @@ def class_attribute(cls: type, name: str) -> Any:
     return None
 
 
-def _is_users(cls: type) -> bool:
-    return not is_untouched(cls.__module__)
-
-
 def special(item: Any, name: str) -> Any:
     """Return a special method of a user's class, which has to be traced like any other."""
     before_use(item, name)
     cls = type(item)
-    if not _is_users(cls):
+    if is_untouched(cls.__module__):
         return None
     method = class_attribute(cls, name)
     if not is_traceable(method) and not is_derived_comparison(method):
@@ -114,20 +108,14 @@ def in_place(op: str, a: Any, b: Any) -> Any:
 
 def product(a: Any, b: Any) -> Any:
     """`a * b` as an operand of + or -."""
-    if are_typed_numbers(a, b):
-        return scalar_product(number(a), number(b))
-    return pair_product(a, b) or binary("mul", a, b)
+    return unrounded_product(a, b) or binary("mul", a, b)
 
 
 def fused(op: str, a: Any, b: Any, augmented: bool = False) -> Any:
     """`a + b` or `a - b`, where at least one is written as a product."""
-    if (pair := add_pairs_fused(op, a, b)) is not None:
-        return pair
-    a, b = (item.rounded() if type(item) is PairProduct else item for item in (a, b))
-    if Product in (type(a), type(b)):
-        if all(type(item) is Product or is_number(item) for item in (a, b)):
-            return add_fused(op, a, b)
-        a, b = (item.rounded() if type(item) is Product else item for item in (a, b))
+    if (total := add_fused(op, a, b)) is not None:
+        return total
+    a, b = rounded(a), rounded(b)
     return in_place(op, a, b) if augmented else binary(op, a, b)
 
 
@@ -248,7 +236,7 @@ def _refuse_foreign_array(holder: Any) -> None:
 
 
 def item(holder: Any, key: Any) -> Any:
-    if type(holder) is ArrayValue or issubclass(type(holder), Handle):
+    if isinstance(holder, TracedObject):
         return holder[_array_key(key)]
     if _is_runtime(key):
         if isinstance(holder, np.ndarray):
@@ -262,7 +250,7 @@ def item(holder: Any, key: Any) -> Any:
 
 
 def set_item(holder: Any, key: Any, value: Any) -> None:
-    if type(usable(holder)) is ArrayValue or issubclass(type(holder), Handle):
+    if isinstance(usable(holder), TracedObject):
         read_buffers(current(), (value,))
         holder[_array_key(key)] = value
         return
@@ -325,8 +313,9 @@ def unpackable(items: Any, count: int | None = None) -> Any:
     """Prepare the operand of `*`, or the right side of an assignment to `count` targets."""
     if type(items) in (tuple, list):
         return items
-    if count is not None and type(items) is ArrayValue and type(items.shape[0]) is Value:
-        check(items.shape[0] != count, "fault", f"can't unpack {items.name} into {count} values")
+    if count is not None and type(length := sequence_length(items)) is Value:
+        name = getattr(items, "name", None) or describe(items)
+        check(length != count, "fault", f"can't unpack {name} into {count} values")
         return [items[at] for at in range(count)]
     return iterate(items)
 

@@ -153,11 +153,6 @@ class _Statement:
             raise _StopUnrolling(self.trace.optional_unrolls[0])
 
 
-def _explain(refusal: NeedsConstant, line: int) -> None:
-    if not hasattr(refusal, "__notes__"):
-        refusal.add_note(f"This is inside the loop on line {line}, which is not unrolled.")
-
-
 def for_(
     frame: Frame,
     items: Any,
@@ -178,11 +173,7 @@ def for_(
 
     def rolled() -> Signal:
         assert steps is not None
-        try:
-            return _counted(statement, steps, body)
-        except NeedsConstant as refusal:
-            _explain(refusal, statement.line)
-            raise
+        return _counted(statement, steps, body)
 
     def counted() -> Signal:
         if steps is None:
@@ -225,11 +216,7 @@ def _over(
         stays = statement.leave_if(typed(at >= cursor.length, boolean), "at the end of")
         return [] if stays and statement.end_run_time_trip(body(cursor.take(at))) else None
 
-    def rolled() -> Signal:
-        run_time_loop(frame, statement.assigned, trip)
-        return Jump.GONE
-
-    return statement.run(rolled)
+    return statement.run(lambda: run_time_loop(frame, statement.assigned, trip))
 
 
 def _unrolled(
@@ -277,15 +264,7 @@ def while_(
         stays = statement.leave_if(integers.invert(typed(test(), boolean)), "at the test of")
         return [] if stays and statement.end_run_time_trip(body()) else None
 
-    def rolled() -> Signal:
-        try:
-            run_time_loop(frame, assigned, trip)
-        except NeedsConstant as refusal:
-            _explain(refusal, statement.line)
-            raise
-        return Jump.GONE
-
-    return statement.either(unrolled, rolled)
+    return statement.either(unrolled, lambda: run_time_loop(frame, assigned, trip))
 
 
 def _counting_type(steps: Steps) -> ScalarType:
@@ -365,5 +344,4 @@ def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal])
             more = by_direction(lambda upwards: before(upwards, tested, limit))
         return [(counter, following)] if statement.leave_if(~more, "after a trip of") else None
 
-    run_time_loop(statement.frame, statement.assigned, trip, steps.pragma)
-    return Jump.GONE
+    return run_time_loop(statement.frame, statement.assigned, trip, steps.pragma)

@@ -82,8 +82,8 @@ def native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             return _cached(trace, function, given, action)
         return run_untraced(trace, function, given, action, subject=subject)
     except Refusal as refusal:
-        if "can't branch" in str(refusal) and not hasattr(refusal, "__notes__"):
-            refusal.add_note(f"{name}() is not traced, and neither is the code that it calls.")
+        if "can't branch" in str(refusal):
+            refusal.explain(f"{name}() is not traced, and neither is the code that it calls.")
         raise
 
 

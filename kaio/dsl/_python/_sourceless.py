@@ -98,8 +98,8 @@ def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
             )
         except Refusal as refusal:
             # Generated methods, such as a dataclass's __init__, are not the user's to move.
-            if not hasattr(refusal, "__notes__") and not code.co_name.startswith("__"):
-                refusal.add_note(
+            if not code.co_name.startswith("__"):
+                refusal.explain(
                     f"{code.co_name}() can't have run-time branches or loops, because {reason}. "
                     "Define it in a file or a notebook cell, and import that afresh."
                 )

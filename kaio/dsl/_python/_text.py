@@ -6,11 +6,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._refusal import DoesNotFit, Refusal, usable
+from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value
 from kaio.dsl._flow._frame import Frame, Jump, Signal
-from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._attributes import attribute
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import negation, special
@@ -50,10 +49,9 @@ def _composite(item: Any, conversion: str) -> str | Text | None:
     """Show something that may have run-time values inside, or return None for anything else."""
     if isinstance(item, Text):
         return item
-    if isinstance(item, Packed):
-        return _composite(tuple(item), conversion)
-    if type(item) is ArrayValue:
-        raise Refusal(f"can't print the whole of {item.name}\nPrint its elements in a loop.")
+    if isinstance(item, TracedObject):
+        shown = item.printed()
+        return None if shown is None else _composite(shown, conversion)
     method = (conversion != "r" and special(item, "__str__")) or special(item, "__repr__")
     name = type(item).__name__
     if hasattr(item, "_fields") and not method:

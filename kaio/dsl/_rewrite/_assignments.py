@@ -20,20 +20,10 @@ from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
 Statements = list[ast.stmt]
 
+#: The attributes whose call may convert to an integer type that a variable then keeps.
 _CONVERSIONS = (
-    "u8",
-    "u16",
-    "i8",
-    "i16",
-    "i32",
-    "int32",
-    "uint8",
-    "uint16",
-    "int8",
-    "int16",
-    "astype",
-    "dtype",
-    "type",
+    *("u8", "u16", "i8", "i16", "i32", "uint8", "uint16", "int8", "int16", "int32"),
+    *("astype", "dtype", "type"),
 )
 _WRAPPERS = ("tuple", "Tuple", "Optional", "Annotated", "Final")
 _PYTHON_TYPES = ("Any", "int", "float", "bool", "str")

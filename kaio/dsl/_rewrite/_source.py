@@ -88,18 +88,12 @@ def _parse(text: str) -> ast.Module | None:
 
 
 def _definitions(tree: ast.AST | None, code: CodeType) -> Iterator[Definition]:
+    """Yield the functions and lambdas that have the name and first line of `code`."""
     for node in ast.walk(tree) if tree else ():
-        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if (
-                min([node.lineno, *(each.lineno for each in node.decorator_list)])
-                == code.co_firstlineno
-            ):
+        if isinstance(node, Definition) and getattr(node, "name", "<lambda>") == code.co_name:
+            parts = node, *getattr(node, "decorator_list", ())
+            if min(each.lineno for each in parts) == code.co_firstlineno:
                 yield node
-        elif isinstance(node, ast.Lambda) and (node.lineno, "<lambda>") == (
-            code.co_firstlineno,
-            code.co_name,
-        ):
-            yield node
 
 
 def _candidates(

@@ -60,17 +60,8 @@ class Rewriter(Assignments):
     def function(self, node: ast.FunctionDef | ast.Lambda, outermost: bool = False) -> Any:
         """The outermost function keeps its defaults as objects, so they are left out here."""
         at, given = place(node), node.args
-        names = [
-            each.arg
-            for each in (
-                *given.posonlyargs,
-                *given.args,
-                given.vararg,
-                *given.kwonlyargs,
-                given.kwarg,
-            )
-            if each
-        ]
+        every = *given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg
+        names = [each.arg for each in every if each]
         plain = {name: ast.arg(name, **at) for name in names}
         signature = ast.arguments(
             [plain[each.arg] for each in given.posonlyargs],
@@ -98,36 +89,30 @@ class Rewriter(Assignments):
         origin = hook("renamed", node, load(ORIGIN, node), title)
         try:
             if isinstance(node, ast.Lambda):
-                result = self.expression(node.body)
-                if scope.is_generator:
-                    return ast.Lambda(
-                        signature, hook("unsupported", node, "`yield` in a lambda"), **at
-                    )
-                start = invoke(FRAME, "at", node, node.body.lineno, None)
-                value = ast.Subscript(
-                    pack(node, (start, result)), ast.Constant(1, **at), LOAD, **at
-                )
-                body = ast.Lambda(
-                    parameters(at, FRAME), invoke(FRAME, "return_", node.body, value), **at
-                )
-                cells = thunk(pack(node, [load(name, node) for name in scope.locals]))
-                traced: ast.expr = hook("run", node, origin, body, cells)
-                # A `:=` that never runs makes a name local, and leaves it unset.
-                for name in scope.locals[len(names) :]:
-                    declare = ast.NamedExpr(
-                        ast.Name(name, STORE, **at), ast.Constant(0, **at), **at
-                    )
-                    traced = ast.IfExp(ast.Constant(True, **at), traced, declare, **at)
-                return ast.Lambda(signature, traced, **at)
-            block = (
-                self._generator(node, names, hints)
-                if scope.is_generator
-                else self._traced(node, origin, names, hints)
-            )
+                return ast.Lambda(signature, self._lambda_body(node, origin, names), **at)
+            if scope.is_generator:
+                block = self._generator(node, names, hints)
+            else:
+                block = self._traced(node, origin, names, hints)
         finally:
             self._scope, self.global_names, self.first_parameter, self.spans_lines = outer
             self.targets, self._result_hint = outer_statement
         return ast.FunctionDef(node.name, signature, block, [], **at)
+
+    def _lambda_body(self, node: ast.Lambda, origin: ast.expr, given: list[str]) -> ast.expr:
+        at, result = place(node), self.expression(node.body)
+        if self._scope.is_generator:
+            return hook("unsupported", node, "`yield` in a lambda")
+        start = invoke(FRAME, "at", node, node.body.lineno, None)
+        value = ast.Subscript(pack(node, (start, result)), ast.Constant(1, **at), LOAD, **at)
+        body = ast.Lambda(parameters(at, FRAME), invoke(FRAME, "return_", node.body, value), **at)
+        cells = thunk(pack(node, [load(name, node) for name in self._scope.locals]))
+        traced: ast.expr = hook("run", node, origin, body, cells)
+        # A `:=` that never runs makes a name local, and leaves it unset.
+        for name in self._scope.locals[len(given) :]:
+            declare = ast.NamedExpr(ast.Name(name, STORE, **at), ast.Constant(0, **at), **at)
+            traced = ast.IfExp(ast.Constant(True, **at), traced, declare, **at)
+        return traced
 
     def _hints(self, node: ast.FunctionDef | ast.Lambda, outermost: bool) -> dict[str, ast.expr]:
         """The annotations that may name scalar types. The outermost function's are objects."""
@@ -392,15 +377,8 @@ class Rewriter(Assignments):
             )
             for handler in node.handlers
         ]
-        return [
-            ast.Try(
-                self._guarded("except", node, node.body),
-                handlers,
-                self._block(node.orelse),
-                [],
-                **at,
-            )
-        ]
+        body = self._guarded("except", node, node.body)
+        return [ast.Try(body, handlers, self._block(node.orelse), [], **at)]
 
     def _Match_statement(self, node: ast.Match) -> Statements:
         block: Statements = []

@@ -1,7 +1,7 @@
 """Python's operators on scalars: promotes the operands, then picks the instructions."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 from kaio._types._dtypes import ScalarType, boolean, f64, i64, u32, u64
 from kaio.dsl._core._builder import builder
@@ -13,7 +13,7 @@ from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar import _python_ints as python_ints
 from kaio.dsl._scalar._comparisons import compare_numbers
 from kaio.dsl._scalar._division import divide
-from kaio.dsl._scalar._float_operators import float_arithmetic, is_rounded_by_f32, would_overflow
+from kaio.dsl._scalar._float_operators import float_arithmetic, is_rounded_by_f32
 from kaio.dsl._scalar._overflow import (
     convert,
     may_have_overflowed,
@@ -26,7 +26,6 @@ from kaio.dsl._scalar._promote import (
     Joint,
     Number,
     as_python_floats,
-    common_type,
     computable,
     derived_from,
     interval,
@@ -155,43 +154,6 @@ def operate_unary(op: str, a: Value) -> Value:
     if op == "neg":
         return integers.sub(constant(0, dtype), a)
     return a if op == "pos" else integers.invert(a) if op == "invert" else integers.absolute(a)
-
-
-class Product(NamedTuple):
-    """A float product that is an operand of + or -, and is not rounded yet."""
-
-    a: Value
-    b: Value
-
-    def rounded(self) -> Value:
-        return operate("mul", self.a, self.b)
-
-
-def product(a: Number, b: Number) -> Product | Value:
-    """Multiply, but leave a product of typed floats for `add_fused`."""
-    if not (is_float(a) or is_float(b)) or not builder().options.fma:
-        return operate("mul", a, b)
-    dtype, weak = joint_type((a, b))
-    # Python rounds its own products, and so does an unrolled loop.
-    if weak or would_overflow(dtype, a, b):
-        return operate("mul", a, b)
-    return Product(typed(a, computable(dtype)), typed(b, dtype))
-
-
-def add_fused(op: str, left: Any, right: Any) -> Value:
-    """Add or subtract, with one rounding for a product and the sum. Of two, the left is fused."""
-    on_left = type(left) is Product
-    fused, other = (left, right) if on_left else (right, left)
-    other = other.rounded() if type(other) is Product else number(other)
-    dtype = common_type(fused.a, other)
-    if would_overflow(dtype, other):
-        return operate(op, *((fused.rounded(), other) if on_left else (other, fused.rounded())))
-    a, b, c = (typed(item, dtype) for item in (*fused, other))
-    if op == "sub" and on_left:
-        c = floats.negate(c)
-    elif op == "sub":
-        a, b = (a, floats.negate(b)) if b.is_constant else (floats.negate(a), b)
-    return floats.fused(a, b, c)
 
 
 def select(condition: Any, a: Any, b: Any) -> Value:

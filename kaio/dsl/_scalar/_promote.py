@@ -52,7 +52,7 @@ SYMBOLS = {
     "xor": "^",
     "matmul": "@",
 }
-_SIGNED_OF_BITS = {16: i16, 32: i32, 64: i64}
+SIGNED_OF_BITS = {16: i16, 32: i32, 64: i64}
 
 
 def number(item: Any) -> Number:
@@ -171,7 +171,7 @@ def promote(a: ScalarType, b: ScalarType) -> ScalarType:
             f"no integer type holds both u64 and {signed}\n"
             "Convert one of them, with u64(...) or i64(...)."
         )
-    return _SIGNED_OF_BITS[max(signed.bits, 2 * unsigned.bits)]
+    return SIGNED_OF_BITS[max(signed.bits, 2 * unsigned.bits)]
 
 
 class Joint(NamedTuple):

@@ -16,7 +16,7 @@ from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import computable
 from kaio.dsl._scalar._python_ints import holder
 
-_MOST_THREADS = 1024
+MAX_THREADS = 1024
 
 
 class Reduction(NamedTuple):
@@ -31,7 +31,7 @@ class Reduction(NamedTuple):
         if not value.weak or not value.dtype.is_integer:
             return cls(op, value.dtype)
         # Each thread has a value of its own, which is not a literal any more.
-        threads = _MOST_THREADS if op == "add" else 1
+        threads = MAX_THREADS if op == "add" else 1
         return cls(op, holder(value.lo * threads, value.hi * threads), value.weak | DERIVED)
 
     def term(self, value: Value) -> Value:

@@ -6,7 +6,7 @@ from kaio._types._dtypes import f32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, constant, is_number
 from kaio.dsl._core._weak import COUNTED, counted
-from kaio.dsl._scalar._operators import Product
+from kaio.dsl._scalar._fusing import Product
 from kaio.dsl._scalar._promote import common_type, number, typed, weakness
 
 

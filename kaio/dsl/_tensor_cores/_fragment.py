@@ -8,7 +8,7 @@ import attrs
 from kaio._types._dtypes import ScalarType, bf16, f16, f32, i32, scalar_type
 from kaio.dsl._compound._packed import bf16x2, f16x2
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value, constant, is_number
 from kaio.dsl._intrinsics import _lanes
 from kaio.dsl._python._calls import call
@@ -35,23 +35,13 @@ from kaio.ir._targets import WARP_SIZE
 
 
 @attrs.frozen(eq=False, repr=False)
-class Fragment(Handle):
+class Fragment(TracedObject):
     """An immutable matrix, of which each thread holds some elements."""
 
     varying = ("held",)
     public = (
-        *(
-            "T",
-            "astype",
-            "dtype",
-            "indices",
-            "load_like",
-            "map",
-            "mask_columns",
-            "reduce_rows",
-            "shape",
-            "store",
-        ),
+        *("T", "astype", "dtype", "indices", "load_like", "map", "mask_columns", "reduce_rows"),
+        *("shape", "store"),
     )
 
     dtype: ScalarType = attrs.field(eq=True)

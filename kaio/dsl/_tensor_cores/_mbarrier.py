@@ -8,16 +8,22 @@ from kaio import ir
 from kaio._types._dtypes import boolean, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value, fresh
 from kaio.dsl._flow._state import current
 from kaio.dsl._intrinsics._collectives import emit_into
 from kaio.dsl._intrinsics._ordering import choice
-from kaio.dsl._memory._addressing import as_index, position
+from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._memory._allocate import assigned_name, declare
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._tensor_cores._cluster import in_block
-from kaio.dsl._tensor_cores._requirements import forbid, require_target, small_index, whole_number
+from kaio.dsl._tensor_cores._requirements import (
+    forbid,
+    index_within,
+    require_target,
+    small_index,
+    whole_number,
+)
 from kaio.dsl._tensor_cores._setup import MBARRIER_BYTES, setup
 
 #: The most arrivals of a phase, and the most bytes.
@@ -25,7 +31,7 @@ MOST_PENDING = 2**20 - 1
 
 
 @attrs.frozen(eq=False, repr=False)
-class MBarrier(Handle):
+class MBarrier(TracedObject):
     """Made by `kaio.mbarrier`: one barrier, or an array of `count`."""
 
     varying = ("base",)
@@ -46,14 +52,8 @@ class MBarrier(Handle):
         return self.count
 
     def __getitem__(self, key: Any) -> "MBarrier":
-        index, count = as_index(key), len(self)
-        if isinstance(index, int):
-            if not -count <= index < count:
-                raise Refusal(f"index {index} is out of bounds for {self.name}, with size {count}")
-            index %= count
-        else:
-            index = position(self.name, 0, index, count)
-        return attrs.evolve(self, base=self.base + small_index(index) * MBARRIER_BYTES, count=None)
+        index = index_within(self.name, 0, key, len(self))
+        return attrs.evolve(self, base=self.base + index * MBARRIER_BYTES, count=None)
 
     def arrive(self, nbytes: Any = None, *, block: Any = None) -> None:
         """Count as one arrival. With `nbytes`, the phase also awaits so many bytes of copies.

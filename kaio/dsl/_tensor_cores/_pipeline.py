@@ -7,7 +7,7 @@ import attrs
 from kaio import ir
 from kaio._types._dtypes import i32
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value, compute, constant
 from kaio.dsl._intrinsics._collectives import ALL_LANES, lane
 from kaio.dsl._memory._allocate import assigned_name
@@ -28,7 +28,7 @@ _MOST_STAGES = 64
 
 
 @attrs.frozen(eq=False, repr=False)
-class Pipeline(Handle):
+class Pipeline(TracedObject):
     """Made by `kaio.pipeline`. Each thread keeps its own place in the ring."""
 
     public = ("acquire", "drain", "full", "release", "skip", "stages", "wait")

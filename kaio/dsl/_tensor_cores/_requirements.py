@@ -7,7 +7,7 @@ from kaio._types._dtypes import i32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import DoesNotFit, NeedsConstant, Refusal, usable
 from kaio.dsl._core._value import Value, trailing_zeros
-from kaio.dsl._memory._addressing import as_index
+from kaio.dsl._memory._addressing import as_index, position
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._scalar._reports import check
 from kaio.ir._targets import WARP_SIZE
@@ -75,6 +75,18 @@ def small_index(item: Any, what: str = "an index") -> Index:
     if index.lo < i32.min or index.hi > i32.max:
         check(small != index, "bounds", f"{what} must fit in 32 bits, and is ", index)
     return small
+
+
+def index_within(name: str, axis: int, item: Any, extent: int, count: int = 1) -> Index:
+    """Check an index for `count` items of an axis of constant size, and count it from the start."""
+    index = as_index(item)
+    if isinstance(index, Value):
+        return small_index(position(name, axis, index, extent, count))
+    if not 0 <= index + extent * (index < 0) <= extent - count:
+        raise Refusal(
+            f"index {index} is out of bounds for axis {axis} of {name}, with size {extent}"
+        )
+    return index % extent
 
 
 def is_multiple(index: Index, of: int) -> bool:

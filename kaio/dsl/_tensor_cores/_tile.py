@@ -6,6 +6,7 @@ successive rows lies in eight different groups of banks.
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any, cast
 
 import attrs
@@ -13,15 +14,20 @@ import attrs
 from kaio._types._dtypes import ScalarType, boolean, scalar_type
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._memory import _access
-from kaio.dsl._memory._addressing import as_index, constant_difference, position
+from kaio.dsl._memory._addressing import as_index, constant_difference
 from kaio.dsl._memory._allocate import assigned_name, constant_shape, declare
 from kaio.dsl._scalar._promote import describe, storable, typed
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._tensor_cores._cooperative_copies import copy_out
-from kaio.dsl._tensor_cores._requirements import Index, is_multiple, small_index, whole_number
+from kaio.dsl._tensor_cores._requirements import (
+    Index,
+    index_within,
+    is_multiple,
+    whole_number,
+)
 
 #: The pattern repeats after this many rows.
 CORE_ROWS = 8
@@ -29,7 +35,7 @@ _SPANS = (128, 64, 32)
 
 
 @attrs.frozen(eq=False, repr=False)
-class Tile(Handle):
+class Tile(TracedObject):
     """Made by `kaio.tile`. Its last two axes are the matrix, and any others count stages."""
 
     varying = ("base", "column")
@@ -78,6 +84,9 @@ class Tile(Handle):
     def describe_in_kernel(self) -> str:
         return f"a {'transposed ' * self.transposed}tile of {self.dtype} with shape {self.shape}"
 
+    def named_leaves(self, name: str) -> Iterable[tuple[str, Any]]:
+        return [(name, self.base)]
+
     def pointer(
         self, row: Index, column: Index, rows: int = 0, columns: int = 0
     ) -> _access.Pointer:
@@ -123,7 +132,7 @@ class Tile(Handle):
 
     def store(self, index: Any, values: Any) -> None:
         """Store consecutive elements of the last axis, from a multiple of their number."""
-        if is_number(usable(values)) or isinstance(values, Handle):
+        if is_number(usable(values)) or not _is_iterable(values):
             raise Refusal(
                 f"a tile's store takes a sequence of numbers, not {describe(values)}\n"
                 "Assign to one element, and write a fragment with fragment.store(tile)."
@@ -181,15 +190,7 @@ class Tile(Handle):
         return view, (indices[1], indices[0]) if self.transposed else indices
 
     def _index(self, axis: int, item: Any, count: int = 1) -> Index:
-        index, extent = as_index(item), self.shape[axis]
-        if isinstance(index, int):
-            if not 0 <= index + extent * (index < 0) <= extent - count:
-                raise Refusal(
-                    f"index {index} is out of bounds for axis {axis} of {self.name}, "
-                    f"with size {extent}"
-                )
-            return index % extent
-        return small_index(position(self.name, axis, index, extent, count))
+        return index_within(self.name, axis, item, self.shape[axis], count)
 
     def _slice(self, axis: int, key: slice) -> tuple[Index, int]:
         extent = self.shape[axis]
@@ -244,6 +245,10 @@ def tile(dtype: Any, shape: Any, *, over: Any = None) -> Any:
         base = _reused(over, math.prod(sizes) * element.itemsize, span)
     layout = span, rows * span, rows * row_bytes
     return Tile(name, element, base, 0, tuple(stages), rows, columns, *layout)
+
+
+def _is_iterable(item: Any) -> bool:
+    return getattr(type(item), "__iter__", None) is not TracedObject.__iter__
 
 
 def _reused(over: Any, nbytes: int, span: int) -> Value:

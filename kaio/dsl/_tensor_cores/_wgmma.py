@@ -1,6 +1,6 @@
 """`kaio.wgmma`: a warpgroup multiplies tiles, and goes on with other work until it waits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
@@ -9,7 +9,7 @@ from kaio import ir
 from kaio._types._dtypes import ScalarType, boolean, f32, i32, scalar_type
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import DoesNotFit, Refusal, usable
-from kaio.dsl._core._traced_object import Handle
+from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value, constant, fresh, is_number
 from kaio.dsl._flow._state import current
 from kaio.dsl._memory._allocate import constant_shape
@@ -35,7 +35,7 @@ def _require_wgmma() -> None:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Accumulator(Handle):
+class Accumulator(TracedObject):
     """Made by `kaio.wgmma.accumulator`. Unlike a fragment, it is changed in place."""
 
     public = ("dtype", "multiply", "read", "shape", "write")
@@ -54,8 +54,8 @@ class Accumulator(Handle):
     def describe_in_kernel(self) -> str:
         return f"an accumulator of {self.dtype} with shape {self.shape}"
 
-    def namesake(self) -> Any:
-        return self._sums.held
+    def named_leaves(self, name: str) -> Iterable[tuple[str, Any]]:
+        return self._sums.named_leaves(name)
 
     def read(self) -> Any:
         """Return its present value as a fragment. Its multiplications must have been waited for."""
