@@ -1,8 +1,177 @@
-"""Every private part of torch that kaio uses. Nothing here imports torch before the user has."""
+"""Every private part of torch that kaio uses. Each has no public form, or only a far slower one.
 
-from typing import Any
+Nothing here imports torch before the user has. The `torch` extra allows only the versions that
+these hooks were tested with.
+"""
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+#: The first and the last version whose tensor guards are known to check what kaio needs.
+_GUARDS_TESTED = (2, 11), (2, 14)
+
+
+class QuickCalls(NamedTuple):
+    """What every launch on tensors asks of torch, as C functions where there are such."""
+
+    #: Takes a tuple of tensors. The public function adds a Python call and a slow `isinstance`.
+    increment_version: Callable[[Any], None]
+    #: Returns how many dispatch modes, such as FakeTensorMode, are active.
+    count_dispatch_modes: Callable[[], int]
+    #: Takes a GPU's number, and returns the handle of its current stream.
+    current_stream: Callable[[int], int]
+
+
+@functools.cache
+def quick_calls() -> QuickCalls:
+    core = sys.modules["torch"]._C
+    # A build without CUDA has no streams, and is never asked for one.
+    stream: Any = getattr(core, "_cuda_getCurrentRawStream", None)
+    return QuickCalls(core._increment_version, core._len_torch_dispatch_stack, stream)
+
+
+#: Given the name of `torch.autograd.forward_ad`, this gives the code for `in_forward_mode`.
+IN_FORWARD_MODE = "{}._current_level >= 0"
+
+
+def in_forward_mode() -> bool:
+    """Whether forward-mode differentiation is on, so that a tensor may have a tangent."""
+    return sys.modules["torch"].autograd.forward_ad._current_level >= 0  # type: ignore[no-any-return]
+
+
+def in_autograd_function() -> bool:
+    """Whether this is within the `forward` or `backward` of a `torch.autograd.Function`."""
+    torch = sys.modules["torch"]
+    in_forward = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return in_forward or torch._C._current_graph_task_id() != -1
 
 
 def version_of(tensor: Any) -> int:
     """Return the counter that torch raises at each in-place write. Inference tensors have none."""
     return tensor._version  # type: ignore[no-any-return]
+
+
+def dispatch_mode_class() -> Any:
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    return TorchDispatchMode
+
+
+def tensor_guards(tensors: list[Any], unit_stride: list[bool]) -> Callable[..., bool] | None:
+    """Return one quick test that as many tensors match these in all but sizes and strides.
+
+    That covers class, dtype, device, rank, `requires_grad` and the lazy bits, and a stride of 1 for
+    the vectors marked in `unit_stride`. It may also say no for reasons of its own.
+    """
+    torch = sys.modules["torch"]
+    first, last = _GUARDS_TESTED
+    if not first <= tuple(map(int, torch.__version__.split(".")[:2])) <= last:
+        return None
+    sizes = [[None] * tensor.ndim for tensor in tensors]
+    strides = [[1] if unit else free for unit, free in zip(unit_stride, sizes, strict=True)]
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check  # type: ignore[no-any-return]
+
+
+# The rest is about dynamo, the part of torch.compile that reads Python code. The marks are those
+# of torch.compiler's own decorators, which would import torch, and slow down every call.
+
+
+def mark_graph_break(function: Callable[..., Any], reason: str) -> None:
+    """Make dynamo end its graph where it meets a call of this function."""
+    vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=reason)
+
+
+def mark_constant_result(function: Callable[..., Any]) -> None:
+    """Make dynamo call this function as it compiles, and take the result for a constant."""
+    vars(function)["_dynamo_marked_constant"] = True
+
+
+def dynamo_is_watching() -> bool:
+    """Whether dynamo would read the Python frames that start now."""
+    return (
+        "torch._dynamo" in sys.modules
+        and sys.modules["torch._C._dynamo.eval_frame"].get_eval_frame_callback() is not None
+    )
+
+
+def hide_from_dynamo(code: types.CodeType) -> None:
+    """Make dynamo skip this code and all that it calls, at no cost for each call."""
+    frames = sys.modules["torch._C._dynamo.eval_frame"]
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+
+
+def dynamo_directives() -> tuple[Any, Any]:
+    """Return `comptime`, which has dynamo call a function as it compiles, and `graph_break`."""
+    from torch._dynamo import graph_break
+    from torch._dynamo.comptime import comptime
+
+    return comptime, graph_break
+
+
+def constant_local(context: Any, name: str) -> Any:
+    """Return a local variable of the frame that dynamo is compiling, given `comptime`'s context.
+
+    It raises NotImplementedError if the variable is not a constant.
+    """
+    variable = context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker()
+    return _constant(variable, context._i_will_not_complain_if_bc_breaks_InstructionTranslator())
+
+
+def _constant(variable: Any, tracer: Any) -> Any:
+    """Return what one of dynamo's variables stands for, and have it compile again for others.
+
+    Dynamo's own `as_python_constant` refuses most objects, and tells functions apart only by their
+    code, so that one closure would pass for another.
+    """
+    from torch._dynamo import variables
+    from torch._dynamo.guards import GuardBuilder, install_guard
+
+    variable = variable.realize()
+    value = functools.partial(_constant, tracer=tracer)
+    if isinstance(variable, variables.SymNodeVariable):
+        return variable.evaluate_expr(tracer.output)
+    if isinstance(variable, variables.TensorVariable):
+        raise NotImplementedError(
+            "a tensor or a NumPy value is used as a constant, or captured by a function that a "
+            "kernel calls: pass a tensor as an argument or an operand, and a number as Python's"
+        )
+    if type(variable) is variables.TupleVariable:
+        return tuple(map(value, variable.items))
+    if isinstance(variable, variables.NestedUserFunctionVariable):
+        return _nested_function(variable, tracer)
+    if isinstance(variable, variables.FunctoolsPartialVariable):
+        keywords = {name: value(each) for name, each in variable.keywords.items()}
+        return functools.partial(value(variable.func), *map(value, variable.args), **keywords)
+    if isinstance(variable, variables.UserMethodVariable):
+        return types.MethodType(variable.fn, value(variable.obj))
+    if isinstance(variable, variables.UserFunctionVariable):
+        known = variable.fn
+        if not (known.__closure__ or known.__defaults__ or known.__kwdefaults__):
+            return known
+    elif variable.source and isinstance(variable, variables.UserDefinedObjectVariable):
+        known = variable.value
+    else:
+        return variable.as_python_constant()
+    if variable.source:
+        install_guard(variable.source.make_guard(GuardBuilder.ID_MATCH))
+    return known
+
+
+def _nested_function(variable: Any, tracer: Any) -> types.FunctionType:
+    """Make a function that the compiled code defines, such as a lambda."""
+    value = functools.partial(_constant, tracer=tracer)
+    cells = variable.closure.items if variable.closure else ()
+    held = [value(tracer.output.side_effects.load_cell(cell)) for cell in cells]
+    function = types.FunctionType(
+        variable.get_code(),
+        variable.f_globals,
+        argdefs=value(variable.defaults) if variable.defaults else None,
+        closure=tuple(map(types.CellType, held)),
+    )
+    function.__kwdefaults__ = value(variable.kwdefaults) if variable.kwdefaults else None
+    return function

@@ -21,7 +21,7 @@ from kaio._types._dtypes import ScalarType, scalar_type
 from kaio._types._hints import RANKS
 from kaio._types._signature import field_path
 from kaio._types._structs import field_names
-from kaio.runtime._arrays._describe import ArrayArgument
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._launch._arguments import Argument, Arguments, StructArgument
 
 FieldRules = Callable[[type], tuple[Rule, ...]]
@@ -70,12 +70,11 @@ class _Examples(Arguments):
             rule, value = self._instance(path, rule, value)
         return super()._bind(path, rule, value, depth)
 
-    def _array(self, array: ArrayArgument, rule: ArrayRule) -> ArrayArgument:
+    def _array(self, array: ArrayDescriptor, rule: ArrayRule) -> ArrayDescriptor:
         """A host array stands for a device array like it, and not for its contiguous copy."""
         host = array.host
         if host is not None and host.size:
-            array.address = host.ctypes.data
-            array.strides = tuple(stride // host.itemsize for stride in host.strides)
+            array.relocate(host.ctypes.data, tuple(step // host.itemsize for step in host.strides))
         return super()._array(array, rule)
 
     def _instance(self, path: str, rule: Rule, value: Any) -> tuple[Rule, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, overload
 
+from kaio._cache import BoundedDict
 from kaio._errors import ArgumentError, CompileError, InvalidConfigError
 from kaio._jit._examples import example_arguments
 from kaio._types._annotations import Annotations, Rule
@@ -18,18 +19,20 @@ from kaio.emit import emit_ptx
 from kaio.ir import PtxModule, Target
 from kaio.runtime._backends._backend import Dim3
 from kaio.runtime._backends._profiling import active_probe
-from kaio.runtime._device import Device
 from kaio.runtime._launch._arguments import Arguments
 from kaio.runtime._launch._config import Dims, Setup, as_block, as_cluster, as_dims, as_grid
-from kaio.runtime._launch._executable import Executable
-from kaio.runtime._launch._general import Compiled, launch_traced
-from kaio.runtime._launch._launchable import Launchable, Launcher, Wrapper, is_plain
+from kaio.runtime._launch._executable import Executable, Wrapper
+from kaio.runtime._launch._general import launch
+from kaio.runtime._launch._launchable import Launchable, is_plain
+from kaio.runtime._launch._launcher import Launcher
+from kaio.runtime._launch._traced import Compiled, TracedBinding
+from kaio.runtime._queue._device_state import DeviceState
 
 Specs = tuple[tuple[str, Spec], ...]
 
 #: The block that `over` takes for one, two and three axes. Any kernel's registers fit in it.
 _COVERING_BLOCKS = ((256, 1, 1), (32, 8, 1), (32, 4, 2))
-_CACHED_SPECIALISATIONS = 1024
+_CACHED_SPECIALISATIONS = 2048
 
 # Tracing runs the user's Python, and saves and restores the state that it can reach.
 _compile_lock = threading.RLock()
@@ -63,8 +66,9 @@ class Kernel(Launchable):
         self._check = check
         self._cluster = cluster
         self._min_blocks = min_blocks
-        self._compiled: dict[tuple[Any, ...], Compiled] = {}
-        self._traced: dict[tuple[Any, ...], Traced] = {}
+        self._options = block, default_float, fma, check, cluster, min_blocks
+        self._compiled = BoundedDict[Any, Compiled](_CACHED_SPECIALISATIONS)
+        self._traced = BoundedDict[Any, Traced](_CACHED_SPECIALISATIONS)
 
     def __repr__(self) -> str:
         return f"<kernel {self._function.__qualname__}>"
@@ -149,8 +153,7 @@ class Kernel(Launchable):
         traced = self._traced.get(key)
         if traced is None or not traced.unchanged():
             options = {"default_float": default_float, "numpy_types": numpy_types}
-            traced = self._trace(specs, target=key[2], **options)
-            _store(self._traced, key, traced)
+            traced = self._traced[key] = self._trace(specs, target=key[2], **options)
         return traced
 
     def _arguments(self, values: tuple[Any, ...]) -> Arguments:
@@ -165,12 +168,14 @@ class Kernel(Launchable):
         return self._launch_bound(setup, grid, self._arguments(values))
 
     def _launch_bound(self, setup: Setup, grid: Dim3, arguments: Arguments) -> Wrapper | None:
-        return launch_traced(arguments, setup, grid, functools.partial(self._compile, arguments))
+        return launch(
+            TracedBinding(arguments, functools.partial(self._compile, arguments)), setup, grid
+        )
 
     def _asks_for_checks(self) -> bool:
         return self._check or os.environ.get("KAIO_CHECK", "") not in ("", "0")
 
-    def _compile(self, arguments: Arguments, device: Device, distinct: bool) -> Compiled:
+    def _compile(self, arguments: Arguments, device: DeviceState, distinct: bool) -> Compiled:
         checked = self._asks_for_checks() or (
             device._backend.stops_at_faults and active_probe.get() is None
         )
@@ -183,7 +188,7 @@ class Kernel(Launchable):
                 return compiled  # another thread was quicker
             traced = self._trace(
                 specs,
-                target=device.info().target,
+                target=device._backend.info.target,
                 default_float=arguments.default_float,
                 checked=checked,
                 distinct=distinct,
@@ -194,7 +199,7 @@ class Kernel(Launchable):
             assert isinstance(entry.interface, Signature)
             executable = Executable(device, image, entry, traced.module, checked)
             compiled = Compiled(executable, entry.interface, traced.unchanged)
-            _store(self._compiled, key, compiled)
+            self._compiled[key] = compiled
             return compiled
 
 
@@ -213,13 +218,6 @@ class Specialization:
         module = self._module(target)
         module.validate()
         return emit_ptx(module, annotate=annotate)
-
-
-def _store(cache: dict[Any, Any], key: Any, value: Any) -> None:
-    with _compile_lock:
-        cache[key] = value
-        if len(cache) > _CACHED_SPECIALISATIONS:
-            del cache[next(iter(cache))]
 
 
 @overload

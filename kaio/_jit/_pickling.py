@@ -7,23 +7,35 @@ import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, cast
 
-from kaio._types._annotations import Rule, StructRule
+from kaio._types._annotations import Annotations, Rule, StructRule
 from kaio._types._dtypes import ScalarType
 from kaio._types._hints import RANKS
 from kaio.dsl._host._captures import global_names
 from kaio.dsl._rewrite._source import adopt_source, texts_of
-
-if TYPE_CHECKING:
-    from kaio._jit._kernel import Kernel
 
 MAIN = ("__main__", "__mp_main__")
 
 _CodeKey = tuple[str, int, bytes]
 
 
-class _Luggage(NamedTuple):
+class Picklable(Protocol):
+    """The parts of a `Kernel` that pickling reads."""
+
+    _function: FunctionType
+    _annotations: Annotations
+    #: The arguments of its constructor, after the function.
+    _options: tuple[Any, ...]
+
+    @property
+    def _rules(self) -> list[Rule]: ...
+
+    @property
+    def _stand_in(self) -> FunctionType: ...
+
+
+class _PickleState(NamedTuple):
     """What a function loses when it travels by value."""
 
     options: tuple[Any, ...]
@@ -36,8 +48,11 @@ class _Luggage(NamedTuple):
     filenames: dict[_CodeKey, str]
 
 
-def stand_in(kernel: "Kernel") -> FunctionType:
-    """Return a copy of the function under a name that leads to it. Its own leads to the kernel."""
+def stand_in(kernel: Picklable) -> FunctionType:
+    """Copy the function as `f._stand_in`.
+
+    Pickle finds functions by name, and `f` now names the Kernel.
+    """
     own = kernel._function
     copy = FunctionType(
         own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__
@@ -57,16 +72,16 @@ def find(module: str | None, qualified_name: str) -> object:
     return found
 
 
-def reduce(kernel: "Kernel") -> str | tuple[Any, ...]:
+def reduce(kernel: Picklable) -> str | tuple[Any, ...]:
     function = kernel._function
     has_name = find(function.__module__, function.__qualname__) is kernel
     if has_name and function.__module__ not in MAIN:
         return function.__qualname__
     if has_name:
         # pickle sends the stand-in by name, as spawned workers need, and cloudpickle by value.
-        return _rebuild, (type(kernel), kernel._stand_in, _luggage(kernel))
+        return _rebuild, (type(kernel), kernel._stand_in, _state_of(kernel))
     if find(function.__module__, function.__qualname__) is function:
-        return _rebuild, (type(kernel), function, _luggage(kernel))
+        return _rebuild, (type(kernel), function, _state_of(kernel))
     try:
         import cloudpickle
     except ImportError:
@@ -74,34 +89,34 @@ def reduce(kernel: "Kernel") -> str | tuple[Any, ...]:
             f"{kernel!r} can't be imported by its name: define it at the top of a module, or "
             "pip install cloudpickle so that its code can be sent"
         ) from None
-    return _unpack, (cloudpickle.dumps((type(kernel), function, _luggage(kernel))),)
+    return _unpack, (cloudpickle.dumps((type(kernel), function, _state_of(kernel))),)
 
 
-def _unpack(data: bytes) -> "Kernel":
+def _unpack(data: bytes) -> Picklable:
     return _rebuild(*pickle.loads(data))
 
 
-def _rebuild(kind: "type[Kernel]", function: FunctionType, luggage: _Luggage) -> "Kernel":
+def _rebuild(kind: Any, function: FunctionType, state: _PickleState) -> Picklable:
     name = function.__qualname__.removesuffix("._stand_in")
     known = find(function.__module__, name)
     if isinstance(known, kind) and vars(known).get("_stand_in") is function:
-        return known
-    for filename, lines in luggage.sources:
+        return cast(Picklable, known)
+    for filename, lines in state.sources:
         adopt_source(filename, lines)
         # A class that refers back to the kernel has no methods yet, so those keep this name.
         adopt_source(function.__code__.co_filename, lines)
     for each in _travelling_with(function):
         code = each.__code__
-        if (filename := luggage.filenames.get(_key(code), code.co_filename)) != code.co_filename:
+        if (filename := state.filenames.get(_key(code), code.co_filename)) != code.co_filename:
             each.__code__ = _in_file(code, filename)
-    for hint, value in luggage.hints.items():
+    for hint, value in state.hints.items():
         if hint not in function.__globals__:
             found = importlib.import_module(value) if isinstance(value, str) else value
             function.__globals__[hint] = found
     function.__qualname__ = name
-    kernel = kind(function, *luggage.options)
-    vars(kernel)["_rules"] = luggage.rules
-    kernel._annotations.field_rules.update(luggage.field_rules)
+    kernel: Picklable = kind(function, *state.options)
+    vars(kernel)["_rules"] = state.rules
+    kernel._annotations.field_rules.update(state.field_rules)
     return kernel
 
 
@@ -114,7 +129,7 @@ def _in_file(code: CodeType, filename: str) -> CodeType:
     return code.replace(co_filename=filename, co_consts=tuple(constants))
 
 
-def _luggage(kernel: "Kernel") -> _Luggage:
+def _state_of(kernel: Picklable) -> _PickleState:
     pending, seen = [*kernel._rules], set()
     for rule in pending:  # which grows
         if isinstance(rule, StructRule) and rule not in seen:
@@ -128,11 +143,8 @@ def _luggage(kernel: "Kernel") -> _Luggage:
             hints[name] = value.__name__
     functions = [*_travelling_with(kernel._function)]
     texts = {(f.__code__.co_filename, id(lines)): lines for f in functions for lines in texts_of(f)}
-    return _Luggage(
-        options=(
-            *(kernel._block, kernel._default_float, kernel._fma, kernel._check),
-            *(kernel._cluster, kernel._min_blocks),
-        ),
+    return _PickleState(
+        options=kernel._options,
         rules=kernel._rules,
         field_rules={rule.type: kernel._annotations.of_fields(rule.type) for rule in seen},
         hints=hints,

@@ -1,1 +1,1 @@
-"""What kaio.torch and kaio.jax share. It imports neither library."""
+"""Operators: functions of arrays that torch and JAX can follow."""

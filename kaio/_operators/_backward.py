@@ -1,18 +1,22 @@
-"""A user's backward function: what it wants kept, and whether it gave all that it must."""
+"""A backward function: what must be saved for it, and whether it gave every gradient."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from kaio._errors import ArgumentError
-from kaio._operators._trees import flatten, paths
+from kaio._operators._trees import by_path
 
 
 class Backward:
-    """It takes a gradient for each output, and then any of the kernel's arguments by name."""
+    """The function takes a gradient for each output, then the call's options, and then any of the
+    arguments and outputs by name.
+    """
 
-    def __init__(self, name: str, function: Callable[..., Any], outputs: Collection[str]) -> None:
-        self._name, self.function = name, function
+    def __init__(
+        self, name: str, function: Callable[..., Any], outputs: Collection[str], options: int = 0
+    ) -> None:
+        self._name, self.function, self.outputs = name, function, [*outputs]
         if not outputs:
             raise ArgumentError(
                 f"{name} has a backward but no outputs, and a gradient can't pass through an "
@@ -26,11 +30,14 @@ class Backward:
                 f"the backward of {name} must first take a gradient for each of "
                 + ", ".join(outputs)
             )
-        #: The arguments and outputs to keep for it.
-        self.needs = parameters[len(outputs) :]
+        #: The arguments and outputs to save for it.
+        self._needs = parameters[len(outputs) + options :]
+
+    def saved(self, named: dict[str, Any]) -> dict[str, Any]:
+        return {name: named[name] for name in self._needs}
 
     def check_names(self, known: Sequence[str]) -> None:
-        for name in self.needs:
+        for name in self._needs:
             if name not in known:
                 raise ArgumentError(
                     f"the backward of {self._name} takes {name!r}. After the outputs' gradients it "
@@ -38,18 +45,21 @@ class Backward:
                 )
 
     def __call__(
-        self, gradients: Sequence[Any], kept: dict[str, Any], wanted: Mapping[str, Any]
+        self,
+        gradients: Sequence[Any],
+        saved: dict[str, Any],
+        options: Sequence[Any],
+        wanted: Mapping[str, Any],
     ) -> list[Any]:
         """Return a gradient, or None for zero, for each path of `wanted`, which gives its shape."""
-        result = self.function(*gradients, **kept)
+        result = self.function(*gradients, *options, **saved)
         what = f"the backward of {self._name}"
         if not isinstance(result, Mapping):
             raise ArgumentError(
                 f"{what} must return a dict of gradients by argument, as in "
                 f'{{"{next(iter(wanted), "x")}": ...}}, not a {type(result).__name__}'
             )
-        leaves: list[Any] = []
-        found = dict(zip(paths(flatten(dict(result), leaves)), leaves, strict=True))
+        _, found = by_path(dict(result))
         for path, shape in wanted.items():
             if path not in found:
                 raise ArgumentError(

@@ -5,11 +5,11 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from kaio._cache import BoundedDict
 from kaio._types._signature import constant_key
-from kaio.runtime._queue._torch import is_compiling
+from kaio.runtime._queue._libraries import is_compiling
 
-_MOST_KEPT = 256
-_first_of_kind: dict[Hashable, Callable[..., Any]] = {}
+_first_of_kind = BoundedDict[Hashable, Callable[..., Any]](512)
 
 
 def _identity(item: Any, outer: tuple[int, ...] = ()) -> Hashable:
@@ -46,8 +46,6 @@ def first_like(function: Callable[..., Any]) -> Callable[..., Any]:
             return known
     except (TypeError, ValueError):  # it holds something unhashable, or a variable not yet set
         return function
-    if len(_first_of_kind) >= _MOST_KEPT:
-        _first_of_kind.clear()
     _first_of_kind[identity] = function
     return function
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from kaio._errors import ArgumentError
 from kaio._types._dtypes import SCALAR_TYPES, bf16, f16, f32, scalar_type
-from kaio.runtime._arrays._describe import type_name
+from kaio.runtime._arrays._adapters import type_name
 
 
 def float_type(dtype: Any) -> Any:

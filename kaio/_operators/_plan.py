@@ -1,19 +1,30 @@
 """The temporaries and launches of an op, for all calls with like shapes, strides and alignment."""
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kaio._operators._kinds import allocator, viewer
 from kaio._operators._views import Argument, Number, Shape, View
+from kaio._types._layout import layout_of
 from kaio.runtime import Device
+from kaio.runtime._arrays._adapters import adapter_for, adapter_of
+from kaio.runtime._arrays._adapters._base import Maker
 from kaio.runtime._arrays._transfer import zero
 
 #: Makes one argument of a launch from a call's values.
 Recipe = Callable[[list[Any]], Any]
 #: Takes a call's arguments and results, and the array whose library makes its temporaries.
 Runner = Callable[[list[Any], Any], None]
+
+
+def allocator(model: Any, device: Device, dtype: Any, shape: Shape) -> Maker:
+    """Return what makes a contiguous array of the library of `model`, or else a Buffer.
+
+    It takes `model`, or a later call's array in its place.
+    """
+    adapter = adapter_for(model)
+    own = adapter.allocator(dtype, shape) if adapter else None
+    return own or (lambda _: device.alloc_empty(shape, dtype))
 
 
 class Plan:
@@ -31,7 +42,7 @@ class Plan:
         self._slots.append(view := View.dense(len(self._slots), dtype, shape))
         if zeroed:
             # Zeros from torch or CuPy would be left out of any graph but that library's own.
-            self._launches.append((functools.partial(zero, self._device), (view,)))
+            self._launches.append((zero, (view,)))
         return view
 
     def launch(self, kernel: Any, grid: Any, *arguments: Any, **settings: Any) -> None:
@@ -68,5 +79,6 @@ class Plan:
         if type(item) is not View:
             return lambda values: item
         slot = item.slot
-        view = viewer(models[slot], self._device, item, item == self._slots[slot])
+        layout, offset = layout_of(item.dtype, item.shape, item.strides), item.offset
+        view = adapter_of(models[slot]).viewer(models[slot], layout, offset * item.dtype.itemsize)
         return lambda values: view(values[slot])

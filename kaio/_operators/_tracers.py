@@ -1,16 +1,17 @@
 """Notices that kaio, torch or JAX is recording a call, without importing the last two."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from kaio._torch_hooks import in_forward_mode, quick_calls
 from kaio._types._dtypes import device_conversion
-from kaio.runtime._queue import _torch
+from kaio.runtime._queue._libraries import is_compiling, is_tensor
 
 
 def in_a_kernel() -> bool:
     """Whether kaio is tracing a kernel, so that arguments are its scalars."""
-    return not _torch.is_compiling() and device_conversion.get() is not None
+    return not is_compiling() and device_conversion.get() is not None
 
 
 def torch_is_watching() -> bool:
@@ -18,9 +19,9 @@ def torch_is_watching() -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and bool(
         torch.compiler.is_dynamo_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-        or torch.autograd.forward_ad._current_level >= 0
+        or quick_calls().count_dispatch_modes()
+        or torch.jit.is_tracing()
+        or in_forward_mode()
     )
 
 
@@ -39,15 +40,14 @@ def is_spread_by_jax(values: list[Any]) -> bool:
     return len(gpus) > 1 or any(len(each) > 1 for each in places)
 
 
-def recorder_for(values: list[Any]) -> Callable[..., Any] | None:
-    """Return what puts an op's call into the graph that these belong to, if they do to one."""
+def framework_for(values: list[Any]) -> Callable[..., Sequence[Any]] | None:
+    """Return the `apply` of the framework that must see a call on these values, if one must."""
     if is_traced_by_jax(values) or is_spread_by_jax(values):
-        from kaio.jax import _recorder as _under_jax
+        from kaio._operators._jax._apply import apply
 
-        return _under_jax.record
-    if tensors := [*filter(_torch.is_tensor, values)]:
-        from kaio.torch import _recorder as _under_torch
-        from kaio.torch._tensors import needs_dispatcher
+        return apply
+    if tensors := [*filter(is_tensor, values)]:
+        from kaio._operators._torch import _apply
 
-        return _under_torch.record if needs_dispatcher(tensors) else None
+        return _apply.apply if _apply.must_see(tensors) else None
     return None

@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from kaio._torch_hooks import mark_constant_result
 from kaio._types._signature import field_path
 from kaio._types._structs import ON_HOST, other_attributes, rebuild
-from kaio.runtime._queue._torch import is_compiling
+from kaio.runtime._queue._libraries import is_compiling
 
 #: None for a leaf. Else a class, its fields' names, and their skeletons.
 Skeleton = tuple[type, tuple[str, ...], tuple[Any, ...]] | None
@@ -17,8 +18,7 @@ def _field_names(kind: type) -> str:
     return " ".join(field.name for field in fields)
 
 
-# This is torch.compiler.assume_constant_result. Dynamo can't ask every class for its fields.
-vars(_field_names)["_dynamo_marked_constant"] = True
+mark_constant_result(_field_names)  # torch.compile can't ask every class for its fields
 
 
 def _is_array(leaf: Any) -> bool:
@@ -69,3 +69,10 @@ def paths(skeleton: Skeleton, root: str = "") -> Iterator[str]:
     _, names, fields = skeleton
     for name, field in zip(names or map(str, range(len(fields))), fields, strict=True):
         yield from paths(field, field_path(root, name) if root else name)
+
+
+def by_path(named: dict[str, Any]) -> tuple[Skeleton, dict[str, Any]]:
+    """Return the skeleton of some arguments, and their leaves by path."""
+    leaves: list[Any] = []
+    skeleton = flatten(named, leaves)
+    return skeleton, dict(zip(paths(skeleton), leaves, strict=True))

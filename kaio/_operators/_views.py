@@ -3,8 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-Shape = tuple[int, ...]
-VECTOR_BYTES = 16
+from kaio._types._layout import Shape as Shape
+from kaio._types._signature import VECTOR_BYTES as VECTOR_BYTES
 
 
 class View(NamedTuple):

@@ -1,5 +1,6 @@
 """`kaio.benchmark`: warms calls up, and has them take turns at the stopwatch."""
 
+import contextlib
 import functools
 import math
 import numbers
@@ -7,14 +8,14 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, cast, overload
+from typing import Any, overload
 
 from kaio._errors import ArgumentError
 from kaio._tuning._stopwatch import Call, Reading, Stopwatch, current_streams, wall_time
 from kaio._tuning._timing import Timing, Timings
-from kaio.runtime import Buffer, Device, Function, Stream
+from kaio.runtime import Buffer, Device, Function, Launcher, Stream
+from kaio.runtime._arrays._adapters import adapter_for
 from kaio.runtime._launch._config import Setup
-from kaio.runtime._queue import _cupy, _torch
 from kaio.runtime._queue._streams import handle_on
 
 Read = Callable[[Call, float], Reading]
@@ -150,10 +151,11 @@ def _launch_setup(function: object) -> Setup | None:
     launcher = function.func if isinstance(function, functools.partial) else function
     if (settings := getattr(launcher, "_tuned_settings", None)) is not None:
         return Setup((1, 1, 1), stream=settings.stream, device=settings.device)
-    owner, _, setup = getattr(launcher, "__dict__", {}).get("_configuration", (None,) * 3)
-    if isinstance(owner, Function):
-        setup = setup._replace(device=owner._module.device)
-    return cast(Setup | None, setup)
+    if not isinstance(launcher, Launcher):
+        return None
+    if isinstance(launcher._target, Function):
+        return launcher._setup._replace(device=launcher._target._device)
+    return launcher._setup
 
 
 def _choose_device(asked: Device | int | str | None, clues: list[Any]) -> Device:
@@ -164,10 +166,10 @@ def _choose_device(asked: Device | int | str | None, clues: list[Any]) -> Device
             return clue
         if isinstance(clue, Buffer | Stream):
             return clue.device
-        if _torch.is_tensor(clue) and clue.is_cuda:
-            return Device(clue.device.index)
-        if _cupy.is_array(clue):
-            return Device(clue.device.id)
+        if (adapter := adapter_for(clue)) and adapter.has_streams:
+            with contextlib.suppress(ArgumentError):  # the function may take what a launch can't
+                if device := adapter.describe(clue, "").device:
+                    return Device(device)
     return Device()
 
 

@@ -1,13 +1,20 @@
 """Arithmetic on shapes and strides. Strides count elements unless a name says otherwise."""
 
+import functools
 import operator
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kaio._errors import ArgumentError
 from kaio._types._dtypes import ScalarType
 from kaio._types._signature import VECTOR_BYTES, ArraySpec
 
 Shape = tuple[int, ...]
+
+_CACHED_LAYOUTS = 4096
+_OVERLAP_EFFORT: Any = 10_000
 
 
 def as_shape(shape: Any, *, least: int = 0) -> Shape:
@@ -37,30 +44,41 @@ def is_contiguous(shape: Shape, strides: Shape) -> bool:
     return True
 
 
-def classify(dtype: ScalarType, address: int, shape: Shape, strides: Shape) -> ArraySpec:
-    """Return the strongest spec that is true of an array."""
+class Layout:
+    """An array's element type, shape and strides. `layout_of` makes these, and reuses them."""
+
+    __slots__ = ("dtype", "high", "low", "shape", "specs", "strides")
+
+    def __init__(self, dtype: ScalarType, shape: Shape, strides: Shape) -> None:
+        # NumPy's integers find the same cache entry as Python's, so only Python's may be stored.
+        shape, strides = tuple(map(int, shape)), tuple(map(int, strides))
+        self.dtype, self.shape, self.strides = dtype, shape, strides
+        spans = [
+            (size - 1) * step * dtype.itemsize for size, step in zip(shape, strides, strict=True)
+        ]
+        #: The offsets of its lowest byte and of the one past its highest, or 0 if it is empty.
+        self.low = 0 if 0 in shape else sum(span for span in spans if span < 0)
+        self.high = 0 if 0 in shape else sum(span for span in spans if span > 0) + dtype.itemsize
+        spec = _strongest_spec(dtype, shape, strides)
+        #: The strongest spec that is true of it at an aligned address, and at any other.
+        self.specs = spec, spec._replace(aligned=False)
+
+
+@functools.lru_cache(_CACHED_LAYOUTS)
+def layout_of(dtype: ScalarType, shape: Shape, strides: Shape | None = None) -> Layout:
+    """Return a layout, by default in C order."""
+    if strides is None:
+        return layout_of(dtype, shape, contiguous_strides(shape))
+    return Layout(dtype, shape, strides)
+
+
+def _strongest_spec(dtype: ScalarType, shape: Shape, strides: Shape) -> ArraySpec:
     lanes = VECTOR_BYTES // dtype.itemsize
-    aligned = address % VECTOR_BYTES == 0
     if is_contiguous(shape, strides):
-        aligned = aligned and (len(shape) < 2 or shape[-1] % lanes == 0)
-        return ArraySpec(dtype, len(shape), "contiguous", aligned)
+        return ArraySpec(dtype, len(shape), "contiguous", len(shape) < 2 or shape[-1] % lanes == 0)
     if strides[-1] == 1:
-        aligned = aligned and not any(stride % lanes for stride in strides[:-1])
-        return ArraySpec(dtype, len(shape), "rows", aligned)
+        return ArraySpec(dtype, len(shape), "rows", not any(step % lanes for step in strides[:-1]))
     return ArraySpec(dtype, len(shape), "strided", False)
-
-
-def byte_range(itemsize: int, address: int, shape: Shape, strides: Shape) -> tuple[int, int]:
-    """Return the lowest address of an array and the one past its highest; (0, 0) if empty."""
-    low = high = 0
-    for size, stride in zip(shape, strides, strict=True):
-        if size == 0:
-            return 0, 0
-        if stride < 0:
-            low += (size - 1) * stride
-        else:
-            high += (size - 1) * stride
-    return address + low * itemsize, address + (high + 1) * itemsize
 
 
 def ranges_overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:
@@ -75,3 +93,11 @@ def may_overlap_itself(itemsize: int, shape: Shape, byte_strides: Shape) -> bool
             return 0 not in shape
         reach += (size - 1) * stride
     return False
+
+
+def may_share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """Whether two arrays have a byte in common, or that is too hard to find out."""
+    try:
+        return bool(np.shares_memory(first, second, max_work=_OVERLAP_EFFORT))
+    except np.exceptions.TooHardError:
+        return True

@@ -14,8 +14,8 @@ import numpy as np
 
 import kaio
 from kaio import f32, f64
-from kaio._operators._op import Op
 from kaio._operators._plan import Plan
+from kaio._operators._planned import PlannedOperator
 from kaio._operators._tracers import in_a_kernel
 from kaio._operators._views import Result, View
 from kaio.math import fma
@@ -174,7 +174,7 @@ def _plan_silu_gate(plan: Plan, arguments: tuple[View, View], outputs: tuple[Vie
     add_elementwise(plan, Work(_silu_gate), arguments, outputs)
 
 
-GELU = Op("gelu", functools.partial(_results, ("x",)), _plan_gelu, arrays=("x",))
-SILU_GATE = Op(
+GELU = PlannedOperator("gelu", functools.partial(_results, ("x",)), _plan_gelu, arrays=("x",))
+SILU_GATE = PlannedOperator(
     "silu_gate", functools.partial(_results, ("gate", "up")), _plan_silu_gate, arrays=("gate", "up")
 )

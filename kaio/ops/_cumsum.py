@@ -13,8 +13,8 @@ import numpy as np
 
 import kaio
 from kaio import Array, i32, i64, u32, u64
-from kaio._operators._op import Op
 from kaio._operators._plan import Plan
+from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import VECTOR_BYTES, Result, View
 from kaio.ops._axes import divisors, in_memory_order, merged, picked, power_of_two, unravel
 from kaio.ops._elementwise._kernels import Work
@@ -263,4 +263,4 @@ def _plan(plan: Plan, arguments: tuple[View], outputs: tuple[View], axes: Any) -
     _add_launch(plan, x, out)
 
 
-CUMSUM = Op("cumsum", _results, _plan, arrays=("x",))
+CUMSUM = PlannedOperator("cumsum", _results, _plan, arrays=("x",))

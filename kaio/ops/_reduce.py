@@ -11,9 +11,9 @@ import numpy as np
 
 import kaio
 from kaio import f32, f64, i32, i64, u64
-from kaio._operators._op import Op
 from kaio._operators._options import as_flag, plain
 from kaio._operators._plan import Plan
+from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import VECTOR_BYTES, Result, View
 from kaio.ops._axes import divisors, in_memory_order, picked, power_of_two, unravel
 from kaio.ops._elementwise._kernels import Work
@@ -244,6 +244,8 @@ def _plan(
 
 
 SUM, MAX = (
-    Op(op, functools.partial(_results, op), functools.partial(_plan, op), ("x",), kept=("x",))
+    PlannedOperator(
+        op, functools.partial(_results, op), functools.partial(_plan, op), ("x",), no_overlap=("x",)
+    )
     for op in ("sum", "max")
 )

@@ -1,48 +1,33 @@
 """Devices: choosing one, and making its buffers, streams and modules."""
 
-import functools
 import math
 import numbers
 import os
-import re
-import sys
-import threading
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from numpy.typing import NDArray
 
 from kaio import ir
-from kaio._errors import ArgumentError, DeviceNotFoundError, ValidationError
+from kaio._errors import ArgumentError, DeviceNotFoundError
 from kaio._types._dtypes import scalar_type
 from kaio._types._layout import as_shape
+from kaio.runtime._arrays import _transfer
 from kaio.runtime._arrays._buffer import Buffer
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._backends._backend import (
     DEFAULT_STREAM,
-    Backend,
     DeviceInfo,
-    Image,
     JitOptions,
     MemoryInfo,
 )
-from kaio.runtime._queue._dispatch import Dispatcher
+from kaio.runtime._queue._device_state import DeviceState
 from kaio.runtime._queue._streams import Stream
-from kaio.runtime._queue._untraced import untraced, untraced_methods
+from kaio.runtime._queue._untraced import untraced_methods
 
 if TYPE_CHECKING:
     from kaio.runtime._graph import Graph
     from kaio.runtime._module import Module
-
-_SPELLINGS = 'write 0 or "cuda:0" for a GPU, and "sim" or "sim:sm_80" for the simulator'
-_SIMULATED_TARGET = "sm_90a"
-_CACHED_IMAGES = 256
-#: A name can have these as `str(device)` writes them, so KAIO_DEVICE can choose any simulator.
-_OPTION = "(?:checks=False|gpu_code=True)"
-
-_lock = threading.RLock()
-_devices: dict[tuple[str, bool, bool], "Device"] = {}
-
 
 Paths = Iterable[str | os.PathLike[str]]
 
@@ -61,7 +46,7 @@ class Jit(TypedDict, total=False):
 
 
 @untraced_methods
-class Device:
+class Device(DeviceState):
     """A GPU or the simulator. Every spelling of one device gives the same object.
 
     With no argument it is the device that KAIO_DEVICE names, else GPU 0, else the simulator.
@@ -71,72 +56,10 @@ class Device:
 
     #: The default stream.
     stream: Stream
-    _name: str
-    _checks: bool
-    _gpu_code: bool
-    _backend: Backend
-    _dispatcher: Dispatcher
-    #: Loads code that nobody closes. An image that drops out lives on while it is in use.
-    _cached_image: Callable[[str], Image]
-
-    @untraced
-    def __new__(
-        cls,
-        which: "int | str | Device | None" = None,
-        *,
-        checks: bool = True,
-        gpu_code: bool = False,
-    ) -> "Device":
-        if isinstance(which, Device):
-            checks, gpu_code = checks and which._checks, gpu_code or which._gpu_code
-            which = which._name
-        with _lock:
-            spelling = _default_name() if which is None else _canonical_name(which)
-            name = spelling.partition(" ")[0]
-            checks = checks and "checks=False" not in spelling
-            gpu_code = gpu_code or "gpu_code=True" in spelling
-            is_gpu = name.startswith("cuda")
-            key = name, bool(checks) or is_gpu, bool(gpu_code) and not is_gpu
-            if key not in _devices:
-                device = super().__new__(cls)
-                device._open(*key)
-                _devices[key] = device
-            return _devices[key]
 
     def _open(self, name: str, checks: bool, gpu_code: bool) -> None:
-        kind, _, detail = name.partition(":")
-        if kind == "cuda":
-            from kaio.runtime._backends._cuda._backend import CudaBackend
-
-            self._backend = gpu = CudaBackend(int(detail))
-            self._dispatcher = Dispatcher(gpu, gpu.foreign_graphs)
-        else:
-            from kaio.runtime._backends._simulator import SimulatorBackend
-
-            self._backend = SimulatorBackend(ir.Target(detail), checks, gpu_code)
-            self._dispatcher = Dispatcher(self._backend)
-        self._name, self._checks, self._gpu_code = name, checks, gpu_code
+        super()._open(name, checks, gpu_code)
         self.stream = Stream(self, DEFAULT_STREAM)
-
-        @functools.lru_cache(_CACHED_IMAGES)
-        def cached_image(text: str) -> Image:
-            return self._backend.load_ptx(text)
-
-        self._cached_image = cached_image
-
-    def _options(self) -> list[str]:
-        return ["checks=False"] * (not self._checks) + ["gpu_code=True"] * self._gpu_code
-
-    def __str__(self) -> str:
-        return f"{self._name} ({', '.join(self._options())})" if self._options() else self._name
-
-    def __repr__(self) -> str:
-        return f"Device({', '.join([repr(self._name), *self._options()])})"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(Device, checks=self._checks, gpu_code=self._gpu_code), (
-            self._name,
-        )
 
     @staticmethod
     def count() -> int:
@@ -178,21 +101,17 @@ class Device:
 
     def alloc_empty(self, shape: int | tuple[int, ...], dtype: Any) -> Buffer:
         """Return a new buffer whose contents are unspecified."""
-        return Buffer._allocate(self, as_shape(shape), scalar_type(dtype))
+        return Buffer(ArrayDescriptor.allocate(self, as_shape(shape), scalar_type(dtype)))
 
     def alloc_zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Buffer:
         """Return a new buffer of zeros."""
         buffer = self.alloc_empty(shape, dtype)
-        if buffer.nbytes:
-            zero = functools.partial(self._backend.zero, buffer._address, buffer.nbytes)
-            self._dispatcher.submit(zero, None, [buffer._access(writes=True)])
+        _transfer.zero(buffer._array)
         return buffer
 
     def alloc_from(self, data: Any, dtype: Any = None) -> Buffer:
         """Return a copy of host data or a device array, converted to `dtype` if that is given."""
-        from kaio.runtime._arrays._transfer import alloc_from
-
-        return alloc_from(self, data, dtype)
+        return Buffer(_transfer.alloc_from(self, data, dtype))
 
     def alloc_pinned(self, shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
         """Return a NumPy array in pinned memory, which is quicker to copy and need not be awaited.
@@ -269,46 +188,4 @@ class Device:
         return jit_options(self, **{**defaults, **given})
 
 
-def _canonical_name(which: object) -> str:
-    if isinstance(which, numbers.Integral) and not isinstance(which, bool):
-        return f"cuda:{which}"
-    if isinstance(which, str):
-        if match := re.fullmatch(r"cuda|(?:cuda:)?(-?\d{1,9})", which):
-            return f"cuda:{int(match[1] or 0)}"
-        if match := re.fullmatch(rf"sim(?::(.+?))?( \({_OPTION}(?:, {_OPTION})?\))?", which):
-            try:
-                return f"sim:{ir.Target(match[1] or _SIMULATED_TARGET)}{match[2] or ''}"
-            except ValidationError as error:
-                raise DeviceNotFoundError(f"there is no device {which!r}: {error}") from None
-    raise DeviceNotFoundError(f"{which!r} does not name a device: {_SPELLINGS}")
-
-
-def _default_name() -> str:
-    chosen = os.environ.get("KAIO_DEVICE", "").strip()
-    if not chosen:
-        return _first_available()
-    try:
-        return _canonical_name(chosen)
-    except DeviceNotFoundError as error:
-        raise DeviceNotFoundError(f"KAIO_DEVICE: {error}") from None
-
-
-@functools.cache
-def _first_available() -> str:
-    try:
-        return Device(0)._name
-    except DeviceNotFoundError as error:
-        warnings.warn(
-            f"kaio is running on its CPU simulator, because {error}. "
-            "Set KAIO_DEVICE=sim to choose the simulator and silence this.",
-            RuntimeWarning,
-            stacklevel=user_stack_level(),
-        )
-        return _canonical_name("sim")
-
-
-def user_stack_level() -> int:
-    level, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("kaio."):
-        level, frame = level + 1, frame.f_back
-    return level
+DeviceState.public_class = Device

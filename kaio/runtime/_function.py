@@ -4,25 +4,22 @@ import functools
 import inspect
 import keyword
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from kaio import ir
 from kaio._errors import ArgumentError, InvalidConfigError
+from kaio.ir._targets import WARP_SIZE
 from kaio.runtime._backends._backend import Dim3
-from kaio.runtime._device import Device
 from kaio.runtime._formats._names import source_name
 from kaio.runtime._launch._config import Dims, Setup, as_block, as_shared_bytes
-from kaio.runtime._launch._executable import Executable
-from kaio.runtime._launch._foreign import launch_foreign
-from kaio.runtime._launch._general import Compiled, launch_traced
-from kaio.runtime._launch._launchable import Launchable, Wrapper
+from kaio.runtime._launch._executable import Executable, Wrapper
+from kaio.runtime._launch._foreign import ForeignBinding
+from kaio.runtime._launch._general import launch
+from kaio.runtime._launch._launchable import Launchable
 from kaio.runtime._launch._precompiled import bind_precompiled, check_assumptions
+from kaio.runtime._launch._traced import Compiled, TracedBinding
 from kaio.runtime._launch._written_pointers import Writes, written_pointers
-
-if TYPE_CHECKING:
-    from kaio.runtime._module import Module
-
-_WARP = 32
+from kaio.runtime._queue._device_state import DeviceState
 
 
 class Occupancy(NamedTuple):
@@ -36,11 +33,26 @@ class Occupancy(NamedTuple):
     fraction: float
 
 
+class LoadedCode(Protocol):
+    """What a function needs of its module."""
+
+    #: CUDA source that is in no file, for a profile to show.
+    _cuda_text: str | None
+
+    @property
+    def _parsed(self) -> ir.PtxModule | None: ...
+
+    def _is_open(self) -> bool: ...
+
+    def _check_open(self) -> None: ...
+
+
 class Function(Launchable):
     """A kernel of a module. One that was traced from Python takes that function's arguments."""
 
-    def __init__(self, module: "Module", kernel: ir.Kernel, executable: Executable) -> None:
+    def __init__(self, module: LoadedCode, kernel: ir.Kernel, executable: Executable) -> None:
         self._module = module
+        self._device = executable.device
         self._kernel = kernel
         self._executable = executable
         traced = executable.signature
@@ -49,7 +61,7 @@ class Function(Launchable):
         super().__init__(name, signature, kernel.required_block)
 
     def __repr__(self) -> str:
-        return f"<Function {self.__name__} on {self._module.device}>"
+        return f"<Function {self.__name__} on {self._device}>"
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("a Function belongs to its process: load it again in the other one")
@@ -82,18 +94,18 @@ class Function(Launchable):
 
     def occupancy(self, block: Dims | None = None, shared_bytes: int = 0) -> Occupancy:
         """Return the occupancy of a block, or else of the largest one that fills the most."""
-        shared, info = self._dynamic_shared(shared_bytes), self._module.device.info()
+        shared, info = self._dynamic_shared(shared_bytes), self._device._backend.info
 
         def of(threads: int) -> Occupancy:
             self._executable.check_threads(threads)
             blocks = self._executable.entry.blocks_per_multiprocessor(threads, shared)
-            resident = blocks * (threads + -threads % _WARP)
+            resident = blocks * (threads + -threads % WARP_SIZE)
             fraction = resident / info.threads_per_multiprocessor
             return Occupancy(threads, blocks, blocks * info.multiprocessors, fraction)
 
         if block is not None or self._block is not None:
             return of(math.prod(as_block(self._block if block is None else block)))
-        sizes = range(_WARP, self.max_threads + 1, _WARP) or [self.max_threads]
+        sizes = range(WARP_SIZE, self.max_threads + 1, WARP_SIZE) or [self.max_threads]
         return max(map(of, reversed(sizes)), key=lambda occupancy: occupancy.fraction)
 
     @functools.cached_property
@@ -107,24 +119,23 @@ class Function(Launchable):
     def _launch(self, setup: Setup, grid: Dim3, values: tuple[Any, ...]) -> Wrapper | None:
         module, executable, signature = self._module, self._executable, self._executable.signature
         module._check_open()
-        if setup.device not in (None, module.device):
+        if setup.device not in (None, self._device):
             raise InvalidConfigError(
-                f"{self.__name__} is loaded on {module.device}, and can't run on {setup.device}"
+                f"{self.__name__} is loaded on {self._device}, and can't run on {setup.device}"
             )
-        setup = setup._replace(device=module.device)
+        setup = setup._replace(device=self._device)
         if signature is None:
             params = self._kernel.passed_params()
             given = [*zip(self.__signature__.parameters, params, values, strict=True)]
-            return launch_foreign(
-                executable, given, setup, grid, module._is_open, lambda: self._writes
-            )
+            foreign = ForeignBinding(executable, given, module._is_open, lambda: self._writes)
+            return launch(foreign, setup, grid)
         arguments = bind_precompiled(signature, values)
 
-        def only_version(device: Device, distinct: bool) -> Compiled:
+        def only_version(device: DeviceState, distinct: bool) -> Compiled:
             check_assumptions(self.__name__, signature, arguments, distinct)
             return Compiled(executable, signature, module._is_open)
 
-        return launch_traced(arguments, setup, grid, only_version)
+        return launch(TracedBinding(arguments, only_version), setup, grid)
 
 
 def _python_signature(kernel: ir.Kernel) -> inspect.Signature:

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
+import kaio
 from kaio._errors import ArgumentError, InvalidConfigError, KaioError
-from kaio.runtime._arrays._describe import describe_array
-from kaio.runtime._device import Device
-from kaio.runtime._queue import _torch
+from kaio.runtime._arrays._adapters import _torch, describe_array
 from kaio.runtime._queue._dispatch import Foreign, Recording
+from kaio.runtime._queue._libraries import is_tensor
 from kaio.runtime._queue._log import run_and_report
 from kaio.runtime._queue._streams import handle_on
 from kaio.runtime._queue._untraced import untraced_methods
@@ -21,7 +21,7 @@ class Graph:
     It keeps their arrays and their code alive.
     """
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: "kaio.Device") -> None:
         self.device = device
         self._recording = Recording()
         self._replay: Callable[[int], None] | None = None
@@ -56,7 +56,7 @@ class Graph:
                 self._replay, self._state = replay, "captured"
         del self._stream
         written = {id(item.value): item.value for item in self._recording.foreign if item.written}
-        self._tensors = [*filter(_torch.is_tensor, written.values())]
+        self._tensors = [*filter(is_tensor, written.values())]
         # One that needs a gradient already was captured under no_grad, which holds for each replay.
         self._unfollowed = [tensor for tensor in self._tensors if not tensor.requires_grad]
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import attrs
 
+import kaio
 from kaio import ir
 from kaio._errors import ArgumentError, PtxLoadError
 from kaio.emit import emit_ptx
 from kaio.parse._outline import parse_outline
 from kaio.runtime._backends._backend import Image, JitOptions
-from kaio.runtime._device import Device
 from kaio.runtime._formats import _machine_code, _text
 from kaio.runtime._formats._nvrtc import CudaSource, compile_cuda
 from kaio.runtime._module import Module
@@ -31,7 +31,7 @@ _CUDA_SUFFIXES = (".cu", ".cuh")
 
 
 def jit_options(
-    device: Device, opt_level: Any, max_registers: Any, line_info: Any, target: Any
+    device: "kaio.Device", opt_level: Any, max_registers: Any, line_info: Any, target: Any
 ) -> JitOptions:
     chosen, own = None if target is None else ir.Target(target), device.info().target
     if chosen is not None and not own.includes(chosen):
@@ -70,11 +70,11 @@ def _as_text(text: Any, kind: str) -> str:
     return _text.tidy(text, kind)
 
 
-def load_ptx(device: Device, text: Any, options: JitOptions) -> Module:
+def load_ptx(device: "kaio.Device", text: Any, options: JitOptions) -> Module:
     return _load_ptx(device, _as_text(text, "PTX"), options)
 
 
-def _load_ptx(device: Device, text: str, options: JitOptions, **extras: Any) -> Module:
+def _load_ptx(device: "kaio.Device", text: str, options: JitOptions, **extras: Any) -> Module:
     code = _text.without_comments(text)
     header = _HEADER.match(code)
     if header is None:  # the driver would guess at another format
@@ -96,7 +96,7 @@ def _load_ptx(device: Device, text: str, options: JitOptions, **extras: Any) -> 
     return _outlined(device, device._backend.load_ptx(text, options), text, **extras)
 
 
-def _outlined(device: Device, image: Image, ptx: str, **extras: Any) -> Module:
+def _outlined(device: "kaio.Device", image: Image, ptx: str, **extras: Any) -> Module:
     """Return the module of an image, whose kernels and variables are read from its PTX.
 
     The driver lists the kernels that can't be read, though it knows only their parameters' sizes.
@@ -108,7 +108,7 @@ def _outlined(device: Device, image: Image, ptx: str, **extras: Any) -> Module:
     return Module(device, image, kernels, visible, code=ptx, **extras)
 
 
-def load_module(device: Device, module: ir.PtxModule, options: JitOptions) -> Module:
+def load_module(device: "kaio.Device", module: ir.PtxModule, options: JitOptions) -> Module:
     if not isinstance(module, ir.PtxModule):
         raise ArgumentError(
             f"load_module takes a kaio.ir.PtxModule, not {type(module).__name__}: "
@@ -123,7 +123,7 @@ def load_module(device: Device, module: ir.PtxModule, options: JitOptions) -> Mo
     return Module(device, image, kernels, variables, code=module)
 
 
-def load_binary(device: Device, data: Any, kind: str, options: JitOptions) -> Module:
+def load_binary(device: "kaio.Device", data: Any, kind: str, options: JitOptions) -> Module:
     data = _as_bytes(data, f"a {kind}")
     if not data:
         raise PtxLoadError(f"the {kind} is empty")
@@ -139,7 +139,7 @@ def load_binary(device: Device, data: Any, kind: str, options: JitOptions) -> Mo
 
 
 def load_cuda(
-    device: Device,
+    device: "kaio.Device",
     source: Any,
     options: JitOptions,
     include_dirs: Any = (),
@@ -173,7 +173,7 @@ def _strings(name: str, values: Any) -> list[str]:
     return texts
 
 
-def load_file(device: Device, path: Any, options: JitOptions, **for_cuda: Any) -> Module:
+def load_file(device: "kaio.Device", path: Any, options: JitOptions, **for_cuda: Any) -> Module:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"load_file takes a path, not {type(path).__name__}")
     path = Path(path)
@@ -190,7 +190,7 @@ def load_file(device: Device, path: Any, options: JitOptions, **for_cuda: Any) -
 
 
 def _load_contents(
-    device: Device, path: Path, data: bytes, options: JitOptions, for_cuda: dict[str, Any]
+    device: "kaio.Device", path: Path, data: bytes, options: JitOptions, for_cuda: dict[str, Any]
 ) -> Module:
     if kind := _binary_kind(data):
         return load_binary(device, data, kind, options)

@@ -7,13 +7,14 @@ import weakref
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn, Self
 
+import kaio
 from kaio import ir
 from kaio._errors import ArgumentError, KaioError, PtxLoadError
 from kaio._types._dtypes import scalar_type
-from kaio._types._layout import as_shape, contiguous_strides
-from kaio.runtime._arrays._buffer import Buffer, Lease
+from kaio._types._layout import as_shape, layout_of
+from kaio.runtime._arrays._buffer import Buffer
+from kaio.runtime._arrays._descriptor import ArrayDescriptor, Lease
 from kaio.runtime._backends._backend import Image
-from kaio.runtime._device import Device
 from kaio.runtime._formats import _names
 from kaio.runtime._function import Function
 from kaio.runtime._launch._executable import Executable
@@ -51,7 +52,7 @@ class Module:
 
     def __init__(
         self,
-        device: Device,
+        device: "kaio.Device",
         image: Image,
         kernels: dict[str, ir.Kernel],
         variables: Collection[str] | None,
@@ -134,7 +135,9 @@ class Module:
             raise ArgumentError(f"the variable {name!r} has {nbytes} bytes, which is not {wanted}")
         if address % element.itemsize:
             raise ArgumentError(f"the variable {name!r} is not aligned for {element}")
-        return Buffer(self.device, self._lease, element, address, sizes, contiguous_strides(sizes))
+        return Buffer(
+            ArrayDescriptor.leased(layout_of(element, sizes), address, self.device, self._lease)
+        )
 
     def _find_variable(self, name: str) -> tuple[int, int]:
         if isinstance(name, str) and name.isprintable() and name:

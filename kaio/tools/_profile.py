@@ -14,6 +14,7 @@ from kaio.runtime._backends._backend import Dim3
 from kaio.runtime._backends._profiling import Probe, active_probe
 from kaio.runtime._function import Function
 from kaio.runtime._launch._launchable import Launchable
+from kaio.runtime._launch._launcher import Launcher
 from kaio.tools._counts import HEADINGS, Counts, Line, cells
 from kaio.tools._sources import Place, Sources, definition_of, place_of
 
@@ -74,17 +75,16 @@ def profile(launcher: Callable[..., None], /, *args: Any, **kwargs: Any) -> Prof
 
     if (winner := getattr(launcher, "_winner", None)) is not None:  # of a tuned kernel
         launcher, args, kwargs = winner(args, kwargs)
-    configuration = getattr(launcher, "_configuration", None)
-    if configuration is None:
+    if not isinstance(launcher, Launcher):
         name = launcher.__name__ if isinstance(launcher, Launchable) else "kernel"
         raise ArgumentError(
             f"kaio.profile takes a launcher and its arguments, not {launcher!r}: "
             f"write kaio.profile({name}[grid, block], ...)"
         )
-    owner, grid, setup = configuration
-    values, probe = owner._in_order(args, kwargs), Probe(Counters())
+    owner, grid, setup = launcher._target, launcher._grid, launcher._setup
+    values, probe = owner._binder.bind(args, kwargs), Probe(Counters())
     module = owner._module if isinstance(owner, Function) else None
-    if module and not module.device._backend.synchronous:
+    if isinstance(owner, Function) and not owner._device._backend.synchronous:
         raise ArgumentError(
             f'a profile comes from the simulator: load {owner.__name__} on kaio.Device("sim")'
         )

@@ -112,8 +112,8 @@ def test_other_bad_configurations(misuse):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda k, x, y: k(2.0, x), "takes 3 arguments.*'y'"),
-        (lambda k, x, y: k(2.0, x, y, y), "takes 3 arguments"),
+        (lambda k, x, y: k(2.0, x), r"saxpy\(a, x, y\) missing .* 'y'"),
+        (lambda k, x, y: k(2.0, x, y, y), "takes 3 positional arguments but 4"),
         (lambda k, x, y: k(2.0, x, y, a=1.0), "'a'"),
         (lambda k, x, y: k(2.0, x, y, z=1.0), "'z'"),
         (lambda k, x, y: k(2.0, x.view(i32), y), "'x'.*f32.*i32"),

@@ -62,7 +62,7 @@ def test_an_importable_kernel_goes_by_name():
 
 
 def test_a_launcher_is_refused():
-    with pytest.raises(pickle.PicklingError, match="launcher"):
+    with pytest.raises(ArgumentError, match="send the kernel"):
         pickle.dumps(add[1, 2])
     with pytest.raises(ArgumentError, match="send the kernel"):
         pytest.importorskip("cloudpickle").dumps(add[1, 2])

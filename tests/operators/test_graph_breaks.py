@@ -102,7 +102,7 @@ def test_a_launch_wrapper_is_not_compiled(device, monkeypatch, seen_first):
         assert [model(torch.ones(()), value).item() for value in np.float32([2, 3])] == [3, 4]
         launcher(x, np.float32(0))
         torch.compiler.reset()
-    assert launcher.__globals__["cover"].is_open == seen_first
+    assert launcher.__call__.__globals__["cover"].is_open == seen_first
 
 
 def test_many_kinds_of_launch_reach_no_limit_on_compilations(place):
@@ -122,3 +122,10 @@ def test_many_kinds_of_launch_reach_no_limit_on_compilations(place):
 def test_a_full_graph_names_the_way_out(compiled, place):
     with pytest.raises(Exception, match=r"kaio\.torch\.custom_op"):
         compiled(lambda x: add[1, 2](x, x))(torch.ones(2, device=place))
+
+
+def test_a_full_graph_refuses_a_launcher_made_outside_it(compiled, place):
+    launcher, x = add[1, 2], torch.ones(2, device=place)
+    with pytest.raises(Exception, match="Launcher"):
+        compiled(lambda x: launcher(x, x))(x)
+    assert x.tolist() == [1, 1]

@@ -168,7 +168,7 @@ def test_tracing_for_a_gpu_opens_none(driver, monkeypatch):  # noqa: F811
 
 
 def test_a_program_from_another_process_runs_no_other_call(monkeypatch):
-    from kaio.jax import _calls
+    from kaio._operators._jax import _calls
 
     def start_afresh():
         monkeypatch.setattr(_calls, "_calls", {})

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 import kaio
-from kaio.runtime._arrays._lent import Lent, LentLayout
+from kaio.runtime._arrays._descriptor import ArrayDescriptor, ArrayHandle
 from tests.operators import kernels
 
 
 def lend(buffer, read_only):
-    layout = LentLayout(buffer._spec.dtype, buffer.shape, read_only, buffer._strides)
-    return Lent(layout, buffer._address, buffer.device, 0)
+    array = ArrayDescriptor(buffer._array.layout, buffer._array.address, buffer.device, stream=0)
+    array.read_only = read_only
+    return ArrayHandle(array)
 
 
 def test_launches_follow_alignment_overlap_and_permission(device):

@@ -265,7 +265,7 @@ def test_bad_settings(settings, message):
 def test_bad_calls(x):
     with pytest.raises(kaio.ArgumentError, match="The op makes y itself"):
         scale(x, y=x)
-    with pytest.raises(kaio.ArgumentError, match="takes tensors"):
+    with pytest.raises(kaio.ArgumentError, match="pass a tensor"):
         scale_into(x, np.zeros(37, np.float32))
     with pytest.raises(kaio.ArgumentError, match="must have rank 1"):
         scale(x[None])

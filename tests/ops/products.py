@@ -59,12 +59,11 @@ def assert_same(actual, expected, note=""):
 
 def restrided(buffer, shape, strides, start=0):
     """A Buffer has no transposing or broadcasting view of its own, as torch and CuPy do."""
-    address = buffer._address + start * buffer.dtype.itemsize
-    return buffer._view(buffer._spec.dtype, address, tuple(shape), tuple(strides))
+    return buffer._view(buffer._array.dtype, tuple(shape), tuple(strides), start * buffer.itemsize)
 
 
 def broadcast(buffer, shape):
-    own = zip(buffer.shape, buffer._strides, strict=True)
+    own = zip(buffer.shape, buffer._array.strides, strict=True)
     strides = [0] * (len(shape) - buffer.ndim) + [stride * (size > 1) for size, stride in own]
     return restrided(buffer, shape, strides)
 

@@ -250,7 +250,7 @@ ONES, BYTES = np.ones(4, np.float32), np.ones(4, np.uint8)
     ("call", "message"),
     [
         (lambda: axpy(ONES, ONES[:3]), r"axpy: .* 'x' has \(4,\), 'y' has \(3,\)"),
-        (lambda: axpy(ONES), "axpy: missing a required argument: 'y'"),
+        (lambda: axpy(ONES), r"axpy\(x, y, a\) missing .* 'y'"),
         (lambda: axpy(ONES, [1.0]), "'y' must be an array"),
         (lambda: axpy(ONES, 1j), "'y' must be an array, or an integer"),
         (lambda: axpy(BYTES, 1, 300), "'a' is 300, outside the range of u8"),

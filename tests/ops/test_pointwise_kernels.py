@@ -21,7 +21,7 @@ def add(x, y):
 
 
 def turned(x):
-    return restrided(x, x.shape[::-1], x._strides[::-1])
+    return restrided(x, x.shape[::-1], x._array.strides[::-1])
 
 
 #: A dtype, and a call on a square of it.

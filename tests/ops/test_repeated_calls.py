@@ -6,7 +6,7 @@ import pytest
 
 import kaio
 from kaio import f32
-from kaio._operators import _op
+from kaio._operators import _planned
 from kaio.ops import matmul
 from tests.ops.products import assert_same, integers
 
@@ -20,7 +20,7 @@ def test_it_takes_new_arrays_and_numbers_without_the_checks(device, monkeypatch)
         a, b, c = (integers((8, 8), 3 * seed + n) for n in range(3))
         a_, b_, c_ = (device.alloc_from(each, f32) for each in (a, b, c))
         if seed == 3:
-            monkeypatch.setattr(_op, "Call", None)
+            monkeypatch.setattr(_planned, "Call", None)
         options = {"epilogue": scaled, "operands": (seed + 0.5, c_)}
         assert_same(matmul(a_, b_, **options), a @ b * (seed + 0.5) + c)
         assert matmul(a_, b_, out=c_, **options) is c_

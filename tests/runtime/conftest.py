@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import kaio
-from kaio.runtime import _device
+from kaio._torch_hooks import quick_calls
 from kaio.runtime._backends._cuda import _bindings, _context
-from kaio.runtime._queue import _torch
+from kaio.runtime._queue import _device_state
 from tests.runtime.libraries import Cupy, FakeCupy, FakeTorch, Torch
 from tests.runtime.support import is_real
 
@@ -22,8 +22,10 @@ def driver(monkeypatch):
     fake = FakeDriver()
     monkeypatch.setattr(_bindings, "driver", lambda: fake)
     monkeypatch.setattr(_context, "_started_in", [])
-    simulators = {key: each for key, each in _device._devices.items() if key[0].startswith("sim")}
-    monkeypatch.setattr(_device, "_devices", simulators)
+    simulators = {
+        key: each for key, each in _device_state._devices.items() if key[0].startswith("sim")
+    }
+    monkeypatch.setattr(_device_state, "_devices", simulators)
     monkeypatch.setenv("KAIO_DEVICE", "cuda:0")
     # Earlier tests may have started the real libraries, which know nothing of the fake GPUs.
     if torch := sys.modules.get("torch"):
@@ -62,4 +64,4 @@ def libraries(gpu, monkeypatch):
     yield functools.cache(
         lambda name: real[name](gpu) if is_real(gpu) else fake[name](gpu, monkeypatch)
     )
-    _torch.stream_reader.cache_clear()
+    quick_calls.cache_clear()

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from kaio.runtime._queue import _torch
+from kaio._torch_hooks import quick_calls
 
 
 class Torch:
@@ -108,7 +108,7 @@ class FakeTorch(FakeLibrary):
         torch, library = pytest.importorskip("torch"), self
         monkeypatch.setattr(torch.cuda, "_initialized", True)
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", self.current, raising=False)
-        _torch.stream_reader.cache_clear()
+        quick_calls.cache_clear()
         #: torch sets aside the memory that is allocated while it captures.
         self.pool = []
 
@@ -120,7 +120,7 @@ class FakeTorch(FakeLibrary):
                 return 0
 
             def data_ptr(self):
-                return self.buffer._address
+                return self.buffer._array.address
 
             def new_empty(self, shape, dtype):
                 buffer = device.alloc_empty(shape, np.dtype(str(dtype).removeprefix("torch.")))
@@ -151,8 +151,8 @@ class FakeCupyArray:
 
     def __init__(self, buffer):
         self.buffer, self.dtype, self.shape = buffer, buffer.dtype, buffer.shape
-        self.strides = tuple(stride * buffer.dtype.itemsize for stride in buffer._strides)
-        self.data = SimpleNamespace(ptr=buffer._address, device_id=0)
+        self.strides = tuple(stride * buffer.dtype.itemsize for stride in buffer._array.strides)
+        self.data = SimpleNamespace(ptr=buffer._array.address, device_id=0)
 
 
 class FakeCupy(FakeLibrary):

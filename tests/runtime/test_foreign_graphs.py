@@ -184,6 +184,27 @@ def test_the_graph_keeps_memory_and_code_until_it_is_dropped(gpu, library):
     assert settles_at(gpu, before)
 
 
+@pytest.mark.parametrize("room", [0, 1])
+def test_torchs_graph_outlives_a_kernel_that_ran_on_a_side_stream(
+    gpu, libraries, monkeypatch, room
+):
+    """While there is room the kernel is pinned. After that, launches ask about the capture."""
+    torch, pinned = libraries("torch"), gpu._dispatcher.pinned
+    monkeypatch.setattr(_dispatch, "_MOST_PINNED", limit := len(pinned) + room)
+    kernel, x, y = kaio.kernel(fma=False)(add.__wrapped__), torch.array([1]), torch.array([0])
+    with torch.side_stream():
+        for _ in range(4):
+            kernel[1, 1](x, y)
+    gpu.synchronize()
+    with torch.capture() as graph:
+        kernel[1, 1](x, y)
+    del kernel
+    gpu._cached_image.cache_clear()
+    gc.collect()
+    graph.replay()
+    assert (torch.values(y), len(pinned)) == ([5], limit)
+
+
 def test_torchs_graph_leaves_its_own_tensors_to_torch(libraries):
     torch = libraries("torch")
     x, y = torch.array([1]), torch.array([1])
@@ -280,7 +301,9 @@ def test_a_lent_buffer_outlasts_its_borrowers_work_on_any_stream(driver, monkeyp
     x, y, side = gpu.alloc_from([1, 2], f32), gpu.alloc_zeros(2, f32), gpu.create_stream()
     gpu.synchronize()
     capsule = x.__dlpack__()
-    gpu._backend.copy(y._address, x._address, 8, side._handle)  # which kaio does not see
+    gpu._backend.copy(
+        y._array.address, x._array.address, 8, side._handle
+    )  # which kaio does not see
     del x, capsule
     gpu.stream.synchronize()
     assert gpu.memory().used == 16

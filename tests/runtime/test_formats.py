@@ -136,8 +136,6 @@ def test_every_truncation_is_refused_before_the_driver_sees_it(driver, built, na
 def test_checking_damaged_machine_code_raises_nothing_else(built, name):
     check = _machine_code.check_cubin if name == "cubin" else _machine_code.check_fatbin
     data, refused, rng = (built / name).read_bytes(), 0, random.Random(0)
-    if check(data) is None:
-        pytest.skip("needs libzstd and liblz4")
     assert sorted(check(data)) == ["factor", "launches"]
     for _ in range(2000):
         damaged = bytearray(data)

@@ -73,7 +73,7 @@ def test_foreign_code_takes_buffers_host_arrays_and_python_numbers(device, scale
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (lambda x: (2.0, x), "takes 3 arguments"),
+        (lambda x: (2.0, x), "missing 1 required"),
         (lambda x: (x, x, 0), "'factor'.*pointer"),
         (lambda x: (2.0, x[::2], 0), "'data'.*contiguous"),
         (lambda x: (2.0, x.to_host()[::-1], 0), "'data'.*contiguous"),

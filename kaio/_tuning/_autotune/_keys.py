@@ -7,7 +7,7 @@ from kaio._errors import ArgumentError
 from kaio._tuning._autotune._variants import Values, namer
 from kaio._types._signature import ConstSpec
 from kaio._types._structs import field_names
-from kaio.runtime._arrays._describe import ArrayArgument
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._launch._arguments import Argument, Arguments, ScalarArgument, StructArgument
 
 Key = Sequence[str] | Callable[[Any], Any] | None
@@ -44,7 +44,7 @@ class KeyReader:
         for leaf in [
             leaf for root in arguments.roots if root.path in named for leaf in _leaves(root)
         ]:
-            if isinstance(leaf, ArrayArgument):
+            if isinstance(leaf, ArrayDescriptor):
                 parts[leaf.path] = leaf.shape
                 terms.append(f"{leaf.path}.shape, ")
             elif isinstance(leaf, ScalarArgument) and self._key is not None:

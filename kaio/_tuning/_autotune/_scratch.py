@@ -11,8 +11,7 @@ from typing import Any, Self
 from kaio._errors import OutOfMemoryError
 from kaio._types._structs import ON_HOST, rebuild
 from kaio.runtime import Buffer, Device
-from kaio.runtime._arrays._buffer import Lease
-from kaio.runtime._arrays._describe import ArrayArgument
+from kaio.runtime._arrays._descriptor import ArrayDescriptor, Lease
 from kaio.runtime._arrays._staging import plan_regions
 from kaio.runtime._backends._backend import DEFAULT_STREAM
 from kaio.runtime._launch._arguments import Argument, Arguments, ConstArgument, StructArgument
@@ -71,10 +70,10 @@ class Scratch:
 
     def stand_in(self, argument: Argument) -> Any:
         """Return an argument's value, with Buffers for its arrays."""
-        if isinstance(argument, ArrayArgument):
+        if isinstance(argument, ArrayDescriptor):
             address = argument.address + self._moved_by.get(argument.path, 0)
-            layout = argument.dtype, address, argument.shape, argument.strides
-            return Buffer(self._device, Lease(Tracked()), *layout)
+            lease = Lease(Tracked())
+            return Buffer(ArrayDescriptor.leased(argument.layout, address, self._device, lease))
         if isinstance(argument, ConstArgument):
             return argument.spec.value
         if not isinstance(argument, StructArgument):
@@ -93,7 +92,7 @@ class Scratch:
         return twin
 
 
-def _stretches(arrays: list[ArrayArgument]) -> Iterator[tuple[int, int, list[str]]]:
+def _stretches(arrays: list[ArrayDescriptor]) -> Iterator[tuple[int, int, list[str]]]:
     """Yield the bounds and the paths of each group of arrays that overlap."""
     low, high, paths = 0, 0, list[str]()
     for (start, end), path in sorted((a.byte_range, a.path) for a in arrays if 0 not in a.shape):

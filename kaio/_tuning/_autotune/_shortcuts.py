@@ -7,43 +7,40 @@ device and captured values, and declines if they differ.
 from collections.abc import Callable
 from typing import Any
 
+from kaio._cache import BoundedDict
 from kaio._errors import InvalidConfigError
 from kaio._tuning._autotune._fit import Misfit
 from kaio._tuning._autotune._keys import CallKey, KeyReader
 from kaio._tuning._autotune._variants import MOST_SIZES, Settings, Values, Variant
 from kaio.runtime._launch._config import Setup
-from kaio.runtime._launch._launchable import Wrapper, is_plain
+from kaio.runtime._launch._executable import Wrapper
+from kaio.runtime._launch._launchable import is_plain
+from kaio.runtime._launch._launcher import decline
 
 _MOST_KEYS = 4096
 _MOST_PER_KEY = 16
-
-
-def _decline(*_: Any) -> bool:
-    return False
 
 
 class _Shortcut:
     def __init__(self, variant: Variant, shared_bytes: Any, setup: Setup, wrapper: Wrapper) -> None:
         self.variant, self.shared_bytes = variant, shared_bytes
         self.setup, self.wrapper = setup, wrapper
-        self.launchers: dict[Any, Callable[..., Any]] = {}
+        self.launchers = BoundedDict[Any, Callable[..., Any]](MOST_SIZES)
 
     def launcher(self, settings: Settings, size: Any) -> Callable[..., Any]:
         try:
             grid, setup = self.variant.place(settings, size, self.shared_bytes)
         except (Misfit, InvalidConfigError):
-            return _decline
+            return decline
         if 0 in grid or setup != self.setup:
-            return _decline
-        launcher = self.wrapper(grid, _decline)
+            return decline
+        launcher = self.wrapper(grid, decline)
         if is_plain(size):
-            if len(self.launchers) >= MOST_SIZES:
-                self.launchers.clear()
             self.launchers[size] = launcher
         return launcher
 
 
-_Table = dict[Any, list[_Shortcut]]
+_Table = BoundedDict[Any, list[_Shortcut]]
 
 
 class Shortcuts:
@@ -96,13 +93,12 @@ class Shortcuts:
     ) -> None:
         if key.expression not in self._routes:
             # A new dict, since other threads may be going through the old one.
-            self._routes = {**self._routes, key.expression: (self._keys.quick(key), {})}
+            route = self._keys.quick(key), _Table(_MOST_KEYS)
+            self._routes = {**self._routes, key.expression: route}
         read_key, table = self._routes[key.expression]
         try:
             known = table.get(found := (settings, read_key(*args)), [])
         except (AttributeError, TypeError):  # an array that tells its shape only by DLPack
             return
-        if len(table) >= _MOST_KEYS:
-            table.clear()
         others = [each for each in known if each.wrapper is not wrapper][: _MOST_PER_KEY - 1]
         table[found] = [_Shortcut(variant, shared_bytes, setup, wrapper), *others]

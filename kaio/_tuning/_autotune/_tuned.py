@@ -203,8 +203,8 @@ class TunedLauncher:
         finally:
             pass
         tuner = self._owner._tuner
-        if kwargs or len(args) != tuner.plain_count:
-            args = tuner.in_order(args, kwargs)
+        if kwargs or len(args) != tuner.binder.positional_count:  # saves the time of a call
+            args = tuner.binder.bind(args, kwargs)
         if not tuner.shortcuts.launch(self._tuned_settings, self._size, self._shared_bytes, args):
             tuner.launch(self._request, args)
 
@@ -215,9 +215,9 @@ class TunedLauncher:
         There is no result for a single configuration, an empty grid or a graph's capture.
         """
         tuner = self._owner._tuner
-        return tuner.tune(self._request, tuner.in_order(args, kwargs))
+        return tuner.tune(self._request, tuner.binder.bind(args, kwargs))
 
     def _winner(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Return the plain launcher that a call would run, and its args and kwargs."""
         tuner = self._owner._tuner
-        return tuner.winner(self._request, tuner.in_order(args, kwargs))
+        return tuner.winner(self._request, tuner.binder.bind(args, kwargs))

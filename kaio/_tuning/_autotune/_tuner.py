@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from kaio._cache import BoundedDict
 from kaio._errors import ArgumentError
 from kaio._tuning._autotune import _cache
 from kaio._tuning._autotune._fit import Misfit, blaming, fitting, nothing_fits
@@ -17,13 +18,14 @@ from kaio._tuning._autotune._search import Request, Search
 from kaio._tuning._autotune._shortcuts import Shortcuts
 from kaio._tuning._autotune._variants import Config, Values, Variant, label, make_variant
 from kaio._tuning._timing import duration
+from kaio._types._binder import Binder
 from kaio._types._signature import ConstSpec
 from kaio.runtime import Device
-from kaio.runtime._arrays._describe import dependencies
-from kaio.runtime._device import user_stack_level
+from kaio.runtime._arrays._descriptor import dependencies
 from kaio.runtime._launch._arguments import Arguments
 from kaio.runtime._launch._dump import describe_spec
 from kaio.runtime._launch._general import choose_device
+from kaio.runtime._queue._device_state import user_stack_level
 from kaio.runtime._queue._streams import check_usable
 
 _REMEMBERED = 4096
@@ -66,11 +68,11 @@ class Tuner:
         self.signature = inspect.Signature(self._model.open)
         self._names = [*self.signature.parameters]
         self._check_parameters()
-        self._order = ordering_function(self.signature)
-        keyword_only = any(each.kind is each.KEYWORD_ONLY for each in self._model.open)
-        #: A call with this many positional arguments and no others needs no binding.
-        self.plain_count = -1 if keyword_only else len(self._names)
-        self.choices: dict[Any, Choice] = {}
+        constants = ", ".join(self._model.constants)
+        self.binder = Binder(
+            name, self.signature, f". The configurations set {constants}" * bool(constants)
+        )
+        self.choices = BoundedDict[Any, Choice](_REMEMBERED)
         self._keys = KeyReader(key, self._names)
         self.shortcuts = Shortcuts(self._keys)
 
@@ -95,18 +97,6 @@ class Tuner:
                     f"the key names {name!r}, which is not among the arguments of "
                     f"{self._name}({', '.join(self._names)})"
                 )
-
-    def in_order(self, args: Values, kwargs: dict[str, Any]) -> Values:
-        """Return a value for each of the caller's parameters."""
-        try:
-            return self._order(*args, **kwargs)
-        except TypeError as error:
-            problem = str(error).removeprefix("<lambda>() ")
-            tuned = ", ".join(self._model.constants)
-            raise ArgumentError(
-                f"{self._name}({', '.join(self._names)}) {problem}"
-                + f". The configurations set {tuned}" * bool(tuned)
-            ) from None
 
     def launch(self, request: Request, args: Values) -> None:
         # The call is read as the likeliest winner takes it, which saves reading it again.
@@ -136,9 +126,8 @@ class Tuner:
         """Return the plain launcher of the best variant that fits, and its args and kwargs."""
         arguments = self._model.arguments(args)
         choice, _ = self._choose(request, args, arguments)
-        search = self._search(
-            request, args, choose_device(arguments.arrays, request.settings.device)
-        )
+        device = Device(choose_device(arguments.arrays, request.settings.device))
+        search = self._search(request, args, device)
         best = min(search.candidates.values(), key=lambda each: choice.order.index(each.variant))
         variant, grid, setup = best[:3]
         kernel = variant.kernel
@@ -156,7 +145,7 @@ class Tuner:
         self, request: Request, args: Values, arguments: Arguments
     ) -> tuple[Choice, CallKey]:
         settings = request.settings
-        device = choose_device(arguments.arrays, settings.device)
+        device = Device(choose_device(arguments.arrays, settings.device))
         if settings.stream is not None:
             check_usable(device, settings.stream)
         key = self._keys.read(args, arguments)
@@ -175,8 +164,6 @@ class Tuner:
                 choice = self._decide(request, args, arguments, device, key)
             if choice.tuning is not None:
                 self.choices[known_as] = choice
-                if len(self.choices) > _REMEMBERED:
-                    del self.choices[next(iter(self.choices))]
             return choice, key
 
     def _decide(
@@ -223,18 +210,6 @@ def _alike(first: inspect.Parameter, second: inspect.Parameter) -> bool:
         )
     except TypeError:  # arrays
         return False
-
-
-def ordering_function(signature: inspect.Signature) -> Callable[..., Values]:
-    """Python binds arguments twenty times as fast as `Signature.bind` does."""
-    parameters = [*signature.parameters.values()]
-    bare = [inspect.Parameter(each.name, each.kind) for each in parameters]
-    names = "".join(f"{each.name}, " for each in parameters)
-    function = eval(f"lambda {str(inspect.Signature(bare))[1:-1]}: ({names})")
-    optional = [each for each in parameters if each.default is not each.empty]
-    function.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
-    function.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
-    return function  # type: ignore[no-any-return]
 
 
 def _is_capturing(device: Device, asked: int | None, arguments: Arguments) -> bool:

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from kaio._cache import BoundedDict
 from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._jit._kernel import Kernel
 from kaio._tuning._autotune._fit import Misfit, fitting
@@ -16,6 +17,7 @@ from kaio.runtime._launch._arguments import Arguments
 from kaio.runtime._launch._config import Setup, as_dims, as_shared_bytes
 from kaio.runtime._launch._dump import stable_repr
 from kaio.runtime._launch._launchable import is_plain
+from kaio.runtime._queue._device_state import DeviceState
 
 Config = dict[str, Any]
 Values = tuple[Any, ...]
@@ -82,7 +84,7 @@ class Settings(NamedTuple):
     block: Dim3 | None = None
     cluster: Dim3 | None = None
     stream: int | None = None
-    device: Device | None = None
+    device: DeviceState | None = None
     cooperative: bool = False
 
 
@@ -115,7 +117,7 @@ class Variant:
         self.open = [each for each in parameters.values() if each.name not in own]
         names = [each.name for each in self.open]
         self.name_arguments = namer(names, self.constants | config)
-        self._placed: dict[Any, tuple[Dim3, Setup]] = {}
+        self._placed = BoundedDict[Any, tuple[Dim3, Setup]](MOST_SIZES)
         self._tail = tuple(self.constants.values())
         order = [[*names, *own].index(name) for name in parameters]
         self._arrange: Callable[[Values], Values] = (
@@ -142,8 +144,6 @@ class Variant:
         if not (is_plain(size) and (shared_bytes is None or type(shared_bytes) is int)):
             return self._place(settings, size, shared_bytes)
         if (placed := self._placed.get(key := (settings, size, shared_bytes))) is None:
-            if len(self._placed) >= MOST_SIZES:
-                self._placed.clear()
             placed = self._placed[key] = self._place(*key)
         return placed
 
@@ -166,8 +166,8 @@ class Variant:
             )
         with fitting():
             if settings.covers and not shape:
-                _, (x, y, z), setup = vars(kernel.over(size))["_configuration"]
-                shape = setup.block
+                covering = kernel.over(size)
+                (x, y, z), shape = covering._grid, covering._setup.block
             elif settings.covers and shape and 0 not in shape:
                 x, y, z = (-(-n // each) for n, each in zip((x, y, z), shape, strict=True))
             launcher = kernel.configure(
@@ -175,12 +175,13 @@ class Variant:
                 shape,
                 cluster=cluster,
                 shared_bytes=shared_bytes,
-                device=settings.device,
+                device=Device(settings.device) if settings.device else None,
                 cooperative=settings.cooperative,
             )
-        _, grid, setup = vars(launcher)["_configuration"]
+        grid, setup = launcher._grid, launcher._setup
         if settings.covers and (cluster := setup.cluster or kernel._cluster):
-            grid = tuple(n + -n % each for n, each in zip(grid, cluster, strict=True))
+            x, y, z = (n + -n % each for n, each in zip(grid, cluster, strict=True))
+            grid = x, y, z
         return grid, setup._replace(stream=settings.stream)
 
     def _setting(self, name: str, launchers: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 import kaio
 from kaio import bf16, f16, f32, f64
-from kaio._operators._op import Op
 from kaio._operators._options import as_flag, as_float
+from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result
 from kaio.ops._attention._launches import add_launches
 
@@ -60,4 +60,6 @@ def _mismatch(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> str
     return f"a length can be at most {_LONGEST}" if max(q[2], k[2]) > _LONGEST else None
 
 
-ATTENTION = Op("attention", _results, add_launches, arrays=("q", "k", "v"), kept=("q", "k", "v"))
+ATTENTION = PlannedOperator(
+    "attention", _results, add_launches, arrays=("q", "k", "v"), no_overlap=("q", "k", "v")
+)

@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 import kaio
+from kaio._cache import BoundedDict
 from kaio._operators._functions import first_like
-from kaio._operators._op import Op
 from kaio._operators._plan import Plan
+from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Number, Result, Shape, View, broadcast_shape
 from kaio._types._dtypes import ScalarType, device_conversion
 from kaio._types._signature import ConstSpec
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._elementwise._parameters import Binding, Parameters
 from kaio.ops._elementwise._types import Form, Typed, converted, infer, kinds_of
-from kaio.runtime._queue._torch import is_compiling
+from kaio.runtime._queue._libraries import is_compiling
 
-_MOST_KEPT = 256
+_CACHED_USAGES = 512
 _NUMBERS = (int, float, np.generic)
 #: As for a kernel, arguments of these types are constants with no annotation.
 _CONSTANTS = (NoneType, str, FunctionType, BuiltinFunctionType, np.ufunc, ScalarType)
@@ -66,9 +67,9 @@ class Elementwise:
         # A partial is hashed by its identity, whatever it calls.
         self._function = function if type(function) is FunctionType else functools.partial(function)
         self._parameters = Parameters(function, self.__name__)
-        self._op = Op(self.__name__, _results, _plan)
+        self._op = PlannedOperator(self.__name__, _results, _plan)
         self._bindings: dict[Any, Binding] = {}
-        self._usages: dict[Any, _Usage] = {}
+        self._usages = BoundedDict[Any, _Usage](_CACHED_USAGES)
 
     def __repr__(self) -> str:
         return f"<elementwise {self.__qualname__}>"
@@ -94,7 +95,8 @@ class Elementwise:
 
     def _on_arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         shape = len(args), tuple(kwargs)
-        binding = self._bindings.get(shape) or self._bind(shape)
+        if (binding := self._bindings.get(shape)) is None:
+            binding = self._bindings[shape] = self._parameters.bind(*shape)
         values = (*args, *kwargs.values(), *binding.defaults)
         arguments, constants, has_arrays = {}, list[ConstSpec | None](), out is not None
         for slot, source in zip(binding.slots, binding.sources, strict=True):
@@ -109,8 +111,6 @@ class Elementwise:
             return self._on_scalars(args, kwargs)
         usage = self._usages.get(key := (shape, *constants))
         if usage is None or not usage.is_current():
-            if len(self._usages) >= _MOST_KEPT:
-                self._usages.clear()
             form = Form(self._function, binding.slots, tuple(constants), self._parameters.returned)
             usage = self._usages[key] = _Usage(form)
         try:
@@ -119,16 +119,9 @@ class Elementwise:
             raise self._renamed(error, arguments) from error.__cause__
         return (result,) if usage.returns_tuple and type(result) is not tuple else result
 
-    def _bind(self, shape: tuple[int, tuple[str, ...]]) -> Binding:
-        try:
-            self._bindings[shape] = self._parameters.bind(*shape)
-        except kaio.ArgumentError as error:
-            raise kaio.ArgumentError(f"{self.__name__}: {error}") from None
-        return self._bindings[shape]
-
     def _constant(self, name: str, value: Any) -> ConstSpec:
         if type(value).__module__ == "torch":
-            from kaio.torch._tensors import fixed
+            from kaio._operators._torch._tensors import fixed
 
             value = fixed(value)  # torch.compile may have made a symbol of it
         try:
@@ -154,7 +147,7 @@ class Elementwise:
 
 def _compile_call(function: Elementwise, args: Any, kwargs: Any, out: Any) -> Any:
     """torch.compile reads this, and no further."""
-    from kaio.torch._dynamo import opaque
+    from kaio._operators._torch._compile import opaque
 
     made = opaque(_recorded_call, (args, kwargs, out), function)
     return made if out is None else out

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from kaio._errors import ArgumentError, CompileError
+from kaio._errors import CompileError
 from kaio._types._annotations import Annotations, ArrayRule, ConstRule, ScalarRule, StructRule
+from kaio._types._binder import Binder
 
 _Parameter = inspect.Parameter
 _ANY_ARGUMENTS = inspect.Signature([_Parameter("args", _Parameter.VAR_POSITIONAL)])
@@ -47,6 +48,7 @@ class Parameters:
                 f"{name} has a parameter named 'out', which is where an elementwise function "
                 "takes the array for its result: rename it, and return the result"
             )
+        self._binder = Binder(name, self.signature)
         self._written = written
         self._annotations = Annotations(written) if type(written) is FunctionType else None
         parameters = self.signature.parameters.values()
@@ -78,13 +80,9 @@ class Parameters:
         """Match the arguments of all calls with that many by position and those keywords."""
         given = [_Source(n) for n in range(positional + len(keywords))]
         named = dict(zip(keywords, given[positional:], strict=True))
-        try:
-            bound = self.signature.bind(*given[:positional], **named)
-        except TypeError as error:
-            raise ArgumentError(str(error)) from None
-        bound.apply_defaults()
+        bound = self._binder.bind(tuple(given[:positional]), named)
         slots, sources, defaults = [], [], list[Any]()
-        for name, value in bound.arguments.items():
+        for name, value in zip(self._binder.names, bound, strict=True):
             kind, rule = self.signature.parameters[name].kind, self._rules[name]
             items = value if kind is _Parameter.VAR_KEYWORD else {name: value}
             if kind is _Parameter.VAR_POSITIONAL:

@@ -6,9 +6,9 @@ from typing import Any
 
 import kaio
 from kaio._operators._functions import first_like
-from kaio._operators._op import Op
 from kaio._operators._options import as_flag
 from kaio._operators._plan import Plan
+from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, check_dtypes, result_shape
@@ -80,4 +80,6 @@ def _plan_product(
     add_launches(plan, as_product(a, b, outputs[0], tuple(operands)), epilogue, tf32)
 
 
-MATMUL = Op("matmul", _results, _plan_product, arrays=("a", "b"), kept=("a", "b"))
+MATMUL = PlannedOperator(
+    "matmul", _results, _plan_product, arrays=("a", "b"), no_overlap=("a", "b")
+)

@@ -4,9 +4,9 @@ from typing import Any
 
 import kaio
 from kaio import bf16, f8e4m3, f8e5m2, f16, f32, i8
-from kaio._operators._op import Op
 from kaio._operators._options import as_flag, float_type
 from kaio._operators._plan import Plan
+from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View, broadcast_shape
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, result_shape
@@ -86,6 +86,6 @@ def _plan(plan: Plan, given: tuple[Any, ...], outputs: tuple[View], dtype: Any, 
     add_launches(plan, as_product(a, b, outputs[0], tuple(extras)), _scaled, fast=fast)
 
 
-SCALED_MATMUL = Op(
-    "scaled_matmul", _results, _plan, arrays=("a", "b"), kept=("a", "b", "a_scale", "b_scale")
+SCALED_MATMUL = PlannedOperator(
+    "scaled_matmul", _results, _plan, arrays=("a", "b"), no_overlap=("a", "b", "a_scale", "b_scale")
 )

@@ -5,8 +5,8 @@ from typing import Any
 
 import kaio
 from kaio import bf16, f16
-from kaio._operators._op import Op
 from kaio._operators._plan import Plan
+from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View
 from kaio.ops._quantized._launches import Projection, add_launches
 from kaio.ops._quantized._weight import (
@@ -85,11 +85,11 @@ def _plan(plan: Plan, given: tuple[Any, ...], outputs: tuple[View, ...], *forms:
     add_launches(plan, given[0], projections, bits=forms[0][0])
 
 
-def _op(name: str, biases: dict[str, str]) -> Op:
+def _op(name: str, biases: dict[str, str]) -> PlannedOperator:
     """`biases` gives the name of each weight's."""
     arrays = ["x", *(f"{each}.{part}" for each in biases for part in ("values", "scales"))]
     kept = [*arrays, *(f"{each}.zeros" for each in biases), *biases.values()]
-    return Op(name, functools.partial(_results, biases), _plan, arrays, kept)
+    return PlannedOperator(name, functools.partial(_results, biases), _plan, arrays, kept)
 
 
 QUANTIZED_MATMUL = _op("quantized_matmul", {"weight": "bias"})

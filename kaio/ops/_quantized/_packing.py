@@ -7,10 +7,10 @@ import numpy as np
 
 import kaio
 from kaio import cdiv, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
-from kaio._operators._op import Op
 from kaio._operators._options import as_flag, float_type
 from kaio._operators._plan import Plan
-from kaio._operators._tracers import is_spread_by_jax, is_traced_by_jax, recorder_for
+from kaio._operators._planned import PlannedOperator
+from kaio._operators._tracers import framework_for, is_spread_by_jax, is_traced_by_jax
 from kaio._operators._views import Result, View
 from kaio.ops._quantized import _conversions
 from kaio.ops._quantized._conversions import THREADS, UNPACKED_COLUMNS, UNPACKED_ROWS
@@ -26,7 +26,7 @@ from kaio.ops._quantized._weight import (
     require_array,
     taken_apart,
 )
-from kaio.runtime._queue._torch import is_compiling
+from kaio.runtime._queue._libraries import is_compiling
 
 _INTEGERS = (i8, i16, i32, i64, u8, u16, u32, u64)
 _ARRAYS = ("weight.values", "weight.scales", "weight.zeros")
@@ -52,7 +52,7 @@ def pack_weight(integers: Any, scales: Any, zeros: Any = None, *, bits: int) -> 
     if (
         is_compiling()
         or is_traced_by_jax(given)
-        or (recorder_for(given) and not is_spread_by_jax(given))
+        or (framework_for(given) and not is_spread_by_jax(given))
     ):
         raise kaio.ArgumentError(
             "pack_weight: it reads the integers to check them, so call it outside torch.compile "
@@ -165,8 +165,12 @@ def _plan_unpacking(plan: Plan, given: Any, outputs: tuple[View], form: Format, 
     add_unpacking(plan, given, outputs[0], form[0])
 
 
-_FIND_MISFITS = Op("pack_weight", _search_results, _plan_search, arrays=("matrix",))
-QUANTIZE = Op("quantize", _quantized_results, _plan_quantizing, arrays=("matrix",))
-PACK_WEIGHT = Op("pack_weight", _packed_results, _plan_packing, arrays=("integers", "scales"))
-DEQUANTIZE = Op("dequantize", _dequantized_results, _plan_unpacking, _ARRAYS[:2], kept=_ARRAYS)
-UNPACK_WEIGHT = Op("unpack_weight", _unpacked_results, _plan_unpacking, _ARRAYS[:2])
+_FIND_MISFITS = PlannedOperator("pack_weight", _search_results, _plan_search, arrays=("matrix",))
+QUANTIZE = PlannedOperator("quantize", _quantized_results, _plan_quantizing, arrays=("matrix",))
+PACK_WEIGHT = PlannedOperator(
+    "pack_weight", _packed_results, _plan_packing, arrays=("integers", "scales")
+)
+DEQUANTIZE = PlannedOperator(
+    "dequantize", _dequantized_results, _plan_unpacking, _ARRAYS[:2], no_overlap=_ARRAYS
+)
+UNPACK_WEIGHT = PlannedOperator("unpack_weight", _unpacked_results, _plan_unpacking, _ARRAYS[:2])

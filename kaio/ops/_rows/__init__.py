@@ -5,8 +5,8 @@ from typing import Any
 
 import kaio
 from kaio import bf16, f16, f32, f64
-from kaio._operators._op import Op
 from kaio._operators._options import as_float
+from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Number, Result
 from kaio.ops._rows._formulas import Formula, LayerNorm, RmsNorm, Softmax
 from kaio.ops._rows._launches import add_launches
@@ -53,9 +53,9 @@ def _results(arguments: tuple[Any, ...]) -> list[Result]:
     return [Result(x.dtype, x.shape)]
 
 
-def _op(name: str, formula: type[Formula]) -> Op:
+def _op(name: str, formula: type[Formula]) -> PlannedOperator:
     plan = functools.partial(add_launches, formula)
-    return Op(name, _results, plan, arrays=("x",), kept=_PARAMETERS)
+    return PlannedOperator(name, _results, plan, arrays=("x",), no_overlap=_PARAMETERS)
 
 
 SOFTMAX = _op("softmax", Softmax)

@@ -5,125 +5,56 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+import kaio
 from kaio._errors import ArgumentError
 from kaio._types._dtypes import ScalarType, scalar_type
-from kaio._types._layout import Shape, as_shape, byte_range, classify, contiguous_strides
-from kaio.runtime._arrays import _export
+from kaio._types._layout import Shape, as_shape, layout_of
+from kaio.runtime._arrays import _export, _transfer
+from kaio.runtime._arrays._descriptor import ArrayDescriptor, ArrayHandle, Lease
 from kaio.runtime._backends._backend import DEFAULT_STREAM
-from kaio.runtime._queue._dispatch import Access, Allocation, Foreign, Tracked
+from kaio.runtime._queue._dispatch import Foreign
 from kaio.runtime._queue._streams import handle_on
 from kaio.runtime._queue._untraced import untraced, untraced_methods
 
-if TYPE_CHECKING:
-    from kaio.runtime._device import Device
-
-
-class Lease:
-    """The hold that a buffer and all its views have on their memory, which can end early."""
-
-    #: The memory, once lent to a library that never says when it is done with it.
-    pledged: Tracked | None = None
-
-    def __init__(self, memory: Tracked) -> None:
-        self.memory: Tracked | None = memory
-
-    def check(self, what: str) -> Tracked:
-        memory = self.memory
-        if memory is None:
-            raise ArgumentError(f"{what} was freed, and can't be used any more")
-        return memory
-
-    def free(self) -> None:
-        self.memory = None
-
-
-@functools.cache
-def _transfer() -> ModuleType:
-    """Copies take every kind of array, Buffers among them, so they can't be imported first."""
-    from kaio.runtime._arrays import _transfer
-
-    return _transfer
-
 
 @untraced_methods
-class Buffer:
+class Buffer(ArrayHandle):
     """An array on a device, made by `Device.alloc_from`, `alloc_zeros` or `alloc_empty`.
 
-    Slices, `reshape` and `view` share its memory.
+    Slices, `reshape` and `view` share its memory, which is freed when the last of them is dropped.
+    Other libraries take it through DLPack and `__cuda_array_interface__`. A Buffer of one element
+    compares and has a truth value as that element does.
     """
 
     #: NumPy then leaves `np.int32(0) == buffer` to the Buffer.
     __array_priority__ = 100
 
-    def __init__(
-        self,
-        device: "Device",
-        lease: Lease,
-        dtype: ScalarType,
-        address: int,
-        shape: Shape,
-        strides: Shape,
-    ) -> None:
-        self._device = device
-        self._lease = lease
-        self._address = address
-        self._shape = shape
-        self._strides = strides
-        self._spec = classify(dtype, address, shape, strides)
-        self._range = byte_range(dtype.itemsize, address, shape, strides)
+    @property
+    def _lease(self) -> Lease:
+        return cast(Lease, self._array.lease)
 
-    @classmethod
-    def _allocate(cls, device: "Device", shape: Shape, dtype: ScalarType) -> "Buffer":
-        memory = Allocation(device._dispatcher, math.prod(shape) * dtype.itemsize)
-        return cls(device, Lease(memory), dtype, memory.address, shape, contiguous_strides(shape))
-
-    def _view(self, dtype: ScalarType, address: int, shape: Shape, strides: Shape) -> "Buffer":
+    def _described(self) -> ArrayDescriptor:
+        """Return a descriptor that errors can name, unless the memory was freed."""
         self._lease.check("this Buffer")
-        return Buffer(self._device, self._lease, dtype, address, shape, strides)
+        array = self._array.view(self._array.layout)
+        array.value = self
+        return array
 
-    def _access(self, writes: bool) -> Access:
-        memory = self._lease.check("this Buffer")
-        # Launches count as reading a module's variables, so that they need not wait for each other.
-        return Access(memory, *self._range, writes or not isinstance(memory, Allocation))
-
-    @property
-    def device(self) -> "Device":
-        return self._device
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._spec.dtype.dtype
+    def _view(
+        self, dtype: ScalarType, shape: Shape, strides: Shape | None = None, offset: int = 0
+    ) -> "Buffer":
+        self._lease.check("this Buffer")
+        return Buffer(self._array.view(layout_of(dtype, shape, strides), offset))
 
     @property
-    def shape(self) -> Shape:
-        return self._shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self._shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self._shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    @property
-    def _contiguous(self) -> bool:
-        return self._spec.layout == "contiguous"
-
-    def __len__(self) -> int:
-        if not self._shape:
-            raise ArgumentError("a Buffer with no axes has no length")
-        return self._shape[0]
+    def device(self) -> "kaio.Device":
+        """The device that holds its memory."""
+        return cast("kaio.Device", self._array.device)
 
     @untraced
     def _value(self) -> Any:
@@ -168,9 +99,9 @@ class Buffer:
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
-        strides = "" if self._contiguous else f", strides={self._strides}"
-        place = f"device={self._device}{', freed' if self._lease.memory is None else ''}"
-        return f"Buffer({self._spec.dtype}, shape={self._shape}{strides}, {place})"
+        strides = "" if self._array.is_contiguous else f", strides={self._array.strides}"
+        place = f"device={self.device}{', freed' if self._lease.memory is None else ''}"
+        return f"Buffer({self._array.dtype}, shape={self.shape}{strides}, {place})"
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise ArgumentError("a Buffer is in device memory: call .to_host() for a NumPy array")
@@ -184,7 +115,7 @@ class Buffer:
         raise ArgumentError("a Buffer can't be pickled or deep-copied: use .to_host() or .copy()")
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _export.dlpack_device(self)
+        return _export.dlpack_device(self.device)
 
     def __dlpack__(
         self,
@@ -194,11 +125,13 @@ class Buffer:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return _export.dlpack(self, stream, max_version, dl_device, copy)
+        return _export.dlpack(self._described(), stream, max_version, dl_device, copy)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return _export.cuda_array_interface(self)
+        if self.device._backend.ordinal is None:
+            raise AttributeError("a Buffer of the simulator is on no GPU: use DLPack or .to_host()")
+        return _export.cuda_array_interface(self._described())
 
     def __getitem__(self, index: Any) -> "Buffer":
         """Return a view, as NumPy's basic indexing would. One element is a view with no axes."""
@@ -206,11 +139,13 @@ class Buffer:
         if ... not in items:
             items.append(...)
         # NumPy does the arithmetic, on a stand-in with one-byte elements that is never read.
-        whole = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self._shape, self._strides)
+        whole = np.lib.stride_tricks.as_strided(
+            np.empty(1, np.uint8), self.shape, self._array.strides
+        )
         part = whole[tuple(items)]
-        dtype = self._spec.dtype
+        dtype = self._array.dtype
         offset = (part.ctypes.data - whole.ctypes.data + 2**63) % 2**64 - 2**63
-        return self._view(dtype, self._address + offset * dtype.itemsize, part.shape, part.strides)
+        return self._view(dtype, part.shape, part.strides, offset * dtype.itemsize)
 
     def reshape(self, *shape: int | tuple[int, ...]) -> "Buffer":
         """Return a view of a contiguous buffer with another shape. One size may be -1."""
@@ -218,42 +153,41 @@ class Buffer:
         if sizes.count(-1) == 1 and 0 not in sizes:
             sizes = tuple(self.size // -math.prod(asked) if n == -1 else n for n in asked)
         if -1 in sizes or math.prod(sizes) != self.size:
-            raise ArgumentError(f"can't reshape a Buffer of shape {self._shape} to {asked}")
-        if not self._contiguous:
+            raise ArgumentError(f"can't reshape a Buffer of shape {self.shape} to {asked}")
+        if not self._array.is_contiguous:
             raise ArgumentError(f"can't reshape the strided {self!r} in place: use .copy() first")
-        return self._view(self._spec.dtype, self._address, sizes, contiguous_strides(sizes))
+        return self._view(self._array.dtype, sizes)
 
     def view(self, dtype: Any) -> "Buffer":
         """Return the same bits as another type. If its size differs, so does the last axis."""
-        new, old_size = scalar_type(dtype), self._spec.dtype.itemsize
+        new, old_size = scalar_type(dtype), self._array.dtype.itemsize
         if new.itemsize == old_size:
-            return self._view(new, self._address, self._shape, self._strides)
-        if not self._shape or self._spec.layout == "strided":
+            return self._view(new, self.shape, self._array.strides)
+        if not self.shape or self._array.spec.layout == "strided":
             raise ArgumentError(f"to view {self!r} as {new}, its last axis must be contiguous")
-        in_bytes = [n * old_size for n in (*self._strides[:-1], self._shape[-1])]
-        if any(n % new.itemsize for n in (self._address, *in_bytes)):
+        in_bytes = [n * old_size for n in (*self._array.strides[:-1], self.shape[-1])]
+        if any(n % new.itemsize for n in (self._array.address, *in_bytes)):
             raise ArgumentError(
                 f"to view {self!r} as {new}, each row must start and end on a multiple of "
                 f"{new.itemsize} bytes"
             )
         *strides, last = (n // new.itemsize for n in in_bytes)
-        return self._view(new, self._address, (*self._shape[:-1], last), (*strides, 1))
+        return self._view(new, (*self.shape[:-1], last), (*strides, 1))
 
     def expect(self, dtype: Any) -> "Buffer":
         """Return this buffer if it has that dtype, else raise ArgumentError."""
-        if scalar_type(dtype) is not self._spec.dtype:
+        if scalar_type(dtype) is not self._array.dtype:
             raise ArgumentError(f"expected a Buffer of {scalar_type(dtype)}, but this is {self!r}")
         return self
 
     def to_host(self, dtype: Any = None) -> NDArray[Any]:
         """Wait for the work queued on this buffer, and return a copy as a NumPy array."""
-        wanted = self._spec.dtype if dtype is None else scalar_type(dtype)
-        array: NDArray[Any] = _transfer().to_host(self, wanted)
-        return array
+        wanted = self._array.dtype if dtype is None else scalar_type(dtype)
+        return _transfer.download(self._described(), wanted)
 
     def copy(self) -> "Buffer":
         """Return a contiguous copy on the same device."""
-        return self._device.alloc_from(self)
+        return self.device.alloc_from(self)
 
     def copy_from(self, data: Any, *, stream: Any = None, wait: bool = True) -> None:
         """Overwrite this buffer with host data or a device array of the same shape.
@@ -264,42 +198,44 @@ class Buffer:
         """
         if not self._copy_pinned(data, True, stream, wait):
             with self._on(stream):
-                _transfer().copy_from(self, data, wait)
+                _transfer.copy_from(self._described(), data, wait)
 
     def copy_to(self, out: Any, *, stream: Any = None, wait: bool = True) -> None:
         """Overwrite a host or device array of the same shape, as `copy_from` does this buffer."""
         if not self._copy_pinned(out, False, stream, wait):
             with self._on(stream):
-                _transfer().copy_to(self, out, wait)
+                _transfer.copy_to(self._described(), out, wait)
 
     def _copy_pinned(self, host: Any, to_device: bool, stream: Any, wait: bool) -> bool:
-        """Make a plain copy, or return False. The general path outlasts a megabyte's transfer."""
-        backend, dispatcher = self._device._backend, self._device._dispatcher
+        """Fast path, or return False: the general path's overhead is longer than copying 1 MB."""
+        array = self._array
+        layout, device = array.layout, array.placed
+        backend, dispatcher = device._backend, device._dispatcher
         if not (
             type(host) is np.ndarray
             and backend.owns_pinned(host)
-            and (host.shape, host.dtype) == (self._shape, self.dtype)
+            and (host.shape, host.dtype) == (layout.shape, layout.dtype.dtype)
             and host.flags.c_contiguous
             and (to_device or host.flags.writeable)
-            and self._contiguous
+            and array.is_contiguous
             and host.size
         ):
             return False
-        copy, access = backend.write if to_device else backend.read, self._access(to_device)
+        copy, access = backend.write if to_device else backend.read, self._array.access(to_device)
         busy = access.memory.uses or access.memory.lent_aside
         if stream is None and not busy and dispatcher.is_undisturbed():
-            copy(self._address, host, DEFAULT_STREAM, wait)
+            copy(self._array.address, host, DEFAULT_STREAM, wait)
         elif wait:
             return False
         else:
-            asked = None if stream is None else handle_on(self._device, stream)
-            work = functools.partial(copy, self._address, host, wait=False)
+            asked = None if stream is None else handle_on(self.device, stream)
+            work = functools.partial(copy, self._array.address, host, wait=False)
             dispatcher.submit(work, asked, [access], [Foreign(host, None, host)])
         return True
 
     def _on(self, stream: Any) -> Any:
-        handle = None if stream is None else handle_on(self._device, stream)
-        return self._device._dispatcher.using(handle)
+        handle = None if stream is None else handle_on(self.device, stream)
+        return self.device._dispatcher.using(handle)
 
     def free(self) -> None:
         """Give up the memory, for all its views. Queued work, graphs and exports keep it."""

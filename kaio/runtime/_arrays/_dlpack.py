@@ -1,13 +1,14 @@
 """DLPack's capsules: reading those of other libraries, and making kaio's."""
 
 import ctypes
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from kaio._errors import ArgumentError
-from kaio._types._dtypes import SCALAR_TYPES, ScalarType
-from kaio._types._layout import Shape, contiguous_strides
+from kaio._types._dtypes import SCALAR_TYPES
+from kaio._types._layout import Layout, layout_of
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 
@@ -53,18 +54,6 @@ _contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
 )
 
 
-class Borrowed(NamedTuple):
-    """Another library's array. The capsule is never consumed, so dropping it ends the loan."""
-
-    capsule: object
-    dtype: ScalarType
-    address: int
-    shape: Shape
-    strides: Shape
-    #: Writes to it are forbidden, or would be lost.
-    read_only: bool
-
-
 def _open(capsule: object) -> tuple[_Tensor, int]:
     """Return a capsule's tensor and flags. Its name says which kind it is, not what was asked."""
     if _is_named(capsule, b"dltensor"):
@@ -86,8 +75,11 @@ def _ask(array: Any, max_version: tuple[int, int] | None, **options: Any) -> Any
     return array.__dlpack__(**options)
 
 
-def borrow(array: Any, what: str, stream: int | None) -> Borrowed:
-    """Ask for an array's memory, with its pending work ordered before `stream`."""
+def borrow(array: Any, what: str, stream: int | None) -> ArrayDescriptor:
+    """Ask for an array's memory, with its pending work ordered before `stream`.
+
+    The descriptor keeps the capsule. That is never consumed, so dropping it ends the loan.
+    """
     capsule = _ask(array, _VERSION, **({} if stream is None else {"stream": stream}))
     tensor, flags = _open(capsule)
     dtype = _TYPES.get((tensor.code, tensor.bits, tensor.lanes))
@@ -98,9 +90,11 @@ def borrow(array: Any, what: str, stream: int | None) -> Borrowed:
             "support: convert it to a boolean, integer or real floating-point type"
         )
     shape = tuple(tensor.shape[: tensor.ndim])
-    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else contiguous_strides(shape)
-    address = tensor.data + tensor.byte_offset
-    return Borrowed(capsule, dtype, address, shape, strides, bool(flags & (_READ_ONLY | _COPIED)))
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
+    found = ArrayDescriptor(layout_of(dtype, shape, strides), tensor.data + tensor.byte_offset)
+    # Writes to a copy would be lost.
+    found.keep, found.read_only = capsule, bool(flags & (_READ_ONLY | _COPIED))
+    return found
 
 
 class _Carrier:
@@ -109,16 +103,15 @@ class _Carrier:
         self.__array_interface__ = interface
 
 
-def bits_at(
-    owner: object, itemsize: int, address: int, shape: Shape, strides: Shape, read_only: bool
-) -> np.ndarray[Any, Any]:
+def bits_at(owner: object, layout: Layout, address: int, read_only: bool) -> np.ndarray[Any, Any]:
     """Return unsigned integers over the memory of `owner`, which they keep alive."""
+    itemsize = layout.dtype.itemsize
     interface = {
         "version": 3,
         "typestr": f"<u{itemsize}",
         "data": (address or itemsize, read_only),  # NumPy takes no null, even with no elements
-        "shape": shape,
-        "strides": tuple(stride * itemsize for stride in strides),
+        "shape": layout.shape,
+        "strides": tuple(stride * itemsize for stride in layout.strides),
     }
     return np.asarray(_Carrier(owner, interface))
 
@@ -126,8 +119,8 @@ def bits_at(
 def lend(
     owner: object,
     device: tuple[int, int],
-    dtype: ScalarType,
-    layout: tuple[int, Shape, Shape],
+    layout: Layout,
+    address: int,
     max_version: tuple[int, int] | None,
 ) -> object:
     """Return a capsule that keeps `owner` alive.
@@ -135,9 +128,9 @@ def lend(
     NumPy makes it, over an address that it never reads, and it is then corrected. A deleter
     written in Python would not be safe on a foreign thread, during an exception or at exit.
     """
-    capsule = _ask(bits_at(owner, dtype.itemsize, *layout, read_only=False), max_version)
+    capsule = _ask(bits_at(owner, layout, address, read_only=False), max_version)
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_id = device
-    tensor.code = _CODES[dtype]
-    tensor.data, tensor.byte_offset = layout[0], 0
+    tensor.code = _CODES[layout.dtype]
+    tensor.data, tensor.byte_offset = address, 0
     return capsule

@@ -14,16 +14,14 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from kaio._errors import ArgumentError
-from kaio._types._layout import may_overlap_itself
+from kaio._types._layout import may_overlap_itself, may_share_memory
 from kaio._types._signature import VECTOR_BYTES
-from kaio.runtime._arrays._describe import ArrayArgument
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._backends._backend import Backend, Bytes
 from kaio.runtime._backends._host import as_bytes, bytes_at, convert
 from kaio.runtime._queue._dispatch import Allocation, Dispatcher
 
-_OVERLAP_EFFORT = 10_000
-
-HostArray = tuple[ArrayArgument, NDArray[Any]]
+HostArray = tuple[ArrayDescriptor, NDArray[Any]]
 
 
 class Region:
@@ -35,8 +33,8 @@ class Region:
         for argument, array in members:
             argument.region = self
             if span is not None:
-                argument.address = array.ctypes.data - span[0] + span[0] % VECTOR_BYTES
-                argument.strides = tuple(stride // array.itemsize for stride in array.strides)
+                strides = tuple(stride // array.itemsize for stride in array.strides)
+                argument.relocate(array.ctypes.data - span[0] + span[0] % VECTOR_BYTES, strides)
 
     def upload(self, dispatcher: Dispatcher, stream: int) -> None:
         if self._span is None:
@@ -50,7 +48,7 @@ class Region:
         if data.nbytes:
             dispatcher.backend.write(self._start, data, stream)
         for argument, _ in self._members:
-            argument.address += self._memory.address
+            argument.relocate(argument.address + self._memory.address)
 
     def download(self, backend: Backend, stream: int, written: Collection[str]) -> None:
         changed = [member for member in self._members if member[0].path in written]
@@ -75,19 +73,19 @@ class Region:
         data: Bytes = np.empty(self._nbytes, np.uint8)
         backend.read(self._start, data, stream)
         if not np.array_equal(data, as_bytes(convert(array, argument.dtype))):
-            raise argument.refuse_writing()
+            raise argument.read_only_error()
 
     def release(self) -> None:
         """Free the memory now, not when the cycle with its arguments is collected."""
         vars(self).pop("_memory", None)
 
 
-def plan_regions(arrays: list[ArrayArgument], written: Collection[str]) -> list[Region]:
+def plan_regions(arrays: list[ArrayDescriptor], written: Collection[str]) -> list[Region]:
     """Decide how the host arrays travel, and update their descriptions to match."""
     views: dict[tuple[Any, ...], list[HostArray]] = {}
     for argument in arrays:
         if argument.read_only and argument.path in written:
-            raise argument.refuse_writing()
+            raise argument.read_only_error()
         if (array := argument.host) is not None:
             identity = array.ctypes.data, array.shape, array.strides, array.dtype
             views.setdefault(identity, []).append((argument, array))
@@ -128,17 +126,9 @@ def _writes_shared_memory(cluster: list[list[HostArray]], written: Collection[st
     if any(writes and may_overlap_itself(a.itemsize, a.shape, a.strides) for a, writes in views):
         return True
     return any(
-        (writes_a or writes_b) and _share_memory(a, b)
+        (writes_a or writes_b) and may_share_memory(a, b)
         for (a, writes_a), (b, writes_b) in itertools.combinations(views, 2)
     )
-
-
-def _share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    effort: Any = _OVERLAP_EFFORT
-    try:
-        return bool(np.shares_memory(first, second, max_work=effort))
-    except np.exceptions.TooHardError:
-        return True
 
 
 def _check_mirrorable(members: list[HostArray]) -> None:

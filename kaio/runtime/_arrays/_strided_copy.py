@@ -5,9 +5,9 @@ import math
 import struct
 from collections.abc import Callable
 
-from kaio.runtime._arrays._describe import ArrayArgument
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._backends._backend import LaunchShape
-from kaio.runtime._device import Device
+from kaio.runtime._queue._device_state import DeviceState
 
 _THREADS = 256
 
@@ -63,7 +63,7 @@ def _ptx(bits: int, ndim: int) -> str:
 
 
 def strided_copy(
-    device: Device, target: ArrayArgument, source: ArrayArgument
+    device: DeviceState, target: ArrayDescriptor, source: ArrayDescriptor
 ) -> Callable[[int], None]:
     """Return what queues a copy between arrays of one dtype and shape, not empty or overlapping."""
     itemsize, count = target.dtype.itemsize, math.prod(target.shape)

@@ -8,57 +8,46 @@ from numpy.typing import NDArray
 
 from kaio._errors import ArgumentError
 from kaio._types._dtypes import ScalarType, scalar_type
-from kaio._types._layout import may_overlap_itself, ranges_overlap
-from kaio.runtime._arrays._buffer import Buffer
-from kaio.runtime._arrays._describe import (
-    ArrayArgument,
-    announce_writes,
-    dependencies,
-    describe_array,
-    type_name,
-)
-from kaio.runtime._arrays._lent import Lent
+from kaio._types._layout import may_overlap_itself
+from kaio.runtime._arrays._adapters import announce_writes, describe_array, type_name
+from kaio.runtime._arrays._descriptor import ArrayDescriptor, dependencies
 from kaio.runtime._arrays._strided_copy import strided_copy
-from kaio.runtime._backends._backend import Bytes
+from kaio.runtime._backends._backend import DEFAULT_STREAM, Bytes
 from kaio.runtime._backends._host import as_bytes, convert_checked, element_type, host_data
-from kaio.runtime._device import Device
-from kaio.runtime._queue import _torch
+from kaio.runtime._queue._device_state import DeviceState
 from kaio.runtime._queue._dispatch import Foreign
+from kaio.runtime._queue._libraries import is_tensor
 
 #: Up to this many bytes, reading a strided view's gaps too is quicker than gathering it first.
 _SMALL_SPAN = 1 << 22
 
 #: Data on a device, or on the host.
-Data = ArrayArgument | NDArray[Any]
+Data = ArrayDescriptor | NDArray[Any]
 
 
-def alloc_from(device: Device, data: Any, dtype: Any) -> Buffer:
+def alloc_from(device: DeviceState, data: Any, dtype: Any) -> ArrayDescriptor:
     source = _data(device, data, dtype)
-    if isinstance(source, ArrayArgument) and dtype is not None:
+    if isinstance(source, ArrayDescriptor) and dtype is not None:
         wanted = scalar_type(dtype)
-        source = source if wanted is source.dtype else _download(source, wanted)
-    buffer = device.alloc_empty(source.shape, source.dtype)
-    _assign(_own(buffer), source, wait=True)
-    return buffer
+        source = source if wanted is source.dtype else download(source, wanted)
+    target = ArrayDescriptor.allocate(device, source.shape, scalar_type(source.dtype))
+    _assign(target, source, wait=True)
+    return target
 
 
-def to_host(buffer: Buffer, dtype: ScalarType) -> NDArray[Any]:
-    return _download(_own(buffer), dtype)
-
-
-def copy_from(buffer: Buffer, data: Any, wait: bool) -> None:
-    target, source = _own(buffer), _data(buffer.device, data)
+def copy_from(target: ArrayDescriptor, data: Any, wait: bool) -> None:
+    source = _data(target.placed, data)
     if source.shape != target.shape:
-        raise ArgumentError(f"can't copy data of shape {source.shape} into {buffer!r}")
+        raise ArgumentError(f"can't copy data of shape {source.shape} into {target.value!r}")
     _assign(target, source, wait)
 
 
-def copy_to(buffer: Buffer, out: Any, wait: bool) -> None:
-    source, target = _own(buffer), describe_array("out", out)
+def copy_to(source: ArrayDescriptor, out: Any, wait: bool) -> None:
+    target = describe_array("out", out)
     if target is None:
         raise ArgumentError(f"out must be an array, but is of type {type_name(out)}")
     if target.shape != source.shape:
-        raise ArgumentError(f"can't copy {buffer!r} into an array of shape {target.shape}")
+        raise ArgumentError(f"can't copy {source.value!r} into an array of shape {target.shape}")
     if target.read_only:
         raise ArgumentError("out is read-only: pass a writable array")
     host = target.host
@@ -67,34 +56,28 @@ def copy_to(buffer: Buffer, out: Any, wait: bool) -> None:
     announce_writes([target])
     if host is None:
         _assign(target, source, wait)
-    elif host.flags.c_contiguous and host.dtype == source.dtype.dtype and _is_contiguous(source):
+    elif host.flags.c_contiguous and host.dtype == source.dtype.dtype and source.is_contiguous:
         _move(source, source.address, as_bytes(host), to_device=False, wait=wait, owner=out)
     else:
-        host[...] = _checked(_download(source, source.dtype), target.dtype)
+        host[...] = _checked(download(source, source.dtype), target.dtype)
 
 
-def zero(device: Device, value: Any) -> None:
+def zero(array: ArrayDescriptor) -> None:
     """Fill a contiguous array on the device with zeros."""
-    if type(value) is Lent and not value.stream and device._dispatcher.is_undisturbed():
-        # The general path would add half to the host's time for an op.
-        return device._backend.zero(value.address, value.nbytes, value.stream)
-    array = describe_array("array", value)
-    assert array is not None
-    low, high = array.byte_range
-    if high:
-        work = functools.partial(device._backend.zero, low, high - low)
-        device._dispatcher.submit(work, None, *dependencies([(array, True)]))
+    backend, dispatcher, nbytes = array.placed._backend, array.placed._dispatcher, array.layout.high
+    if not nbytes:
+        return
+    if array.stream == DEFAULT_STREAM and array.keep is None and dispatcher.is_undisturbed():
+        # Fast path: going through the dispatcher would add half to the host's time for an op.
+        backend.zero(array.address, nbytes, DEFAULT_STREAM)
+    else:
+        work = functools.partial(backend.zero, array.address, nbytes)
+        dispatcher.submit(work, None, *dependencies([(array, True)]))
 
 
-def _own(buffer: Buffer) -> ArrayArgument:
-    array = describe_array("buffer", buffer, "this Buffer")
-    assert array is not None
-    return array
-
-
-def _data(device: Device, data: Any, dtype: Any = None) -> Data:
+def _data(device: DeviceState, data: Any, dtype: Any = None) -> Data:
     # A graph would not repeat torch's negation, so there such a tensor is left to be refused.
-    if _torch.is_tensor(data) and data.is_neg() and not device._dispatcher.is_capturing():
+    if is_tensor(data) and data.is_neg() and not device._dispatcher.is_capturing():
         data = data.resolve_neg()
     array = None if isinstance(data, np.ndarray) else describe_array("data", data, "the data")
     if array is None or array.host is not None:
@@ -102,57 +85,52 @@ def _data(device: Device, data: Any, dtype: Any = None) -> Data:
     return array if array.device else np.empty(array.shape, dtype or array.dtype.dtype)
 
 
-def _is_contiguous(array: ArrayArgument) -> bool:
-    return array.spec.layout == "contiguous"
-
-
-def _assign(target: ArrayArgument, source: Data, wait: bool) -> None:
+def _assign(target: ArrayDescriptor, source: Data, wait: bool) -> None:
     device = target.device
     if device is None or 0 in target.shape:
         return
-    if isinstance(source, ArrayArgument):
+    if isinstance(source, ArrayDescriptor):
         if source.device is device and source.dtype is target.dtype:
-            overlaps = ranges_overlap(target.byte_range, source.byte_range)
-            _copy_on_device(device, target, _gathered(source) if overlaps else source)
+            overlaps = target.overlaps(source)
+            _copy_on_device(device, target, gathered(source) if overlaps else source)
             return
-        source = _download(source, source.dtype)
+        source = download(source, source.dtype)
     data = as_bytes(_checked(source, target.dtype))
-    if _is_contiguous(target):
+    if target.is_contiguous:
         _move(target, target.address, data, to_device=True, wait=wait)
     else:
-        staged = _own(device.alloc_empty(target.shape, target.dtype))
+        staged = ArrayDescriptor.allocate(device, target.shape, target.dtype)
         _move(staged, staged.address, data, to_device=True, wait=wait)
         _copy_on_device(device, target, staged)
 
 
-def _gathered(array: ArrayArgument) -> ArrayArgument:
-    assert array.device is not None
-    result = _own(array.device.alloc_empty(array.shape, array.dtype))
-    _copy_on_device(array.device, result, array)
+def gathered(array: ArrayDescriptor) -> ArrayDescriptor:
+    """Return a contiguous copy on the same device."""
+    result = ArrayDescriptor.allocate(array.placed, array.shape, array.dtype)
+    _assign(result, array, wait=True)
     return result
 
 
-def _copy_on_device(device: Device, target: ArrayArgument, source: ArrayArgument) -> None:
+def _copy_on_device(device: DeviceState, target: ArrayDescriptor, source: ArrayDescriptor) -> None:
     def copy(stream: int) -> None:
         low, high = source.byte_range
         device._backend.copy(target.address, source.address, high - low, stream)
 
-    plain = _is_contiguous(target) and _is_contiguous(source)
+    plain = target.is_contiguous and source.is_contiguous
     work = copy if plain else strided_copy(device, target, source)
     accesses, foreign = dependencies([(target, True), (source, False)])
     code = [] if plain else [Foreign(work, None)]
     device._dispatcher.submit(work, None, accesses, foreign + code)
 
 
-def _download(array: ArrayArgument, dtype: ScalarType) -> NDArray[Any]:
-    assert array.device is not None
-    array.device._dispatcher.refuse_in_capture("read a device array")
+def download(array: ArrayDescriptor, dtype: ScalarType) -> NDArray[Any]:
+    array.placed._dispatcher.refuse_in_capture("read a device array")
     low, high = array.byte_range
-    if not _is_contiguous(array) and high - low > _SMALL_SPAN:
-        return _download(_gathered(array), dtype)
+    if not array.is_contiguous and high - low > _SMALL_SPAN:
+        return download(gathered(array), dtype)
     span = np.empty((high - low) // array.dtype.itemsize, array.dtype.dtype)
     _move(array, low, as_bytes(span), to_device=False, wait=True)
-    if _is_contiguous(array):
+    if array.is_contiguous:
         return convert_checked(span.reshape(array.shape), dtype)
     strides = [stride * span.itemsize for stride in array.strides]
     view = np.ndarray(array.shape, span.dtype, span, array.address - low, strides)
@@ -160,7 +138,7 @@ def _download(array: ArrayArgument, dtype: ScalarType) -> NDArray[Any]:
 
 
 def _move(
-    array: ArrayArgument,
+    array: ArrayDescriptor,
     address: int,
     data: Bytes,
     *,

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kaio import ir
+from kaio._cache import BoundedDict
 from kaio._errors import KernelError
 from kaio._types._signature import Signature
 from kaio.ir import Target
@@ -118,15 +119,14 @@ class Direct(NamedTuple):
     spare: list[Record]
 
 
-class CaptureQueries(dict[int, CaptureQuery]):
+class CaptureQueries(BoundedDict[int, CaptureQuery]):
     """Makes each stream's query once. Looking one up takes less time than a cached call."""
 
     def __init__(self, make: Callable[[int], CaptureQuery]) -> None:
+        super().__init__(_MOST_QUERIES)
         self._make = make
 
     def __missing__(self, stream: int) -> CaptureQuery:
-        if len(self) >= _MOST_QUERIES:
-            self.clear()
         query = self[stream] = self._make(stream)
         return query
 

@@ -5,10 +5,7 @@ memory, each under an ASCII name of its own.
 """
 
 import functools
-import importlib.util
-import os
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
@@ -18,7 +15,7 @@ from kaio.runtime._formats import _text
 
 _INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
 
-_ONE_FROM_EACH_WHEEL = ("cuda_fp16.h", "nv/target", "crt")
+_HEADER_SETS = "cccl", "cudart", "nvcc"
 
 _INTEGER_TYPES = {8: "char", 16: "short", 32: "int", 64: "long long"}
 
@@ -96,23 +93,10 @@ def standard_headers() -> dict[str, str]:
 
 
 @functools.cache
-def toolkit_directories(major: int) -> tuple[Path, ...]:
-    """Return where CUDA's own headers are: in NVIDIA's wheels of this version, then a toolkit."""
-    wheels = importlib.util.find_spec("nvidia")
-    roots = [Path(root) for root in (wheels and wheels.submodule_search_locations) or ()]
-    parts = ["cuda_runtime", "cuda_cccl", "cuda_nvcc"] if major < 13 else [f"cu{major}"]
-    found = [root / part / "include" for root in roots for part in parts]
-    # torch brings some of the wheels, but not all.
-    if not all(any((each / name).exists() for each in found) for name in _ONE_FROM_EACH_WHEEL):
-        try:
-            elsewhere = [_bindings.header_directory(library) for library in ("cudart", "cccl")]
-        except (ImportError, RuntimeError):  # an older cuda-python
-            elsewhere = []
-        homes = [*filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))]
-        if nvcc := shutil.which("nvcc"):
-            homes.append(str(Path(nvcc).resolve().parent.parent))
-        found += [*map(Path, filter(None, elsewhere)), *(Path(home, "include") for home in homes)]
-    return tuple(path for each in found for path in (each / "cccl", each) if path.is_dir())
+def toolkit_directories() -> list[Path]:
+    """Return where CUDA's own headers are, in NVIDIA's wheels or a toolkit."""
+    found = filter(None, map(_bindings.header_directory, _HEADER_SETS))
+    return [*map(Path, dict.fromkeys(found))]
 
 
 def ascii_name(path: Path) -> str:

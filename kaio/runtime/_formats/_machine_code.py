@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kaio._errors import PtxLoadError
-from kaio.runtime._formats import _compression
 
 ELF_MAGIC = b"\x7fELF"
 FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
@@ -21,7 +20,9 @@ _TIED_TO_A_SECTION = (1, _NOTES, _NO_BITS, *_RELOCATION_TABLES, 0x70000000)
 _OBJECT_SYMBOLS = (1, 13)
 _FIRST_SPECIAL_SECTION = 0xFF00
 _FATBIN_PTX, _FATBIN_ELF = 1, 2
-_SCRAMBLED = 0x10000
+_LZ4, _ZSTD, _SCRAMBLED = 0x2000, 0x8000, 0x10000
+#: What LZ4 can count to.
+_LARGEST_UNPACKED = 2**31 - 1
 _FATBIN_ENTRY_BYTES = 64
 
 
@@ -169,9 +170,9 @@ def check_fatbin(data: bytes) -> list[str] | None:
         if kind not in (_FATBIN_PTX, _FATBIN_ELF) or flags & _SCRAMBLED:
             code = None
         if code and packed:
-            if not 0 < unpacked <= _compression.LARGEST:
+            if not 0 < unpacked <= _LARGEST_UNPACKED:
                 raise reader.damaged("an entry has impossible sizes")
-            code = _compression.unpack(code[:packed], flags, unpacked)
+            code = _unpack(code[:packed], flags, unpacked)
             if code is not None and len(code) != unpacked:
                 raise reader.damaged("its compressed code can't be unpacked")
         if kind == _FATBIN_ELF and code is not None:
@@ -180,3 +181,17 @@ def check_fatbin(data: bytes) -> list[str] | None:
             names = [*dict.fromkeys([*(names or ()), *check_cubin(code)])]
         at += header_bytes + nbytes
     return names
+
+
+def _unpack(data: bytes, flags: int, nbytes: int) -> bytes | None:
+    """Return `nbytes` bytes, or fewer if the data is damaged, or None for an unknown method."""
+    import cramjam
+
+    if not flags & (_ZSTD | _LZ4):
+        return None
+    out = bytearray(nbytes)
+    unpack = cramjam.zstd.decompress_into if flags & _ZSTD else cramjam.lz4.decompress_block_into
+    try:
+        return bytes(out[: unpack(data, out)])
+    except cramjam.DecompressionError:
+        return b""

@@ -38,12 +38,11 @@ class Compiled(NamedTuple):
     symbols: dict[str, str]
 
 
-def _start() -> tuple[Any, int, list[int]]:
-    """Return the bindings, NVRTC's major version and the architectures that it compiles for."""
+def _start() -> tuple[Any, list[int]]:
+    """Return the bindings, and the architectures that NVRTC compiles for."""
     try:
         nvrtc = _bindings.nvrtc()
-        _, major, _ = nvrtc.nvrtcVersion()
-        return nvrtc, major, list(nvrtc.nvrtcGetSupportedArchs()[1])
+        return nvrtc, list(nvrtc.nvrtcGetSupportedArchs()[1])
     except (ImportError, RuntimeError, OSError) as error:
         raise CompileError(
             f"CUDA source needs NVRTC, which is not installed: {_INSTALL}"
@@ -61,8 +60,8 @@ def _architecture(target: Target, known: list[int], machine_code: bool) -> str:
 def compile_cuda(
     source: CudaSource, target: Target, machine_code: bool, jit: JitOptions
 ) -> Compiled:
-    nvrtc, major, known = _start()
-    toolkit = _headers.toolkit_directories(major)
+    nvrtc, known = _start()
+    toolkit = _headers.toolkit_directories()
     home = None if source.path is None else source.path.parent
     in_memory = [*source.include_dirs, *(path for path in toolkit if not str(path).isascii())]
     text, headers = _headers.gather(source.text, home, in_memory)

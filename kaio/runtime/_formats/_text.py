@@ -1,17 +1,11 @@
 """Reads PTX and CUDA source as editors and shells save them."""
 
-import codecs
+import json
 import re
 from urllib.parse import quote
 
 from kaio._errors import PtxLoadError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 #: An unclosed comment runs to the end, which keeps the search linear.
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.DOTALL)
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -19,16 +13,8 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 def decode(data: bytes) -> str:
     """Bytes that are not UTF-8 survive as surrogates, to be encoded again as they were."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    start = data[:64]
-    if encoding is None and len(start) >= 4 and start.count(0) >= len(start) // 4:
-        even, odd = start[::2].count(0), start[1::2].count(0)
-        encoding = "utf-16-le" if odd > 4 * even else "utf-16-be" if even > 4 * odd else None
-    if encoding is None:
-        return data.decode(errors="surrogateescape")
-    if len(data) % 2 and data.endswith(b"\0"):
-        data = data[:-1]
-    return data.decode(encoding, errors="replace")
+    encoding = json.detect_encoding(data)  # it tells UTF-8, 16 and 32 apart in any ASCII-led text
+    return data.decode(encoding, "surrogateescape" if "utf-8" in encoding else "ignore")
 
 
 def encode(text: str) -> bytes:

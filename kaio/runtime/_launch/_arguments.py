@@ -18,7 +18,8 @@ from kaio._types._annotations import (
 from kaio._types._dtypes import ScalarType, f32, f64
 from kaio._types._signature import ConstSpec, ScalarSpec, Spec, StructSpec, field_path
 from kaio._types._structs import field_names, other_attributes
-from kaio.runtime._arrays._describe import ArrayArgument, describe_array, type_name
+from kaio.runtime._arrays._adapters import describe_array, not_an_array, type_name
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._launch import _scalars
 
 _DEEPEST_NESTING = 32
@@ -56,7 +57,7 @@ class StructArgument(NamedTuple):
         return StructSpec(self.type, tuple((name, field.spec) for name, field in self.fields))
 
 
-Argument = ScalarArgument | ArrayArgument | ConstArgument | StructArgument
+Argument = ScalarArgument | ArrayDescriptor | ConstArgument | StructArgument
 
 
 class Arguments:
@@ -73,8 +74,8 @@ class Arguments:
         self._variables: dict[TypeVar, tuple[ScalarType, str]] = {}
         self._has_f64 = False
         #: The scalars and arrays, in the order of the PTX parameters.
-        self.leaves: list[ScalarArgument | ArrayArgument] = []
-        self.arrays: list[ArrayArgument] = []
+        self.leaves: list[ScalarArgument | ArrayDescriptor] = []
+        self.arrays: list[ArrayDescriptor] = []
         self.roots = [self._bind(name, rule, value, 0) for name, rule, value in given]
         self.default_float = default_float or (f64 if self._has_f64 else f32)
         self._settle([leaf for leaf in self.leaves if isinstance(leaf, ScalarArgument)])
@@ -92,10 +93,7 @@ class Arguments:
         if (array := describe_array(path, value)) is not None:
             return self._array(array, rule or ArrayRule(None, None))
         if rule is not None:
-            raise ArgumentError(
-                f"argument {path!r} must be an array, but is of type {type_name(value)}: "
-                "pass a kaio.Buffer, a NumPy array, or an array of torch, CuPy, JAX or numba"
-            )
+            raise not_an_array(path, value)
         if isinstance(value, tuple) or field_names(type(value)) is not None:
             return self._struct(path, StructRule(type(value)), value, depth)
         if isinstance(value, numbers.Number | np.generic) and not isinstance(value, str | bytes):
@@ -113,7 +111,7 @@ class Arguments:
         self.leaves.append(scalar)
         return scalar
 
-    def _array(self, array: ArrayArgument, rule: ArrayRule) -> ArrayArgument:
+    def _array(self, array: ArrayDescriptor, rule: ArrayRule) -> ArrayDescriptor:
         if isinstance(rule.dtype, TypeVar):
             self._decide(rule.dtype, array.dtype, array.path)
         elif rule.dtype is not None and rule.dtype is not array.dtype:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from kaio._errors import InvalidConfigError
 from kaio.ir import Target
 from kaio.runtime._backends._backend import Dim3
-from kaio.runtime._device import Device
+from kaio.runtime._queue._device_state import DeviceState
 from kaio.runtime._queue._streams import Stream, stream_handle
 
 Dims = int | tuple[int, ...]
@@ -20,7 +20,7 @@ class Setup(NamedTuple):
     shared_bytes: int = 0
     #: The handle of the stream that was asked for.
     stream: int | None = None
-    device: Device | None = None
+    device: DeviceState | None = None
     cooperative: bool = False
     cluster: Dim3 | None = None
 
@@ -90,7 +90,7 @@ def as_shared_bytes(value: Any) -> int:
 def as_setup(
     block: Dim3, shared_bytes: Any, stream: Any, device: Any, cooperative: Any, cluster: Any
 ) -> Setup:
-    device = None if device is None else Device(device)
+    device = None if device is None else DeviceState(device)
     if isinstance(stream, Stream):
         if device not in (None, stream.device):
             raise InvalidConfigError(f"{stream!r} can't run a launch on {device}")

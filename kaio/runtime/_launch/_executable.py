@@ -6,9 +6,10 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kaio import ir
+from kaio._cache import BoundedDict
 from kaio._errors import InvalidConfigError, KernelError
 from kaio._types._signature import Signature
 from kaio.ir._nodes import place
@@ -21,13 +22,16 @@ from kaio.runtime._backends._backend import (
     LaunchShape,
     Start,
 )
-from kaio.runtime._device import Device
 from kaio.runtime._launch._config import Setup
 from kaio.runtime._queue import _log
+from kaio.runtime._queue._device_state import DeviceState
 from kaio.runtime._queue._dispatch import Access, Allocation, Dispatcher, Foreign, Tracked
 
-if TYPE_CHECKING:
-    from kaio.runtime._launch._launchable import Wrapper
+#: Given a grid and a fallback, it makes a function that launches calls like the one that it was
+#: generated for. That returns None once it has launched, and passes any other call to the fallback.
+Wrapper = Callable[[Dim3, Callable[..., Any]], Callable[..., Any]]
+
+_CACHED_WRAPPERS = 256
 
 _barrier_words: dict[tuple[Dispatcher, int, int], Allocation] = {}
 
@@ -44,7 +48,7 @@ class Executable:
 
     def __init__(
         self,
-        device: Device,
+        device: DeviceState,
         image: Image,
         kernel: ir.Kernel,
         code: ir.PtxModule | str | None,
@@ -67,7 +71,7 @@ class Executable:
         self.offsets = offsets[: len(offsets) - hidden]
         self.nbytes = offsets[-hidden] if hidden else nbytes
         #: The wrappers made for it, by what they were made from.
-        self.wrappers: dict[object, Wrapper] = {}
+        self.wrappers = BoundedDict[object, Wrapper](_CACHED_WRAPPERS)
         #: For each tensor map, its array's path and what makes it of that array's parameters.
         self.tensor_maps: list[tuple[str, Callable[..., bytes]]] = []
         if self.signature and self.signature.tensor_maps:

@@ -1,35 +1,47 @@
 """The general launch path, which takes anything and explains what it refuses."""
 
-import struct
+import abc
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
 from kaio._errors import ArgumentError
-from kaio._types._signature import ArraySpec, Signature, leaves
-from kaio.runtime._arrays._describe import ArrayArgument, announce_writes, dependencies
-from kaio.runtime._arrays._staging import Region, plan_regions
-from kaio.runtime._backends._backend import Dim3, Start
+from kaio.runtime._arrays._adapters import announce_writes
+from kaio.runtime._arrays._descriptor import ArrayDescriptor, dependencies
+from kaio.runtime._arrays._staging import Region
+from kaio.runtime._backends._backend import Dim3
 from kaio.runtime._backends._profiling import active_probe
-from kaio.runtime._device import Device
-from kaio.runtime._launch._arguments import Arguments, ScalarArgument
 from kaio.runtime._launch._config import Setup
-from kaio.runtime._launch._executable import Executable
-from kaio.runtime._launch._launchable import Wrapper
-from kaio.runtime._launch._wrapper import TracedWriter
+from kaio.runtime._launch._executable import Executable, Wrapper
+from kaio.runtime._launch._wrapper import WrapperWriter
+from kaio.runtime._queue._device_state import DeviceState
 from kaio.runtime._queue._dispatch import Foreign
 from kaio.runtime._queue._streams import check_usable
 
 
-class Compiled(NamedTuple):
-    """A kernel traced from Python, ready on one device."""
+class Binding(abc.ABC):
+    """The arguments of one call, matched to the parameters of traced or of foreign code."""
 
-    executable: Executable
-    signature: Signature
-    #: False once it must no longer be launched.
+    arrays: list[ArrayDescriptor]
+    #: The paths of the arrays that the code may write, and of those to report to autograd.
+    #: These and `is_current` are known after `resolve`.
+    written: Collection[str]
+    announced: Collection[str]
+    #: False once the code must no longer be launched.
     is_current: Callable[[], bool]
 
+    @abc.abstractmethod
+    def resolve(self, device: DeviceState) -> tuple[Executable, list[Region]]:
+        """Return the code to launch, and how the host arrays travel."""
 
-def choose_device(arrays: list[ArrayArgument], asked: Device | None) -> Device:
+    @abc.abstractmethod
+    def parameters(self) -> list[bytes]:
+        """Return the PTX parameters, once the host arrays have their addresses on the device."""
+
+    @abc.abstractmethod
+    def wrapper_writer(self) -> WrapperWriter | None:
+        """Write the checks and parameters of a wrapper for calls like this, if it can have one."""
+
+
+def choose_device(arrays: list[ArrayDescriptor], asked: DeviceState | None) -> DeviceState:
     device, reason = asked, f"the launch is on {asked}"
     for array in arrays:
         if device is None and array.device is not None:
@@ -40,85 +52,28 @@ def choose_device(arrays: list[ArrayArgument], asked: Device | None) -> Device:
                 "put all the arrays on one device"
             )
     if active_probe.get() is None:
-        return device or Device()
+        return device or DeviceState()
     if device and not device._backend.synchronous:
         raise ArgumentError(f"a profile comes from the simulator, and {reason}: pass NumPy arrays")
-    return device or Device("sim")
+    return device or DeviceState("sim")
 
 
-def aliased_pairs(
-    arrays: list[ArrayArgument], signature: Signature
-) -> list[tuple[ArrayArgument, ArrayArgument]]:
-    """Return the pairs of a cached read and a write that overlap, which the code forbids."""
-    read = [array for array in arrays if array.path in signature.read_only]
-    written = [array for array in arrays if array.path in signature.written]
-    return [(first, second) for first in read for second in written if first.overlaps(second)]
+def launch(binding: Binding, setup: Setup, grid: Dim3) -> Wrapper | None:
+    """Copy host arrays in, launch in order with the device arrays' other work, and copy back.
 
-
-def launch_traced(
-    arguments: Arguments,
-    setup: Setup,
-    grid: Dim3,
-    compile_for: Callable[[Device, bool], Compiled],
-) -> Wrapper | None:
-    """Launch what `compile_for(device, distinct)` gives for the arguments as they then are."""
-    arrays = arguments.arrays
+    Return a wrapper for calls like this one, if it is worth making.
+    """
+    arrays = binding.arrays
     device = choose_device(arrays, setup.device)
-    specs = arguments.specs()
-    compiled = optimistic = compile_for(device, True)
-    # Only now is it known what is written, which decides how host arrays travel.
-    regions = plan_regions(arrays, compiled.signature.written)
-    aliased = bool(aliased_pairs(arrays, compiled.signature))
-    if aliased or (regions and specs != arguments.specs()):
-        compiled = compile_for(device, not aliased)
-    executable, signature = compiled.executable, compiled.signature
+    executable, regions = binding.resolve(device)
     start = executable.prepare(setup, waits=bool(regions))
     if 0 in grid:
         return None
-    assumed = [spec for name, root in signature.arguments for _, spec in leaves(name, root)]
-
-    def pack() -> bytes:
-        parameters, words = [], {}
-        for leaf, spec in zip(arguments.leaves, assumed, strict=True):
-            if isinstance(leaf, ScalarArgument):
-                parameters.append(leaf.data)
-            elif isinstance(spec, ArraySpec):
-                words[leaf.path] = leaf.address, *leaf.shape, *leaf.strides[: spec.open_strides]
-                parameters += [struct.pack("<q", word) for word in words[leaf.path]]
-        parameters += [encode(*words[path]) for path, encode in executable.tensor_maps]
-        return executable.pack(parameters)
-
-    announce_writes(array for array in arrays if array.path in signature.written)
-    run(executable, setup, grid, start, pack, arrays, regions, signature.written)
-    if not wants_wrapper(executable, regions) or not (
-        setup.device or any(a.device for a in arrays)
-    ):
-        return None  # with no device given, the default one may change
-    writer = TracedWriter(arguments, assumed, optimistic.signature, aliased)
-    return writer.finish(setup, executable, start, compiled.is_current)
-
-
-def wants_wrapper(executable: Executable, regions: list[Region]) -> bool:
-    """Many kernels run only once, and a first result should not wait for a wrapper."""
-    is_first, executable.has_run = not executable.has_run, True
-    return not (is_first or regions)
-
-
-def run(
-    executable: Executable,
-    setup: Setup,
-    grid: Dim3,
-    start: Start,
-    pack: Callable[[], bytes],
-    arrays: list[ArrayArgument],
-    regions: list[Region],
-    written: Collection[str],
-) -> None:
-    """Copy host arrays in, launch in order with the device arrays' other work, and copy back."""
-    dispatcher, backend = executable.device._dispatcher, executable.device._backend
+    announce_writes(array for array in arrays if array.path in binding.announced)
     if setup.stream is not None:
-        check_usable(executable.device, setup.stream)
+        check_usable(device, setup.stream)
     executable.dump()
+    backend = device._backend
 
     def work(stream: int) -> None:
         if regions and backend.is_capturing(stream):
@@ -129,18 +84,25 @@ def run(
             )
         try:
             for region in regions:
-                region.upload(dispatcher, stream)
-            start(grid, stream, pack())
+                region.upload(device._dispatcher, stream)
+            start(grid, stream, executable.pack(binding.parameters()))
             if regions:
                 backend.synchronize(stream)
             if executable.signature is None:
                 for region in regions:
                     region.check_unwritten(backend, stream)
             for region in regions:
-                region.download(backend, stream, written)
+                region.download(backend, stream, binding.written)
         finally:
             for region in regions:
                 region.release()
 
-    accesses, foreign = dependencies((array, array.path in written) for array in arrays)
+    accesses, foreign = dependencies((array, array.path in binding.written) for array in arrays)
     executable.submit(work, setup.stream, accesses, [*foreign, Foreign(executable, None)])
+    # Many kernels run only once, and a first result should not wait for a wrapper.
+    is_first, executable.has_run = not executable.has_run, True
+    # If neither the launch nor an array names the device, the default one may change.
+    if is_first or regions or not (setup.device or any(array.device for array in arrays)):
+        return None
+    writer = binding.wrapper_writer()
+    return None if writer is None else writer.finish(setup, executable, start, binding.is_current)

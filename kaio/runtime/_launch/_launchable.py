@@ -2,40 +2,23 @@
 
 import abc
 import inspect
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
-from kaio._errors import ArgumentError, InvalidConfigError
+import kaio
+from kaio._cache import BoundedDict
+from kaio._errors import InvalidConfigError
+from kaio._types._binder import Binder
 from kaio.runtime._backends._backend import Dim3
-from kaio.runtime._device import Device
 from kaio.runtime._launch._config import Dims, Setup, as_block, as_grid, as_setup
+from kaio.runtime._launch._executable import Wrapper
+from kaio.runtime._launch._launcher import Launcher
 from kaio.runtime._queue._untraced import graph_break, untraced, untraced_methods
 
-Launcher = Callable[..., None]
-
-#: Given a grid and a fallback, makes a launcher for calls like the one that the wrapper was made
-#: for. That returns None once it has launched, and passes any other call on to the fallback.
-Wrapper = Callable[[Dim3, Callable[..., Any]], Callable[..., Any]]
-
-_CACHED_CONFIGURATIONS = 512
-_WRAPPERS_PER_SETUP = 16
-_VAR_POSITIONAL = inspect.Parameter.VAR_POSITIONAL
-
-
-class _Local:
-    """Stops cloudpickle before it reaches the handles that a launcher holds."""
-
-    def __reduce__(self) -> NoReturn:
-        raise ArgumentError(
-            "a launcher belongs to its process: send the kernel, and give it its grid over there"
-        )
-
-
-_LOCAL = _Local()
+_CACHED_CONFIGURATIONS = 1024
 
 
 class Launchable(abc.ABC):
-    """Builds launchers. A launch tries the wrappers of recent calls, then the general path."""
+    """The base class of `Kernel` and `Function`, which makes their launchers."""
 
     __name__: str
 
@@ -46,12 +29,9 @@ class Launchable(abc.ABC):
         self.__name__ = name
         self.__signature__ = signature
         self._block = block
-        self._launchers: dict[Any, Launcher] = {}
-        self._wrappers: dict[Setup, list[Wrapper]] = {}
-        self._tails: dict[tuple[Any, ...], list[tuple[str, Any]]] = {}
-        kinds = [parameter.kind for parameter in signature.parameters.values()]
-        #: A call with this many positional arguments and no others needs no binding.
-        self._plain_count = len(kinds) if max(kinds, default=0) < _VAR_POSITIONAL else -1
+        self._binder = Binder(name, signature)
+        self._launchers = BoundedDict[Any, Launcher](_CACHED_CONFIGURATIONS)
+        self._wrappers = BoundedDict[Setup, list[Wrapper]](_CACHED_CONFIGURATIONS)
 
     @abc.abstractmethod
     def _launch(self, setup: Setup, grid: Dim3, values: tuple[Any, ...]) -> Wrapper | None:
@@ -66,7 +46,11 @@ class Launchable(abc.ABC):
 
     @graph_break
     def __getitem__(self, config: tuple[Dims, Dims]) -> Launcher:
-        """Return the launcher for `[grid, block]`."""
+        """Return the launcher for `[grid, block]`. Each is an int, or a tuple of up to three.
+
+        Raises:
+            InvalidConfigError: The grid or the block is malformed, or is past a limit.
+        """
         try:
             grid, block = config
             # Only plain ints may be keys, since 2.0 and True would find the entries of 2 and 1.
@@ -91,88 +75,46 @@ class Launchable(abc.ABC):
         cluster: Dims | None = None,
         shared_bytes: int = 0,
         stream: Any = None,
-        device: Device | int | str | None = None,
+        device: "kaio.Device | int | str | None" = None,
         cooperative: bool = False,
     ) -> Launcher:
-        """Return a reusable launcher. `block` may be left out if the kernel declares one."""
+        """Return a launcher with any of the launch settings.
+
+        Args:
+            grid: The number of blocks: an int, or a tuple of up to three for x, y and z.
+            block: The threads of a block, likewise. Leave it out if the kernel declares one.
+            cluster: The blocks of a cluster, likewise. The grid must be a multiple of it.
+            shared_bytes: The dynamic shared memory of each block.
+            stream: A `Stream`, or any object with `__cuda_stream__`. By default the current one.
+            device: Where to run. By default the arrays' device, or else `Device()`.
+            cooperative: Require that all the blocks run at once.
+
+        Raises:
+            InvalidConfigError: A setting is malformed, or is past a limit.
+        """
         if block is None and self._block is None:
             raise InvalidConfigError(f"{self.__name__} declares no block, so pass block=...")
         shape = as_block(self._block if block is None else block)
-        setup = as_setup(shape, shared_bytes, stream, device, cooperative, cluster)
-        launcher = self._launcher(as_grid(grid), setup)
-        vars(launcher)["_stream"] = stream  # its handle must stay valid
-        return launcher
+        key = as_grid(grid), as_setup(shape, shared_bytes, stream, device, cooperative, cluster)
+        if stream is not None:  # a cached launcher would keep the stream alive
+            return self._launcher(*key, stream=stream)
+        return self._launchers.get(("configure", key)) or self._launcher(*key, ("configure", key))
 
     @untraced
-    def _launcher(self, grid: Dim3, setup: Setup, key: Any = None) -> Launcher:
-        """Make a launcher. Under `key` goes whichever launcher suits the latest call best."""
+    def _launcher(self, grid: Dim3, setup: Setup, key: Any = None, stream: Any = None) -> Launcher:
+        """Make a launcher, and cache it if there is a key."""
         if self._block not in (None, setup.block):
             raise InvalidConfigError(
                 f"{self.__name__} was compiled for the block {self._block}, "
                 f"and can't be launched with {setup.block}"
             )
-        if len(self._wrappers) >= _CACHED_CONFIGURATIONS:
-            self._wrappers.clear()
+        if (wrappers := self._wrappers.get(setup)) is None:
+            wrappers = self._wrappers[setup] = []
         # An empty grid is checked like any other, but must never reach a wrapper's launch.
-        wrappers = [] if 0 in grid else self._wrappers.setdefault(setup, [])
-        plain_count = self._plain_count
-        favourite: Wrapper | None = None
-        first_try: Launcher
-
-        @untraced
-        def search(*args: Any, **kwargs: Any) -> None:
-            nonlocal favourite, first_try
-            if kwargs or len(args) != plain_count:
-                args = self._in_order(args, kwargs)
-            for wrapper in wrappers:
-                if wrapper(grid, _decline)(*args) is None:
-                    if wrapper is not favourite and plain_count >= 0:
-                        favourite, first_try = wrapper, wrapper(grid, search)
-                        self._publish(first_try, key, grid, setup)
-                    return
-            made = self._launch(setup, grid, args)
-            if made is not None and made not in wrappers:
-                wrappers[:] = [made, *wrappers[: _WRAPPERS_PER_SETUP - 1]]
-
-        first_try = search
-
-        def launcher(*args: Any, **kwargs: Any) -> None:
-            first_try(*args, **kwargs)
-
-        return self._publish(launcher, key, grid, setup)
-
-    def _publish(self, launcher: Launcher, key: Any, grid: Dim3, setup: Setup) -> Launcher:
-        launcher.__name__, launcher.__qualname__ = self.__name__, f"{self.__name__}.<launcher>"
-        graph_break(launcher).__module__ = __name__
-        vars(launcher).update(__signature__=self.__signature__, _local=_LOCAL)
-        vars(launcher)["_configuration"] = self, grid, setup  # for kaio.profile
+        launcher = Launcher(self, grid, setup, [] if 0 in grid else wrappers, stream)
         if key is not None:
-            if len(self._launchers) >= _CACHED_CONFIGURATIONS:
-                self._launchers.clear()
             self._launchers[key] = launcher
         return launcher
-
-    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """Return a value for each parameter. Each shape of call is checked only once."""
-        shape = (len(args), *kwargs)
-        tail = self._tails.get(shape)
-        if tail is None:
-            parameters = list(self.__signature__.parameters.values())
-            try:
-                self.__signature__.bind(*args, **kwargs)
-            except TypeError as error:
-                names = ", ".join(parameter.name for parameter in parameters)
-                raise ArgumentError(
-                    f"{self.__name__}({names}) takes {len(parameters)} "
-                    f"argument{'s' * (len(parameters) != 1)}, and was given "
-                    f"{len(args) + len(kwargs)}: {error}"
-                ) from None
-            tail = self._tails[shape] = [(p.name, p.default) for p in parameters[len(args) :]]
-        return (*args, *[kwargs.get(name, default) for name, default in tail])
-
-
-def _decline(*_: Any) -> bool:
-    return False
 
 
 def is_plain(dims: Any) -> bool:

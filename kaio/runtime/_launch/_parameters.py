@@ -10,7 +10,8 @@ from kaio._errors import ArgumentError
 from kaio._types._dtypes import f16, f32, f64
 from kaio._types._signature import field_path
 from kaio._types._structs import field_names
-from kaio.runtime._arrays._describe import ArrayArgument, describe_array, type_name
+from kaio.runtime._arrays._adapters import describe_array, type_name
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._launch import _scalars
 from kaio.runtime._launch._arguments import check_depth
 
@@ -25,7 +26,7 @@ class Packed(NamedTuple):
     """A parameter's bytes, and the arrays whose addresses go at offsets in them."""
 
     data: bytes
-    pointers: tuple[tuple[int, ArrayArgument], ...] = ()
+    pointers: tuple[tuple[int, ArrayDescriptor], ...] = ()
     alignment: int = 1
 
     def resolved(self) -> bytes:

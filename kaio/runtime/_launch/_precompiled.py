@@ -7,9 +7,9 @@ from kaio._errors import ArgumentError
 from kaio._types._annotations import ArrayRule, ConstRule, Rule, ScalarRule, StructRule
 from kaio._types._signature import VECTOR_BYTES, ArraySpec, ScalarSpec, Signature, Spec, StructSpec
 from kaio._types._structs import field_names
-from kaio.runtime._arrays._describe import ArrayArgument
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._launch._arguments import Argument, Arguments, ConstArgument, StructArgument
-from kaio.runtime._launch._general import aliased_pairs
+from kaio.runtime._launch._traced import aliased_pairs
 
 _STRENGTH = {"strided": 0, "rows": 1, "contiguous": 2}
 _WAY_OUT = "or launch the kernel itself, which compiles for the arguments that it gets"
@@ -55,7 +55,7 @@ def _check(name: str, spec: Spec, argument: Argument) -> None:
     if isinstance(argument, ConstArgument) and argument.spec != spec:
         fixed = getattr(spec, "value", None)
         problem = f"is {argument.spec.value!r}, but {name} was compiled for {fixed!r}: pass that"
-    elif isinstance(argument, ArrayArgument) and isinstance(spec, ArraySpec):
+    elif isinstance(argument, ArrayDescriptor) and isinstance(spec, ArraySpec):
         found = argument.spec
         if _STRENGTH[found.layout] < _STRENGTH[spec.layout]:
             wanted = "a contiguous array" if spec.layout == "contiguous" else "contiguous rows"

@@ -12,28 +12,18 @@ from collections.abc import Callable, Collection
 from types import CodeType, FunctionType
 from typing import Any
 
-import numpy as np
-
-from kaio._types._signature import TENSOR_MAP_BYTES, ArraySpec, ConstSpec, ScalarSpec, Signature
-from kaio._types._structs import ON_HOST, other_slots
+from kaio._types._signature import TENSOR_MAP_BYTES, ArraySpec
+from kaio.runtime._arrays._adapters import adapter_of
+from kaio.runtime._arrays._checks import ArrayChecks
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
+from kaio.runtime._arrays._source import Source
 from kaio.runtime._backends._backend import Dim3, Start
-from kaio.runtime._launch import _scalars
-from kaio.runtime._launch._arguments import (
-    Argument,
-    Arguments,
-    ConstArgument,
-    ScalarArgument,
-    StructArgument,
-)
 from kaio.runtime._launch._config import Setup
-from kaio.runtime._launch._executable import Executable
-from kaio.runtime._launch._launchable import Wrapper
-from kaio.runtime._launch._wrapper_arrays import ArrayChecks
-from kaio.runtime._launch._wrapper_source import Source
+from kaio.runtime._launch._executable import Executable, Wrapper
 from kaio.runtime._queue._dispatch import Foreign
 from kaio.runtime._queue._untraced import Cover
 
-_CACHED_WRAPPERS = 256
+_CACHED_TEXTS = 256
 _NO_SHORTCUT: tuple[str, dict[str, Any]] = "False", {}
 
 # For these, `struct` rounds and checks ranges exactly as the general path does.
@@ -72,7 +62,7 @@ _DIRECT_LAUNCH = [
 ]
 
 
-class Writer:
+class WrapperWriter:
     """Collects the checks and the parameters of a wrapper, and then makes it."""
 
     def __init__(self, written: Collection[str], doubtful: Collection[str] = ()) -> None:
@@ -83,6 +73,13 @@ class Writer:
         self.parameters: list[tuple[str, str]] = []
         #: The expressions for each array's parameters.
         self._words: dict[str, list[str]] = {}
+
+    def add_array(self, name: str, array: ArrayDescriptor, assumed: ArraySpec) -> list[str]:
+        """Check an array, and return expressions for its address, its sizes and its strides."""
+        self.source.identities += [array.spec, array.device]
+        words = adapter_of(array.value).check(self.arrays, name, array, assumed)
+        self._words[array.path] = words
+        return words
 
     def finish(
         self, setup: Setup, executable: Executable, start: Start, is_current: Callable[[], bool]
@@ -97,7 +94,7 @@ class Writer:
         layout = self._layout(executable, direct.header if direct else "<")
         values = ", ".join(value for _, value in self.parameters)
         if direct:
-            # With no record to spare it declines, and the general path's launch leaves one.
+            # If no parameter buffer is free, it takes the general path, which allocates one.
             source.lines.append("memory, launch, _ = record = spare.pop()")
             source.lines.append(f"pack_into(memory, 0, head, {stream}, {values})")
             params = f"bytes(memory[{struct.calcsize(direct.header)}:])"
@@ -134,8 +131,6 @@ class Writer:
             cover=Cover(),
             modules=sys.modules,
         )
-        if len(executable.wrappers) >= _CACHED_WRAPPERS:
-            executable.wrappers.clear()
         wrapper = executable.wrappers[key] = FunctionType(_copy(_compile(text)), names)
         return wrapper
 
@@ -159,7 +154,17 @@ class Writer:
             def capturing(stream: str) -> str:
                 return f"(({query} := {queries}[{stream}])[0]() or {query}[1])"
 
-            if streams and not busy:
+            if (
+                streams
+                and not busy
+                and [*arrays.streams] == ["torch"]
+                and executable.graphs is None
+            ):
+                dispatcher, entry = executable.device._dispatcher, source.refer(executable.entry)
+                pinned, pin = source.refer(dispatcher.pinned), source.refer(dispatcher.pin)
+                is_pinned = f"{entry} in {pinned} or {pin}({entry})"
+                tests.append(f"(not {stream} or {is_pinned} or not {capturing(stream)})")
+            elif streams and not busy:
                 tests.append(f"not ({stream} and {capturing(stream)})")
             for read in arrays.other_streams(backend.ordinal):
                 other = source.name()
@@ -175,7 +180,7 @@ class Writer:
         return f"{layout}{executable.nbytes - end}x"
 
 
-@functools.lru_cache(_CACHED_WRAPPERS)
+@functools.lru_cache(_CACHED_TEXTS)
 def _compile(text: str) -> CodeType:
     module = compile(text, "<kaio launch wrapper>", "exec")
     return next(constant for constant in module.co_consts if isinstance(constant, CodeType))
@@ -185,81 +190,3 @@ def _copy(code: CodeType) -> CodeType:
     """CPython tunes code to the globals that it last ran with, so each wrapper has its own."""
     constants = [_copy(item) if isinstance(item, CodeType) else item for item in code.co_consts]
     return code.replace(co_consts=tuple(constants))
-
-
-class TracedWriter(Writer):
-    """For a kernel traced from Python, whose arguments may be constants and structures."""
-
-    def __init__(
-        self,
-        arguments: Arguments,
-        assumed: list[ScalarSpec | ArraySpec],
-        optimistic: Signature,
-        aliased: bool,
-    ) -> None:
-        """`aliased` says whether the call broke what `optimistic` assumes of overlap."""
-        super().__init__(optimistic.written)
-        self._assumed = dict(zip([leaf.path for leaf in arguments.leaves], assumed, strict=True))
-        roots = arguments.roots
-        for name, root in zip(self.source.unpack("args", len(roots)), roots, strict=True):
-            self._argument(name, root)
-        self.arrays.finish()
-        self.arrays.overlap(optimistic, aliased)
-
-    def _argument(self, name: str, argument: Argument) -> None:
-        if isinstance(argument, ConstArgument):
-            self._constant(name, argument.spec)
-        elif isinstance(argument, StructArgument):
-            self._struct(name, argument)
-        elif isinstance(argument, ScalarArgument):
-            self._scalar(name, argument)
-        else:
-            assumed = self._assumed[argument.path]
-            assert isinstance(assumed, ArraySpec)
-            words = self._words[argument.path] = self.arrays.add(name, argument, assumed)
-            self.parameters += [("q", word) for word in words]
-
-    def _constant(self, name: str, spec: ConstSpec) -> None:
-        source = self.source
-        value = source.refer(spec.value)
-        if type(spec.value) in (int, str):
-            source.require(
-                f"type({name}) is {source.refer(type(spec.value))} and {name} == {value}"
-            )
-        else:
-            alike = f"{source.refer(ConstSpec)}({name}) == {source.refer(spec)}"
-            source.require(f"{name} is {value} or {alike}")
-
-    def _struct(self, name: str, argument: StructArgument) -> None:
-        source = self.source
-        source.require_type(name, argument.value)
-        value = argument.value
-        if argument.type is not tuple:
-            # Another instance may have attributes that this one leaves to its class.
-            source.identities.append(tuple(getattr(value, "__dict__", ())))
-            if hasattr(value, "__dict__"):
-                source.require(f"[*{name}.__dict__] == {source.refer([*vars(value)])}")
-            for slot in other_slots(argument.type).split():
-                source.require(f"hasattr({name}, {source.refer(slot)}) is {hasattr(value, slot)}")
-        items = source.unpack(name, len(value)) if isinstance(value, tuple) else []
-        for item, (_, field) in zip(items, argument.fields, strict=False):
-            self._argument(item, field)
-        for label, field in argument.fields[len(items) :]:
-            if not (isinstance(field, ConstArgument) and field.spec.value is ON_HOST):
-                self._argument(source.let(f"getattr({name}, {source.refer(label)})"), field)
-
-    def _scalar(self, name: str, argument: ScalarArgument) -> None:
-        dtype, value = argument.spec.dtype, argument.value
-        self.source.require_type(name, value)
-        if dtype.name in INTEGER_CODES and isinstance(value, int | np.integer):
-            self.parameters.append((INTEGER_CODES[dtype.name], name))
-        elif dtype.name in FLOAT_CODES and isinstance(value, float | np.float32 | np.float16):
-            self.parameters.append((FLOAT_CODES[dtype.name], name))
-        elif dtype.kind == "b" and isinstance(value, bool | np.bool_):
-            self.parameters.append(("?", name))
-        elif dtype.name in ("f32", "f64") and isinstance(value, int):
-            self.source.require(f"{-(2**53)} < {name} < {2**53}")  # else it is rounded twice
-            self.parameters.append((FLOAT_CODES[dtype.name], name))
-        else:
-            encode = self.source.refer(functools.partial(_scalars.encode, argument.path, dtype))
-            self.parameters.append((f"{dtype.itemsize}s", f"{encode}({name})"))

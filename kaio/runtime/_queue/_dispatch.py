@@ -22,8 +22,7 @@ from kaio.runtime._backends._backend import (
     ForeignGraphs,
     Mark,
 )
-from kaio.runtime._queue import _torch
-from kaio.runtime._queue._libraries import library_streams
+from kaio.runtime._queue._libraries import is_tensor, library_streams
 
 #: Beyond this many uses of one allocation, those of a stream are merged.
 _MOST_USES = 32
@@ -31,6 +30,9 @@ _MOST_USES = 32
 _MOST_PARKED_BYTES = 256 << 20
 #: A smaller allocation counts as this much, so that their number has a limit too.
 _LEAST_PARKED_BYTES = 16 << 10
+
+#: How many kernels may stay loaded for good. See `Dispatcher.pin`.
+_MOST_PINNED = 256
 
 _serials = itertools.count(1)
 
@@ -129,6 +131,7 @@ class Dispatcher:
         self._kept: collections.deque[tuple[Mark, list[object]]] = collections.deque()
         #: Tells kaio's live streams from the destroyed ones whose handles they have.
         self.serials: dict[int, int] = {}
+        self.pinned: set[object] = set()
         # Reentrant, because dropping what was kept may run any finaliser.
         self._lock = threading.RLock()
 
@@ -182,6 +185,16 @@ class Dispatcher:
     def is_capturing(self) -> bool:
         """Whether this thread's work goes into a graph, whoever's that is."""
         return self.recording is not None or self.foreign_capture() is not None
+
+    def pin(self, kernel: object) -> bool:
+        """Keep a kernel loaded for good, unless too many are already. Return whether it is.
+
+        A graph that torch captures needs its kernels kept. A launch of a pinned kernel on tensors
+        has nothing else to keep, so it need not ask the driver whether a graph is being captured.
+        """
+        if len(self.pinned) < _MOST_PINNED:
+            self.pinned.add(kernel)
+        return kernel in self.pinned
 
     def refuse_in_capture(self, action: str) -> None:
         if self.is_capturing():
@@ -317,7 +330,7 @@ class Dispatcher:
             kept[id(memory)] = memory
         for item in foreign:
             # torch sets memory aside for its own graphs, and must see its tensors being dropped.
-            if not (item.stream == stream and _torch.is_tensor(item.value)):
+            if not (item.stream == stream and is_tensor(item.value)):
                 kept.update({id(each): each for each in (item.value, item.keep)})
 
     def _repeated(self, accesses: Sequence[Access], stream: int) -> list[tuple[Tracked, Use]]:

@@ -1,17 +1,33 @@
-"""The current streams of torch and CuPy, into which either may be capturing a graph."""
+"""What torch and CuPy are doing now. kaio imports neither: whoever uses one already has."""
 
 import sys
 
+from kaio._torch_hooks import quick_calls
 from kaio.runtime._backends._backend import DEFAULT_STREAM, LEGACY_STREAM
-from kaio.runtime._queue import _cupy, _torch
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is reading this very code."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def torch_uses_cuda() -> bool:
+    """Until torch has started CUDA it has no streams, and asking for one would open a GPU."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.cuda.is_initialized()
 
 
 def library_streams(ordinal: int | None) -> list[int]:
-    """Return the streams that they now send a GPU's work to."""
+    """Return the current streams of both on a GPU. Either may be capturing a graph on its own."""
     if ordinal is None:
         return []
-    streams = [_torch.stream_reader()(ordinal)] if _torch.uses_cuda() else []
-    if sys.modules.get("cupy"):
-        stream = _cupy.stream_reader()(ordinal).ptr
+    streams = [quick_calls().current_stream(ordinal)] if torch_uses_cuda() else []
+    if cupy := sys.modules.get("cupy"):
+        stream = cupy.cuda.get_current_stream(ordinal).ptr
         streams.append(DEFAULT_STREAM if stream == LEGACY_STREAM else stream)
     return streams

@@ -2,21 +2,20 @@
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
+import kaio
 from kaio._errors import ArgumentError, InvalidConfigError
 from kaio.runtime._backends._backend import DEFAULT_STREAM, LEGACY_STREAM, Mark
+from kaio.runtime._queue._device_state import DeviceState
 from kaio.runtime._queue._untraced import untraced_methods
-
-if TYPE_CHECKING:
-    from kaio.runtime._device import Device
 
 
 @untraced_methods
 class Event:
     """A point in a stream's work, made by `Stream.record`."""
 
-    def __init__(self, device: "Device", mark: Mark) -> None:
+    def __init__(self, device: "kaio.Device", mark: Mark) -> None:
         self.device = device
         self._mark = mark
 
@@ -47,7 +46,7 @@ class Event:
 class Stream:
     """A queue of work on a device. Within `with stream:`, kaio's work on that device goes there."""
 
-    def __init__(self, device: "Device", handle: int) -> None:
+    def __init__(self, device: "kaio.Device", handle: int) -> None:
         self.device = device
         self._handle = handle
         if handle != DEFAULT_STREAM:
@@ -125,7 +124,7 @@ def stream_handle(stream: Any) -> int:
     return DEFAULT_STREAM if handle == LEGACY_STREAM else handle
 
 
-def handle_on(device: "Device", stream: Any) -> int:
+def handle_on(device: DeviceState, stream: Any) -> int:
     """Return the handle of a stream that is to take work for this device."""
     if isinstance(stream, Stream) and stream.device is not device:
         raise InvalidConfigError(f"{stream!r} can't take work for {device}")
@@ -134,6 +133,6 @@ def handle_on(device: "Device", stream: Any) -> int:
     return handle
 
 
-def check_usable(device: "Device", handle: int) -> None:
+def check_usable(device: DeviceState, handle: int) -> None:
     if not device._backend.can_use(handle):
         raise InvalidConfigError(f"{device} can't use a GPU's stream: use device.create_stream()")

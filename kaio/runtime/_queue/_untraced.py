@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
+from kaio._torch_hooks import dynamo_is_watching, hide_from_dynamo, mark_graph_break
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Class = TypeVar("_Class", bound=type)
 
@@ -22,17 +24,11 @@ _SPECIAL = "__enter__", "__exit__", "__getitem__", "__dlpack__"
 
 def graph_break(function: _Function) -> _Function:
     """Stop torch.compile where it meets a call. This costs nothing, but hides no later frame."""
-    vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=_WHY)
+    mark_graph_break(function, _WHY)
     return function
 
 
-@graph_break
-def is_watched() -> bool:
-    """Whether torch.compile would read the frames that start now."""
-    return (
-        "torch._dynamo" in sys.modules
-        and sys.modules["torch._C._dynamo.eval_frame"].get_eval_frame_callback() is not None
-    )
+is_watched = graph_break(dynamo_is_watching)
 
 
 @functools.cache
@@ -58,10 +54,7 @@ class Cover:
         # torch.compiler.reset() would take the mark off code that torch.compile has seen.
         self._was_seen |= watched
         if not self._was_seen:
-            frames = sys.modules["torch._C._dynamo.eval_frame"]
-            skip = frames._FrameAction.SKIP
-            code = sys._getframe(1).f_code
-            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+            hide_from_dynamo(sys._getframe(1).f_code)
             self.is_open = False
         return watched
 

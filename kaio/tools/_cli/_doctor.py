@@ -69,7 +69,7 @@ def _versions() -> Rows:
     yield "NumPy", np.__version__
     if sys.platform != "darwin":
         bindings = _version("cuda-bindings")
-        yield "cuda-bindings", bindings or _missing("for a GPU, pip install cuda-python")
+        yield "cuda-bindings", bindings or _missing("for a GPU, pip install cuda-bindings")
     yield from ((name, version) for name in _PARTNERS if (version := _version(name)))
 
 

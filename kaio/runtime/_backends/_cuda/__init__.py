@@ -1,1 +1,1 @@
-"""The backend for a GPU: cuda-python's driver API, on the primary context."""
+"""The backend for a GPU: cuda-bindings's driver API, on the primary context."""

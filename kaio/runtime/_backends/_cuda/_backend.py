@@ -1,6 +1,6 @@
 """Joins a GPU's parts into a backend, and holds its streams, events and graphs.
 
-The driver is given the default stream as LEGACY_STREAM. A setting of cuda-python makes 0 mean a
+The driver is given the default stream as LEGACY_STREAM. A setting of cuda-bindings makes 0 mean a
 different stream in each thread.
 """
 

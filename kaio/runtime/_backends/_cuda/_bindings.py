@@ -1,4 +1,4 @@
-"""The one file that imports cuda-python. Each function may raise ImportError."""
+"""The one file that imports cuda-bindings. Each function may raise ImportError."""
 
 from typing import Any
 

@@ -37,7 +37,7 @@ def start_driver(ordinal: int) -> tuple[Any, int]:
     try:
         driver = _bindings.driver()
     except ImportError as error:
-        raise missing(f"the cuda-python package can't be imported ({error})") from None
+        raise missing(f"the cuda-bindings package can't be imported ({error})") from None
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):

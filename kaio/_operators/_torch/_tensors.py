@@ -4,21 +4,23 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from kaio._errors import ArgumentError
+from kaio._torch_hooks import quick_calls
 from kaio.runtime import Device
+from kaio.runtime._arrays._adapters._torch import has_tangent, needs_grad
 
-SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
+#: What each kind of symbol stands for.
+SYMBOL_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
 _PLAIN = torch.Tensor, torch.nn.Parameter
 
 
 def needs_dispatcher(tensors: Iterable[Any]) -> bool:
     """Whether some tracer or subclass has to see the call, so that a launch won't do."""
-    if torch._C._is_tracing():
+    if torch.jit.is_tracing():
         raise ArgumentError("torch.jit.trace can't record kaio's ops: use torch.compile")
-    if torch._C._len_torch_dispatch_stack():
+    if quick_calls().count_dispatch_modes():
         return True
     for tensor in tensors:
         if tensor.is_meta or (
@@ -30,18 +32,12 @@ def needs_dispatcher(tensors: Iterable[Any]) -> bool:
 
 def fixed(value: Any) -> Any:
     """Return a symbol's present value. torch compiles again for any other."""
-    if not isinstance(value, SYMBOLS):
-        return value
-    return {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}[type(value)](value)
+    kind = SYMBOL_TYPES.get(type(value))
+    return value if kind is None else kind(value)
 
 
-def number_type(value: Any) -> type | None:
-    return _NUMBER_TYPES.get(type(value))
-
-
-_NUMBER_TYPES = {int: int, float: float, bool: bool} | dict(
-    zip(SYMBOLS, (int, float, bool), strict=True)
-)
+def share_memory(first: Any, second: Any) -> bool:
+    return first.untyped_storage() is second.untyped_storage()
 
 
 def device_of(tensors: Iterable[Any]) -> Device:
@@ -49,7 +45,7 @@ def device_of(tensors: Iterable[Any]) -> Device:
 
 
 def refuse_gradient(prefix: str, path: str, tensor: Any) -> None:
-    if tensor.requires_grad and torch.is_grad_enabled():
+    if needs_grad(tensor):
         raise ArgumentError(
             f"{prefix}argument {path!r} needs a gradient, and this op has no backward: "
             "pass its .detach(), or call under torch.no_grad()"
@@ -58,7 +54,7 @@ def refuse_gradient(prefix: str, path: str, tensor: Any) -> None:
 
 
 def refuse_tangent(prefix: str, path: str, tensor: Any) -> None:
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+    if has_tangent(tensor):
         raise ArgumentError(
             f"{prefix}argument {path!r} has a tangent, and this op has no forward-mode derivative"
         )

@@ -3,14 +3,12 @@
 import contextlib
 from typing import Any
 
-from torch.utils._python_dispatch import TorchDispatchMode
-
 from kaio._errors import InvalidConfigError
-from kaio.runtime._queue._torch import stream_reader
-from kaio.torch._tensors import device_of, needs_dispatcher
+from kaio._operators._torch._tensors import device_of, needs_dispatcher
+from kaio._torch_hooks import dispatch_mode_class, quick_calls
 
 
-class _OnlyEmpty(TorchDispatchMode):  # type: ignore[misc,unused-ignore]
+class _OnlyEmpty(dispatch_mode_class()):  # type: ignore[misc]
     def __init__(self, name: str) -> None:
         super().__init__()
         self._name = name
@@ -32,7 +30,7 @@ def guard_outputs(name: str, tensors: list[Any]) -> contextlib.AbstractContextMa
         backend = device._backend
         if device._dispatcher.is_capturing() and (
             device._dispatcher.recording is not None
-            or not backend.is_capturing(stream_reader()(backend.ordinal or 0))
+            or not backend.is_capturing(quick_calls().current_stream(backend.ordinal or 0))
         ):
             return _OnlyEmpty(name)
     return contextlib.nullcontext()

@@ -9,15 +9,14 @@ import itertools
 import keyword
 import re
 import threading
-from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 
-from kaio._errors import ArgumentError
-from kaio._operators._trees import Skeleton, flatten, paths, unflatten
+from kaio._operators._operator import Effects, Named, Operator, Options
+from kaio._operators._torch._tensors import SYMBOL_TYPES, fixed, refuse_gradient, share_memory
+from kaio._operators._trees import Skeleton, by_path, paths, unflatten
 from kaio._types._signature import ConstSpec
-from kaio.torch._tensors import fixed, number_type, refuse_gradient
 
 _SCHEMA_TYPES = {int: "SymInt", float: "Scalar", bool: "bool"}
 _INT64 = range(-(2**63), 2**63)
@@ -28,40 +27,27 @@ _operators: dict[Any, Any] = {}
 _taken: set[str] = set()
 
 
-def operator_for(
-    name: str,
-    run: Callable[..., Any],
-    named: dict[str, Any],
-    written: Collection[str],
-    constant: Collection[str] = (),
-    options: tuple[Any, ...] = (),
+def library_call(
+    operator: Operator, named: Named, options: Options, effects: Effects
 ) -> tuple[Any, list[Any]]:
-    """Return an operator that calls `run(named, *options)`, and the arguments to give it.
-
-    `written` and `constant` hold paths in `named`.
-    """
-    leaves: list[Any] = []
-    skeleton = flatten(named, leaves)
+    """Return a function of torch.ops.kaio that runs this call, and the arguments to give it."""
+    skeleton, leaves = by_path(named)
     arguments, layout = list[Any](), list[Any]()
-    for path, leaf in zip(paths(skeleton), leaves, strict=True):
-        number = number_type(leaf)
+    for path, leaf in leaves.items():
+        number = _SCHEMA_TYPES.get(SYMBOL_TYPES.get(type(leaf), type(leaf)))
         if isinstance(leaf, torch.Tensor):
-            layout.append(f"Tensor(a{len(arguments)}!)" if path in written else "Tensor")
-        elif number and path not in constant and (type(leaf) is not int or leaf in _INT64):
-            layout.append(_SCHEMA_TYPES[number])
-        elif hasattr(leaf, "__dlpack__") or hasattr(leaf, "__cuda_array_interface__"):
-            raise ArgumentError(
-                f"{name}: argument {path!r} is an array that torch can't follow: pass a tensor"
-            )
+            layout.append(f"Tensor(a{len(arguments)}!)" if path in effects.written else "Tensor")
+        elif number and path not in effects.constant and (type(leaf) is not int or leaf in _INT64):
+            layout.append(number)
         else:
             layout.append(ConstSpec(fixed(leaf)))
             continue
         arguments.append(leaf)
     apart = _apart(arguments, [each for each in layout if isinstance(each, str)])
-    key = run, skeleton, tuple(layout), apart, ConstSpec(options)
+    key = operator, skeleton, tuple(layout), apart, ConstSpec(options)
     with _lock:
         if key not in _operators:
-            _operators[key] = _define(name, run, skeleton, layout, apart, options)
+            _operators[key] = _define(operator, skeleton, layout, apart, options)
     return _operators[key], arguments
 
 
@@ -72,17 +58,16 @@ def _apart(arguments: list[Any], types: list[str]) -> tuple[tuple[int, int], ...
         for read, written in itertools.permutations(range(len(types)), 2)
         if types[read] == "Tensor"
         and "!" in types[written]
-        and not torch._C._is_alias_of(arguments[read], arguments[written])
+        and not share_memory(arguments[read], arguments[written])
     )
 
 
 def _define(
-    name: str,
-    run: Callable[..., Any],
+    operator: Operator,
     skeleton: Skeleton,
     layout: list[Any],
     apart: tuple[tuple[int, int], ...],
-    options: tuple[Any, ...],
+    options: Options,
 ) -> Any:
     """`layout` has, for each leaf, its type in the schema or its constant value."""
     template = [each.value if isinstance(each, ConstSpec) else None for each in layout]
@@ -95,7 +80,7 @@ def _define(
         # An exported program holds the bare operator.
         if torch.is_grad_enabled():
             for n, path in tensors:
-                refuse_gradient(f"{name}: ", path, arguments[n])
+                refuse_gradient(f"{operator.name}: ", path, arguments[n])
 
     def real(*arguments: Any) -> None:
         fake(*arguments)
@@ -104,11 +89,11 @@ def _define(
             leaves[at] = argument
         # Inductor drops a clone that looks needless, and then has the operator write into it.
         for read, target in apart:
-            if torch._C._is_alias_of(leaves[places[read]], arguments[target]):
+            if share_memory(leaves[places[read]], arguments[target]):
                 leaves[places[read]] = arguments[read].clone()
-        run(unflatten(skeleton, leaves), *options)
+        operator.run(unflatten(skeleton, leaves), options)
 
-    own_name = _fresh(name, _taken)
+    own_name = _fresh(operator.name, _taken)
     _library.define(f"{own_name}({schema}) -> ()", tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(own_name, torch.compiler.disable(real), "CompositeExplicitAutograd")
     torch.library.register_fake(f"kaio::{own_name}", fake, lib=_library)

@@ -1,4 +1,4 @@
-"""Joins an op with a backward function to autograd."""
+"""Joins an operator with a backward function to autograd."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,21 +16,29 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc,unused-ignor
         run: Callable[[], dict[str, Any]],
         backward: Backward,
         given: dict[str, Any],
+        options: tuple[Any, ...],
         paths: list[str],
-        *learning: Any,
+        *wanted: Any,
     ) -> tuple[Any, ...]:
-        """`run` returns the outputs. `learning` has the tensors at `paths`, for autograd to see."""
+        """`run` returns the outputs. `wanted` has the tensors at `paths`, for autograd to see."""
         outputs = run()
         named, leaves = given | outputs, list[Any]()
-        ctx.skeleton = flatten({name: named[name] for name in backward.needs}, leaves)
+        ctx.skeleton = flatten(backward.saved(named), leaves)
         ctx.save_for_backward(*[x if isinstance(x, torch.Tensor) else None for x in leaves])
         ctx.others = [None if isinstance(x, torch.Tensor) else x for x in leaves]
-        ctx.function = backward
-        ctx.wanted = {path: x.shape for path, x in zip(paths, learning, strict=True)}
+        ctx.function, ctx.options = backward, options
+        ctx.wanted = {path: x.shape for path, x in zip(paths, wanted, strict=True)}
         return tuple(outputs.values())
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-        kept = unflatten(ctx.skeleton, [other if x is None else x for x, other in pairs])
-        return None, None, None, None, *ctx.function(gradients, kept, ctx.wanted)
+        saved = unflatten(ctx.skeleton, [other if x is None else x for x, other in pairs])
+        return (
+            None,
+            None,
+            None,
+            None,
+            None,
+            *ctx.function(gradients, saved, ctx.options, ctx.wanted),
+        )

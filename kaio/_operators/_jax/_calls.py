@@ -7,30 +7,28 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.extend.backend
 import numpy as np
 
-from kaio import ir
 from kaio._errors import ArgumentError
-from kaio._types._dtypes import ScalarType
-from kaio.jax import _abi
-from kaio.jax._sharding import result_type, sharded_like
+from kaio._operators._jax import _abi
+from kaio._operators._jax._sharding import result_type, sharded_like
+from kaio._operators._views import Result
+from kaio._types._layout import Layout, layout_of
 from kaio.runtime import Device
-from kaio.runtime._arrays._lent import Lent, LentLayout
-from kaio.runtime._backends._host import bytes_at, native_element_type
+from kaio.runtime._arrays._descriptor import ArrayDescriptor, ArrayHandle
+from kaio.runtime._arrays._dlpack import bits_at
+from kaio.runtime._backends._host import native_element_type
 
 _TARGET = "kaio_call"
 
-#: An array's element type and shape.
-Layout = tuple[ScalarType, tuple[int, ...]]
 #: Queues the work, given the inputs and the results as arrays that a launch takes.
 Work = Callable[[list[Any], list[Any]], object]
 
 
 class _Call(NamedTuple):
     work: Work
-    inputs: list[LentLayout]
-    results: list[LentLayout]
+    inputs: list[Layout]
+    results: list[Layout]
 
 
 _lock = threading.Lock()
@@ -43,21 +41,12 @@ def is_array(value: Any) -> bool:
     return isinstance(value, jax.Array | jax.core.Tracer | np.ndarray)
 
 
-def layout(array: Any, what: str) -> Layout:
-    """Return that of an array as JAX would hold it."""
+def layout(array: Any, what: str) -> Result:
+    """Return the dtype and shape of an array as JAX would hold it."""
     dtype = array.dtype
     if not jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
         dtype = jax.dtypes.canonicalize_dtype(dtype)
-    return native_element_type(dtype, what), tuple(array.shape)
-
-
-def default_target() -> ir.Target:
-    """Return the target that launches will have. It opens no GPU if JAX has one, since each rank
-    of a job would take memory on the first."""
-    device = jax.extend.backend.get_default_device()
-    if device.platform == "cpu":
-        return Device().info().target
-    return ir.Target.for_device(*map(int, device.compute_capability.split(".")))
+    return Result(native_element_type(dtype, what), tuple(array.shape))
 
 
 def call(
@@ -65,7 +54,7 @@ def call(
     key: Hashable,
     work: Work,
     inputs: Sequence[Any],
-    results: Sequence[Layout],
+    results: Sequence[Result],
     aliases: dict[int, int],
 ) -> list[Any]:
     """Return the results of `work`. Calls with an equal key and like arrays do the same work.
@@ -79,8 +68,8 @@ def call(
             # The checksum keeps a program from another process from running some other call here.
             checksum = zlib.crc32(repr((name, given, results)).encode())
             number = _numbers[key, given, *results] = len(_calls) << 32 | checksum
-            read = [LentLayout(*each, read_only=True) for each in given]
-            _calls[number] = _Call(work, read, [LentLayout(*each, False) for each in results])
+            read = [layout_of(*each) for each in given]
+            _calls[number] = _Call(work, read, [layout_of(*each) for each in results])
     shapes = [result_type(shape, dtype.dtype, inputs) for dtype, shape in results]
     function = functools.partial(
         jax.ffi.ffi_call(_TARGET, shapes, input_output_aliases=aliases, vmap_method="sequential"),
@@ -94,18 +83,6 @@ def call(
         with jax.enable_x64(True):
             made = [x.astype(dtype) for x, dtype in zip(function(*arrays), usual, strict=True)]
     return [sharded_like(each, inputs) for each in made]
-
-
-def without_derivative(name: str, function: Callable[..., Any], advice: str) -> Any:
-    def refuse(*_: Any) -> None:
-        raise ArgumentError(
-            f"{name} has no backward, so JAX can't differentiate it: {advice}pass its inputs "
-            "through jax.lax.stop_gradient"
-        )
-
-    guarded = jax.custom_jvp(function)
-    guarded.defjvp(refuse)
-    return guarded
 
 
 @functools.cache
@@ -134,28 +111,29 @@ def _handle(run: Callable[[_Call, Any], None], address: int) -> int | None:
     return None
 
 
-def _run(call: _Call, frame: Any, wrap: Callable[[LentLayout, int], Any]) -> None:
-    call.work(
-        [*map(wrap, call.inputs, _abi.addresses(frame.arguments))],
-        [*map(wrap, call.results, _abi.addresses(frame.results))],
-    )
+def _run(call: _Call, frame: Any, wrap: Callable[[Layout, int, bool], Any]) -> None:
+    inputs = zip(call.inputs, _abi.addresses(frame.arguments), strict=True)
+    results = zip(call.results, _abi.addresses(frame.results), strict=True)
+    call.work([wrap(*each, True) for each in inputs], [wrap(*each, False) for each in results])
 
 
 def _run_on_host(call: _Call, frame: Any) -> None:
-    _run(call, frame, _host_array)
+    def wrap(layout: Layout, address: int, read_only: bool) -> Any:
+        return bits_at(None, layout, address, read_only).view(layout.dtype.dtype)
 
-
-def _host_array(lent: LentLayout, address: int) -> Any:
-    memory = bytes_at(address, lent.nbytes) if lent.nbytes else np.empty(0, np.uint8)
-    array = memory.view(lent.specs[0].dtype.dtype).reshape(lent.shape)
-    array.flags.writeable = not lent.read_only
-    return array
+    _run(call, frame, wrap)
 
 
 def _run_on_gpu(call: _Call, frame: Any) -> None:
     ordinal, stream = _abi.gpu_and_stream(frame)
     device = _gpu(ordinal)
-    _run(call, frame, lambda lent, address: Lent(lent, address, device, stream))
+
+    def wrap(layout: Layout, address: int, read_only: bool) -> ArrayHandle:
+        array = ArrayDescriptor(layout, address, device, stream)
+        array.read_only = read_only
+        return ArrayHandle(array)
+
+    _run(call, frame, wrap)
 
 
 _gpu = functools.cache(Device)

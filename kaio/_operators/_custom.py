@@ -1,30 +1,33 @@
-"""A kernel with all that a framework needs to call it as a function."""
+"""The operator that `custom_op` makes of a user's kernel."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from kaio._cache import BoundedDict
 from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._jit._kernel import Kernel
 from kaio._operators._backward import Backward
+from kaio._operators._operator import Effects, Framework, Named, Operator, Options
+from kaio._operators._trees import Skeleton, flatten, paths, unflatten
 from kaio._tuning._autotune._fit import Misfit, fitting
 from kaio._tuning._autotune._tuned import TunedKernel
-from kaio._tuning._autotune._tuner import ordering_function
 from kaio._tuning._autotune._variants import Names
-from kaio._types._dtypes import ScalarType
-from kaio._types._signature import VECTOR_BYTES, Signature
+from kaio._types._binder import Binder
+from kaio._types._signature import VECTOR_BYTES, ConstSpec, Signature
 from kaio.ir import Target
 from kaio.runtime._launch._config import Dims
-from kaio.runtime._launch._launchable import Launcher, is_plain
+from kaio.runtime._launch._launchable import is_plain
 
 #: A size, or a function of the arguments that gives one.
 Size = Dims | Callable[[Any], Dims]
 #: For each output, the argument that it is like, or a function of the arguments that makes it.
 Outputs = Mapping[str, str | Callable[[Any], Any]]
 
-_MOST_LAUNCHERS = 512
+_CACHED_CALLS = 1024
 
 
 class Launch(NamedTuple):
@@ -36,18 +39,15 @@ class Launch(NamedTuple):
     cooperative: bool
 
 
-class Written(NamedTuple):
-    paths: frozenset[str]
+class _Traced(NamedTuple):
+    effects: Effects
     #: False once something that the kernel's code captured has changed.
     is_current: Callable[[], bool]
 
 
-def stand_in(dtype: ScalarType, rank: int) -> Any:
-    """Return an array that a kernel can be traced for."""
-    return np.broadcast_to(np.zeros((), dtype.dtype), (VECTOR_BYTES,) * rank)
+class KernelOperator(Operator):
+    backward_advice = "give custom_op a backward=, or "
 
-
-class Recipe:
     def __init__(
         self,
         kernel: Any,
@@ -59,7 +59,8 @@ class Recipe:
             raise ArgumentError(
                 f"custom_op takes a function made by @kaio.kernel or @kaio.autotune, not {kernel!r}"
             )
-        self.name, self._kernel, self._launch = kernel.__name__, kernel, launch
+        super().__init__(kernel.__name__, None)
+        self.kernel, self._launch = kernel, launch
         whole = kernel.__signature__ if isinstance(kernel, Kernel) else kernel._tuner.signature
         self._parameters = [*whole.parameters]
         self._keywords = [p.name for p in whole.parameters.values() if p.kind is p.KEYWORD_ONLY]
@@ -70,16 +71,20 @@ class Recipe:
         self.signature = inspect.Signature(
             [each for each in whole.parameters.values() if each.name not in self.outputs]
         )
-        self._names = [*self.signature.parameters]
-        self._in_order = ordering_function(self.signature)
-        self._launchers: dict[Any, Launcher] = {}
-        self.backward = None if backward is None else Backward(self.name, backward, self.outputs)
-        if self.backward is not None:
+        advice = f". The op makes {', '.join(self.outputs)} itself" * bool(self.outputs)
+        self._binder = Binder(self.name, self.signature, advice)
+        self.has_output_functions = any(map(callable, self.outputs.values()))
+        self._launchers = BoundedDict[Any, Callable[..., None]](_CACHED_CALLS)
+        #: For each kind of call, the positions of the leaves that are compile-time constants.
+        self._constant_places = BoundedDict[Any, list[int]](_CACHED_CALLS)
+        self._traces = BoundedDict[Any, _Traced](_CACHED_CALLS)
+        if backward is not None:
+            self.backward = Backward(self.name, backward, self.outputs)
             self.backward.check_names(self._parameters)
 
     def __reduce__(self) -> tuple[Any, ...]:
         backward = self.backward and self.backward.function
-        return Recipe, (self._kernel, self._launch, self.outputs, backward)
+        return KernelOperator, (self.kernel, self._launch, self.outputs, backward)
 
     def _check_launch(self) -> None:
         over, grid, block, cluster, shared_bytes, cooperative = self._launch
@@ -110,54 +115,73 @@ class Recipe:
                 )
         return dict(outputs or {})
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def bind(self, args: tuple[Any, ...], kwargs: Named) -> Named:
         """Return the caller's arguments by name, with the defaults."""
-        try:
-            return dict(zip(self._names, self._in_order(*args, **kwargs), strict=False))
-        except TypeError as error:
-            problem = str(error).removeprefix("<lambda>() ")
-            raise ArgumentError(
-                f"{self.name}({', '.join(self._names)}) {problem}"
-                + f". The op makes {', '.join(self.outputs)} itself" * bool(self.outputs)
-            ) from None
+        return dict(zip(self._binder.names, self._binder.bind(args, kwargs), strict=False))
 
-    def make_outputs(self, given: dict[str, Any], like: Callable[[Any], Any]) -> dict[str, Any]:
+    def infer_outputs(self, given: Named, options: Options, framework: Framework) -> Named:
         return {
-            name: like(given[how]) if type(how) is str else how(Names(given))
+            name: framework.empty_like(given[how]) if type(how) is str else how(Names(given))
             for name, how in self.outputs.items()
         }
 
-    def variable(self, stand_ins: dict[str, Any]) -> set[str]:
-        """Return the paths of the arguments that are not compile-time constants."""
-        kernel, values = self._variants(stand_ins)[0]
-        return {leaf.path for leaf in kernel._arguments(values).leaves}
+    def effects(self, named: Named, framework: Framework) -> Effects:
+        leaves: list[Any] = []
+        skeleton = flatten(named, leaves)
+        kind = skeleton, *map(framework.kind, leaves)
 
-    def written(self, stand_ins: dict[str, Any], target: Target) -> Written:
+        def key(places: list[int]) -> Any:
+            return kind, *[ConstSpec(framework.fixed(leaves[at])) for at in places]
+
+        try:
+            traced = self._traces[key(self._constant_places[kind])]
+        except (KeyError, TypeError):  # tracing says which constant can't be hashed
+            traced = None
+        if traced is None or not traced.is_current():
+            found = dict(zip(paths(skeleton), leaves, strict=True))
+            traced = self._trace(skeleton, found, framework)
+            places = [at for at, path in enumerate(found) if path in traced.effects.constant]
+            self._constant_places[kind], self._traces[key(places)] = places, traced
+        return traced.effects
+
+    def _trace(self, skeleton: Skeleton, leaves: Named, framework: Framework) -> _Traced:
         """Trace the kernel, in each configuration if it has several, to see what it writes."""
-        if isinstance(self._kernel, Kernel):
-            return _written(*self._variants(stand_ins)[0], target)
-        found, misfits = [], []
-        for kernel, values in self._variants(stand_ins):
+        stand_ins = {path: self._stand_in(path, x, framework) for path, x in leaves.items()}
+        # A symbol stays one unless it is a Const, which only the kernel's parameters can tell.
+        kernel, values = self._variants(unflatten(skeleton, stand_ins.values()))[0]
+        constant = frozenset(leaves) - {leaf.path for leaf in kernel._arguments(values).leaves}
+        stand_ins |= {path: framework.fixed(leaves[path]) for path in constant}
+        target, found, misfits = framework.target([*leaves.values()]), [], []
+        for kernel, values in self._variants(unflatten(skeleton, stand_ins.values())):
             try:
-                with fitting():
+                with contextlib.nullcontext() if kernel is self.kernel else fitting():
                     found.append(_written(kernel, values, target))
             except Misfit as misfit:
                 misfits.append(misfit)
         if not found:
             raise InvalidConfigError(f"no configuration of {self.name} fits: {misfits[0]}")
-        return found[0]._replace(paths=frozenset().union(*(each.paths for each in found)))
+        written = frozenset[str]().union(*(paths for paths, _ in found))
+        return _Traced(Effects(written, constant), found[0][1])
+
+    def _stand_in(self, path: str, leaf: Any, framework: Framework) -> Any:
+        """Return a value that the kernel can be traced for in place of a tracer."""
+        if view := framework.view(0, leaf, f"{self.name}: argument {path!r}"):
+            return np.broadcast_to(
+                np.zeros((), view.dtype.dtype), (VECTOR_BYTES,) * len(view.shape)
+            )
+        number = framework.number_type(leaf)
+        return leaf if number is None else number()
 
     def _variants(self, named: dict[str, Any]) -> list[tuple[Kernel, tuple[Any, ...]]]:
         values = tuple(named[name] for name in self._parameters)
-        if isinstance(self._kernel, Kernel):
-            return [(self._kernel, values)]
-        return [(each.kernel, each.values(values)) for each in self._kernel._tuner._made]
+        if isinstance(self.kernel, Kernel):
+            return [(self.kernel, values)]
+        return [(each.kernel, each.values(values)) for each in self.kernel._tuner._made]
 
-    def launch(self, named: dict[str, Any]) -> None:
-        """Launch with all the kernel's arguments."""
+    def run(self, named: Named, options: Options) -> None:
         over, grid, _, _, shared_bytes, _ = self._launch
         size: Any = grid if over is None else over
-        if isinstance(self._kernel, TunedKernel):  # it calls the functions, with its configuration
+        if isinstance(self.kernel, TunedKernel):  # it calls the functions, with its configuration
             key: Any = ()
         else:
             size = size(Names(named)) if callable(size) else size
@@ -165,26 +189,43 @@ class Recipe:
             key = (size, shared_bytes) if is_plain(size) and is_plain(shared_bytes or 0) else None
         if (launcher := self._launchers.get(key)) is None:
             launcher = self._launcher(size, shared_bytes)
-            if len(self._launchers) >= _MOST_LAUNCHERS:
-                self._launchers.clear()
             if key is not None:
                 self._launchers[key] = launcher
         keywords = {name: named[name] for name in self._keywords} if self._keywords else {}
         launcher(*[named[name] for name in self._positional], **keywords)
 
-    def _launcher(self, size: Any, shared_bytes: Any) -> Launcher:
+    def _launcher(self, size: Any, shared_bytes: Any) -> Callable[..., None]:
         over, _, block, cluster, _, cooperative = self._launch
         if over is not None:
-            return self._kernel.over(size)
+            return self.kernel.over(size)
         settings = {} if shared_bytes is None else {"shared_bytes": shared_bytes}
-        return self._kernel.configure(
+        return self.kernel.configure(
             size, block, cluster=cluster, cooperative=cooperative, **settings
         )
 
 
-def _written(kernel: Kernel, values: tuple[Any, ...], target: Target) -> Written:
+def _written(
+    kernel: Kernel, values: tuple[Any, ...], target: Target
+) -> tuple[frozenset[str], Callable[[], bool]]:
     arguments = kernel._arguments(values)
     traced = kernel._traced_for(arguments.specs(), arguments.default_float, target)
     interface = traced.module.kernels[0].interface
     assert isinstance(interface, Signature)
-    return Written(interface.written, traced.unchanged)
+    return interface.written, traced.unchanged
+
+
+class BaseCustomOp:
+    """What the custom ops of torch and JAX share: they look like their kernel, and they pickle."""
+
+    def __init__(self, operator: KernelOperator) -> None:
+        self.__name__, self.__doc__ = operator.name, operator.kernel.__doc__
+        self.__signature__, self._operator = operator.signature, operator
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__module__} op {self.__name__}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._operator,)

@@ -1,0 +1,19 @@
+"""A dict for caches, which can't grow without limit."""
+
+from typing import TypeVar
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+class BoundedDict(dict[_Key, _Value]):
+    """Drops the older half of its entries when it is full. Threads may share it without a lock."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+
+    def __setitem__(self, key: _Key, value: _Value) -> None:
+        if len(self) >= self._limit:
+            for old in [*self][: self._limit // 2]:
+                self.pop(old, None)
+        super().__setitem__(key, value)

@@ -1,0 +1,162 @@
+"""Takes a call of an operator through autograd and torch's dispatcher, where they must see it."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from kaio._errors import ArgumentError
+from kaio._operators._operator import Named, Operator, Options
+from kaio._operators._torch._autograd import Differentiable
+from kaio._operators._torch._capture import guard_outputs
+from kaio._operators._torch._library import library_call
+from kaio._operators._torch._tensors import (
+    SYMBOL_TYPES,
+    device_of,
+    fixed,
+    needs_dispatcher,
+    refuse_gradient,
+    refuse_tangent,
+    share_memory,
+)
+from kaio._operators._trees import by_path
+from kaio._operators._views import Result, View
+from kaio._torch_hooks import in_forward_mode
+from kaio.ir import Target
+from kaio.runtime._arrays._adapters import adapter_for, adapter_of, type_name
+from kaio.runtime._arrays._adapters._torch import element_type, has_tangent, raise_versions
+
+_UNGUARDED = contextlib.nullcontext()
+_USUAL_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None)])
+
+
+class _Torch:
+    fixed = staticmethod(fixed)
+
+    def view(self, slot: int, value: Any, what: str) -> View | None:
+        if isinstance(value, torch.Tensor):
+            return View(slot, element_type(value, what), tuple(value.shape), value.stride())
+        if adapter_for(value) is not None:
+            raise ArgumentError(
+                f"{what} is a {type_name(value)}, which torch can't follow: pass a tensor"
+            )
+        return None
+
+    def number_type(self, value: Any) -> type | None:
+        return SYMBOL_TYPES.get(type(value))
+
+    def kind(self, value: Any) -> object:
+        is_tensor = isinstance(value, torch.Tensor)
+        return (value.dtype, value.ndim, value.get_device()) if is_tensor else type(value)
+
+    def target(self, values: Sequence[Any]) -> Target:
+        return device_of(_tensors(values)).info().target
+
+    def empty(self, result: Result, arguments: Sequence[Any]) -> Any:
+        model = _tensors(arguments)[0]
+        return adapter_of(model).allocator(*result)(model)  # type: ignore[misc]
+
+    def empty_like(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        return torch.empty_like(value, memory_format=torch.contiguous_format)
+
+
+TORCH = _Torch()
+
+
+def must_see(tensors: list[Any]) -> bool:
+    """Whether a call on these has to go through `apply`, since torch is following it."""
+    return needs_dispatcher(tensors) or _is_differentiated(tensors)
+
+
+def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[Any]:
+    """Call an operator, and return the outputs that it made."""
+    is_flat = _USUAL_TYPES.issuperset(map(type, given.values()))
+    leaves = given if is_flat else by_path(given)[1]
+    tensors = _tensors(leaves.values())
+    if _is_differentiated(tensors):
+        prefix = f"{operator.name}: "
+        refuse = refuse_gradient if operator.backward is None else refuse_tangent
+        followed = {path: x for path, x in leaves.items() if isinstance(x, torch.Tensor)}
+        for path, tensor in followed.items():
+            refuse(prefix, path, tensor)
+        wanted = {path: tensor for path, tensor in followed.items() if tensor.requires_grad}
+        made: Sequence[Any] = Differentiable.apply(
+            lambda: _run(operator, given, options, tensors, needs_grad=True),
+            operator.backward,
+            given,
+            options,
+            [*wanted],
+            *wanted.values(),
+        )
+        return made
+    for path, leaf in () if is_flat else leaves.items():
+        if not isinstance(leaf, torch.Tensor):  # this refuses other libraries' arrays
+            TORCH.view(0, leaf, f"{operator.name}: argument {path!r}")
+    return [*_run(operator, given, options, tensors).values()]
+
+
+def opcheck(operator: Operator, given: Named) -> dict[str, str]:
+    with torch.no_grad():
+        outputs = _outputs(operator, given, (), [])
+    # opcheck compares whole tensors, and an empty one may hold NaN.
+    named = given | {name: torch.zeros_like(output) for name, output in outputs.items()}
+    function, arguments = library_call(operator, named, (), operator.effects(named, TORCH))
+    detached = [x.detach() if isinstance(x, torch.Tensor) else x for x in arguments]
+    return dict(torch.library.opcheck(function, tuple(detached)))
+
+
+def _tensors(values: Any) -> list[Any]:
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def _is_differentiated(tensors: list[Any]) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return True
+    return in_forward_mode() and any(map(has_tangent, tensors))
+
+
+def _run(
+    operator: Operator, given: Named, options: Options, tensors: list[Any], needs_grad: bool = False
+) -> Named:
+    is_traced = needs_dispatcher(tensors)
+    options = tuple(map(fixed, options)) if is_traced else options
+    outputs = _outputs(operator, given, options, tensors)
+    named = given | outputs
+    if not (is_traced or needs_grad):
+        operator.run(named, options)
+        return outputs
+    effects = operator.effects(named, TORCH)
+    paths = effects.written.difference(outputs)
+    in_place = {path: x for path, x in by_path(given)[1].items() if path in paths} if paths else {}
+    for path, tensor in in_place.items() if needs_grad else ():
+        if tensor.is_floating_point():
+            raise operator.in_place_error(path)
+    if is_traced:
+        function, arguments = library_call(operator, named, options, effects)
+        function(*arguments)
+        raise_versions([*in_place.values()])
+    else:
+        operator.run(named, options)
+    return outputs
+
+
+def _outputs(operator: Operator, given: Named, options: Options, tensors: list[Any]) -> Named:
+    is_users = operator.has_output_functions
+    with guard_outputs(operator.name, tensors) if is_users else _UNGUARDED:
+        outputs = operator.infer_outputs(given, options, TORCH)
+    for name, output in outputs.items():
+        if not isinstance(output, torch.Tensor):
+            raise ArgumentError(
+                f"{operator.name}: the output {name!r} must be a tensor, not a {type_name(output)}"
+            )
+        if is_users and any(share_memory(output, tensor) for tensor in tensors):
+            raise ArgumentError(
+                f"{operator.name}: the output {name!r} shares memory with an argument: make a "
+                "new tensor, as with torch.empty_like or .clone()"
+            )
+    return outputs

@@ -1,0 +1,66 @@
+"""An adapter for each library whose arrays kaio takes. Nothing else reads those arrays."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from kaio._errors import ArgumentError
+from kaio.runtime._arrays._adapters import _torch
+from kaio.runtime._arrays._adapters._base import Adapter, type_name
+from kaio.runtime._arrays._adapters._cupy import CupyAdapter
+from kaio.runtime._arrays._adapters._kaio import KaioAdapter
+from kaio.runtime._arrays._adapters._numpy import NumpyAdapter
+from kaio.runtime._arrays._adapters._protocols import ProtocolAdapter
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
+from kaio.runtime._queue._libraries import is_tensor
+
+__all__ = [
+    "Adapter",
+    "adapter_for",
+    "adapter_of",
+    "announce_writes",
+    "describe_array",
+    "not_an_array",
+    "type_name",
+]
+
+#: The exchange protocols come last, since the other libraries' arrays offer them too.
+_ADAPTERS = KaioAdapter(), NumpyAdapter(), _torch.TorchAdapter(), CupyAdapter(), ProtocolAdapter()
+
+
+def adapter_for(value: object) -> Adapter | None:
+    """Return the adapter for an array, or None if the value is not one."""
+    for adapter in _ADAPTERS:
+        if adapter.accepts(value):
+            return adapter
+    return None
+
+
+def adapter_of(array: object) -> Adapter:
+    """Return the adapter for a value that is known to be an array."""
+    adapter = adapter_for(array)
+    assert adapter is not None
+    return adapter
+
+
+def describe_array(path: str, value: Any, what: str = "") -> ArrayDescriptor | None:
+    """Describe an array, which errors call `what`. Return None if the value is not one."""
+    if (adapter := adapter_for(value)) is None:
+        return None
+    array = adapter.describe(value, what or f"argument {path!r}")
+    array.path, array.value = path, value
+    return array
+
+
+def not_an_array(path: str, value: Any) -> ArgumentError:
+    return ArgumentError(
+        f"argument {path!r} must be an array, but is of type {type_name(value)}: "
+        "pass a kaio.Buffer, a NumPy array, or an array of torch, CuPy, JAX or numba"
+    )
+
+
+def announce_writes(arrays: Iterable[ArrayDescriptor]) -> None:
+    """Raise the version of each tensor among these, unless one of them must not be written."""
+    tensors = [array for array in arrays if is_tensor(array.value)]
+    for array in tensors:
+        _torch.refuse_followed([array.value], f"argument {array.path!r}")
+    _torch.raise_versions([array.value for array in tensors])

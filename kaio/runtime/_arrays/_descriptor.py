@@ -1,0 +1,209 @@
+"""The one description of an array, whichever library it comes from."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kaio._errors import ArgumentError
+from kaio._types._dtypes import ScalarType
+from kaio._types._layout import Layout, Shape, layout_of, ranges_overlap
+from kaio._types._signature import VECTOR_BYTES
+from kaio.runtime._backends._host import element_type
+from kaio.runtime._queue._device_state import DeviceState
+from kaio.runtime._queue._dispatch import Access, Allocation, Foreign, Tracked
+
+
+class Lease:
+    """The hold that a Buffer and all its views have on their memory, which `free` ends early."""
+
+    #: The memory, once exported to a library that never says when it is done with it.
+    held_for_export: Tracked | None = None
+
+    def __init__(self, memory: Tracked) -> None:
+        self.memory: Tracked | None = memory
+
+    def check(self, what: str) -> Tracked:
+        memory = self.memory
+        if memory is None:
+            raise ArgumentError(f"{what} was freed, and can't be used any more")
+        return memory
+
+    def free(self) -> None:
+        self.memory = None
+
+
+class ArrayDescriptor:
+    """Where an array's elements are, and what must be known to order and keep its memory.
+
+    A launch takes a descriptor in place of an array, and reads it faster than a library's own.
+    """
+
+    #: How errors name the argument, and the object that was passed.
+    path = ""
+    value: Any = None
+    #: Set if the memory is kaio's own.
+    lease: Lease | None = None
+    read_only = False
+    #: What must be kept until the device is done with it, for a library with no known stream.
+    keep: object = None
+    #: A host array's memory. Such an array is described as its contiguous copy, at address 0,
+    #: until staging gives it a place on the device.
+    host: NDArray[Any] | None = None
+    #: What the address is relative to. Arrays in different regions can't overlap.
+    region: object = None
+
+    def __init__(
+        self,
+        layout: Layout,
+        address: int = 0,
+        device: DeviceState | None = None,
+        stream: int | None = None,
+        owner: Any = None,
+    ) -> None:
+        self.layout = layout
+        self.address = address
+        self.spec = layout.specs[address % VECTOR_BYTES != 0]
+        #: None for a host array, and for an empty one that does not say.
+        self.device = device
+        #: The current stream of the library that owns the memory, if that is not kaio.
+        self.stream = stream
+        #: That library's array, which a graph keeps and asks for its stream.
+        self.owner = owner
+
+    @classmethod
+    def on_host(cls, host: NDArray[Any], what: str) -> "ArrayDescriptor":
+        array = cls(layout_of(element_type(host, what), host.shape))
+        array.host, array.read_only = host, not host.flags.writeable
+        return array
+
+    @classmethod
+    def leased(
+        cls, layout: Layout, address: int, device: DeviceState, lease: Lease
+    ) -> "ArrayDescriptor":
+        array = cls(layout, address, device)
+        array.lease = lease
+        return array
+
+    @classmethod
+    def allocate(cls, device: DeviceState, shape: Shape, dtype: ScalarType) -> "ArrayDescriptor":
+        memory = Allocation(device._dispatcher, math.prod(shape) * dtype.itemsize)
+        return cls.leased(layout_of(dtype, shape), memory.address, device, Lease(memory))
+
+    def view(self, layout: Layout, offset: int = 0) -> "ArrayDescriptor":
+        """Return another array in the same memory, which starts `offset` bytes further on."""
+        view = ArrayDescriptor(layout, self.address + offset, self.device, self.stream, self.owner)
+        view.lease, view.read_only, view.keep = self.lease, self.read_only, self.keep
+        return view
+
+    def relocate(self, address: int, strides: Shape | None = None) -> None:
+        """Give a host array the address, and perhaps the strides, of its copy on the device."""
+        if strides is not None:
+            self.layout = layout_of(self.dtype, self.shape, strides)
+        self.address, self.spec = address, self.layout.specs[address % VECTOR_BYTES != 0]
+
+    @property
+    def placed(self) -> DeviceState:
+        """The device of an array that is known to be on one."""
+        assert self.device is not None
+        return self.device
+
+    @property
+    def dtype(self) -> ScalarType:
+        return self.layout.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.layout.strides
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.spec.layout == "contiguous"
+
+    @property
+    def byte_range(self) -> tuple[int, int]:
+        """Its lowest address and the one past its highest, or (0, 0) if it is empty."""
+        layout = self.layout
+        return (self.address + layout.low, self.address + layout.high) if layout.high else (0, 0)
+
+    def overlaps(self, other: "ArrayDescriptor") -> bool:
+        return self.region is other.region and ranges_overlap(self.byte_range, other.byte_range)
+
+    def access(self, writes: bool) -> Access:
+        """Describe a use of kaio's own memory to the dispatcher."""
+        assert self.lease is not None
+        memory = self.lease.check("this Buffer")
+        # Launches count as reading a module's variables, so that they need not wait for each other.
+        return Access(memory, *self.byte_range, writes or not isinstance(memory, Allocation))
+
+    def foreign(self, writes: bool) -> Foreign:
+        """Describe a use of another library's memory to the dispatcher."""
+        return Foreign(self if self.owner is None else self.owner, self.stream, self.keep, writes)
+
+    def read_only_error(self) -> ArgumentError:
+        copy = "such as its .copy()" if isinstance(self.value, np.ndarray) else "such as a Buffer"
+        return ArgumentError(
+            f"argument {self.path!r} is read-only, but the kernel writes to it: "
+            f"pass a writable array, {copy}"
+        )
+
+
+class ArrayHandle:
+    """Shows a descriptor to users' code, with an array's usual attributes."""
+
+    def __init__(self, array: ArrayDescriptor) -> None:
+        self._array = array
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of its elements, as NumPy's dtype."""
+        return self._array.dtype.dtype
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis."""
+        return self._array.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self._array.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all its elements."""
+        return self.size * self.itemsize
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentError("an array with no axes has no length")
+        return self.shape[0]
+
+
+def dependencies(
+    arrays: Iterable[tuple[ArrayDescriptor, bool]],
+) -> tuple[list[Access], list[Foreign]]:
+    """Sort device arrays, each with whether it is written, into kaio's own and the others."""
+    accesses, foreign = [], []
+    for array, writes in arrays:
+        if array.lease is not None:
+            accesses.append(array.access(writes))
+        elif array.stream is not None:
+            foreign.append(array.foreign(writes))
+    return accesses, foreign

@@ -1,0 +1,90 @@
+"""A kernel with its launch configuration, ready to be called."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+from kaio._errors import ArgumentError
+from kaio._types._binder import Binder
+from kaio.runtime._backends._backend import Dim3
+from kaio.runtime._launch._config import Setup
+from kaio.runtime._launch._executable import Wrapper
+from kaio.runtime._queue._untraced import graph_break, untraced
+
+_WRAPPERS_PER_SETUP = 16
+
+
+class Target(Protocol):
+    """What a launcher needs of a kernel or a loaded function."""
+
+    __name__: str
+    __signature__: inspect.Signature
+    _binder: Binder
+
+    def _launch(self, setup: Setup, grid: Dim3, values: tuple[Any, ...]) -> Wrapper | None: ...
+
+
+class Launcher:
+    """What `kernel[grid, block]`, `kernel.over(n)` and `kernel.configure(...)` return.
+
+    Calling it with the kernel's arguments queues a launch, and it can be called any number of
+    times. It raises `ArgumentError` for arguments that don't fit, `InvalidConfigError` for a
+    configuration that the kernel or the device can't run, and `CompileError` from tracing.
+    """
+
+    # `__call__` is a slot that holds the wrapper of the latest call, so that Python calls that
+    # wrapper directly. A method in between would add 3% to a launch.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    def __init__(
+        self, target: Target, grid: Dim3, setup: Setup, wrappers: list[Wrapper], stream: Any = None
+    ) -> None:
+        self.__name__, self.__signature__ = target.__name__, target.__signature__
+        self._target, self._grid, self._setup = target, grid, setup
+        #: Those of recent calls, which all launchers with this setup share.
+        self._wrappers = wrappers
+        self._stream = stream  # its handle must stay valid
+        self._latest: Wrapper | None = None
+        self._call_first(self._search)
+
+    def __repr__(self) -> str:
+        return f"<launcher of {self.__name__}, grid {self._grid}, block {self._setup.block}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError(
+            "a launcher belongs to its process: send the kernel, and give it its grid over there"
+        )
+
+    def __copy__(self) -> "Launcher":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Launcher":
+        return self
+
+    def _call_first(self, function: Callable[..., Any]) -> None:
+        self.__call__ = function  # type: ignore[method-assign]
+
+    @untraced
+    def _search(self, /, *args: Any, **kwargs: Any) -> None:
+        """Try the wrappers of recent calls, and then the general path."""
+        binder, wrappers = self._target._binder, self._wrappers
+        args = binder.bind(args, kwargs)
+        for wrapper in wrappers:
+            if wrapper(self._grid, decline)(*args) is None:
+                # A wrapper takes all its arguments by position, which some kernels must refuse.
+                if wrapper is not self._latest and binder.positional_count >= 0:
+                    self._latest = wrapper
+                    self._call_first(graph_break(wrapper(self._grid, self._search)))
+                return
+        made = self._target._launch(self._setup, self._grid, args)
+        if made is not None and made not in wrappers:
+            wrappers[:] = [made, *wrappers[: _WRAPPERS_PER_SETUP - 1]]
+
+
+def decline(*_: Any) -> bool:
+    """The fallback for a wrapper that is only being tried."""
+    return False

@@ -1,0 +1,157 @@
+"""Binds a call to a kernel that was traced from Python."""
+
+import functools
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from kaio._types._signature import ArraySpec, ConstSpec, ScalarSpec, Signature, leaves
+from kaio._types._structs import ON_HOST, other_slots
+from kaio.runtime._arrays._descriptor import ArrayDescriptor
+from kaio.runtime._arrays._staging import Region, plan_regions
+from kaio.runtime._launch import _scalars
+from kaio.runtime._launch._arguments import (
+    Argument,
+    Arguments,
+    ConstArgument,
+    ScalarArgument,
+    StructArgument,
+)
+from kaio.runtime._launch._executable import Executable
+from kaio.runtime._launch._general import Binding
+from kaio.runtime._launch._wrapper import FLOAT_CODES, INTEGER_CODES, WrapperWriter
+from kaio.runtime._queue._device_state import DeviceState
+
+
+class Compiled(NamedTuple):
+    """A kernel traced from Python, ready on one device."""
+
+    executable: Executable
+    signature: Signature
+    #: False once it must no longer be launched.
+    is_current: Callable[[], bool]
+
+
+def aliased_pairs(
+    arrays: list[ArrayDescriptor], signature: Signature
+) -> list[tuple[ArrayDescriptor, ArrayDescriptor]]:
+    """Return each array that the code reads through the read-only cache and a write overlaps."""
+    read = [array for array in arrays if array.path in signature.read_only]
+    written = [array for array in arrays if array.path in signature.written]
+    return [(first, second) for first in read for second in written if first.overlaps(second)]
+
+
+class TracedBinding(Binding):
+    """`compile_for(device, distinct)` gives the code for the arguments as they are then."""
+
+    def __init__(
+        self, arguments: Arguments, compile_for: Callable[[DeviceState, bool], Compiled]
+    ) -> None:
+        self.arrays, self._arguments, self._compile_for = arguments.arrays, arguments, compile_for
+
+    def resolve(self, device: DeviceState) -> tuple[Executable, list[Region]]:
+        specs = self._arguments.specs()
+        compiled = self._compile_for(device, True)
+        # Only now is it known what is written, which decides how host arrays travel.
+        regions = plan_regions(self.arrays, compiled.signature.written)
+        self._optimistic = compiled.signature
+        self._aliased = bool(aliased_pairs(self.arrays, compiled.signature))
+        if self._aliased or (regions and specs != self._arguments.specs()):
+            compiled = self._compile_for(device, not self._aliased)
+        self._executable, signature, self.is_current = compiled
+        self.written = self.announced = signature.written
+        self._assumed = [spec for argument in signature.arguments for _, spec in leaves(*argument)]
+        return self._executable, regions
+
+    def parameters(self) -> list[bytes]:
+        parameters, words = [], {}
+        for leaf, spec in zip(self._arguments.leaves, self._assumed, strict=True):
+            if isinstance(leaf, ScalarArgument):
+                parameters.append(leaf.data)
+            elif isinstance(spec, ArraySpec):
+                words[leaf.path] = leaf.address, *leaf.shape, *leaf.strides[: spec.open_strides]
+                parameters += [struct.pack("<q", word) for word in words[leaf.path]]
+        return parameters + [encode(*words[path]) for path, encode in self._executable.tensor_maps]
+
+    def wrapper_writer(self) -> WrapperWriter:
+        return _TracedWriter(self._arguments, self._assumed, self._optimistic, self._aliased)
+
+
+class _TracedWriter(WrapperWriter):
+    """For a kernel traced from Python, whose arguments may be constants and structures."""
+
+    def __init__(
+        self,
+        arguments: Arguments,
+        assumed: list[ScalarSpec | ArraySpec],
+        optimistic: Signature,
+        aliased: bool,
+    ) -> None:
+        """`aliased` says whether the call broke what `optimistic` assumes of overlap."""
+        super().__init__(optimistic.written)
+        self._assumed = dict(zip([leaf.path for leaf in arguments.leaves], assumed, strict=True))
+        roots = arguments.roots
+        for name, root in zip(self.source.unpack("args", len(roots)), roots, strict=True):
+            self._argument(name, root)
+        self.arrays.finish()
+        self.arrays.overlap(optimistic, aliased)
+
+    def _argument(self, name: str, argument: Argument) -> None:
+        if isinstance(argument, ConstArgument):
+            self._constant(name, argument.spec)
+        elif isinstance(argument, StructArgument):
+            self._struct(name, argument)
+        elif isinstance(argument, ScalarArgument):
+            self._scalar(name, argument)
+        else:
+            assumed = self._assumed[argument.path]
+            assert isinstance(assumed, ArraySpec)
+            words = self.add_array(name, argument, assumed)
+            self.parameters += [("q", word) for word in words]
+
+    def _constant(self, name: str, spec: ConstSpec) -> None:
+        source = self.source
+        value = source.refer(spec.value)
+        if type(spec.value) in (int, str):
+            source.require(
+                f"type({name}) is {source.refer(type(spec.value))} and {name} == {value}"
+            )
+        else:
+            alike = f"{source.refer(ConstSpec)}({name}) == {source.refer(spec)}"
+            source.require(f"{name} is {value} or {alike}")
+
+    def _struct(self, name: str, argument: StructArgument) -> None:
+        source = self.source
+        source.require_type(name, argument.value)
+        value = argument.value
+        if argument.type is not tuple:
+            # Another instance may have attributes that this one leaves to its class.
+            source.identities.append(tuple(getattr(value, "__dict__", ())))
+            if hasattr(value, "__dict__"):
+                source.require(f"[*{name}.__dict__] == {source.refer([*vars(value)])}")
+            for slot in other_slots(argument.type).split():
+                source.require(f"hasattr({name}, {source.refer(slot)}) is {hasattr(value, slot)}")
+        items = source.unpack(name, len(value)) if isinstance(value, tuple) else []
+        for item, (_, field) in zip(items, argument.fields, strict=False):
+            self._argument(item, field)
+        for label, field in argument.fields[len(items) :]:
+            if not (isinstance(field, ConstArgument) and field.spec.value is ON_HOST):
+                self._argument(source.let(f"getattr({name}, {source.refer(label)})"), field)
+
+    def _scalar(self, name: str, argument: ScalarArgument) -> None:
+        dtype, value = argument.spec.dtype, argument.value
+        self.source.require_type(name, value)
+        if dtype.name in INTEGER_CODES and isinstance(value, int | np.integer):
+            self.parameters.append((INTEGER_CODES[dtype.name], name))
+        elif dtype.name in FLOAT_CODES and isinstance(value, float | np.float32 | np.float16):
+            self.parameters.append((FLOAT_CODES[dtype.name], name))
+        elif dtype.kind == "b" and isinstance(value, bool | np.bool_):
+            self.parameters.append(("?", name))
+        elif dtype.name in ("f32", "f64") and isinstance(value, int):
+            self.source.require(f"{-(2**53)} < {name} < {2**53}")  # else it is rounded twice
+            self.parameters.append((FLOAT_CODES[dtype.name], name))
+        else:
+            encode = self.source.refer(functools.partial(_scalars.encode, argument.path, dtype))
+            self.parameters.append((f"{dtype.itemsize}s", f"{encode}({name})"))

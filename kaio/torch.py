@@ -1,0 +1,90 @@
+"""Kernels as PyTorch operators."""
+
+from collections.abc import Callable
+from typing import Any
+
+try:
+    import torch as _torch
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "kaio.torch needs PyTorch: pip install 'kaio-ptx[torch]'", name=error.name
+    ) from error
+
+import kaio
+from kaio._operators._custom import BaseCustomOp, KernelOperator, Launch, Outputs, Size
+from kaio._operators._torch import _apply
+from kaio.runtime._launch._config import Dims
+
+__all__ = ["CustomOp", "custom_op"]
+
+
+class CustomOp(BaseCustomOp):
+    """A kernel as a function of tensors, made by `custom_op`."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Launch the kernel, given its arguments without its outputs.
+
+        Returns:
+            The outputs: one tensor, a tuple of several, or None.
+
+        Raises:
+            ArgumentError: An argument doesn't fit the kernel, or a gradient would be dropped.
+        """
+        if _torch.compiler.is_dynamo_compiling():
+            from kaio._operators._torch._compile import opaque
+
+            return opaque(_compiled_call, (args, kwargs), self)
+        made = _apply.apply(self._operator, self._operator.bind(args, kwargs))
+        return made[0] if len(made) == 1 else tuple(made) or None
+
+    def opcheck(self, /, *args: Any, **kwargs: Any) -> dict[str, str]:
+        """Run `torch.library.opcheck` on the operator that a graph would hold for this call.
+
+        Returns:
+            "SUCCESS" for each of torch's checks. A check that fails raises torch's own error.
+        """
+        return _apply.opcheck(self._operator, self._operator.bind(args, kwargs))
+
+
+def _compiled_call(args: tuple[Any, ...], kwargs: dict[str, Any], op: CustomOp) -> Any:
+    return op(*args, **kwargs)
+
+
+def custom_op(
+    kernel: "kaio.Kernel | kaio.TunedKernel",
+    *,
+    over: Size | None = None,
+    grid: Size | None = None,
+    block: Dims | None = None,
+    cluster: Dims | None = None,
+    shared_bytes: int | Callable[[Any], int] | None = None,
+    cooperative: bool = False,
+    outputs: Outputs | None = None,
+    backward: Callable[..., Any] | None = None,
+) -> CustomOp:
+    """Make a kernel a function of tensors, which autograd, torch.compile and CUDA graphs follow.
+
+    Args:
+        kernel: A kernel, or an autotuned one.
+        over: A number of threads, as for `Kernel.over`, or a function that gives it. Such a
+            function gets an object with each argument and output by name: `lambda c: len(c.x)`.
+        grid: A number of blocks, or such a function, in place of `over`.
+        block: As for `Kernel.configure`, with `grid`.
+        cluster: Likewise.
+        shared_bytes: Likewise. It may be a function too.
+        cooperative: Likewise.
+        outputs: The parameters that the op makes and returns. Each maps to the name of the
+            argument that it is like, or to a function that makes the tensor.
+        backward: Takes a gradient for each output, and then any arguments and outputs by name.
+            It returns a dict of gradients by argument, with None for zero.
+
+    Returns:
+        A function of the kernel's other arguments.
+
+    Raises:
+        ArgumentError: `kernel` is not one, or `outputs` or `backward` names what it lacks.
+        InvalidConfigError: There is not exactly one of `over` and `grid`,
+            or `over` is given with other launch settings.
+    """
+    launch = Launch(over, grid, block, cluster, shared_bytes, cooperative)
+    return CustomOp(KernelOperator(kernel, launch, outputs, backward))

@@ -1,0 +1,28 @@
+"""Inductor, torch.compile's default backend, which the other tests skip on a CPU for its time."""
+
+import pytest
+
+import kaio
+from tests.operators import kernels
+
+torch = pytest.importorskip("torch")
+
+
+def test_ops_and_a_custom_op_train(place):
+    scale = kaio.torch.custom_op(
+        kernels.scale,
+        over=lambda c: len(c.x),
+        outputs={"y": "x"},
+        backward=lambda grad, alpha: {"x": scale(grad, alpha)},
+    )
+
+    def model(x, weight, softmax, scaled):
+        hidden = softmax(x * 2) @ weight
+        return scaled(hidden.flatten().sin(), 3.0).square().sum()
+
+    x, weight = torch.randn(4, 8, device=place), torch.randn(8, 6, device=place).requires_grad_()
+    expected = model(x, weight, lambda x: x.softmax(-1), torch.mul)
+    torch.compiler.reset()
+    loss = torch.compile(lambda *a: model(*a, kaio.ops.softmax, scale), fullgraph=True)(x, weight)
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, weight) for each in (loss, expected)))
