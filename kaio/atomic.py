@@ -1,4 +1,8 @@
-"""Indivisible operations on an element of a global or shared array."""
+"""Atomic operations on an element of a global or shared array.
+
+Each is one instruction where the hardware has it, and otherwise a compare-and-swap loop. A thread
+that acquires a released value also sees what the releasing thread stored before it.
+"""
 
 from kaio.dsl._intrinsics._atomics import (
     add,

@@ -1,4 +1,7 @@
-"""Operations that the threads of a warp do together."""
+"""Operations that the threads of a warp do together.
+
+Every thread of the warp must make the call. One that has no work passes a neutral value.
+"""
 
 from kaio.dsl._intrinsics._warp import (
     all,

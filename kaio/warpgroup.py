@@ -1,4 +1,4 @@
-"""Teams of four warps, which can take different roles in a block."""
+"""Warpgroups: teams of four warps, which can take different roles in a block."""
 
 from kaio.dsl._tensor_cores._warpgroups import barrier, elect, index, set_registers
 

@@ -9,7 +9,7 @@ from kaio._errors import CompileError, KaioError
 from kaio.dsl._core._refusal import DoesNotFit, Refusal
 from kaio.dsl._flow._frame import run
 from kaio.dsl._rewrite._statements import ORIGIN
-from kaio.dsl._rewrite._user_code import is_untouched
+from kaio.dsl._rewrite._user_code import is_untraced
 
 _SHOWN_CALLS = 8
 
@@ -30,7 +30,7 @@ def _places(traceback: TracebackType | None) -> list[_Place]:
     while traceback is not None:
         frame, code = traceback.tb_frame, traceback.tb_frame.f_code
         following = traceback.tb_next
-        if not is_untouched(frame.f_globals.get("__name__")):
+        if not is_untraced(frame.f_globals.get("__name__")):
             if following and following.tb_frame.f_code is run.__code__:
                 origin = frame.f_locals[ORIGIN]
                 lines[origin.file], starting = origin.lines, True

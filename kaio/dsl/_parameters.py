@@ -4,15 +4,7 @@ from typing import Any
 
 from kaio import ir
 from kaio._types._dtypes import ScalarType, boolean, i64, u8, u64
-from kaio._types._signature import (
-    VECTOR_BYTES,
-    ArraySpec,
-    ConstSpec,
-    ScalarSpec,
-    Spec,
-    StructSpec,
-    field_path,
-)
+from kaio._types._signature import VECTOR_BYTES, ArraySpec, ConstSpec, ScalarSpec, Spec, field_path
 from kaio._types._structs import ON_HOST, rebuild
 from kaio.dsl._core._refusal import Poison
 from kaio.dsl._core._value import Value, compute, register_type, trailing_zeros
@@ -45,7 +37,8 @@ class Parameters:
         if isinstance(spec, ArraySpec):
             self._trace.code.arguments.append(array := self._array(path, spec))
             return array
-        return self._structure(path, spec)
+        fields = {name: self.argument(field_path(path, name), each) for name, each in spec.fields}
+        return rebuild(spec.type, fields)
 
     def _scalar(self, name: str, dtype: ScalarType, suffix: str = "") -> Value:
         code = self._trace.code
@@ -83,7 +76,3 @@ class Parameters:
         return ArrayValue(
             path, spec.dtype, "global", base, 0, tuple(shape), tuple(strides), frozenset([path])
         )
-
-    def _structure(self, path: str, spec: StructSpec) -> Any:
-        fields = {name: self.argument(field_path(path, name), each) for name, each in spec.fields}
-        return rebuild(spec.type, fields)

@@ -49,7 +49,9 @@ def trace(
     if type(function) is not FunctionType:
         raise CompileError(f"a kernel must be a plain function, not {function!r}")
     try:
-        return _repeatable(functools.partial(_attempts, function, arguments, options, signature))
+        return _trace_repeatably(
+            functools.partial(_trace_with_retries, function, arguments, options, signature)
+        )
     except (Exception, Refusal) as error:
         failure = compile_error(error, function)
         # The tracer's own frames are noise, but a user's exception is worth keeping.
@@ -57,8 +59,8 @@ def trace(
     raise failure from cause
 
 
-def _repeatable(attempt: Callable[[], tuple[ir.PtxModule, Captures]]) -> Traced:
-    """A kernel may change the host's objects, as long as its code does not then change too."""
+def _trace_repeatably(attempt: Callable[[], tuple[ir.PtxModule, Captures]]) -> Traced:
+    """Trace. If the kernel changed a host object that it reads, a retrace must match."""
     module, captures = attempt()
     if changed := captures.changed_by_the_kernel():
         left = [
@@ -69,7 +71,7 @@ def _repeatable(attempt: Callable[[], tuple[ir.PtxModule, Captures]]) -> Traced:
         except (Exception, Refusal):
             again = None
         finally:
-            for slot, value in left:  # so that the effects have happened once
+            for slot, value in left:  # undo the second trace's effects on the host
                 slot.put_back(value)
         if again != module:
             names = [s.key if s.key else f"a {type(s.holder).__name__}" for s in changed]
@@ -83,8 +85,8 @@ def _repeatable(attempt: Callable[[], tuple[ir.PtxModule, Captures]]) -> Traced:
     return Traced(module, captures.checker())
 
 
-def _attempts(*job: Any) -> tuple[ir.PtxModule, Captures]:
-    """Trace in a context of its own. Another thread's random draw may look like the kernel's."""
+def _trace_with_retries(*job: Any) -> tuple[ir.PtxModule, Captures]:
+    """Trace, and retry if a random generator moved, since another thread may have drawn from it."""
     for _ in range(_RETRIES):
         with contextlib.suppress(RandomStateChanged):
             return contextvars.copy_context().run(_trace, *job)

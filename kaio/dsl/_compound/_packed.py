@@ -19,11 +19,11 @@ _SIGNS = 0x80008000
 
 
 class Packed(TracedNumber):
-    """An immutable pair of 16-bit floats."""
+    """Two 16-bit floats in one register. It is the base of `f16x2` and `bf16x2`."""
 
     __slots__ = ("_bits",)
-    #: The type of each half.
     dtype: ClassVar[ScalarType]
+    """The type of each half."""
     public = ("dtype", "fma", "from_bits", "max", "min", "packed_bits")
     not_a_scalar = (
         "is two numbers, and this needs one\n"
@@ -42,8 +42,18 @@ class Packed(TracedNumber):
             self._bits = compute(u32, "mov.b32", ir.Vec([half.register for half in halves]))
 
     @classmethod
-    def from_bits(cls, bits: Any) -> Self:
-        """Return the pair that a 32-bit integer holds, with the first half in its low bits."""
+    def from_bits(cls, bits: int) -> Self:
+        """Make a pair of the bits of a 32-bit integer.
+
+        Args:
+            bits: A `u32` or `i32`, with the first half in its low 16 bits.
+
+        Returns:
+            The pair.
+
+        Raises:
+            CompileError: If `bits` is a float, or a typed integer of another width.
+        """
         builder()
         word = number(bits)
         if isinstance(word, float) or (
@@ -63,7 +73,7 @@ class Packed(TracedNumber):
 
     @property
     def packed_bits(self) -> Any:
-        """Both halves as a u32."""
+        """Both halves as a `u32`, with the first in its low 16 bits."""
         return self._bits
 
     def describe_in_kernel(self) -> str:
@@ -123,7 +133,19 @@ class Packed(TracedNumber):
         return self.fma(other, -0.0) if op == "mul" else other.fma(1 if op == "add" else -1, self)
 
     def fma(self, factor: Any, addend: Any) -> Self:
-        """Return `self * factor + addend`, rounded once."""
+        """Multiply and add, with one rounding for each half.
+
+        Args:
+            factor: A pair of this type, or a number, which goes into both halves.
+            addend: Another such operand.
+
+        Returns:
+            `self * factor + addend`.
+
+        Raises:
+            CompileError: If an operand is a pair of the other type, or a typed float other than the
+                halves'.
+        """
         others = self.as_operand(factor), self.as_operand(addend)
         if self.dtype is bf16 and builder().target.sm < 80:
             return self._by_halves(floats.fused, *others)
@@ -135,11 +157,33 @@ class Packed(TracedNumber):
         return self._instruction(f"{op}.NaN", self.as_operand(other))
 
     def min(self, other: Any) -> Self:
-        """Return the lesser of each two halves, or NaN where there is one."""
+        """Choose the lesser of each two halves.
+
+        Args:
+            other: A pair of this type, or a number, which goes into both halves.
+
+        Returns:
+            A pair, with NaN where either half is NaN. `-0.0` is less than `0.0`.
+
+        Raises:
+            CompileError: If an operand is a pair of the other type, or a typed float other than the
+                halves'.
+        """
         return self._extreme("min", other)
 
     def max(self, other: Any) -> Self:
-        """Return the greater of each two halves, or NaN where there is one."""
+        """Choose the greater of each two halves.
+
+        Args:
+            other: A pair of this type, or a number, which goes into both halves.
+
+        Returns:
+            A pair, with NaN where either half is NaN. `-0.0` is less than `0.0`.
+
+        Raises:
+            CompileError: If an operand is a pair of the other type, or a typed float other than the
+                halves'.
+        """
         return self._extreme("max", other)
 
     __truediv__ = __rtruediv__ = TracedNumber._refuse
@@ -161,14 +205,30 @@ class Packed(TracedNumber):
 
 
 class f16x2(Packed):
-    """Two f16 in one register. `lo` is item 0, and comes first in memory."""
+    """Two `f16` in one register, so that one instruction works on both.
+
+    A pair is immutable, and exists only in a kernel. It has `+`, `-`, `*`, negation and `abs`, half
+    by half. `pair[0]`, `pair[1]` and `lo, hi = pair` give the halves.
+
+    Args:
+        lo: The first half, which is item 0 and comes first in memory. It is rounded to `f16`.
+        hi: The second half.
+    """
 
     __slots__ = ()
     dtype = f16
 
 
 class bf16x2(Packed):
-    """Two bf16 in one register. `lo` is item 0, and comes first in memory."""
+    """Two `bf16` in one register, so that one instruction works on both.
+
+    A pair is immutable, and exists only in a kernel. It has `+`, `-`, `*`, negation and `abs`, half
+    by half. `pair[0]`, `pair[1]` and `lo, hi = pair` give the halves.
+
+    Args:
+        lo: The first half, which is item 0 and comes first in memory. It is rounded to `bf16`.
+        hi: The second half.
+    """
 
     __slots__ = ()
     dtype = bf16

@@ -44,7 +44,7 @@ class Options(NamedTuple):
 
 
 class BasicBlock:
-    """A stretch of code, and a node of the dominator tree.
+    """A basic block, and a node of the dominator tree.
 
     It is `active` while it dominates the point being traced, which is when its results are usable.
     """
@@ -54,11 +54,13 @@ class BasicBlock:
     def __init__(self, parent: "BasicBlock | None") -> None:
         self.parent = parent
         self.active = parent is None
-        #: What the comparisons on the way here have shown.
+        #: The inequalities that the branches leading here have established. See `_signs`.
         self.facts: tuple[Any, ...] = parent.facts if parent else ()
 
 
 class CodePosition(NamedTuple):
+    """How much had been emitted at some point, so that later code can be discarded."""
+
     block: BasicBlock
     body: int
     cold: int
@@ -98,7 +100,7 @@ class Builder:
         self.options = options
         self.semantics = semantics
         self.target = options.target
-        #: Code that runs first and so serves everywhere, the body, and rarely taken exits.
+        #: The prologue runs first, so its results are usable everywhere. Cold code is out of line.
         self.prologue: StatementList = []
         self.body: StatementList = []
         self.cold: StatementList = []
@@ -127,19 +129,19 @@ class Builder:
         self.accesses: dict[int, tuple[ir.Instr, frozenset[str]]] = {}
         #: The arrays whose alignment a vector access relies on.
         self.vectorised: set[str] = set()
-        #: The sizes that are taken to be whole vectors, each with its array.
+        #: The row lengths that are assumed to be multiples of a vector, each with its array.
         self.row_lengths: dict[ir.Reg, str] = {}
-        #: Numbers that the tensor cores' building blocks rely on being multiples of something.
+        #: The registers whose alignment the tensor-core functions rely on.
         self.multiples: set[ir.Reg] = set()
-        #: The array arguments themselves, of which views can't be told otherwise.
+        #: The array arguments, so that TMA can tell a whole argument from a view.
         self.arguments: list[object] = []
         self.arrays_made = 0
-        #: A collective comes after a run-time branch that some threads may not come back from.
+        #: Whether some collective is in or after a run-time branch, so that threads may miss it.
         self.has_guarded_collective = False
-        #: A `TripCounter` for each real loop round the point being traced.
+        #: A `TripCounter` for each run-time loop around the point being traced.
         self.loops: list[TripCounter] = []
-        #: The results that a whole "warp" or "block" agrees on, by their register's id.
-        self.agreed: dict[int, tuple[ir.Reg, str]] = {}
+        #: The results that are uniform across a "warp" or "block", by their register's id.
+        self.uniform: dict[int, tuple[ir.Reg, str]] = {}
         #: Registers that are changed in place, unlike those of values.
         self.mutable: set[str] = set()
         #: The registers per thread at the start, if the kernel changes that number.

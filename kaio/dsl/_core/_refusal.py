@@ -1,4 +1,4 @@
-"""How the front end says no."""
+"""The exceptions that reject a kernel, and the markers for unusable variables."""
 
 from typing import Any, NoReturn
 
@@ -17,7 +17,7 @@ class NeedsConstant(Refusal):
 
 
 class DoesNotFit(Refusal):
-    """Other constants might do, so the autotuner skips these and tries the next."""
+    """The kernel fails with these constants, so the autotuner skips them and tries others."""
 
 
 class Unset:
@@ -28,7 +28,7 @@ UNSET = Unset()
 
 
 class Poison:
-    """What a variable holds where its run-time paths disagree. Only using it is an error."""
+    """What a variable holds after a merge of paths whose values conflict. Using it is an error."""
 
     __slots__ = ("_reason",)
 

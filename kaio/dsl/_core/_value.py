@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,12 @@ from kaio.ir._operands import Operand
 
 _REGISTER_TYPES = {boolean: "pred", i64: "b64", u64: "b64", f16: "b16", bf16: "b16"}
 _REGISTER_TYPES |= {f32: "f32", f64: "f64"}
+
+
+#: Public functions are annotated as users' type checkers see them, where a scalar is an `int`, a
+#: `float` or a `bool`, and cast their results. `Summand` makes a sum of booleans an integer.
+Scalar = TypeVar("Scalar", bound=float)
+Summand = TypeVar("Summand", int, float)
 
 
 def register_type(dtype: ScalarType) -> str:
@@ -84,7 +90,7 @@ class Value:
         "hi",
         "implies",
         "lo",
-        "natural",
+        "non_negative",
         "origin",
         "reg",
         "variable",
@@ -110,14 +116,14 @@ class Value:
         self.lo = dtype.min if lo is None else lo
         self.hi = dtype.max if hi is None else hi
         self.zeros = zeros
-        #: The operation that made it, where that matters, with its operands; and whether that or
-        #: one before it may have overflowed. Indexing looks through these.
+        #: The operation that made it, if indexing or the sign analysis can use that, and whether
+        #: that operation or an earlier one may have overflowed.
         self.origin: Origin | None = None
         self.wraps = False
         #: Not zero if it stands for one of Python's own numbers; `_weak` has the flags.
         self.weak = TYPED
-        #: Whatever its interval says, it is not negative unless something overflowed.
-        self.natural = False
+        #: Known not to be negative, barring overflow, even if its interval allows that.
+        self.non_negative = False
         #: For a choice among f64 constants, its condition and its two sides.
         self.choice: tuple[Value, Value, Value] | None = None
         #: For a Python integer that may be past 64 bits, roughly its value, as an f64.
@@ -128,10 +134,11 @@ class Value:
         self.variable = ""
 
     def but(self, **changes: Any) -> "Value":
+        """Return a copy with some fields changed."""
         copy = Value(self.dtype, self.reg, self.block, self.lo, self.hi, self.zeros)
         copy.const, copy.origin = self.const, self.origin
         copy.wraps, copy.weak = self.wraps, self.weak
-        copy.natural, copy.implies, copy.choice = self.natural, self.implies, self.choice
+        copy.non_negative, copy.implies, copy.choice = self.non_negative, self.implies, self.choice
         copy.estimate = self.estimate
         for name, change in changes.items():
             setattr(copy, name, change)

@@ -1,4 +1,8 @@
-"""Marks the numbers that would be Python's own `int` or `float`, and so have no fixed width."""
+"""Marks the numbers that would be Python's own `int` or `float`, and so have no fixed width.
+
+Such a number is *weakly typed*, as in NumPy 2 and JAX: it mostly takes the type of the other
+operand. Its dtype says only what kind of register holds it.
+"""
 
 from collections.abc import Callable
 from functools import reduce
@@ -7,7 +11,7 @@ from typing import Any
 
 #: A weakness is a set of these flags. A value with a type of its own has none.
 TYPED = 0
-#: Set for every Python number. Alone it marks a literal, which takes the type that it meets.
+#: Set for every Python number. Alone it marks a literal, which takes the other operand's type.
 PYTHON = 1
 #: An integer that a loop counts or carries. It keeps its 64 bits beside a narrower signed type.
 COUNTED = 2
@@ -16,7 +20,7 @@ COUNTED = 2
 DERIVED = 4
 #: An `np.float64`, which is not rounded for a comparison with a narrower float.
 FLOAT64 = 8
-#: An integer that plainly is no u32, and so keeps its 64 bits beside one: it comes from signed
+#: An integer that is not converted to u32 when combined with one, because it comes from signed
 #: data, from a literal of over 32 bits or a shift by as many, or from a negative start.
 WIDE = 16
 
@@ -39,7 +43,7 @@ def weakness_of_constant(number: int | float) -> int:
 
 
 def after_operator(op: str, weak: int, right: Any) -> int:
-    """Return a result's weakness, given its operands' together. A literal mask or shift decides."""
+    """Return the flags of a result. A constant mask clears WIDE, and a long shift sets it."""
     if type(right) is int and op in ("and", "mod") and 0 <= right <= _WORD:
         return weak & ~WIDE
     return weak | WIDE if type(right) is int and op == "lshift" and right >= 32 else weak
@@ -56,12 +60,12 @@ def counted(item: Any, weak: int | None = None) -> Any:
 
 
 def counted_from(item: Any, *sources: Any) -> Any:
-    """Mark an integer that a function made of Counters."""
+    """Mark an integer that a function computed from counted ones."""
     numbers = (each for each in sources if isinstance(each, int))
     return counted(item, reduce(or_, map(weakness_of_constant, numbers), TYPED))
 
 
-def _keeping_the_mark(name: str) -> Callable[..., Any]:
+def _counted_method(name: str) -> Callable[..., Any]:
     method = getattr(int, f"__{name}__")
 
     def marked(self: CountedInt, *others: Any) -> Any:
@@ -75,4 +79,4 @@ def _keeping_the_mark(name: str) -> Callable[..., Any]:
 
 _BINARY = ("add", "sub", "mul", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
 for _name in (*_BINARY, *(f"r{op}" for op in _BINARY), "neg", "pos", "abs", "invert"):
-    setattr(CountedInt, f"__{_name}__", _keeping_the_mark(_name))
+    setattr(CountedInt, f"__{_name}__", _counted_method(_name))

@@ -24,7 +24,7 @@ from kaio.dsl._finish._naming import with_readable_names
 from kaio.dsl._finish._ptxas_faults import avoid_ptxas_faults
 from kaio.dsl._finish._queries import instructions, is_a, register_inputs, sources
 from kaio.dsl._finish._refill_fences import with_refill_fences
-from kaio.dsl._finish._waits import waits_blindly, with_waits_ended_by_faults
+from kaio.dsl._finish._waits import can_wait_for_exited_warp, with_waits_ended_by_faults
 from kaio.dsl._memory._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._scalar._reports import emit_fault_handlers, hidden_pointer
 from kaio.ir import isa
@@ -60,7 +60,7 @@ def assemble(
     body = avoid_ptxas_faults(code, improve_loops(code, body))
     body = with_waits_ended_by_faults(code, body)
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
-    aligned = _relied_on(code, body)
+    aligned = _arrays_needing_alignment(code, body)
     written, read_only = _use_read_only_cache(code, body, arrays)
     used = symbols_used(ir.Kernel(name, body=body))
     variables, reserved = _place_shared(
@@ -70,7 +70,7 @@ def assemble(
     hidden = [kind for kind in hidden if kind != "log" or code.sites]
     signature = Signature(
         python,
-        tuple((path, _as_relied_on(aligned, path, spec)) for path, spec in arguments),
+        tuple((path, _with_needed_alignment(aligned, path, spec)) for path, spec in arguments),
         frozenset(written),
         frozenset(read_only),
         reserved,
@@ -79,7 +79,7 @@ def assemble(
         tuple(code.declared),
         tuple(maps),
         bool(code.options.cluster)
-        or any(is_a(each, "wgmma.mma_async") or waits_blindly(each) for each in body),
+        or any(is_a(each, "wgmma.mma_async") or can_wait_for_exited_warp(each) for each in body),
     )
     inside = [v for v in variables if v.space != "global" and not v.extern]
     kernel = ir.Kernel(
@@ -173,7 +173,7 @@ def _place_shared(
     return kept + [dynamic] * (bool(offsets) or dynamic.name in used), reserved
 
 
-def _relied_on(code: Builder, body: list[Statement]) -> set[str]:
+def _arrays_needing_alignment(code: Builder, body: list[Statement]) -> set[str]:
     """Return the arrays whose alignment a vector access relies on.
 
     Besides its own, that is any array whose row length its address is computed from.
@@ -196,9 +196,11 @@ def _row_lengths_behind(code: Builder, body: list[Statement], regs: list[ir.Reg]
     return {array for reg, array in code.row_lengths.items() if reg in found}
 
 
-def _as_relied_on(aligned: set[str], path: str, spec: Spec) -> Spec:
+def _with_needed_alignment(aligned: set[str], path: str, spec: Spec) -> Spec:
     if isinstance(spec, StructSpec):
-        fields = ((n, _as_relied_on(aligned, field_path(path, n), s)) for n, s in spec.fields)
+        fields = (
+            (n, _with_needed_alignment(aligned, field_path(path, n), s)) for n, s in spec.fields
+        )
         return spec._replace(fields=tuple(fields))
     if isinstance(spec, ArraySpec) and path not in aligned:
         return spec._replace(aligned=False)

@@ -1,7 +1,7 @@
-"""Finds the collectives that only some threads of their warp or block may reach.
+"""Divergence analysis: finds the collectives that only some threads of a warp or block may reach.
 
-A collective would quietly give those threads garbage, so it gets a check even outside checked mode.
-The others, which is nearly all of them, pay nothing.
+Such a collective would quietly give garbage, so it gets a run-time check even outside checked
+mode. All other collectives get none.
 """
 
 from collections import defaultdict
@@ -63,10 +63,10 @@ def _divergent_positions(code: Builder, body: Sequence[Any], team: str) -> set[i
     targets = {at: target for at, target in jumps.items() if target is not None}
     parted: set[int] = set()
     varying: set[int] = set()
-    pending = [at for at, each in instrs.items() if _differs_by_thread(each)]
+    pending = [at for at, each in instrs.items() if _is_divergent(each)]
     while pending:
         at = pending.pop()
-        if at in varying or at not in instrs or _is_shared_by(code, team, instrs[at]):
+        if at in varying or at not in instrs or _is_uniform_in(code, team, instrs[at]):
             continue
         varying.add(at)
         pending += [n for reg in instrs[at].registers()[1] for n in readers.pop(reg, ())]
@@ -77,17 +77,17 @@ def _divergent_positions(code: Builder, body: Sequence[Any], team: str) -> set[i
     return parted
 
 
-def _differs_by_thread(instr: ir.Instr) -> bool:
+def _is_divergent(instr: ir.Instr) -> bool:
     names = (each.name for each in instr.operands if type(each) is ir.Special)
     is_own = instr.form.opcode in ("atom", "elect") or instr.form.space == "local"
     return is_own or any(name.startswith(_THREAD_NUMBERS) for name in names)
 
 
-def _is_shared_by(code: Builder, team: str, instr: ir.Instr) -> bool:
-    teams = [code.agreed[id(reg)][1] for reg in instr.registers()[1] if id(reg) in code.agreed]
+def _is_uniform_in(code: Builder, team: str, instr: ir.Instr) -> bool:
+    teams = [code.uniform[id(reg)][1] for reg in instr.registers()[1] if id(reg) in code.uniform]
     if instr.form.opcode == "bar" or "block" in teams or team in teams:
         return True
-    return team == "warp" and (_is_broadcast(instr) or _tells_warps_apart(code, instr))
+    return team == "warp" and (_is_broadcast(instr) or _is_warp_index_test(code, instr))
 
 
 def _is_broadcast(instr: ir.Instr) -> bool:
@@ -100,7 +100,7 @@ def _is_broadcast(instr: ir.Instr) -> bool:
     )
 
 
-def _tells_warps_apart(code: Builder, instr: ir.Instr) -> bool:
+def _is_warp_index_test(code: Builder, instr: ir.Instr) -> bool:
     """Whether this is `thread_idx.x // 32` or `thread_idx.x < 32`, or their like."""
     thread, (width, *_) = code.special_registers.get("tid.x"), code.options.block or (WARP_SIZE,)
     if thread is None or width % WARP_SIZE or instr.operands[1:2] != (thread,):

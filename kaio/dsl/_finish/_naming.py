@@ -23,7 +23,7 @@ _SCRATCH = re.compile(rf"%(?:{'|'.join(REGISTER_PREFIX.values())})\d*")
 #: More names of one kind than this are not searched for a free one, which bounds the time.
 _NAMES_TRIED = 32
 _WORDS_IN_A_LABEL = 3
-_DULL_WORDS = {*keyword.kwlist, "kaio", "len", "range", "math"}
+_STOP_WORDS = {*keyword.kwlist, "kaio", "len", "range", "math"}
 _LABEL_ENDINGS = {"loop": "", "endif": "_end", "stay": "_body"}
 
 
@@ -70,7 +70,7 @@ def _stems(
     """Return the name that each register would like. A scratch register's has no number yet."""
     stems = {name: name for name in regs if not _SCRATCH.fullmatch(name)}
     stems |= {name: _register_name(own.name) for name, own in code.variables_of.items()}
-    for each in reversed(body):  # what is copied to a variable is its next value
+    for each in reversed(body):  # a register that is copied to a variable takes its name
         if type(each) is ir.Instr and each.form.opcode == "mov":
             target, source = each.operands
             if type(target) is ir.Reg and type(source) is ir.Reg and target.name in stems:
@@ -149,7 +149,7 @@ def _subject(line: str) -> str:
     first = words[0] if words else ""
     if first == "for" and "in" in words:
         words = words[: words.index("in")]
-    names = list(dict.fromkeys(word for word in words if word not in _DULL_WORDS))
+    names = list(dict.fromkeys(word for word in words if word not in _STOP_WORDS))
     if first in ("for", "while", "if", "elif", "match", "case", "return", "assert"):
         return "_".join(dict.fromkeys([first, *names[:_WORDS_IN_A_LABEL]]))
     return names[0] if names else "line"

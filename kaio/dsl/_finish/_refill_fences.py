@@ -1,7 +1,7 @@
 """Puts a proxy fence before each `pipeline.release` and each barrier that needs one.
 
-Neither waits for its warp's ordinary loads, and the copy engine then refills a tile under them. So
-one needs a fence if it can follow an ordinary access to a tile that the copy engine fills. That is
+Neither waits for its warp's ordinary loads, so TMA could refill a tile that is still being read.
+One therefore needs a fence if it can follow an ordinary access to a tile that TMA fills, which is
 known only once the whole kernel has been traced.
 """
 

@@ -1,8 +1,8 @@
-"""Keeps threads from waiting for ever for one that has reported a fault and exited.
+"""Prevents deadlock when a thread reports a fault and exits while others wait for it.
 
-A loop that may be waiting for another thread looks at the log on each trip, and exits once there
-is a fault. Barriers of a warp, block or cluster count a thread that has exited as arrived. Where
-a thread waits in a way that does neither, the launch ends in a trap.
+A loop that may be waiting for another thread reads the log on each trip, and exits once there is
+a fault. Barriers of a warp, block or cluster count a thread that has exited as arrived. For waits
+that do neither, a watchdog ends the launch with a trap.
 
 None of this runs in a launch whose first fault traps, and a kernel that can't fail has none of it.
 """
@@ -26,18 +26,18 @@ from kaio.ir._targets import WARP_SIZE
 from kaio.ir.isa import Effect
 
 #: How long a block has to end by itself, once it has lost a warp to a fault.
-_PATIENCE_NANOSECONDS = 2 * 10**9
+_WATCHDOG_NANOSECONDS = 2 * 10**9
 _POLLS = Effect.READS | Effect.SYNCHRONIZES
 
 
 class _Watch(NamedTuple):
     log: Value
-    #: True in a launch where a thread at fault only exits.
+    #: True in a launch where a fault makes a thread exit, not trap.
     is_needed: Value
 
 
-def waits_blindly(statement: Statement) -> bool:
-    """Whether it can wait for a warp that has exited: for its registers, or to make up a count."""
+def can_wait_for_exited_warp(statement: Statement) -> bool:
+    """Whether it can hang on an exited warp: a barrier with a thread count, or `setmaxnreg`."""
     if is_a(statement, "bar") or is_a(statement, "barrier"):
         return statement.form.position("threads", statement.operands) is not None
     return is_a(statement, "setmaxnreg")
@@ -48,8 +48,11 @@ def with_waits_ended_by_faults(code: Builder, body: list[Statement]) -> list[Sta
     if not can_fail or not any(is_a(each, "exit") for each in body):  # its checks were dead code
         return body
     after = [at for at, each in enumerate(body) if id(each) in code.fault_exits]
-    back_edges, is_blind = _back_edges_of_waits(code, body), any(map(waits_blindly, body))
-    if not (after or back_edges or is_blind):
+    back_edges, needs_watchdog = (
+        _back_edges_of_waits(code, body),
+        any(map(can_wait_for_exited_warp, body)),
+    )
+    if not (after or back_edges or needs_watchdog):
         return body
     start: StatementList = []
     code.computed.clear()  # the body's results come later than this, or were dead code
@@ -65,7 +68,7 @@ def with_waits_ended_by_faults(code: Builder, body: list[Statement]) -> list[Sta
             with code.located_at(instr.loc), code.writing_to(lines):
                 _exit_if_faulted(watch, instr.guard)
             result[at] = [lines, instr] if at in back_edges else [instr, lines]
-        if is_blind:
+        if needs_watchdog:
             result = _with_watchdog(watch, list(flatten(result)))
     return list(flatten([start, result]))
 
@@ -84,7 +87,7 @@ def _back_edges_of_waits(code: Builder, body: Sequence[Statement]) -> list[int]:
             continue
         construct, loc = code.constructs.get(jump_target(jump), ("", None))
         inside = {at: instrs[at] for at in range(top, end) if at in instrs}
-        if construct == "wait":  # one of kaio's own, which ends only once it has what it wants
+        if construct == "wait":  # the spin loop of an mbarrier or of the grid barrier
             waits.update(inside)
             found.append(end)
         elif construct == "loop":
@@ -109,7 +112,7 @@ def _exit_if_faulted(watch: _Watch, guard: ir.Reg | ir.Not | None) -> None:
 
 
 def _with_watchdog(watch: _Watch, body: list[Statement]) -> StatementList:
-    """Have threads count themselves out, by warp and in all.
+    """Make threads count themselves as they exit, for each warp and for the block.
 
     If a warp's last thread leaves for a fault, it stays until the rest of the block has left, and
     traps if that takes too long. Only the last may stay, since its warp could be waiting for it.
@@ -147,7 +150,7 @@ def _with_watchdog(watch: _Watch, body: list[Statement]) -> StatementList:
         is_clean = emit_into(fresh(boolean), "setp.eq.u32", FAULT_SITE, 0)
         code.emit("exit", guard=(is_clean | (before + 1 != lanes)).register)
         clock, again = ir.Special("%globaltimer"), code.label("watchdog")
-        deadline = emit_into(fresh(u64), "mov.u64", clock) + _PATIENCE_NANOSECONDS
+        deadline = emit_into(fresh(u64), "mov.u64", clock) + _WATCHDOG_NANOSECONDS
         code.place(again)
         gone = emit_into(fresh(i32), "ld.relaxed.cta.shared.u32", total)
         code.emit("exit", guard=(gone == threads).register)

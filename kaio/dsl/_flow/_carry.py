@@ -1,7 +1,7 @@
-"""Real loops: finds the state that one trip hands to the next, by tracing until it settles.
+"""Run-time loops: finds the loop-carried variables, by tracing the body to a fixed point.
 
-The loop's *header* is a merge of the state on entry and the state at the end of a trip. It is
-right when merging it again with what a trip makes of it changes nothing.
+The loop's *header* is a merge of the state on entry and the state at the end of a trip. The fixed
+point is reached when merging the header with the next trip's end changes nothing.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -20,9 +20,9 @@ from kaio.dsl._flow._frame import Frame, Jump
 from kaio.dsl._flow._merge import Merge, Path
 from kaio.dsl._flow._state import Snapshot, restore
 from kaio.dsl._flow._untracked import discard_since
-from kaio.dsl._scalar._promote import Joint, Number, interval
-from kaio.dsl._scalar._python_ints import holder
-from kaio.dsl._scalar._signs import Facts, stays_natural
+from kaio.dsl._scalar._promote import Number, Promoted, interval
+from kaio.dsl._scalar._python_ints import holding_type
+from kaio.dsl._scalar._signs import Facts, stays_non_negative
 
 MAX_PASSES = 100
 #: How far above and below zero a carried Python integer is guessed to go.
@@ -36,9 +36,9 @@ Trip = Callable[[], list[tuple[Value, Any]] | None]
 class Checkpoint:
     """A point that tracing can return to, as if nothing since had happened."""
 
-    def __init__(self, frame: Frame, with_state: bool = True) -> None:
+    def __init__(self, frame: Frame) -> None:
         self._frame = frame
-        self.state = frame.trace.snapshot() if with_state else {}
+        self.state = frame.trace.snapshot()
         self._code = frame.trace.code.checkpoint()
         joins = frame.exit, *(join for loop in frame.loops for join in loop.joins)
         self._edges = [(join, len(join.edges)) for join in joins]
@@ -58,7 +58,7 @@ class Checkpoint:
 class Header(Merge):
     """The merge of a loop's entry, its last header and its back edge, in that order."""
 
-    _is_natural = staticmethod(stays_natural)  # type: ignore[assignment]
+    _is_non_negative = staticmethod(stays_non_negative)  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -109,8 +109,8 @@ class Header(Merge):
             items = [items[0], old if old.origin.b.const else old.origin.a, items[2]]
         return super().scalar(items)
 
-    def _phi(self, joint: Joint, items: list[Number]) -> Value:
-        phi = super()._phi(joint, items)
+    def _phi(self, promoted: Promoted, items: list[Number]) -> Value:
+        phi = super()._phi(promoted, items)
         if phi.weak and phi.dtype.is_integer:
             phi.weak |= COUNTED
             _, old, new = items
@@ -118,25 +118,25 @@ class Header(Merge):
             is_sum = isinstance(new, Value) and type(new.origin) in (Add, Subtract)
             phi.lo = -_widened(-phi.lo, -lo, _LOWS, is_sum)
             phi.hi = _widened(phi.hi, hi, _HIGHS, is_sum)
-            phi.dtype = holder(phi.lo, phi.hi)
+            phi.dtype = holding_type(phi.lo, phi.hi)
         else:
             phi.lo, phi.hi = phi.dtype.min, phi.dtype.max
         return phi
 
 
 def _widened(bound: int, before: int, choices: Sequence[int], is_sum: bool) -> int:
-    """Round up the bound of a carried Python integer, so that the loop settles in few passes."""
+    """Round up the bound of a carried Python integer, to reach the fixed point sooner."""
     creeps = before in choices and before < bound <= 2 * before and (before > 1 or is_sum)
-    # A counter would pass each of the smaller bounds in turn.
+    # A bound that creeps up belongs to a counter, so jump straight to 64 bits.
     return next(each for each in choices if max(bound, creeps * i64.max) <= each)
 
 
 def _traits(value: Any) -> tuple[Any, ...]:
     bounds = (value.lo, value.hi) if value.weak else None
-    return value.dtype, value.zeros, value.weak, value.natural, bounds
+    return value.dtype, value.zeros, value.weak, value.non_negative, bounds
 
 
-def _first_guess(
+def _initial_header(
     frame: Frame, entry: Snapshot, assigned: Sequence[str], counters: Collection[str]
 ) -> Snapshot:
     """Expect the variables that the body assigns to change, which usually saves a pass.
@@ -152,7 +152,7 @@ def _first_guess(
             continue
         if type(value) is Value:
             guess = Value(value.dtype, None, None, value.lo, value.hi)
-            values[position] = guess.but(weak=value.weak, natural=value.natural)
+            values[position] = guess.but(weak=value.weak, non_negative=value.non_negative)
         elif value is UNSET:
             values[position] = Poison(
                 f"{name} can't be used here: it is not set before the loop on line {frame.line}, "
@@ -170,8 +170,8 @@ def run_time_loop(
     trace, line, point = frame.trace, frame.line, Checkpoint(frame)
 
     def attempt(counters: Collection[str]) -> dict[str, Any]:
-        guess = _first_guess(frame, point.state, assigned, counters)
-        return _variables(frame, _settle(frame, point, guess, trip, pragma))
+        guess = _initial_header(frame, point.state, assigned, counters)
+        return _variables(frame, _trace_to_fixed_point(frame, point, guess, trip, pragma))
 
     trace.forks += 1
     try:
@@ -218,7 +218,7 @@ def _retry(
             attempt(numbers)
 
 
-def _settle(
+def _trace_to_fixed_point(
     frame: Frame, point: Checkpoint, guess: Snapshot, trip: Trip, pragma: str | None
 ) -> Snapshot:
     """Emit the loop, and return the state at its top."""

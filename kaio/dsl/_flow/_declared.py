@@ -27,7 +27,7 @@ class Declared(NamedTuple):
     #: Kept so that its id can't come to mean another variable.
     cell: CellType
     hint: Hint
-    #: Every number is converted. Otherwise only Python's integers are, as a CRC needs.
+    #: Convert every number assigned. Otherwise only Python's integers are, so that a `u8` wraps.
     is_strict: bool = False
 
 

@@ -46,7 +46,7 @@ class FunctionText(NamedTuple):
 class Loop(NamedTuple):
     breaks: Join
     continues: Join
-    #: Where a real loop goes when it runs out, which is where its `else` starts.
+    #: Where a run-time loop goes when it runs out, which is where its `else` starts.
     done: Join
     #: The variables that it assigns, and that are Python's integers before it.
     counters: Mapping[str, CellType]
@@ -76,14 +76,14 @@ class Frame:
         self.is_kernel = not trace.frames
         self._caller = trace.frames[-1].loc() if trace.frames else None
         self._loc: ir.Loc | None = None
-        #: The end of the latest `and` or `or`. In a closure, snapshots would try to merge it.
+        #: The last operand of the latest `and` or `or`. It is kept here, where no snapshot sees it.
         self.last_operand: Any = None
 
     @functools.cached_property
     def borrowed(self) -> list[Any]:
-        """The containers that it was given, found when its paths first part.
+        """The containers that the caller passed in, as they were at this call's first branch.
 
-        Even if a path then drops one, the caller's unfinished expression may hold it still.
+        Snapshots keep them even if a path drops one, since the caller may still hold it.
         """
         found = self.trace.reachable(self.given).values()
         return [saved.container for saved in found if saved.kind is not VARIABLES]

@@ -31,7 +31,7 @@ def identical(a: Any, b: Any) -> Value | bool:
     return False
 
 
-def goes_by_identity(item: Any, method: str) -> bool:
+def uses_default(item: Any, method: str) -> bool:
     return getattr(type(item), method) is getattr(object, method)
 
 
@@ -42,7 +42,7 @@ def as_key(item: Any) -> Any:
         each = pending.pop()
         if isinstance(each, tuple):
             pending += each
-        elif id(each) in chosen and goes_by_identity(each, "__hash__"):
+        elif id(each) in chosen and uses_default(each, "__hash__"):
             raise Refusal(
                 f"this is {describe(each)} that was chosen when the kernel runs, so it can't be a "
                 f"key or be searched for\n{_KEEP_A_FLAG}"

@@ -1,4 +1,4 @@
-"""Iterators that make real loops. Like Python's own, they are used up as they go."""
+"""Iterators that make run-time loops. Like Python's own, they are used up as they go."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -46,7 +46,7 @@ class Cursor(TracedObject):
         return self.item(position)
 
     def hand_over(self) -> None:
-        """Leave the remaining items to another iterator, which counts them by itself."""
+        """Mark this iterator as used up, since another one has taken over its remaining items."""
         self.taken[0] = Poison(
             "this iterator was given to zip(), enumerate() or map(), and can't be used beside "
             "the one that they made\nUse only that one, or loop over a range and index."

@@ -24,13 +24,13 @@ from kaio.dsl._host._slots import same_constant
 from kaio.dsl._scalar._integers import fits
 from kaio.dsl._scalar._overflow import estimate_of, may_have_overflowed
 from kaio.dsl._scalar._promote import (
-    Joint,
     Number,
+    Promoted,
     describe,
     interval,
     is_float,
-    joint_type,
     number,
+    promote_all,
     typed,
     weakness,
 )
@@ -38,7 +38,7 @@ from kaio.dsl._scalar._signs import Facts, never_negative
 
 
 class Path(NamedTuple):
-    """One way of arriving."""
+    """One of the control-flow paths that meet in a merge."""
 
     state: Snapshot
     #: Where it comes from, in words: "from line 7".
@@ -52,22 +52,22 @@ class Phi(NamedTuple):
     sources: Sequence[Number]
 
 
-def merged_type(items: Sequence[Number]) -> Joint | None:
+def merged_type(items: Sequence[Number]) -> Promoted | None:
     """The type of a variable that holds one of these, or None if they conflict."""
     own = [item for item in items if not weakness(item)]
     if not all(map(is_float, own)) and any(map(is_float, items)):
         return None
     try:
-        joint = joint_type(items)
+        promoted = promote_all(items)
     except Refusal:
         return None
-    for item in items if joint.dtype.is_integer else ():
+    for item in items if promoted.dtype.is_integer else ():
         lo, hi = interval(item)
-        # A counter may be anything as far as its interval says, and is taken on trust.
+        # A counter's interval is too wide to prove that it fits, so it is assumed to.
         is_trusted = isinstance(item, Value) and (lo >= 0 or lo == item.dtype.min)
-        if not fits(lo, hi, joint.dtype) and not is_trusted:
+        if not fits(lo, hi, promoted.dtype) and not is_trusted:
             return None
-    return joint
+    return promoted
 
 
 class Merge:
@@ -76,7 +76,7 @@ class Merge:
     `combine`, if given, makes each scalar that differs from its sources, in place of a phi.
     """
 
-    _is_natural = staticmethod(never_negative)
+    _is_non_negative = staticmethod(never_negative)
 
     def __init__(
         self,
@@ -185,30 +185,30 @@ class Merge:
             return first
         if all(type(item) in (int, CountedInt) and item == first for item in items):
             return counted_from(int(first), *items)
-        joint = merged_type(items)
-        if joint is None:
+        promoted = merged_type(items)
+        if promoted is None:
             return UNSET
-        phi = self._phi(joint, items)
-        if joint.weak and joint.dtype.is_integer and any(map(may_have_overflowed, items)):
+        phi = self._phi(promoted, items)
+        if promoted.weak and promoted.dtype.is_integer and any(map(may_have_overflowed, items)):
             phi.estimate = self.scalar([_estimated(item) for item in items])
         if self._combine:
             chosen = self._combine(*(source_value(item, phi.dtype) for item in items))
-            return joint.finish(chosen.but(natural=phi.natural, estimate=phi.estimate))
+            return promoted.finish(chosen.but(non_negative=phi.non_negative, estimate=phi.estimate))
         self.phis.append(Phi(phi, items))
         return phi
 
-    def _phi(self, joint: Joint, items: list[Number]) -> Value:
+    def _phi(self, promoted: Promoted, items: list[Number]) -> Value:
         """Return a value that has no register yet, with all that is true of every item."""
-        phi = Value(joint.dtype, None, None)
-        phi.weak = joint.weak
-        if joint.dtype.is_integer:
+        phi = Value(promoted.dtype, None, None)
+        phi.weak = promoted.weak
+        if promoted.dtype.is_integer:
             facts = [_facts(item) for item in items]
             lo, hi = min(fact[0] for fact in facts), max(fact[1] for fact in facts)
             phi.zeros = min(fact[2] for fact in facts)
-            if fits(lo, hi, joint.dtype):
+            if fits(lo, hi, promoted.dtype):
                 phi.lo, phi.hi = lo, hi
-            phi.natural = all(
-                self._is_natural(item, path.facts) if isinstance(item, Value) else item >= 0
+            phi.non_negative = all(
+                self._is_non_negative(item, path.facts) if isinstance(item, Value) else item >= 0
                 for item, path in zip(items, self.paths, strict=True)
             )
         return phi
@@ -304,7 +304,9 @@ def _same_content(a: Value, b: Number) -> bool:
         return False
     if not a.is_constant:
         return (
-            a.reg is b.reg and a.block is b.block and (a.wraps, a.natural) == (b.wraps, b.natural)
+            a.reg is b.reg
+            and a.block is b.block
+            and (a.wraps, a.non_negative) == (b.wraps, b.non_negative)
         )
     return a.const is not None and same_constant(a.const, b.const)
 

@@ -1,4 +1,4 @@
-"""Watches what a kernel changes besides its own variables, and refuses what a merge would miss."""
+"""Tracks what a kernel changes besides its own variables, and refuses changes that merges miss."""
 
 import io
 import operator
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
 from kaio.dsl._flow._reading import read_buffers
-from kaio.dsl._flow._state import Trace
+from kaio.dsl._flow._state import Trace, current
 from kaio.dsl._flow._untracked import advance, check_position
 from kaio.dsl._host._buffers import contents_test, is_buffer, is_tensor, read_only
 from kaio.dsl._host._containers import LIST, kind_of
@@ -16,7 +16,7 @@ from kaio.dsl._host._reach import Reach, Route
 from kaio.dsl._host._slots import Slot, as_dict, is_same, read_contents
 
 
-def unwatchable(item: Any) -> Refusal:
+def unwatchable_refusal(item: Any) -> Refusal:
     return Refusal(
         f"this {type(item).__name__} comes from outside the kernel, and a later thread or launch "
         "might get something else from it\n"
@@ -37,8 +37,9 @@ def before_store(trace: Trace, target: Any, value: Any) -> None:
         _pin(trace, value)
 
 
-def before_assignment(trace: Trace, names: str) -> None:
+def before_outside_assignment(names: str) -> None:
     """Call before assigning to globals or outer variables, whose names are joined by commas."""
+    trace = current()
     trace.require_static(f"assigning to {names}, which is outside the kernel,")
     trace.captures.altered |= dict.fromkeys(names.split(", "), True)
 
@@ -52,10 +53,10 @@ def after_store(trace: Trace, target: Any, key: Any) -> None:
     if id(target) in trace.aliases:
         if kind_of(type(target)) is LIST and not isinstance(key, slice):
             key = operator.index(key) % len(target)
-        _spoil_aliases(trace, target, None if isinstance(key, slice) else key)
+        _poison_aliases(trace, target, None if isinstance(key, slice) else key)
 
 
-def _spoil_aliases(trace: Trace, target: Any, changed: Any = None) -> None:
+def _poison_aliases(trace: Trace, target: Any, changed: Any = None) -> None:
     """Poison one slot, or else all, of every container that `target` may be at run time.
 
     That includes those that no variable leads to, since an unfinished expression may hold one.
@@ -122,7 +123,7 @@ def watching(
     result = action()
     for saved in watched:
         if not saved.holds(*saved.kind.read(saved.container)):
-            _spoil_aliases(trace, saved.container)
+            _poison_aliases(trace, saved.container)
     for item, is_unchanged in own_buffers:
         if not is_unchanged or not is_unchanged():
             advance(trace, item)
@@ -158,7 +159,7 @@ class _Change(NamedTuple):
         now = as_dict(self.now)
         return all(v is None or now.get(k, UNSET) is v for k, v in as_dict(self.old).items())
 
-    def is_a_librarys_cache(self) -> bool:
+    def is_library_cache(self) -> bool:
         is_collection = isinstance(self.slot.holder, dict | set) and not self.route.package
         return self.route.in_library and not is_collection and self.fills_a_cache()
 
@@ -166,7 +167,7 @@ class _Change(NamedTuple):
 def _after_changes(trace: Trace, changes: list[_Change], subject: Any, has_result: bool) -> None:
     captures, lasting = trace.captures, []
     for change in changes:
-        if change.is_a_librarys_cache():
+        if change.is_library_cache():
             captures.accept(change.slot)
         elif change.route.inside is not None:
             advance(trace, change.route.inside)
@@ -179,11 +180,11 @@ def _after_changes(trace: Trace, changes: list[_Change], subject: Any, has_resul
         if lasting:
             trace.require_static("changing an object from outside the kernel")
         if is_changed and has_result:
-            raise unwatchable(of_objects[0].slot.holder if subject is None else subject)
+            raise unwatchable_refusal(of_objects[0].slot.holder if subject is None else subject)
         is_followed = isinstance(subject, list | dict | set | deque)
         is_used = (is_changed or has_result) and id(subject) in captures.outside and not is_followed
         if is_used and captures.was_changed.setdefault(id(subject), is_changed) != is_changed:
-            raise unwatchable(subject)
+            raise unwatchable_refusal(subject)
     except Refusal:
         for change in lasting:
             change.slot.put_back(change.old)
@@ -193,7 +194,7 @@ def _after_changes(trace: Trace, changes: list[_Change], subject: Any, has_resul
             captures.accept(slot)
             continue
         if id(slot.holder) in trace.aliases:
-            _spoil_aliases(trace, slot.holder)
+            _poison_aliases(trace, slot.holder)
         captures.altered[id(slot.holder)] = not route.package
         if not route.package:
             _pin(trace, now)

@@ -1,8 +1,8 @@
-"""Sequences that a real loop can run over: ranges, arrays, and enumerate and zip of those."""
+"""Sequences that a run-time loop can run over: ranges, arrays, and enumerate and zip of those."""
 
 import builtins
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -17,6 +17,7 @@ from kaio.dsl._memory._addressing import as_index
 
 #: A loop with constant bounds is unrolled if it has at most this many trips.
 UNROLL_LIMIT = 256
+T = TypeVar("T")
 
 
 @attrs.frozen(eq=False)
@@ -40,20 +41,45 @@ def make_range(*bounds: Any) -> builtins.range | Steps:
     return steps
 
 
-def range(*bounds: Any, unroll: bool = True) -> Any:
-    """Like `range`, but always a real loop. With `unroll=False`, ptxas won't unroll it either."""
+def range(*bounds: int, unroll: bool = True) -> builtins.range:
+    """Like Python's `range`, but a `for` over it is always a run-time loop.
+
+    Args:
+        *bounds: `stop`, or `start, stop`, or `start, stop, step`: integers, which may be run-time
+            values.
+        unroll: False keeps even the later passes and ptxas from unrolling the loop.
+
+    Returns:
+        The range to loop over.
+
+    Raises:
+        CompileError: If a bound is not an integer, or the step is the constant 0.
+    """
     steps = as_steps(make_range(*bounds))
     assert steps is not None
-    return attrs.evolve(steps, rolled=True, pragma=None if unroll else "nounroll")
+    return cast(
+        builtins.range, attrs.evolve(steps, rolled=True, pragma=None if unroll else "nounroll")
+    )
 
 
-def unroll(items: Any) -> Any:
-    """Have a `for` over `items` unrolled, however many they are. Their number must be constant."""
+def unroll(items: Iterable[T]) -> Iterable[T]:
+    """Have a `for` loop unrolled, however many trips it has.
+
+    Args:
+        items: A range or another iterable whose length is known at compile time.
+
+    Returns:
+        The same items. The loop variable over a range is then a constant, and can index a list.
+
+    Raises:
+        CompileError: If the length is known only at run time, or the kernel grows past the limit on
+            instructions.
+    """
     return Unrolled(items)
 
 
 def as_steps(items: Any) -> Steps | None:
-    """Return `items` as something that a real loop can run over, if it is."""
+    """Return `items` as something that a run-time loop can run over, if it is."""
     if isinstance(items, builtins.range):
         return Steps(items.start, items.stop, items.step)
     if isinstance(items, np.ndarray) and items.ndim and len(items) > UNROLL_LIMIT:

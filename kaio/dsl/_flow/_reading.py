@@ -1,4 +1,4 @@
-"""Notes what Python's operators and kaio's own functions read of the objects they are given."""
+"""Records which captured objects are read by Python's operators and by kaio's own functions."""
 
 from collections.abc import Sequence
 from types import FunctionType

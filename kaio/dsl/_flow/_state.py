@@ -73,15 +73,15 @@ class Trace:
         self.frame_cells: set[int] = set()
         #: How many run-time branches and loops enclose the point being traced.
         self.forks = 0
-        #: For a container, the others that it may be the same object as on some run-time path.
+        #: By a container's id, the others that it may alias on some run-time path.
         self.aliases: dict[int, dict[int, Any]] = {}
         #: The objects that merges have made, each of which is one of several others, by id.
         self.chosen: dict[int, Any] = {}
         #: Counts calls whose effects a snapshot can't see.
         self.opaque_calls = 0
-        #: By id, the latest last.
+        #: The objects that snapshots can't restore, by id, in the order of their last change.
         self.iterators: dict[int, Advanced] = {}
-        #: The loops being unrolled that could be real ones, and how often their bodies repeat.
+        #: The loops being unrolled that could be run-time ones, and how often their bodies repeat.
         self.optional_unrolls: list[object] = []
         self.repeats = 1
         #: The variables that keep one type, by the id of their cell.

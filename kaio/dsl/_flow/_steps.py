@@ -13,7 +13,7 @@ from kaio.dsl._memory._slices import range_length
 from kaio.dsl._scalar._integers import bounded
 from kaio.dsl._scalar._operators import conversion
 from kaio.dsl._scalar._promote import is_typed, typed
-from kaio.dsl._scalar._python_ints import held, holder
+from kaio.dsl._scalar._python_ints import as_python_int, holding_type
 
 
 @attrs.frozen(eq=False)
@@ -24,7 +24,7 @@ class Steps:
     stop: Any
     step: Any = 1
     item: Callable[[Any], Any] | None = None
-    #: Set by `kaio.range`: it is always a real loop, and perhaps one that ptxas must not unroll.
+    #: Set by `kaio.range`: it is never unrolled here, and `pragma` may forbid ptxas to as well.
     rolled: bool = False
     pragma: str | None = None
 
@@ -56,10 +56,10 @@ class Steps:
             ends = [typed(each) for each in (self.start, self.stop)]
             lo, hi = min(end.lo for end in ends), max(end.hi for end in ends)
             start, position, step = (conversion(term, i64) for term in terms)
-            index = conversion(start + position * step, u64 if holder(lo, hi) is u64 else i64)
+            index = conversion(start + position * step, u64 if holding_type(lo, hi) is u64 else i64)
             if self.item is not None or typed(self.step).lo > 0:
                 lo = 0 if self.item else ends[0].lo
-            index = held(bounded(index.but(), lo, hi), self.weak)
+            index = as_python_int(bounded(index.but(), lo, hi), self.weak)
         else:
             index = CountedInt(self.start + position * self.step)
         return self.item(index) if self.item else index

@@ -1,4 +1,7 @@
-"""Iterators and other objects that no snapshot restores: only one path may change each."""
+"""Iterators and other objects whose state a snapshot can't restore.
+
+Once one has changed in a run-time branch or loop, it can't be used on any other path.
+"""
 
 import io
 from collections.abc import Iterator
@@ -58,7 +61,7 @@ def _wrapped_iterators(item: Any) -> tuple[Any, ...]:
 
 
 def discard_since(trace: Trace, opaque_calls: int) -> None:
-    """Tracing has gone back to an earlier point, and what has advanced since then can't."""
+    """After a roll-back, mark as unusable the objects that the discarded code advanced."""
     for key, last in reversed(trace.iterators.items()):
         if last.when <= opaque_calls:
             break

@@ -250,7 +250,7 @@ class Buffers:
 
     def tests(self) -> list[Test]:
         """Return what a launch must ask."""
-        # Python reads some by ways that no hook sees, as when it unpacks one or takes its index.
+        # Watch all tiny buffers, since no hook sees Python unpack one or use it as an index.
         for key, item in self.reached.items():
             if key not in self._layouts and _is_on_host(item) and _size(item) <= _TINY_BYTES:
                 self.try_to_read(item)

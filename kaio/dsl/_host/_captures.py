@@ -10,7 +10,7 @@ from kaio.dsl._core._refusal import UNSET
 from kaio.dsl._host._buffers import LAYOUT_NAMES, Buffers, Test, is_buffer
 from kaio.dsl._host._containers import DICT, LIST, held_by, is_library_object, kind_of
 from kaio.dsl._host._slots import PLAIN, Slot, is_same, read_cell, read_contents, same_constant
-from kaio.dsl._rewrite._user_code import is_kaios, is_op, is_untouched
+from kaio.dsl._rewrite._user_code import is_kaio_module, is_op, is_untraced
 
 _GLOBAL_OPCODES = {dis.opmap[name] for name in ("LOAD_GLOBAL", "LOAD_NAME")}
 _MOST_INLINE_READS = 64
@@ -38,7 +38,7 @@ class Captures:
     def __init__(self) -> None:
         #: By id. The objects are kept, so that an id can't come to mean another one.
         self.outside: dict[int, Any] = {}
-        #: What the kernel stored in outside objects. It stays the kernel's own.
+        #: The kernel's own containers that it stored in outside objects. Snapshots still hold them.
         self.pinned: dict[int, Any] = {}
         self.buffers = Buffers()
         #: The ids of the outside objects that the kernel changed, and the outer variables' names.
@@ -57,7 +57,7 @@ class Captures:
         self._entered.add(function)
         code, cells = function.__code__, function.__closure__ or ()
         self.outside |= {id(cell): cell for cell in cells}
-        if is_op(function.__module__):  # it never changes, so launches need not ask
+        if is_op(function.__module__):  # an op's globals never change, so launches skip them
             named = map(function.__globals__.get, global_names(code))
             return self.add((*named, *(read_cell(cell, None, None) for cell in cells)))
         self.read(Slot(getattr, function, "__code__"))
@@ -74,16 +74,16 @@ class Captures:
         self.add(value)
         if isinstance(holder, ModuleType | type):
             home = holder.__name__ if isinstance(holder, ModuleType) else holder.__module__
-            if is_untouched(home) or is_op(home):
+            if is_untraced(home) or is_op(home):
                 return
         elif id(holder) in self.buffers.reached:
             if name in LAYOUT_NAMES:
                 return self.buffers.read_layout(holder)
-            if type(value) in (MethodType, BuiltinMethodType):  # calling it is what reads
+            if type(value) in (MethodType, BuiltinMethodType):  # the read is recorded at the call
                 return
             if not same_constant(getattr(holder, name, None), value):  # made afresh, as `.T` is
                 return self.buffers.read_part(holder, value)
-        if not is_kaios(type(holder).__module__):
+        if not is_kaio_module(type(holder).__module__):
             self.watch(Slot(getattr, holder, name))
 
     def add(self, item: Any) -> None:
@@ -111,7 +111,7 @@ class Captures:
         self.add(self.watch(slot))
 
     def accept(self, slot: Slot) -> None:
-        """Take what a slot holds now for what the kernel found there."""
+        """Take a slot's present content as the one that launches compare against."""
         places = [slot.place]
         if slot.read is read_contents:  # an object's attributes are watched one by one
             places += [(id(slot.holder), name) for name in getattr(slot.holder, "__dict__", ())]
@@ -146,7 +146,7 @@ class Captures:
 
 
 def _with_shortcut(unchanged: Test, reads: list[Any], buffer_tests: list[Test]) -> Test:
-    """Every launch asks, so test first in straight-line code for the very same objects."""
+    """Generate a fast path for launches, which tests only that each object is the same one."""
     is_long = len(reads) + len(buffer_tests) > _MOST_INLINE_READS
     if is_long or any(read[0] is read_contents for read in reads):
         return unchanged
@@ -167,7 +167,7 @@ def _with_shortcut(unchanged: Test, reads: list[Any], buffer_tests: list[Test]) 
     test = " and ".join(tests) or "True"
     # A copy, since CPython tunes a code object to the globals that it last ran with.
     checker = FunctionType(_shortcut_code(test).replace(), names)
-    vars(checker)["shortcut"] = test, names  # a launch wrapper saves even the call
+    vars(checker)["shortcut"] = test, names  # for a launch wrapper to inline
     return checker
 
 

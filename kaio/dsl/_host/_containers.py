@@ -32,7 +32,7 @@ import numpy as np
 
 from kaio.dsl._core._refusal import UNSET
 from kaio.dsl._core._traced_object import TracedObject
-from kaio.dsl._rewrite._user_code import is_kaios, is_untouched
+from kaio.dsl._rewrite._user_code import is_kaio_module, is_untraced
 
 #: The types written in C whose state kaio can read, or which have none that changes.
 _TRANSPARENT = (
@@ -164,7 +164,7 @@ class _Variables(Kind):
 
 
 class _Opaque(Kind):
-    """A set, bytearray or NumPy array. Its whole content is its one key, so any change is seen."""
+    """A set, bytearray or NumPy array. Its whole content serves as one key, so any change shows."""
 
     mergeable = False
 
@@ -206,7 +206,7 @@ def _kind_of(cls: type) -> Kind | None:
     if issubclass(cls, MutableSequence | MutableMapping) and cls.__dictoffset__:
         return _Object(cls)  # such as UserList, which keeps its items in an attribute
     # make_dataclass leaves its classes in the module `types`.
-    return None if is_untouched(cls.__module__) and cls.__module__ != "types" else _Object(cls)
+    return None if is_untraced(cls.__module__) and cls.__module__ != "types" else _Object(cls)
 
 
 kind_of: Callable[[type], Kind | None] = lru_cache(maxsize=1024)(_kind_of)
@@ -216,7 +216,11 @@ fields_of: Callable[[type], Kind] = lru_cache(maxsize=1024)(_Object)
 
 @lru_cache(maxsize=1024)
 def _is_library_class(cls: Any) -> bool:
-    if kind_of(cls) or is_kaios(cls.__module__) or issubclass(cls, type | ModuleType | enum.Enum):
+    if (
+        kind_of(cls)
+        or is_kaio_module(cls.__module__)
+        or issubclass(cls, type | ModuleType | enum.Enum)
+    ):
         return False
     is_immutable = cls.__hash__ not in (None, object.__hash__)
     return bool(cls.__dictoffset__) and not is_immutable and cls not in (FunctionType, partial)
@@ -230,7 +234,7 @@ def is_library_object(item: Any) -> bool:
 
 @lru_cache(maxsize=1024)
 def _has_hidden_state(cls: Any) -> bool:
-    if cls.__hash__ not in (None, object.__hash__) or is_kaios(cls.__module__):
+    if cls.__hash__ not in (None, object.__hash__) or is_kaio_module(cls.__module__):
         return False
     if issubclass(cls, _TRANSPARENT) or cls.__module__ in _STATELESS_MODULES:
         return False

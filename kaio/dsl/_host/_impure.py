@@ -1,4 +1,4 @@
-"""Refuses the host's functions whose results differ from call to call: a kernel would keep one."""
+"""Refuses calls of impure host functions, such as clocks, whose result would be compiled in."""
 
 import contextlib
 import dis
@@ -9,7 +9,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._rewrite._user_code import is_untouched
+from kaio.dsl._rewrite._user_code import is_untraced
 
 _RANDOM = (
     "would give every thread and every launch the same random numbers\n"
@@ -63,10 +63,10 @@ _GENERATORS = ("Random", "Generator", "RandomState", "BitGenerator", "SeedSequen
 
 
 class RandomStateChanged(Refusal):
-    """A global generator moved during a call. Another thread may have moved it, by chance."""
+    """A random generator advanced during an untraced call, perhaps because of another thread."""
 
 
-def home_of(function: Any) -> str:
+def module_of(function: Any) -> str:
     """Return the module that a function or a method comes from."""
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
     if owner is not None and not isinstance(owner, ModuleType):
@@ -79,11 +79,11 @@ def name_of(function: Any) -> str:
 
 
 def has_effects(function: Any) -> bool:
-    """Whether a function may act on the host. A pure path or a lock leaves nothing behind."""
-    home = home_of(function)
+    """Whether a function may have side effects on the host. Pure paths and locks have none."""
+    home = module_of(function)
     if getattr(function, "__qualname__", "").startswith(("PurePath", "lock.", "RLock.")):
         return False
-    return home.partition(".")[0] in _WITH_EFFECTS and is_untouched(home)
+    return home.partition(".")[0] in _WITH_EFFECTS and is_untraced(home)
 
 
 def is_generator(item: Any) -> bool:
@@ -106,9 +106,9 @@ def random_refusal(what: str) -> Refusal:
 
 
 def _problem(function: Any) -> str | None:
-    home, name = home_of(function), name_of(function)
+    home, name = module_of(function), name_of(function)
     package = home.partition(".")[0]
-    if package not in ("torch", "cupy") and not is_untouched(home):
+    if package not in ("torch", "cupy") and not is_untraced(home):
         return None
     whole = _MODULES.get(package) or _MODULES.get(".".join(home.split(".")[:2]))
     return whole or _FUNCTIONS.get((package, name.removesuffix("_ns")))
@@ -141,11 +141,11 @@ def refuse_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     """Check a call. A generator that the kernel seeds itself gives the same numbers every time."""
     name, given = name_of(function), [*args, *kwargs.values()]
     problem = _problem(function)
-    if name == "open" and home_of(function).partition(".")[0] in _OPENERS:
+    if name == "open" and module_of(function).partition(".")[0] in _OPENERS:
         mode = kwargs.get("mode", args[1] if args[1:] else "r")
         problem = _SYSTEM if "r" in str(mode) or "+" in str(mode) else None
     elif problem is _RANDOM:
-        # What a generator gives is up to where it comes from, unless the system seeds it.
+        # A draw from a generator object is judged by `run_untraced`, which knows who owns it.
         subjects = [
             each for each in (getattr(function, "__self__", None), *given) if is_generator(each)
         ]
@@ -178,8 +178,8 @@ def state_of(generator: Any) -> Any:
 
 
 @contextlib.contextmanager
-def without_draws(name: str, held: Sequence[tuple[Any, Any]]) -> Iterator[None]:
-    """Run code that may draw at any depth, from a global generator or from one that is `held`."""
+def forbid_random_draws(name: str, held: Sequence[tuple[Any, Any]]) -> Iterator[None]:
+    """Refuse code that draws from a global generator, or from one of `held`, at any depth."""
     before = _global_states()
     yield
     if any(state_of(generator) != state for generator, state in held):

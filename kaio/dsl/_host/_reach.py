@@ -28,21 +28,21 @@ from kaio.dsl._host._slots import PLAIN, Slot, read_cell, read_contents, read_co
 from kaio.dsl._rewrite._user_code import (
     HOOKS_NAME,
     is_installed,
-    is_kaios,
+    is_kaio_module,
     is_traceable,
     is_unrelated_library,
-    is_untouched,
+    is_untraced,
 )
 
-#: A library's code and globals are followed this far, nearest first. Else there is no end to them.
+#: The search of a library's code and globals, which is breadth first, stops after so many objects.
 _MOST_LIBRARY_STEPS = 128
-#: A collection of a library's that is longer than this is a registry, not a setting.
+#: A library's collection that is longer than this is taken for a registry, and is not watched.
 _LONGEST_SETTING = 256
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 
 
 class Route(NamedTuple):
-    """How an object was come to."""
+    """The way by which the search reached an object."""
 
     #: The code names it, so it needs only the attributes that the code names too.
     named: bool = False
@@ -62,12 +62,12 @@ def all_names(code: CodeType) -> frozenset[str]:
 
 
 class Reach:
-    """All that can be reached from some objects. With `names`, by those attributes alone."""
+    """Searches all that some objects refer to. With `names`, it follows only those attributes."""
 
     def __init__(
         self, captures: Captures, roots: Iterable[Any], names: Collection[str] | None = None
     ) -> None:
-        #: What no snapshot holds.
+        #: The places outside the kernel that the code could change.
         self.slots: list[tuple[Slot, Route]] = []
         self.buffers: list[tuple[Any, Route]] = []
         self.generators: list[tuple[Any, Route]] = []
@@ -102,7 +102,7 @@ class Reach:
         cls, kind = type(item), kind_of(type(item))
         if is_buffer(item):
             self.buffers.append((item, route))
-        elif is_kaios(cls.__module__) or item is device_conversion or kind is VARIABLES:
+        elif is_kaio_module(cls.__module__) or item is device_conversion or kind is VARIABLES:
             return
         elif cls is FunctionType and is_traceable(item):
             self._function(item, route)
@@ -118,7 +118,7 @@ class Reach:
             self._collection(item, route)
         elif isinstance(item, Iterator) and kind is None:
             self.hidden.append((item, route))
-        elif cls is partial and is_kaios(getattr(item.func, "__module__", None)):
+        elif cls is partial and is_kaio_module(getattr(item.func, "__module__", None)):
             return  # a callback that is traced
         elif kind is not None or is_library_object(item):
             self._object(item, route)
@@ -167,12 +167,12 @@ class Reach:
         self._follow([cls], route._replace(inside=None))
 
     def _namespace(self, item: Any, route: Route) -> None:
-        """A module or a class. Of a class that is merely an object's, the methods may run."""
+        """Visit a module or a class. A class reached through an instance can't be constructed."""
         home = item.__name__ if isinstance(item, ModuleType) else item.__module__
         package = str(home).partition(".")[0]
-        if is_kaios(home) or (route.package and package != route.package):
+        if is_kaio_module(home) or (route.package and package != route.package):
             return
-        if is_untouched(home):
+        if is_untraced(home):
             if not route.in_library:
                 self._holder(item, route)
             return
@@ -200,7 +200,7 @@ class Reach:
 
     def _members(self, item: Any, route: Route, names: set[str], first: bool) -> None:
         members = vars(item)
-        if is_untouched(item.__name__ if isinstance(item, ModuleType) else item.__module__):
+        if is_untraced(item.__name__ if isinstance(item, ModuleType) else item.__module__):
             for value in (members[name] for name in members.keys() & names):
                 if isinstance(item, type) and not callable(value):
                     continue
@@ -234,7 +234,7 @@ class Reach:
 
     def _function(self, function: FunctionType, route: Route) -> None:
         code = function.__code__
-        if HOOKS_NAME in code.co_freevars or is_kaios(function.__module__):
+        if HOOKS_NAME in code.co_freevars or is_kaio_module(function.__module__):
             return
         self.runs_python = True
         package = str(function.__globals__.get("__name__")).partition(".")[0]
@@ -268,7 +268,7 @@ class Reach:
         """Note that the code may read every captured buffer that it can reach."""
         buffers = self._captures.buffers
         for item, route in self.buffers:
-            if route.package:  # a large table of a library's is the library's to keep constant
+            if route.package:  # a library's large table is trusted not to change
                 self._captures.add(item)
                 buffers.try_to_read(item)
             else:

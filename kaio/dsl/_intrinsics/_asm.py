@@ -18,11 +18,20 @@ from kaio.ir._operands import Operand
 
 
 def asm(mnemonic: str, *inputs: Any) -> Any:
-    """Run one PTX instruction, and return its result: nothing, a value, or a tuple for a vector.
+    """Run one PTX instruction.
 
-    Give the operands that it reads, in order: a tuple for a vector, a view such as `x[i:]` for an
-    address, and a name such as "%clock" for a special register. Untyped and packed results come
-    back as unsigned integers.
+    Args:
+        mnemonic: The instruction with its modifiers and types, such as `"ex2.approx.ftz.f32"`.
+        *inputs: The operands that it reads, in order: a tuple for a vector, a view such as `x[i:]`
+            for an address, and a name such as `"%clock"` for a special register.
+
+    Returns:
+        None if it writes no register. Otherwise its result, or a tuple for a vector or for several
+        results. Untyped and packed results come back as unsigned integers.
+
+    Raises:
+        CompileError: If the instruction is unknown, jumps, takes a tensor map or a 128-bit
+            register, or changes its registers asynchronously; or if the operands don't fit it.
     """
     code = builder()
     form = _form(mnemonic)
@@ -102,11 +111,11 @@ def _signature(form: isa.Form, inputs: tuple[Any, ...]) -> tuple[isa.OperandSpec
 def _suits(spec: isa.OperandSpec, item: Any) -> bool:
     if isinstance(item, Value):
         dtype = _scalar_type(spec.type)
-        return _yields(item, dtype) or _fits(item.dtype, spec.type, dtype)
+        return _takes_operand_type(item, dtype) or _fits(item.dtype, spec.type, dtype)
     return isinstance(item, bool) == (spec.type == "pred")
 
 
-def _yields(value: Value, dtype: ScalarType) -> bool:
+def _takes_operand_type(value: Value, dtype: ScalarType) -> bool:
     """One of Python's own numbers takes the operand's type, as it does when it is a constant."""
     is_number = boolean not in (value.dtype, dtype)
     return bool(value.weak) and is_number and (dtype.is_float or not value.dtype.is_float)
@@ -169,7 +178,7 @@ def _scalar(
     ):
         value = constant(value, dtype)
     elif (isinstance(value, int | float) and (dtype.is_float or dtype is boolean)) or (
-        isinstance(value, Value) and _yields(value, dtype)
+        isinstance(value, Value) and _takes_operand_type(value, dtype)
     ):
         value = typed(value, dtype)
     if not isinstance(value, Value) or not _fits(value.dtype, spec.type, dtype):

@@ -1,16 +1,17 @@
 """`kaio.atomic`: one instruction where the hardware has it, else a compare-and-swap loop."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 
 import numpy as np
 
 from kaio._types._dtypes import ScalarType, bf16, boolean, f16, f32, i32, u8, u16
+from kaio._types._hints import Array
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, fresh, ptx_type
-from kaio.dsl._intrinsics._ordering import MemoryOrder, MemoryScope, choice, ptx_scope
+from kaio.dsl._intrinsics._ordering import MemoryScope, Order, choice, ptx_scope
 from kaio.dsl._memory._access import Pointer, memory_type
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar import _integers as integers
@@ -20,8 +21,9 @@ from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import describe, storable
 from kaio.dsl._scalar._reductions import extreme
 
-_ORDERS = get_args(MemoryOrder)
-#: Adding an f32 this large loses a subnormal in rounding anyway, and can't give one.
+T = TypeVar("T")
+_ORDERS = get_args(Order)
+#: From this size on, adding an f32 gives the same result whether or not subnormals are flushed.
 _ABOVE_SUBNORMALS = 2.0**-101
 
 
@@ -127,9 +129,9 @@ def _update(element: _Element, change: Callable[[Value], Value]) -> Value:
     return _from_bits(convert(old >> shift, u8), dtype)
 
 
-def _require_type(name: str, element: _Element, allowed: bool, way_out: str) -> None:
+def _require_type(name: str, element: _Element, allowed: bool, advice: str) -> None:
     if not allowed:
-        raise Refusal(f"kaio.atomic.{name} is not defined for {element.dtype}\n{way_out}")
+        raise Refusal(f"kaio.atomic.{name} is not defined for {element.dtype}\n{advice}")
 
 
 def _operand(name: str, element: _Element, item: Any) -> Value:
@@ -141,7 +143,7 @@ def _operand(name: str, element: _Element, item: Any) -> Value:
 
 @device_function
 def _add_keeping_subnormals(element: _Element, term: Any) -> Any:
-    """In global memory the instruction flushes them to zero, so tiny terms go round it."""
+    """In global memory the instruction flushes them to zero, so tiny terms bypass it."""
     if abs(term) < _ABOVE_SUBNORMALS:
         return _update(element, lambda old: old + term)
     return element.atom("add.f32", term)
@@ -178,103 +180,263 @@ def _bitwise(name: str, element: _Element, item: Any) -> Value:
 
 
 def add(
-    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
-) -> Any:
-    """Add `value` to `a[index]`, and return what that was."""
-    return _add("add", _element("add", a, index, order, scope), value)
+    a: Array[T], index: Any, value: T, *, order: Order = "relaxed", scope: MemoryScope = "device"
+) -> T:
+    """Add `value` to `a[index]` atomically.
+
+    Threads take effect in no fixed order, so a float sum can differ from run to run.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        value: A number, which is converted as for a store.
+        order: `"relaxed"`, `"acquire"`, `"release"` or `"acq_rel"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Returns:
+        What the element was before.
+
+    Raises:
+        CompileError: If `a` is a local or captured array, or is of `boolean` or fp8.
+    """
+    return cast(T, _add("add", _element("add", a, index, order, scope), value))
 
 
 def sub(
-    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
-) -> Any:
-    """Subtract `value` from `a[index]`, and return what that was."""
-    return _add("sub", _element("sub", a, index, order, scope), value)
+    a: Array[T], index: Any, value: T, *, order: Order = "relaxed", scope: MemoryScope = "device"
+) -> T:
+    """Subtract `value` from `a[index]` atomically.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        value: A number, which is converted as for a store.
+        order: `"relaxed"`, `"acquire"`, `"release"` or `"acq_rel"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Returns:
+        What the element was before.
+
+    Raises:
+        CompileError: If `a` is a local or captured array, or is of `boolean` or fp8.
+    """
+    return cast(T, _add("sub", _element("sub", a, index, order, scope), value))
 
 
 def min(
-    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
-) -> Any:
-    """Lower `a[index]` to `value`, and return what it was. If either is NaN, it becomes NaN."""
-    return _extremum("min", _element("min", a, index, order, scope), value)
+    a: Array[T], index: Any, value: T, *, order: Order = "relaxed", scope: MemoryScope = "device"
+) -> T:
+    """Replace `a[index]` atomically by the lesser of it and `value`.
+
+    If either number is NaN, the element becomes NaN. `-0.0` counts as less than `0.0`.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        value: A number, which is converted as for a store.
+        order: `"relaxed"`, `"acquire"`, `"release"` or `"acq_rel"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Returns:
+        What the element was before.
+
+    Raises:
+        CompileError: If `a` is a local or captured array, or is of fp8.
+    """
+    return cast(T, _extremum("min", _element("min", a, index, order, scope), value))
 
 
 def max(
-    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
-) -> Any:
-    """Raise `a[index]` to `value`, and return what it was. If either is NaN, it becomes NaN."""
-    return _extremum("max", _element("max", a, index, order, scope), value)
+    a: Array[T], index: Any, value: T, *, order: Order = "relaxed", scope: MemoryScope = "device"
+) -> T:
+    """Replace `a[index]` atomically by the greater of it and `value`.
+
+    If either number is NaN, the element becomes NaN. `-0.0` counts as less than `0.0`.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        value: A number, which is converted as for a store.
+        order: `"relaxed"`, `"acquire"`, `"release"` or `"acq_rel"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Returns:
+        What the element was before.
+
+    Raises:
+        CompileError: If `a` is a local or captured array, or is of fp8.
+    """
+    return cast(T, _extremum("max", _element("max", a, index, order, scope), value))
 
 
 def and_(
-    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
-) -> Any:
-    """Do `a[index] &= value`, and return what that was."""
-    return _bitwise("and_", _element("and_", a, index, order, scope), value)
+    a: Array[T], index: Any, value: T, *, order: Order = "relaxed", scope: MemoryScope = "device"
+) -> T:
+    """Do `a[index] &= value` atomically.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        value: A number, which is converted as for a store.
+        order: `"relaxed"`, `"acquire"`, `"release"` or `"acq_rel"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Returns:
+        What the element was before.
+
+    Raises:
+        CompileError: If `a` is a local or captured array, or is of floats.
+    """
+    return cast(T, _bitwise("and_", _element("and_", a, index, order, scope), value))
 
 
 def or_(
-    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
-) -> Any:
-    """Do `a[index] |= value`, and return what that was."""
-    return _bitwise("or_", _element("or_", a, index, order, scope), value)
+    a: Array[T], index: Any, value: T, *, order: Order = "relaxed", scope: MemoryScope = "device"
+) -> T:
+    """Do `a[index] |= value` atomically.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        value: A number, which is converted as for a store.
+        order: `"relaxed"`, `"acquire"`, `"release"` or `"acq_rel"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Returns:
+        What the element was before.
+
+    Raises:
+        CompileError: If `a` is a local or captured array, or is of floats.
+    """
+    return cast(T, _bitwise("or_", _element("or_", a, index, order, scope), value))
 
 
 def xor(
-    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
-) -> Any:
-    """Do `a[index] ^= value`, and return what that was."""
-    return _bitwise("xor", _element("xor", a, index, order, scope), value)
+    a: Array[T], index: Any, value: T, *, order: Order = "relaxed", scope: MemoryScope = "device"
+) -> T:
+    """Do `a[index] ^= value` atomically.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        value: A number, which is converted as for a store.
+        order: `"relaxed"`, `"acquire"`, `"release"` or `"acq_rel"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Returns:
+        What the element was before.
+
+    Raises:
+        CompileError: If `a` is a local or captured array, or is of floats.
+    """
+    return cast(T, _bitwise("xor", _element("xor", a, index, order, scope), value))
 
 
 def exchange(
-    a: Any, index: Any, value: Any, *, order: MemoryOrder = "relaxed", scope: MemoryScope = "device"
-) -> Any:
-    """Store `value` in `a[index]`, and return what that was."""
+    a: Array[T], index: Any, value: T, *, order: Order = "relaxed", scope: MemoryScope = "device"
+) -> T:
+    """Replace `a[index]` by `value` atomically.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        value: A number, which is converted as for a store.
+        order: `"relaxed"`, `"acquire"`, `"release"` or `"acq_rel"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Returns:
+        What the element was before.
+
+    Raises:
+        CompileError: If `a` is a local or captured array.
+    """
     element = _element("exchange", a, index, order, scope)
     new = storable(value, element.dtype)
     if new.dtype.bits < 32:
-        return _update(element, lambda _: new)
-    return element.atom(f"exch.b{new.dtype.bits}", new)
+        return cast(T, _update(element, lambda _: new))
+    return cast(T, element.atom(f"exch.b{new.dtype.bits}", new))
 
 
 def cas(
-    a: Any,
+    a: Array[T],
     index: Any,
-    expected: Any,
-    value: Any,
+    expected: T,
+    value: T,
     *,
-    order: MemoryOrder = "relaxed",
+    order: Order = "relaxed",
     scope: MemoryScope = "device",
-) -> Any:
-    """Store `value` if `a[index]` has the bits of `expected`. Either way, return what it was."""
+) -> T:
+    """Compare and swap: store `value` in `a[index]` if that has the bits of `expected`.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        expected: The number to compare with, bit for bit: a NaN matches the same NaN, and `0.0`
+            does not match `-0.0`.
+        value: A number, which is converted as for a store.
+        order: `"relaxed"`, `"acquire"`, `"release"` or `"acq_rel"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Returns:
+        What the element was before. It is returned whether or not the store happened.
+
+    Raises:
+        CompileError: If `a` is a local or captured array.
+    """
     element = _element("cas", a, index, order, scope)
     wanted, new = _bits(storable(expected, element.dtype)), storable(value, element.dtype)
     if new.dtype.bits == 8:
-        return _update(element, lambda old: integers.select(_bits(old) == wanted, new, old))
-    return _from_bits(element.swap_bits(wanted, _bits(new)), element.dtype)
+        return cast(
+            T, _update(element, lambda old: integers.select(_bits(old) == wanted, new, old))
+        )
+    return cast(T, _from_bits(element.swap_bits(wanted, _bits(new)), element.dtype))
 
 
 def load(
-    a: Any,
+    a: Array[T],
     index: Any,
     *,
     order: Literal["relaxed", "acquire"] = "relaxed",
     scope: MemoryScope = "device",
-) -> Any:
-    """Return `a[index]`, which other threads may be changing. Each call reads it anew."""
+) -> T:
+    """Read `a[index]`, which other threads may be changing. Each call reads it anew.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        order: `"relaxed"` or `"acquire"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Returns:
+        The element.
+
+    Raises:
+        CompileError: If `a` is a local or captured array.
+    """
     element = _element("load", a, index, order, scope, ("relaxed", "acquire"))
-    return element.read(element.order)
+    return cast(T, element.read(element.order))
 
 
 def store(
-    a: Any,
+    a: Array[T],
     index: Any,
-    value: Any,
+    value: T,
     *,
     order: Literal["relaxed", "release"] = "relaxed",
     scope: MemoryScope = "device",
 ) -> None:
-    """Store `value` in `a[index]`, which other threads may be reading or changing."""
+    """Store `value` in `a[index]`, which other threads may be reading or changing.
+
+    Args:
+        a: A global or shared array.
+        index: The element's index: an integer, or a tuple with one for each axis.
+        value: A number, which is converted as for a store.
+        order: `"relaxed"` or `"release"`.
+        scope: The threads for which it is atomic: `"block"`, `"device"` or `"system"`.
+
+    Raises:
+        CompileError: If `a` is a local or captured array.
+    """
     pointer, dtype, ordering, within = _element(
         "store", a, index, order, scope, ("relaxed", "release")
     )

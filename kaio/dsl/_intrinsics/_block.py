@@ -3,13 +3,13 @@
 Each warp works out its own total, and the warps exchange those through shared memory.
 """
 
-from typing import Any
+from typing import Any, cast
 
 from kaio import ir
 from kaio._types._dtypes import ScalarType, boolean, i32, u64
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._value import Value, compute, fresh
+from kaio.dsl._core._value import Scalar, Summand, Value, compute, fresh
 from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics import _lanes as lanes
 from kaio.dsl._intrinsics._threads import barrier
@@ -78,7 +78,7 @@ class _Slots:
 
 
 def _share_totals(total: Value, holder: Value | int, caller: str) -> _Slots:
-    """Give the block each warp's total, which its lane `holder` has."""
+    """Publish each warp's total, which lane `holder` has, in shared memory."""
     slots = _Slots(total.dtype)
     slots.store(collectives.thread_rank() >> 5, total, collectives.lane() == holder)
     collectives.require_whole_block(caller, is_barrier=True)
@@ -117,29 +117,75 @@ def _reduce(op: str, item: Any, caller: str) -> Value:
     return reduction.result(answer.load(0))
 
 
-def sum(value: Any) -> Any:
-    """Return the sum over the block. Booleans and integers of under 32 bits add up to an i32."""
-    return collectives.agreed(_reduce("add", value, "kaio.block.sum"), "block")
+def sum(value: Summand) -> Summand:
+    """Add up a number over the block.
+
+    Args:
+        value: This thread's number.
+
+    Returns:
+        The sum, with the same bits in every thread. Booleans and typed integers of under 32 bits
+        add up to an `i32`, and other types keep theirs.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the block make the call.
+    """
+    return cast(Summand, collectives.mark_uniform(_reduce("add", value, "kaio.block.sum"), "block"))
 
 
-def min(value: Any) -> Any:
-    """Return the least value in the block, or NaN if there is one."""
-    return collectives.agreed(_reduce("min", value, "kaio.block.min"), "block")
+def min(value: Scalar) -> Scalar:
+    """Find the least number in the block.
+
+    Args:
+        value: This thread's number.
+
+    Returns:
+        The least `value`, in every thread, or NaN if any is NaN. `-0.0` is less than `0.0`.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the block make the call.
+    """
+    return cast(Scalar, collectives.mark_uniform(_reduce("min", value, "kaio.block.min"), "block"))
 
 
-def max(value: Any) -> Any:
-    """Return the greatest value in the block, or NaN if there is one."""
-    return collectives.agreed(_reduce("max", value, "kaio.block.max"), "block")
+def max(value: Scalar) -> Scalar:
+    """Find the greatest number in the block.
+
+    Args:
+        value: This thread's number.
+
+    Returns:
+        The greatest `value`, in every thread, or NaN if any is NaN. `-0.0` is less than `0.0`.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the block make the call.
+    """
+    return cast(Scalar, collectives.mark_uniform(_reduce("max", value, "kaio.block.max"), "block"))
 
 
-def cumsum(value: Any) -> Any:
-    """Return the sum over this thread and the earlier ones, counting x first, then y, then z."""
+def cumsum(value: Summand) -> Summand:
+    """Add up a number over this thread and the earlier ones of the block.
+
+    Args:
+        value: This thread's number.
+
+    Returns:
+        The inclusive prefix sum, in the type that `sum` gives. Threads are counted by x first, then
+        y, then z.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the block make the call.
+    """
     caller = "kaio.block.cumsum"
     own = collectives.scalar(value, caller)
     reduction, warps, last = Reduction.of("add", own), _warps(), collectives.last_lane()
     if warps.const == 1:
         collectives.require_whole_warp(caller)
-        return reduction.result(lanes.scan(reduction.term(own), last.hi + 1))
+        return cast(Summand, reduction.result(lanes.scan(reduction.term(own), last.hi + 1)))
     term = lanes.scan(reduction.term(own), WARP_SIZE)
     totals = _share_totals(term, last, caller)
     warp = collectives.thread_rank() >> 5
@@ -153,7 +199,7 @@ def cumsum(value: Any) -> Any:
             running.store(collectives.lane(), scanned, collectives.lane() < warps)
         barrier()
         before = running.load(previous)
-    return reduction.result(integers.select(warp > 0, before + term, term))
+    return cast(Summand, reduction.result(integers.select(warp > 0, before + term, term)))
 
 
 def _votes(item: Any, caller: str) -> Value:
@@ -162,18 +208,51 @@ def _votes(item: Any, caller: str) -> Value:
     return votes
 
 
-def count(condition: Any) -> Any:
-    """Return in how many threads of the block `condition` is true, as an i32."""
-    return collectives.block_count(_votes(condition, "kaio.block.count"))
+def count(condition: float) -> int:
+    """Count the threads of the block in which a condition is true.
+
+    Args:
+        condition: This thread's truth value.
+
+    Returns:
+        Their number, as an `i32`, in every thread.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the block make the call.
+    """
+    return cast(int, collectives.block_count(_votes(condition, "kaio.block.count")))
 
 
-def any(condition: Any) -> Any:
-    """Return whether `condition` is true in some thread of the block."""
+def any(condition: float) -> bool:
+    """Test whether a condition is true in some thread of the block.
+
+    Args:
+        condition: This thread's truth value.
+
+    Returns:
+        The answer, in every thread.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the block make the call.
+    """
     votes = _votes(condition, "kaio.block.any")
-    return collectives.emit_into(fresh(boolean), "bar.red.or.pred", 0, votes)
+    return cast(bool, collectives.emit_into(fresh(boolean), "bar.red.or.pred", 0, votes))
 
 
-def all(condition: Any) -> Any:
-    """Return whether `condition` is true in every thread of the block."""
+def all(condition: float) -> bool:
+    """Test whether a condition is true in every thread of the block.
+
+    Args:
+        condition: This thread's truth value.
+
+    Returns:
+        The answer, in every thread.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the block make the call.
+    """
     votes = _votes(condition, "kaio.block.all")
-    return collectives.emit_into(fresh(boolean), "bar.red.and.pred", 0, votes)
+    return cast(bool, collectives.emit_into(fresh(boolean), "bar.red.and.pred", 0, votes))

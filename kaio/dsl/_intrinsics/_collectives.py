@@ -1,4 +1,4 @@
-"""What collectives share: a thread's place in its warp and block, and the check that all came."""
+"""What collectives share: a thread's place in its block, and the check that all take part."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from kaio.dsl._core._builder import Builder, TripCounter, builder
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, as_operand, compute, constant, fresh, is_number
 from kaio.dsl._flow._state import current
-from kaio.dsl._intrinsics._threads import block_dim, special, thread_idx
+from kaio.dsl._intrinsics._threads import block_size, special, thread_index
 from kaio.dsl._memory._allocate import shared
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._promote import describe, number, typed, weakness
@@ -19,7 +19,7 @@ from kaio.dsl._scalar._reports import fail_if
 from kaio.ir._operands import Operand
 from kaio.ir._targets import WARP_SIZE
 
-#: Serves partial warps too: a lane that doesn't exist counts as exited. A mask known only at run
+#: The member mask. It suits partial warps too, as missing lanes count as exited. A mask set at run
 #: time would make ptxas wrap each instruction in a loop.
 ALL_LANES = 0xFFFFFFFF
 
@@ -28,14 +28,14 @@ _ODD_FACTOR = 0x9E3779B1
 
 Trips = list[ir.Reg]
 
-_WAY_OUT = (
+_ADVICE = (
     " got here: the others returned or took another branch. "
     "Have every thread make the call, passing a neutral value if it has no work"
 )
 
 
 class CollectiveCheck(list[Any]):
-    """The code before a collective. `emit_check` replaces it if threads may be missing."""
+    """The code before a collective. `emit_check` fills it in if threads may be missing."""
 
     def __init__(
         self, code: Builder, team: str, emit_check: Callable[[list[ir.Reg]], None]
@@ -72,16 +72,16 @@ def _known_within(value: Value, lo: int, hi: int) -> Value:
 
 
 def block_threads() -> Value:
-    return _known_within(block_dim.x * block_dim.y * block_dim.z, 1, MAX_THREADS)
+    return _known_within(block_size(0) * block_size(1) * block_size(2), 1, MAX_THREADS)
 
 
 def thread_rank() -> Value:
     """This thread's number in its block. Each 32 consecutive ones make a warp."""
     rank, stride = constant(0, i32), constant(1, i32)
-    for axis in "xyz":
-        extent = getattr(block_dim, axis)
+    for axis in range(3):
+        extent = block_size(axis)
         if extent.const != 1:
-            rank, stride = rank + getattr(thread_idx, axis) * stride, stride * extent
+            rank, stride = rank + thread_index(axis) * stride, stride * extent
     return _known_within(rank, 0, block_threads().hi - 1)
 
 
@@ -102,7 +102,7 @@ def last_lane() -> Value:
 
 
 def emit_into(result: Value, mnemonic: str, *inputs: Value | Operand | int) -> Value:
-    """Emit an instruction for which an equal one, emitted earlier, must not stand in."""
+    """Emit an instruction into `result`. Unlike `compute`, this never reuses an earlier result."""
     builder().emit(mnemonic, result.register, *map(as_operand, inputs))
     return result
 
@@ -113,17 +113,17 @@ def block_count(votes: Value) -> Value:
     return integers.bounded(count, 0, MAX_THREADS)
 
 
-def agreed(value: Value, team: str) -> Value:
+def mark_uniform(value: Value, team: str) -> Value:
     """Note a result that is the same in all threads of a "warp" or "block"."""
     if value.reg is not None:
-        builder().agreed[id(value.reg)] = value.reg, team
+        builder().uniform[id(value.reg)] = value.reg, team
     return value
 
 
 def _require_all_threads(
     team: str, emit_check: Callable[[Trips], None], otherwise: str = ""
 ) -> None:
-    """Check that the whole team has come: in a checked kernel, and wherever that is in doubt."""
+    """Reserve a check that the whole warp or block is here. `_divergence` may fill it in later."""
     code, trace = builder(), current()
     code.has_guarded_collective |= trace.under_runtime_control() or trace.frames[0].returns > 0
     code.body.append(place := CollectiveCheck(code, team, emit_check))
@@ -134,8 +134,8 @@ def _require_all_threads(
             code.emit(otherwise, ir.Imm(0))
 
 
-def _occasion(trips: Trips) -> Value:
-    """A number for this call in this trip. Calls at other places or times would meet it too."""
+def _call_id(trips: Trips) -> Value:
+    """Return a number that identifies this call site and the present trips of its loops."""
     number = constant(builder().emitted, u32)
     for trip in trips:
         number = emit_into(fresh(u32), "mad.lo.u32", number, _ODD_FACTOR, trip)
@@ -146,7 +146,7 @@ def require_whole_warp(caller: str) -> None:
     """Report a call that some threads of the warp don't make."""
 
     def emit_check(trips: Trips) -> None:
-        peers = emit_into(fresh(u32), "match.any.sync.b32", _occasion(trips).register, ALL_LANES)
+        peers = emit_into(fresh(u32), "match.any.sync.b32", _call_id(trips).register, ALL_LANES)
         _require(caller, "warp", compute(i32, "popc.b32", peers), last_lane() + 1)
 
     _require_all_threads("warp", emit_check)
@@ -158,7 +158,7 @@ def require_whole_block(caller: str, is_barrier: bool = False) -> None:
     def emit_check(trips: Trips) -> None:
         if trips:
             # The first thread says which trip this is, and those that are in another don't count.
-            own, said = _occasion(trips), shared(u32, 1)
+            own, said = _call_id(trips), shared(u32, 1)
             with only_if(thread_rank() == 0):
                 said[0] = own
         _require(caller, "block", block_count(constant(True, boolean)), block_threads())
@@ -170,7 +170,7 @@ def require_whole_block(caller: str, is_barrier: bool = False) -> None:
 
 def _require(caller: str, team: str, present: Value, wanted: Value) -> None:
     needs = f"{caller} needs all ", wanted, f" threads of the {team}, but only "
-    fail_if(present != wanted, "fault", *needs, present, _WAY_OUT)
+    fail_if(present != wanted, "fault", *needs, present, _ADVICE)
 
 
 @contextmanager

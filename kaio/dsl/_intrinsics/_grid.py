@@ -5,7 +5,7 @@ from kaio._types._dtypes import u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import constant, fresh
 from kaio.dsl._intrinsics import _collectives as collectives
-from kaio.dsl._intrinsics._threads import block_idx, grid_dim
+from kaio.dsl._intrinsics._threads import block_index, grid_size
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._reports import hidden_pointer
 
@@ -16,7 +16,12 @@ _PHASE = 1 << 31
 def barrier() -> None:
     """Wait for every thread of the grid, and see all that they have stored.
 
-    It makes the launch cooperative, so the grid must fit on the device at once.
+    Every thread must reach it. It makes the launch cooperative, so the grid must fit on the device
+    at once.
+
+    Raises:
+        InvalidConfigError: At launch, if the grid doesn't fit on the device at once.
+        KernelError: At run time, if only some threads of a block make the call.
     """
     collectives.require_whole_block("kaio.grid.barrier", is_barrier=True)
     with collectives.only_if(collectives.thread_rank() == 0):
@@ -27,10 +32,10 @@ def barrier() -> None:
 
 
 def _arrive_and_wait() -> None:
-    """Stand for this block."""
+    """Arrive for this block, and spin until all blocks have. One thread runs this."""
     code, word = builder(), ir.Addr(hidden_pointer("grid").register)
-    others = u32(grid_dim.x) * u32(grid_dim.y) * u32(grid_dim.z) - 1
-    is_first = block_idx.x | block_idx.y | block_idx.z == 0
+    others = u32(grid_size(0)) * u32(grid_size(1)) * u32(grid_size(2)) - 1
+    is_first = block_index(0) | block_index(1) | block_index(2) == 0
     share = integers.select(is_first, _PHASE - others, constant(1, u32))
     before = collectives.emit_into(fresh(u32), "atom.release.gpu.global.add.u32", word, share)
     poll = code.label("wait")

@@ -1,7 +1,7 @@
 """Small functions that work the same on the host and in a kernel."""
 
 import operator
-from typing import Any
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 
@@ -13,29 +13,56 @@ from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._scalar import _casts
 from kaio.dsl._scalar._integers import add
 from kaio.dsl._scalar._operators import divide_with_remainder
-from kaio.dsl._scalar._promote import Joint, is_float, number, typed, weakness, with_own_width
+from kaio.dsl._scalar._promote import Promoted, fixed_width, is_float, number, typed, weakness
 
 
-def cdiv(a: Any, b: Any) -> Any:
-    """Return `a / b` rounded up, for integers of any sign."""
+def cdiv(a: SupportsIndex, b: SupportsIndex) -> int:
+    """Divide and round up, in a kernel or on the host.
+
+    Args:
+        a: The dividend, an integer of any sign.
+        b: The divisor, an integer other than zero.
+
+    Returns:
+        The least integer that is no less than `a / b`.
+
+    Raises:
+        CompileError: In a kernel, if an argument is not an integer.
+        TypeError: The same, on the host.
+        ZeroDivisionError: On the host, if `b` is zero.
+    """
     if Value not in (type(a), type(b)):
         return -(-operator.index(a) // operator.index(b))
     for each in (a, b):
         as_index(each, "an argument of cdiv")
     quotient, remainder = divide_with_remainder(number(a), number(b))
     total = add(quotient, typed(remainder != 0, quotient.dtype)).but(origin=None, wraps=False)
-    return Joint(quotient.dtype, quotient.weak).finish(total)
+    return cast(int, Promoted(quotient.dtype, quotient.weak).finish(total))
 
 
 def _bits_of(item: Any, target: ScalarType) -> Value:
     value = number(item)
     if is_float(value) and weakness(value) and target.bits == 64:
         return typed(value, f64)
-    return with_own_width(value, "kaio.bitcast")
+    return fixed_width(value, "kaio.bitcast")
 
 
 def bitcast(value: Any, dtype: Any) -> Any:
-    """Return the bits of `value` read as another type of the same size."""
+    """Read the bits of a number as another type of the same size.
+
+    Args:
+        value: A scalar with a type of its own. On the host, that is a NumPy scalar. Convert a
+            Python integer first, as in `u32(k)`.
+        dtype: The type of the result.
+
+    Returns:
+        A scalar of `dtype` with the same bits.
+
+    Raises:
+        CompileError: In a kernel, if the sizes differ, either type is `boolean`, or `value` is a
+            Python integer.
+        ArgumentError: On the host, unless `value` is a NumPy scalar of that size.
+    """
     target = scalar_type(dtype)
     if active_builder.get() is not None:
         return _casts.bitcast(_bits_of(value, target), target)

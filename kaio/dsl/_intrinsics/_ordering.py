@@ -1,4 +1,4 @@
-"""The words for memory ordering, and `kaio.fence`."""
+"""The names of memory orders and scopes, and `kaio.fence`."""
 
 from collections.abc import Collection
 from typing import Any, Literal
@@ -7,7 +7,7 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._scalar._promote import describe
 
-MemoryOrder = Literal["relaxed", "acquire", "release", "acq_rel"]
+Order = Literal["relaxed", "acquire", "release", "acq_rel"]
 MemoryScope = Literal["block", "device", "system"]
 
 _PTX_SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
@@ -27,5 +27,15 @@ def ptx_scope(scope: Any) -> str:
 
 
 def fence(scope: MemoryScope = "device") -> None:
-    """Have the threads in `scope` see this thread's earlier accesses before its later ones."""
+    """Have other threads see this thread's earlier accesses before its later ones.
+
+    It waits for no other thread, like CUDA's `__threadfence`.
+
+    Args:
+        scope: The threads that see the order: `"block"`, `"device"`, or `"system"`, which adds
+            other GPUs and the host.
+
+    Raises:
+        CompileError: If `scope` is none of those.
+    """
     builder().emit(f"fence.sc.{ptx_scope(scope)}")

@@ -6,7 +6,7 @@ easy as 1, 2, 3" (2011). The same code runs in a kernel, on typed values, and on
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, overload
 
 import numpy as np
 
@@ -31,9 +31,9 @@ def _in_kernel() -> bool:
     return active_builder.get() is not None
 
 
-def _refuse(problem: str, way_out: str) -> NoReturn:
+def _refuse(problem: str, advice: str) -> NoReturn:
     raise (
-        Refusal(f"{problem}\n{way_out}") if _in_kernel() else ArgumentError(f"{problem}. {way_out}")
+        Refusal(f"{problem}\n{advice}") if _in_kernel() else ArgumentError(f"{problem}. {advice}")
     )
 
 
@@ -78,17 +78,30 @@ def _rounds(counter: Sequence[Any], key: Sequence[Any]) -> list[Any]:
 
 
 def _words(items: Any, count: int, what: str) -> list[Any]:
-    way_out = "For a seed and a counter of 64 bits, use kaio.random.bits(seed, counter, size=4)."
+    advice = "For a seed and a counter of 64 bits, use kaio.random.bits(seed, counter, size=4)."
     if not isinstance(usable(items), tuple | list) or len(items) != count:
-        _refuse(f"the {what} must be a tuple of {count} words, not {describe(items)}", way_out)
+        _refuse(f"the {what} must be a tuple of {count} words, not {describe(items)}", advice)
     words = [_integer(item, f"a word of the {what}") for item in items]
     if any(type(word) is int and not 0 <= word <= _WORD for word in words):
-        _refuse(f"each word of the {what} must be from 0 to 2**32 - 1", way_out)
+        _refuse(f"each word of the {what} must be from 0 to 2**32 - 1", advice)
     return [_wrap(word, u32) for word in words]
 
 
-def philox(counter: Sequence[Any], key: Sequence[Any]) -> tuple[Any, ...]:
-    """Return the four u32 that Philox4x32-10 makes of a counter of four and a key of two."""
+def philox(counter: Sequence[int], key: Sequence[int]) -> tuple[int, ...]:
+    """Run the generator itself, Philox4x32-10.
+
+    Args:
+        counter: Four words, each from 0 to `2**32 - 1`.
+        key: Two such words.
+
+    Returns:
+        Four `u32`.
+
+    Raises:
+        CompileError: In a kernel, if there are more or fewer words, or a constant one is out of
+            range.
+        ArgumentError: The same, on the host.
+    """
     return tuple(map(u32, _rounds(_words(counter, 4, "counter"), _words(key, 2, "key"))))
 
 
@@ -132,8 +145,27 @@ def _fraction(word: Any, unit: ScalarType, digits: int) -> Any:
     return dtype(word >> unit.bits - digits) * dtype(2.0**-digits)
 
 
+@overload
+def bits(seed: Any, counter: Any, dtype: Any = ..., *, size: None = None) -> int: ...
+@overload
+def bits(seed: Any, counter: Any, dtype: Any = ..., *, size: int) -> tuple[int, ...]: ...
 def bits(seed: Any, counter: Any, dtype: Any = u32, *, size: int | None = None) -> Any:
-    """Return an integer of `dtype` with every bit random, or a tuple of `size` of them."""
+    """Draw an integer with every bit random.
+
+    Args:
+        seed: An integer of up to 64 bits.
+        counter: Such an integer, or a pair of them. Each draw needs a counter of its own.
+        dtype: An integer type.
+        size: If given, a constant number of draws from the one counter: up to 4, or up to 2 for a
+            64-bit type.
+
+    Returns:
+        An integer of `dtype`, or a tuple of `size` of them.
+
+    Raises:
+        CompileError: In a kernel, if the seed, counter, type or size is not as described.
+        ArgumentError: The same, on the host.
+    """
     wanted = scalar_type(dtype)
     if not wanted.is_integer:
         _refuse(f"this draws integers, not {wanted}", "Use kaio.random.uniform.")
@@ -141,8 +173,28 @@ def bits(seed: Any, counter: Any, dtype: Any = u32, *, size: int | None = None) 
     return _take(size, len(words), lambda at: wanted(words[at]))
 
 
+@overload
+def integers(seed: Any, counter: Any, low: int, high: int, *, size: None = None) -> int: ...
+@overload
+def integers(seed: Any, counter: Any, low: int, high: int, *, size: int) -> tuple[int, ...]: ...
 def integers(seed: Any, counter: Any, low: Any, high: Any, *, size: int | None = None) -> Any:
-    """Return an i64 from `low` up to but not including `high`, or a tuple of `size` of them."""
+    """Draw an integer from a range, each with the same probability to within `2**-64`.
+
+    Args:
+        seed: An integer of up to 64 bits.
+        counter: Such an integer, or a pair of them. Each draw needs a counter of its own.
+        low: The least result.
+        high: One more than the greatest result.
+        size: If given, a constant number of draws from the one counter: 1 or 2.
+
+    Returns:
+        An `i64` with `low <= n < high`, or a tuple of `size` of them.
+
+    Raises:
+        CompileError: In a kernel, if an argument is not as described, or a constant range is empty
+            or not within `i64`.
+        ArgumentError: The same, on the host.
+    """
     low, high = _integer(low, "low"), _integer(high, "high")
     if any(type(end) is int and end > i64.max + (end is high) for end in (low, high)):
         _refuse("the range must lie within i64", "For any u64, use kaio.random.bits.")
@@ -158,16 +210,56 @@ def integers(seed: Any, counter: Any, low: Any, high: Any, *, size: int | None =
     return _take(size, len(words), lambda at: i64(start + _mul_high(words[at], span, u64)))
 
 
+@overload
+def uniform(seed: Any, counter: Any, dtype: Any = ..., *, size: None = None) -> float: ...
+@overload
+def uniform(seed: Any, counter: Any, dtype: Any = ..., *, size: int) -> tuple[float, ...]: ...
 def uniform(seed: Any, counter: Any, dtype: Any = f32, *, size: int | None = None) -> Any:
-    """Return a float in [0, 1), or a tuple of `size` of them."""
+    """Draw a float from [0, 1).
+
+    Args:
+        seed: An integer of up to 64 bits.
+        counter: Such an integer, or a pair of them. Each draw needs a counter of its own.
+        dtype: `f16`, `bf16`, `f32` or `f64`.
+        size: If given, a constant number of draws from the one counter: up to 4, or up to 2 for a
+            64-bit type.
+
+    Returns:
+        A float of `dtype`, or a tuple of `size` of them. It is a multiple of `2**-p`, where the
+        type has `p` significant bits.
+
+    Raises:
+        CompileError: In a kernel, if the seed, counter, type or size is not as described.
+        ArgumentError: The same, on the host.
+    """
     wanted = _float_type(dtype)
     unit, digits = u64 if wanted is f64 else u32, _SIGNIFICANT_BITS[wanted]
     words = _draw(seed, counter, unit)
     return _take(size, len(words), lambda at: wanted(_fraction(words[at], unit, digits)))
 
 
+@overload
+def normal(seed: Any, counter: Any, dtype: Any = ..., *, size: None = None) -> float: ...
+@overload
+def normal(seed: Any, counter: Any, dtype: Any = ..., *, size: int) -> tuple[float, ...]: ...
 def normal(seed: Any, counter: Any, dtype: Any = f32, *, size: int | None = None) -> Any:
-    """Return a float of mean 0 and standard deviation 1, or a tuple of `size` of them."""
+    """Draw a float with mean 0 and standard deviation 1, by the Box-Muller transform.
+
+    Args:
+        seed: An integer of up to 64 bits.
+        counter: Such an integer, or a pair of them. Each draw needs a counter of its own.
+        dtype: `f16`, `bf16`, `f32` or `f64`.
+        size: If given, a constant number of draws from the one counter: up to 4, or up to 2 for a
+            64-bit type.
+
+    Returns:
+        A float of `dtype`, or a tuple of `size` of them. Its last few bits can differ between a
+        kernel and the host.
+
+    Raises:
+        CompileError: In a kernel, if the seed, counter, type or size is not as described.
+        ArgumentError: The same, on the host.
+    """
     wanted = _float_type(dtype)
     unit, real = (u64, f64) if wanted is f64 else (u32, f32)
     words = _draw(seed, counter, unit)

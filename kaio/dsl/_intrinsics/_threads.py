@@ -1,7 +1,7 @@
 """Where a thread is in its launch, and the barrier that a block's threads share."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from kaio import ir
 from kaio._types._dtypes import i32, i64
@@ -11,7 +11,10 @@ from kaio.dsl._core._value import Value, constant
 
 
 class Axes:
-    """A quantity with an x, a y and a z."""
+    """A quantity with an `x`, a `y` and a `z`, such as `kaio.thread_idx`.
+
+    Reading an axis outside a kernel, or using all three as one number, is a `CompileError`.
+    """
 
     def __init__(self, name: str, read: Callable[[int], Value]) -> None:
         self._name, self._read = name, read
@@ -34,16 +37,19 @@ class Axes:
     __hash__ = object.__hash__
 
     @property
-    def x(self) -> Any:
-        return self._read(0)
+    def x(self) -> int:
+        """The component along x."""
+        return cast(int, self._read(0))
 
     @property
-    def y(self) -> Any:
-        return self._read(1)
+    def y(self) -> int:
+        """The component along y."""
+        return cast(int, self._read(1))
 
     @property
-    def z(self) -> Any:
-        return self._read(2)
+    def z(self) -> int:
+        """The component along z."""
+        return cast(int, self._read(2))
 
 
 def special(name: str, lo: int, hi: int) -> Value:
@@ -59,36 +65,43 @@ def special(name: str, lo: int, hi: int) -> Value:
     return constant(lo, i32) if lo == hi else code.once(name, read)
 
 
-def _block_dim(axis: int) -> Value:
+def block_size(axis: int) -> Value:
     code = builder()
     if code.options.block:
         return constant(code.options.block[axis], i32)
     return special(f"ntid.{'xyz'[axis]}", 1, code.target.max_block[axis])
 
 
-def _thread_idx(axis: int) -> Value:
+def thread_index(axis: int) -> Value:
     # Never a constant, even in a block of one, so that what compiles doesn't depend on the block.
-    return special(f"tid.{'xyz'[axis]}", 0, max(_block_dim(axis).hi - 1, 1))
+    return special(f"tid.{'xyz'[axis]}", 0, max(block_size(axis).hi - 1, 1))
 
 
-def _grid_dim(axis: int) -> Value:
+def grid_size(axis: int) -> Value:
     return special(f"nctaid.{'xyz'[axis]}", 1, builder().target.max_grid[axis])
 
 
-def _block_idx(axis: int) -> Value:
+def block_index(axis: int) -> Value:
     return special(f"ctaid.{'xyz'[axis]}", 0, builder().target.max_grid[axis] - 1)
 
 
-thread_idx = Axes("thread_idx", _thread_idx)
-block_idx = Axes("block_idx", _block_idx)
-block_dim = Axes("block_dim", _block_dim)
-grid_dim = Axes("grid_dim", _grid_dim)
-global_idx = Axes(
-    "global_idx", lambda axis: i64(_block_idx(axis)) * _block_dim(axis) + _thread_idx(axis)
-)
-global_dim = Axes("global_dim", lambda axis: i64(_grid_dim(axis)) * _block_dim(axis))
+thread_idx = Axes("thread_idx", thread_index)
+"""This thread's index in its block: `.x`, `.y` and `.z`, each an `i32`."""
+block_idx = Axes("block_idx", block_index)
+"""This block's index in the grid: `.x`, `.y` and `.z`, each an `i32`."""
+block_dim = Axes("block_dim", block_size)
+"""The threads of a block along each axis, as `i32`. A declared `block=` makes them constants."""
+grid_dim = Axes("grid_dim", grid_size)
+"""The blocks of the grid along each axis, as `i32`."""
+global_idx = Axes("global_idx", lambda n: i64(block_index(n)) * block_size(n) + thread_index(n))
+"""This thread's index in the grid, `block_idx * block_dim + thread_idx`, as `i64` on each axis."""
+global_dim = Axes("global_dim", lambda n: i64(grid_size(n)) * block_size(n))
+"""The threads of the grid along each axis, `grid_dim * block_dim`, as `i64`."""
 
 
 def barrier() -> None:
-    """Wait until every thread of the block that is still running has arrived."""
+    """Wait until every thread of the block that is still running has arrived.
+
+    Their earlier stores are then visible to each other, as after CUDA's `__syncthreads`.
+    """
     builder().emit("bar.sync", ir.Imm(0))

@@ -1,12 +1,12 @@
 """`kaio.warp`: operations that the threads of a warp do together."""
 
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from kaio import ir
 from kaio._types._dtypes import boolean, i32, i64, u32, u64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._traced_object import TracedNumber
-from kaio.dsl._core._value import Value, constant, fresh
+from kaio.dsl._core._value import Scalar, Summand, Value, constant, fresh
 from kaio.dsl._core._weak import DERIVED
 from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics import _lanes as lanes
@@ -17,13 +17,18 @@ from kaio.dsl._scalar._promote import typed
 from kaio.dsl._scalar._reductions import Reduction
 from kaio.ir._targets import WARP_SIZE
 
-#: The number of threads in a full warp.
 size: int = WARP_SIZE
+"""The number of threads in a full warp, which is 32."""
+T = TypeVar("T")
 
 
-def lane() -> Any:
-    """Return this thread's number in its warp, as an i32."""
-    return collectives.lane()
+def lane() -> int:
+    """Return this thread's number in its warp.
+
+    Returns:
+        An `i32` from 0 to 31.
+    """
+    return cast(int, collectives.lane())
 
 
 def sync() -> None:
@@ -36,33 +41,80 @@ def _reduce(op: str, item: Any, caller: str) -> Value:
     reduction = Reduction.of(op, value)
     collectives.require_whole_warp(caller)
     total = reduction.result(lanes.reduce_to_all(reduction, reduction.term(value)))
-    return collectives.agreed(total, "warp")
+    return collectives.mark_uniform(total, "warp")
 
 
-def sum(value: Any) -> Any:
-    """Return the sum over the warp. Booleans and integers of under 32 bits add up to an i32."""
-    return _reduce("add", value, "kaio.warp.sum")
+def sum(value: Summand) -> Summand:
+    """Add up a number over the warp.
+
+    Args:
+        value: This thread's number.
+
+    Returns:
+        The sum, with the same bits in every thread. Booleans and typed integers of under 32 bits
+        add up to an `i32`, and other types keep theirs.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
+    return cast(Summand, _reduce("add", value, "kaio.warp.sum"))
 
 
-def min(value: Any) -> Any:
-    """Return the least value in the warp, or NaN if there is one."""
-    return _reduce("min", value, "kaio.warp.min")
+def min(value: Scalar) -> Scalar:
+    """Find the least number in the warp.
+
+    Args:
+        value: This thread's number.
+
+    Returns:
+        The least `value`, in every thread, or NaN if any is NaN. `-0.0` is less than `0.0`.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
+    return cast(Scalar, _reduce("min", value, "kaio.warp.min"))
 
 
-def max(value: Any) -> Any:
-    """Return the greatest value in the warp, or NaN if there is one."""
-    return _reduce("max", value, "kaio.warp.max")
+def max(value: Scalar) -> Scalar:
+    """Find the greatest number in the warp.
+
+    Args:
+        value: This thread's number.
+
+    Returns:
+        The greatest `value`, in every thread, or NaN if any is NaN. `-0.0` is less than `0.0`.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
+    return cast(Scalar, _reduce("max", value, "kaio.warp.max"))
 
 
-def cumsum(value: Any) -> Any:
-    """Return the sum over this lane and the lower ones, in the type that `sum` gives."""
+def cumsum(value: Summand) -> Summand:
+    """Add up a number over this thread and the earlier ones of the warp.
+
+    Args:
+        value: This thread's number.
+
+    Returns:
+        The inclusive prefix sum, in the type that `sum` gives.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
     own = collectives.scalar(value, "kaio.warp.cumsum")
     reduction = Reduction.of("add", own)
     collectives.require_whole_warp("kaio.warp.cumsum")
-    return reduction.result(lanes.scan(reduction.term(own), collectives.last_lane().hi + 1))
+    return cast(
+        Summand, reduction.result(lanes.scan(reduction.term(own), collectives.last_lane().hi + 1))
+    )
 
 
-def _shuffle(mode: str, item: Any, by: Any, caller: str) -> Any:
+def _shuffle(mode: str, item: T, by: Any, caller: str) -> T:
     if isinstance(item, TracedNumber):
         return item.rebuild([_shuffle(mode, leaf, by, caller) for leaf in item.leaves()])
     value = collectives.scalar(item, caller)
@@ -73,7 +125,7 @@ def _shuffle(mode: str, item: Any, by: Any, caller: str) -> Any:
         mode, amount = "idx", _source_lane(mode, amount)
     limit = 0 if mode == "up" else collectives.last_lane()
     moved = lanes.move(mode, value, convert(amount, i32), limit)[0]
-    return moved.but(weak=value.weak | DERIVED) if value.weak else moved
+    return cast(T, moved.but(weak=value.weak | DERIVED) if value.weak else moved)
 
 
 def _source_lane(mode: str, amount: Value) -> Value:
@@ -84,23 +136,71 @@ def _source_lane(mode: str, amount: Value) -> Value:
     return integers.select((source >= 0) & (source < size), convert(source, i32), own)
 
 
-def shuffle(value: Any, lane: Any) -> Any:
-    """Return the `value` of `lane`, or this thread's own if the warp has no such lane."""
+def shuffle(value: T, lane: int) -> T:
+    """Read a value from another lane of the warp.
+
+    Args:
+        value: A scalar or a packed pair.
+        lane: The lane to read.
+
+    Returns:
+        That lane's `value`, or this thread's own if the warp has no such lane.
+
+    Raises:
+        CompileError: If `value` is no scalar or pair, or the second argument is not an integer.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
     return _shuffle("idx", value, lane, "kaio.warp.shuffle")
 
 
-def shuffle_up(value: Any, delta: Any) -> Any:
-    """Return `shuffle(value, lane() - delta)`."""
+def shuffle_up(value: T, delta: int) -> T:
+    """Read a value from lane `lane() - delta` of the warp.
+
+    Args:
+        value: A scalar or a packed pair.
+        delta: The distance in lanes.
+
+    Returns:
+        That lane's `value`, or this thread's own if the warp has no such lane.
+
+    Raises:
+        CompileError: If `value` is no scalar or pair, or the second argument is not an integer.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
     return _shuffle("up", value, delta, "kaio.warp.shuffle_up")
 
 
-def shuffle_down(value: Any, delta: Any) -> Any:
-    """Return `shuffle(value, lane() + delta)`."""
+def shuffle_down(value: T, delta: int) -> T:
+    """Read a value from lane `lane() + delta` of the warp.
+
+    Args:
+        value: A scalar or a packed pair.
+        delta: The distance in lanes.
+
+    Returns:
+        That lane's `value`, or this thread's own if the warp has no such lane.
+
+    Raises:
+        CompileError: If `value` is no scalar or pair, or the second argument is not an integer.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
     return _shuffle("down", value, delta, "kaio.warp.shuffle_down")
 
 
-def shuffle_xor(value: Any, mask: Any) -> Any:
-    """Return `shuffle(value, lane() ^ mask)`."""
+def shuffle_xor(value: T, mask: int) -> T:
+    """Read a value from lane `lane() ^ mask` of the warp.
+
+    Args:
+        value: A scalar or a packed pair.
+        mask: The bits in which the other lane's number differs from this one's.
+
+    Returns:
+        That lane's `value`, or this thread's own if the warp has no such lane.
+
+    Raises:
+        CompileError: If `value` is no scalar or pair, or the second argument is not an integer.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
     return _shuffle("bfly", value, mask, "kaio.warp.shuffle_xor")
 
 
@@ -112,16 +212,49 @@ def _vote(mode: str, item: Any) -> Value:
     return collectives.emit_into(result, f"vote.sync.{mode}.{suffix}", votes, collectives.ALL_LANES)
 
 
-def ballot(condition: Any) -> Any:
-    """Return a u32 whose bit n says whether `condition` is true in lane n."""
-    return _vote("ballot", condition)
+def ballot(condition: float) -> int:
+    """Gather a condition from every lane of the warp.
+
+    Args:
+        condition: This thread's truth value.
+
+    Returns:
+        A `u32` whose bit n says whether `condition` is true in lane n.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
+    return cast(int, _vote("ballot", condition))
 
 
-def any(condition: Any) -> Any:
-    """Return whether `condition` is true in some thread of the warp."""
-    return _vote("any", condition)
+def any(condition: float) -> bool:
+    """Test whether a condition is true in some thread of the warp.
+
+    Args:
+        condition: This thread's truth value.
+
+    Returns:
+        The answer, in every thread.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
+    return cast(bool, _vote("any", condition))
 
 
-def all(condition: Any) -> Any:
-    """Return whether `condition` is true in every thread of the warp."""
-    return _vote("all", condition)
+def all(condition: float) -> bool:
+    """Test whether a condition is true in every thread of the warp.
+
+    Args:
+        condition: This thread's truth value.
+
+    Returns:
+        The answer, in every thread.
+
+    Raises:
+        CompileError: If the argument is not one number.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
+    return cast(bool, _vote("all", condition))

@@ -28,32 +28,74 @@ def _choose(single: Function, double: str | Function, on_host: Function, *args: 
 
 
 def exp(x: float, /) -> float:
-    """Approximate `e ** x`. The error grows with `abs(x)`."""
+    """Approximate `e ** x`.
+
+    Args:
+        x: The exponent.
+
+    Returns:
+        The power. Its error grows with `abs(x)`.
+    """
     return _choose(lambda v: _hardware("ex2")(v * math.log2(math.e)), "_exponential.exp", np.exp, x)
 
 
 def exp2(x: float, /) -> float:
-    """Approximate `2 ** x`."""
+    """Approximate `2 ** x`.
+
+    Args:
+        x: The exponent.
+
+    Returns:
+        The power.
+    """
     return _choose(_hardware("ex2"), "_exponential.exp2", np.exp2, x)
 
 
 def log(x: float, /) -> float:
-    """Approximate the natural logarithm. Near 1, only the absolute error is small."""
+    """Approximate the natural logarithm.
+
+    Args:
+        x: A number.
+
+    Returns:
+        The logarithm. For `x` near 1, only its absolute error is small.
+    """
     return _choose(lambda v: _hardware("lg2")(v) * math.log(2), "_logarithm.log", np.log, x)
 
 
 def log2(x: float, /) -> float:
-    """Approximate the binary logarithm. Near 1, only the absolute error is small."""
+    """Approximate the binary logarithm.
+
+    Args:
+        x: A number.
+
+    Returns:
+        The logarithm. For `x` near 1, only its absolute error is small.
+    """
     return _choose(_hardware("lg2"), "_logarithm.log2", np.log2, x)
 
 
 def sin(x: float, /) -> float:
-    """Approximate the sine, with a small absolute error within a few turns of zero."""
+    """Approximate the sine.
+
+    Args:
+        x: An angle in radians.
+
+    Returns:
+        The sine, with a small absolute error within a few turns of zero.
+    """
     return _choose(_hardware("sin"), "_trigonometric.sin", np.sin, x)
 
 
 def cos(x: float, /) -> float:
-    """Approximate the cosine, with a small absolute error within a few turns of zero."""
+    """Approximate the cosine.
+
+    Args:
+        x: An angle in radians.
+
+    Returns:
+        The cosine, with a small absolute error within a few turns of zero.
+    """
     return _choose(_hardware("cos"), "_trigonometric.cos", np.cos, x)
 
 
@@ -64,7 +106,14 @@ def _tanh(x: Value) -> Any:
 
 
 def tanh(x: float, /) -> float:
-    """Approximate the hyperbolic tangent, to 11 bits. Before sm_75 this is `math.tanh`."""
+    """Approximate the hyperbolic tangent.
+
+    Args:
+        x: A number.
+
+    Returns:
+        The result, to 11 bits. Before sm_75 it is that of `math.tanh`.
+    """
     return _choose(_tanh, "_hyperbolic.tanh", np.tanh, x)
 
 
@@ -77,25 +126,61 @@ def _erf(x: Value) -> Any:
 
 
 def erf(x: float, /) -> float:
-    """Approximate the error function. Near 0, only the absolute error is small."""
+    """Approximate the error function.
+
+    Args:
+        x: A number.
+
+    Returns:
+        The result. For `x` near 0, only its absolute error is small.
+    """
     return _choose(_erf, "_error_function.erf", math.erf, x)
 
 
 def sqrt(x: float, /) -> float:
-    """Approximate the square root."""
+    """Approximate the square root.
+
+    Args:
+        x: A number.
+
+    Returns:
+        The root.
+    """
     return _choose(_hardware("sqrt"), "_toolkit.sqrt", np.sqrt, x)
 
 
 def rsqrt(x: float, /) -> float:
-    """Approximate `1 / sqrt(x)`."""
+    """Approximate `1 / sqrt(x)`.
+
+    Args:
+        x: A number.
+
+    Returns:
+        The reciprocal root.
+    """
     return _choose(_hardware("rsqrt"), "_roots.rsqrt", lambda v: 1 / np.sqrt(v), x)
 
 
 def rcp(x: float, /) -> float:
-    """Approximate `1 / x`."""
+    """Approximate `1 / x`.
+
+    Args:
+        x: A number.
+
+    Returns:
+        The reciprocal.
+    """
     return _choose(_hardware("rcp"), "_toolkit.reciprocal", np.reciprocal, x)
 
 
 def divide(x: float, y: float, /) -> float:
-    """Approximate `x / y`, for `abs(y)` up to `2 ** 126`."""
+    """Approximate `x / y`.
+
+    Args:
+        x: The dividend.
+        y: The divisor, of a magnitude up to `2 ** 126`.
+
+    Returns:
+        The quotient.
+    """
     return _choose(_hardware("div"), operator.truediv, np.divide, x, y)

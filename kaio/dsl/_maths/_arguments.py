@@ -12,8 +12,8 @@ from kaio.dsl._scalar._promote import (
     Number,
     computable,
     is_float,
-    joint_type,
     number,
+    promote_all,
     typed,
     weakness,
 )
@@ -35,7 +35,7 @@ def _without_typed_integers(numbers: list[Number]) -> list[Number]:
 def as_floats(*items: Any) -> list[Value]:
     """Convert scalars to the promoted type of the floats among them, or to the default float."""
     numbers = [number(item) for item in items]
-    dtype = computable(joint_type([*_without_typed_integers(numbers), 1.0]).dtype)
+    dtype = computable(promote_all([*_without_typed_integers(numbers), 1.0]).dtype)
     return [typed(each, dtype) for each in numbers]
 
 

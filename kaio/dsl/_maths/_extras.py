@@ -26,7 +26,7 @@ def evaluate(on_device: Callable[..., Any], on_host: Callable[..., Any], *args: 
 
 
 def through_numpy(function: Callable[..., Any]) -> Callable[..., float]:
-    """NumPy gives NaN or infinity where Python raises."""
+    """Wrap a NumPy function for the host, as it gives NaN or infinity where `math` would raise."""
     return lambda *args: float(function(*(np.float64(float(each)) for each in args)))
 
 
@@ -54,22 +54,54 @@ def _host_extremum(of_integers: Callable[..., Any], ufunc: np.ufunc) -> Callable
 
 
 def fma(x: float, y: float, z: float, /) -> float:
-    """Return `x * y + z`, rounded once."""
+    """Multiply and add with one rounding.
+
+    Args:
+        x: A factor.
+        y: The other factor.
+        z: The addend.
+
+    Returns:
+        `x * y + z`, as a float.
+    """
     return evaluate(load("_elementary.fma"), _exact_fma, x, y, z)  # type: ignore[no-any-return]
 
 
 def fmin(x: float, y: float, /) -> float:
-    """Return the smaller number. If one is NaN, return the other."""
+    """Choose the smaller of two numbers, ignoring a NaN.
+
+    Args:
+        x: A number.
+        y: Another number.
+
+    Returns:
+        The smaller. If one is NaN, the other.
+    """
     return evaluate(load("_elementary.fmin"), _host_extremum(min, np.fmin), x, y)  # type: ignore[no-any-return]
 
 
 def fmax(x: float, y: float, /) -> float:
-    """Return the larger number. If one is NaN, return the other."""
+    """Choose the larger of two numbers, ignoring a NaN.
+
+    Args:
+        x: A number.
+        y: Another number.
+
+    Returns:
+        The larger. If one is NaN, the other.
+    """
     return evaluate(load("_elementary.fmax"), _host_extremum(max, np.fmax), x, y)  # type: ignore[no-any-return]
 
 
 def rint(x: float, /) -> float:
-    """Return the nearest whole number as a float, the even one in a tie."""
+    """Round to the nearest whole number, and to the even one in a tie.
+
+    Args:
+        x: A number.
+
+    Returns:
+        That number, as a float.
+    """
     return evaluate(load("_elementary.rint"), through_numpy(np.rint), x)  # type: ignore[no-any-return]
 
 
@@ -78,16 +110,37 @@ def _real(path: str, on_host: Callable[..., Any], x: float) -> Any:
 
 
 def rsqrt(x: float, /) -> float:
-    """Return `1 / sqrt(x)`. Except in f64 this is the hardware's approximation, to about 2 ulp."""
+    """Compute `1 / sqrt(x)`.
+
+    Args:
+        x: A number.
+
+    Returns:
+        The reciprocal root. Except in `f64` it is the hardware's approximation, to about 2 ulp.
+    """
     return _real("_roots.rsqrt", through_numpy(lambda v: 1 / np.sqrt(v)), x)  # type: ignore[no-any-return]
 
 
 def exp10(x: float, /) -> float:
-    """Return `10 ** x`."""
+    """Compute `10 ** x`.
+
+    Args:
+        x: The exponent.
+
+    Returns:
+        The power, as a float.
+    """
     return _real("_exponential.exp10", through_numpy(lambda v: 10.0**v), x)  # type: ignore[no-any-return]
 
 
 def sincos(x: float, /) -> tuple[float, float]:
-    """Return `sin(x), cos(x)`."""
+    """Compute a sine and a cosine, which share their argument reduction.
+
+    Args:
+        x: An angle in radians.
+
+    Returns:
+        `sin(x), cos(x)`.
+    """
     sin, cos = through_numpy(np.sin), through_numpy(np.cos)
     return _real("_trigonometric.sincos", lambda v: (sin(v), cos(v)), x)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""Numbers held as the sum of two floats, for steps that need more digits than their type has."""
+"""Double-word arithmetic: a number held as the sum of two floats, for twice the precision."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Reduces an angle by multiples of pi / 2, with full relative accuracy however large it is."""
+"""Argument reduction by multiples of pi / 2, accurate however large the angle is."""
 
 import math
 

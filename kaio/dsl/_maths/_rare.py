@@ -1,4 +1,4 @@
-"""A branch for rare arguments, whose code stays out of the way of the common ones."""
+"""An out-of-line branch for rare arguments, which keeps the common path short."""
 
 from collections.abc import Callable, Sequence
 

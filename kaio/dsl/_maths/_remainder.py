@@ -31,7 +31,7 @@ def _shortened(a: Value, b: Value) -> Value:
 
 
 @device_function
-def _brought_within(limit: Any, a: Any, b: Any) -> Any:
+def _reduced_below(limit: Any, a: Any, b: Any) -> Any:
     while a > limit:
         a = _shortened(a, b)
     return a
@@ -39,7 +39,7 @@ def _brought_within(limit: Any, a: Any, b: Any) -> Any:
 
 def _positive_remainder(a: Value, b: Value) -> Value:
     a = select((a < math.inf) & (b > 0), a, math.nan)
-    a = _brought_within(b * 2.0 ** (FORMATS[a.dtype].precision - 1), a, b)
+    a = _reduced_below(b * 2.0 ** (FORMATS[a.dtype].precision - 1), a, b)
     return select(a < b, a, _short_remainder(a, b))
 
 

@@ -8,10 +8,10 @@ from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._maths import _toolkit as toolkit
 from kaio.dsl._maths._arguments import as_floats, widened
-from kaio.dsl._scalar._casts import bitcast
+from kaio.dsl._scalar._casts import SIGNED_OF_BITS, bitcast
 from kaio.dsl._scalar._operators import conversion, select
 from kaio.dsl._scalar._overflow import convert
-from kaio.dsl._scalar._promote import SIGNED_OF_BITS, describe, is_float, number, typed
+from kaio.dsl._scalar._promote import describe, is_float, number, typed
 
 
 def _bits(x: Value) -> Value:

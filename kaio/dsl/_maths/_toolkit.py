@@ -1,4 +1,4 @@
-"""What the algorithms are made of, for f32 and f64 alike."""
+"""The primitives that the maths functions are built from, for both f32 and f64."""
 
 import math
 from collections.abc import Sequence

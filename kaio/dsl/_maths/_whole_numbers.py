@@ -10,8 +10,8 @@ from kaio.dsl._core._value import Value
 from kaio.dsl._maths._toolkit import sqrt
 from kaio.dsl._scalar._operators import conversion, extremum, select
 from kaio.dsl._scalar._overflow import convert
-from kaio.dsl._scalar._promote import describe, joint_type, number, typed
-from kaio.dsl._scalar._python_ints import held
+from kaio.dsl._scalar._promote import describe, number, promote_all, typed
+from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._reports import check
 
 
@@ -30,11 +30,11 @@ def _euclid(a: Any, b: Any) -> Any:
 
 
 def _gcd_of_two(a: Any, b: Any) -> Value:
-    dtype, weak = joint_type((a, b))
+    dtype, weak = promote_all((a, b))
     unsigned = u64 if dtype.bits == 64 else u32
     pair = typed(a), typed(b)
     wide = (select(v < 0, -convert(v, unsigned), convert(v, unsigned)) for v in pair)
-    return held(_euclid(*wide), weak) if weak else conversion(_euclid(*wide), dtype)
+    return as_python_int(_euclid(*wide), weak) if weak else conversion(_euclid(*wide), dtype)
 
 
 def gcd(*integers: Any) -> Value:

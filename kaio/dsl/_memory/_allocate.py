@@ -25,17 +25,48 @@ RESERVED_SHARED = ir.Symbol("$reserved_shared")
 
 
 def shared(dtype: Any, shape: Any) -> Any:
-    """Return an uninitialised array that all threads of a block see. The shape is a constant."""
+    """Declare an uninitialised array that all threads of a block share.
+
+    Args:
+        dtype: The type of its elements.
+        shape: A size or a tuple of sizes, known at compile time.
+
+    Returns:
+        A contiguous array in shared memory. Each call declares another.
+
+    Raises:
+        CompileError: If a size is negative or known only at run time, or if the kernel's shared
+            arrays together exceed the target's limit.
+    """
     return _array("shared", scalar_type(dtype), constant_shape(shape))
 
 
 def local(dtype: Any, shape: Any) -> Any:
-    """Return an uninitialised array of this thread's own, which takes run-time indices."""
+    """Declare an uninitialised array of this thread's own.
+
+    Args:
+        dtype: The type of its elements.
+        shape: A size or a tuple of sizes, known at compile time.
+
+    Returns:
+        A contiguous array. Unlike a list, it takes run-time indices.
+
+    Raises:
+        CompileError: If a size is negative, or is known only at run time.
+    """
     return _array("local", scalar_type(dtype), constant_shape(shape))
 
 
 def dynamic_shared(dtype: Any) -> Any:
-    """Return the shared memory that the launch asked for with `shared_bytes`, as a 1-d array."""
+    """View the shared memory that the launch asked for with `shared_bytes`.
+
+    Args:
+        dtype: The type of the elements.
+
+    Returns:
+        An uninitialised array with one axis, whose length is known at run time. Every call views
+        the same memory.
+    """
     code, element = builder(), scalar_type(dtype)
     name = dynamic_shared_variable().name
     total = compute(i32, "mov.u32", ir.Special("%dynamic_smem_size"))
@@ -135,7 +166,7 @@ def declare(
 ) -> tuple[str, Value]:
     """Declare memory that reports call `label`. Return its variable's name, and its address."""
     stem = f"{maker}_{label if label.replace('.', '_').isidentifier() else 'array'}"
-    # A tile's pattern goes by address bits, and the copy engine wants it to start at 0.
+    # The swizzle is a function of the address's low bits, and TMA needs those to start at 0.
     align = TILE_ALIGNMENT if swizzle else VECTOR_BYTES
     name = _variable(space, stem.replace(".", "_"), math.prod(shape) * itemsize, align=align).name
     builder().declared.append(DeclaredArray(label, name, 0, itemsize, shape, swizzle))

@@ -56,7 +56,7 @@ def _is_unchanged(a: Number, b: Number) -> bool:
 
 
 class Identity(NamedTuple):
-    """Tells which Python object an array is, for `is`."""
+    """Numbers an array, so that `is` can work on one that was chosen at run time."""
 
     #: Each new array or view has the next number. One that was chosen has a run-time number.
     number: Any
@@ -87,8 +87,8 @@ class ArrayValue(TracedObject):
     #: The arguments or allocations that it may be a view of.
     roots: frozenset[str]
     writable: bool = True
-    #: It is a captured table of f64. An element at an index that is Python's own is then what it
-    #: is in an unrolled loop: an `np.float64` from the host, which takes the type that it meets.
+    #: It is a captured table of f64. At a Python integer index, an element is then weakly typed,
+    #: as the `np.float64` is that an unrolled loop reads on the host.
     holds_python_floats: bool = False
     #: None if `is` can't tell which array this is.
     identity: Identity | None = attrs.field(init=False, factory=_new_identity)

@@ -15,7 +15,7 @@ from kaio.dsl._flow._state import current
 from kaio.dsl._host._containers import kind_of
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import class_attribute, special
-from kaio.dsl._rewrite._user_code import is_traceable, is_untouched
+from kaio.dsl._rewrite._user_code import is_traceable, is_untraced
 from kaio.dsl._scalar._promote import typed
 
 _OWN = {Value, ScalarType}
@@ -24,7 +24,7 @@ _PYTHON_TYPES = {"f": float, "b": bool}
 
 def attribute(holder: Any, name: str) -> Any:
     cls = type(holder)
-    if cls is Value and holder.weak and name == "dtype":  # how it is held is kaio's own affair
+    if cls is Value and holder.weak and name == "dtype":  # hide the register's type
         is_wide = holder.dtype.is_integer and holder.weak != PYTHON
         return i64 if is_wide else typed(holder).dtype
     if cls in _OWN:
@@ -34,7 +34,7 @@ def attribute(holder: Any, name: str) -> Any:
         return holder.attribute_in_kernel(name)
     if cls is super:
         return _inherited(holder, name)
-    if is_untouched(cls.__module__):
+    if is_untraced(cls.__module__):
         return _stored(holder, name, None)
     try:
         if method := special(holder, "__getattribute__"):

@@ -34,8 +34,8 @@ from kaio.dsl._scalar._casts import to_integer
 from kaio.dsl._scalar._integers import COMPARISONS
 from kaio.dsl._scalar._operators import conversion, divide_with_remainder
 from kaio.dsl._scalar._overflow import convert
-from kaio.dsl._scalar._promote import SYMBOLS, Joint, joint_type, number, typed, with_weakness
-from kaio.dsl._scalar._python_ints import held
+from kaio.dsl._scalar._promote import SYMBOLS, Promoted, number, promote_all, typed, with_weakness
+from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._reports import check
 
 _STANDS_FOR: dict[type, type] = {CountedInt: int, Steps: range}
@@ -56,7 +56,7 @@ def _on_values(original: Function, special: str, on_value: Function) -> Function
 def _integer(rounding: str, exact: Function, value: Value) -> Value:
     """An i64, unless the value is a u64 already, or is one of Python's own numbers."""
     if value.weak and not value.dtype.is_float:
-        return held(value, value.weak)
+        return as_python_int(value, value.weak)
     if not value.dtype.is_float:
         return conversion(value, u64 if value.dtype is u64 else i64)
     if value.is_constant:
@@ -86,8 +86,8 @@ def _float(value: Value) -> Value:
         return value
     if value.dtype.is_float and value.dtype.bits == 16:
         return convert(value, f32)
-    joint = joint_type((value, 1.0)) if value.weak else Joint(options.default_float)
-    return joint.finish(convert(value, joint.dtype))
+    promoted = promote_all((value, 1.0)) if value.weak else Promoted(options.default_float)
+    return promoted.finish(convert(value, promoted.dtype))
 
 
 def _divmod(a: Any, b: Any) -> Any:
@@ -173,7 +173,7 @@ def _getattr(holder: Any, name: str, *default: Any) -> Any:
 
 
 def _of_the_caller(function: Function, needed: int, instead: Function) -> Function:
-    """With too few arguments, these look at the caller's variables, which would be the tracer's."""
+    """Refuse calls such as `locals()`, which would see the tracer's variables, not the kernel's."""
 
     def replacement(*args: Any, **kwargs: Any) -> Any:
         if len(args) < needed:
@@ -226,7 +226,7 @@ def _rounder(function: Function, rounding: str) -> Function:
 
 
 def _whole(rounder: Function) -> Function:
-    """A float doesn't say whether a loop counted it, so any integer made of one is a counter."""
+    """Mark an integer that was rounded from a float as counted, since a loop may have made that."""
 
     def replacement(*args: Any, **kwargs: Any) -> Any:
         result = rounder(*args, **kwargs)

@@ -29,7 +29,7 @@ from kaio.dsl._scalar._reports import Text
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = _call(function, args, kwargs)
-    # A function that is not traced drops the mark of a counter, as abs() and divmod() would.
+    # Untraced functions such as abs() return a plain int for a CountedInt, so mark it again.
     if type(result) in (int, tuple) and not is_traceable(getattr(function, "__func__", function)):
         given = *args, getattr(function, "__self__", None)
         if CountedInt in map(type, given):

@@ -9,7 +9,7 @@ from typing import Any
 from kaio.dsl._core._refusal import usable
 from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._flow._frame import Frame
-from kaio.dsl._flow._identity import as_key, goes_by_identity, identical
+from kaio.dsl._flow._identity import as_key, identical, uses_default
 from kaio.dsl._flow._ranges import as_steps
 from kaio.dsl._flow._state import current
 from kaio.dsl._python import _library as library
@@ -35,7 +35,7 @@ def compare(op: str, a: Any, b: Any) -> Any:
         return operate(op, a, b)
     if is_number(a) and is_number(b):
         return getattr(operator, op)(a, b)
-    by_identity = goes_by_identity(a, "__eq__") and goes_by_identity(b, "__eq__")
+    by_identity = uses_default(a, "__eq__") and uses_default(b, "__eq__")
     if by_identity and (op == "eq" or (op == "ne" and not special(a, "__ne__"))):
         return compare("is" if op == "eq" else "is not", a, b)
     if op == "ne" and special(a, "__eq__") and not special(a, "__ne__"):

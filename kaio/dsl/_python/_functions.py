@@ -1,4 +1,4 @@
-"""Gives each Python function its traceable twin, which shares its globals and closure."""
+"""Makes the rewritten copy of a function, which shares its globals and closure."""
 
 import inspect
 from types import CellType, CodeType, FunctionType

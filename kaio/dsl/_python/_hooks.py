@@ -29,7 +29,7 @@ from kaio.dsl._host._containers import DICT, LIST, kind_of
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._native import native as run_natively
 from kaio.dsl._python._replacements import is_replaced
-from kaio.dsl._rewrite._user_code import is_derived_comparison, is_traceable, is_untouched
+from kaio.dsl._rewrite._user_code import is_derived_comparison, is_traceable, is_untraced
 from kaio.dsl._scalar._fusing import add_fused, rounded, unrounded_product
 from kaio.dsl._scalar._integers import invert
 from kaio.dsl._scalar._operators import operate, operate_unary
@@ -53,7 +53,7 @@ def special(item: Any, name: str) -> Any:
     """Return a special method of a user's class, which has to be traced like any other."""
     before_use(item, name)
     cls = type(item)
-    if is_untouched(cls.__module__):
+    if is_untraced(cls.__module__):
         return None
     method = class_attribute(cls, name)
     if not is_traceable(method) and not is_derived_comparison(method):
@@ -128,8 +128,8 @@ def accumulate(op: str, total_is_left: bool, augmented: bool, a: Any, b: Any) ->
     return fused(op, *_with_wide_total(total_is_left, a, b), augmented)
 
 
-def precisely(op: str, a: Any, b: Any) -> Any:
-    """An operator, or a "product", in an expression that is about to be rounded to an integer."""
+def before_rounding(op: str, a: Any, b: Any) -> Any:
+    """Apply an operator, or make a "product", in f64, as the result becomes an integer."""
     numbers = [number(each) for each in (a, b) if is_number(each)]
     if (op == "truediv" or any(map(is_float, numbers))) and any(map(is_typed, numbers)):
         a, b = as_python_floats(a, b)
@@ -138,18 +138,18 @@ def precisely(op: str, a: Any, b: Any) -> Any:
     return fused(op, a, b) if op in ("add", "sub") else binary(op, a, b)
 
 
-def accumulate_precisely(op: str, total_is_left: bool, a: Any, b: Any) -> Any:
-    """Both `accumulate` and `precisely`, as in `x = round(x + 0.5 * step)`."""
-    return precisely(op, *_with_wide_total(total_is_left, a, b))
+def accumulate_before_rounding(op: str, total_is_left: bool, a: Any, b: Any) -> Any:
+    """Both `accumulate` and `before_rounding`, as in `x = round(x + 0.5 * step)`."""
+    return before_rounding(op, *_with_wide_total(total_is_left, a, b))
 
 
-def call_precisely(function: Any, item: Any) -> Any:
-    """As `precisely`, for a function such as `math.sqrt`."""
+def call_before_rounding(function: Any, item: Any) -> Any:
+    """As `before_rounding`, for a function such as `math.sqrt`."""
     return call(function, *(as_python_floats(item) if is_replaced(function) else (item,)))
 
 
 def stored(value: Any, name: str) -> Any:
-    """Return what a variable holds once it is assigned a value."""
+    """Name the registers of a value that is assigned to a variable, and mark a loop counter."""
     frames = current().frames
     if frames and any(name in loop.counters for loop in frames[-1].loops):
         value = as_counter(value)
@@ -157,7 +157,7 @@ def stored(value: Any, name: str) -> Any:
 
 
 def carried(item: Any) -> Any:
-    """Read an item or attribute that the statement replaces. A loop makes a counter of it."""
+    """Read the item or attribute that a statement reassigns. In a loop, an integer is a counter."""
     return as_counter(item) if any(frame.loops for frame in current().frames) else item
 
 
@@ -328,10 +328,6 @@ def static_condition(condition: Value | bool, place: str) -> bool:
             "Write it as a `for` statement with an `if`, in an ordinary function."
         )
     return condition
-
-
-def outside_store(names: str) -> None:
-    mutation.before_assignment(current(), names)
 
 
 def raising() -> None:

@@ -1,4 +1,4 @@
-"""The built-in functions that go through sequences, in real loops where those are long."""
+"""The built-in functions that go through sequences, in run-time loops where those are long."""
 
 import functools
 from typing import Any
@@ -23,7 +23,7 @@ def _run_time_steps(*sequences: Any) -> list[Steps] | None:
     return steps if len(steps) == len(sequences) and any(map(needs_run_time_loop, steps)) else None
 
 
-def _taken_over(*sequences: Any) -> list[Steps]:
+def _consume_as_steps(*sequences: Any) -> list[Steps]:
     """Return sequences as Steps, for an iterator that will use up any iterators among them."""
     taken = []
     for each in sequences:
@@ -37,7 +37,7 @@ def _taken_over(*sequences: Any) -> list[Steps]:
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
     if _run_time_steps(iterable):
-        (steps,) = _taken_over(iterable)
+        (steps,) = _consume_as_steps(iterable)
         return Cursor(steps.length, lambda at: (at + start, steps.nth(at)))
     return ((start + CountedInt(at), item) for at, item in enumerate(hooks.iterate(iterable)))
 
@@ -45,7 +45,7 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
 def zip_(*iterables: Any, strict: bool = False) -> Any:
     if not _run_time_steps(*iterables):
         return zip(*map(hooks.iterate, iterables), strict=strict)
-    steps = _taken_over(*iterables)
+    steps = _consume_as_steps(*iterables)
     lengths = [each.length for each in steps]
     for length in lengths[1:] if strict else ():
         check(typed(length) != lengths[0], "fault", "zip() arguments differ in length")
@@ -70,7 +70,7 @@ def iter_(items: Any, /, *sentinel: Any) -> Any:
         return items
     if sentinel or not _run_time_steps(items):
         return native(iter, items, *sentinel) if type(items) is not range else hooks.iterate(items)
-    (steps,) = _taken_over(items)
+    (steps,) = _consume_as_steps(items)
     return Cursor(steps.length, steps.nth)
 
 

@@ -1,4 +1,4 @@
-"""`for` and `while`: unrolled where their trips are known and few, else real loops."""
+"""`for` and `while`: unrolled where their trips are known and few, else run-time loops."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
@@ -21,28 +21,26 @@ from kaio.dsl._python._hooks import iterate
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._operators import extremum, select
 from kaio.dsl._scalar._promote import derived_from, promote, typed
-from kaio.dsl._scalar._python_ints import held
+from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._scalar._signs import Fact, joined, never_negative
 from kaio.dsl._scalar._totals import as_counter
 
-#: How often nested loops may repeat a body before the outermost becomes a real loop.
+#: How often nested loops may repeat a body before the outermost becomes a run-time loop.
 NEST_LIMIT = 2048
-#: A loop is given up early once it has used this share of a limit, and is on course for that one.
-_SAMPLE, _HOPELESS = 0.05, 2.5
+#: Unrolling is refused once it has used the first share of a limit, and projects to the second.
+_SAMPLED_SHARE, _PROJECTED_LIMIT = 0.05, 2.5
 _NARROWER_THAN_COUNTERS = i8, u8, i16, u16, i32
 
 
 def _is_python_int(item: Any) -> bool:
-    return (
-        bool(item.weak and item.dtype.is_integer)
-        if type(item) is Value
-        else type(item) in (int, CountedInt)
-    )
+    if type(item) is Value:
+        return bool(item.weak and item.dtype.is_integer)
+    return type(item) in (int, CountedInt)
 
 
 class _StopUnrolling(BaseException):
-    """Asks a loop that is being unrolled to start again as a real one."""
+    """Asks a loop that is being unrolled to start again as a run-time one."""
 
     def __init__(self, loop: object) -> None:
         self.loop = loop
@@ -68,7 +66,7 @@ class _Statement:
             (value,) = VARIABLES.read(cell)[1]
             if type(value) is Value and not value.weak and value.dtype in _NARROWER_THAN_COUNTERS:
                 if not self.trace.code.options.numpy_types:
-                    cell.cell_contents = held(value, derived_from(value) | COUNTED)
+                    cell.cell_contents = as_python_int(value, derived_from(value) | COUNTED)
             elif value is not UNSET:
                 cell.cell_contents = as_counter(value)
 
@@ -106,7 +104,7 @@ class _Statement:
         return signal
 
     def end_run_time_trip(self, signal: Signal) -> bool:
-        """End the body of a real loop. Return whether a path reaches the next trip."""
+        """End the body of a run-time loop. Return whether a path reaches the next trip."""
         signal = self.trip(signal)
         if signal is not None:
             self.frame.leave(signal, self.loop.done)
@@ -230,7 +228,7 @@ def _unrolled(
             return signal
         statement.frame.line = statement.line
         spent = statement.trace.spent() - before
-        if spent > _SAMPLE and spent / done * trips > _HOPELESS:
+        if spent > _SAMPLED_SHARE and spent / done * trips > _PROJECTED_LIMIT:
             raise Refusal(
                 f"unrolling the {trips:,} trips of this loop would go far past the limit of "
                 f"{MAX_INSTRUCTIONS:,} instructions, or of {MAX_STEPS:,} loop trips and calls\n"
@@ -323,7 +321,7 @@ def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal])
     limit = stop if safe or spare_bit else by_direction(last_with_successor)
     counter = integers.bounded(fresh(counting), lo, hi, min(start.zeros, stride.zeros))
     code = statement.trace.code
-    counter.natural = directions == [True] and never_negative(start, code.block.facts)
+    counter.non_negative = directions == [True] and never_negative(start, code.block.facts)
     copy_in_parallel(code, [(counter, start)])
 
     def trip() -> list[tuple[Value, Any]] | None:
@@ -333,7 +331,7 @@ def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal])
             ends = Fact(index, start), Fact(stop, index, 1)
             ends = ends if directions[0] else (Fact(start, index), Fact(index, stop, 1))
             code.start_block().facts = joined(code.block.facts, ends)
-        visible = held(index, steps.weak)
+        visible = as_python_int(index, steps.weak)
         if not statement.end_run_time_trip(body(steps.item(visible) if steps.item else visible)):
             return None
         following = index + stride

@@ -12,16 +12,18 @@ from kaio.dsl._core._refusal import usable
 from kaio.dsl._flow._declared import converted, declare, hint, hint_of, kept
 from kaio.dsl._flow._frame import FunctionText, Jump, current_frame, run
 from kaio.dsl._flow._identity import as_key
+from kaio.dsl._flow._mutation import before_outside_assignment
 from kaio.dsl._python._attributes import attribute, imported, set_attribute
 from kaio.dsl._python._builtins import fold
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._comparisons import chain, compare
 from kaio.dsl._python._hooks import (
     accumulate,
-    accumulate_precisely,
+    accumulate_before_rounding,
     assign,
+    before_rounding,
     binary,
-    call_precisely,
+    call_before_rounding,
     carried,
     caught,
     delete,
@@ -30,8 +32,6 @@ from kaio.dsl._python._hooks import (
     item,
     iterate,
     negation,
-    outside_store,
-    precisely,
     product,
     raising,
     set_item,

@@ -1,4 +1,4 @@
-"""Runs the code that a kernel calls and kaio does not trace, watching for what would be lost."""
+"""Runs code that a kernel calls and kaio does not trace, and checks its reads and side effects."""
 
 import contextlib
 import functools
@@ -31,13 +31,13 @@ from kaio.dsl._host._slots import PLAIN, read_cell
 from kaio.dsl._python._replacements import is_replaced
 from kaio.dsl._rewrite._user_code import is_traceable
 
-#: These only keep or hand back what they are given, and don't look into it.
+#: These only store or return their arguments, so what those refer to need not be watched.
 _HOLDERS = (slice, functools.partial, SimpleNamespace)
 _HOLDING_NAMES = {
     *("append", "appendleft", "insert", "add", "get", "setdefault", "pop", "popleft", "popitem"),
     *("clear", "copy", "keys", "values", "items", "id", "callable", "fields", "is_dataclass"),
 }
-#: What a kernel may do to a file, a queue or a log of the host's: it takes nothing back.
+#: The methods that a kernel may call on a host's file, queue or log, since they only write.
 _OUTPUT_NAMES = {
     *("write", "writelines", "writerow", "writerows", "flush", "put", "put_nowait", "send"),
     *("set", "__enter__", "__exit__", "debug", "info", "warning", "error", "critical"),
@@ -51,7 +51,7 @@ def native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace = current()
     for item in (*args, *kwargs.values()):
         usable(item)
-    home, name = impure.home_of(function), impure.name_of(function)
+    home, name = impure.module_of(function), impure.name_of(function)
     owner = getattr(function, "__self__", None)
     owner = None if isinstance(owner, ModuleType) else owner
     impure.refuse_call(function, args, kwargs)
@@ -95,7 +95,7 @@ def _only_holds(function: Any, name: str, subject: Any, given: Sequence[Any]) ->
     if name not in _HOLDING_NAMES or is_traceable(function):
         return False
     if subject is None:
-        return impure.home_of(function) in ("builtins", "dataclasses")
+        return impure.module_of(function) in ("builtins", "dataclasses")
     return isinstance(subject, list | dict | set | deque)
 
 
@@ -110,7 +110,7 @@ def _reads_layout(trace: Trace, name: str, given: Sequence[Any]) -> bool:
 
 
 def _cached(trace: Trace, function: Any, given: Sequence[Any], action: Callable[[], Any]) -> Any:
-    """A cached function gives every thread and launch one result, whatever it was made from."""
+    """Call a `functools.cache` function. It may be impure, since it keeps its first result."""
     reach = Reach(trace.captures, [function.__wrapped__, *given])
     result = mutation.watching(trace, given, action, reach)
     trace.captures.add(result)  # the cache keeps it, and the host can change it there
@@ -132,7 +132,7 @@ def run_untraced(
     """
     names = frozenset[str]().union(*map(all_names, codes)) if codes else None
     name = impure.name_of(function)
-    is_simple = impure.home_of(function).partition(".")[0] in _WITHOUT_DRAWS
+    is_simple = impure.module_of(function).partition(".")[0] in _WITHOUT_DRAWS
     holds_nothing = type(function) in (BuiltinFunctionType, FunctionType, type)
     if is_simple and holds_nothing and names is None and all(isinstance(x, PLAIN) for x in given):
         return action()
@@ -159,7 +159,7 @@ def run_untraced(
         else:
             kept.append((item, impure.state_of(item)))
     may_draw = reach.runs_python or not is_simple
-    with impure.without_draws(name, kept) if may_draw or kept else contextlib.nullcontext():
+    with impure.forbid_random_draws(name, kept) if may_draw or kept else contextlib.nullcontext():
         return mutation.watching(trace, given, action, reach, subject)
 
 
@@ -210,7 +210,7 @@ def _before_hidden(
     trace.require_static(f"using this {type(item).__name__}")
     is_output = _OUTPUT_NAMES.issuperset(methods) if methods else not is_used or not item.readable()
     if not is_output:
-        raise mutation.unwatchable(item)
+        raise mutation.unwatchable_refusal(item)
 
 
 def _read_only(item: Any) -> Any:

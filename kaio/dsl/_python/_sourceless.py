@@ -63,7 +63,7 @@ class _BytecodeFrame(Frame):
 
 def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
     trace, code = current(), function.__code__
-    if _writes_outside(code):
+    if _assigns_outside(code):
         raise Refusal(f"{code.co_name}() assigns to a global or outer variable, and {reason}")
     namespace, named = dict(function.__globals__), [*(function.__defaults__ or ())]
     for name in global_names(code):
@@ -93,8 +93,7 @@ def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
         frame.roots += args
         try:
             return run_in(
-                frame,
-                lambda _: frame.return_(run_untraced(trace, function, given, action, [code])),
+                frame, lambda _: frame.return_(run_untraced(trace, function, given, action, [code]))
             )
         except Refusal as refusal:
             # Generated methods, such as a dataclass's __init__, are not the user's to move.
@@ -109,7 +108,7 @@ def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
 
 
 @lru_cache(maxsize=256)
-def _writes_outside(code: CodeType) -> bool:
+def _assigns_outside(code: CodeType) -> bool:
     return any(
         each.opname == "STORE_GLOBAL"
         or (each.opname == "STORE_DEREF" and each.argval in code.co_freevars)

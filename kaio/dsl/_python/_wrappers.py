@@ -1,4 +1,4 @@
-"""Sees through what the standard library puts around a user's functions and classes."""
+"""Unwraps the standard library's decorators, so that the user's code inside them is traced."""
 
 import contextlib
 import dataclasses

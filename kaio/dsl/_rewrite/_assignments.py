@@ -42,7 +42,7 @@ def evaluate(value: ast.expr) -> ast.stmt:
 
 
 def _callee(value: ast.expr | None) -> ast.expr | None:
-    """What a value was made by, if that may be a conversion and is safe to evaluate again."""
+    """Return what `value` calls, if that may be a conversion and is safe to evaluate again."""
     function = value.func if type(value) is ast.Call else None
     if type(function) is ast.Attribute and function.attr in _CONVERSIONS:
         return member(HOOKS_NAME, "ScalarType", place(function))
@@ -120,7 +120,7 @@ class Assignments(Expressions):
         return [evaluate(self.expression(node.value))]
 
     def _assigned_value(self, targets: list[ast.expr], value: ast.expr) -> ast.expr:
-        """Rewrite a value, in which the targets mark totals and counters."""
+        """Rewrite the right side of an assignment, noting where it reads one of the targets."""
         outer = self.targets
         self.targets = {as_text(part) for each in targets for part, _ in paired(each, value)}
         try:

@@ -39,7 +39,7 @@ OPERATORS: dict[type, str] = {
 }
 LOAD, STORE = ast.Load(), ast.Store()
 
-#: Functions that take a generator expression as a loop, which may be a real one.
+#: Functions that take a generator expression as a loop, which may be a run-time one.
 _FOLDS = ("sum", "any", "all", "min", "max", "prod")
 _LONGEST_CHAIN = 8
 #: Functions that make a whole number of a float, and those that may make that float of integers.
@@ -48,7 +48,7 @@ _REAL_FUNCTIONS = ("float", "sqrt", "cbrt", "log", "log2", "log10")
 
 
 def place(node: Any) -> dict[str, Any]:
-    """New nodes take an original's position, so that tracebacks point at the user's text."""
+    """Return a node's position for new nodes to take, so that tracebacks show the user's text."""
     return {
         "lineno": node.lineno,
         "col_offset": node.col_offset,
@@ -70,23 +70,25 @@ def member(holder: str, name: str, at: dict[str, Any]) -> ast.expr:
 def invoke(holder: str, name: str, node: Any, *args: Any) -> ast.Call:
     """`holder.name(*args)` at the position of `node`. Arguments that are no nodes are constants."""
     at = place(node)
-    nodes = [arg if isinstance(arg, ast.expr) else ast.Constant(arg, **at) for arg in args]
-    return ast.Call(member(holder, name, at), nodes, [], **at)
+    return ast.Call(member(holder, name, at), _as_nodes(args, at), [], **at)
 
 
 def hook(name: str, node: Any, *args: Any) -> ast.Call:
+    """Return a call of the function `name` of `_python/_namespace.py`."""
     return invoke(HOOKS_NAME, name, node, *args)
 
 
 def thunk(body: ast.expr) -> ast.Lambda:
+    """Wrap an expression in a lambda, so that a hook decides when to evaluate it."""
     return ast.Lambda(parameters({}), body, **place(body))
 
 
 def pack(node: Any, items: Any) -> ast.Tuple:
-    at = place(node)
-    return ast.Tuple(
-        [i if isinstance(i, ast.expr) else ast.Constant(i, **at) for i in items], LOAD, **at
-    )
+    return ast.Tuple(_as_nodes(items, at := place(node)), LOAD, **at)
+
+
+def _as_nodes(items: Any, at: dict[str, Any]) -> list[ast.expr]:
+    return [each if isinstance(each, ast.expr) else ast.Constant(each, **at) for each in items]
 
 
 def as_text(node: ast.expr) -> str:
@@ -105,7 +107,7 @@ def _may_make_a_float(node: ast.expr) -> bool:
 
 
 class Expressions:
-    """Makes new nodes, and leaves the tree that it reads as it was."""
+    """Rewrites expressions into new nodes, and leaves the original tree unchanged."""
 
     def __init__(self, owner: str | None, outside: Iterable[str]) -> None:
         self.owner = owner
@@ -147,7 +149,7 @@ class Expressions:
         return call
 
     def test(self, node: ast.expr) -> ast.expr:
-        """An expression of which only the truth matters, so that `a and b` may mix types."""
+        """Rewrite a condition. Only its truth matters, so `a and b` may mix types."""
         if type(node) is ast.BoolOp:
             return self._tests(node, node.values)
         if type(node) is ast.UnaryOp and type(node.op) is ast.Not:
@@ -182,7 +184,7 @@ class Expressions:
         return hook("unary", node, OPERATORS[type(node.op)], self.expression(node.operand))
 
     def term(self, node: Any) -> ast.expr:
-        """An operand of + or -."""
+        """Rewrite an operand of + or -. A product is kept unrounded, so that it can be fused."""
         if not is_product(node):
             return self.expression(node)  # type: ignore[no-any-return]
         return hook("product", node, self.expression(node.left), self.expression(node.right))
@@ -269,28 +271,28 @@ class Expressions:
         return call
 
     def _to_be_rounded(self, node: ast.expr) -> ast.expr:
-        """Have integers make floats in f64, or `int(i / n)` would be wrong from 2**24 on."""
+        """Rewrite the argument of `int` or `round` to use f64, since `int(i / n)` fails in f32."""
         if not _may_make_a_float(node):
             return self.expression(node)  # type: ignore[no-any-return]
         if type(node) is ast.Call:
             function, operand = self.expression(node.func), self._to_be_rounded(node.args[0])
-            return hook("call_precisely", node, function, operand)
+            return hook("call_before_rounding", node, function, operand)
         assert type(node) is ast.BinOp
         op, terms = OPERATORS[type(node.op)], list[ast.expr]()
         for side in (node.left, node.right):
             if op in ("add", "sub") and type(side) is ast.BinOp and is_product(side):
                 factors = map(self._to_be_rounded, (side.left, side.right))
-                terms.append(hook("precisely", side, "product", *factors))
+                terms.append(hook("before_rounding", side, "product", *factors))
             else:
                 terms.append(self._to_be_rounded(side))
         if self._is_total(node):
             return self._operation(
-                "accumulate_precisely", node, op, self._is_total(node.left), *terms
+                "accumulate_before_rounding", node, op, self._is_total(node.left), *terms
             )
-        return self._operation("precisely", node, op, *terms)
+        return self._operation("before_rounding", node, op, *terms)
 
     def _fold(self, node: ast.Call, source: ast.GeneratorExp) -> ast.Call:
-        """Make functions of a generator's filter and element, so that it can be a real loop."""
+        """Make functions of a generator's filter and element, so that it can be a run-time loop."""
         at, (clause,) = place(source), source.generators
 
         def of_item(value: ast.expr) -> ast.expr:

@@ -163,6 +163,7 @@ class Rewriter(Assignments):
         return start + self._native(node.body)
 
     def _native(self, statements: Sequence[ast.stmt]) -> Statements:
+        """Rewrite statements that keep Python's own control flow, as those of a generator do."""
         block: Statements = []
         for node in statements:
             block += self._outside_stores(node)
@@ -242,7 +243,9 @@ class Rewriter(Assignments):
     def _outside_stores(self, node: ast.stmt) -> Statements:
         foreign = self._scope.globals.keys() | (self._scope.nonlocals.keys() & self.outside_names)
         if foreign and (names := foreign.intersection(bound_names([node]))):
-            return [evaluate(hook("outside_store", _header(node), ", ".join(sorted(names))))]
+            return [
+                evaluate(hook("before_outside_assignment", _header(node), ", ".join(sorted(names))))
+            ]
         return []
 
     def _other(self, node: ast.stmt) -> Statements:

@@ -10,7 +10,7 @@ HOOKS_NAME = "_kaio_"
 _NUMERIC = ("numpy", "ml_dtypes")
 
 
-def is_kaios(module: str | None) -> bool:
+def is_kaio_module(module: str | None) -> bool:
     return f"{module}.".startswith("kaio.")
 
 
@@ -19,12 +19,12 @@ def is_op(module: str | None) -> bool:
 
 
 def is_internal(module: str | None) -> bool:
-    """The ops are no part of this: they are written as a user would write them."""
-    return is_kaios(module) and not is_op(module)
+    """Whether a module is kaio's own. The ops are excluded, being traced like user code."""
+    return is_kaio_module(module) and not is_op(module)
 
 
 @cache
-def is_untouched(module: str | None) -> bool:
+def is_untraced(module: str | None) -> bool:
     """Whether a module is part of kaio, NumPy or the standard library."""
     package = (module or "").partition(".")[0]
     if is_internal(module) or package in _NUMERIC:
@@ -37,7 +37,7 @@ def is_untouched(module: str | None) -> bool:
 
 
 def is_traceable(function: Any) -> bool:
-    return type(function) is FunctionType and not is_untouched(function.__globals__.get("__name__"))
+    return type(function) is FunctionType and not is_untraced(function.__globals__.get("__name__"))
 
 
 def is_derived_comparison(function: Any) -> bool:
@@ -52,7 +52,7 @@ def is_derived_comparison(function: Any) -> bool:
 def is_installed(module: str | None) -> bool:
     """Whether a module is a library's, and not one of the user's own files."""
     path = getattr(sys.modules.get(module or ""), "__file__", None)
-    return is_untouched(module) or "-packages" in (path or "")
+    return is_untraced(module) or "-packages" in (path or "")
 
 
 def is_unrelated_library(function: FunctionType) -> bool:

@@ -16,7 +16,9 @@ from kaio._types._dtypes import (
     f16,
     f32,
     f64,
+    i16,
     i32,
+    i64,
     u8,
     u16,
     u32,
@@ -28,6 +30,7 @@ from kaio.dsl._core._value import Value, compute, constant, ptx_type, register_t
 from kaio.dsl._core._weak import TYPED
 from kaio.dsl._scalar import _integers as integers
 
+SIGNED_OF_BITS = {16: i16, 32: i32, 64: i64}
 UNSIGNED_OF_SIZE = {1: u8, 2: u16, 4: u32, 8: u64}
 
 

@@ -9,7 +9,7 @@ from kaio.dsl._core._value import Value, constant
 from kaio.dsl._core._weak import FLOAT64
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar import _integers as integers
-from kaio.dsl._scalar._overflow import require_no_overflow
+from kaio.dsl._scalar._overflow import check_overflow
 from kaio.dsl._scalar._promote import (
     common_type,
     computable,
@@ -23,7 +23,7 @@ from kaio.dsl._scalar._promote import (
 
 def compare_numbers(op: str, left: Any, right: Any) -> Value:
     a, b = number(left), number(right)
-    require_no_overflow(a, b)
+    check_overflow(a, b)
     if not is_float(a) and not is_float(b):
         known = integers.decide(op, interval(a), interval(b))
         if known is not None:

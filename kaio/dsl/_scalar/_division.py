@@ -24,7 +24,7 @@ def divide(a: Value, b: Value) -> tuple[Value, Value]:
     else:
         quotient, remainder = _divide(a, b)
     quotient, remainder = integers.resize(quotient, dtype), integers.resize(remainder, dtype)
-    # An index that is one of these has the sign that its operands give it.
+    # Keep the operands, from which indexing may prove that the result is not negative.
     if quotient.lo < 0 and quotient.origin is None:
         quotient = quotient.but(origin=Quotient(a, b))
     if remainder.lo < 0 and remainder.origin is None:

@@ -1,4 +1,4 @@
-"""Arithmetic in which a float takes part, in a precision at which integers keep their value."""
+"""Arithmetic with a float operand, in a precision that is high enough for an integer operand."""
 
 from kaio._types._dtypes import ScalarType, f16, f32, f64
 from kaio.dsl._core._refusal import Refusal
@@ -14,19 +14,19 @@ from kaio.dsl._scalar._promote import (
     as_python_floats,
     computable,
     is_float,
-    joint_type,
+    promote_all,
     typed,
     weakness,
 )
 from kaio.dsl._scalar._true_division import true_quotient
 
 _FLOAT = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
-#: Beside a Python float that is smaller than this, a sum is no worse for being made in f32.
+#: Adding a Python float below this size can't cancel a large integer, so f32 is precise enough.
 _SMALL = 2.0**20
 
 
 def would_overflow(dtype: ScalarType, *operands: Number) -> bool:
-    """Whether an integer's type has values that are infinite as an f16, as sizes have."""
+    """Whether `dtype` is f16 and an integer operand's type has values that overflow it."""
     own = [each.dtype for each in operands if isinstance(each, Value) and not each.weak]
     return dtype is f16 and any(each.is_integer and each.max > 65504 for each in own)
 
@@ -38,10 +38,10 @@ def is_rounded_by_f32(integer: Number, other: Number) -> bool:
     return bool(weakness(other)) and max(-integer.lo, integer.hi) > 2**24
 
 
-def _keeps_digits(op: str, a: Number, b: Number) -> Value | bool:
-    """Whether to go by way of f64, since the digits that f32 drops may be all that is left.
+def _needs_f64(op: str, a: Number, b: Number) -> Value | bool:
+    """Whether to compute in f64, because rounding an integer to f32 could lose the whole result.
 
-    That is so in `stamp - 1.7e9`. A counter's float is judged when it is known, as a literal is.
+    That happens in `stamp - 1.7e9`. If the float is a run-time value, so is the answer.
     """
     whole, real = (b, a) if is_float(a) else (a, b)
     if op not in ("add", "sub", "mod", "floordiv") or not is_rounded_by_f32(whole, real):
@@ -52,15 +52,15 @@ def _keeps_digits(op: str, a: Number, b: Number) -> Value | bool:
 
 
 def float_arithmetic(op: str, a: Number, b: Number) -> Value:
-    joint = joint_type((a, b) if is_float(a) or is_float(b) else (a, b, 1.0))
-    if op == "truediv" and joint.weak and not is_float(a) and not is_float(b):
+    promoted = promote_all((a, b) if is_float(a) or is_float(b) else (a, b, 1.0))
+    if op == "truediv" and promoted.weak and not is_float(a) and not is_float(b):
         quotient = true_quotient(*(typed(each).but(estimate=None) for each in (a, b)))
         for each in filter(may_have_overflowed, (a, b)):
             estimate = floats.arithmetic("div", typed(a, f64), typed(b, f64))
             quotient = integers.select(has_overflowed(typed(each)), estimate, quotient)
-        return joint.finish(quotient)
-    dtype = computable(joint.dtype)
-    if dtype is f32 and (is_needed := _keeps_digits(op, a, b)) is not False:
+        return promoted.finish(quotient)
+    dtype = computable(promoted.dtype)
+    if dtype is f32 and (is_needed := _needs_f64(op, a, b)) is not False:
         precise = convert(float_arithmetic(op, *as_python_floats(a, b)), f32)
         if is_needed is True:
             return precise
@@ -70,9 +70,9 @@ def float_arithmetic(op: str, a: Number, b: Number) -> Value:
         return convert(float_arithmetic(op, typed(a, f32), typed(b, f32)), dtype)
     x, y = typed(a, dtype), typed(b, dtype)
     if op == "pow":
-        return joint.finish(power(x, y))
+        return promoted.finish(power(x, y))
     if op in ("floordiv", "mod"):
-        return joint.finish(semantics().float_divmod(x, y)[op == "mod"])
+        return promoted.finish(semantics().float_divmod(x, y)[op == "mod"])
     if op not in _FLOAT:
         raise Refusal(f"{SYMBOLS[op]} is not defined for {dtype}")
-    return joint.finish(floats.arithmetic(_FLOAT[op], x, y))
+    return promoted.finish(floats.arithmetic(_FLOAT[op], x, y))

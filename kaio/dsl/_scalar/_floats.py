@@ -1,4 +1,4 @@
-"""Floating-point operations on operands of one type. Every rounding is spelled out."""
+"""Floating-point operations on operands of one type, each with an explicit rounding mode."""
 
 import math
 import operator
@@ -33,10 +33,10 @@ def arithmetic(op: str, a: Value, b: Value) -> Value:
     if (dtype.bits == 16 and op == "div") or (dtype is bf16 and builder().target.sm < 90):
         return cast_to(arithmetic(op, cast_to(a, f32), cast_to(b, f32)), dtype)
     result = compute(dtype, f"{op}.rn.{dtype}", a, b)
-    return _noting_terms(result, a, b) if op in ("add", "sub") else result
+    return _mark_if_never_subnormal(result, a, b) if op in ("add", "sub") else result
 
 
-def _noting_terms(total: Value, *terms: Value) -> Value:
+def _mark_if_never_subnormal(total: Value, *terms: Value) -> Value:
     """An f32 sum with a large enough constant is zero or normal, however its terms cancel."""
     for term in terms:
         if term.is_constant and total.dtype is f32 and abs(term.const) >= 2.0**-64:
@@ -52,7 +52,7 @@ def fused(a: Value, b: Value, c: Value) -> Value:
     """`a * b + c`, rounded once."""
     if a.dtype is bf16 and builder().target.sm < 80:
         return cast_to(round_to_odd("fma.{}.f32", *(cast_to(v, f32) for v in (a, b, c))), bf16)
-    return _noting_terms(compute(a.dtype, f"fma.rn.{a.dtype}", a, b, c), c)
+    return _mark_if_never_subnormal(compute(a.dtype, f"fma.rn.{a.dtype}", a, b, c), c)
 
 
 def negate(a: Value) -> Value:

@@ -8,7 +8,7 @@ from kaio.dsl._core._value import Value
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar._float_operators import would_overflow
 from kaio.dsl._scalar._operators import operate
-from kaio.dsl._scalar._promote import common_type, computable, is_float, joint_type, number, typed
+from kaio.dsl._scalar._promote import common_type, computable, is_float, number, promote_all, typed
 
 
 class Product(NamedTuple):
@@ -32,7 +32,7 @@ def unrounded_product(a: Any, b: Any) -> Product | None:
     a, b = number(a), number(b)
     if Value not in (type(a), type(b)) or not (is_float(a) or is_float(b)):
         return None
-    dtype, weak = joint_type((a, b))
+    dtype, weak = promote_all((a, b))
     # Python rounds its own products, and so does an unrolled loop.
     if weak or would_overflow(dtype, a, b):
         return None

@@ -14,25 +14,20 @@ from kaio.dsl._scalar import _python_ints as python_ints
 from kaio.dsl._scalar._comparisons import compare_numbers
 from kaio.dsl._scalar._division import divide
 from kaio.dsl._scalar._float_operators import float_arithmetic, is_rounded_by_f32
-from kaio.dsl._scalar._overflow import (
-    convert,
-    may_have_overflowed,
-    require_no_overflow,
-    with_estimate,
-)
+from kaio.dsl._scalar._overflow import check_overflow, convert, may_have_overflowed, with_estimate
 from kaio.dsl._scalar._power import exact_power, has_fraction, power
 from kaio.dsl._scalar._promote import (
     SYMBOLS,
-    Joint,
     Number,
+    Promoted,
     as_python_floats,
     computable,
     derived_from,
     interval,
     is_boolean,
     is_float,
-    joint_type,
     number,
+    promote_all,
     typed,
     weakness,
     with_weakness,
@@ -56,33 +51,36 @@ def operate(op: str, a: Any, b: Any) -> Value:
         raise Refusal("@ is not defined for integers")
     if op == "pow" and has_fraction(a, b):
         return float_arithmetic(op, a, b)
-    joint = _integer_type(op, a, b)
-    if joint.dtype is boolean:
+    promoted = _integer_type(op, a, b)
+    if promoted.dtype is boolean:
         if op not in ("and", "or", "xor", "mul"):
             raise Refusal(
                 f"{SYMBOLS[op]} on two booleans means one thing in Python and another in NumPy\n"
                 "Count with int(a) + int(b), or combine with &, | and ^."
             )
         combined = integers.bitwise("and" if op == "mul" else op, typed(a), typed(b))
-        return joint.finish(combined)
+        return promoted.finish(combined)
     if op == "pow":
-        return exact_power(a, b, joint.weak) if joint.weak else power(typed(a, joint.dtype), b)
-    if joint.weak:
-        weak = after_operator(op, joint.weak, b)
+        if promoted.weak:
+            return exact_power(a, b, promoted.weak)
+        return power(typed(a, promoted.dtype), b)
+    if promoted.weak:
+        weak = after_operator(op, promoted.weak, b)
         if op == "mod" and not isinstance(b, Value) and b == 2**64:
             op, b = "and", b - 1
         x, y = (_python_integer(each, op) for each in (a, b))
-        return with_estimate(python_ints.held(python_ints.arithmetic(op, x, y), weak), op, x, y)
+        result = python_ints.as_python_int(python_ints.arithmetic(op, x, y), weak)
+        return with_estimate(result, op, x, y)
     if op in ("floordiv", "mod", "rshift"):
-        require_no_overflow(a, b)
-    if op in ("lshift", "rshift") and joint.dtype is u64 and not weakness(a):
+        check_overflow(a, b)
+    if op in ("lshift", "rshift") and promoted.dtype is u64 and not weakness(a):
         return _INTEGER[op](typed(a, u64), typed(b))
-    x, y = typed(a, joint.dtype), typed(b, joint.dtype)
+    x, y = typed(a, promoted.dtype), typed(b, promoted.dtype)
     if op in ("floordiv", "mod", "rshift", "lshift") and not all(
-        integers.fits(*interval(each), joint.dtype) for each in (a, b)
+        integers.fits(*interval(each), promoted.dtype) for each in (a, b)
     ):
         # For these, unlike a sum, wrapping a Python integer first would change the low bits too.
-        return convert(python_ints.arithmetic(op, typed(a), typed(b)), joint.dtype)
+        return convert(python_ints.arithmetic(op, typed(a), typed(b)), promoted.dtype)
     if op in ("floordiv", "mod"):
         return divide(x, y)[op == "mod"]
     return _INTEGER[op](x, y) if op in _INTEGER else integers.bitwise(op, x, y)
@@ -99,27 +97,27 @@ def _python_integer(item: Number, op: str) -> Value:
 
 
 def _grows(op: str, dtype: ScalarType) -> bool:
-    """Whether an operator on this type gives the exact value, as one of Python's integers."""
+    """Whether an operator on this narrow type gives an exact Python integer, and does not wrap."""
     is_narrow = dtype.is_integer and dtype.bits < 32 and not builder().options.numpy_types
     return is_narrow and op in (_GROWING_IF_SIGNED if dtype.is_signed else _GROWING)
 
 
-def _integer_type(op: str, a: Number, b: Number) -> Joint:
+def _integer_type(op: str, a: Number, b: Number) -> Promoted:
     own = [each.dtype for each in (a, b) if isinstance(each, Value) and not each.weak]
     is_shift = op in ("lshift", "rshift") and not weakness(a) and own[0] is not boolean
     is_wide = (weakness(a) | weakness(b)) & WIDE and not builder().options.numpy_types
-    if own == [u32] and not is_wide:  # a hash wraps, so a Python integer joins it
-        return Joint(u32)
+    if own == [u32] and not is_wide:  # u32 arithmetic wraps, as hash functions expect
+        return Promoted(u32)
     if own == [i64] and any(type(each) is int and each > i64.max for each in (a, b)):
-        return Joint(u64, derived_from(a, b))  # a mask, or a hash's constant
+        return Promoted(u64, derived_from(a, b))  # such a constant is a mask or a multiplier
     keeps_left = is_shift and (weakness(b) or own[0] is u64)
-    joint = Joint(own[0]) if keeps_left else joint_type((a, b))
-    if joint == (boolean, PYTHON) and op not in ("and", "or", "xor"):
-        return Joint(i64, PYTHON)
+    promoted = Promoted(own[0]) if keeps_left else promote_all((a, b))
+    if promoted == (boolean, PYTHON) and op not in ("and", "or", "xor"):
+        return Promoted(i64, PYTHON)
     numeric = [dtype for dtype in own if dtype is not boolean]
     is_narrow = bool(numeric) and all(dtype.bits < 32 for dtype in numeric)
     grows = is_narrow and any(_grows(op, dtype) for dtype in numeric)
-    return Joint(i64, derived_from(a, b)) if grows else joint
+    return Promoted(i64, derived_from(a, b)) if grows else promoted
 
 
 def divide_with_remainder(a: Number, b: Number) -> tuple[Value, Value]:
@@ -127,10 +125,10 @@ def divide_with_remainder(a: Number, b: Number) -> tuple[Value, Value]:
     if not is_float(a) and not is_float(b):
         a = typed(a, i64) if is_boolean(a) and is_boolean(b) else a
         return operate("floordiv", a, b), operate("mod", a, b)
-    joint = joint_type((a, b))
-    dtype = computable(joint.dtype)
+    promoted = promote_all((a, b))
+    dtype = computable(promoted.dtype)
     quotient, rest = semantics().float_divmod(typed(a, dtype), typed(b, dtype))
-    return joint.finish(quotient), joint.finish(rest)
+    return promoted.finish(quotient), promoted.finish(rest)
 
 
 def operate_unary(op: str, a: Value) -> Value:
@@ -145,12 +143,12 @@ def operate_unary(op: str, a: Value) -> Value:
         if op == "invert":
             raise Refusal(f"~ is not defined for {dtype}")
         changed = a if op == "pos" else floats.negate(a) if op == "neg" else floats.absolute(a)
-        return Joint(dtype, a.weak).finish(changed)
+        return Promoted(dtype, a.weak).finish(changed)
     if may_have_overflowed(a) and op in ("neg", "invert"):
         return operate("sub", -(op == "invert"), a)
     if a.weak or _grows(op, dtype):
-        require_no_overflow(a)
-        return python_ints.held(python_ints.unary(op, a), a.weak or derived_from(a))
+        check_overflow(a)
+        return python_ints.as_python_int(python_ints.unary(op, a), a.weak or derived_from(a))
     if op == "neg":
         return integers.sub(constant(0, dtype), a)
     return a if op == "pos" else integers.invert(a) if op == "invert" else integers.absolute(a)
@@ -159,9 +157,9 @@ def operate_unary(op: str, a: Value) -> Value:
 def select(condition: Any, a: Any, b: Any) -> Value:
     """`a if condition else b` for scalars, with both sides evaluated and no branch."""
     a, b = number(a), number(b)
-    joint = joint_type((a, b))
-    sides = typed(a, joint.dtype), typed(b, joint.dtype)
-    return joint.finish(integers.select(typed(condition, boolean), *sides))
+    promoted = promote_all((a, b))
+    sides = typed(a, promoted.dtype), typed(b, promoted.dtype)
+    return promoted.finish(integers.select(typed(condition, boolean), *sides))
 
 
 def extremum(op: str, first: Any, second: Any) -> Any:
@@ -174,19 +172,19 @@ def extremum(op: str, first: Any, second: Any) -> Any:
         return counted_from(chosen, first, second) if is_counted else chosen
     if is_rounded_by_f32(first, second) or is_rounded_by_f32(second, first):
         first, second = as_python_floats(first, second)  # a minimum often starts as math.inf
-    require_no_overflow(first, second)
-    joint = joint_type((first, second))
-    if not joint.dtype.is_integer:
+    check_overflow(first, second)
+    promoted = promote_all((first, second))
+    if not promoted.dtype.is_integer:
         return select(operate(beyond, second, first), second, first)
-    if all(integers.fits(*interval(each), joint.dtype) for each in (first, second)):
-        pair = typed(first, joint.dtype), typed(second, joint.dtype)
-        return joint.finish(integers.extremum(op, *pair))
+    if all(integers.fits(*interval(each), promoted.dtype) for each in (first, second)):
+        pair = typed(first, promoted.dtype), typed(second, promoted.dtype)
+        return promoted.finish(integers.extremum(op, *pair))
     # One may be negative and the other may need the sign bit, so only the result fits a type.
     pick = min if op == "min" else max
     lo, hi = map(pick, interval(first), interval(second))
-    dtype = python_ints.holder(lo, hi) if joint.weak else joint.dtype
+    dtype = python_ints.holding_type(lo, hi) if promoted.weak else promoted.dtype
     sides = conversion(second, dtype), conversion(first, dtype)
-    return joint.finish(integers.select(operate(beyond, second, first), *sides))
+    return promoted.finish(integers.select(operate(beyond, second, first), *sides))
 
 
 def conversion(item: Any, dtype: ScalarType) -> Value:
@@ -194,13 +192,13 @@ def conversion(item: Any, dtype: ScalarType) -> Value:
     item = number(item)
     if not isinstance(item, Value):
         return constant(item, dtype)
-    if item.wraps:  # asking for a type says that any wrapping so far was meant
+    if item.wraps:  # an explicit conversion means that any overflow so far was intended
         item = item.but(origin=None, wraps=False)
     return convert(item, dtype)
 
 
 def size(item: Number) -> Number:
-    """Hold a size as sizes are held: a Python integer if it is known, else an i64."""
+    """Normalise a size: a Python integer if it is a constant, and otherwise an i64."""
     if not isinstance(item, Value):
         return int(item)
     return int(item.const) if item.is_constant else conversion(item, i64)

@@ -34,11 +34,11 @@ def with_estimate(result: Value, op: str, a: Value, b: Value) -> Value:
     """Give the result of an operator an estimate, if it needs one."""
     if op in ("floordiv", "mod", "rshift"):
         if not (op == "mod" and b.const and b.const == 1 << b.zeros):
-            require_no_overflow(a, b)
+            check_overflow(a, b)
         return result.but(estimate=None)
     inexact = [each for each in (a, b) if may_have_overflowed(each)]
     is_masked = op == "and" and any(v.lo >= 0 and not may_have_overflowed(v) for v in (a, b))
-    # One that comes from data meets floats in the default float, so only a check could read it.
+    # A DERIVED integer never becomes a float by its estimate, so only a check would read that.
     is_wanted = builder().options.checked or not result.weak & DERIVED
     if is_masked or not is_wanted or not (inexact or python_ints.may_overflow(op, a, b)):
         return result if result.estimate is None else result.but(estimate=None)
@@ -60,8 +60,8 @@ def has_overflowed(value: Value) -> Value:
     return floats.compare("gt", floats.absolute(error), constant(2.0**62, f64))
 
 
-def require_no_overflow(*items: object) -> None:
-    """In a checked kernel, report an integer whose lost bits are about to matter."""
+def check_overflow(*items: object) -> None:
+    """In a checked kernel, report an integer past 64 bits whose high bits are about to be used."""
     for item in items if builder().options.checked else ():
         if type(item) is Value and may_have_overflowed(item):
             advice = ", which does not fit in 64 bits: mask it first, or use a float"
@@ -73,7 +73,7 @@ def convert(value: Value, dtype: ScalarType) -> Value:
     if value.estimate is None or not value.weak or dtype.is_integer:
         return cast_to(value, dtype)
     if value.weak & DERIVED:
-        require_no_overflow(value)
+        check_overflow(value)
         return cast_to(_low_bits(value), dtype)
     wide = integers.select(has_overflowed(value), estimate_of(value), _low_bits(value))
     return cast_to(wide, dtype)

@@ -8,7 +8,7 @@ from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._value import Value, constant, semantics
 from kaio.dsl._core._weak import DERIVED
 from kaio.dsl._scalar._promote import Number, interval, typed, weakness
-from kaio.dsl._scalar._python_ints import held
+from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._scalar._signs import never_negative
 
@@ -45,13 +45,13 @@ def has_fraction(base: Number, exponent: Number) -> bool:
 
 def exact_power(base: Number, exponent: Number, weak: int) -> Value:
     """Raise an integer to a power, with one of Python's own integers as the result."""
-    x, n = held(typed(base), weak), typed(exponent)
+    x, n = as_python_int(typed(base), weak), typed(exponent)
     if n.is_constant and n.const >= 0:
         return _by_squaring(x, n.const)
     _check_exponent(n)
     one = constant(1, i32).but(weak=weak)
     if x.const == 2:
-        return one << held(n, weak)
+        return one << as_python_int(n, weak)
     return _integer_power(x, typed(n, i64), one)  # type: ignore[no-any-return]
 
 

@@ -1,22 +1,11 @@
-"""Which type an operation works in, and how Python and NumPy numbers get one."""
+"""Type promotion: the type that an operation works in, for typed and weakly typed numbers."""
 
 from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
 
-from kaio._types._dtypes import (
-    BY_NUMPY_DTYPE,
-    ScalarType,
-    boolean,
-    f32,
-    f64,
-    i16,
-    i32,
-    i64,
-    u32,
-    u64,
-)
+from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType, boolean, f32, f64, i32, i64, u32, u64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, constant, is_number
@@ -30,9 +19,10 @@ from kaio.dsl._core._weak import (
     CountedInt,
     weakness_of_constant,
 )
+from kaio.dsl._scalar._casts import SIGNED_OF_BITS
 from kaio.dsl._scalar._integers import fits
 from kaio.dsl._scalar._overflow import convert
-from kaio.dsl._scalar._python_ints import held, holder
+from kaio.dsl._scalar._python_ints import as_python_int, holding_type
 
 #: A typed value, or a Python number that has not met one yet.
 Number = Value | int | float
@@ -52,7 +42,6 @@ SYMBOLS = {
     "xor": "^",
     "matmul": "@",
 }
-SIGNED_OF_BITS = {16: i16, 32: i32, 64: i64}
 
 
 def number(item: Any) -> Number:
@@ -90,6 +79,7 @@ def is_boolean(item: Number) -> bool:
 
 
 def weakness(item: Number) -> int:
+    """Return a number's flags from `_weak`, which are 0 if it has a type of its own."""
     return item.weak if isinstance(item, Value) else weakness_of_constant(item)
 
 
@@ -100,7 +90,7 @@ def derived_from(*items: Number) -> int:
 
 
 def is_typed(item: Number) -> bool:
-    """Whether a number has a type of its own, or comes from one that has."""
+    """Whether a number has a type of its own, or was computed from one that has."""
     return not weakness(item) or bool(weakness(item) & DERIVED)
 
 
@@ -134,7 +124,7 @@ def typed(item: Any, dtype: ScalarType | None = None) -> Value:
     return constant(item, dtype)
 
 
-def with_own_width(item: Any, caller: str) -> Value:
+def fixed_width(item: Any, caller: str) -> Value:
     """Return a scalar for a function whose result depends on how many bits the scalar has."""
     value = typed(item)
     if value.dtype.is_integer and weakness(number(item)):
@@ -154,7 +144,7 @@ def computable(dtype: ScalarType) -> ScalarType:
 
 
 def promote(a: ScalarType, b: ScalarType) -> ScalarType:
-    """The type in which values of two types meet."""
+    """Return the type to which values of two types are promoted."""
     if a is b or b is boolean:
         return a
     if a is boolean:
@@ -174,51 +164,51 @@ def promote(a: ScalarType, b: ScalarType) -> ScalarType:
     return SIGNED_OF_BITS[max(signed.bits, 2 * unsigned.bits)]
 
 
-class Joint(NamedTuple):
-    """The type in which some numbers meet. For Python's own numbers, it is how they are held."""
+class Promoted(NamedTuple):
+    """The result of promotion. If it is `weak`, the dtype says only what register holds it."""
 
     dtype: ScalarType
     weak: int = TYPED
 
     def finish(self, result: Value) -> Value:
-        """Mark a number that was computed in this type."""
+        """Give a result that was computed in this type its weak flags."""
         if self.weak and result.dtype.is_integer:
-            return held(result, self.weak)
+            return as_python_int(result, self.weak)
         return result if result.weak == self.weak else result.but(weak=self.weak)
 
 
-def joint_type(items: Sequence[Number]) -> Joint:
-    """The type for a choice among numbers. No integer changes its value, except beside 64 bits."""
+def promote_all(items: Sequence[Number]) -> Promoted:
+    """Promote some numbers. Every integer keeps its value, unless a typed one has 64 bits."""
     own = [item.dtype for item in items if isinstance(item, Value) and not item.weak]
     python = [item for item in items if not isinstance(item, Value) or item.weak]
     dtype = reduce(promote, own, boolean)
     if not python:
-        return Joint(dtype)
+        return Promoted(dtype)
     options, floats = builder().options, [item for item in python if is_float(item)]
     weak = reduce(or_, map(weakness, python))
     if dtype.is_float:
         is_argument = any(weakness(item) & DERIVED for item in floats)
-        return Joint(promote(dtype, options.default_float) if is_argument else dtype)
+        return Promoted(promote(dtype, options.default_float) if is_argument else dtype)
     if floats:
         if own or any(weakness(item) & DERIVED for item in python if not is_float(item)):
-            return Joint(options.default_float)
-        return Joint(f64, weak & ~(COUNTED | WIDE))
+            return Promoted(options.default_float)
+        return Promoted(f64, weak & ~(COUNTED | WIDE))
     if all(map(is_boolean, python)):
-        return Joint(dtype, TYPED if own else PYTHON)
+        return Promoted(dtype, TYPED if own else PYTHON)
     if own and (dtype is boolean or dtype.bits == 64):
-        return Joint(promote(dtype, i64) if dtype is boolean else dtype)
+        return Promoted(promote(dtype, i64) if dtype is boolean else dtype)
     lows, highs = zip(*map(interval, python), strict=True)
     yields = weak == PYTHON or (dtype is u32 and not weak & WIDE) or options.numpy_types
     if own and yields and fits(min(lows), max(highs), dtype):
-        return Joint(dtype)
+        return Promoted(dtype)
     if own and options.numpy_types and weak != PYTHON:
-        return Joint(dtype)
+        return Promoted(dtype)
     lows, highs = zip(*map(interval, items), strict=True)
-    return Joint(holder(min(lows), max(highs)), derived_from(*items) if own else weak)
+    return Promoted(holding_type(min(lows), max(highs)), derived_from(*items) if own else weak)
 
 
 def common_type(a: Number, b: Number) -> ScalarType:
-    return joint_type((a, b)).dtype
+    return promote_all((a, b)).dtype
 
 
 def as_python_floats(*items: Any) -> tuple[Any, ...]:
@@ -237,18 +227,18 @@ def as_python_floats(*items: Any) -> tuple[Any, ...]:
 
 
 def with_weakness(result: Value, *operands: Number) -> Value:
-    """Mark a function's result as Python's own number if its arguments make it one."""
+    """Mark a function's result as weakly typed if its arguments were."""
     if result.dtype is boolean:
-        return Joint(boolean, TYPED if any(map(is_typed, operands)) else PYTHON).finish(result)
+        return Promoted(boolean, TYPED if any(map(is_typed, operands)) else PYTHON).finish(result)
     is_mixed = any(not weakness(each) and each.dtype.bits == 64 for each in operands)  # type: ignore[union-attr]
-    weak = TYPED if is_mixed else joint_type(operands).weak
+    weak = TYPED if is_mixed else promote_all(operands).weak
     if result.dtype.is_float:
         is_whole = not any(map(is_float, operands))
         stays = result.dtype is f64 and not (is_whole and weak & DERIVED)
-        return Joint(result.dtype, weak & ~(COUNTED | WIDE) if stays else TYPED).finish(result)
+        return Promoted(result.dtype, weak & ~(COUNTED | WIDE) if stays else TYPED).finish(result)
     if weak and any(map(is_float, operands)):
         weak = weak & ~FLOAT64 | COUNTED
-    return Joint(result.dtype, weak).finish(result)
+    return Promoted(result.dtype, weak).finish(result)
 
 
 def storable(item: Any, dtype: ScalarType) -> Value:

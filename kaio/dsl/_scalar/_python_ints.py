@@ -9,20 +9,20 @@ from kaio.dsl._core._value import Value, constant
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._division import divide
 
-#: A sum with a term no larger than this is taken to stay in i64, so a rising counter stays signed.
+#: Adding a term up to this size is assumed not to overflow i64, so that counters stay signed.
 _LARGEST_STEP = 2**32
 
 
-def holder(lo: int, hi: int) -> ScalarType:
-    """The type that holds a Python integer from this interval."""
+def holding_type(lo: int, hi: int) -> ScalarType:
+    """Return the type of register for a Python integer from this interval."""
     if integers.fits(lo, hi, i32):
         return i32
     return u64 if lo >= 0 and hi > i64.max else i64
 
 
-def held(value: Value, weak: int) -> Value:
+def as_python_int(value: Value, weak: int) -> Value:
     """Return an integer or a boolean as one of Python's own integers."""
-    value = integers.resize(value, holder(value.lo, value.hi))
+    value = integers.resize(value, holding_type(value.lo, value.hi))
     return value if value.weak == weak else value.but(weak=weak)
 
 
@@ -44,7 +44,7 @@ def may_overflow(op: str, a: Value, b: Value) -> bool:
     if op not in ("add", "sub", "mul", "lshift"):
         return False
     lo, hi = _interval(op, a, b)
-    return not integers.fits(lo, hi, holder(lo, hi))
+    return not integers.fits(lo, hi, holding_type(lo, hi))
 
 
 def arithmetic(op: str, a: Value, b: Value) -> Value:
@@ -52,13 +52,13 @@ def arithmetic(op: str, a: Value, b: Value) -> Value:
     if op in ("floordiv", "mod"):
         return divided(a, b)[op == "mod"]
     if op == "rshift":
-        return integers.shift_right(integers.resize(a, holder(a.lo, a.hi)), b)
+        return integers.shift_right(integers.resize(a, holding_type(a.lo, a.hi)), b)
     if op in ("and", "or", "xor"):
         lo, hi = min(a.lo, b.lo), max(a.hi, b.hi)
-        dtype = u64 if op == "and" and hi > i64.max else holder(lo, hi)
+        dtype = u64 if op == "and" and hi > i64.max else holding_type(lo, hi)
         return integers.bitwise(op, integers.resize(a, dtype), integers.resize(b, dtype))
     lo, hi = _interval(op, a, b)
-    dtype = holder(lo, hi)
+    dtype = holding_type(lo, hi)
     if dtype is i32 and not integers.fits(min(a.lo, b.lo), max(a.hi, b.hi), i32):
         dtype = i64
     x = integers.resize(a, dtype)
@@ -74,7 +74,7 @@ def divided(a: Value, b: Value) -> tuple[Value, Value]:
     lo, hi = min(a.lo, b.lo), max(a.hi, b.hi)
     if lo < 0 and hi > i64.max:
         return _by_magnitudes(a, b)
-    dtype = holder(lo, max(hi, -a.lo) if b.lo < 0 and a.lo > i64.min else hi)
+    dtype = holding_type(lo, max(hi, -a.lo) if b.lo < 0 and a.lo > i64.min else hi)
     return divide(integers.resize(a, dtype), integers.resize(b, dtype))
 
 
@@ -101,6 +101,6 @@ def unary(op: str, a: Value) -> Value:
         return arithmetic("sub", constant(-(op == "invert"), i32), a)
     if op == "pos" or a.lo >= 0:
         return a
-    dtype = holder(a.lo, max(-a.lo, a.hi))
+    dtype = holding_type(a.lo, max(-a.lo, a.hi))
     magnitude = integers.absolute(integers.resize(a, dtype))
     return magnitude if dtype is i32 else integers.bounded(magnitude.but(), 0, i64.max)

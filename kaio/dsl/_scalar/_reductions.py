@@ -1,4 +1,4 @@
-"""How sum, min and max combine values: the type that they work in, and the way back from it.
+"""Sums, minima and maxima across threads: the type that they are computed in, and their result.
 
 Floats are compared as integers of the same order. That gives every target the same rule for NaN
 and zeros, and lets sm_80 reduce a warp in one instruction.
@@ -14,7 +14,7 @@ from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import computable
-from kaio.dsl._scalar._python_ints import holder
+from kaio.dsl._scalar._python_ints import holding_type
 
 MAX_THREADS = 1024
 
@@ -30,9 +30,9 @@ class Reduction(NamedTuple):
     def of(cls, op: str, value: Value) -> "Reduction":
         if not value.weak or not value.dtype.is_integer:
             return cls(op, value.dtype)
-        # Each thread has a value of its own, which is not a literal any more.
+        # The threads' values differ, so the result is a run-time value even for a literal.
         threads = MAX_THREADS if op == "add" else 1
-        return cls(op, holder(value.lo * threads, value.hi * threads), value.weak | DERIVED)
+        return cls(op, holding_type(value.lo * threads, value.hi * threads), value.weak | DERIVED)
 
     def term(self, value: Value) -> Value:
         """Return a value as it is combined, in 32 or 64 bits."""
@@ -55,7 +55,7 @@ class Reduction(NamedTuple):
         return constant(dtype.min if self.op == "max" else dtype.max, dtype)
 
     def result(self, term: Value) -> Value:
-        # A sum that wrapped is a value in its own right, not an index that overflowed.
+        # A sum may wrap, so indexing must not report that as an overflow.
         term = term.but(origin=None, wraps=False, weak=self.weak)
         if not self.dtype.is_float:
             return term if self.op == "add" or self.weak else convert(term, self.dtype)

@@ -27,7 +27,7 @@ _MOST_FACTS = 24
 
 
 class _Sum:
-    """A constant plus multiples of values that are not looked into."""
+    """A linear expression: a constant plus multiples of opaque values."""
 
     def __init__(self, constant: int = 0) -> None:
         self.constant = constant
@@ -61,7 +61,7 @@ class _Sum:
             for key, (value, factor) in minus.terms.items():
                 terms[key] = value, terms.get(key, (value, 0))[1] - factor
         for value, factor in terms.values():
-            lo = max(value.lo, 0) if value.natural else value.lo
+            lo = max(value.lo, 0) if value.non_negative else value.lo
             lowest += factor * (lo if factor > 0 else value.hi)
         return lowest
 
@@ -99,7 +99,7 @@ def joined(earlier: Facts, later: Facts) -> Facts:
 
 
 def never_negative(value: Value, facts: Sequence[Fact], depth: int = _LOOK_BACK // 2) -> bool:
-    if value.lo >= 0 or value.natural:
+    if value.lo >= 0 or value.non_negative:
         return True
     for through_wraps in (True, False) if value.wraps else (True,):
         total = _Sum()
@@ -112,14 +112,14 @@ def never_negative(value: Value, facts: Sequence[Fact], depth: int = _LOOK_BACK 
     op, (a, b) = type(value.origin), value.origin
     if op in (Widened, Remainder):
         return never_negative(b, facts, depth - (op is Remainder))
-    if op is Maximum and min(a.hi, b.hi) < 0:  # a clamp like this expects what has overflowed
+    if op is Maximum and min(a.hi, b.hi) < 0:  # such a clamp is there to catch an overflow
         return False
     signs = (never_negative(each, facts, depth - 1) for each in (a, b))
     return any(signs) if op is Maximum else op in (Add, Multiply, Minimum, Quotient) and all(signs)
 
 
-def stays_natural(value: Value, facts: Sequence[Fact]) -> bool:
-    """As `never_negative`, for what a loop carries. A product is left out, as hashes overflow."""
+def stays_non_negative(value: Value, facts: Sequence[Fact]) -> bool:
+    """Like `never_negative`, for a loop-carried value. It skips products, as hashes wrap."""
     total = _Sum()
     total.add(value, 1, through_wraps=True)
     is_scaled = any(factor > 1 and term.lo < 0 for term, factor in total.terms.values())

@@ -1,4 +1,4 @@
-"""Widens the Python numbers that a statement or a loop goes on changing."""
+"""Widens the Python numbers that accumulate, as `total` does in `total = 0; total += x[i]`."""
 
 from typing import Any
 

@@ -18,7 +18,7 @@ from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics._block import _reduce as reduce_in_block
 from kaio.dsl._memory import _access as access
 from kaio.dsl._scalar._reductions import Reduction
-from kaio.dsl._tensor_cores._cluster import in_block, rank
+from kaio.dsl._tensor_cores._cluster import block_rank, in_block
 from kaio.dsl._tensor_cores._mbarrier import MBarrier
 from kaio.dsl._tensor_cores._requirements import declared_cluster, declared_threads, require_target
 from kaio.dsl._tensor_cores._setup import MBARRIER_BYTES, setup
@@ -61,7 +61,9 @@ def _exchange(terms: list[Value], blocks: int, threads: int) -> list[list[Value]
         with collectives.only_if(receiver < blocks):
             signal = ir.Addr(in_block(landed.base, receiver).register)
             for n, term in enumerate(terms):
-                slot = ir.Addr(in_block(slots + rank() * sizes[n], receiver).register, n * pitch)
+                slot = ir.Addr(
+                    in_block(slots + block_rank() * sizes[n], receiver).register, n * pitch
+                )
                 code.emit(f"{_SEND}.b{term.dtype.bits}", slot, term.register, signal)
     landed.wait(number >> 1)
     start = access.Pointer("shared", slots, 0, frozenset(names[:1]))
@@ -91,15 +93,60 @@ def _reduce(op: str, item: Any, caller: str) -> Any:
 
 
 def sum(value: Any) -> Any:
-    """Return the sum over the cluster, as `kaio.block.sum` would. A tuple gives a tuple."""
+    """Add up a number over the cluster.
+
+    Every thread of the cluster makes the call. It orders no memory, and needs no barrier before or
+    after.
+
+    Args:
+        value: This thread's number, or a tuple of numbers, which share one exchange between the
+            blocks.
+
+    Returns:
+        The sum, in the type that `kaio.block.sum` gives. A tuple gives a tuple.
+
+    Raises:
+        CompileError: If the target is older than sm_90, or the kernel does not declare both
+            `block=` and `cluster=`.
+    """
     return _reduce("add", value, "kaio.cluster.sum")
 
 
 def min(value: Any) -> Any:
-    """Return the least value in the cluster, or NaN if there is one."""
+    """Find the least number in the cluster.
+
+    Every thread of the cluster makes the call. It orders no memory, and needs no barrier before or
+    after.
+
+    Args:
+        value: This thread's number, or a tuple of numbers, which share one exchange between the
+            blocks.
+
+    Returns:
+        The least, or NaN if any is NaN. A tuple gives a tuple.
+
+    Raises:
+        CompileError: If the target is older than sm_90, or the kernel does not declare both
+            `block=` and `cluster=`.
+    """
     return _reduce("min", value, "kaio.cluster.min")
 
 
 def max(value: Any) -> Any:
-    """Return the greatest value in the cluster, or NaN if there is one."""
+    """Find the greatest number in the cluster.
+
+    Every thread of the cluster makes the call. It orders no memory, and needs no barrier before or
+    after.
+
+    Args:
+        value: This thread's number, or a tuple of numbers, which share one exchange between the
+            blocks.
+
+    Returns:
+        The greatest, or NaN if any is NaN. A tuple gives a tuple.
+
+    Raises:
+        CompileError: If the target is older than sm_90, or the kernel does not declare both
+            `block=` and `cluster=`.
+    """
     return _reduce("max", value, "kaio.cluster.max")

@@ -1,4 +1,4 @@
-"""Shares out among threads a copy between a matrix in shared memory and a part of an array."""
+"""Splits among threads a copy between a matrix in shared memory and a part of an array."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +20,7 @@ _LEAST_VECTOR_BYTES = 4
 _LOADS_IN_FLIGHT = 8
 
 
-def _shared_end(item: Any) -> Any:
+def _checked_shared(item: Any) -> Any:
     if type(usable(item)) is not ArrayValue:
         if item.transposed:
             raise Refusal(
@@ -66,10 +66,10 @@ class Piece(NamedTuple):
 
 
 class CooperativeCopy:
-    """With `whole`, no piece straddles the end of the array."""
+    """A copy that is cut into vector-sized pieces. With `whole`, none straddles the array's end."""
 
     def __init__(self, shared: Any, array: Any, at: Any, threads: Any, whole: bool) -> None:
-        self._shared = shared = _shared_end(shared)
+        self._shared = shared = _checked_shared(shared)
         self._place = matrix_at(array, at, "the other end of a copy")
         if array.dtype is not shared.dtype:
             raise Refusal(

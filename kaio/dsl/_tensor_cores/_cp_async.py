@@ -17,7 +17,7 @@ from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._operators import extremum
 from kaio.dsl._scalar._promote import describe
 from kaio.dsl._tensor_cores._cooperative_copies import CooperativeCopy, Piece
-from kaio.dsl._tensor_cores._mbarrier import one_mbarrier
+from kaio.dsl._tensor_cores._mbarrier import MBarrier, one_mbarrier
 from kaio.dsl._tensor_cores._requirements import require_target, whole_number
 from kaio.dsl._tensor_cores._tile import matrix_tile
 from kaio.ir._operands import Operand
@@ -31,9 +31,21 @@ def _require_cp_async() -> None:
 
 
 def load(target: Any, array: Any, at: Any, *, threads: int | None = None) -> None:
-    """Start to fill a tile or shared matrix from an array, from `at` on, with zeros past its end.
+    """Start to fill a matrix in shared memory from an array, with zeros past the array's end.
 
-    Every thread of the block calls it, or every thread of one run of `threads`.
+    Before reading it, call `commit`, `wait` and a barrier; or `arrive`, and wait at the mbarrier.
+
+    Args:
+        target: A tile, or a shared array with two axes of constant sizes.
+        array: A global array of the same type, with any strides.
+        at: The index of the copy's first element, with an integer for each axis of the array. The
+            copy spans the last two axes.
+        threads: If given, the copy is shared by one run of so many threads, which starts at a
+            multiple of that. Otherwise every thread of the block makes the call.
+
+    Raises:
+        CompileError: If the target GPU is older than sm_80, the types differ, the tile has stages
+            or is transposed, or the kernel declares no `block=`.
     """
     _require_cp_async()
     if type(usable(target)) is not ArrayValue:
@@ -50,8 +62,8 @@ def load(target: Any, array: Any, at: Any, *, threads: int | None = None) -> Non
 
 
 @device_function
-def _copy_at_an_edge(copy: CooperativeCopy) -> None:
-    """This is a loop, or ptxas would predicate its many instructions and issue them for all."""
+def _copy_at_an_edge(copy: Any) -> None:
+    """Copy with bounds checks. It is a loop so that ptxas branches around it, not predicates it."""
     for number in run_time_range(copy.rank, copy.count, copy.team, unroll=False):
         for piece in copy.pieces_from(number):
             _copy(piece, copy.length, clips=True)
@@ -73,19 +85,37 @@ def _copy(piece: Piece, count: int, clips: bool) -> None:
 
 
 def commit() -> None:
-    """Make a group of the copies that this thread has started since its last. It may be empty."""
+    """Make a group of the copies that this thread has started since its last. It may be empty.
+
+    Raises:
+        CompileError: If the target is older than sm_80.
+    """
     _require_cp_async()
     builder().emit("cp.async.commit_group")
 
 
 def wait(pending: int = 0) -> None:
-    """Wait for this thread's groups, all but the `pending` latest. Others' need a barrier too."""
+    """Wait for this thread's groups of copies. Seeing other threads' copies takes a barrier too.
+
+    Args:
+        pending: How many of the latest groups may still be running: a constant.
+
+    Raises:
+        CompileError: If the target is older than sm_80.
+    """
     _require_cp_async()
     builder().emit("cp.async.wait_group", ir.Imm(whole_number(pending, "pending")))
 
 
-def arrive(barrier: Any) -> None:
-    """Count as one arrival at an mbarrier, once this thread's copies so far have landed."""
+def arrive(barrier: MBarrier) -> None:
+    """Count as one arrival at an mbarrier, once this thread's copies so far have landed.
+
+    Args:
+        barrier: One mbarrier.
+
+    Raises:
+        CompileError: If the target is older than sm_80, or `barrier` is not one mbarrier.
+    """
     _require_cp_async()
     place = ir.Addr(one_mbarrier(barrier).base.register)
     # The copies hold the phase open, and the thread's own arrival publishes its plain stores.

@@ -1,4 +1,4 @@
-"""The 64 bits by which `wgmma` finds an operand in shared memory."""
+"""The 64-bit matrix descriptors, through which `wgmma` reads an operand in shared memory."""
 
 from kaio import ir
 from kaio._types._dtypes import u32, u64

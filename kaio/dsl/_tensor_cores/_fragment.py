@@ -36,7 +36,15 @@ from kaio.ir._targets import WARP_SIZE
 
 @attrs.frozen(eq=False, repr=False)
 class Fragment(TracedObject):
-    """An immutable matrix, of which each thread holds some elements."""
+    """An immutable matrix in the registers of a warp or warpgroup.
+
+    Each thread holds some of its elements, and every thread makes each call. It has no operators:
+    use `map` or `kaio.mma.multiply`. `f[16:32, :8]` is a part, whose bounds are constants and
+    multiples of the sizes that its layout takes.
+
+    Attributes:
+        dtype: The type of its elements.
+    """
 
     varying = ("held",)
     public = (
@@ -59,6 +67,7 @@ class Fragment(TracedObject):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of its rows and columns."""
         sizes = self.rows.size, self.columns.size
         return sizes[::-1] if self.transposed else sizes
 
@@ -112,11 +121,22 @@ class Fragment(TracedObject):
         held = tuple(each for row in kept for each in row[start : start + count])
         return attrs.evolve(self, rows=rows, columns=columns, held=held)
 
-    def map(self, function: Callable[..., Any], *others: Any) -> Any:
-        """Apply a function to each element, along with those of other fragments or with numbers.
+    def map(self, function: Callable[..., Any], *others: Any) -> "Fragment":
+        """Apply a function to each element.
 
-        A fragment with one row or one column is broadcast. What the function writes or prints
-        happens once for each element of the result, and such a function may return nothing.
+        Args:
+            function: It takes an element of this fragment and one of each of `others`, and returns
+                a number. What it writes or prints happens once for each element of the result, and
+                such a function may return nothing.
+            *others: Numbers, and fragments that are laid out like this one. A fragment with one row
+                or one column is broadcast.
+
+        Returns:
+            A fragment of the results, or None if the function returns nothing.
+
+        Raises:
+            CompileError: If the layouts differ, the results are not numbers of one kind, or a
+                function of one row or column both writes and has a warp or block operation.
         """
         _require_function(function, "map")
         given = [self, *map(usable, others)]
@@ -142,10 +162,19 @@ class Fragment(TracedObject):
             for j in range(len(columns.offsets()))
         ]
         results = mapped(function, arguments, rows, columns)
-        return self._oriented(Fragment.of(rows, columns, results)) if results else None
+        return (
+            self._oriented(Fragment.of(rows, columns, results)) if results else cast(Fragment, None)
+        )
 
     def astype(self, dtype: Any) -> "Fragment":
-        """Convert each element, as `dtype(element)` does."""
+        """Convert each element, as `dtype(element)` does.
+
+        Args:
+            dtype: The type of the result.
+
+        Returns:
+            A fragment with the same layout.
+        """
         wanted = scalar_type(dtype)
         if wanted is self.dtype:
             return self
@@ -153,10 +182,15 @@ class Fragment(TracedObject):
             pair = f16x2 if wanted is f16 else bf16x2
             words = tuple(pair(*run).packed_bits for run in chunks(self.held, 2))
             return attrs.evolve(self, dtype=wanted, held=words)
-        return cast(Fragment, self.map(wanted))
+        return self.map(wanted)
 
     def indices(self) -> tuple["Fragment", "Fragment"]:
-        """Return the number of each row and of each column, as fragments that broadcast."""
+        """Number the rows and the columns.
+
+        Returns:
+            Two fragments of `i32` that broadcast against this one: a column of row numbers, and a
+            row of column numbers.
+        """
         down, across = (
             [typed(axis.first() + offset, i32) for offset in axis.offsets()]
             for axis in (self.rows, self.columns)
@@ -168,7 +202,18 @@ class Fragment(TracedObject):
         return (columns.T, rows.T) if self.transposed else (rows, columns)
 
     def mask_columns(self, limit: Any, fill: Any) -> "Fragment":
-        """Put `fill` in the columns from `limit` on, which is a number or has one for each row."""
+        """Replace the columns from a limit on, in fewer registers than a test of `indices` takes.
+
+        Args:
+            limit: The first column to replace: an integer, or a fragment with one for each row.
+            fill: The number to put there.
+
+        Returns:
+            A fragment with the same layout and type.
+
+        Raises:
+            CompileError: If this fragment is transposed.
+        """
         if self.transposed:
             raise Refusal(f"the columns of {describe(self)} can't be masked\nUse .indices().")
         first, value = self.columns.first(), storable(fill, self.dtype)
@@ -176,14 +221,23 @@ class Fragment(TracedObject):
         room = self.indices()[0].map(lambda _, end: small_index(end, "a limit") - first, limit)
         offsets = [constant(offset, i32) for offset in self.columns.offsets()]
         own = Fragment.of(self.rows.as_one(), self.columns, offsets)
-        return cast(Fragment, self.map(lambda x, at, end: select(at < end, x, value), own, room))
+        return self.map(lambda x, at, end: select(at < end, x, value), own, room)
 
     def reduce_rows(
         self, function: Callable[[Any, Any], Any], *, partly: bool = False
     ) -> "Fragment":
-        """Combine the elements of each row, in no set order, into a fragment with one column.
+        """Combine the elements of each row, in no set order.
 
-        `partly` stops at four columns, which moves no data between threads.
+        Args:
+            function: An associative and commutative function of two numbers.
+            partly: Stop at four columns, which moves no data between threads. It suits a total that
+                is reduced once, after a loop.
+
+        Returns:
+            A fragment with one column, or with four if `partly`.
+
+        Raises:
+            CompileError: If this fragment is transposed, or the function returns no number.
         """
         is_spread = self.columns.size > 1
         partly = flag(partly, "partly") and is_spread
@@ -204,7 +258,17 @@ class Fragment(TracedObject):
         return Fragment.of(self.rows, columns, of_one_type(results))
 
     def store(self, target: Any, at: Any = None) -> None:
-        """Write it."""
+        """Write this fragment to memory, converting as a store does.
+
+        Args:
+            target: A tile of the same shape, or an array with two axes or more, which is written as
+                far as it goes.
+            at: For an array, the index of the first element, with an integer for each axis. The
+                default is all zeros. A tile takes none.
+
+        Raises:
+            CompileError: If a tile's shape differs, or floats would be stored as integers.
+        """
         if type(usable(target)) is Tile:
             tile = self._matching_tile(target, at)
             moves.store_tile(tile, self.rows, self.columns, self._as_stored(tile.dtype))
@@ -213,7 +277,21 @@ class Fragment(TracedObject):
             moves.store_array(place, self.rows, self.columns, self._as_stored(target.dtype))
 
     def load_like(self, source: Any, at: Any = None) -> "Fragment":
-        """Load."""
+        """Load a fragment with the same layout as this one, from where `store` would write.
+
+        Args:
+            source: A tile of the same shape, or an array with two axes or more. An axis made with
+                None, as in `bias[None]`, is broadcast.
+            at: For an array, the index of the first element, with an integer for each axis. The
+                default is all zeros. A tile takes none.
+
+        Returns:
+            A fragment of the source's type, with zeros past the end of an array.
+
+        Raises:
+            CompileError: If a tile's shape differs, or the source is neither a tile nor such an
+                array.
+        """
         rows, columns = self.rows, self.columns
         if type(usable(source)) is Tile:
             held = moves.load_tile(self._matching_tile(source, at), rows, columns)

@@ -16,12 +16,12 @@ from kaio.dsl._tensor_cores._requirements import Index
 from kaio.dsl._tensor_cores._warpgroups import warp_index
 
 GROUPS, LANES_PER_GROUP, WARP_ROWS = 8, 4, 16
-#: The run of the sums. An operand's run is what fills a register.
+#: The run of an accumulator. That of an operand is as many elements as fill a register.
 SUMS_RUN = 2
 
 
 class Rows(NamedTuple):
-    """An axis of size 1 is broadcast: every thread holds it."""
+    """The layout of a fragment's rows. An axis of size 1 is broadcast: every thread holds it."""
 
     size: int
     warps: int

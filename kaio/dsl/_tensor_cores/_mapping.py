@@ -9,7 +9,6 @@ from typing import Any
 
 from kaio import ir
 from kaio.dsl._core._builder import builder, flatten
-from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, constant, is_number
 from kaio.dsl._flow._carry import Checkpoint
@@ -19,6 +18,7 @@ from kaio.dsl._intrinsics import _lanes
 from kaio.dsl._intrinsics._collectives import lane, only_if
 from kaio.dsl._memory._allocate import shared
 from kaio.dsl._python._calls import call
+from kaio.dsl._python._library import either
 from kaio.dsl._scalar._promote import describe, number, typed
 from kaio.dsl._tensor_cores import _warpgroups as warpgroups
 from kaio.dsl._tensor_cores._layout import LANES_PER_GROUP, Columns, Rows
@@ -56,15 +56,10 @@ def mapped(
     is_first = lane() == first
     if spans_warps:
         is_first &= warpgroups.warp_index() % rows.warps == 0
-    results = _run_if(is_first, run, tuple(constant(0, each.dtype) for each in results))
+    results = either(is_first, run, tuple(constant(0, each.dtype) for each in results))
     if spans_warps and results:
         return _through_shared_memory(results, is_first, columns)
     return [_lanes.move("idx", each, first, WARP_SIZE - 1)[0] for each in results]
-
-
-@device_function
-def _run_if(chosen: Any, run: Callable[[], Any], otherwise: Any) -> Any:
-    return run() if chosen else otherwise
 
 
 def _writes(instrs: list[ir.Instr]) -> bool:
@@ -106,8 +101,12 @@ def of_one_type(results: Sequence[Any]) -> list[Value]:
     for each in results:
         if not is_number(usable(each)):
             raise Refusal(f"the function must return a number, not {describe(each)}")
-    joint = merged_type([number(each) for each in results])
-    if joint is None:
+    promoted = merged_type([number(each) for each in results])
+    if promoted is None:
         raise Refusal("the function returns floats for some elements, and integers for others")
-    dtype = builder().options.default_float if joint.weak and joint.dtype.is_float else joint.dtype
+    dtype = (
+        builder().options.default_float
+        if promoted.weak and promoted.dtype.is_float
+        else promoted.dtype
+    )
     return [typed(each, dtype) for each in results]

@@ -1,6 +1,6 @@
 """Barriers in shared memory at which some threads and copies arrive, and others wait."""
 
-from typing import Any, Literal, cast
+from typing import Any, Literal, SupportsIndex, cast
 
 import attrs
 
@@ -18,8 +18,8 @@ from kaio.dsl._memory._allocate import assigned_name, declare
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._tensor_cores._cluster import in_block
 from kaio.dsl._tensor_cores._requirements import (
-    forbid,
     index_within,
+    require_not,
     require_target,
     small_index,
     whole_number,
@@ -32,7 +32,11 @@ MOST_PENDING = 2**20 - 1
 
 @attrs.frozen(eq=False, repr=False)
 class MBarrier(TracedObject):
-    """Made by `kaio.mbarrier`: one barrier, or an array of `count`."""
+    """A barrier in shared memory, or an array of them, made by `kaio.mbarrier`.
+
+    Threads and copies arrive at it, and other threads wait for the end of a *phase*. `barriers[i]`
+    is one of an array, and the index may be a run-time value.
+    """
 
     varying = ("base",)
     public = ("arrive", "wait")
@@ -55,10 +59,17 @@ class MBarrier(TracedObject):
         index = index_within(self.name, 0, key, len(self))
         return attrs.evolve(self, base=self.base + index * MBARRIER_BYTES, count=None)
 
-    def arrive(self, nbytes: Any = None, *, block: Any = None) -> None:
-        """Count as one arrival. With `nbytes`, the phase also awaits so many bytes of copies.
+    def arrive(self, nbytes: int | None = None, *, block: int | None = None) -> None:
+        """Count as one arrival.
 
-        With `block`, arrive at this barrier in the block of the cluster that has that rank.
+        Args:
+            nbytes: If given, the phase also waits until so many bytes of `tma.load` have landed. It
+                needs sm_90.
+            block: If given, the rank of the block of the cluster in which to arrive. It needs
+                `scope="cluster"`.
+
+        Raises:
+            CompileError: If this is an array of mbarriers, or an argument lacks what it needs.
         """
         address = one_mbarrier(self).base
         if block is not None and not self.is_cluster_wide:
@@ -73,8 +84,15 @@ class MBarrier(TracedObject):
             amount = _byte_count(nbytes).operand
             builder().emit(f"mbarrier.arrive.expect_tx{ending}", ir.Sink(), place, amount)
 
-    def wait(self, phase: Any) -> None:
-        """Wait for the end of a phase, counted from 0. It must be the current one or the last."""
+    def wait(self, phase: SupportsIndex) -> None:
+        """Wait for the end of a phase.
+
+        Args:
+            phase: Its number, counted from 0. It must be the current phase or the one before.
+
+        Raises:
+            CompileError: If this is an array of mbarriers.
+        """
         code, place = builder(), ir.Addr(one_mbarrier(self).base.register)
         parity = typed(typed(as_index(phase, "a phase")) & 1, u32).operand
         test = "try_wait" if code.target.sm >= 90 else "test_wait"
@@ -88,7 +106,7 @@ class MBarrier(TracedObject):
 def _byte_count(nbytes: Any) -> Value:
     amount = typed(small_index(nbytes, "nbytes"))
     unfit = (amount < 0) | (amount > MOST_PENDING)
-    forbid(unfit, "fault", f"nbytes must be 0 to {MOST_PENDING}, not ", amount)
+    require_not(unfit, "fault", f"nbytes must be 0 to {MOST_PENDING}, not ", amount)
     return amount
 
 
@@ -116,10 +134,21 @@ def declare_mbarriers(
 
 def mbarrier(
     arrivals: int = 1, *, count: int | None = None, scope: Literal["block", "cluster"] = "block"
-) -> Any:
-    """Return a barrier that is ready for use, or an array of `count`.
+) -> MBarrier:
+    """Declare an mbarrier that is ready for use, or an array of them.
 
-    Each of its phases ends after `arrivals` arrivals, and the bytes that those announced.
+    Args:
+        arrivals: The constant number of arrivals that end each phase, along with the bytes that
+            they announce.
+        count: If given, the constant length of the array, up to 1,024.
+        scope: `"cluster"` lets other blocks arrive, and needs sm_90.
+
+    Returns:
+        The mbarrier, or the array.
+
+    Raises:
+        CompileError: If the target is older than sm_80, or the call is inside a run-time branch or
+            loop.
     """
     is_cluster_wide = choice("scope", scope, ("block", "cluster")) == "cluster"
     if is_cluster_wide:

@@ -21,7 +21,7 @@ from kaio.dsl._tensor_cores._requirements import declared_threads, require_targe
 from kaio.dsl._tensor_cores._tile import matrix_tile
 from kaio.ir._targets import WARP_SIZE
 
-#: A thread has 255 registers, and a little more than that may still be worth its spills.
+#: The most elements for one thread. It has only 255 registers, but some spilling is allowed.
 _MOST_ELEMENTS = 1024
 
 
@@ -44,8 +44,23 @@ def _require_shape(rows: Rows, columns: Columns, shape: tuple[int, ...], turned:
         raise DoesNotFit(f"a fragment can't have the shape {shape}\nIt must fit in registers.")
 
 
-def fragment(dtype: Any, shape: Any, fill: Any = 0, *, warps: int = 1) -> Any:
-    """Return a matrix of `fill`, spread as sums are over a warp or a warpgroup's 4 `warps`."""
+def fragment(dtype: Any, shape: Any, fill: Any = 0, *, warps: int = 1) -> Fragment:
+    """Make a constant fragment, laid out as the sums of a product are.
+
+    Args:
+        dtype: The type of its elements.
+        shape: Two constant sizes, each a multiple of 8, or 1. With 4 warps, the rows are a multiple
+            of 64, or 1.
+        fill: The value of every element.
+        warps: 1 for a fragment of a warp, or 4 for one of a warpgroup.
+
+    Returns:
+        The fragment.
+
+    Raises:
+        CompileError: If the shape is not as described or is too large for the registers, or the
+            declared block doesn't suit `warps`.
+    """
     sizes, element = constant_shape(shape), storable(fill, scalar_type(dtype))
     if len(sizes) != 2:
         raise Refusal(f"a fragment has two axes, so its shape can't be {sizes}")
@@ -56,11 +71,22 @@ def fragment(dtype: Any, shape: Any, fill: Any = 0, *, warps: int = 1) -> Any:
     return Fragment.of(rows, columns, [element] * count)
 
 
-def from_pairs(rows: Any, *, warps: int = 1) -> Any:
-    """Return the fragment of which this thread holds these rows, each a list of f16x2 or bf16x2.
+def from_pairs(rows: Any, *, warps: int = 1) -> Fragment:
+    """Make a 16-bit fragment of the pairs that this thread holds.
 
-    Lane l has row `l // 4` of each 8, and columns `2 * (l % 4)` and the next of each 8. Four
-    `warps` take turns at 16 rows. It can be a left operand, and its `.T` a right one.
+    Lane `l` has row `l // 4` of each 8, and the pair at column `2 * (l % 4)` of each 8.
+
+    Args:
+        rows: A list for each of this thread's rows, all equally long, and all of `f16x2` or all of
+            `bf16x2`.
+        warps: 1 for a fragment of a warp, or 4 for one of a warpgroup, whose warps take turns at 16
+            rows.
+
+    Returns:
+        The fragment. It can be a left operand, and its `.T` a right one.
+
+    Raises:
+        CompileError: If `rows` is not as described.
     """
     is_table = isinstance(usable(rows), list | tuple) and all(
         isinstance(usable(row), list | tuple) and len(row) == len(rows[0]) for row in rows
@@ -101,18 +127,57 @@ def _load(source: Any, name: str, warps: Any) -> Fragment:
     return Fragment(source.dtype, rows, columns, held)
 
 
-def load_a(source: Any, *, warps: int = 1) -> Any:
-    """Load a left operand, M by K, from a tile or a shared array. 4 `warps` suit `wgmma`."""
+def load_a(source: Any, *, warps: int = 1) -> Fragment:
+    """Load the left operand of a product, M by K.
+
+    Args:
+        source: A tile, or an array with two axes of constant sizes, such as a shared one.
+        warps: 1 for a fragment of a warp, or 4 for one of a warpgroup, as `wgmma` needs.
+
+    Returns:
+        The operand.
+
+    Raises:
+        CompileError: If the tensor cores don't take the source's type, or its shape is not constant
+            or doesn't fit the layout.
+    """
     return _load(source, "a", warps)
 
 
-def load_b(source: Any) -> Any:
-    """Load a right operand, K by N, from a tile or a shared array."""
+def load_b(source: Any) -> Fragment:
+    """Load the right operand of a product, K by N.
+
+    Args:
+        source: A tile, or an array with two axes of constant sizes, such as a shared one.
+
+    Returns:
+        The operand.
+
+    Raises:
+        CompileError: If the tensor cores don't take the source's type, or its shape is not constant
+            or doesn't fit the layout.
+    """
     return _load(source, "b", 1).T
 
 
-def multiply(a: Any, b: Any, sums: Any, *, tf32: bool = False) -> Any:
-    """Return `a @ b + sums`. All threads of the warp call it together."""
+def multiply(a: Fragment, b: Fragment, sums: Fragment, *, tf32: bool = False) -> Fragment:
+    """Multiply on the tensor cores. All threads of the warp call this together.
+
+    Args:
+        a: M by K, from `load_a`, or sums that were converted to 16 bits. M is a multiple of 16, and
+            K of 32 bytes.
+        b: K by N, from `load_b`. N is a multiple of 8.
+        sums: M by N, of `f32` for float operands and `i32` for integer ones.
+        tf32: Must be True for operands of `f32`, and only for those. They are rounded to 11
+            significant bits.
+
+    Returns:
+        `a @ b + sums`.
+
+    Raises:
+        CompileError: If the types, shapes or layouts don't fit, or the target is older than sm_80
+            (sm_89 for fp8).
+    """
     for name, each in (("a", a), ("b", b), ("sums", sums)):
         if type(usable(each)) is not Fragment:
             raise Refusal(

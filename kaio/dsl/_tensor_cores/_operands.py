@@ -1,4 +1,4 @@
-"""What `mma` and `wgmma` both ask of the two matrices that they multiply."""
+"""The checks and register order of matrix operands, which `mma` and `wgmma` share."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """A ring of stages that producers fill and consumers empty, in order."""
 
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
@@ -17,7 +17,7 @@ from kaio.dsl._tensor_cores._mbarrier import MOST_PENDING, MBarrier, declare_mba
 from kaio.dsl._tensor_cores._requirements import (
     declared_cluster,
     flag,
-    forbid,
+    require_not,
     small_index,
     whole_number,
 )
@@ -29,12 +29,18 @@ _MOST_STAGES = 64
 
 @attrs.frozen(eq=False, repr=False)
 class Pipeline(TracedObject):
-    """Made by `kaio.pipeline`. Each thread keeps its own place in the ring."""
+    """A ring of stages that producers fill and consumers free, made by `kaio.pipeline`.
+
+    Each thread keeps its own place in the ring.
+
+    Attributes:
+        stages: The number of stages.
+        full: An mbarrier for each stage, at which its copies or its producers arrive.
+    """
 
     public = ("acquire", "drain", "full", "release", "skip", "stages", "wait")
 
     stages: int
-    #: A barrier for each stage, at which its copies or its producers arrive.
     full: MBarrier
     _empty: MBarrier
     #: The blocks whose producers write to this block's stages.
@@ -57,31 +63,40 @@ class Pipeline(TracedObject):
         self._places[f"{role}_lap"] = integers.select(wraps, lap ^ 1, lap)
         return stage, lap
 
-    def acquire(self, nbytes: Any = None) -> Any:
-        """As a producer, wait until the next stage is free, and return its number.
+    def acquire(self, nbytes: int | None = None) -> int:
+        """As a producer, wait until the next stage is free.
 
-        It is full once copies have brought `nbytes` to `full[stage]`. Without `nbytes`, arrive
-        there when done.
+        Args:
+            nbytes: The bytes that `tma.load` will bring to `full[stage]`. Without it, arrive there
+                when the stage is filled.
+
+        Returns:
+            The number of the stage.
         """
         stage, lap = self._advance("filling")
         self._empty[stage].wait(lap ^ 1)  # the first lap waits for nothing
         if nbytes is not None:
             self.full[stage].arrive(nbytes)
-        return stage
+        return cast(int, stage)
 
-    def wait(self) -> Any:
-        """As a consumer, wait until the next stage is full, and return its number."""
+    def wait(self) -> int:
+        """As a consumer, wait until the next stage is full.
+
+        Returns:
+            The number of the stage.
+        """
         stage, lap = self._advance("taking")
         self.full[stage].wait(lap)
-        return stage
+        return cast(int, stage)
 
     def release(self) -> None:
         """As a consumer, free the oldest stage that this warp holds. All its threads call this.
 
-        Their ordinary loads from it are finished first. Its `wgmma`s must have been waited for.
+        Their ordinary loads from it are finished first. Any `wgmma` that reads it must have been
+        waited for.
         """
         code, address = builder(), self._empty[self._advance("freeing")[0]].base
-        code.emit("bar.warp.sync", ir.Imm(ALL_LANES))  # `_release_fences` may fence before this
+        code.emit("bar.warp.sync", ir.Imm(ALL_LANES))  # `_refill_fences` may add a fence here
         space = "shared"
         if self._blocks > 1:  # each of the first lanes tells one block
             space, block = "shared::cluster", lane() % self._blocks
@@ -89,31 +104,53 @@ class Pipeline(TracedObject):
         tells = (lane() < self._blocks).register
         code.emit(f"mbarrier.arrive.{space}.b64", ir.Sink(), ir.Addr(address.register), guard=tells)
 
-    def skip(self, count: Any) -> None:
-        """As a consumer that holds no stage, pass over `count` that other consumers take.
+    def skip(self, count: int) -> None:
+        """As a consumer that holds no stage, pass over stages that other consumers take.
 
         Before its next `wait`, something must show that those have all been filled.
+
+        Args:
+            count: How many stages.
+
+        Raises:
+            CompileError: If `count` is a negative constant.
         """
         steps = typed(small_index(count, "count"))
-        forbid(steps < 0, "fault", "the number of stages to skip can't be ", steps)
+        require_not(steps < 0, "fault", "the number of stages to skip can't be ", steps)
         position = self._places["taking_stage"] + steps
         position = position.but(lo=0) if not position.is_constant else position
         self._places["taking_stage"] = self._places["freeing_stage"] = position % self.stages
         self._places["taking_lap"] = (self._places["taking_lap"] + position // self.stages) & 1
 
     def drain(self) -> None:
-        """As a producer, wait until all stages are free. No other block then signals this one."""
+        """As a producer, wait until all stages are free.
+
+        No other block signals this one afterwards, so it may exit.
+        """
         places = dict(self._places)
         for _ in range(self.stages):
             self.acquire()
         self._places.update(places)
 
 
-def pipeline(stages: int, *, consumers: int, producers: int = 1, multicast: bool = False) -> Any:
-    """Return a ring of `stages`, all free. The tiles that it guards are declared apart.
+def pipeline(
+    stages: int, *, consumers: int, producers: int = 1, multicast: bool = False
+) -> Pipeline:
+    """Declare a ring of stages, all free. The tiles that it guards are declared separately.
 
-    Each stage is filled by `producers` threads, and freed by `consumers` warps: those of every
-    block in the cluster, if it is filled by `multicast`.
+    Args:
+        stages: The constant number of stages, from 1 to 64.
+        consumers: How many *warps* of this block release each stage, from 1 to 32.
+        producers: How many *threads* fill each stage.
+        multicast: If True, a stage is free once the consumers of every block in the cluster have
+            released it.
+
+    Returns:
+        The pipeline.
+
+    Raises:
+        CompileError: If the target is older than sm_80, the call is inside a run-time branch or
+            loop, or `multicast` is set and the kernel declares no `cluster=`.
     """
     count, name = (
         whole_number(stages, "stages", 1, _MOST_STAGES),

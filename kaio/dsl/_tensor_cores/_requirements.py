@@ -1,4 +1,4 @@
-"""What the building blocks ask of the target, the block and their arguments."""
+"""Checks of the target, the block and the arguments, which the tensor-core functions share."""
 
 import math
 from typing import Any, Literal
@@ -17,7 +17,7 @@ Index = Value | int
 
 
 def require_target(what: str, sm: int | str, otherwise: str = "") -> None:
-    """`sm` is the first that has it, or the name of the only target that does."""
+    """Refuse other targets. `sm` is the oldest that has the feature, or the only one by name."""
     target = builder().target
     if target.sm < sm if isinstance(sm, int) else target != sm:
         needed = f"sm_{sm} or later" if isinstance(sm, int) else sm
@@ -90,7 +90,7 @@ def index_within(name: str, axis: int, item: Any, extent: int, count: int = 1) -
 
 
 def is_multiple(index: Index, of: int) -> bool:
-    """Whether that is certain, in which case the code may rely on it. `of` is a power of two."""
+    """Whether `index` is provably a multiple of `of`, a power of two. Code may rely on that."""
     if not isinstance(index, Value):
         return index % of == 0
     is_certain = index.zeros >= trailing_zeros(of)
@@ -99,14 +99,14 @@ def is_multiple(index: Index, of: int) -> bool:
     return is_certain
 
 
-def forbid(wrong: Value, kind: Literal["fault", "bounds"], text: str, number: Value) -> None:
-    """Refuse a number that is known to be wrong, and have a checked kernel report any other."""
+def require_not(wrong: Value, kind: Literal["fault", "bounds"], text: str, number: Value) -> None:
+    """Refuse a constant for which `wrong` holds. A checked kernel tests a run-time one."""
     if wrong.const and number.is_constant:
         raise Refusal(f"{text}{number.const}")
     check(wrong, kind, text, number)
 
 
-def corner(at: Any, ndim: int, name: str) -> tuple[Any, ...]:
+def start_index(at: Any, ndim: int, name: str) -> tuple[Any, ...]:
     """Return the index at which a part of an array starts."""
     if at is None:
         return (0,) * ndim

@@ -1,4 +1,4 @@
-"""What a kernel does before its first line, for the barriers and tensor maps that it uses."""
+"""The start-up code that initialises a kernel's mbarriers and prefetches its tensor maps."""
 
 from kaio import ir
 from kaio._types._dtypes import i32, u64
@@ -17,7 +17,7 @@ class Setup:
         self.mbarriers: list[tuple[str, int, int, ir.Loc | None]] = []
         #: For each pipeline, the variable of its full barriers by that of its empty ones.
         self.rings: dict[str, str] = {}
-        #: Other blocks use them or its shared memory, and so must know that they are ready.
+        #: Other blocks use this one's mbarriers or shared memory, so all must wait for the set-up.
         self.is_cluster_wide = False
         self._maps: dict[TensorMapSpec, ir.Param] = {}
         self._array_fences: list[tuple[frozenset[str], StatementList]] = []

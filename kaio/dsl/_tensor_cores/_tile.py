@@ -1,4 +1,4 @@
-"""Matrices in shared memory, laid out as the copy engine and the tensor cores want them.
+"""Matrices in shared memory, laid out as TMA and the tensor cores want them.
 
 A matrix is cut into *panels* of columns, each 128, 64 or 32 bytes wide and stored whole. In a
 panel, the 16-byte pieces of each row are permuted by the row's number, so that one piece of eight
@@ -22,12 +22,7 @@ from kaio.dsl._memory._allocate import assigned_name, constant_shape, declare
 from kaio.dsl._scalar._promote import describe, storable, typed
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._tensor_cores._cooperative_copies import copy_out
-from kaio.dsl._tensor_cores._requirements import (
-    Index,
-    index_within,
-    is_multiple,
-    whole_number,
-)
+from kaio.dsl._tensor_cores._requirements import Index, index_within, is_multiple, whole_number
 
 #: The pattern repeats after this many rows.
 CORE_ROWS = 8
@@ -36,7 +31,15 @@ _SPANS = (128, 64, 32)
 
 @attrs.frozen(eq=False, repr=False)
 class Tile(TracedObject):
-    """Made by `kaio.tile`. Its last two axes are the matrix, and any others count stages."""
+    """A swizzled matrix in shared memory, made by `kaio.tile`.
+
+    Its last two axes are the matrix, and any before them count stages. `t[stage]` is one stage, and
+    `t[i, j]` one element, which can be assigned to. `t[i : i + 64, j : j + 16]` is a view of
+    constant size, which must start at a multiple of 8 rows and of 16 bytes.
+
+    Attributes:
+        dtype: The type of its elements.
+    """
 
     varying = ("base", "column")
     public = ("T", "copy_to", "dtype", "load", "nbytes", "ndim", "shape", "size", "store")
@@ -58,24 +61,28 @@ class Tile(TracedObject):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The sizes of its axes, stages first."""
         matrix = (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
         return (*self.stages, *matrix)
 
     @property
     def ndim(self) -> int:
+        """The number of its axes."""
         return len(self.stages) + 2
 
     @property
     def size(self) -> int:
+        """The number of its elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that its elements take."""
         return self.size * self.dtype.itemsize
 
     @property
     def T(self) -> "Tile":
-        """The same memory with its last two axes swapped."""
+        """A view with the last two axes swapped, which moves no data."""
         return attrs.evolve(self, transposed=not self.transposed)
 
     def __len__(self) -> int:
@@ -123,15 +130,37 @@ class Tile(TracedObject):
             )
         _access.store(view.pointer(*element), [storable(item, self.dtype)])
 
-    def load(self, index: Any, count: Any) -> tuple[Value, ...]:
-        """Return `count` consecutive elements of the last axis, from a multiple of that."""
+    def load(self, index: tuple[int, ...], count: int) -> tuple[Any, ...]:
+        """Read consecutive elements of a row, as vectors.
+
+        Args:
+            index: A tuple with an index for each axis. The last is a multiple of `count`.
+            count: The constant number of elements.
+
+        Returns:
+            The elements.
+
+        Raises:
+            CompileError: If an index is missing, or a constant one is out of bounds or not such a
+                multiple.
+        """
         count = whole_number(count, "the number of elements", 1)
         pointers, each = self._run(index, count)
         width = each * self.dtype.itemsize
         return tuple(v for at in pointers for v in _access.load(at, self.dtype, each, width))
 
-    def store(self, index: Any, values: Any) -> None:
-        """Store consecutive elements of the last axis, from a multiple of their number."""
+    def store(self, index: tuple[int, ...], values: Any) -> None:
+        """Write consecutive elements of a row, as vectors.
+
+        Args:
+            index: A tuple with an index for each axis. The last is a multiple of the number of
+                values.
+            values: A sequence of numbers, which are converted as for a store.
+
+        Raises:
+            CompileError: If `values` is no such sequence, an index is missing, or a constant one is
+                out of bounds or not such a multiple.
+        """
         if is_number(usable(values)) or not _is_iterable(values):
             raise Refusal(
                 f"a tile's store takes a sequence of numbers, not {describe(values)}\n"
@@ -143,9 +172,18 @@ class Tile(TracedObject):
             _access.store(at, items[n * each : (n + 1) * each], each * self.dtype.itemsize)
 
     def copy_to(self, array: Any, at: Any, *, threads: int | None = None) -> None:
-        """Write it into an array, from `at` on and as far as that goes, with ordinary stores.
+        """Write this matrix into an array with ordinary stores, as far as the array goes.
 
-        Every thread of the block calls it, or every thread of one run of `threads`.
+        Args:
+            array: An array of the same type, with two axes or more.
+            at: The index of the copy's first element, with an integer for each axis of the array.
+                The copy spans the last two axes.
+            threads: If given, the copy is shared by one run of so many threads, which starts at a
+                multiple of that. Otherwise every thread of the block makes the call.
+
+        Raises:
+            CompileError: If the tile has stages or is transposed, the types differ, or the kernel
+                declares no `block=`.
         """
         copy_out(matrix_tile(self, "the shared end of a copy"), array, at, threads)
 
@@ -222,10 +260,21 @@ class Tile(TracedObject):
         return attrs.evolve(self, base=base, column=column, rows=rows[1], columns=columns[1])
 
 
-def tile(dtype: Any, shape: Any, *, over: Any = None) -> Any:
-    """Return an uninitialised matrix in shared memory, swizzled for `tma`, `mma` and `wgmma`.
+def tile(dtype: Any, shape: Any, *, over: Tile | None = None) -> Tile:
+    """Declare an uninitialised matrix in shared memory, swizzled for `tma`, `mma` and `wgmma`.
 
-    Axes before the last two count stages. With `over`, it reuses the memory of that tile.
+    Args:
+        dtype: The type of its elements: any but `boolean`.
+        shape: Constant sizes. The last two are a multiple of 8 rows, and columns that fill a
+            multiple of 32 bytes. Any before them count stages.
+        over: A whole tile, or a stage of one, whose memory it reuses.
+
+    Returns:
+        The tile.
+
+    Raises:
+        CompileError: If the type or shape is not as described, or `over` is too small or not
+            aligned well enough.
     """
     element, sizes = scalar_type(dtype), constant_shape(shape)
     if element is boolean or len(sizes) < 2 or 0 in sizes:

@@ -1,4 +1,4 @@
-"""`kaio.tma`: one thread has the copy engine move a whole tile."""
+"""`kaio.tma`: one thread has the tensor memory accelerator (TMA) copy a whole tile."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -14,14 +14,14 @@ from kaio.dsl._memory._access import Pointer
 from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.dsl._tensor_cores import _cluster as cluster
-from kaio.dsl._tensor_cores._mbarrier import one_mbarrier
+from kaio.dsl._tensor_cores._mbarrier import MBarrier, one_mbarrier
 from kaio.dsl._tensor_cores._requirements import (
-    corner,
     flag,
-    forbid,
     is_multiple,
+    require_not,
     require_target,
     small_index,
+    start_index,
     whole_number,
 )
 from kaio.dsl._tensor_cores._setup import setup
@@ -75,11 +75,11 @@ def _ends(tile: Any, array: Any, at: Any) -> tuple[Tile, list[Value]]:
             f"a part of {found.name} that is copied must start and end at multiples of "
             f"{CORE_ROWS} rows and {per_panel} columns"
         )
-    place = [typed(small_index(each), i32) for each in corner(at, array.ndim, array.name)]
+    place = [typed(small_index(each), i32) for each in start_index(at, array.ndim, array.name)]
     unit = VECTOR_BYTES // array.dtype.itemsize
     if not is_multiple(place[-1], unit):
         text = f"a copy starts at a multiple of {unit} in the last axis of {array.name}, not at "
-        forbid(place[-1] % unit != 0, "fault", text, place[-1])
+        require_not(place[-1] % unit != 0, "fault", text, place[-1])
     return found, place
 
 
@@ -105,7 +105,7 @@ def _policy(evict: Any) -> tuple[str, list[Operand]]:
     return ".L2::cache_hint", [made.register]
 
 
-def _own_share(tile: Tile, place: list[Value], blocks: int, own: Value) -> Tile:
+def _multicast_share(tile: Tile, place: list[Value], blocks: int, own: Value) -> Tile:
     """Return the part of a tile that this block fetches for all, and move `place` to it."""
     panels = tile.columns * tile.dtype.itemsize // tile.span
     if panels % blocks == 0:
@@ -123,20 +123,35 @@ def _own_share(tile: Tile, place: list[Value], blocks: int, own: Value) -> Tile:
 
 
 def load(
-    tile: Any,
+    tile: Tile,
     array: Any,
     at: Any,
-    barrier: Any,
+    barrier: MBarrier,
     *,
     multicast: bool | Literal["x", "y", "z"] = False,
     evict: Eviction = "normal",
     tf32: bool = False,
 ) -> None:
-    """Start to fill a tile from an array argument, from the index `at` on, with zeros outside it.
+    """Have TMA start to fill a tile from an array, with zeros outside the array.
 
-    All of `tile.nbytes` arrive at `barrier`. With `multicast`, each block of the cluster, or each
-    along one of its axes, makes the same call and fetches a share for all. `tf32` rounds f32 to
-    what the tensor cores keep.
+    One thread makes the call. Wait at the mbarrier before using the tile.
+
+    Args:
+        tile: One matrix that is not transposed. A part of a tile must be whole panels, and a
+            multiple of 8 rows.
+        array: A whole array argument of the same type, with 2 to 5 axes.
+        at: The index of the copy's first element, with an integer for each axis of the array. The
+            copy spans the last two axes. The last is a multiple of 16 bytes. They may be negative.
+        barrier: The mbarrier at which all of `tile.nbytes` arrive.
+        multicast: If True, every block of the cluster makes the same call, and fetches a share for
+            all. `"x"`, `"y"` or `"z"` shares among the blocks along that axis.
+        evict: A hint for the L2 cache: `"normal"`, `"first"` or `"last"`.
+        tf32: Round `f32` to the 11 bits that the tensor cores keep.
+
+    Raises:
+        CompileError: If the target is older than sm_90, or an argument is not as described.
+        ArgumentError: At launch, unless the array's last axis is contiguous, and its start and
+            other strides are multiples of 16 bytes.
     """
     target, place = _ends(tile, array, at)
     signal, (hint, policy) = ir.Addr(one_mbarrier(barrier).base.register), _policy(evict)
@@ -148,7 +163,7 @@ def load(
     is_local = builder().target.sm >= _FIRST_WITHOUT_REMOTE_LOADS
     setup().is_cluster_wide |= blocks > 1
     if blocks > 1 and not is_local:
-        target = _own_share(target, place, blocks, own)
+        target = _multicast_share(target, place, blocks, own)
         mask.append(bits.literal if bits.is_constant else bitcast(typed(bits, u16), f16).register)
     space = "shared::cta" if is_local else "shared::cluster"
     mnemonic = (
@@ -163,15 +178,31 @@ def load(
 def store(
     array: Any,
     at: Any,
-    tile: Any,
+    tile: Tile,
     *,
     reduce: Literal["add", "min", "max"] | None = None,
     evict: Eviction = "normal",
 ) -> None:
-    """Start to write a tile into an array argument, from the index `at` on and as far as it goes.
+    """Have TMA start to write a tile into an array, as far as the array goes.
 
-    With `reduce`, each element is combined atomically with the one there. The tile is in use until
-    this thread has called `wait_stores`.
+    One thread makes the call. The tile is in use until that thread has called `wait_stores`.
+
+    Args:
+        array: A whole array argument of the same type, with 2 to 5 axes.
+        at: The index of the copy's first element, with an integer for each axis of the array. The
+            copy spans the last two axes. The last is a multiple of 16 bytes. None is negative.
+        tile: One matrix that is not transposed. A part of a tile must be whole panels, and a
+            multiple of 8 rows.
+        reduce: If given, each element is combined atomically with the one there: `"add"` for `f16`,
+            `bf16`, `f32`, `i32`, `u32` and `u64`; `"min"` or `"max"` for `f16`, `bf16` and integers
+            of 32 and 64 bits.
+        evict: A hint for the L2 cache: `"normal"`, `"first"` or `"last"`.
+
+    Raises:
+        CompileError: If the target is older than sm_90, or an argument is not as described.
+        ArgumentError: At launch, unless the array's last axis is contiguous, and its start and
+            other strides are multiples of 16 bytes; and unless its rows are a multiple of 16 bytes
+            and no elements overlap.
     """
     source, place = _ends(tile, array, at)
     hint, policy = _policy(evict)
@@ -184,7 +215,7 @@ def store(
                 f"{array.name} is of {array.dtype}"
             )
     for start in place:
-        forbid(start < 0, "bounds", f"a store into {array.name} can't start at ", start)
+        require_not(start < 0, "bounds", f"a store into {array.name} can't start at ", start)
     mnemonic = f"{opcode}.bulk.tensor.{array.ndim}d.global.shared::cta{operation}.bulk_group{hint}"
     setup().fence_array(array.roots)
     for shared, box in _boxes(source, array, place, True):
@@ -193,9 +224,14 @@ def store(
 
 
 def wait_stores(pending: int = 0, *, written: bool = False) -> None:
-    """Wait until this thread's stores have read their tiles, all but the `pending` latest.
+    """Wait until this thread's stores have read their tiles.
 
-    With `written`, wait until they have also written their arrays.
+    Args:
+        pending: How many of the latest stores may still be running: a constant.
+        written: Wait until they have also written their arrays.
+
+    Raises:
+        CompileError: If the target is older than sm_90.
     """
     _require_tma()
     ending = "" if flag(written, "written") else ".read"
@@ -203,10 +239,13 @@ def wait_stores(pending: int = 0, *, written: bool = False) -> None:
 
 
 def fence() -> None:
-    """Order this thread's ordinary use of shared memory before later copies and `wgmma`s.
+    """Order this thread's ordinary use of shared memory before later TMA copies and `wgmma`s.
 
-    Each writer calls it before the barrier after which they start. So does each reader, before
-    it frees a tile for `tma.load` in any other way than by a barrier or a pipeline's `release`.
+    Each writer calls it before the barrier after which they start. So does each reader, before it
+    frees a tile for `tma.load` in any other way than by a barrier or a pipeline's `release`.
+
+    Raises:
+        CompileError: If the target is older than sm_90.
     """
     _require_tma()
     builder().emit("fence.proxy.async.shared::cta")

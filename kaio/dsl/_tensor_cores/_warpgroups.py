@@ -1,6 +1,6 @@
-"""Warps and warpgroups as teams with roles: their numbers, leaders, barriers and registers."""
+"""Warp specialisation: the numbers, leaders, barriers and registers of warps and warpgroups."""
 
-from typing import Any
+from typing import cast
 
 from kaio import ir
 from kaio._types._dtypes import boolean, i32
@@ -9,6 +9,7 @@ from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, fresh
 from kaio.dsl._intrinsics._collectives import ALL_LANES, emit_into, lane, thread_rank
 from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._scalar._promote import typed
 from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
 from kaio.ir._targets import WARP_SIZE
 
@@ -18,8 +19,12 @@ _REGISTERS_PER_MULTIPROCESSOR = 1 << 16
 _LEAST_REGISTERS, _MOST_REGISTERS, _REGISTER_UNIT = 24, 256, 8
 
 
-def warp_index() -> Any:
-    """Return the number of this thread's warp in its block, as an i32."""
+def warp_index() -> int:
+    """Return the number of this thread's warp in its block.
+
+    Returns:
+        An `i32`, which ptxas knows to be the same in all lanes.
+    """
 
     def read() -> Value:
         code, own = builder(), thread_rank() // WARP_SIZE
@@ -28,38 +33,62 @@ def warp_index() -> Any:
         emit_into(agreed, "shfl.sync.idx.b32", own.register, 0, WARP_SIZE - 1, ALL_LANES)
         return integers.bounded(agreed, 0, max(own.hi, 1))
 
-    return builder().once("warp index", read)
+    return cast(int, builder().once("warp index", read))
 
 
-def warp_elect() -> Any:
-    """Return true in one thread of the warp, the same each time. All its threads call this."""
+def warp_elect() -> bool:
+    """Choose one thread of the warp. All its threads call this.
+
+    Returns:
+        True in that thread, which is the same one each time.
+    """
     if builder().target.sm < 90:
-        return lane() == 0
+        return cast(bool, lane() == 0)
     chosen = fresh(boolean)
     builder().emit("elect.sync", ir.Pair(ir.Sink(), chosen.register), ir.Imm(ALL_LANES))
-    return chosen
+    return cast(bool, chosen)
 
 
-def index() -> Any:
-    """Return the number of this thread's warpgroup in its block, as an i32."""
+def index() -> int:
+    """Return the number of this thread's warpgroup in its block.
+
+    Returns:
+        An `i32`. Each 128 consecutive threads make a warpgroup.
+    """
     return warp_index() // WARPS_PER_GROUP
 
 
-def elect() -> Any:
-    """Return true in one thread of the warpgroup, the same each time. Whole warps call this."""
+def elect() -> bool:
+    """Choose one thread of the warpgroup. Whole warps call this.
+
+    Returns:
+        True in that thread, which is the same one each time.
+    """
     return warp_elect() & (warp_index() % WARPS_PER_GROUP == 0)
 
 
 def barrier() -> None:
-    """Wait for the 128 threads of this warpgroup, and see what they have stored."""
+    """Wait for the 128 threads of this warpgroup, and see what they have stored.
+
+    Raises:
+        CompileError: Unless the kernel declares a block of 128 threads or more, in whole warps.
+    """
     declared_threads("kaio.warpgroup.barrier", WARPGROUP)
-    builder().emit("bar.sync", (index() + 1).operand, ir.Imm(WARPGROUP))  # 0 is the block's
+    builder().emit("bar.sync", typed(index() + 1).operand, ir.Imm(WARPGROUP))  # 0 is the block's
 
 
 def set_registers(count: int) -> None:
-    """Give each thread of this warpgroup `count` registers, waiting until others have freed them.
+    """Change how many registers each thread of this warpgroup has.
 
-    Make it the first statement of a role's branch.
+    Make it the first statement of a role's branch. It waits until other warpgroups have freed the
+    registers, so the counts must add up to no more than the block started with.
+
+    Args:
+        count: A constant from 24 to 256, and a multiple of 8.
+
+    Raises:
+        CompileError: If the target is not sm_90a, the declared block is not whole warpgroups, or
+            `count` is not such a number.
     """
     require_target("kaio.warpgroup.set_registers", "sm_90a")
     code, threads = builder(), declared_threads("kaio.warpgroup.set_registers", WARPGROUP)

@@ -36,7 +36,11 @@ def _require_wgmma() -> None:
 
 @attrs.frozen(eq=False, repr=False)
 class Accumulator(TracedObject):
-    """Made by `kaio.wgmma.accumulator`. Unlike a fragment, it is changed in place."""
+    """A warpgroup's sums, made by `kaio.wgmma.accumulator`.
+
+    Unlike a fragment, it is changed in place, and a variable must hold the same one on every
+    run-time path.
+    """
 
     public = ("dtype", "multiply", "read", "shape", "write")
 
@@ -45,10 +49,12 @@ class Accumulator(TracedObject):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of its rows and columns."""
         return self._sums.shape
 
     @property
     def dtype(self) -> ScalarType:
+        """The type of its elements: `f32` or `i32`."""
         return self._sums.dtype
 
     def describe_in_kernel(self) -> str:
@@ -57,30 +63,50 @@ class Accumulator(TracedObject):
     def named_leaves(self, name: str) -> Iterable[tuple[str, Any]]:
         return self._sums.named_leaves(name)
 
-    def read(self) -> Any:
-        """Return its present value as a fragment. Its multiplications must have been waited for."""
-        current().opaque_calls += 1  # or a short branch round this would be taken always
+    def read(self) -> Fragment:
+        """Copy the sums. Their multiplications must have been waited for.
+
+        Returns:
+            A fragment with their present value.
+        """
+        current().opaque_calls += 1  # keeps a short branch around this from becoming a select
         copies = tuple(fresh(self.dtype) for _ in self._sums.held)
         _copy(copies, self._sums.held)
         return attrs.evolve(self._sums, held=copies)
 
-    def write(self, fragment: Any) -> None:
-        """Replace its value. Its multiplications must have been waited for."""
+    def write(self, fragment: Fragment) -> None:
+        """Replace the sums. Their multiplications must have been waited for.
+
+        Args:
+            fragment: A fragment with the type and layout that `read` gives.
+
+        Raises:
+            CompileError: If its type or layout differs.
+        """
         if type(usable(fragment)) is not Fragment or not self._sums.can_merge_with(fragment):
             raise Refusal(
                 f"{self.describe_in_kernel()} can't be set to {describe(fragment)}\n"
                 "Give it a fragment of its type that was made from its .read()."
             )
-        current().opaque_calls += 1  # or a short branch round this would be dropped
+        current().opaque_calls += 1  # keeps a short branch around this from becoming a select
         _copy(self._sums.held, fragment.held)
 
-    def multiply(self, a: Any, b: Any, *, add: Any = True, tf32: bool = False) -> None:
-        """Start to add `a @ b` to it, or to set it to that where `add` is false.
+    def multiply(self, a: Tile | Fragment, b: Tile, *, add: Any = True, tf32: bool = False) -> None:
+        """Start to add `a @ b` to the sums.
 
-        `a` is a tile or a warpgroup's fragment, and `b` a tile. They and the accumulator are in
-        use until `kaio.wgmma.wait` has covered this multiplication.
+        The operands and the accumulator are in use until `kaio.wgmma.wait` has covered this call.
+
+        Args:
+            a: M by K: a tile, or a warpgroup's fragment. K is a multiple of 32 bytes.
+            b: K by N: a tile. Unless it is of a 16-bit type, it must be the `.T` of an N by K tile.
+            add: Where this is false, the product replaces the sums. It may be a run-time value.
+            tf32: Must be True for operands of `f32`, and only for those, since only 11 bits of each
+                count.
+
+        Raises:
+            CompileError: If the types, shapes or layouts don't fit.
         """
-        a = a if type(usable(a)) is Fragment else matrix_tile(a, "operand a")
+        a = a if isinstance(usable(a), Fragment) else matrix_tile(a, "operand a")
         b = matrix_tile(b, "operand b")
         types = operands.product_types(a, b, self, tf32)
         (rows, columns), depth = self.shape, operands.STEP_BYTES // a.dtype.itemsize
@@ -127,7 +153,7 @@ def _left_operands(a: Tile | Fragment, depth: int) -> Callable[[int, int], Opera
             f"operand a must be a warpgroup's, and is {describe(a)}\n"
             "Load it with kaio.mma.load_a(tile, warps=4)."
         )
-    grid = operands.registers_of(a)  # which must be there before the fence
+    grid = operands.registers_of(a)  # any rounding must come before the fence
     return lambda m, k: ir.Vec(operands.a_registers(grid, m, k))
 
 
@@ -136,8 +162,21 @@ def _copy(targets: tuple[Value, ...], sources: tuple[Value, ...]) -> None:
         builder().emit(f"mov.{target.register.type}", target.register, source.operand)
 
 
-def accumulator(dtype: Any, shape: Any) -> Any:
-    """Return a matrix of zeros in the registers of this warpgroup: f32, or i32 for integers."""
+def accumulator(dtype: Any, shape: Any) -> Accumulator:
+    """Make a matrix of zeros in the registers of this warpgroup.
+
+    Args:
+        dtype: `f32`, or `i32` for integer operands.
+        shape: A multiple of 64 rows, and a multiple of 8 columns up to 256 (of 16, for `i32` above
+            32). At most 232 elements may fall to each of the 128 threads.
+
+    Returns:
+        The accumulator.
+
+    Raises:
+        CompileError: If the target is not sm_90a, the kernel declares no block of 128 threads or
+            more, or an argument is not as described.
+    """
     _require_wgmma()
     element, sizes = scalar_type(dtype), constant_shape(shape)
     if element not in (f32, i32):
@@ -168,6 +207,14 @@ def accumulator(dtype: Any, shape: Any) -> Any:
 
 
 def wait(pending: int = 0) -> None:
-    """Wait for this warpgroup's multiplications, all but the `pending` latest."""
+    """Wait for this warpgroup's multiplications.
+
+    Args:
+        pending: How many of the latest calls of `multiply` may still be running: a constant.
+
+    Raises:
+        CompileError: If the target is not sm_90a, or the kernel declares no block of 128 threads or
+            more.
+    """
     _require_wgmma()
     builder().emit("wgmma.wait_group.sync.aligned", ir.Imm(whole_number(pending, "pending")))

@@ -12,9 +12,9 @@ from kaio.dsl._memory._addressing import advance
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar._operators import extremum
 from kaio.dsl._scalar._promote import describe, typed
-from kaio.dsl._tensor_cores._requirements import Index, corner, forbid, is_multiple
+from kaio.dsl._tensor_cores._requirements import Index, is_multiple, require_not, start_index
 
-#: No rectangle is this large, so a greater distance to the array's end says no more.
+#: Distances to the array's end are clamped to this, so that they fit an i32. No window is larger.
 _FAR = 1 << 20
 
 
@@ -22,20 +22,22 @@ def matrix_at(array: Any, at: Any, what: str) -> tuple[ArrayValue, Any, Any]:
     """Return the matrix of an array's last two axes that `at` points into, and where."""
     if type(usable(array)) is not ArrayValue or array.ndim < 2:
         raise Refusal(f"{what} must be an array with two axes or more, not {describe(array)}")
-    *outer, row, column = corner(at, array.ndim, array.name)
+    *outer, row, column = start_index(at, array.ndim, array.name)
     for start in (row, column):
-        forbid(typed(start) < 0, "bounds", f"a part of {array.name} can't start at ", typed(start))
+        require_not(
+            typed(start) < 0, "bounds", f"a part of {array.name} can't start at ", typed(start)
+        )
     return array[tuple(outer)] if outer else array, row, column
 
 
 class Window:
-    """Its elements are at constant distances from the thread's own `row` and `column`."""
+    """The part of a matrix at constant offsets from one thread's first row and column."""
 
     def __init__(self, matrix: ArrayValue, row: Any, column: Any, own: tuple[Index, Index]) -> None:
         self.matrix = matrix
         self._steps = [step * matrix.dtype.itemsize for step in matrix.steps]
         self._base, self._offset = matrix.base, matrix.offset
-        # The thread's part comes first, since a loop changes only the other.
+        # Add the thread's own offset first, so that it can be hoisted out of a loop.
         for index, step in zip((*own, row, column), self._steps * 2, strict=True):
             self._base, moved = advance(self._base, index, step)
             self._offset += moved
