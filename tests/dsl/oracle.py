@@ -16,6 +16,7 @@ def launch(function, *args, **options):
 
 def assert_same(got, want):
     """Bit for bit, but any NaN equals any other."""
+    got, want = np.broadcast_arrays(got, want)
     assert got.dtype == want.dtype
     differs = got.view(f"u{got.itemsize}") != want.view(f"u{got.itemsize}")
     differs &= (got == got) | (want == want)

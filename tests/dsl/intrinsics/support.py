@@ -34,11 +34,3 @@ def cumsum(values, dtype):
 
 def bits_of(array):
     return array.view(f"u{array.itemsize}")
-
-
-def assert_same(actual, expected):
-    """Equal bits, except that any NaN will do for another."""
-    actual, expected = np.broadcast_arrays(actual, expected)
-    assert actual.dtype == expected.dtype
-    both_nan = (actual != actual) & (expected != expected)
-    np.testing.assert_array_equal(bits_of(actual[~both_nan]), bits_of(expected[~both_nan]))

@@ -12,13 +12,13 @@ from kaio import Array, Const, bf16, boolean, f8e4m3, f16, f32, f64, i8, i32, i6
 from tests.dsl.intrinsics.support import (
     FLOATS,
     SCALARS,
-    assert_same,
     bits_of,
     cumsum,
     sample,
     sum_type,
     with_oldest_target,
 )
+from tests.dsl.oracle import assert_same
 
 TEAMS = pytest.mark.parametrize("team", [kaio.warp, kaio.block], ids=["warp", "block"])
 

@@ -8,7 +8,8 @@ import pytest
 import kaio
 import kaio.random
 from kaio import Array, Array2D, f16, f32, f64, i8, i64, u32, u64
-from tests.dsl.intrinsics.support import FLOATS, assert_same
+from tests.dsl.intrinsics.support import FLOATS
+from tests.dsl.oracle import assert_same
 
 # The "philox4x32 10" lines of tests/kat_vectors in D. E. Shaw Research's Random123, read from the
 # copy of that file in github.com/KaroshiBee/randii. Each has a counter, a key and the result.

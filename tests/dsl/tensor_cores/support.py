@@ -51,7 +51,7 @@ def filled(array, shape):
 
 
 def fetched(array, shape, at=(0, 0), **how):
-    """In a kernel: a tile that the copy engine has filled."""
+    """In a kernel: a tile that TMA has filled."""
     tile, landed = kaio.tile(array.dtype, shape), kaio.mbarrier()
     if kaio.thread_idx.x == 0:
         landed.arrive(tile.nbytes)
@@ -61,7 +61,7 @@ def fetched(array, shape, at=(0, 0), **how):
 
 
 def send(array, at, tile, **how):
-    """In a kernel: have the copy engine write a tile that the block has written."""
+    """In a kernel: have TMA write a tile that the block has written."""
     kaio.tma.fence()
     kaio.barrier()
     if kaio.thread_idx.x == 0:

@@ -10,7 +10,8 @@ import kaio
 import kaio.warp
 from kaio import Array, bf16, f16, f32, i32, u32
 from kaio.dsl import bf16x2, f16x2
-from tests.dsl.intrinsics.support import assert_same, sample
+from tests.dsl.intrinsics.support import sample
+from tests.dsl.oracle import assert_same
 
 PAIRS = pytest.mark.parametrize("pair", [f16x2, bf16x2], ids=["f16x2", "bf16x2"])
 TARGETS = pytest.mark.parametrize(

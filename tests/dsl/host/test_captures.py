@@ -172,7 +172,7 @@ def _through_a_sort():
 
 
 def _through_an_import():
-    from tests.dsl.test_captures import SCALE
+    from tests.dsl.host.test_captures import SCALE
 
     return SCALE
 

@@ -28,7 +28,7 @@ import numpy as np
 import pytest
 
 import kaio
-from tests.dsl.test_captures import reading, result_of
+from tests.dsl.host.test_captures import reading, result_of
 
 RNG = np.random.default_rng(0)
 COUNT = 0

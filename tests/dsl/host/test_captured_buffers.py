@@ -12,7 +12,7 @@ import pytest
 
 import kaio
 from kaio import Array, Const, f64
-from tests.dsl.test_captures import reading, result_of
+from tests.dsl.host.test_captures import reading, result_of
 
 LARGE = 1 << 15
 
