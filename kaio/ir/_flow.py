@@ -5,7 +5,6 @@ Calls and indexed jumps are not followed: the front end has none, and the simula
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from kaio.ir._nodes import Instr, Label, Statement
 from kaio.ir._operands import Symbol
@@ -15,23 +14,15 @@ from kaio.ir.isa import Effect
 _LEAVES = (Effect.BRANCHES, Effect.EXITS)
 
 
-class Use(NamedTuple):
-    """An instruction, with the names of the registers that it reads and writes."""
-
-    instr: Instr
-    reads: list[str]
-    writes: list[str]
-
-
 class BasicBlock:
     """Straight-line code. `start` is the position in the body of its first statement."""
 
     def __init__(self, start: int) -> None:
         self.start = start
         #: Its instructions, but for `last`.
-        self.body: list[Use] = []
+        self.body: list[Instr] = []
         #: The instruction that ends it. There is none if it just runs into a label.
-        self.last: Use | None = None
+        self.last: Instr | None = None
         #: The block that it falls through to, and the one that it jumps to.
         self.following: BasicBlock | None = None
         self.target: BasicBlock | None = None
@@ -40,7 +31,7 @@ class BasicBlock:
         self.live_in: set[str] = set()
         self.live_out: set[str] = set()
 
-    def uses(self) -> list[Use]:
+    def instructions(self) -> list[Instr]:
         return [*self.body, self.last] if self.last else self.body
 
     def successors(self) -> "list[BasicBlock]":
@@ -63,17 +54,15 @@ class ControlFlow:
             if type(statement) is Label:
                 self.labels[statement.name] = block
             elif type(statement) is Instr:
-                (reads, writes), form = statement.registers(), statement.form
-                use = Use(statement, [reg.name for reg in reads], [reg.name for reg in writes])
+                form = statement.form
                 if form.effect in _LEAVES or (split_at_waits and form.scope != "thread"):
-                    block.last = use
+                    block.last = statement
                 else:
-                    block.body.append(use)
+                    block.body.append(statement)
         for block, following in zip(self.blocks, [*self.blocks[1:], None], strict=True):
-            last = block.last and block.last.instr
-            if not (last and always_leaves(last)):
+            if not (block.last and always_leaves(block.last)):
                 block.following = following
-            if last and (label := jump_target(last)):
+            if block.last and (label := jump_target(block.last)):
                 block.target = self.labels.get(label)
             for successor in block.successors():
                 successor.predecessors.append(block)
@@ -92,17 +81,24 @@ def always_leaves(statement: Statement) -> bool:
     return type(statement) is Instr and not statement.guard and statement.form.effect in _LEAVES
 
 
-def find_live(blocks: Iterable[BasicBlock]) -> None:
-    """Fill in each block's `live_in` and `live_out`. It is quickest with blocks in flow order."""
+def find_live(blocks: Iterable[BasicBlock], guarded_writes_read: bool = False) -> None:
+    """Fill in each block's `live_in` and `live_out`. It is quickest with blocks in flow order.
+
+    A guarded write may leave the old value in place, so that stays live if the result is. With
+    `guarded_writes_read`, the old value is live even if the result is not.
+    """
     overwritten: dict[BasicBlock, set[str]] = {}
     for block in blocks:
         written = overwritten[block] = set()
-        for instr, reads, writes in block.uses():
-            for name in reads:
-                if name not in written:
-                    block.live_in.add(name)
-            if instr.guard is None:  # a guarded write may leave the old value in place
-                written.update(writes)
+        for instr in block.instructions():
+            reads, writes = instr.registers()
+            if instr.guard is not None:
+                reads, writes = (reads + writes if guarded_writes_read else reads), ()
+            for reg in reads:
+                if reg.name not in written:
+                    block.live_in.add(reg.name)
+            for reg in writes:
+                written.add(reg.name)
     pending = dict.fromkeys(overwritten)
     while pending:
         block, _ = pending.popitem()

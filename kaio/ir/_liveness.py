@@ -4,6 +4,7 @@ Statement n reads at the point 2n and writes at 2n + 1. A range includes its sta
 """
 
 import bisect
+import sys
 from collections.abc import Iterator, Sequence
 
 from kaio.ir._flow import ControlFlow, find_live
@@ -25,31 +26,32 @@ class LiveRanges:
         #: Where else a range ends: with a block, or after the writes of an emulated `mma`.
         self._ends: dict[str, list[int]] = {}
         self._starts = [2 * block.start for block in blocks]
-        points = (2 * at for at, statement in enumerate(body) if type(statement) is Instr)
-        uses = (use for block in blocks for use in block.uses())
-        for point, (instr, reads, writes) in zip(points, uses, strict=True):
-            if instr.guard is not None:
-                reads.extend(writes)
-            for name in reads:
-                self.reads.setdefault(name, []).append(point)
-            for name in writes:
-                self.writes.setdefault(name, []).append(point + 1)
-            if instr.form.opcode == "mma" and instr.form.modifiers["A"] in _EMULATED:
-                for name in reads:
-                    self._ends.setdefault(name, []).append(point + 2)
-        find_live(blocks)
+        for at, statement in enumerate(body):
+            if type(statement) is Instr:
+                (reads, writes), form = statement.registers(), statement.form
+                for reg in reads if statement.guard is None else reads + writes:
+                    self.reads.setdefault(reg.name, []).append(2 * at)
+                for reg in writes:
+                    self.writes.setdefault(reg.name, []).append(2 * at + 1)
+                if form.opcode == "mma" and form.modifiers["A"] in _EMULATED:
+                    for reg in reads:
+                        self._ends.setdefault(reg.name, []).append(2 * at + 2)
+        find_live(blocks, guarded_writes_read=True)
         for block, end in zip(blocks, [*self._starts[1:], 2 * len(body)], strict=True):
             for name in block.live_out:
                 self._ends.setdefault(name, []).append(end)
 
     def of(self, name: str) -> Iterator[Range]:
-        """Yield a register's ranges, which may overlap."""
-        writes = self.writes.get(name, [])
-        yield from ((point, point + 1) for point in writes)
-        for end in [point + 1 for point in self.reads.get(name, ())] + self._ends.get(name, []):
-            start = self._starts[bisect.bisect_left(self._starts, end) - 1]
-            earlier = bisect.bisect_left(writes, end)
-            yield max(start, writes[earlier - 1] if earlier else 0), end
+        """Yield a register's ranges, last first. None crosses the start of a basic block."""
+        starts, writes = self._starts, self.writes.get(name, [])
+        ends = [point + 1 for point in self.reads.get(name, []) + writes] + self._ends.get(name, [])
+        start = sys.maxsize
+        for end in sorted(ends, reverse=True):
+            if end <= start:
+                start = starts[bisect.bisect_left(starts, end) - 1]
+                if (earlier := bisect.bisect_left(writes, end)) and writes[earlier - 1] > start:
+                    start = writes[earlier - 1]
+                yield start, end
 
 
 class Occupancy:

@@ -97,6 +97,6 @@ class Counters:
         """Return the counts of each instruction of the PTX text that ran."""
         found = defaultdict(Counter, {loc: Counter(c) for loc, c in self._of_places.items()})
         for block, counts in self._of_blocks.items():
-            for use in block.uses():
-                found[use.instr.loc].update(counts)
+            for instr in block.instructions():
+                found[instr.loc].update(counts)
         return {loc: counts for loc, counts in found.items() if loc}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kaio.ir import Addr, Instr, Reg, Vec
 from kaio.ir._flow import BasicBlock
 from kaio.ir._operands import registers
-from kaio.sim._analysis._flow import Flow
+from kaio.sim._analysis._flow import Flow, names_in
 from kaio.sim._analysis._graphs import reachable
 
 #: For each basic block, the registers of any `wgmma` that it uses in other instructions.
@@ -25,7 +25,7 @@ class KernelFacts:
         self.cas_seeds = _cas_seeds(flow.instrs)
         self.fields = _field_loads(flow.blocks)
         self.touches = _wgmma_touches(flow.blocks)
-        self.carriers = _accumulator_carriers(flow.blocks) if self.touches else set()
+        self.carriers = _accumulator_carriers(flow.instrs) if self.touches else set()
 
 
 def _cas_seeds(instrs: Sequence[Instr]) -> set[int]:
@@ -65,7 +65,7 @@ def _field_loads(blocks: Sequence[BasicBlock]) -> dict[int, bool]:
     found: dict[int, bool] = {}
     for block in blocks:
         by_base: dict[object, list[Instr]] = {}
-        for instr, _, _ in block.body:
+        for instr in block.body:
             if instr.form.opcode == "ld" and type(address := instr.operands[1]) is Addr:
                 by_base.setdefault(address.base, []).append(instr)
         for loads in by_base.values():
@@ -98,14 +98,14 @@ def registers_of(wgmma: Instr) -> tuple[list[str], list[str]]:
 def _wgmma_touches(blocks: Sequence[BasicBlock]) -> Touches:
     sums, factors = set[str](), set[str]()
     for block in blocks:
-        if block.last and block.last.instr.form.opcode == "wgmma.mma_async":
-            own = registers_of(block.last.instr)
+        if block.last and block.last.form.opcode == "wgmma.mma_async":
+            own = registers_of(block.last)
             sums.update(own[0])
             factors.update(own[1])
     touches: Touches = {}
     for block in blocks if sums else ():
-        for instr, reads, writes in block.uses():
-            opcode = instr.form.opcode
+        for instr in block.instructions():
+            opcode, (reads, writes) = instr.form.opcode, names_in(instr)
             renames = opcode == "mov" and all(type(each) is Reg for each in instr.operands)
             if opcode != "wgmma.mma_async" and instr.guard is None and not renames:
                 for name in [*sums.intersection(reads + writes), *factors.intersection(writes)]:
@@ -113,10 +113,11 @@ def _wgmma_touches(blocks: Sequence[BasicBlock]) -> Touches:
     return touches
 
 
-def _accumulator_carriers(blocks: Sequence[BasicBlock]) -> set[str]:
+def _accumulator_carriers(instrs: Sequence[Instr]) -> set[str]:
     """Return the accumulators of `wgmma`s, and the registers that reach one by moves alone."""
     sources, sums = defaultdict[str, list[str]](list), []
-    for instr, reads, writes in (use for block in blocks for use in block.uses()):
+    for instr in instrs:
+        reads, writes = names_in(instr)
         if instr.form.opcode == "wgmma.mma_async":
             sums += writes
         elif instr.form.opcode == "mov":

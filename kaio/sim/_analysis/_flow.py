@@ -10,6 +10,12 @@ from kaio.sim._analysis._graphs import flow_order
 _RETURN = Instr("ret")
 
 
+def names_in(instr: Instr) -> tuple[list[str], list[str]]:
+    """Return the names of the registers that an instruction reads, and of those it writes."""
+    reads, writes = instr.registers()
+    return [reg.name for reg in reads], [reg.name for reg in writes]
+
+
 class Flow(ControlFlow):
     """Here a block's `live_out` also has the registers that its last instruction names.
 
@@ -18,7 +24,7 @@ class Flow(ControlFlow):
 
     def __init__(self, body: Sequence[Statement]) -> None:
         super().__init__((*body, _RETURN), split_at_waits=True)
-        self.instrs = [use.instr for block in self.blocks for use in block.uses()]
+        self.instrs = [instr for block in self.blocks for instr in block.instructions()]
         self.types = {r.name: r.type for i in self.instrs for side in i.registers() for r in side}
         index = {block: at for at, block in enumerate(self.blocks)}
         edges = [[index[each] for each in block.successors()] for block in self.blocks]
@@ -27,7 +33,7 @@ class Flow(ControlFlow):
         find_live(self.order)
         for block in self.blocks:
             if block.last:
-                block.live_out.update(block.last.reads, block.last.writes)
+                block.live_out.update(*names_in(block.last))
 
     def ranks(self) -> dict[BasicBlock, int]:
         """Return each block's priority. The lowest runs first.
@@ -38,7 +44,7 @@ class Flow(ControlFlow):
         """
         trapping: set[BasicBlock] = set()
         for block in reversed(self.order):
-            opcode = block.last.instr.form.opcode if block.last else None
+            opcode = block.last.form.opcode if block.last else None
             if opcode not in ("ret", "exit") and trapping.issuperset(block.successors()):
                 trapping.add(block)
         return {b: order - len(self.blocks) * (b in trapping) for b, order in self.order.items()}

@@ -28,13 +28,13 @@ def _tail(barrier: BasicBlock, blocks: list[BasicBlock], traced: bool) -> set[Ba
     after = reachable(barrier.successors(), BasicBlock.successors)
     tail = after - _before(barrier)
     if traced:  # kaio gives each `return` its own `ret`, and the last is the kernel's end
-        ends = [b for b in blocks if b in after and b.last and b.last.instr.form.opcode == "ret"]
+        ends = [b for b in blocks if b in after and b.last and b.last.form.opcode == "ret"]
         return tail & _before(ends[-1]) if ends and ends[-1].start > barrier.start else set()
     if barrier in after:  # in a loop, nvcc's `return` looks just like the loop's exit
         return set()
     # Other compilers also merge the common ending of two paths, and set its operands on each path.
     # A live register with several writers is the sign of that.
-    writers = Counter(name for block in blocks for use in block.uses() for name in use.writes)
+    writers = Counter(r.name for b in blocks for i in b.instructions() for r in i.registers()[1])
     merged = [block for block in tail if any(writers[name] > 1 for name in block.live_in)]
     return tail - reachable(merged, BasicBlock.successors)
 
@@ -75,10 +75,10 @@ class Bypass:
         size = self._wave.block_threads
         blocks, threads = np.divmod(self._exited[block], size)
         who = name_threads(np.sort(threads[blocks == group.lane_array()[at] // size]))
-        store = next(use.instr for use in block.uses() if Effect.WRITES in use.instr.form.effect)
+        store = next(each for each in block.instructions() if Effect.WRITES in each.form.effect)
         fault = group.fault(BarrierError, at, f"divergent barrier: {who} went round this barrier")
         fault.notes = [
             f"{location(store)}: they went on to this store",
             "All threads of a block must reach the barrier, or else return before it.",
         ]
-        return error_for(fault, barrier.last.instr, self._wave)
+        return error_for(fault, barrier.last, self._wave)

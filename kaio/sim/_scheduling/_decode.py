@@ -8,7 +8,7 @@ from kaio.ir import Instr, Kernel
 from kaio.ir._flow import BasicBlock
 from kaio.ir.isa import Effect
 from kaio.sim._analysis._facts import KernelFacts
-from kaio.sim._analysis._flow import Flow
+from kaio.sim._analysis._flow import Flow, names_in
 from kaio.sim._lowering._contraction import contracted
 from kaio.sim._semantics import decode
 from kaio.sim._state._actions import Control, Step
@@ -39,6 +39,8 @@ class DecodedBlock(NamedTuple):
     stores: bool
     control: Control | None
     guard: Reader | None
+    #: The registers that the last instruction writes.
+    results: list[str]
 
 
 class DecodedKernel:
@@ -63,7 +65,8 @@ class DecodedKernel:
     def _decode(self, block: BasicBlock) -> DecodedBlock:
         live = set(block.live_out)
         steps, polls, reads_flag, stores = [], False, False, False
-        for instr, reads, writes in reversed(block.body):
+        for instr in reversed(block.body):
+            reads, writes = names_in(instr)
             dead = [name for name in reads + writes if name not in live]
             site = Site(instr, self.layout, dead)
             site.seeds_cas = id(instr) in self.facts.cas_seeds
@@ -82,17 +85,17 @@ class DecodedKernel:
         steps.reverse()
 
         control, guard = None, None
-        if block.last:
-            instr = block.last.instr
-            control = decode(Site(instr, self.layout))
-            polls = polls or (instr.form.scope == "warp" and instr.form.opcode == "bar")
-            guard = None if instr.guard is None else predicate(instr.guard)
+        if last := block.last:
+            control = decode(Site(last, self.layout))
+            polls = polls or (last.form.scope == "warp" and last.form.opcode == "bar")
+            guard = None if last.guard is None else predicate(last.guard)
         assert not callable(control)
         inherited = {name for before in block.predecessors for name in before.live_out}
-        escaping = {name for use in block.uses() for name in use.writes} & block.live_out
+        escaping = {r.name for i in block.instructions() for r in i.registers()[1]} & block.live_out
         dead_on_entry = tuple(inherited - block.live_in)
+        results = names_in(block.last)[1] if block.last else []
         return DecodedBlock(
-            dead_on_entry, steps, escaping, polls, reads_flag, stores, control, guard
+            dead_on_entry, steps, escaping, polls, reads_flag, stores, control, guard, results
         )
 
 

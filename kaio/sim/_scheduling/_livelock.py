@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kaio.ir._flow import BasicBlock
 from kaio.ir.isa import Effect
+from kaio.sim._analysis._flow import names_in
 from kaio.sim._analysis._graphs import reachable
 from kaio.sim._state._group import Group
 from kaio.sim._state._wave import Wave
@@ -96,7 +97,8 @@ def _controlling_registers(blocks: Iterable[BasicBlock]) -> set[str]:
     inputs: dict[str, list[str]] = {}
     roots: list[str] = []
     for block in blocks:
-        for instr, reads, writes in block.uses():
+        for instr in block.instructions():
+            reads, writes = names_in(instr)
             if instr.form.effect != Effect.NONE and instr.form.opcode != "nanosleep":
                 roots += reads
             for name in writes:

@@ -58,11 +58,11 @@ def _add(groups: _Groups, block: BasicBlock, group: Group) -> None:
 
 def _last(block: BasicBlock) -> Instr:
     assert block.last
-    return block.last.instr
+    return block.last
 
 
 def _first(block: BasicBlock) -> Instr:
-    return block.uses()[0].instr
+    return block.instructions()[0]
 
 
 class Scheduler:
@@ -195,8 +195,7 @@ class Scheduler:
             return self.wave.retire(group.lanes)
         if type(control) is Trap:
             raise group.fault(KernelError, 0, "the kernel executed a trap")
-        assert block.last
-        group.written.update(block.last.writes)
+        group.written.update(self._kernel.code(block).results)
         if type(control) is Barrier:
             self._check_bypass(block, group, control)
             done = self._barriers.pass_at_once(group, control)
@@ -234,9 +233,9 @@ class Scheduler:
         meetings: dict[Hashable, dict[BasicBlock, Member]] = {}
         for block in sorted(self._parked, key=self._rank):
             group, instr = self._parked[block], _last(block)
-            assert block.last
-            group.written.update(block.last.writes)
-            control = self._kernel.code(block).control
+            code = self._kernel.code(block)
+            group.written.update(code.results)
+            control = code.control
             if type(control) is Barrier:
                 self._check_bypass(block, group, control)
                 waiters[block] = Waiter(group, control, instr)
