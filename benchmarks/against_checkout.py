@@ -31,7 +31,7 @@ COPIES = "this0_", "other0_", "other1_", "this1_", "other2_", "this2_", "this3_"
 def install_renamed(checkout: Path, prefix: str, folder: Path) -> None:
     """Versions can share a process only under different names."""
     for package in ("kaio", "examples"):
-        for path in (checkout / package).rglob("*.py"):
+        for path in [*(checkout / package).rglob("*.py"), *(checkout / package).glob("*.pyi")]:
             copy = folder / f"{prefix}{path.relative_to(checkout)}"
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_text(re.sub(r"\bkaio\b", f"{prefix}kaio", path.read_text("utf-8")), "utf-8")

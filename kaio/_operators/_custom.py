@@ -126,8 +126,10 @@ class KernelOperator(Operator):
         }
 
     def effects(self, named: Named, framework: Framework) -> Effects:
-        leaves: list[Any] = []
-        skeleton = flatten(named, leaves)
+        leaves = [*named.values()]
+        skeleton: Skeleton = dict, (*named,), (None,) * len(leaves)
+        if not framework.leaf_types.issuperset(map(type, leaves)):
+            skeleton = flatten(named, leaves := [])
         kind = skeleton, *map(framework.kind, leaves)
 
         def key(places: list[int]) -> Any:

@@ -18,6 +18,9 @@ Options = tuple[Any, ...]
 class Framework(Protocol):
     """What an operator may ask of torch or JAX, whose arrays may be tracers with no memory."""
 
+    #: The usual classes of arguments, which need not be searched for fields.
+    leaf_types: frozenset[type]
+
     def view(self, slot: int, value: Any, what: str) -> View | None:
         """Describe an array, or return None for anything else. Refuse another library's array."""
 

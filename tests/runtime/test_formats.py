@@ -86,7 +86,7 @@ def test_machine_code_has_checked_launches(device, built, name):
     module, x = load(bytearray((built / name).read_bytes())), device.alloc_zeros(4, f32)
     check_scales(module)
     for arguments, message in [
-        ((x,), "takes 2 arguments"),
+        ((x,), "missing 1 required"),
         ((x, 4), r"np\.int32"),
         ((x, np.int64(4)), "8 bytes and not 4"),
         ((np.int32(4), x), "4 bytes and not 8"),

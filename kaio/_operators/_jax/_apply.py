@@ -21,6 +21,8 @@ from kaio.runtime._arrays._adapters import adapter_for, type_name
 
 
 class _Jax:
+    leaf_types = frozenset[type]()
+
     def view(self, slot: int, value: Any, what: str) -> View | None:
         if _has_layout(value):
             return View.dense(slot, *layout(value, what))

@@ -28,10 +28,10 @@ from kaio.runtime._arrays._adapters import adapter_for, adapter_of, type_name
 from kaio.runtime._arrays._adapters._torch import element_type, has_tangent, raise_versions
 
 _UNGUARDED = contextlib.nullcontext()
-_USUAL_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None)])
 
 
 class _Torch:
+    leaf_types = frozenset([torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None)])
     fixed = staticmethod(fixed)
 
     def view(self, slot: int, value: Any, what: str) -> View | None:
@@ -73,7 +73,7 @@ def must_see(tensors: list[Any]) -> bool:
 
 def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[Any]:
     """Call an operator, and return the outputs that it made."""
-    is_flat = _USUAL_TYPES.issuperset(map(type, given.values()))
+    is_flat = TORCH.leaf_types.issuperset(map(type, given.values()))
     leaves = given if is_flat else by_path(given)[1]
     tensors = _tensors(leaves.values())
     if _is_differentiated(tensors):

@@ -104,7 +104,8 @@ def needs_grad(tensor: Any) -> bool:
 
 
 def has_tangent(tensor: Any) -> bool:
-    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    forward_ad = sys.modules["torch"].autograd.forward_ad
+    return hooks.in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def refuse_followed(tensors: Sequence[Any], what: str) -> None:
