@@ -34,11 +34,13 @@ plugins:
           options:
             docstring_style: google
             docstring_section_style: list
-            docstring_options: {warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}
+            docstring_options: {warn_missing_types: false, returns_multiple_items: false}
             filters: ["!^_"]
+            extensions: [docs/_site/members.py]
+            show_labels: false
+            show_if_no_docstring: true
             inherited_members: true
             show_bases: false
-            show_if_no_docstring: true
             show_root_heading: true
             show_root_members_full_path: true
             show_source: false

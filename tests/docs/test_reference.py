@@ -37,7 +37,7 @@ def test_the_index_lists_what_the_pages_hold():
         re.findall(r"^\| \[.*\]\((.*)\) \| (.*) \|", read(folder / "index.md"), re.MULTILINE)
     )
     for page in folder.glob("*.md"):
-        names = re.findall(r"^::: kaio\.(\S+)", read(page), re.MULTILINE)
+        names = re.findall(r"^::: kaio\.(?!\S*\b_)(\S+)", read(page), re.MULTILINE)
         assert re.findall(r"`(.*?)`", rows.get(page.name, "")) == names
 
 
@@ -56,4 +56,5 @@ def test_the_site_builds_with_an_entry_for_every_public_name(tmp_path):
     html = "".join(map(read, (tmp_path / "reference").glob("*.html")))
     names = {*TOP_LEVEL, *(name for module in MODULES for name in public_names(module))}
     assert names - set(re.findall(r'<h\d id="([\w.]+)"', html)) == set()
+    assert "describe_in_kernel" not in html  # the tracer's protocol is private
     assert not re.findall(r'<(?:script|link|img)\b[^>]*"(?:https?:)?//', html)  # it works offline
