@@ -11,11 +11,7 @@ import pytest
 
 import kaio
 import kaio.emit
-from kaio.runtime._launch._executable import Executable
 from tests import ptxas
-
-# Wrappers are then made at a kernel's first launch, so that every second launch tests one.
-Executable.has_run = True
 
 
 def pytest_addoption(parser, pluginmanager):
@@ -58,6 +54,12 @@ def device(_choose_device):
 
 
 @pytest.fixture
+def early_wrapper(monkeypatch):
+    """Make a launch wrapper at a kernel's first launch, so that the test's second one runs it."""
+    monkeypatch.setattr("kaio.runtime._launch._executable.Executable.has_run", True)
+
+
+@pytest.fixture
 def hopper(device):
     if device.info().target != "sm_90a":
         pytest.skip("needs sm_90a")
@@ -83,19 +85,20 @@ _cache_numbers = itertools.count()
 
 @functools.wraps(_emit_ptx)
 def _recording_emit_ptx(module, **options):
+    """Note the text for ptxas, and return it unchanged."""
     text = _emit_ptx(module, **options)
     if hash(text) not in _assembled:
         _unassembled[text] = module
     return text
 
 
-for _name, _module in list(sys.modules.items()):
-    if _name.startswith("kaio") and vars(_module).get("emit_ptx") is _emit_ptx:
-        _module.emit_ptx = _recording_emit_ptx
+# The rest of kaio is imported later, so it finds this under the usual name.
+assert "kaio.runtime" not in sys.modules
+kaio.emit.emit_ptx = _recording_emit_ptx
 
 
 @pytest.fixture(autouse=True)
-def _assemble_what_was_emitted():
+def _assemble_what_was_emitted(pytestconfig):
     yield
     while _unassembled:
         text, module = _unassembled.popitem()
@@ -105,8 +108,7 @@ def _assemble_what_was_emitted():
         except kaio.ValidationError:
             continue
         if ptxas.for_target(module.target):
-            succeeded, log = ptxas.run(text, "-O0")
-            assert succeeded, f"ptxas refuses PTX that the validator accepts:\n{log}\n{text}"
+            ptxas.assert_assembles(text, getattr(pytestconfig, "cache", None))
 
 
 @pytest.fixture(autouse=True)

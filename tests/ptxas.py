@@ -1,6 +1,7 @@
 """Runs NVIDIA's assembler, from its PyPI wheels, as the oracle for emitted PTX."""
 
 import functools
+import hashlib
 import importlib.util
 import re
 import shutil
@@ -46,3 +47,15 @@ def run(ptx, *options, program=None, timeout=None):
         command += "-o", Path(folder, "kernel.cubin")
         done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
     return done.returncode == 0, done.stdout + done.stderr
+
+
+def assert_assembles(ptx, cache):
+    """With pytest's cache, text that this ptxas took in an earlier run is not assembled again."""
+    programs = [(path, Path(path).stat().st_mtime) for path in filter(None, map(find, (12, 13)))]
+    name = hashlib.sha256(repr((programs, ptx)).encode()).hexdigest()
+    verdict = cache.mkdir("assembled") / name if cache else None
+    if not (verdict and verdict.exists()):
+        succeeded, log = run(ptx, "-O0")
+        assert succeeded, f"ptxas refuses PTX that the validator accepts:\n{log}\n{ptx}"
+        if verdict:
+            verdict.touch()

@@ -8,7 +8,6 @@ import pytest
 
 import kaio
 from kaio import ArgumentError, Array, Array2D, InvalidConfigError, f32, i32, i64
-from kaio.runtime._launch._executable import Executable
 
 
 @kaio.kernel
@@ -51,6 +50,7 @@ def test_a_declared_block():
         k[1, 16]
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_an_empty_grid_runs_nothing_but_still_checks(device):
     x, y = device.alloc_from([1.0], f32), device.alloc_zeros(1, f32)
     saxpy[1, 256](1.0, x, y)
@@ -162,6 +162,7 @@ def test_keywords_defaults_and_the_signature(device):
         launcher(out, 1, 2, 3)
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_a_repeated_call_skips_the_general_path(device, monkeypatch):
     k = kaio.kernel(saxpy.__wrapped__)
     x, y = device.alloc_from(np.ones(8), f32), device.alloc_zeros(8, f32)
@@ -173,8 +174,7 @@ def test_a_repeated_call_skips_the_general_path(device, monkeypatch):
     assert y.to_host().tolist() == [2, 5, 2, 1, 4, 7, 4, 3]
 
 
-def test_the_wrapper_waits_for_a_second_launch(device, monkeypatch):
-    monkeypatch.setattr(Executable, "has_run", False)
+def test_the_wrapper_waits_for_a_second_launch(device):
     k, x = kaio.kernel(saxpy.__wrapped__), device.alloc_from(np.ones(8), f32)
     counts = []
     for _ in range(3):

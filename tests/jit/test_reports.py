@@ -22,6 +22,7 @@ def check_all(x: Array[i32]):
     x[i] = 0
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_print(device, capsys):
     @kaio.kernel
     def report(x: Array[f32], n: i32):
@@ -61,6 +62,7 @@ def test_a_failed_assert_names_its_place_and_leaves_host_arrays_and_the_device_i
 
 
 @pytest.mark.parametrize("switch", ["decorator", "environment"])
+@pytest.mark.usefixtures("early_wrapper")
 def test_checked_mode_reports_an_index_after_what_was_printed(device, capsys, monkeypatch, switch):
     monkeypatch.setenv("KAIO_CHECK", "1" if switch == "environment" else "0")
 

@@ -112,6 +112,7 @@ def constant(out: Array[f32], grid: Const[Frozen]):
 
 
 @pytest.mark.parametrize("kind", [Frozen, Named])
+@pytest.mark.usefixtures("early_wrapper")
 def test_constants_with_equal_fields(kind):
     grids = [kind(4), having(kind(4), spacing=2), *(having(kind(4), weights=[n]) for n in (3, 4))]
     assert [launched(constant, grid) for grid in grids] == [1, 2, 3, 4]

@@ -155,6 +155,7 @@ def test_which_pointers_ptx_writes_through(line, certain, possible):
     assert written_pointers(kernel) == ({*certain}, {*possible})
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_each_replay_is_a_write(gpu, libraries):
     x, y, out, copy, weight = (libraries("torch").array([1, 1]) for _ in range(5))
     source = gpu.alloc_zeros(2, f32)

@@ -260,6 +260,7 @@ def test_what_is_dropped_during_a_capture_does_not_end_it(gpu, library, in_anoth
         (lambda d, x: x.copy_from([1]), ArgumentError, "alloc_pinned"),
     ],
 )
+@pytest.mark.usefixtures("early_wrapper")
 def test_what_a_graph_can_not_hold_is_refused(gpu, library, misuse, error, message):
     x = gpu.alloc_zeros(1, f32)
     with library.capture() as graph:
@@ -351,6 +352,7 @@ def test_the_bindings_per_thread_default_stream_is_not_used():
 
 
 @pytest.mark.parametrize("capturer", ["kaio", *NAMES])
+@pytest.mark.usefixtures("early_wrapper")
 def test_an_output_that_torch_fills_is_refused_outside_torchs_graph(gpu, libraries, capturer):
     torch = libraries("torch")
     x = torch.array([1, 2])

@@ -53,6 +53,7 @@ def test_a_with_block_leaves_other_gpus_alone(two):
     assert x.to_host().tolist() == [4, 4]
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_a_launch_on_another_gpu_restores_the_current_one(driver):
     assert Device.count() == 2
     x = Device(1).alloc_zeros(2, i32)
@@ -63,6 +64,7 @@ def test_a_launch_on_another_gpu_restores_the_current_one(driver):
     assert driver.stack == [driver.gpus[0]]
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_a_cached_kernel_runs_on_a_new_thread(gpu):
     x = gpu.alloc_zeros(2, i32)
     fill[1, 2](x, 1)
@@ -121,6 +123,7 @@ def test_memory_that_is_only_waiting_to_be_freed_is_found(driver):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.usefixtures("early_wrapper")
 def test_a_lost_context_says_so_and_finalisers_stay_quiet(driver):
     gpu, intact = Device(0), Device(1).alloc_from([1])
     module = gpu.load_ptx(SCALE)

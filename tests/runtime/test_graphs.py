@@ -9,6 +9,7 @@ from tests.runtime.support import add, fill, stall, warm_up
 from tests.runtime.test_module import SCALE
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_nothing_runs_until_each_replay(either):
     x, y = either.alloc_from([1, 2], i32), either.alloc_zeros(2, i32)
     add[1, 2](x, y)  # so that the capture meets a wrapper too
@@ -22,6 +23,7 @@ def test_nothing_runs_until_each_replay(either):
     assert (x.to_host().tolist(), y.to_host().tolist()) == ([6, 6], [6, 6])
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_a_replay_is_ordered_with_its_buffers_other_work_and_does_not_wait(gpu):
     a, b = gpu.create_stream(), gpu.create_stream()
     x, y = gpu.alloc_zeros(4, i32), gpu.alloc_zeros(4, i32)

@@ -119,6 +119,7 @@ def test_a_fault_is_reported_once_and_the_exit_is_quiet():
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.usefixtures("early_wrapper")
 def test_a_forked_child_is_told_to_spawn_and_frees_nothing(gpu):
     x = gpu.alloc_from([1, 2], i32)
     for value in (3, 4):

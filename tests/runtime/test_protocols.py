@@ -55,6 +55,7 @@ def values(array):
     return (array.to_host() if isinstance(array, kaio.Buffer) else array).tolist()
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_dlpack_arrays_are_read_and_written_with_their_strides(make):
     x, y = make([1, 2, 3, 4]), make([0] * 4)
     for _ in range(2):
@@ -92,6 +93,7 @@ def test_an_old_producer(make, age):
     assert values(x) == [2]
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_a_read_only_array_is_read_and_not_written(gpu):
     host = np.ones(2, np.float32)
     host.flags.writeable = False

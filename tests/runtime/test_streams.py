@@ -27,6 +27,7 @@ def test_work_goes_to_the_stream_of_the_innermost_with(gpu):
     assert inner.is_done()
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_a_with_block_is_its_threads_own(gpu):
     side, x = gpu.create_stream(), gpu.alloc_zeros(4, i32)
     warm_up(gpu)
@@ -122,6 +123,7 @@ def test_many_small_writes_are_all_awaited(gpu):
         assert x[:160].to_host().all()
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_work_outlives_its_stream(gpu):
     x = gpu.alloc_zeros(4, i32)
     warm_up(gpu)
@@ -133,6 +135,7 @@ def test_work_outlives_its_stream(gpu):
     assert x.to_host().tolist() == [3] * 4
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_a_launcher_keeps_its_stream(either):
     launcher, x = fill.configure(1, 4, stream=either.create_stream()), either.alloc_zeros(4, i32)
     gc.collect()

@@ -80,6 +80,7 @@ def newer_driver(driver, monkeypatch):
         monkeypatch.setattr(Calls, name, function, raising=False)
 
 
+@pytest.mark.usefixtures("early_wrapper")
 def test_the_driver_lists_the_kernels_that_cannot_be_read(newer_driver):
     novel = entry("novel", ".param .u64 out, .novel .param .u32 value")
     module = kaio.Device().load_ptx(f"{HEADER}{novel}.global .u32 count = 4;\n{entry('usual')}")
