@@ -18,8 +18,8 @@ Each sub-package imports only from those before it in this list:
 `_trace` runs them in turn. Where a lower layer needs an upper one, it calls `Semantics`.
 """
 
-from kaio.dsl._compound._packed import bf16x2 as bf16x2
-from kaio.dsl._compound._packed import f16x2 as f16x2
+from typing import TYPE_CHECKING
+
 from kaio.dsl._core._builder import Options as Options
 from kaio.dsl._flow._ranges import range as range
 from kaio.dsl._flow._ranges import unroll as unroll
@@ -41,3 +41,16 @@ from kaio.dsl._rewrite._source import remember_source as remember_source
 from kaio.dsl._trace import Traced as Traced
 from kaio.dsl._trace import are_traced as are_traced
 from kaio.dsl._trace import trace as trace
+
+if TYPE_CHECKING:
+    from kaio.dsl._compound._packed import bf16x2 as bf16x2
+    from kaio.dsl._compound._packed import f16x2 as f16x2
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import the packed pairs on first use, to keep start-up short."""
+        if name not in ("f16x2", "bf16x2"):
+            raise AttributeError(f"module 'kaio.dsl' has no attribute {name!r}")
+        from kaio.dsl._compound import _packed
+
+        return getattr(_packed, name)

@@ -39,7 +39,7 @@ class Options(NamedTuple):
     cluster: tuple[int, int, int] | None = None
     #: How many blocks a multiprocessor must have registers for.
     min_blocks: int | None = None
-    #: Give every result NumPy's dtype, even if it then wraps. This serves to ask for dtypes.
+    #: Give every result NumPy's dtype, even if it then wraps. Ops use this to infer result types.
     numpy_types: bool = False
 
 

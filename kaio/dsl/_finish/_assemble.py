@@ -1,4 +1,7 @@
-"""Makes a module of what a trace emitted, with the decisions that need the whole kernel."""
+"""Makes a module of what a trace emitted, with the decisions that need the whole kernel.
+
+The passes that few kernels need are imported on first use, to keep start-up short.
+"""
 
 import inspect
 from collections.abc import Sequence
@@ -18,13 +21,16 @@ from kaio._types._signature import (
 )
 from kaio.dsl._core._builder import Builder, flatten
 from kaio.dsl._core._refusal import DoesNotFit
-from kaio.dsl._finish._divergence import check_divergent_collectives
 from kaio.dsl._finish._loop_passes import improve_loops
 from kaio.dsl._finish._naming import with_readable_names
 from kaio.dsl._finish._ptxas_faults import avoid_ptxas_faults
-from kaio.dsl._finish._queries import instructions, is_a, register_inputs, sources
-from kaio.dsl._finish._refill_fences import with_refill_fences
-from kaio.dsl._finish._waits import can_wait_for_exited_warp, with_waits_ended_by_faults
+from kaio.dsl._finish._queries import (
+    can_wait_for_exited_warp,
+    instructions,
+    is_a,
+    register_inputs,
+    sources,
+)
 from kaio.dsl._memory._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._scalar._reports import emit_fault_handlers, hidden_pointer
 from kaio.ir import isa
@@ -47,7 +53,10 @@ def assemble(
 ) -> ir.PtxModule:
     if code.options.cluster and code.target.sm < 90:
         raise DoesNotFit(f"cluster= needs sm_90 or later, and the target is {code.target}")
-    check_divergent_collectives(code)
+    if code.has_guarded_collective:
+        from kaio.dsl._finish._divergence import check_divergent_collectives
+
+        check_divergent_collectives(code)
     emit_fault_handlers(code)
     if code.sites:
         hidden_pointer("log")
@@ -56,9 +65,14 @@ def assemble(
     code.vectorised |= _row_lengths_behind(code, body, list(code.multiples))
     body = clean_up(body)
     if code.setup:
+        from kaio.dsl._finish._refill_fences import with_refill_fences
+
         body = with_refill_fences(body, code.setup.rings)
     body = avoid_ptxas_faults(code, improve_loops(code, body))
-    body = with_waits_ended_by_faults(code, body)
+    if any(site.kind != "print" for site in code.sites):
+        from kaio.dsl._finish._waits import with_waits_ended_by_faults
+
+        body = with_waits_ended_by_faults(code, body)
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
     aligned = _arrays_needing_alignment(code, body)
     written, read_only = _use_read_only_cache(code, body, arrays)

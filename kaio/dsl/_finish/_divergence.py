@@ -37,8 +37,6 @@ def _trip_number(code: Builder, loop: TripCounter) -> ir.Reg:
 
 
 def check_divergent_collectives(code: Builder) -> None:
-    if not code.has_guarded_collective:
-        return
     body = list(_walk([code.prologue, code.body]))
     checks = {at: each for at, each in enumerate(body) if type(each) is CollectiveCheck}
     for team in {each.team for each in checks.values()}:

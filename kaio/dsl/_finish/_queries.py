@@ -60,3 +60,10 @@ def sources(inputs: RegisterInputs, regs: Iterable[ir.Reg]) -> set[Operand]:
             found.add(reg)
             pending += inputs.get(reg, ())
     return found
+
+
+def can_wait_for_exited_warp(statement: Statement) -> bool:
+    """Whether it can hang on an exited warp: a barrier with a thread count, or `setmaxnreg`."""
+    if is_a(statement, "bar") or is_a(statement, "barrier"):
+        return statement.form.position("threads", statement.operands) is not None
+    return is_a(statement, "setmaxnreg")

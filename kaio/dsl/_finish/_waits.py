@@ -17,7 +17,13 @@ from kaio._types._dtypes import boolean, i32, u32, u64
 from kaio._types._signature import Log
 from kaio.dsl._core._builder import Builder, StatementList, builder, flatten
 from kaio.dsl._core._value import Value, compute, fresh
-from kaio.dsl._finish._queries import instructions, is_a, jump_target, label_positions
+from kaio.dsl._finish._queries import (
+    can_wait_for_exited_warp,
+    instructions,
+    is_a,
+    jump_target,
+    label_positions,
+)
 from kaio.dsl._intrinsics._collectives import emit_into, only_if
 from kaio.dsl._scalar._reductions import MAX_THREADS
 from kaio.dsl._scalar._reports import FAULT_SITE, hidden_pointer
@@ -36,16 +42,8 @@ class _Watch(NamedTuple):
     is_needed: Value
 
 
-def can_wait_for_exited_warp(statement: Statement) -> bool:
-    """Whether it can hang on an exited warp: a barrier with a thread count, or `setmaxnreg`."""
-    if is_a(statement, "bar") or is_a(statement, "barrier"):
-        return statement.form.position("threads", statement.operands) is not None
-    return is_a(statement, "setmaxnreg")
-
-
 def with_waits_ended_by_faults(code: Builder, body: list[Statement]) -> list[Statement]:
-    can_fail = any(site.kind != "print" for site in code.sites)
-    if not can_fail or not any(is_a(each, "exit") for each in body):  # its checks were dead code
+    if not any(is_a(each, "exit") for each in body):  # the kernel's checks were dead code
         return body
     after = [at for at, each in enumerate(body) if id(each) in code.fault_exits]
     back_edges, needs_watchdog = (

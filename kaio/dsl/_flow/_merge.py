@@ -150,7 +150,7 @@ class Merge:
         key = tuple(map(id, items))
         if key not in self._merged:
             merged = self._differing(items, name)
-            if merged is UNSET:  # not remembered, since poison names its own slot
+            if merged is UNSET:  # poison is not cached, as its message names one variable
                 self._merged.pop(key, None)
                 return self._poison(items, name())
             self._merged[key] = merged

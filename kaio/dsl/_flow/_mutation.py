@@ -173,7 +173,7 @@ def _after_changes(trace: Trace, changes: list[_Change], subject: Any, has_resul
             advance(trace, change.route.inside)
         else:
             lasting.append(change)
-    # Such as a queue. Its methods may block or wake a thread, so they must not be tried again.
+    # These change library objects such as queues, whose methods are unsafe to call twice.
     of_objects = [c for c in lasting if c.route.in_library and not c.route.package]
     is_changed = any(not change.fills_a_cache() for change in of_objects)
     try:

@@ -15,7 +15,7 @@ from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._rewrite._user_code import is_traceable
 
 _WITHOUT_STATE = {Value, int, float, bool, str, tuple, list, dict, type(None)}
-#: The special methods that find a part of an object. What is read is noted once it is known.
+#: The special methods that look up one part of an object. Only that part is recorded, afterwards.
 _LOOKUPS = {
     *("__getattribute__", "__getattr__", "__getitem__", "__get__"),
     *("__setattr__", "__setitem__", "__set__"),

@@ -42,7 +42,7 @@ class Advanced(NamedTuple):
     item: Any
     #: None if that code has been discarded.
     block: BasicBlock | None
-    #: The count of opaque calls then.
+    #: The value of `Trace.opaque_calls` at that time.
     when: int
     #: The iterators that advance with it.
     inner: tuple[Any, ...]
@@ -159,5 +159,5 @@ active_trace: ContextVar[Trace] = ContextVar("active_trace")
 
 
 def current() -> Trace:
-    builder()  # explains the mistake, outside a kernel
+    builder()  # raises a clear error outside a kernel
     return active_trace.get()

@@ -44,7 +44,7 @@ class Captures:
         #: The ids of the outside objects that the kernel changed, and the outer variables' names.
         #: Each says whether kaio may undo a change, which it may not in a library's globals.
         self.altered: dict[int | str, bool] = {}
-        #: By a library object's id: True if the kernel changed it, False if it took a result.
+        #: By a library object's id, whether the kernel wrote to it or read it. It may not do both.
         self.was_changed: dict[int, bool] = {}
         self._entered: set[FunctionType] = set()
         #: Each slot that was read, with what it held the first time.

@@ -265,7 +265,7 @@ def held_by(item: Any) -> Iterable[Any]:
         return (item.__self__,)
     if type(item) is partial:
         return item.func, *item.args, *item.keywords.values()
-    if type(item) in (GeneratorType, itertools.cycle):  # their own state belongs to no path
+    if type(item) in (GeneratorType, itertools.cycle):  # snapshots skip their local variables
         return [each for each in gc.get_referents(item) if isinstance(each, Iterator)]
     if isinstance(item, Iterator | MappingView | MappingProxyType):
         return gc.get_referents(item)

@@ -44,13 +44,13 @@ _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 class Route(NamedTuple):
     """The way by which the search reached an object."""
 
-    #: The code names it, so it needs only the attributes that the code names too.
+    #: Code refers to it by name, so only the attributes that the code names are followed.
     named: bool = False
     #: It is inside an object of a library, or a global of one.
     in_library: bool = False
     #: The package through whose globals it was found.
     package: str = ""
-    #: The kernel's own object of a library that holds it.
+    #: The library object that contains it, if the kernel made that object.
     inside: Any = None
 
 
@@ -152,7 +152,7 @@ class Reach:
     def _object(self, item: Any, route: Route) -> None:
         cls = type(item)
         if has_effects(cls) and cls.__module__.startswith(("logging", "threading")):
-            self.hidden.append((item, route))  # it leads to much of the process
+            self.hidden.append((item, route))  # searching it would visit much of the process
             return
         if has_hidden_state(item) and not callable(item):
             self.hidden.append((item, route))
@@ -251,7 +251,7 @@ class Reach:
             slot = Slot(dict.get, function.__globals__, name)
             if name in read:
                 self._variable(slot, route)
-            elif not route.package:  # it may only be assigned
+            elif not route.package:  # the code may assign it without reading it
                 self.slots.append((slot, route))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._variable(Slot(read_cell, cell, name), route)

@@ -157,7 +157,7 @@ def require_whole_block(caller: str, is_barrier: bool = False) -> None:
 
     def emit_check(trips: Trips) -> None:
         if trips:
-            # The first thread says which trip this is, and those that are in another don't count.
+            # Thread 0 publishes its trip, so that threads in another trip count as missing.
             own, said = _call_id(trips), shared(u32, 1)
             with only_if(thread_rank() == 0):
                 said[0] = own

@@ -269,7 +269,7 @@ def normal(seed: Any, counter: Any, dtype: Any = f32, *, size: int | None = None
         """Box and Muller's transform: each two words make a point, and so two numbers."""
         first = at & ~1
         if first not in points:
-            # Never 0, and with all the word's bits near 0, where the tails come from.
+            # Adding 0.5 avoids log(0). Using the whole word keeps the tails accurate.
             level = (real(words[first]) + real(0.5)) * real(2.0**-unit.bits)
             radius = _apply(math.sqrt, real(-2) * _apply(math.log, level, real), real)
             turn = _fraction(words[first + 1], unit, _SIGNIFICANT_BITS[real])

@@ -190,7 +190,7 @@ class ArrayValue(TracedObject):
                 f"{name()} can't be used here: it was allocated in an earlier trip of the loop, "
                 "and each trip reuses that memory\nAllocate both arrays before the loop."
             )
-        # A view that the loop makes is another object in each trip, which no number can tell.
+        # A view made in the loop is a new object in each trip, so one number can't identify it.
         tracked = new.identity is not None and new.identity.newest <= loop.arrays_before
         merged = self.merge(versions, loop, name, tracked)
         if merged is not UNSET:

@@ -277,7 +277,7 @@ def _counting_type(steps: Steps) -> ScalarType:
     for dtype in (i32, u32, i64, u64)[0 if is_small else 2 :]:
         if integers.fits(lo, hi, dtype):
             return dtype
-    # One of Python's integers that can't be negative is held in a u64 only in case it gets there.
+    # A Python integer is held in a u64 only because it might pass i64, so assume it does not.
     if all(v.weak or v.is_constant or v.dtype is not u64 for v in (start, stop, step)):
         return i64
     return reduce(promote, (v.dtype for v in (start, stop, step) if v.reg and not v.weak), u64)

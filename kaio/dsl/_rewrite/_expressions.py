@@ -42,7 +42,7 @@ LOAD, STORE = ast.Load(), ast.Store()
 #: Functions that take a generator expression as a loop, which may be a run-time one.
 _FOLDS = ("sum", "any", "all", "min", "max", "prod")
 _LONGEST_CHAIN = 8
-#: Functions that make a whole number of a float, and those that may make that float of integers.
+#: The functions that round a float to an integer, and those that turn an integer into a float.
 _ROUNDERS = ("int", "round", "floor", "ceil", "trunc", "i32", "i64", "u32", "u64")
 _REAL_FUNCTIONS = ("float", "sqrt", "cbrt", "log", "log2", "log10")
 
@@ -111,7 +111,7 @@ class Expressions:
 
     def __init__(self, owner: str | None, outside: Iterable[str]) -> None:
         self.owner = owner
-        #: The line of the current statement, if it spans several, and the function's `self`.
+        #: Whether the current statement spans several lines, and the name of the function's `self`.
         self.spans_lines = False
         self.first_parameter: str | None = None
         #: What the current function declares `global`, and the outermost one's free variables.

@@ -209,6 +209,8 @@ def _fingerprint(code: CodeType) -> tuple[Any, ...]:
 
 
 def _constant(value: Any, code: CodeType) -> Any:
-    if isinstance(value, str) and value == code.co_qualname:  # a nested class holds its own
+    if (
+        isinstance(value, str) and value == code.co_qualname
+    ):  # a class body stores its qualified name
         return None
     return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)

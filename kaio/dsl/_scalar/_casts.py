@@ -72,7 +72,7 @@ def to_integer(value: Value, dtype: ScalarType, rounding: str) -> Value:
     """Round an f32 or f64 to an integer. It saturates, and NaN gives 0."""
     wide = dtype if dtype.bits >= 32 else i32
     result = compute(wide, f"cvt.{rounding}.{ptx_type(wide)}.{value.dtype}", value)
-    if 64 in (wide.bits, value.dtype.bits):  # these give the top bit alone for NaN
+    if 64 in (wide.bits, value.dtype.bits):  # these turn NaN into the top bit alone, not 0
         is_nan = compute(boolean, f"setp.nan.{value.dtype}", value, value)
         result = integers.select(is_nan, constant(0, wide), result)
     result = integers.extremum("max", result, constant(dtype.min, wide))

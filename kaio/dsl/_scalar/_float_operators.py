@@ -18,7 +18,6 @@ from kaio.dsl._scalar._promote import (
     typed,
     weakness,
 )
-from kaio.dsl._scalar._true_division import true_quotient
 
 _FLOAT = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
 #: Adding a Python float below this size can't cancel a large integer, so f32 is precise enough.
@@ -54,6 +53,8 @@ def _needs_f64(op: str, a: Number, b: Number) -> Value | bool:
 def float_arithmetic(op: str, a: Number, b: Number) -> Value:
     promoted = promote_all((a, b) if is_float(a) or is_float(b) else (a, b, 1.0))
     if op == "truediv" and promoted.weak and not is_float(a) and not is_float(b):
+        from kaio.dsl._scalar._true_division import true_quotient  # rare, so imported late
+
         quotient = true_quotient(*(typed(each).but(estimate=None) for each in (a, b)))
         for each in filter(may_have_overflowed, (a, b)):
             estimate = floats.arithmetic("div", typed(a, f64), typed(b, f64))

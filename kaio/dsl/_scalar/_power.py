@@ -39,7 +39,7 @@ def has_fraction(base: Number, exponent: Number) -> bool:
     lo, hi = interval(exponent)
     if isinstance(exponent, Value) and never_negative(exponent, builder().block.facts):
         return False
-    # An interval that reaches the end of a type says only that nothing is known.
+    # An interval as wide as a type is no evidence that the exponent is really negative.
     return lo < 0 and (hi <= 0 or (lo > i16.min and not weakness(exponent) & DERIVED))
 
 

@@ -24,7 +24,7 @@ from kaio.dsl._scalar._integers import fits
 from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._python_ints import as_python_int, holding_type
 
-#: A typed value, or a Python number that has not met one yet.
+#: A traced scalar, or a Python number that has no dtype yet.
 Number = Value | int | float
 
 SYMBOLS = {
