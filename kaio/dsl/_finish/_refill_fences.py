@@ -48,7 +48,7 @@ def with_refill_fences(body: list[Statement], rings: dict[str, str]) -> list[Sta
         acquired, stages = _reachable(body, acquires, lambda _: False), set[str]()
         for at, copy in copies.items():
             signals = variables(copy, "mbar")
-            # A copy that signals an mbarrier outside all pipelines may still fill this one's stages.
+            # A copy that signals an mbarrier of no pipeline may still fill this one's stages.
             if full in signals or (at in acquired and not signals <= {*rings.values()}):
                 stages |= variables(copy, "dst")
         readers = [at for at, names in touched.items() if names & stages]
