@@ -1,4 +1,4 @@
-"""A dict for caches, which can't grow without limit."""
+"""A dict with a size limit, for caches."""
 
 from typing import TypeVar
 
@@ -7,7 +7,7 @@ _Value = TypeVar("_Value")
 
 
 class BoundedDict(dict[_Key, _Value]):
-    """Drops the older half of its entries when it is full. Threads may share it without a lock."""
+    """A dict that drops its older half when it is full. Threads may share it without a lock."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

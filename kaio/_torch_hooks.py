@@ -1,4 +1,4 @@
-"""Every private part of torch that kaio uses. Each has no public form, or only a far slower one.
+"""Every private API of torch that kaio uses. Each has no public form, or only a far slower one.
 
 Nothing here imports torch before the user has. The `torch` extra allows only the versions that
 these hooks were tested with.
@@ -15,7 +15,7 @@ _GUARDS_TESTED = (2, 11), (2, 14)
 
 
 class QuickCalls(NamedTuple):
-    """What every launch on tensors asks of torch, as C functions where there are such."""
+    """The torch functions that launches on tensors call every time, in their fastest form."""
 
     #: Takes a tuple of tensors. The public function adds a Python call and a slow `isinstance`.
     increment_version: Callable[[Any], None]
@@ -28,12 +28,13 @@ class QuickCalls(NamedTuple):
 @functools.cache
 def quick_calls() -> QuickCalls:
     core = sys.modules["torch"]._C
-    # A build without CUDA has no streams, and is never asked for one.
+    # A CPU build of torch lacks this function, and never needs it.
     stream: Any = getattr(core, "_cuda_getCurrentRawStream", None)
     return QuickCalls(core._increment_version, core._len_torch_dispatch_stack, stream)
 
 
-#: Given the name of `torch.autograd.forward_ad`, this gives the code for `in_forward_mode`.
+#: `in_forward_mode` as source for a launch wrapper. Format it with the wrapper's name for
+#: `torch.autograd.forward_ad`.
 IN_FORWARD_MODE = "{}._current_level >= 0"
 
 
@@ -50,7 +51,7 @@ def in_autograd_function() -> bool:
 
 
 def version_of(tensor: Any) -> int:
-    """Return the counter that torch raises at each in-place write. Inference tensors have none."""
+    """Return the counter that torch bumps at each in-place write. Inference tensors have none."""
     return tensor._version  # type: ignore[no-any-return]
 
 
@@ -61,10 +62,11 @@ def dispatch_mode_class() -> Any:
 
 
 def tensor_guards(tensors: list[Any], unit_stride: list[bool]) -> Callable[..., bool] | None:
-    """Return one quick test that as many tensors match these in all but sizes and strides.
+    """Return a fast test that other tensors match these, or None on an untested version of torch.
 
-    That covers class, dtype, device, rank, `requires_grad` and the lazy bits, and a stride of 1 for
-    the vectors marked in `unit_stride`. It may also say no for reasons of its own.
+    It compares class, dtype, device, rank, `requires_grad` and the lazy bits, and requires a stride
+    of 1 for the vectors marked in `unit_stride`. It ignores other sizes and strides. It may also
+    fail for other reasons.
     """
     torch = sys.modules["torch"]
     first, last = _GUARDS_TESTED
@@ -76,8 +78,8 @@ def tensor_guards(tensors: list[Any], unit_stride: list[bool]) -> Callable[..., 
     return guards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check  # type: ignore[no-any-return]
 
 
-# The rest is about dynamo, the part of torch.compile that reads Python code. The marks are those
-# of torch.compiler's own decorators, which would import torch, and slow down every call.
+# The rest concerns dynamo, the part of torch.compile that traces Python code. These functions set
+# the same marks as torch.compiler's decorators, which would import torch and slow down every call.
 
 
 def mark_graph_break(function: Callable[..., Any], reason: str) -> None:
@@ -86,12 +88,12 @@ def mark_graph_break(function: Callable[..., Any], reason: str) -> None:
 
 
 def mark_constant_result(function: Callable[..., Any]) -> None:
-    """Make dynamo call this function as it compiles, and take the result for a constant."""
+    """Make dynamo call this function as it compiles, and treat the result as a constant."""
     vars(function)["_dynamo_marked_constant"] = True
 
 
-def dynamo_is_watching() -> bool:
-    """Whether dynamo would read the Python frames that start now."""
+def dynamo_is_active() -> bool:
+    """Whether dynamo would trace a Python frame that starts now."""
     return (
         "torch._dynamo" in sys.modules
         and sys.modules["torch._C._dynamo.eval_frame"].get_eval_frame_callback() is not None
@@ -123,10 +125,10 @@ def constant_local(context: Any, name: str) -> Any:
 
 
 def _constant(variable: Any, tracer: Any) -> Any:
-    """Return what one of dynamo's variables stands for, and have it compile again for others.
+    """Return the value of one of dynamo's variables, and guard the compiled code on that value.
 
-    Dynamo's own `as_python_constant` refuses most objects, and tells functions apart only by their
-    code, so that one closure would pass for another.
+    Dynamo's own `as_python_constant` refuses most objects. It also guards a function only by its
+    code, so two closures would be confused.
     """
     from torch._dynamo import variables
     from torch._dynamo.guards import GuardBuilder, install_guard
@@ -163,7 +165,7 @@ def _constant(variable: Any, tracer: Any) -> Any:
 
 
 def _nested_function(variable: Any, tracer: Any) -> types.FunctionType:
-    """Make a function that the compiled code defines, such as a lambda."""
+    """Build a real function from one that the compiled code defines, such as a lambda."""
     value = functools.partial(_constant, tracer=tracer)
     cells = variable.closure.items if variable.closure else ()
     held = [value(tracer.output.side_effects.load_cell(cell)) for cell in cells]

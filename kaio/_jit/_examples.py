@@ -1,4 +1,4 @@
-"""Makes up the arguments that `specialize`, `ptx` and `ir` compile for."""
+"""Builds the example arguments that `specialize`, `ptx` and `ir` compile for."""
 
 import inspect
 import re
@@ -42,14 +42,14 @@ def example_arguments(
             f"{function.__name__} has no parameter {unknown[0]!r}; it has: {', '.join(names)}"
         )
     given = [(p.name, rule, supplied.get(p.name, p.default)) for p, rule in parameters]
-    # What was supplied decides the TypeVars, wherever it stands in the list.
+    # Bind the supplied arguments first, so that their TypeVars are known for all the others.
     known = [item for item in given if item[2] is not _NOT_GIVEN]
     decided = _Examples(function, known, field_rules, default_float, {})._variables
     return _Examples(function, given, field_rules, default_float, decided)
 
 
 class _Examples(Arguments):
-    """Arguments among which a value may be a type, or be missing."""
+    """Arguments in which a value may be given as a type, or left to its annotation."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class _Examples(Arguments):
         return super()._bind(path, rule, value, depth)
 
     def _array(self, array: ArrayDescriptor, rule: ArrayRule) -> ArrayDescriptor:
-        """A host array stands for a device array like it, and not for its contiguous copy."""
+        """Keep a host example's own strides and alignment. A launch would use a contiguous copy."""
         host = array.host
         if host is not None and host.size:
             array.relocate(host.ctypes.data, tuple(step // host.itemsize for step in host.strides))

@@ -30,16 +30,25 @@ from kaio.runtime._queue._device_state import DeviceState
 
 Specs = tuple[tuple[str, Spec], ...]
 
-#: The block that `over` takes for one, two and three axes. Any kernel's registers fit in it.
+#: The default block of `over`, for one, two and three axes. With 256 threads, a block fits on a
+#: multiprocessor however many registers the kernel uses.
 _COVERING_BLOCKS = ((256, 1, 1), (32, 8, 1), (32, 4, 2))
 _CACHED_SPECIALISATIONS = 2048
 
-# Tracing runs the user's Python, and saves and restores the state that it can reach.
+# One trace runs at a time, since tracing saves and restores the Python objects that a kernel can
+# reach, and kernels may share those.
 _compile_lock = threading.RLock()
 
 
 class Kernel(Launchable):
-    """A Python function that runs on a device. Launch it with `k[grid, block](...)`."""
+    """A Python function that runs on a device, as `@kaio.kernel` returns it.
+
+    Launch it with `k[grid, block](...)`, `k.over(n)(...)` or `k.configure(...)(...)`. A grid or a
+    block is an int, or a tuple of up to three for x, y and z.
+
+    It is compiled at its first launch, and again for other dtypes, ranks, layouts or constants, or
+    when a global or closure value that it reads has changed. It can be pickled.
+    """
 
     def __init__(
         self,
@@ -105,7 +114,21 @@ class Kernel(Launchable):
             )
 
     def over(self, n: Dims) -> Launcher:
-        """Return a launcher with enough blocks for `n` threads: an int, or a tuple of x, y, z."""
+        """Make a launcher with enough blocks for a number of threads.
+
+        The block is the one that the kernel declares, or else 256, (32, 8) or (32, 4, 2) for one,
+        two or three axes. The grid is rounded up to whole blocks and clusters, so the kernel must
+        check its index.
+
+        Args:
+            n: The number of threads: an int, or a tuple of up to three for x, y and z.
+
+        Returns:
+            A launcher, to be called with the kernel's arguments.
+
+        Raises:
+            InvalidConfigError: `n` is malformed, or needs too large a grid.
+        """
         plain = type(n) is int or is_plain(n)
         launcher = self._launchers.get((n,)) if plain else None
         if launcher is None:
@@ -117,7 +140,20 @@ class Kernel(Launchable):
         return launcher
 
     def specialize(self, /, **params: Any) -> "Specialization":
-        """Supply what the annotations leave open: a Const's value, a type or an example."""
+        """Fix the types and constants that the annotations leave open, to get PTX without a launch.
+
+        Args:
+            **params: For each such parameter, a `Const`'s value, a type such as `f16` or
+                `Array2D[f16]`, or an example argument. Arrays count as contiguous and aligned,
+                unless an example is not.
+
+        Returns:
+            An object with `ptx` and `ir` methods.
+
+        Raises:
+            ArgumentError: There is no such parameter, or a value doesn't fit its annotation.
+            CompileError: A parameter is still open.
+        """
         parameters = self.__signature__.parameters.values()
         given = list(zip(parameters, self._rules, strict=True))
         arguments = example_arguments(
@@ -126,11 +162,34 @@ class Kernel(Launchable):
         return Specialization(self, arguments.specs(), arguments.default_float)
 
     def ir(self, target: str = "sm_80") -> PtxModule:
-        """Return the kernel as a module, not yet validated, for contiguous and aligned arrays."""
+        """Compile to kaio's IR, for contiguous and aligned arrays. This needs no GPU.
+
+        Args:
+            target: The architecture to compile for.
+
+        Returns:
+            A module that holds this kernel. It is not yet validated.
+
+        Raises:
+            CompileError: The kernel can't be compiled, or needs `specialize` first.
+            ValidationError: kaio does not know the target.
+        """
         return self.specialize().ir(target)
 
     def ptx(self, target: str = "sm_80", *, annotate: bool = False) -> str:
-        """Return validated PTX. `annotate` puts each Python line above its instructions."""
+        """Compile to PTX, for contiguous and aligned arrays. This needs no GPU.
+
+        Args:
+            target: The architecture to compile for.
+            annotate: Put each Python line in a comment above its instructions.
+
+        Returns:
+            Validated PTX.
+
+        Raises:
+            CompileError: The kernel can't be compiled, or needs `specialize` first.
+            ValidationError: kaio does not know the target, or the code is not valid for it.
+        """
         return self.specialize().ptx(target, annotate=annotate)
 
     @functools.cached_property
@@ -185,7 +244,7 @@ class Kernel(Launchable):
             return compiled
         with _compile_lock:
             if (compiled := self._compiled.get(key)) and compiled.is_current():
-                return compiled  # another thread was quicker
+                return compiled  # another thread compiled it while this one waited
             traced = self._trace(
                 specs,
                 target=device._backend.info.target,
@@ -204,17 +263,40 @@ class Kernel(Launchable):
 
 
 class Specialization:
-    """A kernel with all its types and constants decided."""
+    """A kernel with all its types and constants fixed, as `Kernel.specialize` returns it."""
 
     def __init__(self, kernel: Kernel, specs: Specs, default_float: ScalarType) -> None:
         self._module = functools.partial(kernel._module, specs, default_float)
 
     def ir(self, target: str = "sm_80") -> PtxModule:
-        """Return the kernel as a module, not yet validated."""
+        """Compile to kaio's IR. This needs no GPU.
+
+        Args:
+            target: The architecture to compile for.
+
+        Returns:
+            A module that holds this kernel. It is not yet validated.
+
+        Raises:
+            CompileError: The kernel can't be compiled.
+            ValidationError: kaio does not know the target.
+        """
         return self._module(target)
 
     def ptx(self, target: str = "sm_80", *, annotate: bool = False) -> str:
-        """Return validated PTX. `annotate` puts each Python line above its instructions."""
+        """Compile to PTX. This needs no GPU.
+
+        Args:
+            target: The architecture to compile for.
+            annotate: Put each Python line in a comment above its instructions.
+
+        Returns:
+            Validated PTX.
+
+        Raises:
+            CompileError: The kernel can't be compiled.
+            ValidationError: kaio does not know the target, or the code is not valid for it.
+        """
         module = self._module(target)
         module.validate()
         return emit_ptx(module, annotate=annotate)
@@ -243,12 +325,29 @@ def kernel(
     fma: bool = True,
     check: bool = False,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
-    """Make a kernel of a Python function. Nothing is compiled until it is launched.
+    """Make a kernel of a Python function, as `@kaio.kernel` or `@kaio.kernel(block=256)`.
 
-    `block` and `cluster` fix those shapes at compile time. `min_blocks` limits the registers so
-    that a multiprocessor holds that many blocks. `default_float` is f32 or f64, the type of
-    floats that meet no typed value. `fma=False` keeps products and sums apart. `check=True` has
-    a GPU check indices and divisions, as the simulator does.
+    Nothing is compiled until the kernel is launched or asked for its PTX.
+
+    Args:
+        function: The code that each thread runs. Its annotations say what it accepts.
+        block: Fix the block's shape at compile time. A launch can then use no other.
+        cluster: Run the blocks in clusters of this shape. It needs sm_90 or later.
+        min_blocks: Limit the registers so that a multiprocessor can hold this many blocks. It needs
+            `block`.
+        default_float: `f32` or `f64`, the type of floats that meet no typed value, such as `i / n`.
+            By default it is `f64` if an argument is, and otherwise `f32`.
+        fma: If False, a product and a sum are never fused into one rounding.
+        check: If True, a GPU checks indices and divisions as the simulator does. Each launch then
+            waits, so that it can raise the error.
+
+    Returns:
+        The kernel, or a decorator that makes it if `function` is left out.
+
+    Raises:
+        CompileError: `function` is not a Python function.
+        InvalidConfigError: `block`, `cluster` or `min_blocks` is invalid.
+        ArgumentError: `default_float` is not `f32` or `f64`.
     """
     shape = None if block is None else as_block(block)
     group = None if cluster is None else as_cluster(cluster)

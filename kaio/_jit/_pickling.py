@@ -1,4 +1,4 @@
-"""Sends a kernel to another process: by name where it can be imported, else with its code."""
+"""Pickles a kernel: by name if it can be imported, and otherwise with its code."""
 
 import functools
 import gc
@@ -36,15 +36,15 @@ class Picklable(Protocol):
 
 
 class _PickleState(NamedTuple):
-    """What a function loses when it travels by value."""
+    """What a kernel needs besides its function, which loses its context when pickled by value."""
 
     options: tuple[Any, ...]
     rules: list[Rule]
     field_rules: dict[type, tuple[Rule, ...]]
-    #: Globals that the annotations of other classes may name: types, and modules by their names.
+    #: Globals that fields' annotations may name. Types are stored as they are, and modules by name.
     hints: dict[str, Any]
     sources: list[tuple[str, Sequence[str]]]
-    #: Newer versions of cloudpickle give all code one file name.
+    #: Each function's real file name. Newer versions of cloudpickle replace them all with one.
     filenames: dict[_CodeKey, str]
 
 
@@ -103,9 +103,10 @@ def _rebuild(kind: Any, function: FunctionType, state: _PickleState) -> Picklabl
         return cast(Picklable, known)
     for filename, lines in state.sources:
         adopt_source(filename, lines)
-        # A class that refers back to the kernel has no methods yet, so those keep this name.
+        # A class that refers back to the kernel is not fully unpickled yet, so its methods keep
+        # cloudpickle's file name. Register the source under that name too.
         adopt_source(function.__code__.co_filename, lines)
-    for each in _travelling_with(function):
+    for each in _pickled_by_value(function):
         code = each.__code__
         if (filename := state.filenames.get(_key(code), code.co_filename)) != code.co_filename:
             each.__code__ = _in_file(code, filename)
@@ -131,7 +132,7 @@ def _in_file(code: CodeType, filename: str) -> CodeType:
 
 def _state_of(kernel: Picklable) -> _PickleState:
     pending, seen = [*kernel._rules], set()
-    for rule in pending:  # which grows
+    for rule in pending:  # the loop appends to this list
         if isinstance(rule, StructRule) and rule not in seen:
             seen.add(rule)
             pending += rule.fields or kernel._annotations.of_fields(rule.type)
@@ -141,7 +142,7 @@ def _state_of(kernel: Picklable) -> _PickleState:
             hints[name] = value
         elif isinstance(value, ModuleType) and value.__name__ in ("kaio", "numpy"):
             hints[name] = value.__name__
-    functions = [*_travelling_with(kernel._function)]
+    functions = [*_pickled_by_value(kernel._function)]
     texts = {(f.__code__.co_filename, id(lines)): lines for f in functions for lines in texts_of(f)}
     return _PickleState(
         options=kernel._options,
@@ -153,8 +154,8 @@ def _state_of(kernel: Picklable) -> _PickleState:
     )
 
 
-def _travelling_with(function: FunctionType) -> Iterator[FunctionType]:
-    """Yield the functions that it can reach and that another process may fail to import."""
+def _pickled_by_value(function: FunctionType) -> Iterator[FunctionType]:
+    """Yield this function, and those that it reaches which another process can't import."""
     pending: list[Any] = [function]
     seen: dict[int, Any] = {}
     while pending:

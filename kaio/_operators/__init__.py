@@ -1,1 +1,1 @@
-"""Operators: functions of arrays that torch and JAX can follow."""
+"""Operators: functions of arrays that torch and JAX can trace and differentiate."""

@@ -1,4 +1,4 @@
-"""A backward function: what must be saved for it, and whether it gave every gradient."""
+"""Wraps a backward function: finds what to save for it, and checks its gradients."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,8 +9,10 @@ from kaio._operators._trees import by_path
 
 
 class Backward:
-    """The function takes a gradient for each output, then the call's options, and then any of the
-    arguments and outputs by name.
+    """An operator's backward function.
+
+    It takes a gradient for each output, then the call's options, and then any of the arguments and
+    outputs by name.
     """
 
     def __init__(
@@ -51,7 +53,7 @@ class Backward:
         options: Sequence[Any],
         wanted: Mapping[str, Any],
     ) -> list[Any]:
-        """Return a gradient, or None for zero, for each path of `wanted`, which gives its shape."""
+        """Return a gradient, or None for zero, for each path in `wanted`, which has the shapes."""
         result = self.function(*gradients, *options, **saved)
         what = f"the backward of {self._name}"
         if not isinstance(result, Mapping):

@@ -1,4 +1,4 @@
-"""Checks the arrays of one call of an op, and carries those of the host to the device and back."""
+"""Checks the arrays of one call of an op, and copies host arrays to the device and back."""
 
 import numbers
 from collections.abc import Collection, Mapping, Sequence
@@ -19,7 +19,11 @@ from kaio.runtime._launch._general import choose_device
 
 
 class Pair(NamedTuple):
-    """An output and another array, by position, and the distances at which they might overlap."""
+    """An output and another array, by position, that must not overlap.
+
+    They may overlap if the distance between their addresses is between `least` and `most`. With
+    `may_coincide`, a distance of 0 is allowed, for an op that works in place.
+    """
 
     output: int
     other: int
@@ -33,6 +37,8 @@ class Pair(NamedTuple):
 
 
 class Call:
+    """One call of an op, with its arguments on the device."""
+
     def __init__(
         self, given: Mapping[str, Any], outs: Sequence[Any], arrays: Collection[str]
     ) -> None:
@@ -48,15 +54,15 @@ class Call:
         described = list(self._described.values())
         self.device = Device(choose_device(described, None))
         self.has_host_arrays = any(each.host is not None for each in described)
-        # New arrays are of one array's library. One that has its own streams and graphs comes
-        # first, since it alone knows when its memory is free again.
+        # The model is the argument whose library allocates the results and temporaries. Prefer a
+        # library with its own streams and graphs, since only it knows when memory can be reused.
         on_device = [at for at, each in self._described.items() if each.device]
         streamed = [at for at in on_device if adapter_of(self._described[at].value).has_streams]
         self.model_position = next(iter(streamed or on_device), None)
         self.model = (
             None if self.model_position is None else self._described[self.model_position].value
         )
-        #: What the kernels get, by slot.
+        #: The arguments and then the outputs, indexed by the `slot` of a View or Number.
         self.values: list[Any] = []
         self.arguments = tuple([self._add(*each) for each in enumerate(given.values())])
         self.pairs: list[Pair] = []
@@ -164,7 +170,7 @@ def _describe(name: str, value: Any) -> ArrayDescriptor:
 
 
 def _footprint(array: ArrayDescriptor) -> NDArray[Any]:
-    """Return the host array, or one at the device array's addresses that must never be read."""
+    """Return a NumPy array for overlap tests. For a device array, it must never be read."""
     return bits_at(None, array.layout, array.address, True) if array.host is None else array.host
 
 
@@ -180,7 +186,7 @@ def _start(array: ArrayDescriptor) -> int:
 
 
 def _alike(first: ArrayDescriptor, second: ArrayDescriptor) -> bool:
-    """Whether, once broadcast together, they have each element equally far from their first."""
+    """Whether two arrays, once broadcast together, have each element at the same byte offset."""
 
     def places(array: NDArray[Any]) -> Any:
         axes = enumerate(zip(array.shape, array.strides, strict=True), -array.ndim)

@@ -41,7 +41,7 @@ class Launch(NamedTuple):
 
 class _Traced(NamedTuple):
     effects: Effects
-    #: False once something that the kernel's code captured has changed.
+    #: Returns False once a value that the kernel captured has changed.
     is_current: Callable[[], bool]
 
 
@@ -67,7 +67,7 @@ class KernelOperator(Operator):
         self._positional = self._parameters[: len(self._parameters) - len(self._keywords)]
         self._check_launch()
         self.outputs = self._checked_outputs(outputs)
-        #: The kernel's, without the outputs.
+        #: The kernel's signature, without the outputs.
         self.signature = inspect.Signature(
             [each for each in whole.parameters.values() if each.name not in self.outputs]
         )
@@ -137,7 +137,8 @@ class KernelOperator(Operator):
 
         try:
             traced = self._traces[key(self._constant_places[kind])]
-        except (KeyError, TypeError):  # tracing says which constant can't be hashed
+        # A TypeError is an unhashable constant, which tracing explains.
+        except (KeyError, TypeError):
             traced = None
         if traced is None or not traced.is_current():
             found = dict(zip(paths(skeleton), leaves, strict=True))
@@ -149,7 +150,8 @@ class KernelOperator(Operator):
     def _trace(self, skeleton: Skeleton, leaves: Named, framework: Framework) -> _Traced:
         """Trace the kernel, in each configuration if it has several, to see what it writes."""
         stand_ins = {path: self._stand_in(path, x, framework) for path, x in leaves.items()}
-        # A symbol stays one unless it is a Const, which only the kernel's parameters can tell.
+        # Only symbolic numbers that are passed to a Const must be made concrete. Bind the arguments
+        # once to find out which those are.
         kernel, values = self._variants(unflatten(skeleton, stand_ins.values()))[0]
         constant = frozenset(leaves) - {leaf.path for leaf in kernel._arguments(values).leaves}
         stand_ins |= {path: framework.fixed(leaves[path]) for path in constant}
@@ -166,7 +168,7 @@ class KernelOperator(Operator):
         return _Traced(Effects(written, constant), found[0][1])
 
     def _stand_in(self, path: str, leaf: Any, framework: Framework) -> Any:
-        """Return a value that the kernel can be traced for in place of a tracer."""
+        """Return a concrete value of a tracer's type, for tracing the kernel."""
         if view := framework.view(0, leaf, f"{self.name}: argument {path!r}"):
             return np.broadcast_to(
                 np.zeros((), view.dtype.dtype), (VECTOR_BYTES,) * len(view.shape)
@@ -183,7 +185,7 @@ class KernelOperator(Operator):
     def run(self, named: Named, options: Options) -> None:
         over, grid, _, _, shared_bytes, _ = self._launch
         size: Any = grid if over is None else over
-        if isinstance(self.kernel, TunedKernel):  # it calls the functions, with its configuration
+        if isinstance(self.kernel, TunedKernel):  # a tuned launcher calls the size functions itself
             key: Any = ()
         else:
             size = size(Names(named)) if callable(size) else size
@@ -217,7 +219,7 @@ def _written(
 
 
 class BaseCustomOp:
-    """What the custom ops of torch and JAX share: they look like their kernel, and they pickle."""
+    """The base of torch's and JAX's custom ops. It copies the kernel's name, and can be pickled."""
 
     def __init__(self, operator: KernelOperator) -> None:
         self.__name__, self.__doc__ = operator.name, operator.kernel.__doc__

@@ -1,4 +1,4 @@
-"""Tells that two Python functions are the same, so that a kernel that calls one compiles once."""
+"""Recognises equivalent Python functions, so that a kernel that calls one is compiled once."""
 
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -13,7 +13,7 @@ _first_of_kind = BoundedDict[Hashable, Callable[..., Any]](512)
 
 
 def _identity(item: Any, outer: tuple[int, ...] = ()) -> Hashable:
-    """`outer` has the functions that hold it, of which it may be one."""
+    """Return a key for a value. `outer` has the ids of enclosing functions, to stop recursion."""
     if type(item) is FunctionType:
         if id(item) in outer:
             return outer.index(id(item))
@@ -31,11 +31,12 @@ def _identity(item: Any, outer: tuple[int, ...] = ()) -> Hashable:
 
 
 def first_like(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return an earlier function that does the same. A lambda is new each time it is met.
+    """Return the first function seen with the same code and captured values as this one.
 
-    The result can be hashed, and is equal only to itself.
+    A lambda is a new object each time it is evaluated, which would defeat caches. The result is
+    hashable, and is compared by identity.
     """
-    if is_compiling():  # the call that it records comes here again
+    if is_compiling():  # the recorded call runs this again, outside dynamo
         return function
     if type(function) not in (FunctionType, partial):
         function = partial(function)
@@ -44,7 +45,7 @@ def first_like(function: Callable[..., Any]) -> Callable[..., Any]:
         known = _first_of_kind.get(identity)
         if known is function or (known is not None and _identity(known) == identity):
             return known
-    except (TypeError, ValueError):  # it holds something unhashable, or a variable not yet set
+    except (TypeError, ValueError):  # it captures an unhashable value, or an unset variable
         return function
     _first_of_kind[identity] = function
     return function

@@ -1,4 +1,4 @@
-"""The one type behind kaio's ops and users' custom ops, which is all that torch and JAX see."""
+"""The interface through which torch and JAX call both kaio's ops and users' custom ops."""
 
 import abc
 from collections.abc import Sequence
@@ -11,27 +11,27 @@ from kaio.ir import Target
 
 #: Arguments and outputs by their names. An argument may be a tuple or a dataclass of others.
 Named = dict[str, Any]
-#: Settings that are fixed when a call is recorded, such as `causal`. Equal ones mean the same.
+#: Settings that are fixed when a call is traced, such as `causal`. They are used as cache keys.
 Options = tuple[Any, ...]
 
 
 class Framework(Protocol):
     """What an operator may ask of torch or JAX, whose arrays may be tracers with no memory."""
 
-    #: The usual classes of arguments, which need not be searched for fields.
+    #: Common classes of arguments that have no fields, so that flattening can be skipped.
     leaf_types: frozenset[type]
 
     def view(self, slot: int, value: Any, what: str) -> View | None:
         """Describe an array, or return None for anything else. Refuse another library's array."""
 
     def number_type(self, value: Any) -> type | None:
-        """Return int, float or bool for a symbol that stands for such a number, else None."""
+        """Return int, float or bool for a symbolic number of that type, and otherwise None."""
 
     def fixed(self, value: Any) -> Any:
-        """Return a symbol's present value, for which the trace is then specialised."""
+        """Return a symbolic number's current value, and specialise the trace for it."""
 
     def kind(self, value: Any) -> object:
-        """Return a key that is equal for arguments which a kernel is traced alike for."""
+        """Return a key that is equal for arguments that give the same trace of a kernel."""
 
     def target(self, values: Sequence[Any]) -> Target:
         """Return the target that a launch on these arguments will have."""
@@ -53,7 +53,7 @@ class Effects(NamedTuple):
 class Operator(abc.ABC):
     """A function of arrays. A framework infers its outputs as it traces, and runs it later."""
 
-    #: Ends the message that refuses a gradient, if users can supply the missing backward.
+    #: Advice for the error about a missing backward. It is empty if users can't supply one.
     backward_advice = ""
     #: Whether `infer_outputs` runs the user's code.
     has_output_functions = False
@@ -73,8 +73,8 @@ class Operator(abc.ABC):
 
     @abc.abstractmethod
     def effects(self, named: Named, framework: Framework) -> Effects:
-        """Return what a call with these arguments and outputs does with them."""
+        """Return which of these arguments and outputs a call writes, and which are constants."""
 
     @abc.abstractmethod
     def run(self, named: Named, options: Options) -> None:
-        """Queue the work on arguments and outputs that have memory."""
+        """Queue the work, given real arrays for the arguments and outputs."""

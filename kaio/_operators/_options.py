@@ -1,4 +1,4 @@
-"""Reads the options that several ops take."""
+"""Checks and converts the options that several ops take."""
 
 import numbers
 import sys
@@ -28,7 +28,7 @@ def float_type(dtype: Any) -> Any:
 
 def plain(value: Any) -> Any:
     """Return the Python value of a NumPy scalar, or of a NumPy array with no axes."""
-    # A tuple, since torch.compile can not make a union of these types.
+    # A tuple of types, since torch.compile can't trace a union of these.
     is_single = isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0
     return value.item() if is_single else value
 

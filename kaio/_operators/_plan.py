@@ -1,4 +1,4 @@
-"""The temporaries and launches of an op, for all calls with like shapes, strides and alignment."""
+"""An op's plan: its temporaries and launches for calls of given shapes, strides and alignment."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -13,14 +13,15 @@ from kaio.runtime._arrays._transfer import zero
 
 #: Makes one argument of a launch from a call's values.
 Recipe = Callable[[list[Any]], Any]
-#: Takes a call's arguments and results, and the array whose library makes its temporaries.
+#: Runs a plan, given a call's arguments and results, and the array whose library allocates the
+#: temporaries.
 Runner = Callable[[list[Any], Any], None]
 
 
 def allocator(model: Any, device: Device, dtype: Any, shape: Shape) -> Maker:
-    """Return what makes a contiguous array of the library of `model`, or else a Buffer.
+    """Return a function that allocates a contiguous array of `model`'s library, or a Buffer.
 
-    It takes `model`, or a later call's array in its place.
+    The function takes `model`, or the corresponding array of a later call.
     """
     adapter = adapter_for(model)
     own = adapter.allocator(dtype, shape) if adapter else None
@@ -37,23 +38,23 @@ class Plan:
         self._launches: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
 
     def temporary(self, dtype: Any, shape: Shape, zeroed: bool = False) -> View:
-        """Return a contiguous array that each call has for itself."""
+        """Return a contiguous scratch array, which is allocated anew for each call."""
         self._temporaries.append((dtype, shape))
         self._slots.append(view := View.dense(len(self._slots), dtype, shape))
         if zeroed:
-            # Zeros from torch or CuPy would be left out of any graph but that library's own.
+            # Zero it with kaio, since kaio's graphs would not capture torch's or CuPy's zeroing.
             self._launches.append((zero, (view,)))
         return view
 
     def launch(self, kernel: Any, grid: Any, *arguments: Any, **settings: Any) -> None:
-        """Add a launch. Views and Numbers, in plain tuples too, stand for the call's own."""
+        """Add a launch. Each call's own values replace the Views and Numbers, also in tuples."""
         self._launches.append((self._launcher(kernel, grid, settings), arguments))
 
     def _launcher(self, kernel: Any, grid: Any, settings: dict[str, Any]) -> Any:
         return kernel.configure(grid, device=self._device, **settings)
 
     def runner(self, model: Any) -> Runner:
-        """Return what launches the plan. It serves calls whose libraries are as in its first."""
+        """Return a function that runs the plan. Its calls must all use the same libraries."""
         allocators = [allocator(model, self._device, *each) for each in self._temporaries]
         launches: list[tuple[Callable[..., None], list[Recipe]]] = []
 

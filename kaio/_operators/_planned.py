@@ -17,24 +17,24 @@ from kaio._operators._tracers import (
     framework_for,
     is_spread_by_jax,
     is_traced_by_jax,
-    torch_is_watching,
+    torch_mode_is_active,
 )
 from kaio._operators._views import Argument, Number, Result, View
 from kaio.runtime import Device
 from kaio.runtime._arrays._adapters import adapter_for, not_an_array
 from kaio.runtime._arrays._adapters._base import Fingerprint, Maker
-from kaio.runtime._arrays._adapters._torch import raise_versions
+from kaio.runtime._arrays._adapters._torch import bump_versions
 from kaio.runtime._queue._libraries import is_compiling, is_tensor
 
 _CACHED_CALLS = 2048
 
 
 class _Known(NamedTuple):
-    """What a call needs if it is like one that has been checked."""
+    """The cached result of checking a call, which lets calls like it skip the checks."""
 
     run: Runner
     allocators: list[Maker]
-    #: The position of the array whose library makes new ones.
+    #: The position of the argument whose library allocates the results and temporaries.
     model: int
     pairs: list[Pair]
 
@@ -60,7 +60,8 @@ class PlannedOperator(Operator):
         super().__init__(name, backward)
         self.results, self._add_launches = results, plan
         self._arrays, self._no_overlap = arrays, no_overlap
-        #: Only classes whose values have passed the checks are here, so tracers never are.
+        #: The fingerprint function for each class of argument that has run directly. Tracers never
+        #: do, so they always miss the cache.
         self._fingerprints: dict[type, Fingerprint] = {}
         self._known = BoundedDict[Hashable, _Known](_CACHED_CALLS)
         self._plan = functools.lru_cache(_CACHED_CALLS // 2)(self._new_plan)
@@ -73,7 +74,7 @@ class PlannedOperator(Operator):
     def __call__(self, arguments: Named, out: Any, *options: Hashable) -> Any:
         """Return the result, or a tuple of several."""
         outs = () if out is None else out if type(out) is tuple else (out,)
-        if torch_is_watching():
+        if torch_mode_is_active():
             if not is_compiling():
                 return _unpacked(self._check_and_run(arguments, outs, options, None))
             from kaio._operators._torch._compile import opaque
@@ -84,7 +85,7 @@ class PlannedOperator(Operator):
         try:
             kinds, addresses = zip(*[self._fingerprints[type(x)](x) for x in values], strict=True)
             known = self._known.get(key := (kinds, len(outs), options))
-        except Exception:  # the checks below say what is wrong, if anything is
+        except Exception:  # take the slow path, which reports any real error
             known = key = None
         if known is None or (known.pairs and any(p.may_clash(addresses) for p in known.pairs)):
             return _unpacked(self._check_and_run(arguments, outs, options, key))
@@ -93,7 +94,7 @@ class PlannedOperator(Operator):
             outs = tuple([allocate(model) for allocate in known.allocators])
             values += outs
         else:
-            raise_versions([*filter(is_tensor, outs)])
+            bump_versions([*filter(is_tensor, outs)])
         known.run(values, model)
         return outs[0] if len(outs) == 1 else outs
 
@@ -117,7 +118,7 @@ class PlannedOperator(Operator):
             plan = self._plan(call.device, call.arguments, outputs, options)
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}") from error.__cause__
-        raise_versions([*filter(is_tensor, outs)])
+        bump_versions([*filter(is_tensor, outs)])
         run = plan.runner(call.model)
         run(list(call.values), call.model)
         for value in values:
@@ -134,7 +135,7 @@ class PlannedOperator(Operator):
             views = [self._view(slot, *item, framework) for slot, item in enumerate(given.items())]
             try:
                 results = self.results(tuple(views[: len(arguments)]), *options)
-            except TypeError:  # the checks can't work with symbols, so the trace is for these sizes
+            except TypeError:  # the checks failed on symbolic sizes, so specialise on their values
                 fixed = [_with_fixed_sizes(view, framework) for view in views[: len(arguments)]]
                 results = self.results(tuple(fixed), *options)
             check_outs([Result(out.dtype, out.shape) for out in views[len(arguments) :]], results)

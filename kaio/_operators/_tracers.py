@@ -1,4 +1,4 @@
-"""Notices that kaio, torch or JAX is recording a call, without importing the last two."""
+"""Detects that kaio, torch or JAX is tracing a call, without importing torch or JAX."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -10,12 +10,12 @@ from kaio.runtime._queue._libraries import is_compiling, is_tensor
 
 
 def in_a_kernel() -> bool:
-    """Whether kaio is tracing a kernel, so that arguments are its scalars."""
+    """Whether kaio is tracing a kernel, in which case an op's arguments are traced scalars."""
     return not is_compiling() and device_conversion.get() is not None
 
 
-def torch_is_watching() -> bool:
-    """Whether torch may have to see a call even if its tensors are plain ones."""
+def torch_mode_is_active() -> bool:
+    """Whether a tracer or mode of torch is active, which may need a call even on plain tensors."""
     torch = sys.modules.get("torch")
     return torch is not None and bool(
         torch.compiler.is_dynamo_compiling()
@@ -31,7 +31,7 @@ def is_traced_by_jax(values: list[Any]) -> bool:
 
 
 def is_spread_by_jax(values: list[Any]) -> bool:
-    """Whether JAX must bring these arrays together: one is sharded, or they are on several GPUs."""
+    """Whether these JAX arrays are sharded or on several GPUs, so that JAX must make the call."""
     if not (jax := sys.modules.get("jax")):
         return False
     arrays = [x for x in values if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)]
@@ -41,7 +41,7 @@ def is_spread_by_jax(values: list[Any]) -> bool:
 
 
 def framework_for(values: list[Any]) -> Callable[..., Sequence[Any]] | None:
-    """Return the `apply` of the framework that must see a call on these values, if one must."""
+    """Return the `apply` function of the framework that must handle this call, or None."""
     if is_traced_by_jax(values) or is_spread_by_jax(values):
         from kaio._operators._jax._apply import apply
 
@@ -49,5 +49,5 @@ def framework_for(values: list[Any]) -> Callable[..., Sequence[Any]] | None:
     if tensors := [*filter(is_tensor, values)]:
         from kaio._operators._torch import _apply
 
-        return _apply.apply if _apply.must_see(tensors) else None
+        return _apply.apply if _apply.torch_tracks(tensors) else None
     return None

@@ -1,4 +1,4 @@
-"""Takes nested arguments apart and puts them together. torch.compile traces `flatten`."""
+"""Flattens nested arguments into leaves, and rebuilds them. torch.compile traces `flatten`."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -18,11 +18,11 @@ def _field_names(kind: type) -> str:
     return " ".join(field.name for field in fields)
 
 
-mark_constant_result(_field_names)  # torch.compile can't ask every class for its fields
+mark_constant_result(_field_names)  # dynamo can't trace `dataclasses.fields` for every class
 
 
 def _is_array(leaf: Any) -> bool:
-    # torch.compile can't ask a number that it has made a symbol for an attribute.
+    # Rule out numbers first, since dynamo can't trace `hasattr` on a symbolic one.
     return not isinstance(leaf, (int, float)) and leaf is not ON_HOST and hasattr(leaf, "shape")
 
 
@@ -44,7 +44,8 @@ def flatten(value: Any, leaves: list[Any]) -> Skeleton:
         is_copyable = kind.__hash__ is not object.__hash__ and not is_partial
         if is_copyable or any(_is_array(x) for x in leaves[first:]):
             return kind, (*names, *others), fields
-        del leaves[first:]  # it may be a constant, and a copy would be another one
+        # Keep it whole: it may be a Const, and a rebuilt copy would not equal it.
+        del leaves[first:]
     leaves.append(value)
     return None
 
@@ -53,7 +54,7 @@ def unflatten(skeleton: Skeleton, leaves: Iterable[Any]) -> Any:
     if skeleton is None:
         return next(iter(leaves))
     (kind, names, fields), rest = skeleton, iter(leaves)
-    if kind is dict and not any(fields):  # most calls, which this saves time
+    if kind is dict and not any(fields):  # a fast path for the common case of flat arguments
         return dict(zip(names, rest, strict=False))
     items = [next(rest) if field is None else unflatten(field, rest) for field in fields]
     if kind is dict:

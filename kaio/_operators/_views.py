@@ -1,4 +1,4 @@
-"""Arrays as a plan sees them: shapes and strides over one of a call's arrays, with no memory."""
+"""Arrays as a plan sees them: a shape and strides over one of a call's arrays, with no address."""
 
 import math
 from typing import Any, NamedTuple
@@ -8,15 +8,15 @@ from kaio._types._signature import VECTOR_BYTES as VECTOR_BYTES
 
 
 class View(NamedTuple):
-    #: Which of the call's arrays it is a view of.
+    #: The index of the array that it views, among a call's arguments, results and temporaries.
     slot: int
     dtype: Any
     shape: Shape
     #: In elements.
     strides: Shape
-    #: It starts at a multiple of VECTOR_BYTES.
+    #: Whether it starts at a multiple of VECTOR_BYTES.
     aligned: bool = True
-    #: The elements from that array's first to its own.
+    #: Its start, in elements from the start of that array.
     offset: int = 0
 
     @classmethod
@@ -26,7 +26,7 @@ class View(NamedTuple):
 
     @property
     def T(self) -> "View":
-        """With its last two axes swapped."""
+        """This view with its last two axes swapped."""
         *batch, rows, columns = self.axes()
         return self.with_axes([*batch, columns, rows])
 
@@ -48,7 +48,7 @@ class View(NamedTuple):
         return self.with_axes(axes)._replace(aligned=aligned, offset=self.offset + moved)
 
     def tidied(self) -> "View":
-        """Give axes of one element strides that won't hide from a kernel that rows are aligned."""
+        """Normalise the unused strides of axes of size 1, which could make rows look unaligned."""
         if self.strides == View.dense(0, None, self.shape).strides:
             return self
         *outer, (columns, step) = self.axes()
@@ -89,10 +89,10 @@ Argument = View | Number | None
 
 
 def broadcast_shape(*shapes: Shape) -> Shape | None:
-    """Return what NumPy would, or None if it would refuse."""
+    """Return the shape that NumPy would broadcast these to, or None if they are incompatible."""
     rank = max(map(len, shapes))
     result = [1] * rank
-    for shape in shapes:  # with no sets or max(), since torch.compile's sizes may be symbols
+    for shape in shapes:  # no sets or max(), since under torch.compile the sizes may be symbolic
         for axis, size in enumerate(shape, rank - len(shape)):
             if result[axis] == 1:
                 result[axis] = size

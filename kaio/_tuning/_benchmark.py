@@ -1,4 +1,4 @@
-"""`kaio.benchmark`: warms calls up, and has them take turns at the stopwatch."""
+"""`kaio.benchmark`: warms functions up, and times them in turn."""
 
 import contextlib
 import functools
@@ -21,17 +21,24 @@ from kaio.runtime._queue._streams import handle_on
 Read = Callable[[Call, float], Reading]
 
 _LEAST_SAMPLES = 5
-#: A kernel's launches reach their full speed at the third.
+#: A kernel's first two launches compile it and generate its wrapper, so only the third is typical.
 _LEAST_WARM_UP_CALLS = 3
 _WARM_UP_SECONDS = 0.025
-#: The GPU is held up for longer and longer, until the host gets ahead or has had these tries.
+#: How often a sample is tried, with a longer delay each time, if the GPU started it before the host
+#: had queued it all.
 _TRIES = 4
 _SHORTEST_HOLD, _LONGEST_HOLD = 1e-4, 0.5
-#: Even an empty kernel adds more than this to the time between two events.
+#: Even an empty kernel adds more than this many seconds to the time between two events.
 _LEAST_WORK = 5e-7
 
 
 class Contender:
+    """Collects the samples of one call.
+
+    `hold` is how long the GPU is delayed before each sample. The host queues the whole call in that
+    time, so its own time is not measured.
+    """
+
     def __init__(self, call: Call, read: Read, hold: float = 0) -> None:
         self._call, self._read, self._hold = call, read, hold
         self.includes_host = False
@@ -90,10 +97,29 @@ def benchmark(
 ) -> Timing | dict[str, Timing]:
     """Time `function(*args)` on the GPU's clock, leaving out the host's time to launch it.
 
-    Given a dict of functions, time them in turn and return a dict. Each is warmed up, and then
-    sampled `repeats` times, or else for about `seconds` (0.2) and at least 5 times. With `cold`,
-    the L2 cache is flushed before each sample. The work must go to `device`, by default that of
-    the arguments, and to `stream` or the current stream of kaio, torch or CuPy.
+    The function is warmed up first. It may queue work through kaio, torch or CuPy. There is a
+    `RuntimeWarning` on the simulator, and if no work seems to reach the streams that are timed.
+
+    Args:
+        function: A launcher or any other callable, or a dict of them by name. Those of a dict take
+            turns, so that a drift in the GPU's clock affects them alike.
+        *args: The arguments of each call.
+        seconds: About how long to sample each function. The default is 0.2. At least 5 samples are
+            taken.
+        repeats: An exact number of samples, in place of `seconds`.
+        cold: Flush the L2 cache before each sample.
+        device: The device that the work goes to. By default that of the stream, the launcher or the
+            arguments, or else `Device()`.
+        stream: The stream that the work goes to, if it is not the launcher's own or the current
+            stream of kaio, torch or CuPy.
+
+    Returns:
+        A `Timing`. For a dict of functions, a dict of them by name, which prints as a comparison.
+
+    Raises:
+        ArgumentError: There is nothing to call, `seconds` or `repeats` is invalid, or both are
+            given.
+        InvalidConfigError: A graph is being captured, or the stream is not one of the device.
     """
     functions = dict(function) if isinstance(function, Mapping) else {"the function": function}
     _check(functions, seconds, repeats)
@@ -104,7 +130,7 @@ def benchmark(
     streams += [] if stream is None else [handle_on(chosen, stream)]
     calls = [functools.partial(each, *args) for each in functions.values()]
     for call in calls:
-        call()  # which compiles, and may be what starts torch's use of the GPU
+        call()  # this compiles, and may start torch's CUDA, whose stream must then be timed
     simulated = chosen._backend.ordinal is None
     read = (
         wall_time if simulated else Stopwatch(chosen, streams + current_streams(chosen), cold).read
@@ -122,8 +148,8 @@ def benchmark(
             simulated=simulated,
             includes_host=contender.includes_host,
         )
-    for doubt in _doubts(timings, read, chosen):
-        warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+    for message in _warnings_for(timings, read, chosen):
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return timings if isinstance(function, Mapping) else timings["the function"]
 
 
@@ -147,7 +173,7 @@ def _check(functions: Mapping[str, object], seconds: Any, repeats: Any) -> None:
 
 
 def _launch_setup(function: object) -> Setup | None:
-    """Return the setup of a launcher, which tells where its work goes."""
+    """Return a launcher's setup, which names its device and stream. Otherwise return None."""
     launcher = function.func if isinstance(function, functools.partial) else function
     if (settings := getattr(launcher, "_tuned_settings", None)) is not None:
         return Setup((1, 1, 1), stream=settings.stream, device=settings.device)
@@ -167,14 +193,15 @@ def _choose_device(asked: Device | int | str | None, clues: list[Any]) -> Device
         if isinstance(clue, Buffer | Stream):
             return clue.device
         if (adapter := adapter_for(clue)) and adapter.has_streams:
-            with contextlib.suppress(ArgumentError):  # the function may take what a launch can't
+            # The function may accept arrays that kaio does not.
+            with contextlib.suppress(ArgumentError):
                 if device := adapter.describe(clue, "").device:
                     return Device(device)
     return Device()
 
 
 def take_turns(contenders: list[Contender], seconds: float, repeats: int | None) -> None:
-    """Each round starts from the next contender, so that none always has the same place."""
+    """Sample each in turn. Each round starts one further on, so that the order favours none."""
     deadline, rounds = time.perf_counter() + seconds * len(contenders), 0
     while rounds < (repeats or _LEAST_SAMPLES) or (not repeats and time.perf_counter() < deadline):
         first = rounds % len(contenders)
@@ -183,7 +210,7 @@ def take_turns(contenders: list[Contender], seconds: float, repeats: int | None)
         rounds += 1
 
 
-def _doubts(timings: Timings, read: Read, device: Device) -> list[str]:
+def _warnings_for(timings: Timings, read: Read, device: Device) -> list[str]:
     if read is wall_time:
         return ["these times are those of kaio's simulator on the CPU, and say nothing of a GPU"]
     nothing = Contender(lambda: None, read, 4 * _SHORTEST_HOLD)

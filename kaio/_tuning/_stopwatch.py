@@ -38,9 +38,9 @@ wait:
 
 class Reading(NamedTuple):
     seconds: float
-    #: How long the host took to queue it all.
+    #: How long the host took to queue the work.
     host_seconds: float
-    #: The GPU reached the start before the host had queued the end, and so may have waited for it.
+    #: Whether the GPU started before the host had queued all the work, so that host time may count.
     late: bool
 
 
@@ -58,20 +58,21 @@ def wall_time(call: Call, hold: float) -> Reading:
 
 
 class Stopwatch:
-    """Times a call until its work has ended on each of some streams."""
+    """Times a call on the GPU, until its work has finished on all the given streams."""
 
     def __init__(self, device: Device, streams: Iterable[int], cold: bool) -> None:
         self._backend = device._backend
-        # Waiting for the first adds to the others' times, and work goes to the default one last.
+        # Put the default stream last. The other streams wait for the first, which adds to their
+        # times, and work is most likely to be on another stream if there is one.
         self._streams = sorted(set(streams), reverse=True)
         entry = device._cached_image(_HOLD).entry("hold", (0,), 8)
         self._hold = entry.prepare(LaunchShape(_ONE))
-        # Twice the cache's size, since it does not always evict the oldest line.
+        # Flush twice the cache's size, since the cache does not always evict its oldest line.
         self._flush = Allocation(device._dispatcher, 2 * device.info().l2_bytes * cold)
         self._backend.synchronize()
 
     def read(self, call: Call, hold: float) -> Reading:
-        """Time a call, which is queued while the GPU is held up for `hold` seconds."""
+        """Time a call. The GPU is first delayed for `hold` seconds, while the host queues it."""
         backend, (first, *others) = self._backend, self._streams
         began = time.perf_counter()
         self._hold(_ONE, first, struct.pack("<Q", int(hold * 1e9)))

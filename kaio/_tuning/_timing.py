@@ -12,26 +12,31 @@ def duration(seconds: float) -> str:
 
 @frozen(repr=False, kw_only=True)
 class Timing:
-    """How long a call took, in seconds. It is made by `kaio.benchmark`."""
+    """How long a call took, as `kaio.benchmark` returns it. All times are in seconds.
 
-    #: In the order in which they were taken.
+    Attributes:
+        samples: The time of each call, in the order in which they were taken.
+        device: The device's name.
+        cold: Whether the L2 cache was flushed before each sample.
+        simulated: Whether the samples are the simulator's, which say nothing about a GPU.
+        includes_host: Whether the samples include time on the host. They do if the call waits for
+            the GPU, or is too slow to be queued ahead of it.
+    """
+
     samples: tuple[float, ...]
-    #: The device's name.
     device: str
-    #: Whether the L2 cache was flushed before each sample.
     cold: bool
-    #: The samples are the simulator's, and say nothing of a GPU.
     simulated: bool
-    #: The call waits for the GPU, or is too slow to be queued ahead of it, so host time counts.
     includes_host: bool
 
     @property
     def median(self) -> float:
+        """The median of the samples."""
         return statistics.median(self.samples)
 
     @property
     def quartiles(self) -> tuple[float, float]:
-        """The lower and the upper one."""
+        """The lower and the upper quartile of the samples."""
         if len(self.samples) == 1:
             return self.median, self.median
         low, _, high = statistics.quantiles(self.samples, n=4, method="inclusive")
@@ -39,6 +44,7 @@ class Timing:
 
     @property
     def minimum(self) -> float:
+        """The shortest sample."""
         return min(self.samples)
 
     def __repr__(self) -> str:
@@ -55,7 +61,7 @@ class Timing:
 
 
 class Timings(dict[str, Timing]):
-    """Several contenders' results, which print with each median over the lowest."""
+    """A `Timing` for each function, by name. It prints each median as a ratio to the lowest."""
 
     def __repr__(self) -> str:
         best = min((timing.median for timing in self.values()), default=0)

@@ -25,12 +25,12 @@ _CHOICES = (
 
 
 class ScalarRule(NamedTuple):
-    #: None is the default float.
+    #: None means the kernel's default float.
     dtype: ScalarType | TypeVar | None
 
 
 class ArrayRule(NamedTuple):
-    """None leaves the dtype or the rank open."""
+    """An array parameter. A `dtype` or `ndim` of None accepts any."""
 
     dtype: ScalarType | TypeVar | None
     ndim: int | None
@@ -42,13 +42,13 @@ class ConstRule(NamedTuple):
 
 class StructRule(NamedTuple):
     type: type
-    #: Each field's rule. None leaves them to the class's own annotations.
+    #: Each field's rule, or None to read them from the class's annotations.
     fields: "tuple[Rule, ...] | None" = None
-    #: As in `tuple[f32, ...]`: the one rule is for any number of items.
+    #: True for `tuple[f32, ...]`, whose one rule applies to any number of items.
     variadic: bool = False
 
 
-#: None accepts anything.
+#: None is the rule of a parameter with no annotation, which accepts anything.
 Rule = ScalarRule | ArrayRule | ConstRule | StructRule | None
 
 
@@ -62,11 +62,11 @@ class Annotations:
         self._function = function
         self._scope: dict[str, Any] = {}
         self.field_rules: dict[type, tuple[Rule, ...]] = {}
-        with contextlib.suppress(NameError):  # from Python 3.14, reading them evaluates them
+        with contextlib.suppress(NameError):  # from Python 3.14, reading annotations evaluates them
             self._capture_scope()
 
     def _capture_scope(self) -> None:
-        """Keep types from the enclosing functions, since strings make no closure over them."""
+        """Save the names that string annotations may use, since a string is not a closure."""
         function, code = self._function, self._function.__code__
         texts = [hint for hint in function.__annotations__.values() if isinstance(hint, str)]
         named = set(re.findall(r"\w+", " ".join(texts)))
@@ -138,11 +138,16 @@ class Annotations:
         return hint
 
     def _rule(self, hint: Any, names: tuple[dict[str, Any], ...], what: str, strict: bool) -> Rule:
-        """Fields serve host code too, so a hint that means nothing here is no error for them."""
+        """Return the rule for an annotation.
+
+        One that kaio does not understand is an error only if `strict`. That is off for a class's
+        fields, which may be annotated for host code.
+        """
         if isinstance(hint, typing.ForwardRef):
             hint = hint.__forward_arg__
         if isinstance(hint, str) and re.match(r"(kaio\.)?Const\[", hint):
-            hint = hint.partition("[")[0]  # the rest is for checkers, and may exist only for them
+            # The type in brackets may be imported only for type checkers.
+            hint = hint.partition("[")[0]
         hint = self._evaluate(hint, names, what)
         origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
         if origin is typing.Annotated:

@@ -11,7 +11,7 @@ _Parameter = inspect.Parameter
 
 
 class Binder:
-    """Binds calls of the function `name`. `advice` ends the message of a call that doesn't fit."""
+    """Binds calls of the function `name`. `advice` is appended to the error for a bad call."""
 
     def __init__(self, name: str, signature: inspect.Signature, advice: str = "") -> None:
         self._name, self._advice = name, advice
@@ -35,7 +35,10 @@ class Binder:
 
     @functools.cached_property
     def _in_order(self) -> Callable[..., tuple[Any, ...]]:
-        """A function with these parameters, since Python binds 20 times as fast as `inspect`."""
+        """A generated function that returns its arguments as a tuple.
+
+        Calling it binds the arguments 20 times as fast as `inspect.Signature.bind`.
+        """
         bare = inspect.Signature([_Parameter(each.name, each.kind) for each in self._parameters])
         function = eval(f"lambda {str(bare)[1:-1]}: ({''.join(f'{n}, ' for n in self.names)})")
         optional = [each for each in self._parameters if each.default is not each.empty]

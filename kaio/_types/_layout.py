@@ -50,17 +50,19 @@ class Layout:
     __slots__ = ("dtype", "high", "low", "shape", "specs", "strides")
 
     def __init__(self, dtype: ScalarType, shape: Shape, strides: Shape) -> None:
-        # NumPy's integers find the same cache entry as Python's, so only Python's may be stored.
+        # Equal NumPy and Python ints share an entry in `layout_of`'s cache, so convert them.
+        # Otherwise a later caller could get NumPy ints back.
         shape, strides = tuple(map(int, shape)), tuple(map(int, strides))
         self.dtype, self.shape, self.strides = dtype, shape, strides
         spans = [
             (size - 1) * step * dtype.itemsize for size, step in zip(shape, strides, strict=True)
         ]
-        #: The offsets of its lowest byte and of the one past its highest, or 0 if it is empty.
+        #: The byte offsets, from the first element, of its lowest byte and of the one past its
+        #: highest. Both are 0 for an empty array.
         self.low = 0 if 0 in shape else sum(span for span in spans if span < 0)
         self.high = 0 if 0 in shape else sum(span for span in spans if span > 0) + dtype.itemsize
         spec = _strongest_spec(dtype, shape, strides)
-        #: The strongest spec that is true of it at an aligned address, and at any other.
+        #: The most specific spec of this layout: first at an aligned address, then at any other.
         self.specs = spec, spec._replace(aligned=False)
 
 
@@ -96,7 +98,7 @@ def may_overlap_itself(itemsize: int, shape: Shape, byte_strides: Shape) -> bool
 
 
 def may_share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    """Whether two arrays have a byte in common, or that is too hard to find out."""
+    """Whether two arrays have a byte in common. It is True if NumPy gives up on the question."""
     try:
         return bool(np.shares_memory(first, second, max_work=_OVERLAP_EFFORT))
     except np.exceptions.TooHardError:

@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from kaio._types._dtypes import ScalarType
-from kaio._types._structs import is_numeric, is_simple, set_beside
+from kaio._types._structs import is_numeric, is_simple, non_field_attributes
 from kaio.ir import Loc
 
 #: The widest vector access, and so the alignment that `ArraySpec.aligned` promises.
@@ -32,8 +32,8 @@ Layout = Literal["contiguous", "rows", "strided"]
 
 class ScalarSpec(NamedTuple):
     dtype: ScalarType
-    #: For a float that was given no type, whether it is Python's or NumPy's. It is passed whole,
-    #: as an f64, and becomes the default float when it meets a type.
+    #: Set for a float argument with no annotation, to say whether it is Python's or NumPy's. It is
+    #: passed as an f64, and acts in the kernel as a float literal does.
     untyped: Literal["", "float", "float64"] = ""
 
 
@@ -47,7 +47,7 @@ class ArraySpec(NamedTuple):
 
     @property
     def open_strides(self) -> int:
-        """How many of the leading strides are parameters."""
+        """How many of the leading strides are passed as parameters. The layout implies the rest."""
         return {"contiguous": 0, "rows": self.ndim - 1, "strided": self.ndim}[self.layout]
 
 
@@ -89,19 +89,20 @@ def constant_key(value: Any) -> tuple[type, Any]:
     if isinstance(value, float | complex | np.generic):
         return kind, np.asarray(value).tobytes()
     if isinstance(value, tuple):
-        return kind, (*map(constant_key, value), *(() if kind is tuple else _beside(value, ())))
+        extras = () if kind is tuple else _non_field_keys(value, ())
+        return kind, (*map(constant_key, value), *extras)
     if isinstance(value, frozenset):
         return kind, frozenset(map(constant_key, value))
     names = getattr(kind, "__dataclass_fields__", None)
     if names is not None and getattr(kind, "__hash__", None) not in (None, object.__hash__):
         fields = (constant_key(getattr(value, name, None)) for name in names)
-        return kind, (*fields, *_beside(value, tuple(names)))
+        return kind, (*fields, *_non_field_keys(value, tuple(names)))
     return kind, value
 
 
-def _beside(value: Any, fields: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    """A kernel can read the attributes that are no fields too, so they tell instances apart."""
-    for name, item in set_beside(value, fields).items():
+def _non_field_keys(value: Any, fields: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """Yield keys for the attributes that are not fields, since a kernel can read those too."""
+    for name, item in non_field_attributes(value, fields).items():
         yield name, constant_key(item) if is_numeric(item) or is_simple(item) else id(item)
 
 
@@ -127,7 +128,7 @@ class Field(NamedTuple):
 
 
 class Site(NamedTuple):
-    """A place where a kernel can print or fail, and what it says there."""
+    """A place in a kernel that can print or fail, with its message."""
 
     kind: Literal["print", "fault", "bounds"]
     loc: Loc | None
@@ -141,8 +142,8 @@ class Log:
     nothing and traps at a fault.
     """
 
-    #: Added to the address that a kernel is given, this has the first thread at a fault trap, not
-    #: exit. It is not in the log, which may be in host memory and so too slow for a wait to read.
+    #: A flag that is added to the log's address, to make a faulting thread trap instead of exit. It
+    #: is not stored in the log, which may be in host memory and too slow for a wait loop to read.
     TRAPS = 1
     #: u32, zeroed by the host: 1 + the index of the first fault's site.
     FAULT_SITE = 4
@@ -150,8 +151,8 @@ class Log:
     FAULT_THREAD = 8
     #: u64, set by the host: the room for print records, in bytes.
     CAPACITY = 32
-    #: u64, zeroed by the host: the bytes that print records asked for. Those that would end past
-    #: CAPACITY are not written, so the host zeroes the room and stops at the first zero.
+    #: u64, zeroed by the host: the bytes that all print records would need. Records that would end
+    #: past CAPACITY are dropped, so the host zeroes that space and reads up to the first zero.
     USED = 40
     #: The fault's values.
     FAULT_VALUES = 48
@@ -161,10 +162,10 @@ class Log:
 
 
 class DeclaredArray(NamedTuple):
-    """A shared or local array of a kernel's own."""
+    """A shared or local array that the kernel declares."""
 
     name: str
-    #: The PTX variable that it lies in, and at which byte.
+    #: The PTX variable that holds it, and its byte offset in that variable.
     variable: str
     start: int
     itemsize: int
@@ -174,11 +175,11 @@ class DeclaredArray(NamedTuple):
 
 
 class TensorMapSpec(NamedTuple):
-    """A parameter that describes an array argument to the copy engine, for boxes of one shape."""
+    """A parameter that describes an array argument to TMA, for boxes of one shape."""
 
     path: str
     dtype: ScalarType
-    #: The rows and columns of a box. It takes one index of any other axis.
+    #: The rows and columns of a box. Its size on any other axis is 1.
     box: tuple[int, int]
     stores: bool
     #: Loads round f32 to tf32.
@@ -186,12 +187,12 @@ class TensorMapSpec(NamedTuple):
 
     @property
     def swizzle(self) -> int:
-        """The bytes in a row of a box, which is what its pattern spans."""
+        """The bytes in a row of a box, which is also the width of its swizzle pattern."""
         return self.box[1] * self.dtype.itemsize
 
 
 class Signature(NamedTuple):
-    """How to launch one traced kernel. It travels as `kaio.ir.Kernel.interface`."""
+    """How to launch one traced kernel. It is stored in `kaio.ir.Kernel.interface`."""
 
     python: inspect.Signature
     #: Each parameter's spec. An array is `aligned` here only if the code relies on that.
@@ -203,11 +204,13 @@ class Signature(NamedTuple):
     #: Dynamic shared bytes that the kernel's own arrays take, to be added to the launch's.
     reserved_shared: int
     sites: tuple[Site, ...]
-    #: The kernel has a grid barrier. It needs a cooperative launch, and a u32 that starts as zero
-    #: and is shared by no launch that may run at the same time. The word can be used again as is.
+    #: Whether the kernel has a grid barrier. It then needs a cooperative launch, and a u32 that
+    #: starts as zero and that no concurrent launch shares. Later launches can reuse it without a
+    #: reset.
     cooperative: bool
-    #: For the simulator to name in its reports.
+    #: The kernel's own arrays, so that the simulator can name them in its reports.
     declared: tuple[DeclaredArray, ...] = ()
     tensor_maps: tuple[TensorMapSpec, ...] = ()
-    #: A fault can cost a GPU its context, since other threads can't go on without that one.
+    #: Whether other threads of a warpgroup or cluster depend on each thread. If so, a thread that
+    #: exits at a fault can make the GPU lose its context.
     needs_all_threads: bool = False

@@ -1,6 +1,6 @@
-"""Takes a NamedTuple or dataclass argument apart, and makes one like it.
+"""Splits a NamedTuple or dataclass argument into its attributes, and rebuilds it from them.
 
-torch.compile traces `other_attributes`.
+torch.compile traces `other_attributes`, so that and its helpers use only what dynamo supports.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ _LONGEST_TUPLE = 16
 
 
 class Placeholder(enum.Enum):
-    #: Stands for an attribute that a launch does not bring. A kernel that reads it is refused.
+    #: Replaces an attribute that is not passed to the device. Reading it in a kernel is an error.
     ON_HOST = enum.auto()
 
 
@@ -33,7 +33,7 @@ def field_names(kind: type) -> tuple[str, ...] | None:
 
 
 def other_slots(kind: type) -> str:
-    """Return the names of a class's slots that are no fields, with spaces between them."""
+    """Return the names of a class's slots that are not fields, separated by spaces."""
     fields = field_names(kind) or ()
     return " ".join(
         name
@@ -49,7 +49,7 @@ def _shadows(kind: type, name: str) -> bool:
 
 
 def _likely_attributes(kind: type) -> str:
-    """Return what a class's values and its methods name, with spaces between the names."""
+    """Return the attribute names that a class or its methods mention, separated by spaces."""
     names: dict[Any, None] = {}
     for base in kind.__mro__ if kind.__dictoffset__ else ():
         for name, member in vars(base).items():
@@ -60,13 +60,14 @@ def _likely_attributes(kind: type) -> str:
     return " ".join(name for name in data if not name.startswith(("__", "_field")))
 
 
-# This is torch.compiler.assume_constant_result. Dynamo can't look through every class.
+# Dynamo can't trace these functions for every class, so have it call them and treat the results as
+# constants. This is what torch.compiler.assume_constant_result does.
 for _function in (other_slots, _shadows, _likely_attributes):
     vars(_function)["_dynamo_marked_constant"] = True
 
 
 def _own_values(value: Any, fields: tuple[str, ...]) -> dict[str, Any]:
-    """Stand in for `__dict__`, which torch.compile can't list in torch 2.11."""
+    """Approximate `value.__dict__`, which torch.compile can't iterate in torch 2.11."""
     kind, found = type(value), {}
     for name in _likely_attributes(kind).split():
         if name not in fields and hasattr(value, name):
@@ -82,8 +83,10 @@ def _is_same(own: Any, shared: Any) -> bool:
     return own is shared
 
 
-def set_beside(value: Any, fields: tuple[str, ...], is_compiling: bool = False) -> dict[str, Any]:
-    """Return what an instance holds besides its fields."""
+def non_field_attributes(
+    value: Any, fields: tuple[str, ...], is_compiling: bool = False
+) -> dict[str, Any]:
+    """Return the attributes of an instance that are not among its fields."""
     own = _own_values(value, fields) if is_compiling else getattr(value, "__dict__", {})
     found = {name: x for name, x in own.items() if name not in fields}
     for name in other_slots(type(value)).split():
@@ -95,15 +98,15 @@ def set_beside(value: Any, fields: tuple[str, ...], is_compiling: bool = False) 
 def other_attributes(
     value: Any, fields: tuple[str, ...], is_compiling: bool = False
 ) -> dict[str, Any]:
-    """Return the attributes that are no fields, as a launch brings them.
+    """Return the attributes that are not fields, with ON_HOST for those that a kernel can't have.
 
-    They may be meant only for the host, so they must cost no copy and no compilation. Numbers come
-    along, and so do simple constants that replace the class's own.
+    They may be meant only for host code, so they must not cause a copy or a recompilation. Only
+    numbers are passed, and strings, enums and None that override a class attribute.
     """
     kind = type(value)
     return {
         name: x if is_numeric(x) or (is_simple(x) and _shadows(kind, name)) else ON_HOST
-        for name, x in set_beside(value, fields, is_compiling).items()
+        for name, x in non_field_attributes(value, fields, is_compiling).items()
     }
 
 
@@ -125,7 +128,7 @@ def is_numeric(value: Any) -> bool:
 
 
 def rebuild(kind: Any, attributes: Mapping[str, Any]) -> Any:
-    """Make an instance without its own `__init__`, which may check, convert or refuse."""
+    """Make an instance without calling its `__init__`, which may validate or convert the values."""
     items = [*attributes.items()]
     if issubclass(kind, tuple):
         count = len(getattr(kind, "_fields", items))

@@ -33,28 +33,46 @@ Paths = Iterable[str | os.PathLike[str]]
 
 
 class Jit(TypedDict, total=False):
-    """How code is compiled as it is loaded. Machine code has been already."""
+    """The compiler options that every `load_` method takes. They don't affect machine code.
 
-    #: 0 to 4, which is the default.
+    Attributes:
+        opt_level: The optimisation level, from 0 to 4. The default is 4.
+        max_registers: The most registers for a thread, from 16 to 255.
+        line_info: Keep source lines for profilers and fault messages. The default is True.
+        target: Compile as for this earlier architecture, which the device must be able to run.
+    """
+
     opt_level: int | None
-    #: Per thread.
     max_registers: int | None
-    #: Keep source lines for profilers and fault messages. The default is to.
     line_info: bool
-    #: Compile as for this target, which the device must be able to run.
     target: str | None
 
 
 @untraced_methods
 class Device(DeviceState):
-    """A GPU or the simulator. Every spelling of one device gives the same object.
+    """A GPU, or the CPU simulator. Every way to name one device gives the same object.
 
-    With no argument it is the device that KAIO_DEVICE names, else GPU 0, else the simulator.
-    `checks=False` drops the simulator's race and uninitialised-read checks. `gpu_code=True`
-    has it run exactly the code that a GPU would get, with no checks of indices compiled in.
+    The `load_` methods all take these compiler options, which don't affect machine code:
+    `opt_level` (0 to 4, by default 4), `max_registers` (for a thread), `line_info` (whether to keep
+    source lines, by default True) and `target` (an earlier architecture to compile for).
+
+    Args:
+        which (int | str | Device | None): A GPU, as in `0` or `"cuda:0"`, or the simulator, as in
+            `"sim"` or `"sim:sm_80"`. By default the device that KAIO_DEVICE names, else GPU 0, else
+            the simulator, with a warning.
+        checks: If False, the simulator does not look for races and uninitialised reads. A GPU
+            ignores this.
+        gpu_code: If True, the simulator runs exactly the code that a GPU would get, with no index
+            checks compiled in. A GPU ignores this.
+
+    Attributes:
+        stream: The default stream.
+
+    Raises:
+        DeviceNotFoundError: There is no such device, or no driver for it.
+        CudaError: The process was forked after it had used CUDA.
     """
 
-    #: The default stream.
     stream: Stream
 
     def _open(self, name: str, checks: bool, gpu_code: bool) -> None:
@@ -72,21 +90,42 @@ class Device(DeviceState):
             return 0
 
     def info(self) -> DeviceInfo:
-        """Return the device's name, target, memory and limits."""
+        """Return the device's name, architecture and limits."""
         return self._backend.info
 
     def synchronize(self) -> None:
-        """Wait for all work on the device, and raise the error if a kernel has failed."""
+        """Wait for the work on all of the device's streams.
+
+        Raises:
+            KernelError: An earlier kernel failed one of its checks.
+            CudaError: An earlier kernel faulted in another way.
+            InvalidConfigError: A graph is being captured.
+        """
         self._dispatcher.synchronize()
 
     def create_stream(self, priority: int = 0) -> Stream:
-        """Return a new stream. One of a higher priority has its blocks started first."""
+        """Create a stream, whose work may overlap that of other streams.
+
+        Args:
+            priority: 0 or more. A stream of a higher priority has its blocks started first.
+
+        Returns:
+            The stream, which is destroyed when it is dropped.
+
+        Raises:
+            ArgumentError: `priority` is not an int, or is negative.
+        """
         if not isinstance(priority, numbers.Integral) or not 0 <= priority < 2**31:
             raise ArgumentError(f"priority must be an int, 0 or more, not {priority!r}")
         return Stream(self, self._dispatcher.create_stream(int(priority)))
 
     def capture(self) -> "Graph":
-        """Return a graph, into which its `with` block captures kaio's work on this device."""
+        """Begin a CUDA graph, as in `with device.capture() as graph:`.
+
+        Returns:
+            A graph. Within its `with` block, this thread's kaio launches and copies on this device
+            are recorded and not run.
+        """
         from kaio.runtime._graph import Graph
 
         return Graph(self)
@@ -96,27 +135,76 @@ class Device(DeviceState):
         return self._backend.memory()
 
     def trim_memory(self) -> None:
-        """Wait for the device, and give back the memory that is kept for later buffers."""
+        """Wait for the device, and release the memory that kaio's pool keeps for later Buffers.
+
+        Raises:
+            InvalidConfigError: A graph is being captured.
+        """
         self._dispatcher.trim()
 
     def alloc_empty(self, shape: int | tuple[int, ...], dtype: Any) -> Buffer:
-        """Return a new buffer whose contents are unspecified."""
+        """Allocate a Buffer without initialising it.
+
+        Args:
+            shape: The size of each axis, or one size.
+            dtype: The element type, as kaio or NumPy names it.
+
+        Returns:
+            A contiguous Buffer.
+
+        Raises:
+            ArgumentError: The shape is malformed, or kaio does not support the dtype.
+            OutOfMemoryError: The device has no room.
+        """
         return Buffer(ArrayDescriptor.allocate(self, as_shape(shape), scalar_type(dtype)))
 
     def alloc_zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Buffer:
-        """Return a new buffer of zeros."""
+        """Allocate a Buffer of zeros.
+
+        Args:
+            shape: The size of each axis, or one size.
+            dtype: The element type, as kaio or NumPy names it.
+
+        Returns:
+            A contiguous Buffer.
+
+        Raises:
+            ArgumentError: The shape is malformed, or kaio does not support the dtype.
+            OutOfMemoryError: The device has no room.
+        """
         buffer = self.alloc_empty(shape, dtype)
         _transfer.zero(buffer._array)
         return buffer
 
     def alloc_from(self, data: Any, dtype: Any = None) -> Buffer:
-        """Return a copy of host data or a device array, converted to `dtype` if that is given."""
+        """Allocate a Buffer, and copy data into it.
+
+        Args:
+            data: Anything that NumPy can make an array of, or a device array of any library.
+            dtype: A type to convert to. By default that of the data.
+
+        Returns:
+            A contiguous Buffer of the data's shape.
+
+        Raises:
+            ArgumentError: kaio does not support the data's type, or a value doesn't fit in `dtype`.
+            OutOfMemoryError: The device has no room.
+        """
         return Buffer(_transfer.alloc_from(self, data, dtype))
 
     def alloc_pinned(self, shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
-        """Return a NumPy array in pinned memory, which is quicker to copy and need not be awaited.
+        """Allocate pinned host memory, for copies that are faster and can be asynchronous.
 
-        Its contents are unspecified.
+        Args:
+            shape: The size of each axis, or one size.
+            dtype: The element type, as kaio or NumPy names it.
+
+        Returns:
+            An uninitialised NumPy array. The memory is freed with its last view.
+
+        Raises:
+            ArgumentError: The shape is malformed, or kaio does not support the dtype.
+            OutOfMemoryError: The host can't pin that much.
         """
         sizes, element = as_shape(shape), scalar_type(dtype)
         nbytes = math.prod(sizes) * element.itemsize
@@ -124,25 +212,77 @@ class Device(DeviceState):
         return data[:nbytes].view(element.dtype).reshape(sizes)
 
     def load_module(self, module: ir.PtxModule, **jit: Unpack[Jit]) -> "Module":
-        """Validate, emit and load a module of the IR."""
+        """Validate a module of kaio's IR, and load it.
+
+        Args:
+            module: The module, such as one from `Kernel.ir`.
+            **jit: The compiler options listed under `Device`.
+
+        Returns:
+            The loaded module.
+
+        Raises:
+            ValidationError: The module is not valid PTX.
+            PtxLoadError: The device can't run it.
+            ArgumentError: `module` is not a `PtxModule`, or an option is invalid.
+        """
         from kaio.runtime._loading import load_module
 
         return load_module(self, module, self._jit_options(jit))
 
     def load_ptx(self, text: str | bytes, **jit: Unpack[Jit]) -> "Module":
-        """Load PTX text, or raise PtxLoadError with the line at fault."""
+        """Load PTX.
+
+        Args:
+            text: The PTX. Bytes may be in UTF-8, UTF-16 or UTF-32.
+            **jit: The compiler options listed under `Device`.
+
+        Returns:
+            The loaded module.
+
+        Raises:
+            PtxLoadError: The PTX is invalid, or the device can't run it. The message gives the
+                line.
+            ArgumentError: `text` is of another type, or an option is invalid.
+        """
         from kaio.runtime._loading import load_ptx
 
         return load_ptx(self, text, self._jit_options(jit))
 
     def load_cubin(self, data: bytes, **jit: Unpack[Jit]) -> "Module":
-        """Load machine code for this GPU."""
+        """Load a cubin, which is machine code for one GPU architecture.
+
+        Args:
+            data: The file's contents.
+            **jit: The compiler options listed under `Device`.
+
+        Returns:
+            The loaded module.
+
+        Raises:
+            PtxLoadError: The cubin is damaged or for another GPU, the driver is older than CUDA
+                12.4, or this is the simulator.
+            ArgumentError: `data` is not bytes, or an option is invalid.
+        """
         from kaio.runtime._loading import load_binary
 
         return load_binary(self, data, "cubin", self._jit_options(jit))
 
     def load_fatbin(self, data: bytes, **jit: Unpack[Jit]) -> "Module":
-        """Load whichever code in a fatbin suits this GPU best."""
+        """Load the code in a fatbin that suits this GPU best.
+
+        Args:
+            data: The file's contents.
+            **jit: The compiler options listed under `Device`.
+
+        Returns:
+            The loaded module.
+
+        Raises:
+            PtxLoadError: The fatbin is damaged or has no code for this GPU, the driver is older
+                than CUDA 12.4, or this is the simulator.
+            ArgumentError: `data` is not bytes, or an option is invalid.
+        """
         from kaio.runtime._loading import load_binary
 
         return load_binary(self, data, "fatbin", self._jit_options(jit))
@@ -158,7 +298,20 @@ class Device(DeviceState):
     ) -> "Module":
         """Compile CUDA C++ with NVRTC, and load it.
 
-        `instantiate` names instances of templates, such as "scale<float>". `flags` go to NVRTC.
+        Args:
+            source: The source text.
+            include_dirs: More folders to search for `#include` files.
+            instantiate: The instances of templates to compile, such as "scale<float>".
+            flags: More options for NVRTC.
+            **jit: The compiler options listed under `Device`.
+
+        Returns:
+            The loaded module.
+
+        Raises:
+            CompileError: The source doesn't compile, or NVRTC is not installed.
+            PtxLoadError: The source is empty or not text, or the device can't run the result.
+            ArgumentError: An argument is of another type, or an option is invalid.
         """
         from kaio.runtime._loading import load_cuda
 
@@ -173,7 +326,23 @@ class Device(DeviceState):
         flags: Iterable[str] = (),
         **jit: Unpack[Jit],
     ) -> "Module":
-        """Load a file of PTX, CUDA source, a cubin or a fatbin, which its contents tell apart."""
+        """Load a file of PTX, CUDA C++, a cubin or a fatbin. Its contents decide which it is.
+
+        Args:
+            path: The file. For CUDA C++, its folder is searched for `#include` files.
+            include_dirs: As for `load_cuda`.
+            instantiate: As for `load_cuda`.
+            flags: As for `load_cuda`.
+            **jit: The compiler options listed under `Device`.
+
+        Returns:
+            The loaded module.
+
+        Raises:
+            PtxLoadError: The file can't be read, is in none of those formats, or can't be loaded.
+            CompileError: It is CUDA C++ that doesn't compile, or NVRTC is not installed.
+            ArgumentError: An argument is of another type, or an option is invalid.
+        """
         from kaio.runtime._loading import load_file
 
         for_cuda = {"include_dirs": include_dirs, "instantiate": instantiate, "flags": flags}

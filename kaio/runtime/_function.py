@@ -23,20 +23,26 @@ from kaio.runtime._queue._device_state import DeviceState
 
 
 class Occupancy(NamedTuple):
-    """How much of a device a kernel can fill with blocks of one size."""
+    """How well blocks of one size fill a device, as `Function.occupancy` returns it.
+
+    Attributes:
+        threads: The threads in a block.
+        blocks_per_multiprocessor: How many such blocks a multiprocessor holds at once.
+        resident_blocks: How many the whole device holds, which is the limit for a cooperative
+            launch.
+        fraction: The resident warps divided by the most that a multiprocessor can hold.
+    """
 
     threads: int
     blocks_per_multiprocessor: int
-    #: Blocks that can run at once on the whole device, which limits a cooperative launch.
     resident_blocks: int
-    #: Resident warps over the most that a multiprocessor holds.
     fraction: float
 
 
 class LoadedCode(Protocol):
     """What a function needs of its module."""
 
-    #: CUDA source that is in no file, for a profile to show.
+    #: CUDA source that was loaded as text, kept so that a profile can show its lines.
     _cuda_text: str | None
 
     @property
@@ -48,7 +54,12 @@ class LoadedCode(Protocol):
 
 
 class Function(Launchable):
-    """A kernel of a module. One that was traced from Python takes that function's arguments."""
+    """A kernel of a loaded module, as `Module.function` returns it.
+
+    Launch it with `function[grid, block](...)` or `function.configure(...)(...)`. One that came
+    from `Kernel.ir` takes the Python function's arguments. Any other takes one argument for each
+    PTX parameter: an array or None for a pointer, a number, or a struct.
+    """
 
     def __init__(self, module: LoadedCode, kernel: ir.Kernel, executable: Executable) -> None:
         self._module = module
@@ -68,22 +79,30 @@ class Function(Launchable):
 
     @property
     def max_threads(self) -> int:
-        """The largest block that its registers and its launch bounds allow."""
+        """The most threads in a block, given the kernel's registers and its launch bounds."""
         declared = self._kernel.required_block or self._kernel.max_block or (1 << 31,)
         return min(self._executable.entry.max_threads, math.prod(declared))
 
     @property
     def shared_mem(self) -> int:
-        """The bytes of shared memory that a block takes, before a launch's `shared_bytes`."""
+        """The bytes of shared memory that a block needs, not counting a launch's `shared_bytes`."""
         return self._executable.entry.static_shared + self._executable.reserved_shared
 
     @property
     def registers(self) -> int:
-        """Registers per thread. The simulator assigns none, and says 0."""
+        """The registers of each thread, or 0 on the simulator."""
         return self._executable.entry.registers
 
     def set_max_dynamic_shared(self, nbytes: int) -> None:
-        """Opt into this much dynamic shared memory now. A launch does that by itself too."""
+        """Opt into more than 48 KiB of shared memory now. A launch also does this when needed.
+
+        Args:
+            nbytes: The dynamic shared memory of each block.
+
+        Raises:
+            InvalidConfigError: `nbytes` is negative, or more than the device allows.
+            PtxLoadError: The module is closed.
+        """
         self._executable.entry.allow_shared(self._dynamic_shared(nbytes))
 
     def _dynamic_shared(self, nbytes: int) -> int:
@@ -93,7 +112,20 @@ class Function(Launchable):
         return total
 
     def occupancy(self, block: Dims | None = None, shared_bytes: int = 0) -> Occupancy:
-        """Return the occupancy of a block, or else of the largest one that fills the most."""
+        """Compute how well this kernel's blocks fill the device.
+
+        Args:
+            block: The block's shape. By default the one that the kernel declares, or else the
+                largest of the sizes with the highest occupancy.
+            shared_bytes: The dynamic shared memory of each block.
+
+        Returns:
+            The block's size, and its occupancy.
+
+        Raises:
+            InvalidConfigError: The block or the shared memory is more than the device allows.
+            PtxLoadError: The module is closed.
+        """
         shared, info = self._dynamic_shared(shared_bytes), self._device._backend.info
 
         def of(threads: int) -> Occupancy:

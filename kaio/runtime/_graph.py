@@ -1,4 +1,4 @@
-"""Work that is captured once and replayed as one."""
+"""CUDA graphs: work that is captured once, and replayed with one call to the driver."""
 
 import functools
 from collections.abc import Callable
@@ -16,9 +16,14 @@ from kaio.runtime._queue._untraced import untraced_methods
 
 @untraced_methods
 class Graph:
-    """The launches and copies of a `with device.capture() as graph:` block.
+    """The launches and copies that a `with device.capture() as graph:` block recorded.
 
-    It keeps their arrays and their code alive.
+    The graph keeps their arrays and code alive, and their scalars are fixed. Nothing in the block
+    may wait for the device, so launches in it can't take host arrays. Entering the block raises
+    `InvalidConfigError` if the graph was captured before, or another capture is in progress.
+
+    Attributes:
+        device: The device that it runs on.
     """
 
     def __init__(self, device: "kaio.Device") -> None:
@@ -49,7 +54,7 @@ class Graph:
         try:
             replay = self.device._backend.end_capture(self._stream._handle)
         except KaioError:
-            if failure is None:  # else the first error is the one that explains it
+            if failure is None:  # otherwise the block's own exception is the more useful one
                 raise
         else:
             if failure is None:
@@ -57,11 +62,22 @@ class Graph:
         del self._stream
         written = {id(item.value): item.value for item in self._recording.foreign if item.written}
         self._tensors = [*filter(is_tensor, written.values())]
-        # One that needs a gradient already was captured under no_grad, which holds for each replay.
-        self._unfollowed = [tensor for tensor in self._tensors if not tensor.requires_grad]
+        # A tensor that requires a gradient now was written under no_grad, and the replays count as
+        # being under no_grad too. So only the other tensors are checked at a replay.
+        self._untracked = [tensor for tensor in self._tensors if not tensor.requires_grad]
 
     def replay(self, stream: Any = None) -> None:
-        """Queue the captured work. It waits only if a kernel prints or is checked."""
+        """Queue the captured work. The call waits only if a kernel in it prints or is checked.
+
+        Args:
+            stream: The stream to run on. By default the current one.
+
+        Raises:
+            InvalidConfigError: The capture did not finish, another capture is in progress, or the
+                stream is not one of this device.
+            ArgumentError: The graph writes a tensor that has come to require a gradient.
+            KernelError: A checked kernel failed.
+        """
         dispatcher, recording, replay = self.device._dispatcher, self._recording, self._replay
         if replay is None:
             raise InvalidConfigError(
@@ -70,8 +86,8 @@ class Graph:
         dispatcher.refuse_in_capture("replay another")
         asked = None if stream is None else handle_on(self.device, stream)
         if self._tensors:
-            _torch.refuse_followed(self._unfollowed, "a tensor that this graph writes")
-            _torch.raise_versions(self._tensors)
+            _torch.refuse_tracked(self._untracked, "a tensor that this graph writes")
+            _torch.bump_versions(self._tensors)
 
         def work(stream: int) -> None:
             run = functools.partial(replay, stream)
@@ -80,7 +96,11 @@ class Graph:
         dispatcher.submit(work, asked, [*recording.accesses], self._foreign())
 
     def _foreign(self) -> list[Foreign]:
-        """The libraries' streams as they are now. The graph stands for all that it must keep."""
+        """Return what a replay depends on besides Buffers.
+
+        That is the current stream of each library whose arrays it uses, and the graph itself, which
+        must stay alive until the replay has finished.
+        """
         captured = [item for item in self._recording.foreign if item.stream is not None]
         samples = {(type(item.value), item.stream): item.value for item in captured}
         arrays = [describe_array("graph", value) for value in samples.values()]

@@ -1,4 +1,4 @@
-"""Makes a Module of each format that code comes in."""
+"""Loads a Module from kaio's IR, PTX, CUDA C++, a cubin or a fatbin."""
 
 import operator
 import os
@@ -77,7 +77,7 @@ def load_ptx(device: "kaio.Device", text: Any, options: JitOptions) -> Module:
 def _load_ptx(device: "kaio.Device", text: str, options: JitOptions, **extras: Any) -> Module:
     code = _text.without_comments(text)
     header = _HEADER.match(code)
-    if header is None:  # the driver would guess at another format
+    if header is None:  # the driver would try to read it as another format
         line = code.count("\n", 0, len(code) - len(code.lstrip())) + 1
         hint = (
             "use load_cuda for CUDA source"
@@ -93,13 +93,13 @@ def _load_ptx(device: "kaio.Device", text: str, options: JitOptions, **extras: A
         before, between = text[: header.start(1)], text[header.end(2) : header.start(3)]
         text = f"{before}{major}.{minor}{between}{options.target}{text[header.end(3) :]}"
     text = _text.ascii_ptx(text)
-    return _outlined(device, device._backend.load_ptx(text, options), text, **extras)
+    return _module_from_ptx(device, device._backend.load_ptx(text, options), text, **extras)
 
 
-def _outlined(device: "kaio.Device", image: Image, ptx: str, **extras: Any) -> Module:
-    """Return the module of an image, whose kernels and variables are read from its PTX.
+def _module_from_ptx(device: "kaio.Device", image: Image, ptx: str, **extras: Any) -> Module:
+    """Return a Module whose kernels and variables are listed from the declarations in its PTX.
 
-    The driver lists the kernels that can't be read, though it knows only their parameters' sizes.
+    For a declaration that kaio can't parse, ask the driver, which knows only the parameters' sizes.
     """
     kernels, variables, is_complete = parse_outline(ptx)
     if not is_complete:
@@ -152,7 +152,7 @@ def load_cuda(
     cuda = CudaSource(_as_text(source, "CUDA"), path, directories, names, flags)
     own = device.info().target
     target = options.target or own
-    # Machine code suits a driver older than NVRTC, which would refuse its PTX.
+    # Prefer machine code, since a driver that is older than NVRTC refuses NVRTC's PTX.
     native = device._backend.ordinal is not None and target.sm // 10 == own.sm // 10
     compiled = compile_cuda(cuda, target, native, options)
     extras: dict[str, Any] = {"aliases": compiled.symbols, "log": compiled.log}
@@ -161,7 +161,7 @@ def load_cuda(
         module._cuda_text = cuda.text if path is None else None
         return module
     image = device._backend.load_binary(compiled.cubin, "cubin", options)
-    return _outlined(device, image, compiled.ptx, **extras)
+    return _module_from_ptx(device, image, compiled.ptx, **extras)
 
 
 def _strings(name: str, values: Any) -> list[str]:

@@ -23,7 +23,7 @@ from kaio.runtime._queue._untraced import untraced_methods
 
 
 class _Variables(Tracked):
-    """The memory of a module's variables, which lasts as long as its image."""
+    """The memory of a module's variables. It keeps the module's code loaded."""
 
     def __init__(self, image: Image) -> None:
         super().__init__()
@@ -42,12 +42,14 @@ class _VariablesLease(Lease):
 
 @untraced_methods
 class Module:
-    """Code on a device, made by one of `Device`'s `load_` methods.
+    """Code that one of `Device`'s `load_` methods has loaded. A `with` block closes it.
 
-    `log` is what the compilers said about it.
+    Attributes:
+        device: The device that it is loaded on.
+        log: The compilers' warnings and reports.
     """
 
-    #: CUDA source that is in no file, for a profile to show.
+    #: CUDA source that was loaded as text, kept so that a profile can show its lines.
     _cuda_text: str | None = None
 
     def __init__(
@@ -60,7 +62,7 @@ class Module:
         log: str = "",
         code: ir.PtxModule | str | None = None,
     ) -> None:
-        """`variables` is None where their names can't be listed."""
+        """`variables` has the names of the global variables, or is None if they are unknown."""
         self.device = device
         self.log = f"{log}\n{image.log}".strip()
         self._image = image
@@ -90,7 +92,7 @@ class Module:
 
     @functools.cached_property
     def _parsed(self) -> ir.PtxModule | None:
-        """Its code, unless that is machine code or has instructions that kaio does not know."""
+        """The module's IR, or None for machine code and for PTX that kaio can't parse."""
         from kaio.parse import parse_ptx
 
         try:
@@ -111,7 +113,17 @@ class Module:
             raise PtxLoadError("this module is closed: load it again to use it")
 
     def function(self, name: str) -> Function:
-        """Return a kernel, by its symbol or by its name in C++ if only one has that."""
+        """Look up a kernel.
+
+        Args:
+            name: Its symbol, or its C++ name, such as "lib::scale" or "fill<int, 7>".
+
+        Returns:
+            The kernel, ready to launch.
+
+        Raises:
+            PtxLoadError: No kernel has that name, several have, or the module is closed.
+        """
         self._check_open()
         symbol = _names.find(name, self._kernels, self._aliases, "function")
         if symbol not in self._functions:
@@ -125,7 +137,21 @@ class Module:
     def get_global(
         self, name: str, dtype: Any, shape: int | tuple[int, ...] | None = None
     ) -> Buffer:
-        """Return a Buffer over a global or constant variable, which it must fill exactly."""
+        """Look up a global or constant variable.
+
+        Args:
+            name: Its symbol, or its C++ name.
+            dtype: The type to read its elements as.
+            shape: The shape to give it. By default one axis that covers it all.
+
+        Returns:
+            A Buffer over the variable's memory, valid until the module is closed.
+
+        Raises:
+            PtxLoadError: There is no such variable, or the module is closed.
+            ArgumentError: The shape and dtype don't fill the variable exactly, or it is not aligned
+                for that dtype.
+        """
         self._check_open()
         element = scalar_type(dtype)
         address, nbytes = self._find_variable(name)
@@ -154,12 +180,19 @@ class Module:
         raise PtxLoadError(f"the variable {name!r} is declared, but the compiler left it out")
 
     def close(self) -> None:
-        """Wait for the device and unload. If an error is pending, raise it and stay open."""
+        """Wait for the device, and unload the module. Closing twice does nothing.
+
+        Raises:
+            KernelError: An earlier kernel failed one of its checks. The module stays open.
+            CudaError: An earlier kernel faulted in another way. The module stays open.
+            InvalidConfigError: A graph is being captured.
+        """
         with self._closing:
             if (variables := self._lease.memory) is None:
                 return
             self.device.synchronize()
-            # Graphs and other libraries still use it, and the last of them unloads it.
-            if not (self._is_in_a_graph() or variables.lent or variables.captured):
+            # If a graph or another library still uses the image, it is unloaded when the last of
+            # them drops it.
+            if not (self._is_in_a_graph() or variables.used_externally or variables.captured):
                 self._image.unload()
             self._lease.memory = None

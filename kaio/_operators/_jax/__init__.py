@@ -1,1 +1,1 @@
-"""Calls an operator so that jax.jit, jax.grad and shard_map follow it."""
+"""Calls an operator so that it works under jax.jit, jax.grad and shard_map."""

@@ -4,13 +4,13 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
 
-#: The oldest version that XLA takes. Nothing here is newer.
+#: The oldest version that XLA accepts. This file uses nothing newer.
 VERSION = 0, 1
 METADATA_EXTENSION = 1
 UNKNOWN_ERROR = 2
 
 Function = ctypes.CFUNCTYPE(c_void_p, c_void_p)
-# XLA's own functions are quick, so their callers keep the GIL.
+# XLA's API functions return quickly, so they are called without releasing the GIL.
 _ApiFunction = ctypes.PYFUNCTYPE(c_void_p, c_void_p)
 
 

@@ -34,7 +34,7 @@ class _Jax:
         return None
 
     def number_type(self, value: Any) -> None:
-        """A number that JAX traces is an array with no axes."""
+        """Return None, since JAX traces a number as an array with no axes."""
 
     def fixed(self, value: Any) -> Any:
         return value
@@ -45,7 +45,7 @@ class _Jax:
         return value.dtype, len(value.shape), jax.config.jax_enable_x64, self.target(())
 
     def target(self, values: Sequence[Any]) -> Target:
-        """This opens no GPU if JAX has one, since each rank would take memory on the first."""
+        """Ask JAX for the GPU's target. Opening GPU 0 to ask would take memory in every process."""
         device = jax.extend.backend.get_default_device()
         if device.platform == "cpu":
             return Device().info().target
@@ -98,16 +98,16 @@ def _differentiable(
 
     def forward(primals: Named) -> Any:
         values = {path: each.value for path, each in primals.items()}
-        # A second derivative differentiates this call too.
+        # Use the differentiable form here too, so that second derivatives work.
         made = _differentiable(operator, options, rebuild, paths, needs_grad=True)(values)
         outputs = dict(zip(backward.outputs, made, strict=False))
         skeleton, saved = by_path(backward.saved(rebuild(values) | outputs))
         arrays = {path: each for path, each in saved.items() if is_array(each)}
         wanted = {path: jax.typeof(x.value) for path, x in primals.items() if x.perturbed}
-        finish = functools.partial(go_back, skeleton, saved | dict.fromkeys(arrays), wanted)
+        finish = functools.partial(pull_back, skeleton, saved | dict.fromkeys(arrays), wanted)
         return made, jax.tree_util.Partial(lambda *rest: finish(*rest), arrays)
 
-    def go_back(skeleton: Skeleton, others: Any, wanted: Any, arrays: Any, given: Any) -> Any:
+    def pull_back(skeleton: Skeleton, others: Any, wanted: Any, arrays: Any, given: Any) -> Any:
         gradients = [*map(_dense, given[: len(backward.outputs)])]
         shapes = {path: each.shape for path, each in wanted.items()}
         found = backward(
@@ -126,7 +126,8 @@ def _differentiable(
 
 def _run(operator: Operator, given: Named, options: Options, needs_grad: bool = False) -> list[Any]:
     name, outputs = operator.name, operator.infer_outputs(given, options, JAX)
-    # A Result keeps its 64 bits, which the work needs, where a ShapeDtypeStruct would lose them.
+    # Keep an op's Result as it is. Its kernels write 64-bit types, which `layout` would narrow to
+    # JAX's 32 bits.
     exact = {path: output for path, output in outputs.items() if type(output) is Result}
     for path, output in outputs.items():
         if not (path in exact or _has_layout(output)):

@@ -1,4 +1,4 @@
-"""Has XLA call Python on its own buffers, while it runs a compiled program."""
+"""Has a compiled XLA program call back into Python with its own buffers."""
 
 import functools
 import threading
@@ -32,7 +32,8 @@ class _Call(NamedTuple):
 
 
 _lock = threading.Lock()
-# Compiled programs hold these by number, and XLA does not say when it drops one.
+# Compiled programs refer to these by number. XLA never says when it drops a program, so they are
+# kept until the process ends.
 _calls: dict[int, _Call] = {}
 _numbers: dict[Hashable, int] = {}
 
@@ -57,15 +58,17 @@ def call(
     results: Sequence[Result],
     aliases: dict[int, int],
 ) -> list[Any]:
-    """Return the results of `work`. Calls with an equal key and like arrays do the same work.
+    """Emit a call of `work`, and return its results. Equal keys must mean the same work.
 
-    `aliases` maps an input to the result that starts with its values. XLA copies it if it must.
+    `aliases` maps an input's position to that of the result that starts with its values. XLA copies
+    the input if it is still needed.
     """
     given = tuple(layout(each, "an input") for each in inputs)
     with _lock:
         _register()
         if (number := _numbers.get((key, given, *results))) is None:
-            # The checksum keeps a program from another process from running some other call here.
+            # A program from another process may hold any number. The checksum keeps it from
+            # matching an unrelated call.
             checksum = zlib.crc32(repr((name, given, results)).encode())
             number = _numbers[key, given, *results] = len(_calls) << 32 | checksum
             read = [layout_of(*each) for each in given]
@@ -78,7 +81,7 @@ def call(
     usual = [jax.dtypes.canonicalize_dtype(each.dtype) for each in shapes]
     if usual == [each.dtype for each in shapes]:
         made = function(*inputs)
-    else:  # the work writes 64 bits, which are then narrowed as JAX's own results are
+    else:  # the kernel writes 64-bit values, which are then narrowed as JAX does
         arrays = [*map(jax.numpy.asarray, inputs)]
         with jax.enable_x64(True):
             made = [x.astype(dtype) for x, dtype in zip(function(*arrays), usual, strict=True)]
@@ -106,7 +109,7 @@ def _handle(run: Callable[[_Call, Any], None], address: int) -> int | None:
             run(call, frame)
         else:
             raise ArgumentError("this program was traced by another process: trace it again here")
-    except BaseException as error:  # ctypes would drop it, and hand XLA a wild pointer
+    except BaseException as error:  # ctypes would swallow it, and return a garbage pointer to XLA
         return _abi.create_error(frame, f"{type(error).__name__}: {error}")
     return None
 

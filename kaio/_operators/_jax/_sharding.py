@@ -36,7 +36,7 @@ def result_type(shape: tuple[int, ...], dtype: Any, inputs: Sequence[Any]) -> An
 
 
 def sharded_like(result: Any, inputs: Sequence[Any]) -> Any:
-    """Each device has computed all of a result. Split it as the first input of its shape is."""
+    """Shard a result like the first input of its shape. Each device has computed all of it."""
     for each in inputs:
         if each.shape != result.shape:
             continue
@@ -49,7 +49,7 @@ def sharded_like(result: Any, inputs: Sequence[Any]) -> Any:
 
 
 def as_gradient(gradient: Any, of: Any) -> Any:
-    """Give what a backward found on each shard the type of a gradient for the type `of`.
+    """Give a gradient, computed on each shard, the sharding type that JAX expects for `of`.
 
     An input that all shards share gets the sum of their gradients.
     """
@@ -63,5 +63,5 @@ def as_gradient(gradient: Any, of: Any) -> Any:
 
 
 def _in_order(axes: Any) -> tuple[Any, ...]:
-    """Every process must trace the same program, and sets have another order in each."""
+    """Sort axes in mesh order. A set's order differs between processes, and programs must not."""
     return tuple(name for name in jax.sharding.get_abstract_mesh().axis_names if name in axes)

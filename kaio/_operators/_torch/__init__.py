@@ -1,1 +1,1 @@
-"""Calls an operator so that autograd, torch.compile and other tracers of torch follow it."""
+"""Calls an operator so that it works under autograd, torch.compile and torch's other tracers."""

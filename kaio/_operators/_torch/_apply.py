@@ -1,4 +1,4 @@
-"""Takes a call of an operator through autograd and torch's dispatcher, where they must see it."""
+"""Routes a call of an operator through autograd and torch's dispatcher when they need it."""
 
 import contextlib
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from kaio._operators._views import Result, View
 from kaio._torch_hooks import in_forward_mode
 from kaio.ir import Target
 from kaio.runtime._arrays._adapters import adapter_for, adapter_of, type_name
-from kaio.runtime._arrays._adapters._torch import element_type, has_tangent, raise_versions
+from kaio.runtime._arrays._adapters._torch import bump_versions, element_type, has_tangent
 
 _UNGUARDED = contextlib.nullcontext()
 
@@ -66,8 +66,8 @@ class _Torch:
 TORCH = _Torch()
 
 
-def must_see(tensors: list[Any]) -> bool:
-    """Whether a call on these has to go through `apply`, since torch is following it."""
+def torch_tracks(tensors: list[Any]) -> bool:
+    """Whether a call on these tensors must go through `apply`, for autograd or for a tracer."""
     return needs_dispatcher(tensors) or _is_differentiated(tensors)
 
 
@@ -93,7 +93,7 @@ def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[A
         )
         return made
     for path, leaf in () if is_flat else leaves.items():
-        if not isinstance(leaf, torch.Tensor):  # this refuses other libraries' arrays
+        if not isinstance(leaf, torch.Tensor):  # `view` raises for another library's array
             TORCH.view(0, leaf, f"{operator.name}: argument {path!r}")
     return [*_run(operator, given, options, tensors).values()]
 
@@ -139,7 +139,7 @@ def _run(
     if is_traced:
         function, arguments = library_call(operator, named, options, effects)
         function(*arguments)
-        raise_versions([*in_place.values()])
+        bump_versions([*in_place.values()])
     else:
         operator.run(named, options)
     return outputs

@@ -20,7 +20,7 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc,unused-ignor
         paths: list[str],
         *wanted: Any,
     ) -> tuple[Any, ...]:
-        """`run` returns the outputs. `wanted` has the tensors at `paths`, for autograd to see."""
+        """Call `run` for the outputs. `wanted` are the tensors at `paths` that need gradients."""
         outputs = run()
         named, leaves = given | outputs, list[Any]()
         ctx.skeleton = flatten(backward.saved(named), leaves)

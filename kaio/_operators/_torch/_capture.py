@@ -1,4 +1,4 @@
-"""Keeps torch's work on a custom op's outputs from being left out of another library's graph."""
+"""Refuses to fill a custom op's outputs with torch during a capture that would miss that work."""
 
 import contextlib
 from typing import Any
@@ -9,6 +9,8 @@ from kaio._torch_hooks import dispatch_mode_class, quick_calls
 
 
 class _OnlyEmpty(dispatch_mode_class()):  # type: ignore[misc]
+    """A dispatch mode that allows only views and uninitialised allocations."""
+
     def __init__(self, name: str) -> None:
         super().__init__()
         self._name = name
@@ -24,7 +26,7 @@ class _OnlyEmpty(dispatch_mode_class()):  # type: ignore[misc]
 
 
 def guard_outputs(name: str, tensors: list[Any]) -> contextlib.AbstractContextManager[Any]:
-    """Return the context in which to make outputs for these tensors."""
+    """Return the context in which a user's functions make the outputs for these tensors."""
     if any(tensor.is_cuda for tensor in tensors) and not needs_dispatcher(tensors):
         device = device_of(tensors)
         backend = device._backend

@@ -1,4 +1,4 @@
-"""Lets torch.compile record a call without reading the Python behind it.
+"""Lets torch.compile record a call without tracing the Python behind it.
 
 Only code that is being compiled imports this, since dynamo takes a second to load.
 """
@@ -27,7 +27,7 @@ def opaque(function: Callable[..., Any], values: tuple[Any, ...], *constants: An
     rest = flatten(constants, leaves)
     template = tuple([None if at in places else leaf for at, leaf in enumerate(leaves)])
     call = function, skeleton, rest, template, places  # noqa: F841 (_keep reads it)
-    if torch.compiler.is_dynamo_compiling():  # after a graph break, it may not be
+    if torch.compiler.is_dynamo_compiling():  # this frame may run eagerly after a graph break
         comptime(_keep)
         outcome = _outcome()
         if outcome.isdigit():
@@ -53,7 +53,7 @@ def _keep(context: Any) -> None:
 
 
 def _outcome() -> str:
-    """Return the position of the call that was just kept, or why there is none."""
+    """Return the index of the call that `_keep` just saved, or the reason that it failed."""
     return str(_latest.outcome)
 
 

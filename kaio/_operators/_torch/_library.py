@@ -1,7 +1,7 @@
 """Defines operators in torch.ops.kaio, one for each kind of call that a tracer meets.
 
-Each returns nothing, and writes into tensors that torch's own operators made. So a graph shows
-every shape and dtype, which keeps torch's caches of compiled graphs valid when a kernel changes.
+Each returns nothing, and writes into tensors that torch's own operators made. A graph therefore
+shows every shape and dtype, so torch's cached graphs stay valid when a kernel changes.
 """
 
 import functools
@@ -43,16 +43,16 @@ def library_call(
             layout.append(ConstSpec(fixed(leaf)))
             continue
         arguments.append(leaf)
-    apart = _apart(arguments, [each for each in layout if isinstance(each, str)])
-    key = operator, skeleton, tuple(layout), apart, ConstSpec(options)
+    disjoint = _disjoint_pairs(arguments, [each for each in layout if isinstance(each, str)])
+    key = operator, skeleton, tuple(layout), disjoint, ConstSpec(options)
     with _lock:
         if key not in _operators:
-            _operators[key] = _define(operator, skeleton, layout, apart, options)
+            _operators[key] = _define(operator, skeleton, layout, disjoint, options)
     return _operators[key], arguments
 
 
-def _apart(arguments: list[Any], types: list[str]) -> tuple[tuple[int, int], ...]:
-    """Return the positions of each read and written tensor that have separate memory."""
+def _disjoint_pairs(arguments: list[Any], types: list[str]) -> tuple[tuple[int, int], ...]:
+    """Return the positions of each pair of a read and a written tensor that share no storage."""
     return tuple(
         (read, written)
         for read, written in itertools.permutations(range(len(types)), 2)
@@ -66,10 +66,10 @@ def _define(
     operator: Operator,
     skeleton: Skeleton,
     layout: list[Any],
-    apart: tuple[tuple[int, int], ...],
+    disjoint: tuple[tuple[int, int], ...],
     options: Options,
 ) -> Any:
-    """`layout` has, for each leaf, its type in the schema or its constant value."""
+    """Register an operator. For each leaf, `layout` has its schema type or its constant value."""
     template = [each.value if isinstance(each, ConstSpec) else None for each in layout]
     places = [at for at, each in enumerate(layout) if isinstance(each, str)]
     all_paths, names = [*paths(skeleton)], set[str]()
@@ -77,7 +77,7 @@ def _define(
     tensors = [(n, all_paths[at]) for n, at in enumerate(places) if "Tensor" in layout[at]]
 
     def fake(*arguments: Any) -> None:
-        # An exported program holds the bare operator.
+        # An exported program calls the operator without its autograd wrapper, so check here.
         if torch.is_grad_enabled():
             for n, path in tensors:
                 refuse_gradient(f"{operator.name}: ", path, arguments[n])
@@ -87,8 +87,9 @@ def _define(
         leaves = template.copy()
         for at, argument in zip(places, arguments, strict=False):
             leaves[at] = argument
-        # Inductor drops a clone that looks needless, and then has the operator write into it.
-        for read, target in apart:
+        # Inductor may drop a clone that looks needless, so that an input that was separate now
+        # aliases a written tensor. Clone it again.
+        for read, target in disjoint:
             if share_memory(leaves[places[read]], arguments[target]):
                 leaves[places[read]] = arguments[read].clone()
         operator.run(unflatten(skeleton, leaves), options)
@@ -102,7 +103,7 @@ def _define(
 
 @functools.cache
 def _reserved() -> frozenset[str]:
-    """Schemas can't have these, or the functions that torch passes their arguments through."""
+    """Return the names that torch's schemas or its generated wrappers can't use for arguments."""
     words = "Tensor int float bool str list self op mode ctx None Ellipsis NoneType inf nan name"
     return frozenset([*keyword.kwlist, *words.split()])
 

@@ -1,4 +1,4 @@
-"""What kaio must know of tensors that a tracer may hold, or that autograd may follow."""
+"""Questions about tensors that may be fake, symbolic or tracked by autograd."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,14 +10,14 @@ from kaio._torch_hooks import quick_calls
 from kaio.runtime import Device
 from kaio.runtime._arrays._adapters._torch import has_tangent, needs_grad
 
-#: What each kind of symbol stands for.
+#: The Python type of each kind of symbolic number.
 SYMBOL_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
 _PLAIN = torch.Tensor, torch.nn.Parameter
 
 
 def needs_dispatcher(tensors: Iterable[Any]) -> bool:
-    """Whether some tracer or subclass has to see the call, so that a launch won't do."""
+    """Whether a dispatch mode or a tensor subclass must see the call, so it can't just launch."""
     if torch.jit.is_tracing():
         raise ArgumentError("torch.jit.trace can't record kaio's ops: use torch.compile")
     if quick_calls().count_dispatch_modes():
@@ -31,7 +31,7 @@ def needs_dispatcher(tensors: Iterable[Any]) -> bool:
 
 
 def fixed(value: Any) -> Any:
-    """Return a symbol's present value. torch compiles again for any other."""
+    """Return a symbolic number's current value. torch then recompiles for any other value."""
     kind = SYMBOL_TYPES.get(type(value))
     return value if kind is None else kind(value)
 

@@ -1,4 +1,4 @@
-"""Tuning results on disk. docs/autotune.md describes the format: change it only with VERSION."""
+"""Tuning results on disk. docs/guides/autotune.md has the format: change it only with VERSION."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from typing import Any
 from kaio._tuning._autotune._results import Ranking, Trial
 from kaio._tuning._autotune._variants import Config, label
 from kaio._tuning._timing import Timing
-from kaio.runtime._launch._dump import write_whole
+from kaio.runtime._launch._dump import write_atomically
 
 VERSION = 1
 _TIMING_FLAGS = "cold", "simulated", "includes_host"
@@ -38,10 +38,10 @@ def _path(key: str) -> Path:
     return _folder() / f"autotune-v{VERSION}" / f"{key}.json"
 
 
-def load(key: str, configs: Sequence[Config], able: Container[int]) -> Ranking | None:
-    """Return None for an entry that is absent, unreadable, damaged or another's.
+def load(key: str, configs: Sequence[Config], eligible: Container[int]) -> Ranking | None:
+    """Return a cached ranking, or None if it is absent, unreadable, damaged or for another key.
 
-    `able` has the places of the configurations that can win.
+    `eligible` has the indices of the configurations that can win.
     """
     try:
         entry = json.loads(_path(key).read_bytes())
@@ -54,7 +54,7 @@ def load(key: str, configs: Sequence[Config], able: Container[int]) -> Ranking |
     except (OSError, RuntimeError, ValueError, LookupError, TypeError, AttributeError):
         return None
     is_whole = sorted(index for index, _ in ranking) == [*range(len(configs))]
-    return ranking if is_whole and ranking[0][0] in able and ranking[0][1].timing else None
+    return ranking if is_whole and ranking[0][0] in eligible and ranking[0][1].timing else None
 
 
 def _trial(row: dict[str, Any], config: Config, device: str) -> Trial:
@@ -67,15 +67,16 @@ def _trial(row: dict[str, Any], config: Config, device: str) -> Trial:
 
 
 def store(key: str, kernel: str, device: str, ranking: Ranking) -> str | None:
-    """Write an entry, or return why it could not be. A launch does not depend on it."""
+    """Write an entry. If that fails, return the reason instead of raising."""
     rows = [_row(index, trial) for index, trial in ranking]
     entry = {"version": VERSION, "key": key, "kernel": kernel, "device": device, "trials": rows}
     data = json.dumps({**entry, "checksum": digest(entry)}, indent=1).encode() + b"\n"
     try:
         path = _path(key)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, data)
-    except (OSError, RuntimeError) as error:  # the second is for a user with no home folder
+        write_atomically(path, data)
+    # `Path.home` raises RuntimeError if there is no home folder.
+    except (OSError, RuntimeError) as error:
         return str(error)
     return None
 

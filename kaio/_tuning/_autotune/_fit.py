@@ -1,4 +1,4 @@
-"""Tells a configuration that does not fit from a mistake in the kernel or the call."""
+"""Decides which errors only skip a configuration, and which are mistakes to be raised."""
 
 import contextlib
 import re
@@ -14,7 +14,7 @@ from kaio._errors import (
     ValidationError,
 )
 
-#: Out of resources, a cooperative launch that is too large, and a cluster that is.
+#: The driver's error codes for: out of resources, too large a cooperative launch, a bad cluster.
 _REFUSED_LAUNCHES = 701, 720, 912
 _ASSEMBLER_LIMITS = re.compile(
     r"insufficient registers|register allocation failed|uses too much", re.IGNORECASE
@@ -45,7 +45,7 @@ def _does_not_fit(error: KaioError) -> bool:
 
 @contextlib.contextmanager
 def fitting() -> Iterator[None]:
-    """Turn the errors that mean "does not fit" into Misfit. None comes after a kernel has run."""
+    """Turn errors that mean "does not fit" into Misfit. Each is raised before the kernel runs."""
     try:
         yield
     except KaioError as error:
@@ -60,8 +60,8 @@ def fitting() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def blaming(label: str) -> Iterator[None]:
-    """Name the configuration in any error."""
+def naming_config(label: str) -> Iterator[None]:
+    """Add a note to any exception that says which configuration it came from."""
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""What in a call, besides its types and constants, decides whether tuning is redone."""
+"""The tuning key: what besides a call's types and constants decides whether tuning is redone."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ def as_key(key: Any) -> Key:
 class CallKey(NamedTuple):
     #: Shapes and scalars by their paths, or what the user's function gave.
     parts: dict[str, Any]
-    #: A Python expression of the caller's arguments that differs whenever the parts do.
+    #: Source for an expression of the caller's arguments that differs whenever `parts` does.
     expression: str
 
 
@@ -53,7 +53,7 @@ class KeyReader:
         return CallKey(parts, f"({''.join(terms)})")
 
     def quick(self, like: CallKey) -> Callable[..., Any]:
-        """Return a function that reads the key from arguments of that call's structure."""
+        """Return a fast function that reads the key from arguments structured as in `like`."""
         key, name_arguments = self._key, self._name_arguments
         if callable(key):
             return lambda *args: key(name_arguments(*args))

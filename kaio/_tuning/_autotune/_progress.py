@@ -7,7 +7,7 @@ import sys
 from typing import Self
 
 _BAR = 20
-#: A stream may be closed, full, absent or unable to encode a name. None of that stops a launch.
+#: stderr may be closed, full, None or unable to encode a name. None of that should stop a launch.
 _STREAM_FAULTS = OSError, ValueError, AttributeError
 
 

@@ -1,4 +1,4 @@
-"""What a tuning found."""
+"""The results of tuning."""
 
 from typing import Any
 
@@ -14,35 +14,45 @@ def for_key(key: dict[str, Any]) -> str:
 
 @frozen(kw_only=True)
 class Trial:
-    """One configuration, with its timing or the reason that it was skipped."""
+    """How one configuration did in a tuning.
+
+    Attributes:
+        config: The configuration.
+        timing: Its times, or None if it was skipped.
+        skipped: Why it was skipped, or None if it ran.
+    """
 
     config: dict[str, Any]
     timing: Timing | None = None
     skipped: str | None = None
 
 
-#: Trials from the best to the worst, each with its configuration's place in the user's list.
+#: Trials from the best to the worst, each with its configuration's index in the user's list.
 Ranking = list[tuple[int, Trial]]
 
 
 @frozen(repr=False, kw_only=True)
 class Tuning:
-    """The result for one kind of call."""
+    """The result of tuning for one kind of call. It prints as a table.
 
-    #: The dtype and layout of each argument, and the values of constants.
+    Attributes:
+        arguments: By name, the dtype and layout of each argument, or the value of a constant.
+        key: The shapes and scalars that it was tuned for, by name. A key function's result has the
+            name "key".
+        device: The device's name.
+        trials: One for each configuration, with the fastest first and the skipped ones last.
+        cached: Whether it was read from the cache on disk, and not measured by this process.
+    """
+
     arguments: dict[str, str]
-    #: The shapes and scalars that it is for by their names, or the key function's value as "key".
     key: dict[str, Any]
-    #: The device's name.
     device: str
-    #: The winner first, and those that were skipped last.
     trials: tuple[Trial, ...]
-    #: It was read from the cache's folder, and not measured by this process.
     cached: bool
 
     @property
     def config(self) -> dict[str, Any]:
-        """The winner."""
+        """The configuration that won."""
         return self.trials[0].config
 
     def __repr__(self) -> str:

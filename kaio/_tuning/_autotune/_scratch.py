@@ -1,7 +1,7 @@
-"""Stand-ins for a call's arrays, so that trial runs never write to the caller's.
+"""Scratch copies of a call's arrays, so that trial runs never write to the caller's.
 
-Written arrays are copied by whole stretches of memory, which keeps their strides, their alignment
-and their overlaps. Host arrays are uploaded once.
+The whole address range of each written array is copied, which preserves strides, alignment and
+overlaps. Host arrays are uploaded once.
 """
 
 import copy
@@ -17,12 +17,12 @@ from kaio.runtime._backends._backend import DEFAULT_STREAM
 from kaio.runtime._launch._arguments import Argument, Arguments, ConstArgument, StructArgument
 from kaio.runtime._queue._dispatch import Allocation, Tracked
 
-#: That of every allocation.
+#: The alignment of every device allocation.
 _ALIGNMENT = 256
 
 
 class Scratch:
-    """All its work goes to the default stream, and nothing orders that with the caller's."""
+    """The copies for one tuning. They use the default stream, so the caller must synchronise."""
 
     def __init__(self, device: Device, arguments: Arguments, written: Collection[str]) -> None:
         self._device, self._arguments, self._written = device, arguments, written
@@ -49,7 +49,7 @@ class Scratch:
         dispatcher = self._device._dispatcher
         for region in self._regions:
             region.upload(dispatcher, DEFAULT_STREAM)
-        for low, high, paths in _stretches(self._arguments.arrays):
+        for low, high, paths in _overlapping_groups(self._arguments.arrays):
             if written := [path for path in paths if path in self._written]:
                 try:
                     self._memory.append(Allocation(dispatcher, low % _ALIGNMENT + high - low))
@@ -64,12 +64,12 @@ class Scratch:
                 self._moved_by |= dict.fromkeys(paths, start - low)
 
     def reset(self) -> None:
-        """Give the copies the caller's data again."""
+        """Restore the copies from the caller's arrays."""
         for target, source, nbytes in self._copies:
             self._device._backend.copy(target, source, nbytes, DEFAULT_STREAM)
 
     def stand_in(self, argument: Argument) -> Any:
-        """Return an argument's value, with Buffers for its arrays."""
+        """Return an argument's value, with Buffers that are safe to write for its arrays."""
         if isinstance(argument, ArrayDescriptor):
             address = argument.address + self._moved_by.get(argument.path, 0)
             lease = Lease(Tracked())
@@ -84,7 +84,7 @@ class Scratch:
         }
         if isinstance(argument.value, tuple):
             return rebuild(argument.type, fields)
-        # Its own __init__ and __setattr__ may check, convert or refuse.
+        # Bypass the class's `__init__` and `__setattr__`, which may validate or convert values.
         twin = copy.copy(argument.value)
         twin = object.__new__(argument.type) if twin is argument.value else twin
         for name, value in fields.items():
@@ -92,7 +92,7 @@ class Scratch:
         return twin
 
 
-def _stretches(arrays: list[ArrayDescriptor]) -> Iterator[tuple[int, int, list[str]]]:
+def _overlapping_groups(arrays: list[ArrayDescriptor]) -> Iterator[tuple[int, int, list[str]]]:
     """Yield the bounds and the paths of each group of arrays that overlap."""
     low, high, paths = 0, 0, list[str]()
     for (start, end), path in sorted((a.byte_range, a.path) for a in arrays if 0 not in a.shape):

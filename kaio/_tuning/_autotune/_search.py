@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kaio._errors import InvalidConfigError
 from kaio._tuning._autotune._cache import VERSION, digest
-from kaio._tuning._autotune._fit import Misfit, blaming, fitting, nothing_fits
+from kaio._tuning._autotune._fit import Misfit, fitting, naming_config, nothing_fits
 from kaio._tuning._autotune._progress import Progress
 from kaio._tuning._autotune._results import Ranking, Trial
 from kaio._tuning._autotune._scratch import Scratch
@@ -24,14 +24,15 @@ from kaio.runtime._launch._config import Setup
 from kaio.runtime._queue import _log
 
 _FIRST_SAMPLES = 3
-#: Those within this factor of the best go on to take turns, since a GPU's clock drifts.
+#: Configurations within this factor of the best are timed again in turn, since a GPU's clock
+#: drifts.
 _CLOSE = 1.3
 _MOST_FINALISTS = 8
 _SECONDS_PER_FINALIST = 0.05
 
 
 class Request(NamedTuple):
-    """A launcher's part of a call. The size and the shared bytes may be functions."""
+    """What a launcher asks for. The size and the shared bytes may be functions of the call."""
 
     settings: Settings
     size: Any
@@ -39,18 +40,20 @@ class Request(NamedTuple):
 
 
 class Candidate(NamedTuple):
+    """A configuration that compiles for this call, with its launch settings."""
+
     variant: Variant
     grid: Dim3
     setup: Setup
     written: frozenset[str]
-    #: Whether all that its code captured is as it was.
+    #: Returns False once a value that its kernel captured has changed.
     unchanged: Callable[[], bool]
-    #: All that decides its speed, for the cache's key.
+    #: Everything that affects its speed, for the key of the cache on disk.
     identity: list[Any]
 
 
 class Search:
-    """The configurations as they stand for one call. Making it traces them, and runs nothing."""
+    """The tuning of one call. The constructor traces each configuration, and `run` times them."""
 
     def __init__(
         self,
@@ -61,7 +64,7 @@ class Search:
         args: Values,
         device: Device,
     ) -> None:
-        """A variant that could not be made is given as the reason."""
+        """In `variants`, a string is the reason that a configuration gave no kernel."""
         self._name, self._configs, self._args, self._device = name, configs, args, device
         self._skipped = {n: each for n, each in enumerate(variants) if isinstance(each, str)}
         self.candidates: dict[int, Candidate] = {}
@@ -73,7 +76,7 @@ class Search:
 
     def _attempt(self, index: int, action: Callable[[], None]) -> None:
         try:
-            with blaming(label(self._configs[index])):
+            with naming_config(label(self._configs[index])):
                 action()
         except Misfit as misfit:
             self._skipped[index] = str(misfit)
@@ -115,10 +118,10 @@ class Search:
         return digest([VERSION, machine, self._device._backend.driver_version(), call, code])
 
     def run(self, model: Variant, progress: Progress) -> Ranking:
-        """Measure. `model` is any variant, by which the caller's arguments are read."""
+        """Time and rank the candidates. `model` is any variant, used to read the arguments."""
         written = frozenset[str]().union(*(each.written for each in self.candidates.values()))
         arguments = model.arguments(self._args)
-        self._device.synchronize()  # the data may be on its way, on any stream
+        self._device.synchronize()  # work on any stream may still be writing the arrays
         with Scratch(self._device, arguments, written) as scratch:
             return contextvars.copy_context().run(self._rank, model, arguments, scratch, progress)
 

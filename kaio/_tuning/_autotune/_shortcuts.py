@@ -1,7 +1,7 @@
 """The fast path of a tuned launch.
 
-It looks up the key alone. The winner's own launch wrapper checks the dtypes, layouts, constants,
-device and captured values, and declines if they differ.
+It looks up only the tuning key. The winner's own launch wrapper checks the dtypes, layouts,
+constants, device and captured values, and falls back if they differ.
 """
 
 from collections.abc import Callable
@@ -46,13 +46,13 @@ _Table = BoundedDict[Any, list[_Shortcut]]
 class Shortcuts:
     def __init__(self, keys: KeyReader) -> None:
         self._keys = keys
-        #: For each structure of arguments, what reads their key, and the shortcuts by that key.
+        #: For each structure of arguments: a function that reads the key, and the shortcuts by key.
         self._routes: dict[str, tuple[Callable[..., Any], _Table]] = {}
-        #: What the latest call ran.
+        #: The variant that the latest call ran.
         self.latest: Variant | None = None
 
     def launch(self, settings: Settings, size: Any, shared_bytes: Any, args: Values) -> bool:
-        """Launch, or return False. It reports no errors but the kernel's own."""
+        """Launch, or return False for the general path to handle. Only kernel faults are raised."""
         for read_key, table in self._routes.values():
             try:
                 shortcuts = table[settings, read_key(*args)]
@@ -65,7 +65,7 @@ class Shortcuts:
                     nbytes = shared_bytes
                     if callable(nbytes):
                         nbytes = nbytes(variant.name_arguments(*args))
-                except Exception:  # this may be the configuration of other dtypes
+                except Exception:  # this shortcut may be for other dtypes, so try the next
                     continue
                 if (
                     type(nbytes) is not type(shortcut.shared_bytes)
@@ -77,7 +77,8 @@ class Shortcuts:
                     if (known or shortcut.launcher(settings, n))(*variant.values(args)) is None:
                         self.latest = variant
                         return True
-                except InvalidConfigError:  # the grid suits neither its cluster nor its barrier
+                # The grid doesn't fit the cluster or a cooperative launch.
+                except InvalidConfigError:
                     return False
         return False
 
@@ -92,13 +93,14 @@ class Shortcuts:
         wrapper: Wrapper,
     ) -> None:
         if key.expression not in self._routes:
-            # A new dict, since other threads may be going through the old one.
+            # Assign a new dict, since other threads may be iterating over the old one.
             route = self._keys.quick(key), _Table(_MOST_KEYS)
             self._routes = {**self._routes, key.expression: route}
         read_key, table = self._routes[key.expression]
         try:
             known = table.get(found := (settings, read_key(*args)), [])
-        except (AttributeError, TypeError):  # an array that tells its shape only by DLPack
+        # An array with no `.shape`, which only DLPack describes.
+        except (AttributeError, TypeError):
             return
         others = [each for each in known if each.wrapper is not wrapper][: _MOST_PER_KEY - 1]
         table[found] = [_Shortcut(variant, shared_bytes, setup, wrapper), *others]

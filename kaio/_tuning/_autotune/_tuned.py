@@ -1,4 +1,4 @@
-"""A tuned kernel and its launchers, as users see them."""
+"""The public classes of the autotuner: a tuned kernel and its launchers."""
 
 import functools
 import inspect
@@ -19,11 +19,11 @@ from kaio._tuning._autotune._variants import Config, Settings, as_configs, label
 from kaio.runtime import Device
 from kaio.runtime._launch._config import Dims, as_block, as_setup
 from kaio.runtime._queue._untraced import (
+    dynamo_bypass,
     graph_break,
-    is_watched,
+    under_dynamo,
     untraced,
     untraced_methods,
-    unwatched,
 )
 
 #: A size, or a function of the configuration and the arguments that gives one.
@@ -34,7 +34,15 @@ _BLOCKS, _THREADS = Settings(), Settings(covers=True)
 
 @functools.partial(untraced_methods, quick=["over", "__getitem__"])
 class TunedKernel:
-    """A kernel with several configurations, whose parameters its callers leave out."""
+    """A kernel with several configurations, as `@kaio.autotune` returns it.
+
+    Launch it with `k.over(n)(...)`, `k[grid](...)` or `k.configure(...)(...)`, leaving out the
+    arguments that the configurations set. If they set no block, `k[grid, block](...)` works too.
+
+    A grid or a number of threads may be a function, which is called at every launch. It gets an
+    object with the configuration's values and the call's arguments by name, as in `lambda c:
+    kaio.cdiv(len(c.x), c.TILE)`.
+    """
 
     __name__: str
     __qualname__: str
@@ -47,7 +55,7 @@ class TunedKernel:
         progress: bool,
         tuned: Iterable[str] = (),
     ) -> None:
-        """`tuned` has more names that are not the caller's to pass."""
+        """`tuned` names more parameters that callers leave out, besides those in `configs`."""
         if not (isinstance(target, Kernel) or inspect.isfunction(target)):
             raise ArgumentError(
                 f"autotune takes a kernel, or a function that returns one, not {target!r}"
@@ -59,7 +67,7 @@ class TunedKernel:
 
     @functools.cached_property
     def _tuner(self) -> Tuner:
-        """It waits for first use, since annotations and makers may name what is defined later."""
+        """Made at first use, since the kernel may refer to names that are defined after it."""
         return Tuner(
             self.__name__, self._target, self._configs, self._tuned, self._key, self._progress
         )
@@ -75,11 +83,18 @@ class TunedKernel:
         return f"{name}.over(n)(...), {name}[grid](...) or {name}.configure(grid=...)(...)"
 
     def over(self, n: Size) -> "TunedLauncher":
-        """Return a launcher with enough blocks, and whole clusters, for `n` threads."""
+        """Make a launcher with enough blocks for a number of threads, rounded up to whole clusters.
+
+        Args:
+            n: The number of threads: an int, a tuple of up to three, or a function that gives one.
+
+        Returns:
+            A launcher, which checks `n` when it is called.
+        """
         return TunedLauncher(self, _THREADS, n)
 
     def __getitem__(self, grid: Size | tuple[Size, Dims]) -> "TunedLauncher":
-        """Return the launcher for `[grid]`. As for any kernel, a pair is `[grid, block]`."""
+        """Return the launcher for `[grid]`. A pair is `[grid, block]`, as for any kernel."""
         if isinstance(grid, tuple) and len(grid) == 2:
             return TunedLauncher(self, Settings(block=as_block(grid[1])), grid[0])
         return TunedLauncher(self, _BLOCKS, grid)
@@ -95,7 +110,27 @@ class TunedKernel:
         device: Device | int | str | None = None,
         cooperative: bool = False,
     ) -> "TunedLauncher":
-        """Return a reusable launcher. It can't set what the configurations do."""
+        """Make a launcher with any of the launch settings.
+
+        Its calls raise `InvalidConfigError` if a setting is given both here and by a configuration.
+
+        Args:
+            grid: The number of blocks: an int, a tuple of up to three, or a function that gives
+                one.
+            block: The threads of a block: an int, or a tuple of up to three.
+            cluster: The blocks of a cluster, likewise.
+            shared_bytes: The dynamic shared memory of each block, or a function that gives it.
+            stream: A `Stream`, or any object with `__cuda_stream__`. By default the current one.
+            device: Where to run. By default the arrays' device, or else `Device()`.
+            cooperative: Require that all the blocks run at once.
+
+        Returns:
+            A launcher, to be called with the kernel's arguments.
+
+        Raises:
+            InvalidConfigError: A setting is malformed, or is past a limit.
+            DeviceNotFoundError: There is no such device.
+        """
         fixed = 0 if shared_bytes is None or callable(shared_bytes) else shared_bytes
         setup = as_setup((1, 1, 1), fixed, stream, device, cooperative, cluster)
         shape = None if block is None else as_block(block)
@@ -106,12 +141,12 @@ class TunedKernel:
 
     @property
     def configs(self) -> list[dict[str, Any]]:
-        """All the configurations."""
+        """A copy of each configuration, in the order given."""
         return [*map(dict, self._configs)]
 
     @property
     def best_config(self) -> dict[str, Any] | None:
-        """The configuration that the latest launch ran."""
+        """The configuration that the latest launch used, or None before the first launch."""
         latest = self._tuner.shortcuts.latest
         return None if latest is None else dict(latest.config)
 
@@ -121,12 +156,36 @@ class TunedKernel:
         return [choice.tuning for choice in [*self._tuner.choices.values()] if choice.tuning]
 
     def using(self, config: Mapping[str, Any]) -> "TunedKernel":
-        """Return the kernel with only this configuration, so that it is never tuned."""
+        """Choose a configuration yourself.
+
+        Args:
+            config: The configuration. It need not be among `configs`.
+
+        Returns:
+            A kernel with only that configuration, which is never tuned.
+
+        Raises:
+            ArgumentError: `config` is not a dict of names.
+            InvalidConfigError: Its `block`, `cluster` or `shared_bytes` is malformed.
+        """
         configs = as_configs([config])
         return TunedKernel(self._target, configs, self._key, self._progress, self._tuned)
 
     def specialize(self, /, **params: Any) -> Specialization:
-        """As a kernel's, given a configuration's values too. The result has `ptx` and `ir`."""
+        """Fix a configuration, and the types and constants that the annotations leave open.
+
+        Args:
+            **params: The configuration's values, and anything that `Kernel.specialize` takes.
+
+        Returns:
+            An object with `ptx` and `ir` methods.
+
+        Raises:
+            ArgumentError: A name is unknown, a value doesn't fit, or one that the configurations
+                set is missing.
+            CompileError: A parameter is still open.
+            InvalidConfigError: The function that makes the kernel refuses the configuration.
+        """
         config = {name: params.pop(name) for name in [*params] if name in self._tuned}
         try:
             variant = make_variant(self._target, config, self._tuned)
@@ -162,7 +221,12 @@ def _unpack(data: bytes) -> TunedKernel:
 
 
 class TunedLauncher:
-    """Takes the kernel's own arguments, without those that the configurations set."""
+    """A tuned kernel with its launch settings, made by `k[grid]`, `k.over` or `k.configure`.
+
+    Call it as a `Launcher`, without the arguments that the configurations set. The first call of
+    each kind tunes, and then launches the winner. Besides a `Launcher`'s errors, a call raises
+    `InvalidConfigError` if no configuration fits, with the reason for each.
+    """
 
     __slots__ = ("_owner", "_shared_bytes", "_size", "_stream", "_tuned_settings")
 
@@ -176,7 +240,7 @@ class TunedLauncher:
     ) -> None:
         self._owner, self._tuned_settings, self._size = owner, settings, size
         self._shared_bytes = shared_bytes
-        self._stream = stream  # its handle must stay valid
+        self._stream = stream  # keeps the stream alive, since the settings hold only its handle
 
     def __repr__(self) -> str:
         return f"<launcher of {self._owner!r}>"
@@ -196,28 +260,40 @@ class TunedLauncher:
 
     @graph_break
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        try:  # as `untraced` does, without the time of its call
-            if "torch._dynamo" in sys.modules and is_watched():
-                unwatched()(self, args, kwargs)
+        try:  # `untraced`, inlined to save a call
+            if "torch._dynamo" in sys.modules and under_dynamo():
+                dynamo_bypass()(self, args, kwargs)
                 return
         finally:
             pass
         tuner = self._owner._tuner
-        if kwargs or len(args) != tuner.binder.positional_count:  # saves the time of a call
+        # `bind` checks this too, but a call takes time.
+        if kwargs or len(args) != tuner.binder.positional_count:
             args = tuner.binder.bind(args, kwargs)
         if not tuner.shortcuts.launch(self._tuned_settings, self._size, self._shared_bytes, args):
             tuner.launch(self._request, args)
 
     @untraced
     def tune(self, /, *args: Any, **kwargs: Any) -> Tuning | None:
-        """Tune for these arguments, unless that has been done, and leave them as they are.
+        """Tune for a call without launching it. If that was done before, return that result.
 
-        There is no result for a single configuration, an empty grid or a graph's capture.
+        Args:
+            *args: The kernel's arguments. No array among them is changed.
+            **kwargs: Likewise.
+
+        Returns:
+            The result. It is None if there is only one configuration, if the grid is empty, or if a
+            graph is being captured and no result is cached.
+
+        Raises:
+            InvalidConfigError: No configuration fits.
+            ArgumentError: An argument doesn't fit its parameter.
+            OutOfMemoryError: The device has no room for copies of the arrays that are written.
         """
         tuner = self._owner._tuner
         return tuner.tune(self._request, tuner.binder.bind(args, kwargs))
 
     def _winner(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """Return the plain launcher that a call would run, and its args and kwargs."""
+        """Return the untuned launcher that a call would run, with its args and kwargs."""
         tuner = self._owner._tuner
         return tuner.winner(self._request, tuner.binder.bind(args, kwargs))

@@ -1,4 +1,4 @@
-"""The general path of a tuned launch: finds or measures the ranking, and launches its best."""
+"""The general path of a tuned launch: loads or measures the ranking, and launches the winner."""
 
 import inspect
 import threading
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from kaio._cache import BoundedDict
 from kaio._errors import ArgumentError
 from kaio._tuning._autotune import _cache
-from kaio._tuning._autotune._fit import Misfit, blaming, fitting, nothing_fits
+from kaio._tuning._autotune._fit import Misfit, fitting, naming_config, nothing_fits
 from kaio._tuning._autotune._keys import CallKey, Key, KeyReader
 from kaio._tuning._autotune._progress import Progress
 from kaio._tuning._autotune._results import Ranking, Tuning, for_key
@@ -30,15 +30,15 @@ from kaio.runtime._queue._streams import check_usable
 
 _REMEMBERED = 4096
 
-# Two tunings at once would spoil each other's times.
+# Tunings run one at a time, since they would disturb each other's timings.
 _tuning_lock = threading.RLock()
 
 
 class Choice(NamedTuple):
-    #: The variants to try, from the best.
+    #: The variants to try, best first.
     order: list[Variant]
     tuning: Tuning | None = None
-    #: False once something that the winner's code captured has changed.
+    #: Returns False once a value that the winning kernel captured has changed.
     is_current: Callable[[], bool] = lambda: True
 
 
@@ -78,7 +78,7 @@ class Tuner:
 
     def _make(self, target: Callable[..., Any], config: Config) -> Variant | str:
         try:
-            with blaming(label(config)):
+            with naming_config(label(config)):
                 return make_variant(target, config, self._tuned)
         except Misfit as misfit:
             return str(misfit)
@@ -99,12 +99,12 @@ class Tuner:
                 )
 
     def launch(self, request: Request, args: Values) -> None:
-        # The call is read as the likeliest winner takes it, which saves reading it again.
+        # Bind the arguments for the latest winner, which will probably win and can reuse them.
         likeliest = self.shortcuts.latest or self._model
         arguments = likeliest.arguments(args)
         choice, key = self._choose(request, args, arguments)
         reasons = [*self._unmade]
-        # A key may cover calls that the winner doesn't fit, such as one with too large a grid.
+        # The winner may not fit every call with its key, for instance if the grid is too large.
         for variant in choice.order:
             try:
                 extent = variant.extent(request.size, request.shared_bytes, args)
@@ -123,7 +123,7 @@ class Tuner:
         raise nothing_fits(self._name, reasons)
 
     def winner(self, request: Request, args: Values) -> tuple[Any, ...]:
-        """Return the plain launcher of the best variant that fits, and its args and kwargs."""
+        """Return the untuned launcher of the best variant that fits, with its args and kwargs."""
         arguments = self._model.arguments(args)
         choice, _ = self._choose(request, args, arguments)
         device = Device(choose_device(arguments.arrays, request.settings.device))
@@ -213,7 +213,7 @@ def _alike(first: inspect.Parameter, second: inspect.Parameter) -> bool:
 
 
 def _is_capturing(device: Device, asked: int | None, arguments: Arguments) -> bool:
-    """Waiting for the device would spoil any library's capture, whoever's the arrays are."""
+    """Whether this launch would go into any library's graph. Tuning would break that capture."""
     _, foreign = dependencies((array, False) for array in arguments.arrays)
     return device._backend.is_capturing(device._dispatcher.choose(asked, foreign))
 

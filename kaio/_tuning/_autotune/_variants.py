@@ -1,4 +1,4 @@
-"""Configurations, and the kernel and the launch that each stands for."""
+"""Configurations, and the kernel and launch settings that each one gives."""
 
 import inspect
 import itertools
@@ -49,13 +49,13 @@ def as_configs(given: Any) -> tuple[Config, ...]:
 
 
 def label(config: Config) -> str:
-    """Return the same text in every process."""
+    """Describe a configuration, in text that is the same in every process."""
     pairs = [f"{name}={stable_repr(value)}" for name, value in config.items()]
     return ", ".join(pairs) or "the defaults"
 
 
 class Names:
-    """What a user's function of a call is given. Both `c.TILE` and `c["TILE"]` work."""
+    """The argument of a user's size or key function. Both `c.TILE` and `c["TILE"]` work."""
 
     def __init__(self, values: dict[str, Any]) -> None:
         self.__dict__ = values
@@ -68,7 +68,7 @@ class Names:
 
 
 def namer(names: list[str], known: Config) -> Callable[..., Names]:
-    """Return what makes Names of a call's arguments. It is generated, as every launch needs it."""
+    """Generate a function from a call's arguments to Names. Generated code keeps launches fast."""
     parameters = ", ".join(f"v{n}" for n in range(len(names)))
     items = "".join(f"{name!r}: v{n}, " for n, name in enumerate(names))
     text = f"lambda {parameters}: Names({{**known, {items}}})"
@@ -77,9 +77,9 @@ def namer(names: list[str], known: Config) -> Callable[..., Names]:
 
 
 class Settings(NamedTuple):
-    """What a launcher fixes for all configurations, but for its size and its shared bytes."""
+    """A tuned launcher's settings, other than its size and its shared bytes."""
 
-    #: The size counts threads, as for `over`, and not blocks.
+    #: True if the size counts threads, as for `over`. False if it counts blocks.
     covers: bool = False
     block: Dim3 | None = None
     cluster: Dim3 | None = None
@@ -92,7 +92,10 @@ class Variant:
     """A configuration with its kernel."""
 
     def __init__(self, config: Config, kernel: Kernel, tuned: set[str], taken: set[str]) -> None:
-        """Any configuration may set the names in `tuned`. The kernel's maker has used `taken`."""
+        """`tuned` has the names that any configuration sets.
+
+        `taken` has those that the function that made the kernel has consumed.
+        """
         self.config, self.kernel = config, kernel
         parameters = kernel.__signature__.parameters
         own = [
@@ -140,7 +143,7 @@ class Variant:
 
     def place(self, settings: Settings, size: Any, shared_bytes: Any) -> tuple[Dim3, Setup]:
         """Return the grid and the setup of a launch, or raise Misfit if they pass a limit."""
-        # Only plain ints may be keys, since 2.0 and True would find the entries of 2 and 1.
+        # Only plain ints may be keys, since 2.0 and True equal 2 and 1 but must be refused.
         if not (is_plain(size) and (shared_bytes is None or type(shared_bytes) is int)):
             return self._place(settings, size, shared_bytes)
         if (placed := self._placed.get(key := (settings, size, shared_bytes))) is None:

@@ -24,14 +24,17 @@ from kaio.runtime._queue._untraced import untraced, untraced_methods
 
 @untraced_methods
 class Buffer(ArrayHandle):
-    """An array on a device, made by `Device.alloc_from`, `alloc_zeros` or `alloc_empty`.
+    """An array in a device's memory, made by `Device.alloc_from`, `alloc_zeros` or `alloc_empty`.
 
-    Slices, `reshape` and `view` share its memory, which is freed when the last of them is dropped.
-    Other libraries take it through DLPack and `__cuda_array_interface__`. A Buffer of one element
-    compares and has a truth value as that element does.
+    Indexing with ints, slices, `None` and `...` returns a view, as in NumPy, and so do `reshape`
+    and `view`. The memory is freed when its last view is dropped, or by `free`. Other libraries
+    take a Buffer without a copy, through DLPack or `__cuda_array_interface__`.
+
+    Comparing a Buffer of one element, or testing its truth, waits for the device and uses that
+    element. With any other number of elements it raises `ArgumentError`.
     """
 
-    #: NumPy then leaves `np.int32(0) == buffer` to the Buffer.
+    #: With a high priority, NumPy lets the Buffer evaluate `np.int32(0) == buffer`.
     __array_priority__ = 100
 
     @property
@@ -39,7 +42,7 @@ class Buffer(ArrayHandle):
         return cast(Lease, self._array.lease)
 
     def _described(self) -> ArrayDescriptor:
-        """Return a descriptor that errors can name, unless the memory was freed."""
+        """Return a new descriptor whose `value` is this Buffer. Raise if the memory was freed."""
         self._lease.check("this Buffer")
         array = self._array.view(self._array.layout)
         array.value = self
@@ -58,7 +61,7 @@ class Buffer(ArrayHandle):
 
     @untraced
     def _value(self) -> Any:
-        """Wait for the only element, and return it as Python's number, which compares exactly."""
+        """Return the only element as a Python number, which compares exactly with any other."""
         if self.size != 1:
             raise ArgumentError(
                 f"{self!r} has {self.size} elements, and only a single one can be compared or be "
@@ -107,7 +110,8 @@ class Buffer(ArrayHandle):
         raise ArgumentError("a Buffer is in device memory: call .to_host() for a NumPy array")
 
     def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
-        if function in (np.array_equal, np.array_equiv):  # they take the refusal for "not equal"
+        # These would catch the error of `__array__` and return False.
+        if function in (np.array_equal, np.array_equiv):
             self.__array__()
         return getattr(function, "__wrapped__", function)(*args, **kwargs)
 
@@ -134,11 +138,17 @@ class Buffer(ArrayHandle):
         return _export.cuda_array_interface(self._described())
 
     def __getitem__(self, index: Any) -> "Buffer":
-        """Return a view, as NumPy's basic indexing would. One element is a view with no axes."""
+        """Return a view, as NumPy's basic indexing does. One element is a view with no axes.
+
+        Raises:
+            ArgumentError: The index has something other than ints, slices, `None` and `...`.
+            IndexError: An int is out of range, or there are more indices than axes.
+        """
         items = [_basic_index(item) for item in (index if isinstance(index, tuple) else (index,))]
         if ... not in items:
             items.append(...)
-        # NumPy does the arithmetic, on a stand-in with one-byte elements that is never read.
+        # Let NumPy compute the shape, strides and offset, by indexing a dummy array that is never
+        # read. Its elements are one byte long, so its byte counts are element counts.
         whole = np.lib.stride_tricks.as_strided(
             np.empty(1, np.uint8), self.shape, self._array.strides
         )
@@ -148,7 +158,17 @@ class Buffer(ArrayHandle):
         return self._view(dtype, part.shape, part.strides, offset * dtype.itemsize)
 
     def reshape(self, *shape: int | tuple[int, ...]) -> "Buffer":
-        """Return a view of a contiguous buffer with another shape. One size may be -1."""
+        """Return a view with another shape.
+
+        Args:
+            *shape: The new sizes, as separate ints or one tuple. One may be -1, to be inferred.
+
+        Returns:
+            A contiguous Buffer over the same memory.
+
+        Raises:
+            ArgumentError: The number of elements differs, or this Buffer is not contiguous.
+        """
         asked = sizes = as_shape(shape[0] if len(shape) == 1 else shape, least=-1)
         if sizes.count(-1) == 1 and 0 not in sizes:
             sizes = tuple(self.size // -math.prod(asked) if n == -1 else n for n in asked)
@@ -159,7 +179,18 @@ class Buffer(ArrayHandle):
         return self._view(self._array.dtype, sizes)
 
     def view(self, dtype: Any) -> "Buffer":
-        """Return the same bits as another type. If its size differs, so does the last axis."""
+        """Return a view that reads the same bits as another type.
+
+        Args:
+            dtype: The new element type. If its size differs, the last axis is resized to match.
+
+        Returns:
+            A Buffer over the same memory.
+
+        Raises:
+            ArgumentError: The size differs, and the last axis is not contiguous or its rows are not
+                aligned to the new type.
+        """
         new, old_size = scalar_type(dtype), self._array.dtype.itemsize
         if new.itemsize == old_size:
             return self._view(new, self.shape, self._array.strides)
@@ -175,41 +206,92 @@ class Buffer(ArrayHandle):
         return self._view(new, (*self.shape[:-1], last), (*strides, 1))
 
     def expect(self, dtype: Any) -> "Buffer":
-        """Return this buffer if it has that dtype, else raise ArgumentError."""
+        """Check the element type.
+
+        Args:
+            dtype: The type that the elements must have.
+
+        Returns:
+            This Buffer.
+
+        Raises:
+            ArgumentError: It has another dtype.
+        """
         if scalar_type(dtype) is not self._array.dtype:
             raise ArgumentError(f"expected a Buffer of {scalar_type(dtype)}, but this is {self!r}")
         return self
 
     def to_host(self, dtype: Any = None) -> NDArray[Any]:
-        """Wait for the work queued on this buffer, and return a copy as a NumPy array."""
+        """Wait for the work queued on this Buffer, and copy it to the host.
+
+        Args:
+            dtype: A type to convert to. By default the Buffer's own.
+
+        Returns:
+            A new contiguous NumPy array.
+
+        Raises:
+            ArgumentError: The Buffer was freed, or a value doesn't fit in `dtype`.
+            InvalidConfigError: A graph is being captured.
+        """
         wanted = self._array.dtype if dtype is None else scalar_type(dtype)
         return _transfer.download(self._described(), wanted)
 
     def copy(self) -> "Buffer":
-        """Return a contiguous copy on the same device."""
+        """Copy this Buffer on its device.
+
+        Returns:
+            A new contiguous Buffer.
+
+        Raises:
+            ArgumentError: The Buffer was freed.
+            OutOfMemoryError: The device has no room for the copy.
+        """
         return self.device.alloc_from(self)
 
     def copy_from(self, data: Any, *, stream: Any = None, wait: bool = True) -> None:
-        """Overwrite this buffer with host data or a device array of the same shape.
+        """Overwrite this Buffer with data of the same shape, converted to its dtype.
 
-        Values are converted to its dtype. Floats for an integer buffer, and values that it
-        can't hold, are an ArgumentError. With `wait=False`, a copy from pinned memory may still
-        be under way when the call returns.
+        Args:
+            data: Anything that NumPy can make an array of, or a device array of any library.
+            stream: The stream to copy on. By default the current one.
+            wait: If False, and `data` is pinned, contiguous and of this dtype, only queue the copy.
+                Don't change `data` until the stream has finished it.
+
+        Raises:
+            ArgumentError: The shapes differ, a value doesn't fit, floats are given for an integer
+                Buffer, or the Buffer was freed.
+            InvalidConfigError: The stream is not one of this device.
         """
         if not self._copy_pinned(data, True, stream, wait):
             with self._on(stream):
                 _transfer.copy_from(self._described(), data, wait)
 
     def copy_to(self, out: Any, *, stream: Any = None, wait: bool = True) -> None:
-        """Overwrite a host or device array of the same shape, as `copy_from` does this buffer."""
+        """Overwrite an array of the same shape with this Buffer, converted to that array's dtype.
+
+        Args:
+            out: A writable host or device array of any library.
+            stream: The stream to copy on. By default the current one.
+            wait: If False, and `out` is pinned, contiguous and of this dtype, only queue the copy.
+                Don't use `out` until the stream has finished it.
+
+        Raises:
+            ArgumentError: `out` is read-only or of another shape, a value doesn't fit, floats would
+                go into an integer array, or the Buffer was freed.
+            InvalidConfigError: The stream is not one of this device.
+        """
         if not self._copy_pinned(out, False, stream, wait):
             with self._on(stream):
                 _transfer.copy_to(self._described(), out, wait)
 
     def _copy_pinned(self, host: Any, to_device: bool, stream: Any, wait: bool) -> bool:
-        """Fast path, or return False: the general path's overhead is longer than copying 1 MB."""
+        """Copy to or from an array of `alloc_pinned`, or return False if `host` is not one.
+
+        This is a fast path: the general path's overhead is longer than copying 1 MB.
+        """
         array = self._array
-        layout, device = array.layout, array.placed
+        layout, device = array.layout, array.known_device
         backend, dispatcher = device._backend, device._dispatcher
         if not (
             type(host) is np.ndarray
@@ -222,8 +304,8 @@ class Buffer(ArrayHandle):
         ):
             return False
         copy, access = backend.write if to_device else backend.read, self._array.access(to_device)
-        busy = access.memory.uses or access.memory.lent_aside
-        if stream is None and not busy and dispatcher.is_undisturbed():
+        busy = access.memory.uses or access.memory.exported_to_other_stream
+        if stream is None and not busy and dispatcher.all_on_default_stream():
             copy(self._array.address, host, DEFAULT_STREAM, wait)
         elif wait:
             return False
@@ -238,7 +320,14 @@ class Buffer(ArrayHandle):
         return self.device._dispatcher.using(handle)
 
     def free(self) -> None:
-        """Give up the memory, for all its views. Queued work, graphs and exports keep it."""
+        """Free the memory now. Using this Buffer or any of its views is then an error.
+
+        Queued work, graphs and other libraries that still use the memory keep it until they are
+        done. Freeing twice does nothing.
+
+        Raises:
+            ArgumentError: The Buffer is a module's variable.
+        """
         self._lease.free()
 
 

@@ -1,4 +1,4 @@
-"""Writes the part of a launch wrapper that checks its arrays and finds their streams."""
+"""Generates the part of a launch wrapper that checks its arrays and finds their streams."""
 
 import sys
 from collections.abc import Callable, Collection
@@ -14,10 +14,10 @@ from kaio.runtime._queue._libraries import torch_uses_cuda
 
 
 class ArrayVariables(NamedTuple):
-    """An array that the wrapper reads from its library, and the variables that hold its parts."""
+    """A torch or CuPy argument, and the names of the wrapper's variables that describe it."""
 
     array: ArrayDescriptor
-    #: What the kernel was compiled for.
+    #: The spec that the kernel was compiled for.
     assumed: ArraySpec
     name: str
     address: str
@@ -47,27 +47,29 @@ class ArrayVariables(NamedTuple):
 
 
 class ArrayChecks:
-    """What the adapters have written so far about the arrays of one call."""
+    """Collects the code that adapters generate for the arrays of one call."""
 
-    def __init__(self, source: Source, written: Collection[str], doubtful: Collection[str]) -> None:
-        """`doubtful` has those of the `written` arrays that the code may well only read."""
-        self.source, self.written, self.doubtful = source, written, doubtful
-        #: For each array, how to write code that gives its lowest and highest address.
+    def __init__(
+        self, source: Source, written: Collection[str], maybe_written: Collection[str]
+    ) -> None:
+        """`written` has the paths of written arrays, and `maybe_written` those that are guesses."""
+        self.source, self.written, self.maybe_written = source, written, maybe_written
+        #: For each array's path, a function that returns expressions for its address range.
         self._ranges: dict[str, Callable[[], list[str]]] = {}
-        #: Arrays that are checked together once all are known, by the function that does it.
+        #: Arrays to be checked together in `finish`, grouped by the function that checks them.
         self.batches: dict[Callable[..., None], list[ArrayVariables]] = {}
         #: The variable that holds each library's current stream.
         self.streams: dict[str, str] = {}
         #: For each Buffer, a variable that is true if other streams have used it.
         self.busy: list[str] = []
         #: For each Buffer, an expression that is true if another library uses it too.
-        self.lent: list[str] = []
-        #: Expressions for the dispatcher's accesses and foreign arrays.
+        self.used_externally: list[str] = []
+        #: Expressions for the `Access` and `Foreign` records that the dispatcher takes.
         self.accesses: list[str] = []
         self.foreign: list[str] = []
-        #: Statements for when all the checks have passed.
+        #: Statements to run once all the checks have passed.
         self.effects: list[str] = []
-        #: Some array must be kept until the launch is done.
+        #: Whether an array must be kept alive until the launch is done, which the dispatcher does.
         self.keeps = False
 
     def descriptor(self, name: str, array: ArrayDescriptor, assumed: ArraySpec) -> list[str]:
@@ -76,8 +78,9 @@ class ArrayChecks:
         spec, device = source.refer(array.spec), source.refer(array.device)
         source.require(f"{name}.spec == {spec} and {name}.device is {device}")
         if array.lease is not None:
-            self.busy.append(source.let(f"{name}.lease.memory.uses"))  # fails if it was freed
-            self.lent.append(f"{name}.lease.memory.lent")
+            # Raises if it was freed, so the wrapper falls back.
+            self.busy.append(source.let(f"{name}.lease.memory.uses"))
+            self.used_externally.append(f"{name}.lease.memory.used_externally")
             self.accesses.append(f"{name}.access({writes})")
         else:
             source.require(f"{name}.read_only is {array.read_only} and {name}.lease is None")
@@ -114,7 +117,7 @@ class ArrayChecks:
             source.require(f"{found} == {source.refer(array.spec)}")
             self._ranges[array.path] = lambda: _bounds(address, layout)
         if library not in self.streams:
-            stream = self._current_stream(library, array.placed._backend.ordinal)
+            stream = self._current_stream(library, array.known_device._backend.ordinal)
             self.streams[library] = source.let(stream)
         fields = f"{name}, {self.streams[library]}, None, {array.path in self.written}"
         self.foreign.append(f"{source.refer(Foreign)}({fields})")
@@ -131,7 +134,7 @@ class ArrayChecks:
     def other_streams(self, ordinal: int) -> list[str]:
         """Return expressions for the current streams of the libraries that own no argument.
 
-        The wrapper declines once a library that has no streams yet comes into use.
+        For a library that is not in use yet, add a check that it still isn't.
         """
         source, streams = self.source, []
         for library in "torch", "cupy":
@@ -139,7 +142,8 @@ class ArrayChecks:
                 continue
             if library not in sys.modules:
                 source.require(f"{library!r} not in modules")
-            elif (module := sys.modules[library]) is None:  # its import is blocked
+            # A None in sys.modules blocks the import.
+            elif (module := sys.modules[library]) is None:
                 source.require(f"modules[{library!r}] is None")
             elif library == "torch" and not torch_uses_cuda():
                 source.require(f"not {source.refer(module.cuda.is_initialized)}()")
@@ -148,7 +152,7 @@ class ArrayChecks:
         return streams
 
     def overlap(self, signature: Signature, aliased: bool) -> None:
-        """Require that some read-only array overlaps a written one if, and only if, `aliased`."""
+        """Add a check that read-only arrays overlap written ones if `aliased`, and else don't."""
         if not (signature.read_only and signature.written):
             return
         read = [bounds() for path, bounds in self._ranges.items() if path in signature.read_only]

@@ -1,4 +1,4 @@
-"""The one description of an array, whichever library it comes from."""
+"""Describes an array in one way, whichever library it comes from."""
 
 import math
 from collections.abc import Iterable
@@ -17,9 +17,10 @@ from kaio.runtime._queue._dispatch import Access, Allocation, Foreign, Tracked
 
 
 class Lease:
-    """The hold that a Buffer and all its views have on their memory, which `free` ends early."""
+    """The one reference to an allocation that a Buffer and its views share. `free` drops it."""
 
-    #: The memory, once exported to a library that never says when it is done with it.
+    #: Keeps the memory past `free`, once it is exported through `__cuda_array_interface__`. That
+    #: protocol never says when the consumer is done.
     held_for_export: Tracked | None = None
 
     def __init__(self, memory: Tracked) -> None:
@@ -36,23 +37,25 @@ class Lease:
 
 
 class ArrayDescriptor:
-    """Where an array's elements are, and what must be known to order and keep its memory.
+    """An array's layout and address, with what is needed to order its work and keep it alive.
 
-    A launch takes a descriptor in place of an array, and reads it faster than a library's own.
+    A launch also accepts a descriptor as an argument, and reads it faster than a library's array.
     """
 
-    #: How errors name the argument, and the object that was passed.
+    #: The argument's name in errors, and the object that was passed.
     path = ""
     value: Any = None
-    #: Set if the memory is kaio's own.
+    #: Set if kaio owns the memory.
     lease: Lease | None = None
     read_only = False
-    #: What must be kept until the device is done with it, for a library with no known stream.
+    #: An object to keep alive until the device is done with the array. It is needed for libraries
+    #: whose stream kaio does not know.
     keep: object = None
-    #: A host array's memory. Such an array is described as its contiguous copy, at address 0,
-    #: until staging gives it a place on the device.
+    #: For a host array, its memory. The descriptor then describes a contiguous copy at address 0,
+    #: until staging calls `relocate`.
     host: NDArray[Any] | None = None
-    #: What the address is relative to. Arrays in different regions can't overlap.
+    #: For a staged host array, the region that its address is relative to. Arrays in different
+    #: regions never overlap.
     region: object = None
 
     def __init__(
@@ -66,11 +69,11 @@ class ArrayDescriptor:
         self.layout = layout
         self.address = address
         self.spec = layout.specs[address % VECTOR_BYTES != 0]
-        #: None for a host array, and for an empty one that does not say.
+        #: None for a host array, and for an empty array whose library names no device.
         self.device = device
         #: The current stream of the library that owns the memory, if that is not kaio.
         self.stream = stream
-        #: That library's array, which a graph keeps and asks for its stream.
+        #: That library's array. A graph keeps it alive, and finds the library's stream through it.
         self.owner = owner
 
     @classmethod
@@ -105,7 +108,7 @@ class ArrayDescriptor:
         self.address, self.spec = address, self.layout.specs[address % VECTOR_BYTES != 0]
 
     @property
-    def placed(self) -> DeviceState:
+    def known_device(self) -> DeviceState:
         """The device of an array that is known to be on one."""
         assert self.device is not None
         return self.device
@@ -139,7 +142,8 @@ class ArrayDescriptor:
         """Describe a use of kaio's own memory to the dispatcher."""
         assert self.lease is not None
         memory = self.lease.check("this Buffer")
-        # Launches count as reading a module's variables, so that they need not wait for each other.
+        # Any launch may write its module's variables, but counts as a read so that launches can
+        # overlap. An explicit use of a variable must wait for them, so it counts as a write.
         return Access(memory, *self.byte_range, writes or not isinstance(memory, Allocation))
 
     def foreign(self, writes: bool) -> Foreign:
@@ -155,7 +159,7 @@ class ArrayDescriptor:
 
 
 class ArrayHandle:
-    """Shows a descriptor to users' code, with an array's usual attributes."""
+    """Wraps a descriptor for users' code, with the usual attributes of an array."""
 
     def __init__(self, array: ArrayDescriptor) -> None:
         self._array = array
@@ -182,12 +186,12 @@ class ArrayHandle:
 
     @property
     def itemsize(self) -> int:
-        """The bytes of one element."""
+        """The size of one element, in bytes."""
         return self._array.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
-        """The bytes of all its elements."""
+        """The size of all its elements, in bytes."""
         return self.size * self.itemsize
 
     def __len__(self) -> int:
@@ -199,7 +203,7 @@ class ArrayHandle:
 def dependencies(
     arrays: Iterable[tuple[ArrayDescriptor, bool]],
 ) -> tuple[list[Access], list[Foreign]]:
-    """Sort device arrays, each with whether it is written, into kaio's own and the others."""
+    """Return the dispatcher's records for device arrays, each given with whether it is written."""
     accesses, foreign = [], []
     for array, writes in arrays:
         if array.lease is not None:

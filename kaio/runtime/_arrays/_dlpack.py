@@ -55,7 +55,7 @@ _contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
 
 
 def _open(capsule: object) -> tuple[_Tensor, int]:
-    """Return a capsule's tensor and flags. Its name says which kind it is, not what was asked."""
+    """Return a capsule's tensor and flags. A producer may give either kind, so go by its name."""
     if _is_named(capsule, b"dltensor"):
         return _Tensor.from_address(_contents(capsule, b"dltensor")), 0
     if not _is_named(capsule, b"dltensor_versioned"):
@@ -70,15 +70,16 @@ def _ask(array: Any, max_version: tuple[int, int] | None, **options: Any) -> Any
     if max_version is not None:
         try:
             return array.__dlpack__(max_version=max_version, **options)
-        except TypeError:  # a producer from before the versions
+        except TypeError:  # a producer older than DLPack 1.0
             pass
     return array.__dlpack__(**options)
 
 
 def borrow(array: Any, what: str, stream: int | None) -> ArrayDescriptor:
-    """Ask for an array's memory, with its pending work ordered before `stream`.
+    """Import an array through DLPack, with its pending work ordered before `stream`.
 
-    The descriptor keeps the capsule. That is never consumed, so dropping it ends the loan.
+    The descriptor keeps the capsule. The capsule is never marked as consumed, so its own destructor
+    releases the memory.
     """
     capsule = _ask(array, _VERSION, **({} if stream is None else {"stream": stream}))
     tensor, flags = _open(capsule)
@@ -92,7 +93,7 @@ def borrow(array: Any, what: str, stream: int | None) -> ArrayDescriptor:
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
     found = ArrayDescriptor(layout_of(dtype, shape, strides), tensor.data + tensor.byte_offset)
-    # Writes to a copy would be lost.
+    # A copy counts as read-only, since writes to it would be lost.
     found.keep, found.read_only = capsule, bool(flags & (_READ_ONLY | _COPIED))
     return found
 
@@ -104,12 +105,12 @@ class _Carrier:
 
 
 def bits_at(owner: object, layout: Layout, address: int, read_only: bool) -> np.ndarray[Any, Any]:
-    """Return unsigned integers over the memory of `owner`, which they keep alive."""
+    """Return a NumPy array of unsigned integers at an address. It keeps `owner` alive."""
     itemsize = layout.dtype.itemsize
     interface = {
         "version": 3,
         "typestr": f"<u{itemsize}",
-        "data": (address or itemsize, read_only),  # NumPy takes no null, even with no elements
+        "data": (address or itemsize, read_only),  # NumPy refuses a null pointer, even if empty
         "shape": layout.shape,
         "strides": tuple(stride * itemsize for stride in layout.strides),
     }
@@ -123,10 +124,11 @@ def lend(
     address: int,
     max_version: tuple[int, int] | None,
 ) -> object:
-    """Return a capsule that keeps `owner` alive.
+    """Export memory as a DLPack capsule that keeps `owner` alive.
 
-    NumPy makes it, over an address that it never reads, and it is then corrected. A deleter
-    written in Python would not be safe on a foreign thread, during an exception or at exit.
+    NumPy makes the capsule without reading the memory, and the device, dtype and address are then
+    patched. This reuses NumPy's C deleter: one written in Python would be unsafe on another
+    library's thread, during an exception or at exit.
     """
     capsule = _ask(bits_at(owner, layout, address, read_only=False), max_version)
     tensor, _ = _open(capsule)

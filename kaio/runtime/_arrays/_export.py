@@ -1,4 +1,4 @@
-"""Lends a Buffer's memory to other libraries."""
+"""Exports a Buffer to other libraries, through DLPack and `__cuda_array_interface__`."""
 
 import sys
 import traceback
@@ -26,7 +26,7 @@ def dlpack(
     dl_device: tuple[int, int] | None,
     copy: bool | None,
 ) -> object:
-    device, buffer = dlpack_device(array.placed), array.value
+    device, buffer = dlpack_device(array.known_device), array.value
     wanted = device if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
     if wanted != device:
         if wanted != (_dlpack.CPU, 0) or copy is False:
@@ -38,7 +38,8 @@ def dlpack(
         raise BufferError(f"{buffer!r} is in the host's memory, which takes no stream")
     if copy:
         array = _transfer.gathered(array)
-    # torch asks from Python, or is given a capsule that was asked for with no arguments.
+    # The consumer may be torch if torch is the caller, or if the capsule was requested with no
+    # arguments, since users pass such capsules to torch.
     strides = _strides(array, for_torch=max_version is None or _calling_package() == "torch")
     memory = _lend(array, DEFAULT_STREAM if stream in (None, LEGACY_STREAM) else stream)
     layout = layout_of(array.dtype, array.shape, strides)
@@ -46,17 +47,17 @@ def dlpack(
 
 
 def cuda_array_interface(array: ArrayDescriptor) -> dict[str, Any]:
-    backend = array.placed._backend
+    backend = array.known_device._backend
     dtype = array.dtype.dtype
     strides = tuple(stride * dtype.itemsize for stride in _strides(array, for_torch=True))
     assert array.lease is not None
     array.lease.held_for_export = _lend(array, DEFAULT_STREAM)
-    # Borrowers make the host wait for a stream that is named, which would end a capture.
-    is_ready = array.placed._dispatcher.foreign_capture() or backend.is_done(DEFAULT_STREAM)
+    # A consumer synchronises with the stream named here, which would break a graph capture.
+    is_ready = array.known_device._dispatcher.foreign_capture() or backend.is_done(DEFAULT_STREAM)
     return {
         "version": 3,
         "shape": array.shape,
-        # The protocol has no name for the types of ml_dtypes, so they go as plain bytes.
+        # The protocol can't name the types of ml_dtypes, so they are exported as raw bytes.
         "typestr": dtype.str if dtype.isbuiltin == 1 else f"<V{dtype.itemsize}",
         "data": (_address(array), False),
         "strides": None if array.is_contiguous else strides,
@@ -72,7 +73,7 @@ def _calling_package() -> str:
 
 
 def _strides(array: ArrayDescriptor, for_torch: bool) -> Shape:
-    """Return the strides to lend. On a negative one, torch ends the process with no exception."""
+    """Return the strides to export. Refuse negative ones for torch, which aborts on them."""
     pairs = zip(array.shape, array.strides, strict=True)
     strides = tuple(
         step if size > 1 and 0 not in array.shape else abs(step) for size, step in pairs
@@ -86,16 +87,17 @@ def _strides(array: ArrayDescriptor, for_torch: bool) -> Shape:
 
 
 def _lend(array: ArrayDescriptor, stream: Any) -> Tracked:
-    """Order the buffer's pending work before a stream of the borrower's."""
-    access, dispatcher = array.access(writes=True), array.placed._dispatcher
+    """Order the Buffer's pending work before the consumer's stream, and mark it as exported."""
+    access, dispatcher = array.access(writes=True), array.known_device._dispatcher
     if stream != _NO_ORDERING:
         dispatcher.submit(lambda _: None, int(stream), [access])
-    access.memory.lent = True
+    access.memory.used_externally = True
     access.memory.exported = dispatcher.backend.ordinal is not None
-    access.memory.lent_aside |= stream != DEFAULT_STREAM and not dispatcher.backend.synchronous
+    if stream != DEFAULT_STREAM and not dispatcher.backend.synchronous:
+        access.memory.exported_to_other_stream = True
     return access.memory
 
 
 def _address(array: ArrayDescriptor) -> int:
     low, high = array.byte_range
-    return array.placed._backend.expose(low, high - low) + array.address - low if high else 0
+    return array.known_device._backend.expose(low, high - low) + array.address - low if high else 0

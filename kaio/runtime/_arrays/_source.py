@@ -4,12 +4,12 @@ from typing import Any
 
 
 class Source:
-    """It holds only kaio's own words and integers. Everything else reaches the code as a global."""
+    """Generated code. No text from users goes into it: values reach it as globals, by `refer`."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.globals: dict[str, Any] = {}
-        #: What tells apart two wrappers of one executable that have the same lines.
+        #: The types and specs among the globals. Two wrappers with equal lines can differ in these.
         self.identities: list[object] = []
         self._count = 0
 

@@ -1,8 +1,8 @@
-"""Carries host arrays to the device for one launch, and the written ones back.
+"""Copies host arrays to the device for one launch, and the written ones back.
 
-An array normally travels as a contiguous copy. Where a written array shares memory with another
-argument or with itself, the whole stretch of memory travels as it is, so that the kernel sees
-the same overlaps that it would on device arrays.
+An array normally becomes a contiguous copy. If a written array shares memory with another argument
+or with itself, the whole address range is copied unchanged, so that the kernel sees the same
+overlaps as it would on device arrays.
 """
 
 import itertools
@@ -25,7 +25,11 @@ HostArray = tuple[ArrayDescriptor, NDArray[Any]]
 
 
 class Region:
-    """One device allocation and the host arrays in it. `span` is set if it mirrors host memory."""
+    """One device allocation and the host arrays that are staged in it.
+
+    With a `span`, it is an exact copy of that range of host addresses. Without one, it holds one
+    contiguous copy.
+    """
 
     def __init__(self, members: list[HostArray], span: tuple[int, int] | None = None) -> None:
         self._members = members
@@ -66,7 +70,7 @@ class Region:
             array[...] = np.ndarray(array.shape, argument.dtype.dtype, data, offset, strides)
 
     def check_unwritten(self, backend: Backend, stream: int) -> None:
-        """Refuse to drop what code that can't be inspected wrote to a read-only array."""
+        """Raise if the kernel changed a read-only array. For foreign code, that shows only now."""
         if self._span or not self._nbytes or any(a.flags.writeable for _, a in self._members):
             return
         argument, array = self._members[0]
@@ -76,12 +80,12 @@ class Region:
             raise argument.read_only_error()
 
     def release(self) -> None:
-        """Free the memory now, not when the cycle with its arguments is collected."""
+        """Drop the device memory and the host arrays, which a reference cycle would keep alive."""
         vars(self).pop("_memory", None)
 
 
 def plan_regions(arrays: list[ArrayDescriptor], written: Collection[str]) -> list[Region]:
-    """Decide how the host arrays travel, and update their descriptions to match."""
+    """Group the host arrays into regions, and update their descriptors to match."""
     views: dict[tuple[Any, ...], list[HostArray]] = {}
     for argument in arrays:
         if argument.read_only and argument.path in written:
@@ -103,7 +107,7 @@ def plan_regions(arrays: list[ArrayDescriptor], written: Collection[str]) -> lis
 def _clusters(
     views: list[list[HostArray]],
 ) -> Iterator[tuple[list[list[HostArray]], tuple[int, int]]]:
-    """Group views whose address ranges are connected, and give each group's range."""
+    """Yield each group of views whose address ranges overlap, with the group's range."""
     cluster: list[list[HostArray]] = []
     low = high = 0
     bounded = [(byte_bounds(view[0][1]), view) for view in views]

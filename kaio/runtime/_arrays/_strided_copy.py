@@ -65,7 +65,10 @@ def _ptx(bits: int, ndim: int) -> str:
 def strided_copy(
     device: DeviceState, target: ArrayDescriptor, source: ArrayDescriptor
 ) -> Callable[[int], None]:
-    """Return what queues a copy between arrays of one dtype and shape, not empty or overlapping."""
+    """Return a function that queues a copy on a stream.
+
+    The arrays must have one dtype and shape, and be neither empty nor overlapping.
+    """
     itemsize, count = target.dtype.itemsize, math.prod(target.shape)
     words = [count, target.address, source.address]
     for size, into, out_of in zip(target.shape, target.strides, source.strides, strict=True):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kaio._errors import ArgumentError
 from kaio._types._dtypes import ScalarType, scalar_type
 from kaio._types._layout import may_overlap_itself
-from kaio.runtime._arrays._adapters import announce_writes, describe_array, type_name
+from kaio.runtime._arrays._adapters import describe_array, report_writes, type_name
 from kaio.runtime._arrays._descriptor import ArrayDescriptor, dependencies
 from kaio.runtime._arrays._strided_copy import strided_copy
 from kaio.runtime._backends._backend import DEFAULT_STREAM, Bytes
@@ -18,7 +18,8 @@ from kaio.runtime._queue._device_state import DeviceState
 from kaio.runtime._queue._dispatch import Foreign
 from kaio.runtime._queue._libraries import is_tensor
 
-#: Up to this many bytes, reading a strided view's gaps too is quicker than gathering it first.
+#: A strided view that spans at most this many bytes is downloaded with its gaps. That is faster
+#: than gathering its elements on the device first.
 _SMALL_SPAN = 1 << 22
 
 #: Data on a device, or on the host.
@@ -36,7 +37,7 @@ def alloc_from(device: DeviceState, data: Any, dtype: Any) -> ArrayDescriptor:
 
 
 def copy_from(target: ArrayDescriptor, data: Any, wait: bool) -> None:
-    source = _data(target.placed, data)
+    source = _data(target.known_device, data)
     if source.shape != target.shape:
         raise ArgumentError(f"can't copy data of shape {source.shape} into {target.value!r}")
     _assign(target, source, wait)
@@ -53,7 +54,7 @@ def copy_to(source: ArrayDescriptor, out: Any, wait: bool) -> None:
     host = target.host
     if host is None and may_overlap_itself(1, target.shape, target.strides):
         raise ArgumentError("out overlaps itself, as a broadcast does: pass a plain array")
-    announce_writes([target])
+    report_writes([target])
     if host is None:
         _assign(target, source, wait)
     elif host.flags.c_contiguous and host.dtype == source.dtype.dtype and source.is_contiguous:
@@ -64,10 +65,11 @@ def copy_to(source: ArrayDescriptor, out: Any, wait: bool) -> None:
 
 def zero(array: ArrayDescriptor) -> None:
     """Fill a contiguous array on the device with zeros."""
-    backend, dispatcher, nbytes = array.placed._backend, array.placed._dispatcher, array.layout.high
+    device, nbytes = array.known_device, array.layout.high
+    backend, dispatcher = device._backend, device._dispatcher
     if not nbytes:
         return
-    if array.stream == DEFAULT_STREAM and array.keep is None and dispatcher.is_undisturbed():
+    if array.stream == DEFAULT_STREAM and array.keep is None and dispatcher.all_on_default_stream():
         # Fast path: going through the dispatcher would add half to the host's time for an op.
         backend.zero(array.address, nbytes, DEFAULT_STREAM)
     else:
@@ -76,7 +78,8 @@ def zero(array: ArrayDescriptor) -> None:
 
 
 def _data(device: DeviceState, data: Any, dtype: Any = None) -> Data:
-    # A graph would not repeat torch's negation, so there such a tensor is left to be refused.
+    # A graph of kaio's would not replay torch's negation. So in a capture, leave a lazily negated
+    # tensor as it is, for `describe_array` to refuse.
     if is_tensor(data) and data.is_neg() and not device._dispatcher.is_capturing():
         data = data.resolve_neg()
     array = None if isinstance(data, np.ndarray) else describe_array("data", data, "the data")
@@ -106,7 +109,7 @@ def _assign(target: ArrayDescriptor, source: Data, wait: bool) -> None:
 
 def gathered(array: ArrayDescriptor) -> ArrayDescriptor:
     """Return a contiguous copy on the same device."""
-    result = ArrayDescriptor.allocate(array.placed, array.shape, array.dtype)
+    result = ArrayDescriptor.allocate(array.known_device, array.shape, array.dtype)
     _assign(result, array, wait=True)
     return result
 
@@ -124,7 +127,7 @@ def _copy_on_device(device: DeviceState, target: ArrayDescriptor, source: ArrayD
 
 
 def download(array: ArrayDescriptor, dtype: ScalarType) -> NDArray[Any]:
-    array.placed._dispatcher.refuse_in_capture("read a device array")
+    array.known_device._dispatcher.refuse_in_capture("read a device array")
     low, high = array.byte_range
     if not array.is_contiguous and high - low > _SMALL_SPAN:
         return download(gathered(array), dtype)
@@ -146,7 +149,7 @@ def _move(
     wait: bool,
     owner: Any = None,
 ) -> None:
-    """Copy between the host's bytes, which may be `owner`'s, and those of a device array."""
+    """Copy between host bytes and a device array. `owner` is the array that holds the bytes."""
     if array.device is None or not data.nbytes:
         return
     dispatcher, backend = array.device._dispatcher, array.device._backend
@@ -160,14 +163,14 @@ def _move(
         )
     if not wait:
         foreign.append(Foreign(owner, None, data, not to_device))
-    elif any(access.memory.lent_aside for access in accesses):
-        dispatcher.synchronize()  # the borrower's stream may be gone, so it can't be named
+    elif any(access.memory.exported_to_other_stream for access in accesses):
+        dispatcher.synchronize()  # the other library's stream may be destroyed, so wait for all
     copy = backend.write if to_device else backend.read
     dispatcher.submit(lambda stream: copy(address, data, stream, wait), None, accesses, foreign)
 
 
 def _checked(data: NDArray[Any], dtype: ScalarType) -> NDArray[Any]:
-    """Convert for a copy that named no dtype, where floats for integers are likely a mistake."""
+    """Convert data for a copy. Floats for an integer array are likely a mistake, so refuse them."""
     given = element_type(data, "the data")
     if given.is_float and not dtype.is_float and data.size:
         raise ArgumentError(f"can't copy {given} into an array of {dtype}: convert it first")

@@ -23,31 +23,44 @@ Start = Callable[[Dim3, int, bytes], None]
 
 #: CUDA's legacy default stream, which is also torch's default.
 DEFAULT_STREAM = 0
-#: Its other name, which the exchange protocols insist on.
+#: Another handle for that stream. DLPack and the CUDA array interface use it in place of 0.
 LEGACY_STREAM = 1
 #: This handle means a different stream in each thread.
 PER_THREAD_STREAM = 2
 
 _MOST_QUERIES = 256
-#: `ask` and `status`: a stream may be capturing only if `ask() or status` is true.
+#: A function `ask` and the `status` that it sets. If `ask() or status` is false, the stream is not
+#: capturing.
 CaptureQuery = tuple[Callable[[], object], object]
 
 
 class DeviceInfo(NamedTuple):
-    """What a device is, and its limits. Sizes are in bytes."""
+    """A device's identity and limits, as `Device.info` returns them.
+
+    Attributes:
+        name: The product's name.
+        compute_capability: The major and minor version, such as (9, 0).
+        total_memory: The bytes of global memory.
+        target: The architecture that kernels are compiled for, such as "sm_90a".
+        multiprocessors: The number of streaming multiprocessors.
+        max_shared: The most bytes of shared memory for a block, static and dynamic together.
+        max_threads: The most threads in a block.
+        max_block: The largest size of a block in x, y and z.
+        max_grid: The largest size of a grid in x, y and z.
+        threads_per_multiprocessor: The most threads that a multiprocessor holds at once.
+        l2_bytes: The size of the L2 cache, or 0 for the simulator.
+    """
 
     name: str
     compute_capability: tuple[int, int]
     total_memory: int
     target: Target
     multiprocessors: int
-    #: Shared memory per block, static and dynamic together.
     max_shared: int
     max_threads: int = Target.max_threads
     max_block: Dim3 = Target.max_block
     max_grid: Dim3 = Target.max_grid
     threads_per_multiprocessor: int = 2048
-    #: The simulator has no cache.
     l2_bytes: int = 0
 
     @property
@@ -57,18 +70,21 @@ class DeviceInfo(NamedTuple):
         return 0 if major < 9 else 16 if major in (9, 10) else PORTABLE_CLUSTER
 
 
-#: Larger clusters must be opted into.
+#: The most blocks in a cluster without opting into non-portable sizes.
 PORTABLE_CLUSTER = 8
 
 
 class MemoryInfo(NamedTuple):
-    """A device's memory, in bytes."""
+    """A device's memory use, as `Device.memory` returns it.
 
-    #: What kaio has allocated and not yet freed.
+    Attributes:
+        used: The bytes that kaio has allocated and not yet freed.
+        reserved: Those bytes, plus the ones that kaio's pool keeps for later allocations.
+        free: The bytes that no program has allocated.
+    """
+
     used: int
-    #: That, and what it keeps for later allocations.
     reserved: int
-    #: What no program has taken.
     free: int
 
 
@@ -77,12 +93,12 @@ class LaunchShape(NamedTuple):
     shared_bytes: int = 0
     cooperative: bool = False
     cluster: Dim3 | None = None
-    #: It is kaio's own copy, which the simulator lets move memory that nothing has written.
+    #: True for kaio's own copy kernel, which the simulator allows to read uninitialised memory.
     is_copy: bool = False
 
 
 class Tensor(NamedTuple):
-    """An array as a tensor map has it, with the innermost axis first."""
+    """The contents of a TMA tensor map. The innermost axis comes first."""
 
     address: int
     shape: tuple[int, ...]
@@ -91,7 +107,7 @@ class Tensor(NamedTuple):
     box: tuple[int, ...]
     #: The element type, as PTX names it.
     element: str
-    #: The bytes that the pattern of shared memory spans: 32, 64 or 128.
+    #: The width of the swizzle pattern in shared memory: 32, 64 or 128 bytes.
     swizzle: int
 
 
@@ -102,16 +118,18 @@ class JitOptions(NamedTuple):
     target: Target | None = None
 
 
-#: Memory for one launch, the call that launches it, and the address of its parameters' pointers.
+#: The memory for one launch's configuration and parameters, a function that launches from it, and
+#: the address of its array of parameter pointers.
 Record = tuple[memoryview, Any, int]
 
 
 class Direct(NamedTuple):
-    """The parts of a `Start`, for generated code that can't spare the time of a call.
+    """The parts of a `Start`, which a launch wrapper inlines to save a Python call.
 
-    Take a record from `spare`. Pack into it, by the format `header`, `make_head(grid)` and the
-    stream, and after them the parameters. Make its call and put it back. If the call's result is
-    not 0, nothing was launched and `Start` must take over.
+    The wrapper pops a record from `spare`. It packs `make_head(grid)` and the stream into it in the
+    struct format `header`, followed by the parameters. Then it calls the record's function and puts
+    the record back. A result other than 0 means that nothing was launched, and that it must call
+    `Start`.
     """
 
     header: str
@@ -120,7 +138,7 @@ class Direct(NamedTuple):
 
 
 class CaptureQueries(BoundedDict[int, CaptureQuery]):
-    """Makes each stream's query once. Looking one up takes less time than a cached call."""
+    """Each stream's query, made at first use. A dict look-up is faster than a cached function."""
 
     def __init__(self, make: Callable[[int], CaptureQuery]) -> None:
         super().__init__(_MOST_QUERIES)
@@ -134,23 +152,23 @@ class CaptureQueries(BoundedDict[int, CaptureQuery]):
 class Entry(Protocol):
     """A kernel in a loaded image. It keeps the image loaded."""
 
-    #: The largest block that its registers leave room for.
+    #: The most threads in a block, given its register use.
     max_threads: int
     #: Registers per thread, or 0 where none are assigned.
     registers: int
     static_shared: int
-    #: The cluster that it was compiled for, and whether it can't run without one.
+    #: The cluster shape that it was compiled for, and whether it can run only in clusters.
     required_cluster: Dim3 | None
     needs_cluster: bool
 
     def allow_shared(self, shared_bytes: int) -> None:
-        """Opt into this much dynamic shared memory. What was allowed before stays allowed."""
+        """Opt into this much dynamic shared memory. The limit is never lowered."""
 
     def prepare(self, shape: LaunchShape) -> Start:
-        """Do once all that does not change between launches of this shape."""
+        """Do the work common to all launches of this shape, and return a launch function."""
 
     def direct(self, block: Dim3, shared_bytes: int) -> Direct | None:
-        """Return the parts of a prepared launch with no other settings, if it has any."""
+        """Return the parts of a launch with only these settings, or None if it can't be inlined."""
 
     def blocks_per_multiprocessor(self, threads: int, shared_bytes: int) -> int: ...
 
@@ -158,7 +176,7 @@ class Entry(Protocol):
 class Image(Protocol):
     """Loaded code. It is unloaded when it is collected, if not before."""
 
-    #: What the compiler said about it.
+    #: The compiler's output.
     log: str
 
     def entry(
@@ -167,7 +185,7 @@ class Image(Protocol):
         """Return a kernel whose parameters lie at these offsets, in `nbytes` bytes."""
 
     def kernels(self) -> dict[str, ir.Kernel]:
-        """Return the head of each kernel. Machine code gives its parameters as bytes."""
+        """Return each kernel's declaration. Machine code gives only its parameters' sizes."""
 
     def symbol(self, name: str) -> tuple[int, int] | None:
         """Return the address and the size of a global or constant variable."""
@@ -176,7 +194,7 @@ class Image(Protocol):
 
 
 class Mark(Protocol):
-    """A point in the work of a stream."""
+    """A point in the work of a stream. On a GPU it is a CUDA event."""
 
     def is_done(self) -> bool: ...
 
@@ -187,7 +205,7 @@ class Mark(Protocol):
 
 
 class ForeignGraphs(Protocol):
-    """The graphs that other libraries capture on a GPU. Those hold no Python objects."""
+    """Keeps objects alive for the graphs that other libraries capture, which can't hold them."""
 
     def kept_by(self, stream: int) -> dict[int, object]:
         """Return a dict, for objects by their ids, that lives as long as this capture's graph."""
@@ -198,18 +216,18 @@ class ForeignGraphs(Protocol):
         """Drop the dict of each graph that is destroyed, and has finished running."""
 
     def wait_for_default_stream(self) -> None:
-        """Make the host wait, in a way that spoils no capture."""
+        """Make the host wait for the default stream, without invalidating a capture."""
 
 
 class Backend(Protocol):
     info: DeviceInfo
     #: The GPU's number, or None for the simulator.
     ordinal: int | None
-    #: A launch has finished when it returns, and a trap leaves the device usable.
+    #: Whether a launch has finished when it returns, and a trap leaves the device usable.
     synchronous: bool
-    #: Every kernel is compiled with checks, and its first fault ends the launch with a trap.
+    #: Whether every kernel is compiled with checks, and traps at its first fault.
     stops_at_faults: bool
-    #: Asked in turn when a fault has cost the context. The first error that one gives is raised.
+    #: Called in turn after a fault has destroyed the context. The first error returned is raised.
     fault_reporters: list[Callable[[], KernelError | None]]
 
     def driver_version(self) -> int:
@@ -224,18 +242,21 @@ class Backend(Protocol):
     def memory(self) -> MemoryInfo: ...
 
     def trim(self) -> None:
-        """Give back the memory that is kept for later allocations."""
+        """Release the memory that is kept for later allocations."""
 
     def allocate_pinned(self, nbytes: int) -> Bytes:
-        """Return host memory that copies need not wait for. It is freed with its last view."""
+        """Return pinned host memory, for asynchronous copies. It is freed with its last view."""
 
     def is_pinned(self, data: Bytes) -> bool: ...
 
     def owns_pinned(self, array: NDArray[Any]) -> bool:
-        """Whether it is a view from `allocate_pinned`, which outlasts the default stream's work."""
+        """Whether it is a view of memory from `allocate_pinned`.
+
+        Freeing such memory waits for the default stream, so copies there need not keep it alive.
+        """
 
     def allocate_mapped(self, nbytes: int) -> tuple[int, Bytes]:
-        """Return memory that both sides can access, even after a fault. It is never freed."""
+        """Return memory that host and device can access, even after a fault. It is never freed."""
 
     def expose(self, address: int, nbytes: int) -> int:
         """Return the address by which other libraries can reach this memory."""
@@ -245,24 +266,24 @@ class Backend(Protocol):
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None: ...
 
     def write(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
-        """Copy to the device after the stream's work. Not to wait, the data must be pinned."""
+        """Copy to the device after the stream's work. With `wait=False`, `data` must be pinned."""
 
     def read(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
-        """Copy from the device after the stream's work. Not to wait, the data must be pinned."""
+        """Copy to the host after the stream's work. With `wait=False`, `data` must be pinned."""
 
     def tensor_map(self, tensor: Tensor) -> bytes:
-        """Describe an array that is known to suit the copy engine."""
+        """Encode a tensor map. The caller has checked that TMA supports the array."""
 
     def load_ptx(self, text: str, options: JitOptions | None = None) -> Image:
         """Load ASCII text. With options, the image has a log."""
 
     def load_binary(self, data: bytes, kind: str, options: JitOptions) -> Image:
-        """Load a cubin or a fatbin, whose parts are known to lie within the data."""
+        """Load a cubin or a fatbin. The caller has checked that it is not truncated."""
 
     def create_stream(self, priority: int) -> int: ...
 
     def destroy_stream(self, stream: int) -> None:
-        """Its work still runs. It never raises."""
+        """Destroy a stream. Its queued work still runs. This never raises."""
 
     def can_use(self, stream: int) -> bool: ...
 
@@ -281,9 +302,9 @@ class Backend(Protocol):
 
     @property
     def capture_queries(self) -> CaptureQueries:
-        """For each stream the quick way to ask that, since every launch on a side stream does."""
+        """A faster form of `is_capturing`, for launch wrappers on side streams."""
 
     def begin_capture(self, stream: int) -> None: ...
 
     def end_capture(self, stream: int) -> Callable[[int], None]:
-        """Return what queues the captured work on a stream."""
+        """End a capture, and return a function that queues its work on a stream."""

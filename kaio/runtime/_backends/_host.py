@@ -1,4 +1,4 @@
-"""Host data on its way to and from a device."""
+"""Checks and converts host data that is copied to or from a device."""
 
 import ctypes
 import numbers
@@ -56,7 +56,7 @@ def host_data(data: Any, dtype: Any = None) -> NDArray[Any]:
 
 
 def convert_checked(array: NDArray[Any], dtype: ScalarType) -> NDArray[Any]:
-    """Convert, unless that would lose more than a float's precision."""
+    """Convert an array. Raise if a value would change in any way but rounding to a float."""
     given = element_type(array, "the data")
     if given is dtype or not array.size:
         return convert(array, dtype)
@@ -78,7 +78,7 @@ def convert_checked(array: NDArray[Any], dtype: ScalarType) -> NDArray[Any]:
 
 
 def _is_lost(array: NDArray[Any], result: NDArray[Any]) -> Any:
-    """Which values are no longer finite, or became NaN in a type that has no infinity."""
+    """For values that are not finite in `result`: which were finite, or are newly NaN."""
     return np.isfinite(array) | (np.isnan(result) & ~np.isnan(array))
 
 
@@ -95,5 +95,5 @@ def as_bytes(array: NDArray[Any]) -> Bytes:
 
 
 def bytes_at(address: int, nbytes: int) -> Bytes:
-    """Return host memory that something else owns."""
+    """Return a view of host memory that something else owns."""
     return np.frombuffer(memoryview((ctypes.c_ubyte * nbytes).from_address(address)), np.uint8)

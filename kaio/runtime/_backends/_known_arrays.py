@@ -11,7 +11,7 @@ from kaio.sim import KnownArray
 def known_arrays(
     signature: Signature, offsets: tuple[int, ...]
 ) -> Callable[[bytes], list[KnownArray]]:
-    """Return a function of a launch's parameters, which lie at these offsets."""
+    """Return a function that finds the arrays in a launch's parameters, given their offsets."""
     declared = [
         KnownArray(*each[:-1], contiguous_strides(each.shape), swizzle=each.swizzle)
         for each in signature.declared

@@ -1,4 +1,4 @@
-"""Hands what the simulator counts in a launch to whoever asked for a profile."""
+"""Passes the simulator's counters for a launch to `kaio.profile`."""
 
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 class Probe:
-    """What is known of the launch once it has run."""
+    """The counters of a profiled launch. The simulator fills in the rest once it has run."""
 
     def __init__(self, counters: "Counters") -> None:
         self.counters = counters
@@ -17,5 +17,5 @@ class Probe:
         self.dynamic_shared = 0
 
 
-#: While there is one, kernels are compiled as for a GPU, with no checks of indices to count.
+#: Set during a profile. Kernels are then compiled as for a GPU, so no index checks are counted.
 active_probe: ContextVar[Probe | None] = ContextVar("active_probe", default=None)

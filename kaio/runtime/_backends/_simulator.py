@@ -15,8 +15,9 @@ from kaio import ir
 from kaio._errors import KernelError, OutOfMemoryError, PtxLoadError, ValidationError
 from kaio._types._signature import Signature
 from kaio.ir._nodes import place
-from kaio.ir._occupancy import MULTIPROCESSORS, WARP, occupancy
+from kaio.ir._occupancy import occupancy
 from kaio.ir._queries import static_variables
+from kaio.ir._targets import ARCHITECTURES, WARP_SIZE
 from kaio.parse import parse_ptx
 from kaio.runtime._backends._backend import (
     DEFAULT_STREAM,
@@ -35,7 +36,7 @@ from kaio.runtime._backends._known_arrays import known_arrays
 from kaio.runtime._backends._profiling import active_probe
 from kaio.sim import SM_COUNT, KnownArray, Memory, Program, encode_tensor_map
 
-# Negative, so that no handle of the driver's is ever taken for one of these.
+# Negative, so that a simulator stream is never confused with a handle of the driver's.
 _stream_numbers = itertools.count(-2, -1)
 
 Action = Callable[[], object]
@@ -56,7 +57,7 @@ class SimulatorMark:
 
 
 class SimulatorBackend:
-    """The work of every stream is done as it is queued."""
+    """Runs all work at once, as it is queued, whatever its stream."""
 
     ordinal: int | None = None
     synchronous = True
@@ -65,7 +66,7 @@ class SimulatorBackend:
         self.stops_at_faults = not gpu_code
         self._memory = Memory(tracked=checks)
         self._checks = checks
-        #: Keeps the work of several threads in one order, as a stream would.
+        #: Serialises the work of several threads, as a stream would.
         self._queue = threading.RLock()
         self._streams = {DEFAULT_STREAM}
         self._captures: dict[int, list[Action]] = {}
@@ -79,7 +80,7 @@ class SimulatorBackend:
             target=target,
             multiprocessors=SM_COUNT,
             max_shared=target.max_shared,
-            threads_per_multiprocessor=MULTIPROCESSORS[target.sm].warps * WARP,
+            threads_per_multiprocessor=ARCHITECTURES[target.sm].warps * WARP_SIZE,
         )
 
     def run(self, stream: int, action: Action) -> None:
@@ -124,7 +125,7 @@ class SimulatorBackend:
         return any(0 <= address - start < size for start, size in self._pinned.copy().items())
 
     def owns_pinned(self, array: NDArray[Any]) -> bool:
-        return False  # which only ever saves time
+        return False  # True would only select a faster path
 
     def allocate_mapped(self, nbytes: int) -> tuple[int, Bytes]:
         address = self._memory.allocate(nbytes)

@@ -1,1 +1,1 @@
-"""Reads code as it comes: PTX text, CUDA C++, cubins and fatbins."""
+"""Reads and checks code in each format: PTX, CUDA C++, cubins and fatbins."""

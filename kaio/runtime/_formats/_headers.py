@@ -1,7 +1,7 @@
-"""The headers that CUDA source includes.
+"""Finds the headers that CUDA source includes.
 
-NVRTC can't read every encoding, nor open every path on Windows, so the user's headers reach it in
-memory, each under an ASCII name of its own.
+NVRTC can't read every encoding, or open every path on Windows. So kaio reads the user's headers
+itself, and passes them in memory under ASCII names.
 """
 
 import functools
@@ -53,7 +53,7 @@ _MATHS = (
 
 @functools.cache
 def standard_headers() -> dict[str, str]:
-    """NVRTC has C's functions built in but none of its headers, which files for nvcc include."""
+    """Return minimal C headers by name. NVRTC has the functions built in, but no headers."""
     texts = {
         "assert": "",
         "stdio": "",
@@ -106,7 +106,7 @@ def ascii_name(path: Path) -> str:
 def gather(
     source: str, home: Path | None, directories: Sequence[Path]
 ) -> tuple[str, dict[str, str]]:
-    """Return the source and the headers that it leads to, with their includes renamed to match."""
+    """Return the source and all the headers that it includes, renamed to their ASCII names."""
     names: dict[Path, str] = {}
     pending: list[Path] = []
 
@@ -125,7 +125,7 @@ def gather(
         return _INCLUDE.sub(rename, text)
 
     source, headers = renamed(source, home), {}
-    for path in pending:  # which grows
+    for path in pending:  # `rename` appends to this list during the loop
         text = _text.decode(path.read_bytes())
         text = _text.tidy(text, path.name) if text.strip("\ufeff\0 \t\r\n") else ""
         headers[names[path]] = renamed(text, path.parent)

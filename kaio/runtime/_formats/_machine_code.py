@@ -1,4 +1,4 @@
-"""Checks a cubin or a fatbin before the driver, which is given no size, reads it."""
+"""Checks the structure of a cubin or a fatbin. The driver gets no size, and trusts the data."""
 
 import struct
 from collections.abc import Iterator
@@ -13,15 +13,15 @@ _CUDA_MACHINE = 190
 _SYMBOL_TABLE, _STRING_TABLE, _NOTES, _NO_BITS = 2, 3, 7, 8
 _EXECUTABLE = 4
 _RELOCATION_TABLES = (4, 9)
-#: Global, local and shared memory that starts empty, in code that is yet to be linked.
+#: Section types with no bytes in the file: global, local and shared memory in unlinked code.
 _CUDA_NO_BITS = (0x70000007, 0x70000009, 0x7000000A, 0x70000015)
-#: In these, `info` is the number of another section. In others it may be a symbol's.
+#: Section types whose `info` is the index of another section. In others it may be a symbol's.
 _TIED_TO_A_SECTION = (1, _NOTES, _NO_BITS, *_RELOCATION_TABLES, 0x70000000)
 _OBJECT_SYMBOLS = (1, 13)
 _FIRST_SPECIAL_SECTION = 0xFF00
 _FATBIN_PTX, _FATBIN_ELF = 1, 2
 _LZ4, _ZSTD, _SCRAMBLED = 0x2000, 0x8000, 0x10000
-#: What LZ4 can count to.
+#: The largest size that LZ4 supports.
 _LARGEST_UNPACKED = 2**31 - 1
 _FATBIN_ENTRY_BYTES = 64
 
@@ -147,7 +147,7 @@ def _variables(
 
 
 def is_visible(variable: str) -> bool:
-    """Whether a variable is the programmer's, and not a string or table of the compiler's."""
+    """Whether the programmer declared a variable. The compiler adds strings and tables."""
     return not variable.startswith(("$", ".", "__unnamed_", "__cudart_", "__const_$"))
 
 

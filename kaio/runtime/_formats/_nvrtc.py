@@ -15,13 +15,13 @@ _INSTALL = (
     'or "kaio-ptx[cu12]" for a driver before 580 or a GPU before sm_75'
 )
 _HIGHEST_PTXAS_LEVEL = 3
-#: What messages and line information call source that was given as text.
+#: The file name, in messages and line information, of source that was given as text.
 NAMELESS_FILE = "source.cu"
 
 
 class CudaSource(NamedTuple):
     text: str
-    #: The file that it came from, beside which its includes are looked for.
+    #: The file that it came from. Its folder is searched for includes.
     path: Path | None = None
     include_dirs: Sequence[Path] = ()
     #: Expressions such as "scale<float>", each naming a template's instance.
@@ -68,7 +68,7 @@ def compile_cuda(
     headers = _headers.standard_headers() | headers
     architecture = _architecture(target, known, machine_code)
     flags = [f"--gpu-architecture={architecture}", *source.flags]
-    # Includes that a macro names are found only here.
+    # `gather` can't follow `#include SOME_MACRO`, so NVRTC gets the folders too.
     flags += [f"-I{path}" for path in (*([home] if home else []), *source.include_dirs, *toolkit)]
     flags += ["--generate-line-info"] * jit.line_info
     if jit.max_registers is not None:

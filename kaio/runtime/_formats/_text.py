@@ -1,4 +1,4 @@
-"""Reads PTX and CUDA source as editors and shells save them."""
+"""Decodes PTX and CUDA source, whatever encoding and line ends it was saved with."""
 
 import json
 import re
@@ -12,8 +12,8 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 def decode(data: bytes) -> str:
-    """Bytes that are not UTF-8 survive as surrogates, to be encoded again as they were."""
-    encoding = json.detect_encoding(data)  # it tells UTF-8, 16 and 32 apart in any ASCII-led text
+    """Decode text. Invalid UTF-8 bytes become surrogates, which `encode` restores."""
+    encoding = json.detect_encoding(data)  # works for any text that starts with ASCII
     return data.decode(encoding, "surrogateescape" if "utf-8" in encoding else "ignore")
 
 
@@ -25,7 +25,7 @@ def encode(text: str) -> bytes:
 
 
 def tidy(text: str, kind: str) -> str:
-    """Return text with plain line ends, and no marks at its start or its end."""
+    """Normalise line ends, and strip a byte-order mark and trailing NUL or Ctrl-Z characters."""
     text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text or "\x1a" in text:
         text = text.rstrip("\0\x1a \t\n") + "\n"
@@ -43,12 +43,12 @@ def _line(text: str, offset: int) -> int:
 
 
 def without_comments(text: str) -> str:
-    """Blank out comments and strings, leaving all else where it is."""
+    """Replace comments and strings with spaces, so that offsets and line numbers stay the same."""
     return _COMMENT_OR_STRING.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
 
 
 def ascii_ptx(text: str) -> str:
-    """Escape what older drivers refuse even in a comment or a path."""
+    """Escape non-ASCII characters in comments and paths, which older drivers refuse."""
     if text.isascii():
         return text
     if stray := _NOT_ASCII.search(without_comments(text)):

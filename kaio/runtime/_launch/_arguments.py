@@ -31,7 +31,7 @@ def check_depth(path: str, depth: int) -> None:
 
 
 class ScalarArgument:
-    #: These are known only once all the arguments have been seen.
+    #: Set after all the arguments are bound, since another argument may decide the type.
     spec: ScalarSpec
     data: bytes
 
@@ -78,7 +78,7 @@ class Arguments:
         self.arrays: list[ArrayDescriptor] = []
         self.roots = [self._bind(name, rule, value, 0) for name, rule, value in given]
         self.default_float = default_float or (f64 if self._has_f64 else f32)
-        self._settle([leaf for leaf in self.leaves if isinstance(leaf, ScalarArgument)])
+        self._type_scalars([leaf for leaf in self.leaves if isinstance(leaf, ScalarArgument)])
 
     def specs(self) -> tuple[tuple[str, Spec], ...]:
         return tuple([(root.path, root.spec) for root in self.roots])
@@ -175,8 +175,11 @@ class Arguments:
                 f"but {variable.__name__} must be one of {', '.join(map(str, allowed))}"
             )
 
-    def _settle(self, scalars: list[ScalarArgument]) -> None:
-        """Type the scalars. Arrays decide a TypeVar first, then NumPy scalars, then floats."""
+    def _type_scalars(self, scalars: list[ScalarArgument]) -> None:
+        """Give each scalar its type and bytes.
+
+        A TypeVar that no array has decided is decided by NumPy scalars first, then by floats.
+        """
         generic = [scalar for scalar in scalars if isinstance(scalar.declared, TypeVar)]
         for scalar in sorted(generic, key=_precedence):
             if isinstance(scalar.declared, TypeVar) and scalar.declared not in self._variables:

@@ -14,7 +14,7 @@ Dims = int | tuple[int, ...]
 
 
 class Setup(NamedTuple):
-    """All of a configuration but the grid, which changes the most and matters the least."""
+    """A launch's settings other than the grid. Launches on any grid share a setup's wrappers."""
 
     block: Dim3
     shared_bytes: int = 0
@@ -36,7 +36,7 @@ def as_dims(value: Any, what: str) -> Dim3:
     items = value if isinstance(value, tuple) else (value,)
     try:
         sizes = [operator.index(item) for item in items if _is_integer(item)]
-    except TypeError:  # an array, which has __index__ whatever it holds
+    except TypeError:  # NumPy arrays have `__index__` even if they are not one integer
         sizes = []
     if not 1 <= len(sizes) == len(items) <= 3:
         hint = ": kaio.cdiv(a, b) divides and rounds up" if isinstance(value, float) else ""

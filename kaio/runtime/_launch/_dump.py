@@ -20,7 +20,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def dump(folder: str, name: str, code: ir.PtxModule | str, signature: Signature | None) -> None:
-    """Write a kernel's module. The file's name depends on its contents and nothing else."""
+    """Write a kernel's PTX to a file that is named after the kernel and a hash of the contents."""
     text = code if isinstance(code, str) else emit_ptx(code, annotate=True)
     if signature is not None:
         lines = [f"{path}: {describe_spec(spec)}" for path, spec in signature.arguments]
@@ -34,14 +34,14 @@ def dump(folder: str, name: str, code: ir.PtxModule | str, signature: Signature 
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, data)
+            write_atomically(path, data)
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise KaioError(f"KAIO_DUMP_PTX: can't write to {folder}: {reason}") from None
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Others may be writing the same file, and nobody may see a part of it."""
+def write_atomically(path: Path, data: bytes) -> None:
+    """Write a file so that readers never see a part of it, even if other processes write it too."""
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         draft.write_bytes(data)
@@ -68,7 +68,7 @@ def describe_spec(spec: Spec) -> str:
 
 
 def stable_repr(value: Any) -> str:
-    """Leave out addresses and the order of sets, which differ between processes."""
+    """Return a repr that is the same in every process: without addresses, and with sets sorted."""
     if type(value) in (tuple, frozenset):
         items = [*map(stable_repr, value)]
         return (

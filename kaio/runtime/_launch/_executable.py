@@ -27,8 +27,9 @@ from kaio.runtime._queue import _log
 from kaio.runtime._queue._device_state import DeviceState
 from kaio.runtime._queue._dispatch import Access, Allocation, Dispatcher, Foreign, Tracked
 
-#: Given a grid and a fallback, it makes a function that launches calls like the one that it was
-#: generated for. That returns None once it has launched, and passes any other call to the fallback.
+#: A generated fast path. Given a grid and a fallback, it returns a launch function. That function
+#: launches calls like the one it was generated for and returns None. It passes any other call to
+#: the fallback.
 Wrapper = Callable[[Dim3, Callable[..., Any]], Callable[..., Any]]
 
 _CACHED_WRAPPERS = 256
@@ -37,12 +38,16 @@ _barrier_words: dict[tuple[Dispatcher, int, int], Allocation] = {}
 
 
 class Executable:
-    """With `checked`, a launch waits so that it can report a fault and keep the context."""
+    """A kernel that is loaded on a device.
+
+    With `checked`, each launch waits, so that it can report a fault without losing the context.
+    """
 
     has_run = False
-    #: Stands for the variables of its module, if a Buffer may be laid over them.
+    #: The memory of its module's variables, if it has any. Launches are ordered with their uses.
     variables: Tracked | None = None
-    #: The graphs that hold it, if closing its module must know.
+    #: The graphs that captured it. It is set for a Module's kernels, which `close` must not unload
+    #: while a graph needs them.
     graphs: "weakref.WeakSet[Any] | None" = None
     _dumped_to = ""
 
@@ -54,7 +59,7 @@ class Executable:
         code: ir.PtxModule | str | None,
         checked: bool = False,
     ) -> None:
-        """`code` is what the image was made from, unless that was machine code."""
+        """`code` is the IR or PTX that the image was loaded from, or None for machine code."""
         self._code = code
         self.device = device
         self.name = kernel.name
@@ -67,12 +72,13 @@ class Executable:
         offsets = tuple(by_name[param.name] for param in kernel.passed_params())
         self.entry = image.entry(kernel.name, offsets, nbytes, self.signature)
         hidden = bool(self.signature.sites) + self.signature.cooperative if self.signature else 0
-        #: Where the parameters that come from arguments lie, and the room that they take.
+        #: The offsets and total size of the parameters, without the log and the barrier word.
         self.offsets = offsets[: len(offsets) - hidden]
         self.nbytes = offsets[-hidden] if hidden else nbytes
-        #: The wrappers made for it, by what they were made from.
+        #: The wrappers generated for it, keyed by their code and what that refers to.
         self.wrappers = BoundedDict[object, Wrapper](_CACHED_WRAPPERS)
-        #: For each tensor map, its array's path and what makes it of that array's parameters.
+        #: For each tensor map, its array's path and a function from that array's parameters to the
+        #: map.
         self.tensor_maps: list[tuple[str, Callable[..., bytes]]] = []
         if self.signature and self.signature.tensor_maps:
             from kaio.runtime._launch._tensor_maps import encoders
@@ -114,7 +120,7 @@ class Executable:
         return self.signature.reserved_shared if self.signature else 0
 
     def prepare(self, setup: Setup, waits: bool) -> Start:
-        """Check a setup, and return what launches it. `waits` says that the caller will wait."""
+        """Check a setup, and return its launch function. `waits`: the caller will wait for it."""
         signature, shared = self.signature, setup.shared_bytes + self.reserved_shared
         cooperative = setup.cooperative or bool(signature and signature.cooperative)
         threads, cluster = math.prod(setup.block), self._cluster(setup.cluster)
@@ -128,7 +134,7 @@ class Executable:
         return _if_whole_clusters(start, cluster) if cluster else start
 
     def direct(self, setup: Setup) -> Direct | None:
-        """Return the parts of a prepared launch, if nothing stands between it and the backend."""
+        """Return the parts for an inlined launch, or None if `prepare` adds steps of its own."""
         signature = self.signature
         if setup.cooperative or setup.cluster:
             return None
@@ -195,15 +201,15 @@ class Executable:
         dispatcher, backend, sites = self.device._dispatcher, self._backend, signature.sites
         prints = _log.prints(sites)
         waits = bool(sites) and (waits or prints or self._checked or backend.synchronous)
-        standing_log = _address(_log.mapped_log(backend, sites)) if sites and not waits else b""
-        outlasts_faults = signature.needs_all_threads and not backend.synchronous
-        waited_log = _log.LastingLog if outlasts_faults else _log.WaitedLog
+        shared_log = _address(_log.mapped_log(backend, sites)) if sites and not waits else b""
+        may_lose_context = signature.needs_all_threads and not backend.synchronous
+        waited_log = _log.HostLog if may_lose_context else _log.WaitedLog
 
         def start_with_hidden(grid: Dim3, stream: int, params: bytes) -> None:
             word = _address(_barrier_word(dispatcher, stream)) if signature.cooperative else b""
             try:
                 if not waits:
-                    start(grid, stream, params + standing_log + word)
+                    start(grid, stream, params + shared_log + word)
                 elif not backend.is_capturing(stream):
                     log = waited_log(dispatcher, sites, stream)
                     params += _address(log.parameter) + word
@@ -218,7 +224,8 @@ class Executable:
                         warnings.warn(message, stacklevel=2)
                     start(grid, stream, params + _address(_log.mapped_log(backend, sites)) + word)
             except KernelError:
-                _barrier_words.pop(_word_key(dispatcher, stream), None)  # it may be mid-barrier
+                # The kernel may have stopped inside a barrier and left the word dirty.
+                _barrier_words.pop(_word_key(dispatcher, stream), None)
                 raise
 
         return start_with_hidden
@@ -251,7 +258,7 @@ def _barrier_word(dispatcher: Dispatcher, stream: int) -> int:
         recording.accesses.add(Access(own, own.address, own.address + 4, True))
         address = own.address
     elif backend.is_capturing(stream):
-        # Another library's graph may be replayed at any time, so it gets a word for good.
+        # Another library's graph may be replayed at any time, so its word is never freed.
         address = backend.allocate(4, DEFAULT_STREAM)
     else:
         key = _word_key(dispatcher, stream)

@@ -1,4 +1,4 @@
-"""Binds a call to code that kaio did not trace, of which only the parameters' types are known."""
+"""Binds a call to foreign code: a kernel that kaio did not trace, known only by its parameters."""
 
 import functools
 from collections.abc import Callable
@@ -31,19 +31,20 @@ class ForeignBinding(Binding):
         self._executable, self._given, self.is_current = executable, given, is_open
         self._packed = [pack_parameter(*item) for item in given]
         self.arrays = [array for each in self._packed for _, array in each.pointers]
-        # The code may write through any pointer, so all that can be copied back is. But autograd
-        # fails if told of a write that did not happen, so for a tensor it is worth finding out.
-        self._doubtful, unwritten = set[str](), set[str]()
+        # The code may write through any pointer, so every writable host array is copied back. For
+        # tensors, read the PTX to find out, since autograd fails if it is told of a write that did
+        # not happen.
+        self._maybe_written, unwritten = set[str](), set[str]()
         for (_, param, _), packed in zip(given, self._packed, strict=True):
             for _, array in packed.pointers:
                 if is_tensor(array.value) and param.name not in find_writes().certain:
                     is_possible = param.name in find_writes().possible
-                    (self._doubtful if is_possible else unwritten).add(array.path)
+                    (self._maybe_written if is_possible else unwritten).add(array.path)
         self._writable = {array.path for array in self.arrays if not array.read_only}
-        self.written = self.announced = self._writable - unwritten
-        # In an autograd.Function, its author declares what is written in place, with mark_dirty.
-        if self._doubtful and in_autograd_function():
-            self.announced = self.written - self._doubtful
+        self.written = self.reported = self._writable - unwritten
+        # In an autograd.Function, leave uncertain writes to its author's `mark_dirty`.
+        if self._maybe_written and in_autograd_function():
+            self.reported = self.written - self._maybe_written
 
     def resolve(self, device: DeviceState) -> tuple[Executable, list[Region]]:
         return self._executable, plan_regions(self.arrays, self._writable)
@@ -52,7 +53,7 @@ class ForeignBinding(Binding):
         return [each.resolved() for each in self._packed]
 
     def wrapper_writer(self) -> WrapperWriter | None:
-        writer = WrapperWriter(self.written, self._doubtful)
+        writer = WrapperWriter(self.written, self._maybe_written)
         names = writer.source.unpack("args", len(self._given))
         for name, (path, param, value), packed in zip(
             names, self._given, self._packed, strict=True
@@ -85,6 +86,6 @@ def _scalar(
 
 
 def _without_pointers(path: str, param: ir.Param, value: Any) -> bytes | None:
-    """For a value that holds an array, give what the wrapper fails to pack."""
+    """Return a parameter's bytes. If it holds an array, return None so that the wrapper fails."""
     packed = pack_parameter(path, param, value)
     return None if packed.pointers else packed.data

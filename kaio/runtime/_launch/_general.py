@@ -1,10 +1,10 @@
-"""The general launch path, which takes anything and explains what it refuses."""
+"""The general launch path. It accepts any valid call, and explains what is wrong with others."""
 
 import abc
 from collections.abc import Callable, Collection
 
 from kaio._errors import ArgumentError
-from kaio.runtime._arrays._adapters import announce_writes
+from kaio.runtime._arrays._adapters import report_writes
 from kaio.runtime._arrays._descriptor import ArrayDescriptor, dependencies
 from kaio.runtime._arrays._staging import Region
 from kaio.runtime._backends._backend import Dim3
@@ -22,15 +22,15 @@ class Binding(abc.ABC):
 
     arrays: list[ArrayDescriptor]
     #: The paths of the arrays that the code may write, and of those to report to autograd.
-    #: These and `is_current` are known after `resolve`.
+    #: `resolve` sets these and `is_current`.
     written: Collection[str]
-    announced: Collection[str]
-    #: False once the code must no longer be launched.
+    reported: Collection[str]
+    #: Returns False once the code is stale: a captured value changed, or its module was closed.
     is_current: Callable[[], bool]
 
     @abc.abstractmethod
     def resolve(self, device: DeviceState) -> tuple[Executable, list[Region]]:
-        """Return the code to launch, and how the host arrays travel."""
+        """Return the code to launch, and the regions in which host arrays are staged."""
 
     @abc.abstractmethod
     def parameters(self) -> list[bytes]:
@@ -38,7 +38,7 @@ class Binding(abc.ABC):
 
     @abc.abstractmethod
     def wrapper_writer(self) -> WrapperWriter | None:
-        """Write the checks and parameters of a wrapper for calls like this, if it can have one."""
+        """Generate a wrapper's checks and parameters for calls like this, or return None."""
 
 
 def choose_device(arrays: list[ArrayDescriptor], asked: DeviceState | None) -> DeviceState:
@@ -69,7 +69,7 @@ def launch(binding: Binding, setup: Setup, grid: Dim3) -> Wrapper | None:
     start = executable.prepare(setup, waits=bool(regions))
     if 0 in grid:
         return None
-    announce_writes(array for array in arrays if array.path in binding.announced)
+    report_writes(array for array in arrays if array.path in binding.reported)
     if setup.stream is not None:
         check_usable(device, setup.stream)
     executable.dump()
@@ -99,9 +99,9 @@ def launch(binding: Binding, setup: Setup, grid: Dim3) -> Wrapper | None:
 
     accesses, foreign = dependencies((array, array.path in binding.written) for array in arrays)
     executable.submit(work, setup.stream, accesses, [*foreign, Foreign(executable, None)])
-    # Many kernels run only once, and a first result should not wait for a wrapper.
+    # Generate no wrapper at the first launch, since many kernels run only once.
     is_first, executable.has_run = not executable.has_run, True
-    # If neither the launch nor an array names the device, the default one may change.
+    # Nor if neither the launch nor an array names the device, since the default may change.
     if is_first or regions or not (setup.device or any(array.device for array in arrays)):
         return None
     writer = binding.wrapper_writer()

@@ -53,7 +53,7 @@ class Launchable(abc.ABC):
         """
         try:
             grid, block = config
-            # Only plain ints may be keys, since 2.0 and True would find the entries of 2 and 1.
+            # Only plain ints may be keys, since 2.0 and True equal 2 and 1 but must be refused.
             if type(grid) is int is type(block) or (is_plain(grid) and is_plain(block)):
                 return self._launchers[config]
         except (KeyError, TypeError, ValueError):
@@ -78,7 +78,7 @@ class Launchable(abc.ABC):
         device: "kaio.Device | int | str | None" = None,
         cooperative: bool = False,
     ) -> Launcher:
-        """Return a launcher with any of the launch settings.
+        """Make a launcher with any of the launch settings.
 
         Args:
             grid: The number of blocks: an int, or a tuple of up to three for x, y and z.
@@ -89,8 +89,13 @@ class Launchable(abc.ABC):
             device: Where to run. By default the arrays' device, or else `Device()`.
             cooperative: Require that all the blocks run at once.
 
+        Returns:
+            A launcher, to be called with the kernel's arguments.
+
         Raises:
-            InvalidConfigError: A setting is malformed, or is past a limit.
+            InvalidConfigError: A setting is malformed, is past a limit, or differs from the one
+                that the kernel declares.
+            DeviceNotFoundError: There is no such device.
         """
         if block is None and self._block is None:
             raise InvalidConfigError(f"{self.__name__} declares no block, so pass block=...")
@@ -110,7 +115,8 @@ class Launchable(abc.ABC):
             )
         if (wrappers := self._wrappers.get(setup)) is None:
             wrappers = self._wrappers[setup] = []
-        # An empty grid is checked like any other, but must never reach a wrapper's launch.
+        # Wrappers don't check for an empty grid, so its launcher gets none and takes the general
+        # path.
         launcher = Launcher(self, grid, setup, [] if 0 in grid else wrappers, stream)
         if key is not None:
             self._launchers[key] = launcher
@@ -118,7 +124,7 @@ class Launchable(abc.ABC):
 
 
 def is_plain(dims: Any) -> bool:
-    """Whether this is an int or a tuple of ints, with no subclass or look-alike in it."""
+    """Whether this is exactly an int or a tuple of ints, and so is safe to use as a cache key."""
     if type(dims) is not tuple:
         return type(dims) is int
     for size in dims:  # noqa: SIM110 (all() takes three times as long)

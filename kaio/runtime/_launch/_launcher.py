@@ -25,11 +25,17 @@ class Target(Protocol):
 
 
 class Launcher:
-    """What `kernel[grid, block]`, `kernel.over(n)` and `kernel.configure(...)` return.
+    """A kernel with its launch settings, made by `k[grid, block]`, `k.over` or `k.configure`.
 
-    Calling it with the kernel's arguments queues a launch, and it can be called any number of
-    times. It raises `ArgumentError` for arguments that don't fit, `InvalidConfigError` for a
-    configuration that the kernel or the device can't run, and `CompileError` from tracing.
+    Call it with the kernel's arguments, by position or keyword, to queue a launch. The call returns
+    None, and waits only if an argument is a host array or the kernel prints or is checked. A
+    launcher can be called any number of times, from any thread.
+
+    Raises:
+        ArgumentError: In a call, an argument doesn't fit its parameter.
+        InvalidConfigError: The kernel or the device can't run with these settings.
+        CompileError: The kernel can't be compiled for these arguments.
+        KernelError: The call waited, and the kernel failed one of its checks.
     """
 
     # `__call__` is a slot that holds the wrapper of the latest call, so that Python calls that

@@ -1,4 +1,4 @@
-"""Turns an argument into a parameter of code that kaio did not trace."""
+"""Packs an argument into a parameter of foreign code: a kernel that kaio did not trace."""
 
 import ctypes
 from typing import Any, NamedTuple
@@ -55,7 +55,8 @@ def pack_parameter(name: str, param: ir.Param, value: Any) -> Packed:
         dtype = _scalars.own_type(value) or f64
         if dtype.itemsize != param.nbytes:
             raise refuse(f"is {dtype}, which has {dtype.itemsize} bytes and not {param.nbytes}")
-        # Compilers declare half-precision and 8-bit floats as integers, having no better type.
+        # Compilers declare half-precision and 8-bit float parameters as integers, so accept any
+        # type of the right size for those.
         untyped = param.type.kind == "bits" or (is_integer and param.nbytes <= 2)
         if not untyped and FLOATS.get(param.type) is not (dtype if dtype.is_float else None):
             raise refuse(f"is {dtype}: convert it first")
@@ -104,7 +105,7 @@ def _not_contiguous(path: str) -> ArgumentError:
 
 
 def _as_bytes(path: str, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """Only the pointer is passed, so an array of structs or complex numbers can go as bytes."""
+    """View an array of structs or complex numbers as bytes. Only its pointer is passed."""
     _check_plain_data(path, array.dtype)
     if not array.flags.c_contiguous:
         raise _not_contiguous(path)
@@ -126,7 +127,7 @@ def _aggregate(path: str, value: Any, depth: int) -> Packed:
         return pointer
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind not in "US":
         _check_plain_data(path, value.dtype)
-        # Complex numbers are aligned to their whole size in CUDA, as float2 is.
+        # CUDA aligns a complex number to its whole size, like float2.
         alignment = value.dtype.alignment if _has_fields(value) else value.dtype.itemsize
         return Packed(value.tobytes(), (), alignment)
     if isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""Holds arguments to what a traced kernel was compiled for, where it can't be compiled again."""
+"""Checks the arguments of a traced kernel in a Module, which can't be compiled again for them."""
 
 import itertools
 from typing import Any
@@ -12,7 +12,7 @@ from kaio.runtime._launch._arguments import Argument, Arguments, ConstArgument, 
 from kaio.runtime._launch._traced import aliased_pairs
 
 _STRENGTH = {"strided": 0, "rows": 1, "contiguous": 2}
-_WAY_OUT = "or launch the kernel itself, which compiles for the arguments that it gets"
+_ALTERNATIVE = "or launch the kernel itself, which compiles for the arguments that it gets"
 
 
 def bind_precompiled(signature: Signature, values: tuple[Any, ...]) -> Arguments:
@@ -39,12 +39,12 @@ def check_assumptions(name: str, signature: Signature, given: Arguments, distinc
         read, written = aliased_pairs(given.arrays, signature)[0]
         raise ArgumentError(
             f"argument {read.path!r} overlaps {written.path!r}, but {name} was compiled for "
-            f"arrays that don't: pass a copy, {_WAY_OUT}"
+            f"arrays that don't: pass a copy, {_ALTERNATIVE}"
         )
 
 
 def _other_difference(spec: StructSpec, argument: StructArgument) -> str | None:
-    """Return an attribute that is no field, and is not in both with one type."""
+    """Return the name of a non-field attribute that is missing or differs in type, if any."""
     count = len(field_names(spec.type) or ())
     pairs = itertools.zip_longest(spec.fields[count:], argument.spec.fields[count:])
     return next(((given or wanted)[0] for wanted, given in pairs if wanted != given), None)
@@ -78,4 +78,4 @@ def _check(name: str, spec: Spec, argument: Argument) -> None:
             if not problem:
                 _check(name, field_spec, field)
     if problem:
-        raise ArgumentError(f"argument {argument.path!r} {problem}, {_WAY_OUT}")
+        raise ArgumentError(f"argument {argument.path!r} {problem}, {_ALTERNATIVE}")

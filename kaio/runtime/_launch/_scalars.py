@@ -17,7 +17,7 @@ def is_number(value: object) -> bool:
 
 def own_type(value: Any) -> ScalarType | None:
     """Return a number's type when nothing else decides. None stands for the default float."""
-    if isinstance(value, float):  # np.float64 is one too, on purpose
+    if isinstance(value, float):  # np.float64 is a subclass of float, and is meant to match
         return None
     if isinstance(value, np.generic):
         return BY_NUMPY_DTYPE[value.dtype]

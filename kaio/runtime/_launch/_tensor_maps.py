@@ -1,4 +1,4 @@
-"""Makes a launch's tensor maps, and refuses the arrays that the copy engine can't take."""
+"""Makes a launch's tensor maps, and refuses the arrays that TMA does not support."""
 
 import functools
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _ELEMENTS = {"i32": "s32", "i64": "s64", "f16": "f16", "bf16": "bf16", "f32": "f
 def encoders(
     backend: Backend, kernel: str, signature: Signature
 ) -> list[tuple[str, Callable[..., bytes]]]:
-    """Return for each map its array's path, and a function of that array's parameters."""
+    """For each map, return its array's path and a function from that array's parameters to it."""
     specs = dict(leaf for argument in signature.arguments for leaf in leaves(*argument))
 
     def encoder(spec: TensorMapSpec) -> Callable[..., bytes]:
@@ -29,7 +29,7 @@ def encoders(
             shape, given = words[: array.ndim], words[array.ndim :]
             strides = given + contiguous_strides(shape)[len(given) :]
             in_bytes = tuple(stride * spec.dtype.itemsize for stride in strides)
-            if problem := _obstacle(spec, address, shape, in_bytes):
+            if problem := _tma_problem(spec, address, shape, in_bytes):
                 raise ArgumentError(
                     f"{kernel}: argument {spec.path!r} is copied by kaio.tma, but {problem}"
                 )
@@ -40,7 +40,7 @@ def encoders(
     return [(spec.path, encoder(spec)) for spec in signature.tensor_maps]
 
 
-def _obstacle(spec: TensorMapSpec, address: int, shape: Shape, strides: Shape) -> str | None:
+def _tma_problem(spec: TensorMapSpec, address: int, shape: Shape, strides: Shape) -> str | None:
     itemsize = spec.dtype.itemsize
     outer = [stride for size, stride in zip(shape[:-1], strides, strict=False) if size > 1]
     pad = (
@@ -69,7 +69,7 @@ def _obstacle(spec: TensorMapSpec, address: int, shape: Shape, strides: Shape) -
 
 
 def _tensor(spec: TensorMapSpec, address: int, shape: Shape, strides: Shape) -> Tensor:
-    # The stride of an axis of one element is never used, and libraries leave anything in it.
+    # An axis of size 1 may have any stride, even one that the driver refuses, so pass 0.
     outer = [stride if size > 1 else 0 for size, stride in zip(shape[:-1], strides, strict=False)]
     box = (*spec.box[::-1], *[1] * (len(shape) - 2))
     element = "tf32" if spec.tf32 else _ELEMENTS.get(spec.dtype.name, f"u{spec.dtype.bits}")

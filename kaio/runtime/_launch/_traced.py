@@ -30,21 +30,25 @@ class Compiled(NamedTuple):
 
     executable: Executable
     signature: Signature
-    #: False once it must no longer be launched.
+    #: Returns False once the code is stale: a captured value changed, or its module was closed.
     is_current: Callable[[], bool]
 
 
 def aliased_pairs(
     arrays: list[ArrayDescriptor], signature: Signature
 ) -> list[tuple[ArrayDescriptor, ArrayDescriptor]]:
-    """Return each array that the code reads through the read-only cache and a write overlaps."""
+    """Return the pairs of a read-only array and a written one that overlap."""
     read = [array for array in arrays if array.path in signature.read_only]
     written = [array for array in arrays if array.path in signature.written]
     return [(first, second) for first in read for second in written if first.overlaps(second)]
 
 
 class TracedBinding(Binding):
-    """`compile_for(device, distinct)` gives the code for the arguments as they are then."""
+    """The arguments of a traced kernel.
+
+    `compile_for(device, distinct)` returns the code for the arguments' current specs. With
+    `distinct`, that code assumes that no read-only array overlaps a written one.
+    """
 
     def __init__(
         self, arguments: Arguments, compile_for: Callable[[DeviceState, bool], Compiled]
@@ -54,14 +58,15 @@ class TracedBinding(Binding):
     def resolve(self, device: DeviceState) -> tuple[Executable, list[Region]]:
         specs = self._arguments.specs()
         compiled = self._compile_for(device, True)
-        # Only now is it known what is written, which decides how host arrays travel.
+        # Staging depends on which arrays are written, which only tracing tells. It can change the
+        # arrays' layouts, and then the kernel is compiled again.
         regions = plan_regions(self.arrays, compiled.signature.written)
-        self._optimistic = compiled.signature
+        self._no_alias = compiled.signature
         self._aliased = bool(aliased_pairs(self.arrays, compiled.signature))
         if self._aliased or (regions and specs != self._arguments.specs()):
             compiled = self._compile_for(device, not self._aliased)
         self._executable, signature, self.is_current = compiled
-        self.written = self.announced = signature.written
+        self.written = self.reported = signature.written
         self._assumed = [spec for argument in signature.arguments for _, spec in leaves(*argument)]
         return self._executable, regions
 
@@ -76,27 +81,27 @@ class TracedBinding(Binding):
         return parameters + [encode(*words[path]) for path, encode in self._executable.tensor_maps]
 
     def wrapper_writer(self) -> WrapperWriter:
-        return _TracedWriter(self._arguments, self._assumed, self._optimistic, self._aliased)
+        return _TracedWriter(self._arguments, self._assumed, self._no_alias, self._aliased)
 
 
 class _TracedWriter(WrapperWriter):
-    """For a kernel traced from Python, whose arguments may be constants and structures."""
+    """Generates the wrapper of a traced kernel, whose arguments may be constants and structures."""
 
     def __init__(
         self,
         arguments: Arguments,
         assumed: list[ScalarSpec | ArraySpec],
-        optimistic: Signature,
+        no_alias: Signature,
         aliased: bool,
     ) -> None:
-        """`aliased` says whether the call broke what `optimistic` assumes of overlap."""
-        super().__init__(optimistic.written)
+        """`no_alias` is the signature that assumes no overlap, and `aliased` says there is some."""
+        super().__init__(no_alias.written)
         self._assumed = dict(zip([leaf.path for leaf in arguments.leaves], assumed, strict=True))
         roots = arguments.roots
         for name, root in zip(self.source.unpack("args", len(roots)), roots, strict=True):
             self._argument(name, root)
         self.arrays.finish()
-        self.arrays.overlap(optimistic, aliased)
+        self.arrays.overlap(no_alias, aliased)
 
     def _argument(self, name: str, argument: Argument) -> None:
         if isinstance(argument, ConstArgument):
@@ -127,7 +132,7 @@ class _TracedWriter(WrapperWriter):
         source.require_type(name, argument.value)
         value = argument.value
         if argument.type is not tuple:
-            # Another instance may have attributes that this one leaves to its class.
+            # Another instance may override a class attribute, so check its attributes' names.
             source.identities.append(tuple(getattr(value, "__dict__", ())))
             if hasattr(value, "__dict__"):
                 source.require(f"[*{name}.__dict__] == {source.refer([*vars(value)])}")
@@ -150,7 +155,8 @@ class _TracedWriter(WrapperWriter):
         elif dtype.kind == "b" and isinstance(value, bool | np.bool_):
             self.parameters.append(("?", name))
         elif dtype.name in ("f32", "f64") and isinstance(value, int):
-            self.source.require(f"{-(2**53)} < {name} < {2**53}")  # else it is rounded twice
+            # A larger int would be rounded twice, first to f64.
+            self.source.require(f"{-(2**53)} < {name} < {2**53}")
             self.parameters.append((FLOAT_CODES[dtype.name], name))
         else:
             encode = self.source.refer(functools.partial(_scalars.encode, argument.path, dtype))

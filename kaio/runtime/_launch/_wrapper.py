@@ -1,7 +1,7 @@
 """Generates the fast launch path for calls like one that the general path has accepted.
 
 A wrapper is straight-line code that checks every argument against that call's, packs them and
-launches. It reports no errors: on any difference it declines, and the general path takes over.
+launches. It reports no errors: on any difference it falls back to the general path.
 """
 
 import builtins
@@ -31,19 +31,20 @@ INTEGER_CODES = {"i8": "b", "i16": "h", "i32": "i", "i64": "q"}
 INTEGER_CODES |= {"u8": "B", "u16": "H", "u32": "I", "u64": "Q"}
 FLOAT_CODES = {"f16": "e", "f32": "f", "f64": "d"}
 
-# `alone` says that all the arrays' work is on the launch's stream, so nothing needs ordering.
+# `unordered` is true if all the arrays' work is on the launch's stream. The launch then skips the
+# dispatcher. The `while` loop runs once, so that a failed check can `break` to the fallback.
 _TEMPLATE = """\
 def wrapper(grid, fallback):
     {prologue}
     def launcher(*args, **kwargs):
         while not kwargs:
             try:
-                if cover.is_open and "torch._dynamo" in modules and cover.gives_way(): break
+                if cover.is_open and "torch._dynamo" in modules and cover.must_fall_back(): break
                 {checks}
             except Exception:
                 break
             {effects}
-            if not ({alone}):
+            if not ({unordered}):
                 submit(grid, {params}, [{accesses}], [{foreign}])
             {launch}
             return
@@ -63,12 +64,12 @@ _DIRECT_LAUNCH = [
 
 
 class WrapperWriter:
-    """Collects the checks and the parameters of a wrapper, and then makes it."""
+    """Collects the checks and the parameters of a wrapper, and then compiles it."""
 
-    def __init__(self, written: Collection[str], doubtful: Collection[str] = ()) -> None:
-        """`doubtful` has those of the `written` arrays that the code may well only read."""
+    def __init__(self, written: Collection[str], maybe_written: Collection[str] = ()) -> None:
+        """`written` has the paths of written arrays, and `maybe_written` those that are guesses."""
         self.source = Source()
-        self.arrays = ArrayChecks(self.source, written, doubtful)
+        self.arrays = ArrayChecks(self.source, written, maybe_written)
         #: The struct code and the expression of each PTX parameter.
         self.parameters: list[tuple[str, str]] = []
         #: The expressions for each array's parameters.
@@ -90,11 +91,11 @@ class WrapperWriter:
         for path, encode in executable.tensor_maps:
             made = source.let(f"{source.refer(encode)}({', '.join(self._words[path])})")
             self.parameters.append((f"{TENSOR_MAP_BYTES}s", made))
-        stream, alone = self._stream(setup, executable)
+        stream, unordered = self._stream(setup, executable)
         layout = self._layout(executable, direct.header if direct else "<")
         values = ", ".join(value for _, value in self.parameters)
         if direct:
-            # If no parameter buffer is free, it takes the general path, which allocates one.
+            # If no parameter buffer is free, `pop` raises and the general path allocates one.
             source.lines.append("memory, launch, _ = record = spare.pop()")
             source.lines.append(f"pack_into(memory, 0, head, {stream}, {values})")
             params = f"bytes(memory[{struct.calcsize(direct.header)}:])"
@@ -105,7 +106,7 @@ class WrapperWriter:
             prologue="head = make_head(grid)" if direct else "",
             checks=("\n" + " " * 16).join(source.lines),
             effects="; ".join(arrays.effects),
-            alone=alone,
+            unordered=unordered,
             params=params,
             accesses=", ".join(arrays.accesses),
             foreign=", ".join(arrays.foreign),
@@ -135,7 +136,7 @@ class WrapperWriter:
         return wrapper
 
     def _stream(self, setup: Setup, executable: Executable) -> tuple[str, str]:
-        """Return expressions for the stream, and for whether the dispatcher can be left out."""
+        """Return expressions for the stream, and for whether the launch can skip the dispatcher."""
         source, arrays = self.source, self.arrays
         streams = [*([] if setup.stream is None else [str(setup.stream)]), *arrays.streams.values()]
         stream, *others = streams or ["0"]
@@ -148,7 +149,8 @@ class WrapperWriter:
             tests.append(f"not ({' or '.join([stream, *busy])})")
         backend = executable.device._backend
         if backend.ordinal is not None:
-            # A graph that torch or CuPy is capturing must get the launch, and keep its arrays.
+            # If torch or CuPy is capturing a graph, the dispatcher must send the launch there, and
+            # keep its arrays and code alive for the graph.
             queries, query = source.refer(backend.capture_queries), source.name()
 
             def capturing(stream: str) -> str:
@@ -168,7 +170,7 @@ class WrapperWriter:
                 tests.append(f"not ({stream} and {capturing(stream)})")
             for read in arrays.other_streams(backend.ordinal):
                 other = source.name()
-                matters = " or ".join([*arrays.lent, capturing(other)])
+                matters = " or ".join([*arrays.used_externally, capturing(other)])
                 tests.append(f"not (({other} := {read}) and {other} != {stream} and ({matters}))")
         return stream, "False" if arrays.keeps else " and ".join(tests)
 
@@ -187,6 +189,6 @@ def _compile(text: str) -> CodeType:
 
 
 def _copy(code: CodeType) -> CodeType:
-    """CPython tunes code to the globals that it last ran with, so each wrapper has its own."""
+    """Copy code for one wrapper. CPython specialises code for its globals, which differ."""
     constants = [_copy(item) if isinstance(item, CodeType) else item for item in code.co_consts]
     return code.replace(co_consts=tuple(constants))

@@ -14,7 +14,8 @@ class Writes(NamedTuple):
     """The names of the parameters that a kernel writes through."""
 
     certain: frozenset[str]
-    #: It may write through these: they go to memory or to a function, or the code is unknown.
+    #: Pointers that may be written through: they are stored to memory or passed to a function, or
+    #: the code is unknown.
     possible: frozenset[str]
 
 
@@ -32,7 +33,8 @@ def written_pointers(kernel: ir.Kernel) -> Writes:
         pairs = [*zip(statement.specs(), statement.operands, strict=False)]
         addresses = [(spec, each) for spec, each in pairs if isinstance(each, ir.Addr)]
         escaped.update(each.name for _, each in pairs if isinstance(each, ir.Symbol))
-        # What is loaded is data, unless it is a parameter. A predicate never holds a pointer.
+        # A loaded value is not derived from its address, unless the load reads a parameter. A
+        # predicate never holds a pointer.
         inputs = [a.base.name for _, a in addresses if isinstance(a.base, ir.Symbol)]
         for target in writes:
             if target.type is not ir.Type.pred:

@@ -19,7 +19,7 @@ from kaio.runtime._queue._untraced import untraced
 _SPELLINGS = 'write 0 or "cuda:0" for a GPU, and "sim" or "sim:sm_80" for the simulator'
 _SIMULATED_TARGET = "sm_90a"
 _CACHED_IMAGES = 256
-#: A name can have these as `str(device)` writes them, so KAIO_DEVICE can choose any simulator.
+#: Options may follow a name as `str(device)` writes them, so that KAIO_DEVICE can set them too.
 _OPTION = "(?:checks=False|gpu_code=True)"
 
 _lock = threading.RLock()
@@ -29,14 +29,15 @@ _devices: dict[tuple[str, bool, bool], "DeviceState"] = {}
 class DeviceState:
     """The base class of `Device`, which adds the methods that make buffers, streams and modules."""
 
-    #: `Device`, which registers itself here. Every device is opened as one, so users can have it.
+    #: The `Device` class, which sets this at import. Every instance is made of that class, so lower
+    #: layers can return devices to users without importing it.
     public_class: ClassVar[type["DeviceState"]]
     _name: str
     _checks: bool
     _gpu_code: bool
     _backend: Backend
     _dispatcher: Dispatcher
-    #: Loads code that nobody closes. An image that leaves the cache lives on while it is in use.
+    #: Loads PTX that is never closed explicitly. An evicted image stays loaded while it is in use.
     _cached_image: Callable[[str], Image]
 
     @untraced

@@ -1,8 +1,8 @@
 """Chooses the stream for each piece of work, and orders it with the other work on its arrays.
 
-The default stream is the hub. Work there on a Buffer is not recorded, so that it costs nothing,
-and work on another stream first waits for the default one. That work leaves a `Use` on the
-allocation, for which later work that conflicts with it waits, as does freeing the memory.
+Work on the default stream is not recorded, so that it costs nothing. Instead, work on any other
+stream first waits for the default stream. It then records a `Use` on each allocation. Later work
+that conflicts with that use waits for it, and so does freeing the memory.
 """
 
 import collections
@@ -24,39 +24,43 @@ from kaio.runtime._backends._backend import (
 )
 from kaio.runtime._queue._libraries import is_tensor, library_streams
 
-#: Beyond this many uses of one allocation, those of a stream are merged.
+#: An allocation with more uses than this drops the finished ones. With over half as many, the uses
+#: of one stream are merged.
 _MOST_USES = 32
-#: Beyond this, an allocation waits for the device so that parked memory can be freed.
+#: When more bytes than this await freeing, the next allocation waits for the device to free them.
 _MOST_PARKED_BYTES = 256 << 20
-#: A smaller allocation counts as this much, so that their number has a limit too.
+#: A smaller allocation counts as this many bytes, which also limits how many await freeing.
 _LEAST_PARKED_BYTES = 16 << 10
 
-#: How many kernels may stay loaded for good. See `Dispatcher.pin`.
+#: How many kernels may stay loaded until the process ends. See `Dispatcher.pin`.
 _MOST_PINNED = 256
 
 _serials = itertools.count(1)
 
 
 class Use(NamedTuple):
+    """Work on a byte range, queued on a stream other than the default. It ends at `mark`."""
+
     low: int
     high: int
     writes: bool
     stream: int
-    #: Set if the stream is kaio's, and this is one access and not several merged.
+    #: The stream's serial number. It is None for another library's stream, and for merged uses.
     serial: int | None
     mark: Mark
 
 
 class Tracked:
-    """Device memory whose uses are ordered. This base class does not own it."""
+    """Device memory whose uses are ordered across streams. This base class does not free it."""
 
-    #: Another library has a view of it or a graph that uses it, whose work kaio can't see.
-    lent = False
-    #: That library named a stream other than the default, which may since have been destroyed.
-    lent_aside = False
-    #: That library's work on any stream may outlast its view, so freeing waits for the device.
+    #: Another library has a view of it, or a graph that uses it. kaio can't see that work.
+    used_externally = False
+    #: That library uses a stream other than the default, which may since have been destroyed.
+    exported_to_other_stream = False
+    #: It was exported on a GPU. The consumer's work may outlast its view, so the memory is freed
+    #: only after a wait for the whole device.
     exported = False
-    #: A graph may use it.
+    #: One of kaio's graphs has captured work on it.
     captured = False
 
     def __init__(self) -> None:
@@ -83,6 +87,8 @@ class Allocation(Tracked):
 
 
 class Access(NamedTuple):
+    """A byte range that new work is about to read or write."""
+
     memory: Tracked
     low: int
     high: int
@@ -90,18 +96,19 @@ class Access(NamedTuple):
 
 
 class Foreign(NamedTuple):
-    """Memory that kaio does not own."""
+    """Another library's array, or any other object that work needs and kaio does not track."""
 
     value: Any
     #: The stream that its library works on, if it has one.
     stream: int | None
-    #: What must be kept until the work is done, unless that stream's order makes it safe to free.
+    #: An object to keep alive until the work is done. None if the library's own stream ordering
+    #: protects the memory.
     keep: object = None
     written: bool = False
 
 
 class Recording:
-    """What a graph needs of the work that was captured into it."""
+    """The memory and other objects that a graph's captured work uses."""
 
     def __init__(self) -> None:
         self.accesses: set[Access] = set()
@@ -125,14 +132,15 @@ class Dispatcher:
         self.backend = backend
         self.foreign_graphs = foreign_graphs
         self.scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
-        #: Dropped memory that some stream may still be using, as addresses and sizes.
+        #: Parked memory: the address and size of each dropped allocation that another library
+        #: may still be using.
         self._parked: collections.deque[tuple[int, int]] = collections.deque()
         self._parked_bytes = 0
         self._kept: collections.deque[tuple[Mark, list[object]]] = collections.deque()
-        #: Tells kaio's live streams from the destroyed ones whose handles they have.
+        #: A unique number for each live stream of kaio's, since the driver reuses handles.
         self.serials: dict[int, int] = {}
         self.pinned: set[object] = set()
-        # Reentrant, because dropping what was kept may run any finaliser.
+        # Reentrant, because dropping a kept object may run any finaliser.
         self._lock = threading.RLock()
 
     @property
@@ -150,7 +158,7 @@ class Dispatcher:
         self.backend.destroy_stream(stream)
 
     def enter(self, stream: int, recording: Recording | None = None) -> None:
-        """Make a stream current. Within a capture nothing changes, since all goes to the graph."""
+        """Make a stream current. During a capture, the capturing stream stays current."""
         outer = self.scope.get()
         if outer is not None and outer.recording is not None:
             stream, recording = outer.stream, outer.recording
@@ -171,7 +179,7 @@ class Dispatcher:
         finally:
             self.leave()
 
-    def is_undisturbed(self) -> bool:
+    def all_on_default_stream(self) -> bool:
         """Whether kaio, torch and CuPy all send their work to the default stream."""
         return self.scope.get() is None and not any(library_streams(self.backend.ordinal))
 
@@ -183,14 +191,14 @@ class Dispatcher:
         return None
 
     def is_capturing(self) -> bool:
-        """Whether this thread's work goes into a graph, whoever's that is."""
+        """Whether this thread's work goes into a graph, of kaio or of another library."""
         return self.recording is not None or self.foreign_capture() is not None
 
     def pin(self, kernel: object) -> bool:
-        """Keep a kernel loaded for good, unless too many are already. Return whether it is.
+        """Keep a kernel loaded until the process ends, if there is room. Return whether it is kept.
 
-        A graph that torch captures needs its kernels kept. A launch of a pinned kernel on tensors
-        has nothing else to keep, so it need not ask the driver whether a graph is being captured.
+        A graph that torch captures needs its kernels to stay loaded. A launch of a pinned kernel on
+        tensors has nothing else to keep alive, so it can skip asking the driver about a capture.
         """
         if len(self.pinned) < _MOST_PINNED:
             self.pinned.add(kernel)
@@ -212,7 +220,7 @@ class Dispatcher:
         except OutOfMemoryError:
             if self.is_capturing() or nbytes > backend.info.total_memory:
                 raise
-        gc.collect()  # buffers in reference cycles
+        gc.collect()  # reference cycles may hold Buffers
         self.trim()
         return backend.allocate(nbytes, stream)
 
@@ -224,7 +232,7 @@ class Dispatcher:
 
     def trim(self) -> None:
         self.synchronize()
-        self.backend.synchronize()  # for what that has just freed
+        self.backend.synchronize()  # wait for the frees that the first wait queued
         self.backend.trim()
 
     def synchronize(self, stream: int | None = None) -> None:
@@ -236,12 +244,12 @@ class Dispatcher:
         self.backend.synchronize(stream)
         for address, nbytes in parked:
             self.backend.free(address, nbytes, ())
-        self._drop_what_is_done()
+        self._drop_finished()
         if stream is None and self.foreign_graphs is not None:
             self.foreign_graphs.drop_destroyed()
 
     def choose(self, asked: int | None, foreign: Sequence[Foreign]) -> int:
-        """Within any library's capture, work goes to the graph whichever stream was asked for."""
+        """Return the stream for some work. In any library's capture, it is the capturing one."""
         return self._choose(asked, _streams_of(foreign))
 
     def _choose(self, asked: int | None, theirs: list[int]) -> int:
@@ -262,7 +270,7 @@ class Dispatcher:
         accesses: Sequence[Access],
         foreign: Sequence[Foreign] = (),
     ) -> None:
-        """Call `work` with the stream to queue on, and order what it queues."""
+        """Call `work(stream)` to queue work, and order it with the other uses of its arrays."""
         backend, theirs = self.backend, _streams_of(foreign)
         stream = self._choose(asked, theirs)
         if (recording := self.recording) is not None:
@@ -275,18 +283,18 @@ class Dispatcher:
             return
         others = {*theirs}
         for access in accesses:
-            if access.memory.lent:
+            if access.memory.used_externally:
                 others.update(library_streams(backend.ordinal))
         others.discard(stream)
         if backend.is_capturing(stream):
-            self._give_to_graph(stream, accesses, foreign)
-            # The graph is another library's, and may depend on nothing outside it.
+            self._keep_for_graph(stream, accesses, foreign)
+            # Another library is capturing, and its graph can't depend on work outside it.
             others, accesses, foreign = set(filter(backend.is_capturing, others)), (), ()
-        elif not others and (repeated := self._repeated(accesses, stream)):
+        elif not others and (previous := self._previous_uses(accesses, stream)):
             work(stream)
             done = backend.mark(stream)
             with self._lock:
-                for memory, old in repeated:
+                for memory, old in previous:
                     rest = [use for use in memory.uses if use is not old]
                     memory.uses = [*rest, Use(*old[:-1], done)]
             self._keep(foreign, done)
@@ -300,42 +308,46 @@ class Dispatcher:
         keeps = any(item.keep is not None for item in foreign)
         if not (others or keeps or (accesses and stream)):
             for access, awaited in plans:
-                self._note(access.memory, awaited, None)
+                self._record_use(access.memory, awaited, None)
             return
         done = backend.mark(stream)
-        if stream and any(access.memory.lent for access in accesses):
+        if stream and any(access.memory.used_externally for access in accesses):
             others.add(DEFAULT_STREAM)
         for other in others:
             backend.wait(other, done)
         for given, (access, awaited) in zip(accesses, plans, strict=True):
             serial = self.serials.get(stream) if access == given else None
             use = Use(*access[1:], stream, serial, done) if stream else None
-            self._note(access.memory, awaited, use)
+            self._record_use(access.memory, awaited, use)
         self._keep(foreign, done)
 
-    def _give_to_graph(
+    def _keep_for_graph(
         self, stream: int, accesses: Sequence[Access], foreign: Sequence[Foreign]
     ) -> None:
-        """Have another library's graph keep the arrays and code of work that it captures."""
+        """Keep the arrays and code of captured work alive as long as another library's graph."""
         assert self.foreign_graphs is not None
         kept = self.foreign_graphs.kept_by(stream)
         new = [access.memory for access in accesses if id(access.memory) not in kept]
-        # kaio won't see the replays, so what is pending on this memory must finish first.
+        # kaio can't order the replays, so pending work on this memory must finish now.
         if new:
             self.foreign_graphs.wait_for_default_stream()
         for memory in new:
             for use in memory.uses:
                 use.mark.synchronize()
-            memory.lent = memory.lent_aside = True
+            memory.used_externally = memory.exported_to_other_stream = True
             kept[id(memory)] = memory
         for item in foreign:
-            # torch sets memory aside for its own graphs, and must see its tensors being dropped.
+            # Don't keep torch's tensors for its own graph. torch reserves their memory itself, and
+            # reuses it within the graph once they are dropped.
             if not (item.stream == stream and is_tensor(item.value)):
                 kept.update({id(each): each for each in (item.value, item.keep)})
 
-    def _repeated(self, accesses: Sequence[Access], stream: int) -> list[tuple[Tracked, Use]]:
-        """Return each access's earlier self on this stream, if nothing since must be awaited."""
-        repeated: dict[int, tuple[Tracked, Use]] = {}
+    def _previous_uses(self, accesses: Sequence[Access], stream: int) -> list[tuple[Tracked, Use]]:
+        """Return this stream's previous use of each range, or nothing if another stream conflicts.
+
+        It also returns nothing if a range has no such use. Otherwise the new work needs no waits.
+        """
+        previous: dict[int, tuple[Tracked, Use]] = {}
         serial = self.serials.get(stream)
         for memory, low, high, writes in accesses if serial else ():
             own = None
@@ -345,18 +357,18 @@ class Dispatcher:
                         return []
                 elif use.low == low and use.high == high and use.writes == writes:
                     own = use
-            if own is None or memory.lent:
+            if own is None or memory.used_externally:
                 return []
-            repeated[id(own)] = memory, own
-        return [*repeated.values()]
+            previous[id(own)] = memory, own
+        return [*previous.values()]
 
     def _keep(self, foreign: Sequence[Foreign], until: Mark) -> None:
         if kept := [item.keep for item in foreign if item.keep is not None]:
-            self._drop_what_is_done()
+            self._drop_finished()
             self._kept.append((until, kept))
 
     def _plan(self, access: Access, stream: int) -> tuple[Access, list[Use]]:
-        """Return the access as it will be noted, and the uses that it must wait for."""
+        """Return the access to record, perhaps merged with earlier ones, and the uses to await."""
         memory, low, high, writes = access
         if not memory.uses or stream == DEFAULT_STREAM:
             return access, memory.uses
@@ -367,7 +379,8 @@ class Dispatcher:
             for use in memory.uses:
                 if use.stream == stream:
                     low, high, writes = min(low, use.low), max(high, use.high), writes | use.writes
-        # Waiting within a stream is free, and lets this use stand for the earlier one.
+        # Include this stream's own uses. Waiting for them is free, and lets the new use replace
+        # them.
         awaited = [
             use
             for use in memory.uses
@@ -375,8 +388,12 @@ class Dispatcher:
         ]
         return Access(memory, low, high, writes), awaited
 
-    def _note(self, memory: Tracked, awaited: list[Use], new: Use | None) -> None:
-        """Replace the uses that a new one covers. None stands for the hub's, which covers all."""
+    def _record_use(self, memory: Tracked, awaited: list[Use], new: Use | None) -> None:
+        """Record a use, and drop the awaited uses that it covers.
+
+        `new` is None for work on the default stream, which covers them all since every stream waits
+        for it.
+        """
         if new is None and not awaited:
             return
         covered = {
@@ -385,11 +402,11 @@ class Dispatcher:
             if new is None
             or (new.low <= use.low and use.high <= new.high and new.writes >= use.writes)
         }
-        with self._lock:  # a new list each time, so that readers need no lock
+        with self._lock:  # always assign a new list, so that readers need no lock
             rest = [use for use in memory.uses if id(use) not in covered]
             memory.uses = rest if new is None else [*rest, new]
 
-    def _drop_what_is_done(self) -> None:
+    def _drop_finished(self) -> None:
         with self._lock:
             while self._kept and self._kept[0][0].is_done():
                 self._kept.popleft()

@@ -1,4 +1,4 @@
-"""What torch and CuPy are doing now. kaio imports neither: whoever uses one already has."""
+"""The state of torch and CuPy. They are looked up in `sys.modules`, and never imported."""
 
 import sys
 
@@ -11,19 +11,19 @@ def is_tensor(value: object) -> bool:
 
 
 def is_compiling() -> bool:
-    """Whether torch.compile is reading this very code."""
+    """Whether torch.compile is tracing the caller."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
 def torch_uses_cuda() -> bool:
-    """Until torch has started CUDA it has no streams, and asking for one would open a GPU."""
+    """Whether torch has started CUDA. Asking for its stream before that would start it."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.cuda.is_initialized()
 
 
 def library_streams(ordinal: int | None) -> list[int]:
-    """Return the current streams of both on a GPU. Either may be capturing a graph on its own."""
+    """Return the current streams of torch and CuPy on a GPU, for those that are in use."""
     if ordinal is None:
         return []
     streams = [quick_calls().current_stream(ordinal)] if torch_uses_cuda() else []

@@ -14,7 +14,7 @@ from kaio._types._signature import Field, Log, Site
 from kaio.runtime._backends._backend import DEFAULT_STREAM, Backend, Bytes
 from kaio.runtime._queue._dispatch import Allocation, Dispatcher
 
-#: The room for the print records of one launch.
+#: The bytes reserved for the print records of one launch.
 PRINT_BYTES = 1 << 20
 
 Sites = tuple[Site, ...]
@@ -44,7 +44,8 @@ class WaitedLog:
         self._blank = np.zeros(Log.RECORDS + PRINT_BYTES * prints(sites), np.uint8)
         struct.pack_into("<Q", self._blank.data, Log.CAPACITY, self._blank.nbytes - Log.RECORDS)
         self._allocate(dispatcher, stream)
-        #: What the kernel is given. A trap costs a GPU its context, so there a thread only exits.
+        #: The kernel's parameter. A trap destroys a GPU's context, so there a faulting thread exits
+        #: instead.
         self.parameter = self.address + Log.TRAPS * self._backend.stops_at_faults
 
     def _allocate(self, dispatcher: Dispatcher, stream: int) -> None:
@@ -62,8 +63,11 @@ class WaitedLog:
         return _fault(log, self._sites)
 
 
-class LastingLog(WaitedLog):
-    """A log in host memory, for a kernel in which the exit of a thread at fault can be fatal."""
+class HostLog(WaitedLog):
+    """A log in host memory, which can still be read after the context is lost.
+
+    It is for kernels in which one thread's early exit can make the others fault.
+    """
 
     def _allocate(self, dispatcher: Dispatcher, stream: int) -> None:
         spare = _spare_logs.setdefault((self._backend, self._blank.nbytes), [])
@@ -105,14 +109,15 @@ def run_and_report(
         stopped = error
     faults = [log.report(stream, reuse) for log in logs]
     fault = next(filter(None, faults), None)
-    if fault and isinstance(stopped, BarrierError):  # a GPU could hang here, so it is not hidden
+    # Report the barrier too, since a GPU could hang there.
+    if fault and isinstance(stopped, BarrierError):
         raise BarrierError(f"{fault}\nThe other threads went on, to this:\n{stopped}")
     if first := fault or stopped:
         raise first
 
 
 def mapped_log(backend: Backend, sites: Sites) -> int:
-    """Return a log for launches that nobody waits for. It is read if the context is lost."""
+    """Return the log's address for launches that don't wait. It is read if the context is lost."""
     with _mapped_lock:
         if (backend, sites) not in _mapped_logs:
             address, log = backend.allocate_mapped(Log.RECORDS)

@@ -13,7 +13,11 @@ from kaio.runtime._queue._untraced import untraced_methods
 
 @untraced_methods
 class Event:
-    """A point in a stream's work, made by `Stream.record`."""
+    """A point in a stream's work, as `Stream.record` returns it.
+
+    Attributes:
+        device: The device of that stream.
+    """
 
     def __init__(self, device: "kaio.Device", mark: Mark) -> None:
         self.device = device
@@ -26,15 +30,29 @@ class Event:
         raise ArgumentError("an Event belongs to its process, and can't be pickled or copied")
 
     def is_done(self) -> bool:
-        """Whether the work before it has finished."""
+        """Return whether the work before the event has finished. This does not wait."""
         return self._mark.is_done()
 
     def synchronize(self) -> None:
-        """Wait for the work before it."""
+        """Wait for the work before the event.
+
+        Raises:
+            CudaError: An earlier kernel faulted.
+        """
         self._mark.synchronize()
 
     def seconds_since(self, earlier: "Event") -> float:
-        """Wait for both events, and return the time between them on the device."""
+        """Wait for two events, and measure the time between them on the device's clock.
+
+        Args:
+            earlier: The event to measure from.
+
+        Returns:
+            The time in seconds.
+
+        Raises:
+            ArgumentError: `earlier` is not an event of this device.
+        """
         if not isinstance(earlier, Event) or earlier.device is not self.device:
             raise ArgumentError(f"seconds_since takes an event of {self.device}, not {earlier!r}")
         earlier.synchronize()
@@ -44,7 +62,15 @@ class Event:
 
 @untraced_methods
 class Stream:
-    """A queue of work on a device. Within `with stream:`, kaio's work on that device goes there."""
+    """A queue of work on a device: `Device.stream`, or one from `Device.create_stream`.
+
+    Within `with stream:`, this thread's kaio launches and copies on that device go to the stream.
+    kaio orders the work on each Buffer across streams. Other libraries take a GPU's stream through
+    `__cuda_stream__`.
+
+    Attributes:
+        device: The device that it belongs to.
+    """
 
     def __init__(self, device: "kaio.Device", handle: int) -> None:
         self.device = device
@@ -74,25 +100,44 @@ class Stream:
         return lambda: (0, self._handle)
 
     def synchronize(self) -> None:
-        """Wait for the work queued so far."""
+        """Wait for the work queued so far.
+
+        Raises:
+            KernelError: An earlier kernel failed one of its checks.
+            CudaError: An earlier kernel faulted in another way.
+            InvalidConfigError: A graph is being captured.
+        """
         self.device._dispatcher.synchronize(self._handle)
 
     def is_done(self) -> bool:
-        """Whether the work queued so far has finished."""
+        """Return whether the work queued so far has finished. This does not wait."""
         return self.device._backend.is_done(self._handle)
 
     def record(self) -> Event:
-        """Return an event that follows the work queued so far."""
+        """Record an event after the work queued so far.
+
+        Returns:
+            The event, which can be waited for and timed.
+
+        Raises:
+            InvalidConfigError: A graph is being captured, unless another library is capturing it
+                from this stream.
+        """
         dispatcher = self.device._dispatcher
-        # A stream that is part of another library's capture can record, so that others join it.
+        # Recording is allowed on a stream that another library is capturing, since events are how
+        # other streams join that capture.
         if dispatcher.recording is not None or not dispatcher.backend.is_capturing(self._handle):
             dispatcher.refuse_in_capture("record an event")
         return Event(self.device, self.device._backend.mark(self._handle, timed=True))
 
     def wait(self, other: Any) -> None:
-        """Make later work wait for an Event, or for what is now queued on another stream.
+        """Make this stream's later work wait for other work. The host does not wait.
 
-        That may be another library's. The host does not wait.
+        Args:
+            other: An event, or a stream of any library, whose work queued so far is waited for.
+
+        Raises:
+            InvalidConfigError: `other` is neither, or is a stream that this device can't use.
         """
         backend = self.device._backend
         if isinstance(other, Event):
@@ -111,11 +156,12 @@ def stream_handle(stream: Any) -> int:
         return stream._handle
     if hasattr(stream, "__cuda_stream__"):
         protocol = stream.__cuda_stream__
-        handle = int((protocol() if callable(protocol) else protocol)[1])  # at first, a property
-    elif hasattr(stream, "cuda_stream"):  # torch, before it took up the protocol
+        # The protocol's first draft made it a property.
+        handle = int((protocol() if callable(protocol) else protocol)[1])
+    elif hasattr(stream, "cuda_stream"):  # older versions of torch
         handle = int(stream.cuda_stream)
     elif type(stream).__module__.startswith("cupy.") and hasattr(stream, "launch_host_func"):
-        handle = int(stream.ptr)  # CuPy, likewise
+        handle = int(stream.ptr)  # older versions of CuPy
     else:
         raise InvalidConfigError(
             f"stream must be a kaio Stream or an object with __cuda_stream__, such as a "
@@ -125,7 +171,7 @@ def stream_handle(stream: Any) -> int:
 
 
 def handle_on(device: DeviceState, stream: Any) -> int:
-    """Return the handle of a stream that is to take work for this device."""
+    """Return a stream's handle, after checking that this device can use the stream."""
     if isinstance(stream, Stream) and stream.device is not device:
         raise InvalidConfigError(f"{stream!r} can't take work for {device}")
     handle = stream_handle(stream)

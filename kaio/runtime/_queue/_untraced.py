@@ -1,6 +1,7 @@
-"""Makes a call of the runtime a graph break, which torch.compile then runs without reading it.
+"""Keeps torch.compile out of the runtime: each call becomes a graph break, and runs eagerly.
 
-It reads the functions that compiled code calls, and after a break, each Python frame that starts.
+Dynamo traces the functions that compiled code calls. After a graph break, it also traces each new
+Python frame. So a function must both cause a break and hide the frames below it.
 """
 
 import functools
@@ -9,7 +10,7 @@ import sys
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from kaio._torch_hooks import dynamo_is_watching, hide_from_dynamo, mark_graph_break
+from kaio._torch_hooks import dynamo_is_active, hide_from_dynamo, mark_graph_break
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Class = TypeVar("_Class", bound=type)
@@ -23,24 +24,25 @@ _SPECIAL = "__enter__", "__exit__", "__getitem__", "__dlpack__"
 
 
 def graph_break(function: _Function) -> _Function:
-    """Stop torch.compile where it meets a call. This costs nothing, but hides no later frame."""
+    """Make a call of this function a graph break. That is free, but doesn't hide its frames."""
     mark_graph_break(function, _WHY)
     return function
 
 
-is_watched = graph_break(dynamo_is_watching)
+under_dynamo = graph_break(dynamo_is_active)
 
 
 @functools.cache
-def unwatched() -> Any:
-    """Return what calls a function with args and kwargs, out of torch.compile's sight."""
+def dynamo_bypass() -> Any:
+    """Return a function of `(f, args, kwargs)` that calls `f` with torch.compile disabled."""
     return sys.modules["torch"].compiler.disable(lambda f, args, kwargs: f(*args, **kwargs))
 
 
 class Cover:
-    """Hides one generated function and all that it calls, in a way that then costs no time.
+    """Hides a generated function and all that it calls from dynamo, at no cost for later calls.
 
-    While `is_open`, and once torch.compile is imported, that function must start with `gives_way`.
+    Once dynamo is imported, and as long as `is_open`, that function must first call
+    `must_fall_back`.
     """
 
     def __init__(self) -> None:
@@ -48,10 +50,10 @@ class Cover:
         self._was_seen = False
 
     @graph_break
-    def gives_way(self) -> bool:
-        """Return whether the caller must leave this call to an `untraced` function."""
-        watched = is_watched()
-        # torch.compiler.reset() would take the mark off code that torch.compile has seen.
+    def must_fall_back(self) -> bool:
+        """Hide the caller's code if possible. Return True if it must use an `untraced` fallback."""
+        watched = under_dynamo()
+        # Don't mark code that dynamo has seen, since torch.compiler.reset() would unmark it.
         self._was_seen |= watched
         if not self._was_seen:
             hide_from_dynamo(sys._getframe(1).f_code)
@@ -65,16 +67,20 @@ def untraced(function: _Function) -> _Function:
     @functools.wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
         try:
-            watched = is_watched()
+            watched = under_dynamo()
         finally:
-            pass  # a break within `try` makes torch leave this frame alone, not compile it anew
-        return unwatched()(function, args, kwargs) if watched else function(*args, **kwargs)
+            pass  # after a graph break inside `try`, dynamo skips the whole frame
+        return dynamo_bypass()(function, args, kwargs) if watched else function(*args, **kwargs)
 
     return graph_break(entry)  # type: ignore[return-value]
 
 
 def untraced_methods(cls: _Class, quick: Collection[str] = ()) -> _Class:
-    """Make a class's public methods `untraced`. The `quick` ones hide their slow parts instead."""
+    """Make a class's public methods `untraced`.
+
+    Those named in `quick` only become graph breaks. They must call `untraced` code for anything
+    slow.
+    """
     for name, method in [*vars(cls).items()]:
         if inspect.isfunction(method) and (name in _SPECIAL or not name.startswith("_")):
             setattr(cls, name, graph_break(method) if name in quick else untraced(method))

@@ -1,4 +1,4 @@
-"""An adapter for each library whose arrays kaio takes. Nothing else reads those arrays."""
+"""An adapter for each library whose arrays kaio accepts. Only adapters read those arrays."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -17,9 +17,9 @@ __all__ = [
     "Adapter",
     "adapter_for",
     "adapter_of",
-    "announce_writes",
     "describe_array",
     "not_an_array",
+    "report_writes",
     "type_name",
 ]
 
@@ -43,7 +43,7 @@ def adapter_of(array: object) -> Adapter:
 
 
 def describe_array(path: str, value: Any, what: str = "") -> ArrayDescriptor | None:
-    """Describe an array, which errors call `what`. Return None if the value is not one."""
+    """Describe an array, or return None if the value is not one. Errors call the array `what`."""
     if (adapter := adapter_for(value)) is None:
         return None
     array = adapter.describe(value, what or f"argument {path!r}")
@@ -58,9 +58,9 @@ def not_an_array(path: str, value: Any) -> ArgumentError:
     )
 
 
-def announce_writes(arrays: Iterable[ArrayDescriptor]) -> None:
-    """Raise the version of each tensor among these, unless one of them must not be written."""
+def report_writes(arrays: Iterable[ArrayDescriptor]) -> None:
+    """Tell autograd that the tensors among these will be written, or raise if it forbids that."""
     tensors = [array for array in arrays if is_tensor(array.value)]
     for array in tensors:
-        _torch.refuse_followed([array.value], f"argument {array.path!r}")
-    _torch.raise_versions([array.value for array in tensors])
+        _torch.refuse_tracked([array.value], f"argument {array.path!r}")
+    _torch.bump_versions([array.value for array in tensors])

@@ -1,4 +1,4 @@
-"""What an adapter does for its library, and what several of them need."""
+"""The interface of an adapter, and helpers that several adapters share."""
 
 import abc
 import operator
@@ -15,16 +15,22 @@ from kaio.runtime._arrays._checks import ArrayChecks
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._backends._host import native_element_type
 
-#: Takes an array, and returns all that an op's plan and checks depend on, and the address.
+#: Takes an array. Returns a cache key with all that an op's plan and checks depend on, and the
+#: array's address.
 Fingerprint = Callable[[Any], tuple[object, int]]
-#: Makes something of an array: a view of it, or a new one of its library.
+#: Takes an array, and returns a view of it or a new array of the same library.
 Maker = Callable[[Any], Any]
 
 
 class Adapter(abc.ABC):
-    """Only `accepts` and `describe` are required. The rest are faster ways, or for ops' results."""
+    """Reads one library's arrays.
 
-    #: The library has streams and graphs of its own, so only it knows when its memory is free.
+    Only `accepts` and `describe` are required. The other methods are fast paths, or let ops return
+    that library's arrays.
+    """
+
+    #: Whether the library has its own streams and graphs. If so, ops allocate through it, since
+    #: only it knows when memory can be reused.
     has_streams = False
 
     @abc.abstractmethod
@@ -38,25 +44,31 @@ class Adapter(abc.ABC):
     def check(
         self, checks: ArrayChecks, name: str, array: ArrayDescriptor, assumed: ArraySpec
     ) -> list[str]:
-        """Make a launch wrapper check that `name` is like `array`. Return its PTX parameters."""
+        """Add code to a launch wrapper that checks that its variable `name` is like `array`.
+
+        Return the expressions for the array's PTX parameters.
+        """
         checks.source.require_type(name, array.value)
         found = checks.source.let(f"{checks.source.refer(self.describe)}({name}, '')")
         return checks.descriptor(found, array, assumed)
 
     def fingerprint(self, value: Any) -> Fingerprint | None:
-        """Return a quick way to tell arrays of this one's class apart, if there is one."""
+        """Return the fingerprint function for arrays of this value's class, if there is one."""
         return None
 
     def viewer(self, model: Any, layout: Layout, offset: int) -> Maker:
-        """Return what describes a view, `offset` bytes in, of arrays with a model's fingerprint."""
+        """Return a function that describes a view of an array, starting `offset` bytes in.
+
+        The function accepts any array with the same fingerprint as `model`.
+        """
         return lambda x: self.describe(x, "an array").view(layout, offset)
 
     def allocator(self, dtype: ScalarType, shape: Shape) -> Maker | None:
-        """Return what makes a contiguous array beside a given one, if the library can."""
+        """Return a function that allocates on a given array's device, if the library can."""
         return None
 
     def precedence(self, value: Any) -> int:
-        """An op on host arrays returns the kind of array for which this is lowest."""
+        """Rank a host array. An op's result is of the library of its lowest-ranked argument."""
         return 0
 
     def convert(self, buffer: Any, model: ArrayDescriptor) -> Any:
@@ -65,7 +77,7 @@ class Adapter(abc.ABC):
 
 
 def device_layout(dtype: np.dtype[Any], shape: Shape, byte_strides: Any, what: str) -> Layout:
-    """Check a device array that is given in NumPy's terms. No strides mean C order."""
+    """Return the layout of a device array with a NumPy dtype and byte strides (None: C order)."""
     if not dtype.isnative:
         raise ArgumentError(f"{what} is byte-swapped, and a GPU can't read it: convert it first")
     element = native_element_type(dtype, what)
@@ -78,7 +90,7 @@ def device_layout(dtype: np.dtype[Any], shape: Shape, byte_strides: Any, what: s
 
 
 def aligned(array: ArrayDescriptor, what: str) -> ArrayDescriptor:
-    """Return the array, unless its elements lie where a GPU can't load them."""
+    """Return the array, or raise if its address is not a multiple of its element size."""
     if array.address % array.dtype.itemsize:
         raise ArgumentError(f"{what} is not aligned to its {array.dtype} elements: pass a copy")
     return array
@@ -86,5 +98,5 @@ def aligned(array: ArrayDescriptor, what: str) -> ArrayDescriptor:
 
 def type_name(value: object) -> str:
     kind = type(value)
-    package = f"{kind.__module__}".partition(".")[0]  # torch.compile needs the formatting
+    package = f"{kind.__module__}".partition(".")[0]  # the f-string lets torch.compile trace this
     return kind.__name__ if package in ("builtins", "__main__") else f"{package}.{kind.__name__}"

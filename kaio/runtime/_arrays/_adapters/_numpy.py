@@ -17,7 +17,7 @@ class NumpyAdapter(Adapter):
         return ArrayDescriptor.on_host(plain_array(value, what), what)
 
     def precedence(self, value: Any) -> int:
-        return 3  # other libraries take NumPy's arrays as constants, so theirs come first
+        return 3  # last, since other libraries treat NumPy operands as constants
 
     def convert(self, buffer: Any, model: ArrayDescriptor) -> Any:
         return buffer.to_host()

@@ -12,7 +12,7 @@ from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._backends._backend import DEFAULT_STREAM, LEGACY_STREAM
 from kaio.runtime._queue._device_state import DeviceState
 
-#: Their arrays are immutable, which the capsules that they give can't say.
+#: Libraries whose arrays are immutable, though their DLPack capsules don't say so.
 _IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "tensorflow")
 
 
@@ -26,7 +26,7 @@ class ProtocolAdapter(Adapter):
             return aligned(read(value, what), what)
         except KaioError:
             raise
-        except Exception as error:  # the library's own, of any class
+        except Exception as error:  # each library raises its own classes of error
             raise ArgumentError(
                 f"{what} is a {type_name(value)} whose memory can't be had "
                 f"({type(error).__name__}: {error}): pass a kaio.Buffer or a NumPy array"
@@ -46,7 +46,7 @@ class ProtocolAdapter(Adapter):
 
 
 def _is_committed(value: Any) -> bool:
-    """Whether an array keeps to its device. JAX moves those that nobody has put anywhere."""
+    """Whether an array is fixed to its device. JAX may move one that was never placed on any."""
     return bool(getattr(value, "committed", True))
 
 
@@ -69,7 +69,8 @@ def _by_dlpack(value: Any, what: str) -> ArrayDescriptor:
         return ArrayDescriptor.on_host(bits.view(array.dtype.dtype), what)
     array.device, array.stream, array.owner = DeviceState(ordinal), DEFAULT_STREAM, value
     if not array.read_only and _offers(value, "__cuda_array_interface__"):
-        # DLPack can't make the library's later work wait, but this may name its stream.
+        # DLPack gives no way to make the library's later work wait for this write. The CUDA array
+        # interface may name the library's stream, which can then be made to wait.
         interface = getattr(value, "__cuda_array_interface__", {})
         array.stream = interface.get("stream") or DEFAULT_STREAM
     return array

@@ -1,4 +1,4 @@
-"""torch's tensors, and what autograd must be told of writes to them."""
+"""torch's tensors, and telling autograd about writes to them."""
 
 import functools
 import sys
@@ -30,7 +30,7 @@ class TorchAdapter(Adapter):
         if not (address := _address(value)) and value.numel():
             raise ArgumentError(f"{what} is a {type(value).__name__} with no memory of its own")
         if not value.is_cuda:
-            # torch won't hand bf16 or fp8 to NumPy, so every type goes as integers of its size.
+            # NumPy can't take bf16 or fp8 from torch, so convert through integers of that size.
             bits = value.detach().view(getattr(sys.modules["torch"], f"int{dtype.bits}"))
             return ArrayDescriptor.on_host(bits.numpy().view(dtype.dtype), what)
         gpu, layout = value.get_device(), layout_of(dtype, tuple(value.shape), value.stride())
@@ -64,20 +64,20 @@ class TorchAdapter(Adapter):
 
 @functools.cache
 def element_types() -> dict[Any, ScalarType]:
-    """Return kaio's type for each of torch's that it has."""
+    """Return kaio's scalar type for each torch dtype that kaio supports."""
     torch = sys.modules["torch"]
     named = {scalar.numpy_name: scalar for scalar in SCALAR_TYPES}
     return {getattr(torch, name): scalar for name, scalar in named.items() if hasattr(torch, name)}
 
 
 def element_type(tensor: Any, what: str) -> ScalarType:
-    """Return a tensor's element type, or refuse it if its memory does not hold its values."""
+    """Return a tensor's element type. Raise unless its memory holds plain, dense values."""
     dtype = element_types().get(tensor.dtype)
     if dtype is None:
         raise ArgumentError(f"{what} has the dtype {tensor.dtype}, which kaio does not support")
     if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
         raise ArgumentError(f"{what} is a sparse or nested tensor: pass a dense one")
-    if tensor.is_neg():  # the conjugate bit is only ever set on complex tensors
+    if tensor.is_neg():  # the other lazy bit, conjugation, is set only on complex tensors
         raise ArgumentError(
             f"{what} is a tensor with the lazy negative bit, whose memory holds the wrong sign: "
             "pass tensor.resolve_neg()"
@@ -95,7 +95,8 @@ def _address(tensor: Any) -> int:
 def _fingerprint(x: Any) -> tuple[Hashable, int]:
     address = x.data_ptr()
     needs_grad = x.requires_grad and sys.modules["torch"].is_grad_enabled()
-    offset = address % VECTOR_BYTES if address else None  # its storage may have been taken away
+    # A tensor whose storage was freed has the address 0.
+    offset = address % VECTOR_BYTES if address else None
     return (x.dtype, x.shape, x.stride(), x.get_device(), offset, needs_grad, x.is_neg()), address
 
 
@@ -108,8 +109,8 @@ def has_tangent(tensor: Any) -> bool:
     return hooks.in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def refuse_followed(tensors: Sequence[Any], what: str) -> None:
-    """Refuse to write tensors if torch is recording where their values come from."""
+def refuse_tracked(tensors: Sequence[Any], what: str) -> None:
+    """Raise if autograd or a tracer is tracking these tensors, since it would miss a write."""
     if sys.modules["torch"].jit.is_tracing():
         raise ArgumentError(f"torch.jit.trace can't record a write to {what}: use torch.compile")
     make_fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
@@ -122,19 +123,19 @@ def refuse_followed(tensors: Sequence[Any], what: str) -> None:
         )
 
 
-def raise_versions(tensors: Sequence[Any]) -> None:
-    """Tell autograd of a write, so that it won't use values that it saved and that are now gone."""
+def bump_versions(tensors: Sequence[Any]) -> None:
+    """Bump the tensors' version counters, so that autograd refuses stale values that it saved."""
     if tensors:
         hooks.quick_calls().increment_version(tensors)
 
 
 def _check_tensors(checks: ArrayChecks, tensors: list[ArrayVariables]) -> None:
-    """Check a call's tensors together, since each question to torch costs as much as the next."""
+    """Add the checks of all a call's tensors to a wrapper, with one call to torch if possible."""
     source, torch = checks.source, sys.modules["torch"]
     vectors = [tensor.is_vector for tensor in tensors]
     guards = hooks.tensor_guards([tensor.array.value for tensor in tensors], vectors)
     names = ", ".join(tensor.name for tensor in tensors)
-    # The guards may say no to tensors that would do, so the slower checks get a second say.
+    # The guards can reject tensors that are acceptable, so on failure check each property.
     source.lines.append(f"if not {source.refer(guards)}({names}):" if guards else "if True:")
     first = len(source.lines)
     for tensor in tensors:
@@ -146,21 +147,22 @@ def _check_tensors(checks: ArrayChecks, tensors: list[ArrayVariables]) -> None:
             source.require(f"{name}.ndim == 1 and {name}.is_contiguous()")
     written = [tensor for tensor in tensors if tensor.array.path in checks.written]
     requires_grad = " or ".join(f"{tensor.name}.requires_grad" for tensor in written) or "False"
-    unfollowed = f"not (({requires_grad}) and {source.refer(torch.is_grad_enabled)}())"
-    source.require(f"{unfollowed} and not {source.refer(torch.jit.is_tracing)}()")
+    untracked = f"not (({requires_grad}) and {source.refer(torch.is_grad_enabled)}())"
+    source.require(f"{untracked} and not {source.refer(torch.jit.is_tracing)}()")
     source.lines[first:] = ["    " + line for line in source.lines[first:]]
-    if written:  # make_fx would miss the write, which the general path refuses
+    if written:  # the general path refuses writes under make_fx and forward-mode AD
         source.require(f"not {source.refer(hooks.quick_calls().count_dispatch_modes)}()")
         forward_ad = source.refer(torch.autograd.forward_ad)
         source.require(f"not {hooks.IN_FORWARD_MODE.format(forward_ad)}")
-    if any(tensor.array.value.requires_grad for tensor in written):  # else the guards see to it
-        source.require(unfollowed)
+    # Otherwise the guards check `requires_grad`.
+    if any(tensor.array.value.requires_grad for tensor in written):
+        source.require(untracked)
     for tensor in tensors:
         _read_tensor(checks, tensor)
     increment = source.refer(hooks.quick_calls().increment_version)
-    if sure := "".join(f"{t.name}, " for t in written if t.array.path not in checks.doubtful):
+    if sure := "".join(f"{t.name}, " for t in written if t.array.path not in checks.maybe_written):
         checks.effects.append(f"{increment}(({sure}))")
-    if unsure := "".join(f"{t.name}, " for t in written if t.array.path in checks.doubtful):
+    if unsure := "".join(f"{t.name}, " for t in written if t.array.path in checks.maybe_written):
         in_function = source.refer(hooks.in_autograd_function)
         checks.effects.append(f"{in_function}() or {increment}(({unsure}))")
 

@@ -1,7 +1,7 @@
-"""Joins a GPU's parts into a backend, and holds its streams, events and graphs.
+"""The backend for a GPU. Streams, events and graphs are here, and the rest is delegated.
 
-The driver is given the default stream as LEGACY_STREAM. A setting of cuda-bindings makes 0 mean a
-different stream in each thread.
+The default stream is always passed to the driver as LEGACY_STREAM, since cuda-bindings has a
+setting that makes 0 mean the per-thread stream.
 """
 
 import ctypes
@@ -34,7 +34,7 @@ from kaio.runtime._backends._cuda._memory import DeviceMemory
 
 
 class CudaMark:
-    """An event, which goes back to `spare` to be recorded again."""
+    """A CUDA event. When the mark is dropped, the event goes back to `spare` for reuse."""
 
     def __init__(self, context: Context, event: Any, spare: list[Any]) -> None:
         self._context = context
@@ -48,12 +48,12 @@ class CudaMark:
         return self._context.ask(NOT_READY, "cuEventQuery", self.event) is not None
 
     def synchronize(self) -> None:
-        self._context.call_aside("cuEventSynchronize", self.event)
+        self._context.call_relaxed("cuEventSynchronize", self.event)
 
     def seconds_since(self, earlier: "CudaMark") -> float:
         milliseconds = ctypes.c_float()
         events = [ctypes.c_void_p(int(mark.event)) for mark in (earlier, self)]
-        self._context.call_oldest("cuEventElapsedTime", ctypes.byref(milliseconds), *events)
+        self._context.call_v12("cuEventElapsedTime", ctypes.byref(milliseconds), *events)
         return milliseconds.value / 1e3
 
 
@@ -75,11 +75,11 @@ class CudaBackend:
         self._memory = DeviceMemory(context, ordinal, self.info)
         self._loader = Loader(context, self.info)
         self.foreign_graphs = CudaForeignGraphs(context)
-        #: Events that are not in use: those without a time, and those with one.
+        #: Events for reuse: first the untimed ones, then the timed ones.
         self._spare_events: tuple[list[Any], list[Any]] = [], []
 
     def driver_version(self) -> int:
-        return int(self._context.call_aside("cuDriverGetVersion"))
+        return int(self._context.call_relaxed("cuDriverGetVersion"))
 
     def allocate(self, nbytes: int, stream: int) -> int:
         return self._memory.allocate(nbytes, stream)
@@ -136,7 +136,8 @@ class CudaBackend:
         return encode(self._context, self.info.target, tensor)
 
     def load_ptx(self, text: str, options: JitOptions | None = None) -> CudaImage:
-        # With line information, the driver's compiler corrupts the heap unless a newline ends it.
+        # With line information on, the driver's compiler corrupts the heap if the PTX does not end
+        # in a newline.
         return self._loader.load(text.encode() + b"\n\0", "PTX", options)
 
     def load_binary(self, data: bytes, kind: str, options: JitOptions) -> CudaImage:
@@ -144,8 +145,8 @@ class CudaBackend:
 
     def create_stream(self, priority: int) -> int:
         flags = int(self._driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        # To the driver lower is more urgent, and it clamps the number to the GPU's range.
-        return int(self._context.call_aside("cuStreamCreateWithPriority", flags, -priority))
+        # For the driver, a lower number is a higher priority. It clamps it to the GPU's range.
+        return int(self._context.call_relaxed("cuStreamCreateWithPriority", flags, -priority))
 
     def destroy_stream(self, stream: int) -> None:
         self._context.release("cuStreamDestroy", stream)
@@ -188,7 +189,8 @@ class CudaBackend:
 
     def _capture_query(self, stream: int) -> CaptureQuery:
         function = self._context.c_function("cuStreamIsCapturing")
-        # Only a stream that was created knows its context.
+        # The default and per-thread handles need the context to be current, so they take the slow
+        # way.
         if function is None or stream <= PER_THREAD_STREAM:
             return functools.partial(self.is_capturing, stream), None
         status = ctypes.c_int()
@@ -196,7 +198,7 @@ class CudaBackend:
         return functools.partial(function, *arguments), status
 
     def begin_capture(self, stream: int) -> None:
-        # Relaxed, so that other threads and libraries go on as they please.
+        # Relaxed mode lets other threads and libraries make any call during the capture.
         mode = self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._context.call("cuStreamBeginCapture", stream, mode)
 
@@ -204,7 +206,7 @@ class CudaBackend:
         context = self._context
         graph = context.call("cuStreamEndCapture", stream)
         try:
-            executable = context.call_aside("cuGraphInstantiate", graph, 0)
+            executable = context.call_relaxed("cuGraphInstantiate", graph, 0)
         finally:
             context.release("cuGraphDestroy", graph)
 

@@ -41,20 +41,20 @@ _ADVICE = {
     209: "It has no code for this GPU: compile it for {target}, or include PTX",
     222: "Its .version is newer than the driver, so update the driver",
 }
-#: The driver that can list the kernels of machine code, and their parameters.
+#: The first driver version that can list the kernels of machine code, and their parameters.
 _FIRST_TO_INSPECT = 12040
 #: A CUlaunchConfig: the grid, the block and the shared bytes; the stream; no attributes.
 _CONFIG = "<32sQ16x"
 _CONFIG_BYTES = struct.calcsize(_CONFIG)
-#: Over twice what the driver's compiler takes for a small kernel.
+#: More than twice the memory that the driver's compiler uses for a small kernel.
 _COMPILER_HEAP_BYTES = 16 << 20
 
 
 def keep_compiler_heap() -> None:
-    """Spare each compilation the page faults of getting its memory from the system again.
+    """Make glibc keep the compiler's memory between compilations, which saves page faults.
 
-    glibc keeps up to twice the largest mapped block that it has seen freed, so free a large one,
-    as dropping any NumPy array of that size would. Its pages are never touched.
+    glibc keeps up to twice the size of the largest mapped block that has been freed. So allocate
+    and free one large block, whose pages are never touched.
     """
     bytes(_COMPILER_HEAP_BYTES)
 
@@ -84,7 +84,7 @@ class Loader:
         names = self.context.driver.CUjit_option
         chosen = {getattr(names, f"CU_JIT_{n}"): v for n, v in settings.items() if v is not None}
         try:
-            handle = self.context.call_aside(
+            handle = self.context.call_relaxed(
                 "cuModuleLoadDataEx", data, len(chosen), [*chosen], [*chosen.values()]
             )
         except CudaError as error:
@@ -112,7 +112,7 @@ class CudaImage:
         self.log = log
         self._context = loader.context
         self._handle = handle
-        self._data = data  # the driver loads each kernel only when it is first asked for
+        self._data = data  # kept because the driver loads each kernel lazily
         self._finalizer = weakref.finalize(self, self._context.release, "cuModuleUnload", handle)
         self._finalizer.atexit = False
 
@@ -123,14 +123,14 @@ class CudaImage:
 
     def _function(self, name: bytes) -> Any:
         try:
-            return self._context.call_aside("cuModuleGetFunction", self._handle, name)
+            return self._context.call_relaxed("cuModuleGetFunction", self._handle, name)
         except CudaError as error:
             if not _is_about_the_image(error.code):
                 raise
             raise PtxLoadError(f"can't load {name.decode(errors='replace')}: {error}") from None
 
     def kernels(self) -> dict[str, ir.Kernel]:
-        call = self._context.call_aside
+        call = self._context.call_relaxed
         if (version := call("cuDriverGetVersion")) < _FIRST_TO_INSPECT:
             raise PtxLoadError(
                 f"this driver, for CUDA {version // 1000}.{version % 1000 // 10}, can't tell the "
@@ -158,7 +158,8 @@ class CudaImage:
 
 
 class CudaEntry:
-    #: Entries of one function share its opt-in, which must never shrink under another's launch.
+    #: Entries of one function share its shared memory limit. The lock keeps one thread from
+    #: lowering the limit that another has just raised.
     _opt_in_lock = threading.Lock()
 
     def __init__(
@@ -169,7 +170,8 @@ class CudaEntry:
         self._function = function
         self._offsets = offsets
         self._nbytes = nbytes
-        # The driver reads the parameters with the GIL released, so each launch borrows a record.
+        # The driver reads the parameters with the GIL released, so concurrent launches each need a
+        # record of their own.
         self._spare: list[Record] = []
         self.max_threads = self._get("MAX_THREADS_PER_BLOCK")
         self.registers = self._get("NUM_REGS")
@@ -260,7 +262,7 @@ class CudaEntry:
         return start
 
     def _launch_with_attributes(self, shape: LaunchShape) -> Callable[..., Any]:
-        """Return a function like cuLaunchKernel that adds what only cuLaunchKernelEx can say."""
+        """Return a function like cuLaunchKernel that also sets the cluster or cooperative mode."""
         driver, attributes = self._context.driver, []
         names = driver.CUlaunchAttributeID
         if shape.cooperative:

@@ -13,9 +13,9 @@ from kaio.runtime._backends._cuda import _bindings
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, INVALID_CONTEXT = 1, 2, 3, 201
 INVALID_HANDLE, NOT_FOUND, NOT_READY, NOT_SUPPORTED, UNKNOWN = 400, 500, 600, 801, 999
 CAPTURE_IMPLICIT = 906
-#: CUDA 12.0, which came with the driver 525.
+#: CUDA 12.0, which came with driver 525.
 OLDEST_VERSION = 12000
-#: After one of these the context is lost, for torch and every other library too.
+#: After one of these errors the context is lost, for torch and every other library too.
 STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
 
 _C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int)
@@ -42,8 +42,8 @@ def start_driver(ordinal: int) -> tuple[Any, int]:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
         raise missing("no NVIDIA driver was found") from None
-    # A driver that some library started before a fork answers like this. It is no reason to
-    # fall back on the simulator.
+    # NOT_INITIALIZED means that some library started the driver before a fork. That must be an
+    # error, and not a silent fallback to the simulator.
     if int(status) == NOT_INITIALIZED or _started_in not in ([], [os.getpid()]):
         raise CudaError(_FORKED, NOT_INITIALIZED)
     if status:
@@ -78,7 +78,8 @@ class Context:
             )
         self.fault_reporters: list[Callable[[], KernelError | None]] = []
         self._forked = False
-        if hasattr(os, "register_at_fork"):  # asking for the process's id each time is slow
+        # Cheaper than calling os.getpid() for every driver call.
+        if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
         self._relaxed = self.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self.device = self.invoke("cuDeviceGet", ordinal)
@@ -120,7 +121,7 @@ class Context:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def invoke(self, function: str, *arguments: Any) -> Any:
-        """Call the driver as it stands. Return its output, or a list if there are several."""
+        """Call the driver in the current context. Return its output, or a list of several."""
         return self._outputs(function, getattr(self.driver, function)(*arguments))
 
     def is_current(self) -> bool:
@@ -128,7 +129,7 @@ class Context:
         return not status and int(found) == self._address
 
     def c_function(self, name: str) -> Callable[..., int] | None:
-        """Return a function as CUDA 12.0 had it, which converts none of its arguments."""
+        """Return the CUDA 12.0 version of a driver function, through ctypes, or None."""
         if name not in self._c_functions:
             flags = self.driver.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
             status, address, *_ = self.driver.cuGetProcAddress(
@@ -138,14 +139,14 @@ class Context:
             self._c_functions[name] = None if missing else _C_FUNCTION(int(address))
         return self._c_functions[name]
 
-    def call_oldest(self, name: str, *arguments: Any) -> None:
-        """Call, with ctypes' values, a function that the bindings have only in a newer version."""
+    def call_v12(self, name: str, *arguments: Any) -> None:
+        """Call the CUDA 12.0 version of a function, where the bindings have only a newer one."""
         function = self.c_function(name)
-        status = NOT_FOUND if function is None else self._inside(function, arguments)
+        status = NOT_FOUND if function is None else self._in_context(function, arguments)
         if status:
             raise self.error(name, self.driver.CUresult(status))
 
-    def _inside(self, function: str | Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    def _in_context(self, function: str | Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         self._check_process()
         call = getattr(self.driver, function) if isinstance(function, str) else function
         if self.is_current():
@@ -156,21 +157,21 @@ class Context:
         finally:
             self.driver.cuCtxPopCurrent()
 
-    def _aside(self, function: str, arguments: tuple[Any, ...]) -> Any:
+    def _in_relaxed_mode(self, function: str, arguments: tuple[Any, ...]) -> Any:
         self._check_process()
         status, previous = self.driver.cuThreadExchangeStreamCaptureMode(self._relaxed)
         try:
-            return self._inside(function, arguments)
+            return self._in_context(function, arguments)
         finally:
             if not status:
                 self.driver.cuThreadExchangeStreamCaptureMode(previous)
 
     def call(self, function: str, *arguments: Any) -> Any:
         """Call the driver with this context current, then restore the thread's own."""
-        return self._outputs(function, self._inside(function, arguments))
+        return self._outputs(function, self._in_context(function, arguments))
 
     def call_on(self, stream: int, function: str, *arguments: Any) -> None:
-        """Make a call about a stream. One that was created knows its context, which saves time."""
+        """Call a function on a stream. A created stream needs no context switch, so try without."""
         if stream > PER_THREAD_STREAM and not self._forked:
             status = getattr(self.driver, function)(*arguments)[0]
             if not status:
@@ -179,40 +180,40 @@ class Context:
                 raise self.error(function, status)
         self.call(function, *arguments)
 
-    def call_aside(self, function: str, *arguments: Any) -> Any:
-        """Make a call that is no part of a graph capture in progress, and must not end it."""
-        return self._outputs(function, self._aside(function, arguments))
+    def call_relaxed(self, function: str, *arguments: Any) -> Any:
+        """Call the driver in relaxed capture mode, so that it can't invalidate a graph capture."""
+        return self._outputs(function, self._in_relaxed_mode(function, arguments))
 
     def ask(self, no: int, function: str, *arguments: Any) -> Any:
-        """Make a call aside for which the error `no` is an answer, and return None for that."""
-        result = self._aside(function, arguments)
+        """Like `call_relaxed`, but return None for the error code `no`."""
+        result = self._in_relaxed_mode(function, arguments)
         return None if result[0] == no else self._outputs(function, result)
 
     def default_stream(self) -> int:
-        """Return a stream that is in order with the default one, and whose use spoils no capture.
+        """Return a stream that is ordered with the default one, and is safe to use in a capture.
 
-        Any use of the default stream ends a capture on a blocking stream, as CuPy's are. Another
-        blocking stream takes its place in line and does no such harm.
+        Any use of the default stream invalidates a capture on a blocking stream, such as CuPy's.
+        Another blocking stream keeps the same order with the default one, and does no such harm.
         """
-        status = self._inside("cuStreamIsCapturing", (LEGACY_STREAM,))[0]
+        status = self._in_context("cuStreamIsCapturing", (LEGACY_STREAM,))[0]
         return self._blocking_stream if status == CAPTURE_IMPLICIT else LEGACY_STREAM
 
     @functools.cached_property
     def _blocking_stream(self) -> int:
         flags = self.driver.CUstream_flags.CU_STREAM_DEFAULT
-        return int(self.call_aside("cuStreamCreate", int(flags)))
+        return int(self.call_relaxed("cuStreamCreate", int(flags)))
 
     def wait_for_default_stream(self) -> None:
-        event = self.call_aside("cuEventCreate", 0)
+        event = self.call_relaxed("cuEventCreate", 0)
         try:
-            self.call_aside("cuEventRecord", event, self.default_stream())
-            self.call_aside("cuEventSynchronize", event)
+            self.call_relaxed("cuEventRecord", event, self.default_stream())
+            self.call_relaxed("cuEventSynchronize", event)
         finally:
             self.release("cuEventDestroy", event)
 
     def release(self, function: str, handle: Any) -> None:
-        """Give something back from a finaliser, which may run in a dead context or a fork."""
+        """Free a handle and ignore errors, since finalisers may run after a fault or a fork."""
         try:  # noqa: SIM105 (at exit, contextlib may be gone)
-            self.call_aside(function, handle)
+            self.call_relaxed(function, handle)
         except Exception:
             pass

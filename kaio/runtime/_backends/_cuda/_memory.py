@@ -13,7 +13,8 @@ from kaio.runtime._backends._backend import Bytes, DeviceInfo, MemoryInfo
 from kaio.runtime._backends._cuda._context import INVALID_VALUE, OUT_OF_MEMORY, Context
 from kaio.runtime._backends._host import bytes_at
 
-#: The pool holds on to this share of the GPU's memory. More would starve other libraries.
+#: The pool keeps up to this share of the GPU's memory when it is free. More would starve other
+#: libraries.
 _KEPT_SHARE = 1 / 16
 
 
@@ -30,7 +31,7 @@ class DeviceMemory:
 
     @functools.cached_property
     def _pool(self) -> Any:
-        """A pool of kaio's own, since the default one's settings belong to everybody."""
+        """kaio's own pool, or None. The default pool's settings affect other libraries too."""
         context, driver = self._context, self._context.driver
         if not context.attribute("MEMORY_POOLS_SUPPORTED"):
             return None
@@ -38,17 +39,17 @@ class DeviceMemory:
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self._ordinal
-        pool = context.call_aside("cuMemPoolCreate", properties)
+        pool = context.call_relaxed("cuMemPoolCreate", properties)
         kept = driver.cuuint64_t(int(self._info.total_memory * _KEPT_SHARE))
         threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        context.call_aside("cuMemPoolSetAttribute", pool, threshold, kept)
+        context.call_relaxed("cuMemPoolSetAttribute", pool, threshold, kept)
         return pool
 
     @functools.cached_property
-    def _cleaner(self) -> Any:
-        """The stream that waits for a buffer's last users, so that no other has to."""
+    def _free_stream(self) -> Any:
+        """A stream that waits for a buffer's last uses and frees it, so that no other must wait."""
         flags = self._context.driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-        return self._context.call_aside("cuStreamCreate", int(flags))
+        return self._context.call_relaxed("cuStreamCreate", int(flags))
 
     def allocate(self, nbytes: int, stream: int) -> int:
         context, address = self._context, None
@@ -71,15 +72,15 @@ class DeviceMemory:
         return int(address)
 
     def free(self, address: int, nbytes: int, after: Sequence[Any]) -> None:
-        """`after` holds events, and includes the default stream's if it holds any."""
+        """Free memory after some events. If there are any, one must be the default stream's."""
         context = self._context
         if self._pool is None:
-            context.call_aside("cuMemFree", address)  # which waits for the whole device
+            context.call_relaxed("cuMemFree", address)  # this waits for the whole device
         else:
-            stream = self._cleaner if after else context.default_stream()
+            stream = self._free_stream if after else context.default_stream()
             for event in after:
-                context.call_aside("cuStreamWaitEvent", stream, event, 0)
-            context.call_aside("cuMemFreeAsync", address, stream)
+                context.call_relaxed("cuStreamWaitEvent", stream, event, 0)
+            context.call_relaxed("cuMemFreeAsync", address, stream)
         with self._lock:
             self._used -= nbytes
 
@@ -87,15 +88,15 @@ class DeviceMemory:
         context, reserved = self._context, self._used
         if (pool := vars(self).get("_pool")) is not None:
             which = context.driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
-            reserved = int(context.call_aside("cuMemPoolGetAttribute", pool, which))
-        return MemoryInfo(self._used, reserved, int(context.call_aside("cuMemGetInfo")[0]))
+            reserved = int(context.call_relaxed("cuMemPoolGetAttribute", pool, which))
+        return MemoryInfo(self._used, reserved, int(context.call_relaxed("cuMemGetInfo")[0]))
 
     def trim(self) -> None:
         if (pool := vars(self).get("_pool")) is not None:
-            self._context.call_aside("cuMemPoolTrimTo", pool, 0)
+            self._context.call_relaxed("cuMemPoolTrimTo", pool, 0)
 
     def _pin(self, nbytes: int, flags: int) -> int:
-        # The driver would lock page after page before it found that there are too few.
+        # Check the size first, since the driver would lock every free page before it failed.
         fits = nbytes <= _host_memory()
         host = self._context.ask(OUT_OF_MEMORY, "cuMemHostAlloc", nbytes, flags) if fits else None
         if host is None:
@@ -105,7 +106,7 @@ class DeviceMemory:
     def allocate_pinned(self, nbytes: int) -> Bytes:
         host = self._pin(nbytes, self._context.driver.CU_MEMHOSTALLOC_PORTABLE)
         data = bytes_at(host, nbytes)
-        # Every view of the array has the array as its base.
+        # Every view has this array as its `base`, which is how `owns_pinned` recognises views.
         self.pinned.add(id(data))
         weakref.finalize(data, self._unpin, id(data), host).atexit = False
         return data
@@ -118,7 +119,7 @@ class DeviceMemory:
 
     def allocate_mapped(self, nbytes: int) -> tuple[int, Bytes]:
         host = self._pin(nbytes, self._context.driver.CU_MEMHOSTALLOC_DEVICEMAP)
-        address = self._context.call_aside("cuMemHostGetDevicePointer", host, 0)
+        address = self._context.call_relaxed("cuMemHostGetDevicePointer", host, 0)
         return int(address), bytes_at(host, nbytes)
 
     def is_pinned(self, data: Bytes) -> bool:

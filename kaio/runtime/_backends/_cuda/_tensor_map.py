@@ -1,4 +1,4 @@
-"""Has the driver encode a tensor map."""
+"""Encodes a TMA tensor map through the driver."""
 
 import ctypes
 
@@ -12,7 +12,8 @@ _ELEMENTS = "u8 u16 u32 s32 u64 s64 f16 f32 f64 bf16 f32.ftz tf32"
 #: A miss in L2 fetches a line of 128 bytes. Fetching 256 is slow for rows that straddle lines.
 _L2_PROMOTION = 2
 
-#: A Blackwell map has a bit that lets the GPU count on this much memory from the tensor's start.
+#: On Blackwell, this bit of a map lets the GPU assume that this many bytes follow the tensor's
+#: start.
 _LARGE_BIT, _LARGE_BYTES = 85, 128 << 10
 _BLACKWELL = range(100, 130)
 
