@@ -81,7 +81,7 @@ class Region:
 
     def release(self) -> None:
         """Drop the device memory and the host arrays, which a reference cycle would keep alive."""
-        vars(self).pop("_memory", None)
+        vars(self).clear()
 
 
 def plan_regions(arrays: list[ArrayDescriptor], written: Collection[str]) -> list[Region]:

@@ -1,7 +1,7 @@
 """A kernel with its launch configuration, ready to be called."""
 
 import inspect
-from collections.abc import Callable
+import weakref
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from kaio._errors import ArgumentError
@@ -44,18 +44,14 @@ class Launcher:
 
     if TYPE_CHECKING:
 
-        def __call__(self, *args: Any, **kwargs: Any) -> None: ...
+        def __call__(self, /, *args: object, **kwargs: object) -> None: ...
 
     def __init__(
-        self, target: Target, grid: Dim3, setup: Setup, wrappers: list[Wrapper], stream: Any = None
+        self, target: Target, grid: Dim3, setup: Setup, wrappers: list[Wrapper], stream: object
     ) -> None:
         self.__name__, self.__signature__ = target.__name__, target.__signature__
         self._target, self._grid, self._setup = target, grid, setup
-        #: Those of recent calls, which all launchers with this setup share.
-        self._wrappers = wrappers
-        self._stream = stream  # its handle must stay valid
-        self._latest: Wrapper | None = None
-        self._call_first(self._search)
+        self.__call__ = _Search(self, wrappers, stream).launch  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
         return f"<launcher of {self.__name__}, grid {self._grid}, block {self._setup.block}>"
@@ -71,20 +67,34 @@ class Launcher:
     def __deepcopy__(self, memo: object) -> "Launcher":
         return self
 
-    def _call_first(self, function: Callable[..., Any]) -> None:
-        self.__call__ = function  # type: ignore[method-assign]
+
+class _Search:
+    """Finds the wrapper for a call, and makes it the launcher's `__call__`.
+
+    It refers to the launcher weakly. A cycle would keep the stream until a garbage collection.
+    """
+
+    def __init__(self, launcher: Launcher, wrappers: list[Wrapper], stream: object) -> None:
+        self._launcher = weakref.ref(launcher)
+        self._target, self._grid, self._setup = launcher._target, launcher._grid, launcher._setup
+        #: The wrappers of recent calls, which all launchers with this setup share.
+        self._wrappers = wrappers
+        self._stream = stream  # keeps the stream alive, since the setup holds only its handle
+        self._latest: Wrapper | None = None
 
     @untraced
-    def _search(self, /, *args: Any, **kwargs: Any) -> None:
+    def launch(self, /, *args: Any, **kwargs: Any) -> None:
         """Try the wrappers of recent calls, and then the general path."""
         binder, wrappers = self._target._binder, self._wrappers
         args = binder.bind(args, kwargs)
         for wrapper in wrappers:
             if wrapper(self._grid, decline)(*args) is None:
-                # A wrapper takes all its arguments by position, which some kernels must refuse.
-                if wrapper is not self._latest and binder.positional_count >= 0:
+                # A wrapper takes every argument by position, so with keyword-only parameters it
+                # can't be called directly.
+                is_better = wrapper is not self._latest and binder.positional_count >= 0
+                if is_better and (launcher := self._launcher()) is not None:
                     self._latest = wrapper
-                    self._call_first(graph_break(wrapper(self._grid, self._search)))
+                    launcher.__call__ = graph_break(wrapper(self._grid, self.launch))  # type: ignore[method-assign]
                 return
         made = self._target._launch(self._setup, self._grid, args)
         if made is not None and made not in wrappers:
