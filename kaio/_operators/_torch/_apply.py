@@ -24,7 +24,7 @@ from kaio._operators._trees import by_path
 from kaio._operators._views import Result, View
 from kaio._torch_hooks import in_forward_mode
 from kaio.ir import Target
-from kaio.runtime._arrays._adapters import adapter_for, adapter_of, type_name
+from kaio.runtime._arrays._adapters import adapter_for, adapter_of, describe_array, type_name
 from kaio.runtime._arrays._adapters._torch import bump_versions, element_type, has_tangent
 
 _UNGUARDED = contextlib.nullcontext()
@@ -125,11 +125,18 @@ def _run(
 ) -> Named:
     is_traced = needs_dispatcher(tensors)
     options = tuple(map(fixed, options)) if is_traced else options
-    outputs = _outputs(operator, given, options, tensors)
-    named = given | outputs
-    if not (is_traced or needs_grad):
-        operator.run(named, options)
-        return outputs
+    try:
+        outputs = _outputs(operator, given, options, tensors)
+        named = given | outputs
+        if not (is_traced or needs_grad):
+            operator.run(named, options)
+            return outputs
+    except RuntimeError:
+        # torch's errors for a sparse, nested or batched tensor don't name the argument. Looking
+        # for one only after a failure costs other calls nothing.
+        for path, leaf in () if is_traced else by_path(given)[1].items():
+            describe_array(path, leaf, f"{operator.name}: argument {path!r}")
+        raise
     effects = operator.effects(named, TORCH)
     paths = effects.written.difference(outputs)
     in_place = {path: x for path, x in by_path(given)[1].items() if path in paths} if paths else {}
