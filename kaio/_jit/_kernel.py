@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, overload
 
+from numpy.typing import DTypeLike
+
 from kaio._cache import BoundedDict
 from kaio._errors import ArgumentError, CompileError, InvalidConfigError
 from kaio._jit._examples import example_arguments
@@ -139,7 +141,7 @@ class Kernel(Launchable):
             launcher = self._launcher(grid, Setup(block), (n,) if plain else None)
         return launcher
 
-    def specialize(self, /, **params: Any) -> "Specialization":
+    def specialize(self, /, **params: object) -> "Specialization":
         """Fix the types and constants that the annotations leave open, to get PTX without a launch.
 
         Args:
@@ -303,28 +305,28 @@ class Specialization:
 
 
 @overload
-def kernel(function: Callable[..., Any], /) -> Kernel: ...
+def kernel(function: Callable[..., object], /) -> Kernel: ...
 @overload
 def kernel(
     *,
     block: Dims | None = None,
     cluster: Dims | None = None,
     min_blocks: int | None = None,
-    default_float: Any = None,
+    default_float: DTypeLike | None = None,
     fma: bool = True,
     check: bool = False,
-) -> Callable[[Callable[..., Any]], Kernel]: ...
+) -> Callable[[Callable[..., object]], Kernel]: ...
 def kernel(
-    function: Callable[..., Any] | None = None,
+    function: Callable[..., object] | None = None,
     /,
     *,
     block: Dims | None = None,
     cluster: Dims | None = None,
     min_blocks: int | None = None,
-    default_float: Any = None,
+    default_float: DTypeLike | None = None,
     fma: bool = True,
     check: bool = False,
-) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
+) -> Kernel | Callable[[Callable[..., object]], Kernel]:
     """Make a kernel of a Python function, as `@kaio.kernel` or `@kaio.kernel(block=256)`.
 
     Nothing is compiled until the kernel is launched or asked for its PTX.

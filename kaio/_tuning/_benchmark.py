@@ -16,7 +16,7 @@ from kaio._tuning._timing import Timing, Timings
 from kaio.runtime import Buffer, Device, Function, Launcher, Stream
 from kaio.runtime._arrays._adapters import adapter_for
 from kaio.runtime._launch._config import Setup
-from kaio.runtime._queue._streams import handle_on
+from kaio.runtime._queue._streams import CudaStream, handle_on
 
 Read = Callable[[Call, float], Reading]
 
@@ -67,34 +67,34 @@ class Contender:
 def benchmark(
     function: Callable[..., object],
     /,
-    *args: Any,
+    *args: object,
     seconds: float | None = None,
     repeats: int | None = None,
     cold: bool = True,
     device: Device | int | str | None = None,
-    stream: Any = None,
+    stream: Stream | CudaStream | None = None,
 ) -> Timing: ...
 @overload
 def benchmark(
     function: Mapping[str, Callable[..., object]],
     /,
-    *args: Any,
+    *args: object,
     seconds: float | None = None,
     repeats: int | None = None,
     cold: bool = True,
     device: Device | int | str | None = None,
-    stream: Any = None,
-) -> dict[str, Timing]: ...
+    stream: Stream | CudaStream | None = None,
+) -> Timings: ...
 def benchmark(
     function: Callable[..., object] | Mapping[str, Callable[..., object]],
     /,
-    *args: Any,
+    *args: object,
     seconds: float | None = None,
     repeats: int | None = None,
     cold: bool = True,
     device: Device | int | str | None = None,
-    stream: Any = None,
-) -> Timing | dict[str, Timing]:
+    stream: Stream | CudaStream | None = None,
+) -> Timing | Timings:
     """Time `function(*args)` on the GPU's clock, leaving out the host's time to launch it.
 
     The function is warmed up first. It may queue work through kaio, torch or CuPy. There is a

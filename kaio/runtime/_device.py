@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from kaio import ir
 from kaio._errors import ArgumentError, DeviceNotFoundError
@@ -75,6 +75,16 @@ class Device(DeviceState):
 
     stream: Stream
 
+    if TYPE_CHECKING:
+        # `DeviceState.__new__` takes these. They are repeated here for the API reference.
+        def __init__(
+            self,
+            which: int | str | DeviceState | None = None,
+            *,
+            checks: bool = True,
+            gpu_code: bool = False,
+        ) -> None: ...
+
     def _open(self, name: str, checks: bool, gpu_code: bool) -> None:
         super()._open(name, checks, gpu_code)
         self.stream = Stream(self, DEFAULT_STREAM)
@@ -142,7 +152,7 @@ class Device(DeviceState):
         """
         self._dispatcher.trim()
 
-    def alloc_empty(self, shape: int | tuple[int, ...], dtype: Any) -> Buffer:
+    def alloc_empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Buffer:
         """Allocate a Buffer without initialising it.
 
         Args:
@@ -158,7 +168,7 @@ class Device(DeviceState):
         """
         return Buffer(ArrayDescriptor.allocate(self, as_shape(shape), scalar_type(dtype)))
 
-    def alloc_zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Buffer:
+    def alloc_zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Buffer:
         """Allocate a Buffer of zeros.
 
         Args:
@@ -176,7 +186,7 @@ class Device(DeviceState):
         _transfer.zero(buffer._array)
         return buffer
 
-    def alloc_from(self, data: Any, dtype: Any = None) -> Buffer:
+    def alloc_from(self, data: object, dtype: DTypeLike | None = None) -> Buffer:
         """Allocate a Buffer, and copy data into it.
 
         Args:
@@ -192,7 +202,7 @@ class Device(DeviceState):
         """
         return Buffer(_transfer.alloc_from(self, data, dtype))
 
-    def alloc_pinned(self, shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    def alloc_pinned(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Allocate pinned host memory, for copies that are faster and can be asynchronous.
 
         Args:

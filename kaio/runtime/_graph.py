@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import kaio
 from kaio._errors import ArgumentError, InvalidConfigError, KaioError
@@ -10,7 +10,7 @@ from kaio.runtime._arrays._adapters import _torch, describe_array
 from kaio.runtime._queue._dispatch import Foreign, Recording
 from kaio.runtime._queue._libraries import is_tensor
 from kaio.runtime._queue._log import run_and_report
-from kaio.runtime._queue._streams import handle_on
+from kaio.runtime._queue._streams import CudaStream, Stream, handle_on
 from kaio.runtime._queue._untraced import untraced_methods
 
 
@@ -66,7 +66,7 @@ class Graph:
         # being under no_grad too. So only the other tensors are checked at a replay.
         self._untracked = [tensor for tensor in self._tensors if not tensor.requires_grad]
 
-    def replay(self, stream: Any = None) -> None:
+    def replay(self, stream: Stream | CudaStream | None = None) -> None:
         """Queue the captured work. The call waits only if a kernel in it prints or is checked.
 
         Args:

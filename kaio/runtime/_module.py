@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn, Self
 
+from numpy.typing import DTypeLike
+
 import kaio
 from kaio import ir
 from kaio._errors import ArgumentError, KaioError, PtxLoadError
@@ -135,7 +137,7 @@ class Module:
         return self._functions[symbol]
 
     def get_global(
-        self, name: str, dtype: Any, shape: int | tuple[int, ...] | None = None
+        self, name: str, dtype: DTypeLike, shape: int | tuple[int, ...] | None = None
     ) -> Buffer:
         """Look up a global or constant variable.
 

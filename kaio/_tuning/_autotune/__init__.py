@@ -1,7 +1,6 @@
 """`@kaio.autotune`: launches a kernel in the fastest of several configurations."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 from kaio._tuning._autotune._keys import Key, as_key
 from kaio._tuning._autotune._tuned import TunedKernel
@@ -9,11 +8,11 @@ from kaio._tuning._autotune._variants import as_configs
 
 
 def autotune(
-    configs: Iterable[Mapping[str, Any]] | Mapping[str, Iterable[Any]],
+    configs: Iterable[Mapping[str, object]] | Mapping[str, Iterable[object]],
     *,
     key: Key = None,
     progress: bool = True,
-) -> Callable[[Callable[..., Any]], TunedKernel]:
+) -> Callable[[Callable[..., object]], TunedKernel]:
     """Make a decorator that launches a kernel in the fastest of several configurations.
 
     Put it above `@kaio.kernel`, or above a function that takes a configuration's values and returns

@@ -18,6 +18,7 @@ from kaio._tuning._autotune._tuner import Tuner
 from kaio._tuning._autotune._variants import Config, Settings, as_configs, label, make_variant
 from kaio.runtime import Device
 from kaio.runtime._launch._config import Dims, as_block, as_setup
+from kaio.runtime._queue._streams import CudaStream, Stream
 from kaio.runtime._queue._untraced import (
     dynamo_bypass,
     graph_break,
@@ -106,7 +107,7 @@ class TunedKernel:
         *,
         cluster: Dims | None = None,
         shared_bytes: int | Callable[[Any], int] | None = None,
-        stream: Any = None,
+        stream: Stream | CudaStream | None = None,
         device: Device | int | str | None = None,
         cooperative: bool = False,
     ) -> "TunedLauncher":
@@ -155,7 +156,7 @@ class TunedKernel:
         """The result for each kind of call so far, oldest first."""
         return [choice.tuning for choice in [*self._tuner.choices.values()] if choice.tuning]
 
-    def using(self, config: Mapping[str, Any]) -> "TunedKernel":
+    def using(self, config: Mapping[str, object]) -> "TunedKernel":
         """Choose a configuration yourself.
 
         Args:
@@ -171,7 +172,7 @@ class TunedKernel:
         configs = as_configs([config])
         return TunedKernel(self._target, configs, self._key, self._progress, self._tuned)
 
-    def specialize(self, /, **params: Any) -> Specialization:
+    def specialize(self, /, **params: object) -> Specialization:
         """Fix a configuration, and the types and constants that the annotations leave open.
 
         Args:
@@ -259,7 +260,7 @@ class TunedLauncher:
         return Request(self._tuned_settings, self._size, self._shared_bytes)
 
     @graph_break
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, /, *args: object, **kwargs: object) -> None:
         try:  # `untraced`, inlined to save a call
             if "torch._dynamo" in sys.modules and under_dynamo():
                 dynamo_bypass()(self, args, kwargs)
@@ -274,7 +275,7 @@ class TunedLauncher:
             tuner.launch(self._request, args)
 
     @untraced
-    def tune(self, /, *args: Any, **kwargs: Any) -> Tuning | None:
+    def tune(self, /, *args: object, **kwargs: object) -> Tuning | None:
         """Tune for a call without launching it. If that was done before, return that result.
 
         Args:

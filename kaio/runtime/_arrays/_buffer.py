@@ -5,10 +5,11 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn, cast
+from types import EllipsisType
+from typing import Any, NoReturn, SupportsIndex, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 import kaio
 from kaio._errors import ArgumentError
@@ -18,8 +19,10 @@ from kaio.runtime._arrays import _export, _transfer
 from kaio.runtime._arrays._descriptor import ArrayDescriptor, ArrayHandle, Lease
 from kaio.runtime._backends._backend import DEFAULT_STREAM
 from kaio.runtime._queue._dispatch import Foreign
-from kaio.runtime._queue._streams import handle_on
+from kaio.runtime._queue._streams import CudaStream, Stream, handle_on
 from kaio.runtime._queue._untraced import untraced, untraced_methods
+
+_Index = SupportsIndex | slice | EllipsisType | None
 
 
 @untraced_methods
@@ -137,7 +140,7 @@ class Buffer(ArrayHandle):
             raise AttributeError("a Buffer of the simulator is on no GPU: use DLPack or .to_host()")
         return _export.cuda_array_interface(self._described())
 
-    def __getitem__(self, index: Any) -> "Buffer":
+    def __getitem__(self, index: _Index | tuple[_Index, ...]) -> "Buffer":
         """Return a view, as NumPy's basic indexing does. One element is a view with no axes.
 
         Raises:
@@ -178,7 +181,7 @@ class Buffer(ArrayHandle):
             raise ArgumentError(f"can't reshape the strided {self!r} in place: use .copy() first")
         return self._view(self._array.dtype, sizes)
 
-    def view(self, dtype: Any) -> "Buffer":
+    def view(self, dtype: DTypeLike) -> "Buffer":
         """Return a view that reads the same bits as another type.
 
         Args:
@@ -205,7 +208,7 @@ class Buffer(ArrayHandle):
         *strides, last = (n // new.itemsize for n in in_bytes)
         return self._view(new, (*self.shape[:-1], last), (*strides, 1))
 
-    def expect(self, dtype: Any) -> "Buffer":
+    def expect(self, dtype: DTypeLike) -> "Buffer":
         """Check the element type.
 
         Args:
@@ -221,7 +224,7 @@ class Buffer(ArrayHandle):
             raise ArgumentError(f"expected a Buffer of {scalar_type(dtype)}, but this is {self!r}")
         return self
 
-    def to_host(self, dtype: Any = None) -> NDArray[Any]:
+    def to_host(self, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """Wait for the work queued on this Buffer, and copy it to the host.
 
         Args:
@@ -249,7 +252,9 @@ class Buffer(ArrayHandle):
         """
         return self.device.alloc_from(self)
 
-    def copy_from(self, data: Any, *, stream: Any = None, wait: bool = True) -> None:
+    def copy_from(
+        self, data: object, *, stream: Stream | CudaStream | None = None, wait: bool = True
+    ) -> None:
         """Overwrite this Buffer with data of the same shape, converted to its dtype.
 
         Args:
@@ -267,7 +272,9 @@ class Buffer(ArrayHandle):
             with self._on(stream):
                 _transfer.copy_from(self._described(), data, wait)
 
-    def copy_to(self, out: Any, *, stream: Any = None, wait: bool = True) -> None:
+    def copy_to(
+        self, out: object, *, stream: Stream | CudaStream | None = None, wait: bool = True
+    ) -> None:
         """Overwrite an array of the same shape with this Buffer, converted to that array's dtype.
 
         Args:

@@ -12,6 +12,7 @@ from kaio.runtime._backends._backend import Dim3
 from kaio.runtime._launch._config import Dims, Setup, as_block, as_grid, as_setup
 from kaio.runtime._launch._executable import Wrapper
 from kaio.runtime._launch._launcher import Launcher
+from kaio.runtime._queue._streams import CudaStream, Stream
 from kaio.runtime._queue._untraced import graph_break, untraced, untraced_methods
 
 _CACHED_CONFIGURATIONS = 1024
@@ -74,7 +75,7 @@ class Launchable(abc.ABC):
         *,
         cluster: Dims | None = None,
         shared_bytes: int = 0,
-        stream: Any = None,
+        stream: Stream | CudaStream | None = None,
         device: "kaio.Device | int | str | None" = None,
         cooperative: bool = False,
     ) -> Launcher:

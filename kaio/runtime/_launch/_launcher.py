@@ -40,18 +40,19 @@ class Launcher:
 
     # `__call__` is a slot that holds the wrapper of the latest call, so that Python calls that
     # wrapper directly. A method in between would add 3% to a launch.
-    __slots__ = ("__call__", "__dict__", "__weakref__")
-
+    # Type checkers must see only a method, or pyright binds the first argument to `self`.
     if TYPE_CHECKING:
 
         def __call__(self, /, *args: object, **kwargs: object) -> None: ...
+    else:
+        __slots__ = ("__call__", "__dict__", "__weakref__")
 
     def __init__(
         self, target: Target, grid: Dim3, setup: Setup, wrappers: list[Wrapper], stream: object
     ) -> None:
         self.__name__, self.__signature__ = target.__name__, target.__signature__
         self._target, self._grid, self._setup = target, grid, setup
-        self.__call__ = _Search(self, wrappers, stream).launch  # type: ignore[method-assign]
+        setattr(self, "__call__", _Search(self, wrappers, stream).launch)  # noqa: B010
 
     def __repr__(self) -> str:
         return f"<launcher of {self.__name__}, grid {self._grid}, block {self._setup.block}>"
@@ -94,7 +95,8 @@ class _Search:
                 is_better = wrapper is not self._latest and binder.positional_count >= 0
                 if is_better and (launcher := self._launcher()) is not None:
                     self._latest = wrapper
-                    launcher.__call__ = graph_break(wrapper(self._grid, self.launch))  # type: ignore[method-assign]
+                    call = graph_break(wrapper(self._grid, self.launch))
+                    setattr(launcher, "__call__", call)  # noqa: B010
                 return
         made = self._target._launch(self._setup, self._grid, args)
         if made is not None and made not in wrappers:

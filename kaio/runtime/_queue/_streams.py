@@ -2,13 +2,20 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Protocol, Self
 
 import kaio
 from kaio._errors import ArgumentError, InvalidConfigError
 from kaio.runtime._backends._backend import DEFAULT_STREAM, LEGACY_STREAM, Mark
 from kaio.runtime._queue._device_state import DeviceState
 from kaio.runtime._queue._untraced import untraced_methods
+
+
+class CudaStream(Protocol):
+    """A stream of any library that follows the CUDA stream protocol, such as torch or CuPy."""
+
+    @property
+    def __cuda_stream__(self) -> object: ...
 
 
 @untraced_methods
@@ -130,7 +137,7 @@ class Stream:
             dispatcher.refuse_in_capture("record an event")
         return Event(self.device, self.device._backend.mark(self._handle, timed=True))
 
-    def wait(self, other: Any) -> None:
+    def wait(self, other: "Event | Stream | CudaStream") -> None:
         """Make this stream's later work wait for other work. The host does not wait.
 
         Args:
