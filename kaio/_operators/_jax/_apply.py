@@ -41,7 +41,8 @@ class _Jax:
 
     def kind(self, value: Any) -> object:
         if not _has_layout(value):
-            return type(value)
+            # Each new number is traced, so that one out of range is refused before XLA runs.
+            return ConstSpec(value) if isinstance(value, int | float | np.generic) else type(value)
         return value.dtype, len(value.shape), jax.config.jax_enable_x64, self.target(())
 
     def target(self, values: Sequence[Any]) -> Target:
