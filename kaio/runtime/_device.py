@@ -367,4 +367,4 @@ class Device(DeviceState):
         return jit_options(self, **{**defaults, **given})
 
 
-DeviceState.public_class = Device
+DeviceState._public_class = Device

@@ -31,7 +31,7 @@ class DeviceState:
 
     #: The `Device` class, which sets this at import. Every instance is made of that class, so lower
     #: layers can return devices to users without importing it.
-    public_class: ClassVar[type["DeviceState"]]
+    _public_class: ClassVar[type["DeviceState"]]
     _name: str
     _checks: bool
     _gpu_code: bool
@@ -59,7 +59,7 @@ class DeviceState:
             is_gpu = name.startswith("cuda")
             key = name, bool(checks) or is_gpu, bool(gpu_code) and not is_gpu
             if key not in _devices:
-                device = object.__new__(DeviceState.public_class)
+                device = object.__new__(DeviceState._public_class)
                 device._open(*key)
                 _devices[key] = device
             return cast(Self, _devices[key])
