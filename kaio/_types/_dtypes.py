@@ -20,11 +20,26 @@ device_conversion: ContextVar[Callable[[Any, "ScalarType"], Any] | None] = Conte
 
 
 class ScalarType:
-    """One of kaio's scalar types. Calling it converts a value; NumPy accepts it as a dtype."""
+    """The class of `kaio.f32`, `kaio.i32` and the other scalar types.
+
+    A scalar type annotates a parameter, serves as a dtype for kaio and for NumPy, and converts a
+    value when it is called. Type checkers see it as `int`, `float` or `bool`.
+
+    Attributes:
+        name: kaio's name for it, such as `"f32"`.
+        numpy_name: NumPy's name for it, such as `"float32"`.
+        kind: NumPy's letter for its kind: `"b"`, `"i"`, `"u"` or `"f"`.
+        itemsize: Its size in bytes.
+        bits: Its size in bits.
+        is_float: Whether it is a floating-point type.
+        is_integer: Whether it is a signed or unsigned integer type.
+        is_signed: Whether it is a signed integer type.
+        min: The smallest value of an integer or boolean type. It means nothing for a float type.
+        max: The largest value, likewise.
+    """
 
     def __init__(self, name: str, kind: Kind, numpy_name: str, bits: int) -> None:
         self.name = name
-        #: NumPy's letter, so that `a.dtype.kind == "f"` means in a kernel what it does outside.
         self.kind = {"bool": "b", "signed": "i", "unsigned": "u", "float": "f"}[kind]
         self.numpy_name = numpy_name
         self.itemsize = bits // 8
@@ -32,13 +47,13 @@ class ScalarType:
         self.is_float = kind == "float"
         self.is_signed = kind == "signed"
         self.is_integer = kind in ("signed", "unsigned")
-        #: The range of an integer or boolean type.
         self.min = -(1 << self.bits - 1) if self.is_signed else 0
         self.max = 1 if kind == "bool" else (1 << self.bits - self.is_signed) - 1
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
-        # Importing ml_dtypes 0.7 takes ten times as long as NumPy, so it waits until needed.
+        """The NumPy dtype. Those of `bf16` and the fp8 types come from ml_dtypes."""
+        # ml_dtypes is imported on first use, since its import takes ten times as long as NumPy's.
         home = np if hasattr(np, self.numpy_name) else importlib.import_module("ml_dtypes")
         dtype: np.dtype[Any] = np.dtype(getattr(home, self.numpy_name))
         return dtype
@@ -61,13 +76,37 @@ class ScalarType:
     __hash__ = object.__hash__
 
     def __call__(self, value: Any = 0) -> Any:
+        """Convert a number to this type, with the same result in a kernel and on the host.
+
+        An integer wraps into a narrower integer type. A float is truncated and saturates, and NaN
+        gives 0. A conversion to a float rounds once, to nearest even.
+
+        Args:
+            value: A Python or NumPy number, or a run-time value in a kernel.
+
+        Returns:
+            A value of this type. On the host it is a NumPy scalar.
+
+        Raises:
+            ArgumentError: On the host, if `value` is not a real number.
+        """
         convert = device_conversion.get()
         if convert is not None:
             return convert(value, self)
         return self.dtype.type(self.cast(value))
 
     def cast(self, value: Any) -> int | float:
-        """Convert a host number as the device would, giving a Python number."""
+        """Convert a number on the host, as calling the type does, but to a Python number.
+
+        Args:
+            value: A Python or NumPy number.
+
+        Returns:
+            The `int`, `float` or `bool` that equals the converted value.
+
+        Raises:
+            ArgumentError: If `value` is not a real number.
+        """
         if isinstance(value, np.generic):
             value = value.item()
         if not isinstance(value, int | float):
@@ -112,20 +151,35 @@ _FLOAT_FORMATS = {
 }
 
 boolean = ScalarType("boolean", "bool", "bool", 8)
+"""True or false, stored in one byte."""
 i8 = ScalarType("i8", "signed", "int8", 8)
+"""A signed integer of 8 bits."""
 i16 = ScalarType("i16", "signed", "int16", 16)
+"""A signed integer of 16 bits."""
 i32 = ScalarType("i32", "signed", "int32", 32)
+"""A signed integer of 32 bits."""
 i64 = ScalarType("i64", "signed", "int64", 64)
+"""A signed integer of 64 bits."""
 u8 = ScalarType("u8", "unsigned", "uint8", 8)
+"""An unsigned integer of 8 bits."""
 u16 = ScalarType("u16", "unsigned", "uint16", 16)
+"""An unsigned integer of 16 bits."""
 u32 = ScalarType("u32", "unsigned", "uint32", 32)
+"""An unsigned integer of 32 bits."""
 u64 = ScalarType("u64", "unsigned", "uint64", 64)
+"""An unsigned integer of 64 bits."""
 f16 = ScalarType("f16", "float", "float16", 16)
+"""IEEE half precision: 11 significant bits, and a largest value of 65504."""
 bf16 = ScalarType("bf16", "float", "bfloat16", 16)
+"""bfloat16: 8 significant bits, and the exponent range of `f32`."""
 f32 = ScalarType("f32", "float", "float32", 32)
+"""IEEE single precision: 24 significant bits."""
 f64 = ScalarType("f64", "float", "float64", 64)
+"""IEEE double precision: 53 significant bits."""
 f8e4m3 = ScalarType("f8e4m3", "float", "float8_e4m3fn", 8)
+"""An 8-bit float for storage: 4 significant bits, a largest value of 448, and no infinity."""
 f8e5m2 = ScalarType("f8e5m2", "float", "float8_e5m2", 8)
+"""An 8-bit float for storage: 3 significant bits, and a largest value of 57344."""
 
 SCALAR_TYPES = (boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, f8e4m3, f8e5m2)
 #: The types that NumPy has without ml_dtypes.

@@ -7,47 +7,117 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeAlias, TypeVar, overload
 
 if TYPE_CHECKING:
+    from types import EllipsisType
+    from typing import SupportsIndex
+
     import typing_extensions
+    from numpy.typing import NDArray
 
     # The default makes a bare `Array` valid under strict checking.
     T = typing_extensions.TypeVar("T", default=Any)
+
+    _AxisIndex: TypeAlias = SupportsIndex | slice | EllipsisType | None
+    _Index: TypeAlias = _AxisIndex | tuple[_AxisIndex, ...]
+    #: What can be assigned to a view. `Sequence[Any]` would let a string through.
+    _Values: TypeAlias = Sequence[T] | list[Any] | tuple[Any, ...] | NDArray[Any]
 else:
     T = TypeVar("T")
 
 CONST_MARK = "kaio.Const"
 
-#: `Const[int]` is a parameter whose value is fixed at compile time. To a checker it is an int.
 Const: TypeAlias = Annotated[T, CONST_MARK]
+"""Annotates a parameter whose value is fixed at compile time, as in `size: Const[int]`.
+
+The argument may be any hashable value, and the kernel is compiled once for each. `1`, `1.0` and
+`True` are different values. The type in brackets is only for type checkers.
+"""
 
 
 class Array(Generic[T]):
-    """`Array[f32]` is a vector with any stride. A bare `Array` has any dtype and any rank."""
+    """Annotates a kernel's array parameter: `Array[f32]` is a vector of `f32` with any stride.
+
+    `Array[T]`, with a `TypeVar`, takes any dtype, which must be the same wherever `T` appears. A
+    bare `Array` takes any dtype and any rank.
+
+    In a kernel, an array is indexed as in NumPy, with integers, slices, `None` and `...`. The
+    result is an element or a view. A number or a sequence that is assigned to a view is broadcast.
+
+    Attributes:
+        shape: The size of each axis.
+        size: The number of elements.
+        ndim: The number of axes.
+        itemsize: The bytes in an element.
+        dtype: The elements' scalar type, such as `kaio.f32`.
+    """
 
     if TYPE_CHECKING:
         shape: tuple[int, ...]
         size: int
         ndim: int
-        dtype: type[T]
+        itemsize: int
+        dtype: Any
 
         @overload
         def __getitem__(self, index: int) -> T: ...
         @overload
-        def __getitem__(self, index: slice) -> Self: ...
+        def __getitem__(self, index: slice | EllipsisType) -> Self: ...
         @overload
-        def __getitem__(self, index: tuple[int | slice, ...]) -> Any: ...
+        def __getitem__(self, index: _Index) -> Any: ...
         def __getitem__(self, index: Any) -> Any: ...
-        def __setitem__(self, index: int | tuple[int, ...], value: T) -> None: ...
+        def __setitem__(self, index: _Index, value: T | _Values[T]) -> None: ...
         def __len__(self) -> int: ...
         def __iter__(self) -> Iterator[T]: ...
-        def reshape(self, *shape: int | tuple[int, ...]) -> "Array[Any]": ...
-        def load(self, index: int | tuple[int, ...], n: int) -> tuple[T, ...]: ...
-        def store(self, index: int | tuple[int, ...], values: Sequence[T]) -> None: ...
+
+        def reshape(self, *shape: int | Sequence[int]) -> Any:
+            """View a contiguous array in another shape of the same size.
+
+            Args:
+                *shape: The sizes, or one tuple of them. One may be -1, and is then worked out.
+
+            Returns:
+                A view of the same memory.
+
+            Raises:
+                CompileError: If the array is not known to be contiguous, or if constant sizes
+                    don't multiply to its size.
+            """
+
+        def load(self, index: int | tuple[int, ...], n: int, /) -> tuple[T, ...]:
+            """Read consecutive elements, with the widest vector load that their alignment allows.
+
+            Args:
+                index: The first element's index, which is a tuple if there are several axes. On
+                    the last axis it must be a multiple of `n`, and not negative.
+                n: The number of elements, known at compile time.
+
+            Returns:
+                The elements.
+
+            Raises:
+                CompileError: If `index` lacks an axis, or is a constant that breaks those rules.
+            """
+            ...
+
+        def store(self, index: int | tuple[int, ...], values: Sequence[T]) -> None:
+            """Write consecutive elements, with the widest vector store that their alignment allows.
+
+            Args:
+                index: The first element's index, which is a tuple if there are several axes. On
+                    the last axis it must be a multiple of `len(values)`, and not negative.
+                values: The elements.
+
+            Raises:
+                CompileError: If `index` lacks an axis, or is a constant that breaks those rules.
+            """
+
         @property
-        def T(self) -> Self: ...
+        def T(self) -> Self:
+            """A view with the axes in reverse order."""
+            ...
 
 
 class Array2D(Array[T]):
-    """An array of two axes, with any strides."""
+    """Annotates an array of two axes with any strides, as in `Array2D[f32]`. See `Array`."""
 
     if TYPE_CHECKING:
         shape: tuple[int, int]
@@ -58,12 +128,14 @@ class Array2D(Array[T]):
         def __getitem__(self, index: int | tuple[int, slice] | tuple[slice, int]) -> Array[T]: ...
         @overload
         def __getitem__(self, index: slice | tuple[slice, slice]) -> Self: ...
+        @overload
+        def __getitem__(self, index: _Index) -> Any: ...
         def __getitem__(self, index: Any) -> Any: ...
         def __iter__(self) -> Iterator[Array[T]]: ...  # type: ignore[override]
 
 
 class Array3D(Array[T]):
-    """An array of three axes, with any strides."""
+    """Annotates an array of three axes with any strides, as in `Array3D[f32]`. See `Array`."""
 
     if TYPE_CHECKING:
         shape: tuple[int, int, int]
@@ -75,13 +147,13 @@ class Array3D(Array[T]):
         @overload
         def __getitem__(self, index: int) -> Array2D[T]: ...
         @overload
-        def __getitem__(self, index: slice | tuple[int | slice, ...]) -> Any: ...
+        def __getitem__(self, index: _Index) -> Any: ...
         def __getitem__(self, index: Any) -> Any: ...
         def __iter__(self) -> Iterator[Array2D[T]]: ...  # type: ignore[override]
 
 
 class Array4D(Array[T]):
-    """An array of four axes, with any strides."""
+    """Annotates an array of four axes with any strides, as in `Array4D[f32]`. See `Array`."""
 
     if TYPE_CHECKING:
         shape: tuple[int, int, int, int]
@@ -95,7 +167,7 @@ class Array4D(Array[T]):
         @overload
         def __getitem__(self, index: int) -> Array3D[T]: ...
         @overload
-        def __getitem__(self, index: slice | tuple[int | slice, ...]) -> Any: ...
+        def __getitem__(self, index: _Index) -> Any: ...
         def __getitem__(self, index: Any) -> Any: ...
         def __iter__(self) -> Iterator[Array3D[T]]: ...  # type: ignore[override]
 

@@ -1,4 +1,4 @@
-"""Has ptxas or the driver compile a kernel, and reads what they say of it."""
+"""Compiles a kernel with ptxas or the driver, and reads its figures from the compiler's log."""
 
 import functools
 import re
@@ -17,8 +17,8 @@ from kaio.tools import _programs
 from kaio.tools._programs import Program
 
 _MESSAGE = re.compile(r"^ptxas (?:.*?line (\d+); )?(info|warning|error|fatal)\s*: (.*)", re.M)
-#: The lines of `ptxas -v` that every kernel gets.
-_ROUTINE = re.compile(
+#: The lines of `ptxas -v` that every kernel gets, which are not worth reporting as notes.
+_USUAL_MESSAGE = re.compile(
     r"\d+ bytes gmem|Compiling entry|Function properties|Used \d+ registers|Compile time"
 )
 _FRAME = re.compile(
@@ -68,7 +68,7 @@ def with_ptxas(module: ir.PtxModule, kernel: ir.Kernel) -> Assembly | None:
 
 
 def with_driver(module: ir.PtxModule, kernel: ir.Kernel, device: Device) -> Assembly:
-    # The driver says nothing of code that it finds in its cache, so the text must be new to it.
+    # The driver logs nothing for code that is in its cache, so a unique comment is added.
     text = f"{emit_ptx(module, line_info=True)}// {uuid.uuid4()}\n"
     loaded = device.load_ptx(text)
     function = loaded.function(kernel.name)
@@ -108,7 +108,7 @@ def read_log(log: str, text: str, module: ir.PtxModule, kernel: ir.Kernel) -> As
 
 
 def _notes(log: str, text: str) -> list[str]:
-    """Return the messages, with source lines for those of the PTX, which the user never sees."""
+    """Return the log's messages, with each PTX line number replaced by its place in the source."""
     files = dict(re.findall(r'^\.file (\d+) "(.*)"', text, re.M))
     places, place = {}, ""
     for number, line in enumerate(text.splitlines(), 1):
@@ -123,7 +123,7 @@ def _notes(log: str, text: str) -> list[str]:
 
     notes = []
     for line, level, message in _MESSAGE.findall(log):
-        if not _ROUTINE.match(message):
+        if not _USUAL_MESSAGE.match(message):
             message = re.sub(r"(?:in )?around line (\d+)", around, message.strip())
             notes.append(": ".join(filter(None, (places.get(line), level, message))))
     return [*dict.fromkeys(notes)]

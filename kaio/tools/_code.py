@@ -1,4 +1,4 @@
-"""Makes a module of each form of code that the tools take, and picks a kernel from it."""
+"""Converts the code that the tools take to a PTX module, and finds a kernel in it."""
 
 import attrs
 
@@ -6,6 +6,7 @@ from kaio import ir
 from kaio._errors import ArgumentError, PtxLoadError
 from kaio._jit._kernel import Kernel, Specialization
 from kaio.parse import parse_ptx
+from kaio.runtime import Launcher
 from kaio.runtime._formats import _names, _text
 
 Code = Kernel | Specialization | ir.PtxModule | str
@@ -24,7 +25,7 @@ def as_module(code: Code, target: str | None = None) -> ir.PtxModule:
         if target is not None:
             module = attrs.evolve(code, target=target, declared_version=None, declared_sm=None)
     else:
-        is_launcher = getattr(code, "__qualname__", "").endswith("<launcher>")
+        is_launcher = isinstance(code, Launcher)
         raise ArgumentError(
             "the code must be a kernel, a specialization, a kaio.ir.PtxModule or PTX text, not "
             + ("a launcher: leave out the grid" if is_launcher else type(code).__name__)

@@ -1,22 +1,36 @@
-"""What a kernel, or a line of it, did in one launch."""
+"""The counts in a profile, for a whole launch or for one source line."""
 
 from attrs import frozen
 
 
 @frozen(kw_only=True)
 class Counts:
-    #: PTX instructions, counted once for each warp that ran them, and once for each thread.
+    """What a kernel, or some of its lines, did in one launch on the simulator.
+
+    The counts are of PTX instructions, and atomics count as stores.
+
+    Attributes:
+        instructions: Instructions run, counted once for each warp.
+        thread_instructions: Instructions run, counted once for each thread.
+        branches: Conditional jumps and returns, counted once for each warp.
+        divergent_branches: Those at which a warp's threads went different ways.
+        load_sectors: The 32-byte sectors of global memory that warps' loads asked for.
+        load_bytes: The bytes of those sectors that threads used.
+        store_sectors: Like `load_sectors`, for stores.
+        store_bytes: Like `load_bytes`, for stores.
+        shared_wavefronts: Passes over the banks of shared memory.
+        load_conflicts: The passes that bank conflicts added to loads.
+        store_conflicts: The passes that bank conflicts added to stores.
+    """
+
     instructions: int = 0
     thread_instructions: int = 0
-    #: Conditional jumps and returns of a warp, and those at which its threads parted.
     branches: int = 0
     divergent_branches: int = 0
-    #: The 32-byte sectors of global memory that warps asked for, and the bytes used of them.
     load_sectors: int = 0
     load_bytes: int = 0
     store_sectors: int = 0
     store_bytes: int = 0
-    #: Passes over the banks of shared memory, and those that only bank conflicts made necessary.
     shared_wavefronts: int = 0
     load_conflicts: int = 0
     store_conflicts: int = 0
@@ -28,29 +42,39 @@ class Counts:
 
     @property
     def sectors(self) -> int:
+        """The sectors of loads and stores together."""
         return self.load_sectors + self.store_sectors
 
     @property
     def bytes_used(self) -> int:
+        """The bytes that threads used of those sectors."""
         return self.load_bytes + self.store_bytes
 
     @property
     def sector_use(self) -> float:
-        """The bytes used over the bytes moved. It is 1 if no sector was moved in vain."""
+        """The bytes used, as a fraction of the sectors' bytes. It is 1 if there are no sectors."""
         from kaio.sim import SECTOR_BYTES
 
         return self.bytes_used / (SECTOR_BYTES * self.sectors) if self.sectors else 1.0
 
     @property
     def bank_conflicts(self) -> int:
+        """The passes that bank conflicts added to loads and stores together."""
         return self.load_conflicts + self.store_conflicts
 
 
 @frozen(kw_only=True)
 class Line(Counts):
+    """The counts of one source line.
+
+    Attributes:
+        file: The source file's path.
+        line: The line's number, from 1.
+        text: The line's source. It is empty if the file can't be found.
+    """
+
     file: str
     line: int
-    #: Empty if the source can't be found.
     text: str
 
 
@@ -59,7 +83,7 @@ HEADINGS = "instructions", "threads", "divergent", "sectors", "used", "wavefront
 
 
 def cells(counts: Counts) -> list[str]:
-    """A cell is empty where the line does nothing of that kind."""
+    """Format a row of the table. A cell is empty if the line does nothing of that kind."""
     shown = (
         (counts.instructions, f"{counts.instructions:,}"),
         (counts.instructions, f"{counts.active_threads:.1f}"),

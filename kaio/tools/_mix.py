@@ -1,4 +1,4 @@
-"""Sorts instructions into the kinds that a reader of a kernel thinks in."""
+"""Classifies instructions into the kinds of `Stats.mix`, such as "float" and "global loads"."""
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping
@@ -33,7 +33,7 @@ KINDS = (
     "other",
 )
 
-#: By the start of the opcode. The longest match decides, and what has none is arithmetic.
+#: The kind for each opcode prefix. The longest match wins, and `kind_of` handles the rest.
 _OPCODES = {
     opcode: kind
     for kind, opcodes in {
@@ -62,7 +62,7 @@ _SPACES = {"const": "constant loads", "param": "parameters"}
 _FLOATS = ("f16", "bf16", "f32", "f64")
 
 
-class Counts(Mapping[str, int]):
+class FrozenCounts(Mapping[str, int]):
     """A read-only dict that, unlike a mapping proxy, can be hashed and pickled."""
 
     def __init__(self, items: Iterable[tuple[str, int]]) -> None:

@@ -23,14 +23,25 @@ _WIDEST_SOURCE = 60
 
 @frozen(kw_only=True, repr=False)
 class Profile(Counts):
-    """The totals of a launch. `profile["tile["]` adds up the lines that have some text in them."""
+    """The counts of one launch, made by `kaio.profile`. Printing it shows a table by line.
+
+    The attributes that it inherits from `Counts` are the launch's totals. `profile["tile["]` adds
+    up the lines that contain that text, and `profile[12]` those with that number.
+
+    Attributes:
+        name: The kernel's name.
+        grid: The launch's grid.
+        block: The launch's block.
+        lines: The `Counts` of each source line that ran, ordered by file and number. Each also has
+            `file`, `line` and `text`.
+        ptx: The PTX that ran, with line information.
+        ptx_lines: The counts of each line of `ptx` that ran, by its number.
+    """
 
     name: str
     grid: Dim3
     block: Dim3
-    #: Each line of source that ran, in the order of their files and numbers.
     lines: tuple[Line, ...]
-    #: The PTX that ran, with its line information, and the counts of its lines by number.
     ptx: str
     ptx_lines: Mapping[int, Counts] = field(hash=False)
     _entry: str
@@ -39,7 +50,17 @@ class Profile(Counts):
     _sources: Sources = field(eq=False)
 
     def __getitem__(self, which: str | int) -> Counts:
-        """Return the sum of the lines that contain some text, or that have a number."""
+        """Add up the counts of some source lines.
+
+        Args:
+            which: A text that the lines contain, or their line number.
+
+        Returns:
+            The sum over the matching lines.
+
+        Raises:
+            ArgumentError: If no line that ran matches.
+        """
         chosen = [
             line
             for line in self.lines
@@ -67,13 +88,27 @@ class Profile(Counts):
 
 
 def profile(launcher: Callable[..., None], /, *args: Any, **kwargs: Any) -> Profile:
-    """Launch on the simulator, as `launcher(*args, **kwargs)` would, and return what it counted.
+    """Run one launch on the simulator, and count what each source line did.
 
-    A launcher is what `k[grid, block]`, `k.over(n)` and `k.configure(...)` give.
+    The kernel really runs, so it writes to its arrays as `launcher(*args, **kwargs)` would.
+
+    Args:
+        launcher: What `k[grid, block]`, `k.over(n)` or `k.configure(...)` returns.
+        *args: The kernel's arguments. Arrays are host arrays or the simulator's Buffers.
+        **kwargs: Further arguments, by name.
+
+    Returns:
+        The counts, in total and by line.
+
+    Raises:
+        ArgumentError: If `launcher` is not a launcher, its function was loaded on a GPU, the
+            arguments don't fit, or nothing ran because the grid is empty or a graph is capturing.
+        CompileError: If the kernel can't be compiled.
+        KernelError: If the simulator finds a fault, such as a race.
     """
     from kaio.sim import Counters  # `from kaio import *` must not load the simulator
 
-    if (winner := getattr(launcher, "_winner", None)) is not None:  # of a tuned kernel
+    if (winner := getattr(launcher, "_winner", None)) is not None:  # a tuned kernel's launcher
         launcher, args, kwargs = winner(args, kwargs)
     if not isinstance(launcher, Launcher):
         name = launcher.__name__ if isinstance(launcher, Launchable) else "kernel"

@@ -1,6 +1,7 @@
-"""The fixtures `ptx_snapshot` and `kaio_device`.
+"""The pytest fixtures `ptx_snapshot` and `kaio_device`.
 
-pytest loads this in every project that has kaio installed, so all else is imported on use.
+pytest loads this plugin in every project that has kaio installed. To keep that quick, the rest of
+kaio is imported only when a fixture is used.
 """
 
 from collections.abc import Generator, Iterator
@@ -57,7 +58,7 @@ def kaio_device(request: pytest.FixtureRequest) -> Iterator["Device"]:
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KAIO_DEVICE", str(device))
         yield device
-    device.synchronize()  # so that a fault is laid to the test that launched the kernel
+    device.synchronize()  # so that an asynchronous fault fails the test that caused it
 
 
 @pytest.fixture

@@ -16,7 +16,12 @@ _FRAME_HEIGHT = 720
 
 
 class Report:
-    """One HTML page that needs no other file and no network. A notebook shows it inline."""
+    """An HTML page about a kernel, made by `kaio.report`. A notebook shows it inline.
+
+    Attributes:
+        name: The kernel's name.
+        html: The whole page, which needs no other file and no network.
+    """
 
     def __init__(self, name: str, page: str) -> None:
         self.name = name
@@ -34,7 +39,17 @@ class Report:
         )
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the page, and return its path."""
+        """Write the page to a file.
+
+        Args:
+            path: The file, which is replaced if it exists.
+
+        Returns:
+            The file's path.
+
+        Raises:
+            OSError: If the file can't be written.
+        """
         Path(path).write_text(self.html, encoding="utf-8", errors="backslashreplace")
         return Path(path)
 
@@ -42,9 +57,21 @@ class Report:
 def report(
     subject: Code | Profile, target: str | None = None, *, name: str | None = None
 ) -> Report:
-    """Return the report of a profile, or of a kernel, a specialization, a module or PTX text.
+    """Make an HTML page with a kernel's source beside its PTX, statistics and machine code.
 
-    `target` and `name` are as for `kaio.stats`. A profile has its own.
+    Args:
+        subject: A `Profile`, whose counts the page then shows too, or any code that `kaio.stats`
+            takes.
+        target: The target, as for `kaio.stats`.
+        name: Which kernel, if the code has several.
+
+    Returns:
+        The page.
+
+    Raises:
+        ArgumentError: If `subject` is none of those kinds, or is a profile and `target` or `name`
+            is given.
+        KaioError: For any reason that `kaio.stats` gives.
     """
     if isinstance(subject, Profile):
         if target is not None or name is not None:

@@ -12,14 +12,14 @@ from kaio._errors import PtxLoadError
 from kaio.ir._queries import routines
 from kaio.tools import _programs
 
-#: Later versions of nvdisasm have dropped sm_70 and sm_72.
+#: The last nvdisasm that reads Volta's code (sm_70 and sm_72). Later ones start at sm_75.
 LAST_FOR_VOLTA = 13, 0
 FIRST_KEPT_SM = 75
 
 _PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
 _INSTRUCTION = re.compile(r"\s*(/\*[0-9a-f]+\*/)\s*(@\S+)?\s*(.*)")
 _LABEL = re.compile(r"(?!\.text\.)\S+:$")
-#: After its last instruction, code jumps to itself and is padded out.
+#: ptxas ends a kernel with a jump to itself and NOPs, which are left out of the listing.
 _PADDING = re.compile(r"^(\S+):\n.* BRA `\(\1\) ?;\n(?:.* NOP ?;\n)*(?:\.L\S+:\n)?", re.M)
 
 

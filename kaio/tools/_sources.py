@@ -64,13 +64,13 @@ def definition_of(kernel: Any) -> Place | None:
 
 
 def place_of(loc: Loc, definition: Place | None) -> Place:
-    """What has no line in a Python kernel, as the loading of parameters, belongs to its `def`."""
+    """Return an instruction's source line. One without any, like a parameter load, gets `def`'s."""
     has_line = loc.file != PTX_ITSELF and loc.line > 0
     return (loc.file, loc.line) if has_line or not definition else definition
 
 
 def excerpt(lines: list[str], used: Collection[int]) -> list[int]:
-    """Return the numbers of the lines to show: whole Python functions, or else the neighbours."""
+    """Return the line numbers to show: whole Python functions, or else a few lines of context."""
     spans, shown = sorted(map(_span, _functions(lines)), key=len), set(used)
     for number in used:
         nearby = range(

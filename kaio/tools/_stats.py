@@ -1,4 +1,4 @@
-"""`kaio.stats`: what a kernel is made of, and what it takes of a multiprocessor."""
+"""`kaio.stats`: a kernel's instruction counts, registers, memory and occupancy."""
 
 import math
 import textwrap
@@ -13,46 +13,57 @@ from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._jit._kernel import Kernel, Specialization
 from kaio._types._signature import Signature
 from kaio.ir._nodes import Space, place
-from kaio.ir._occupancy import WARP, TargetOccupancy, occupancy
+from kaio.ir._occupancy import TargetOccupancy, occupancy
 from kaio.ir._queries import Index
+from kaio.ir._targets import WARP_SIZE
 from kaio.runtime import Device
 from kaio.runtime._launch._config import Dims, as_block, as_shared_bytes
 from kaio.tools import _assembly, _mix, _programs, _sass
 from kaio.tools._code import Code, as_module, find_kernel
-from kaio.tools._mix import Counts
+from kaio.tools._mix import FrozenCounts
 
 _WIDTH = 100
 
 
 @frozen(repr=False, kw_only=True)
 class Stats:
-    """A kernel's figures, made by `kaio.stats`. Those that need a compiler are None without one.
+    """A kernel's static figures, made by `kaio.stats`. Printing it shows a table.
 
-    Instructions are PTX's, each counted once however often it runs, with those of the functions
-    that the kernel calls.
+    Instructions are those of the PTX, including the functions that the kernel calls. Each is
+    counted once, however often it runs. `compiler` and the attributes after it need ptxas or a
+    GPU's driver, and are `None` without either.
+
+    Attributes:
+        name: The kernel's symbol.
+        target: The target that the figures are for.
+        instructions: The number of instructions.
+        mix: Instructions by kind, such as `"float"` or `"global loads"`. Every kind has an entry.
+        opcodes: Instructions by opcode, the commonest first.
+        shared_bytes: Shared memory per block, static and dynamic together.
+        local_bytes: Local arrays per thread, as the PTX declares them. The compiler may move some
+            to registers.
+        compiler: The ptxas or driver that gave the remaining figures.
+        registers: Registers per thread.
+        spill_stores: The bytes that the code stores to local memory for lack of registers.
+        spill_loads: The bytes of those spills that it loads.
+        stack_bytes: Local memory per thread in the machine code, including spills.
+        notes: The compiler's warnings and remarks.
+        occupancy: How well the launch fills a multiprocessor. It has `fraction`, `threads`,
+            `blocks_per_multiprocessor` and `limited_by`.
     """
 
     name: str
     target: ir.Target
     instructions: int
-    #: Instructions by kind. Every kind is there, if only with 0.
     mix: Mapping[str, int]
-    #: Instructions by opcode, the commonest first.
     opcodes: Mapping[str, int]
-    #: Per block, static and dynamic together.
     shared_bytes: int
-    #: Per thread, as the PTX declares. The compiler may move some to registers.
     local_bytes: int
-    #: Which ptxas or driver gave the figures below.
     compiler: str | None = None
-    #: Per thread.
     registers: int | None = None
-    #: Bytes that the code moves to and from local memory for want of registers.
     spill_stores: int | None = None
     spill_loads: int | None = None
-    #: Local memory per thread in the machine code, spills included.
     stack_bytes: int | None = None
-    #: The compiler's warnings and remarks.
     notes: tuple[str, ...] | None = None
     occupancy: TargetOccupancy | None = None
     _mnemonics: Mapping[str, int]
@@ -60,7 +71,17 @@ class Stats:
     _cubin: bytes | None = field(default=None, eq=False)
 
     def count(self, pattern: str) -> int:
-        """Count instructions by an opcode and any of its modifiers, as in "ld.global.v4"."""
+        """Count the instructions that have an opcode and some modifiers.
+
+        Args:
+            pattern: An opcode and any of its modifiers, in any order, as in `"ld.global.v4"`.
+
+        Returns:
+            The number of matching instructions.
+
+        Raises:
+            ArgumentError: If `pattern` is not a string of words joined by dots.
+        """
         if not isinstance(pattern, str) or not all(pattern.split(".")):
             raise ArgumentError(f'count takes a pattern such as "ld.global.v4", not {pattern!r}')
         opcode, *wanted = pattern.split(".")
@@ -72,9 +93,16 @@ class Stats:
         return total
 
     def sass(self, *, annotate: bool = False) -> str | None:
-        """Return ptxas's machine code as text, or None without ptxas and nvdisasm.
+        """Disassemble the machine code that ptxas makes of the kernel.
 
-        `annotate` puts each Python line above its instructions.
+        Args:
+            annotate: Whether to put each source line above its instructions.
+
+        Returns:
+            The SASS text, or `None` without a ptxas and an nvdisasm that know the target.
+
+        Raises:
+            PtxLoadError: If ptxas or nvdisasm fails.
         """
         cubin = self._cubin
         if cubin is None:
@@ -83,7 +111,11 @@ class Stats:
         return None if cubin is None else _sass.disassemble(cubin, self._module, annotate)
 
     def rows(self) -> list[tuple[str, str]]:
-        """Return the table as pairs of a label and a text."""
+        """Return the table that printing shows.
+
+        Returns:
+            A label and a text for each row.
+        """
         mix = sorted(self.mix.items(), key=lambda item: -item[1])
         rows = [
             ("kernel", self.name),
@@ -131,11 +163,32 @@ def stats(
     shared_bytes: int = 0,
     device: Device | int | str | None = None,
 ) -> Stats:
-    """Return the figures of a kernel, a specialization, a module or PTX text. No GPU is needed.
+    """Count a kernel's instructions, and find its registers, spills and occupancy.
 
-    `name` picks one of a module's kernels. `block` and `shared_bytes` are a launch's, for the
-    occupancy; with no block given or declared, it is that of the largest one that fills the most.
-    A `device` supplies the target, and if it is a GPU its driver compiles in place of ptxas.
+    It runs nothing, and needs no GPU.
+
+    Args:
+        code: A kernel, a specialization, a `kaio.ir.PtxModule` or PTX text.
+        target: The target, such as `"sm_90"`. The default is that of `device`, or else sm_80 for a
+            Python kernel and the code's own for PTX.
+        name: Which kernel, if the code has several.
+        block: The launch's block, for the occupancy. The default is the block that the kernel
+            declares, or else the largest one with the best occupancy.
+        shared_bytes: The launch's dynamic shared memory.
+        device: The device to give figures for. If it is a GPU, its driver compiles the kernel in
+            place of ptxas.
+
+    Returns:
+        The figures.
+
+    Raises:
+        ArgumentError: If `code` is none of those kinds, or `device` doesn't have the target.
+        CompileError: If a Python kernel can't be compiled, or has a parameter whose type or
+            constant value is still open.
+        InvalidConfigError: If the kernel or the target doesn't allow the block or the shared
+            memory.
+        PtxLoadError: If PTX can't be parsed or compiled, or `name` doesn't pick one kernel.
+        ValidationError: If the target is unknown, or the code is not valid for it.
     """
     chosen = None if device is None else Device(device)
     if chosen and target is None and isinstance(code, Kernel | Specialization):
@@ -172,11 +225,11 @@ def stats(
         name=kernel.name,
         target=module.target,
         instructions=len(found),
-        mix=Counts((kind, kinds[kind]) for kind in _mix.KINDS),
-        opcodes=Counts(opcodes.most_common()),
+        mix=FrozenCounts((kind, kinds[kind]) for kind in _mix.KINDS),
+        opcodes=FrozenCounts(opcodes.most_common()),
         shared_bytes=shared,
         local_bytes=declared("local"),
-        mnemonics=Counts(mnemonics.items()),
+        mnemonics=FrozenCounts(mnemonics.items()),
         module=module,
         **compiled,
     )
@@ -187,7 +240,7 @@ def _block_sizes(kernel: ir.Kernel, block: Dims | None) -> list[int]:
     most = math.prod(kernel.max_block or (ir.Target.max_threads,))
     shape = kernel.required_block if block is None else as_block(block)
     if shape is None:
-        return [*range(min(most, ir.Target.max_threads), 0, -WARP)]
+        return [*range(min(most, ir.Target.max_threads), 0, -WARP_SIZE)]
     if kernel.required_block not in (None, shape):
         raise InvalidConfigError(
             f"{kernel.name} was compiled for the block {kernel.required_block}, not {shape}"
@@ -203,7 +256,7 @@ def _assemble(
     if device is None or device._backend.ordinal is None:
         if assembly := _assembly.with_ptxas(module, kernel):
             return assembly
-        # A driver compiles for its own GPU, whatever the PTX's target.
+        # A driver compiles for its own GPU whatever the PTX's target, so the two must match.
         gpus = map(Device, range(Device.count() if device is None else 0))
         device = next((gpu for gpu in gpus if gpu.info().target.sm == module.target.sm), None)
     return None if device is None else _assembly.with_driver(module, kernel, device)

@@ -1,4 +1,4 @@
-"""The `kaio` command. It imports the rest of kaio only once it knows what is wanted."""
+"""The `kaio` command. To keep `--help` quick, it imports the commands after parsing."""
 
 import io
 import os
@@ -9,7 +9,7 @@ from kaio._errors import KaioError
 from kaio.tools._cli._arguments import make_parser
 from kaio.tools._cli._terminal import paint
 
-#: What a shell gives for a program that SIGINT or SIGPIPE has ended.
+#: The exit statuses that a shell reports for a program that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
@@ -54,6 +54,6 @@ def _fail(message: str) -> int:
 
 
 def _discard_output() -> None:
-    """Python would otherwise try again as it exits, and print why it failed."""
+    """Send stdout to the null device. Otherwise Python's flush at exit prints the error again."""
     if sys.stdout is sys.__stdout__:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -1,4 +1,4 @@
-"""`kaio check`: validates PTX, and places each problem in the file itself."""
+"""`kaio check`: validates PTX files, and reports each problem at its line in the PTX."""
 
 import argparse
 import re
@@ -39,7 +39,7 @@ def _validated(file: str, target: str | None) -> ir.PtxModule:
     module, lines = parse_ptx(text, target=target, filename=name), text.split("\n")
 
     def in_this_file(routine: _Routine) -> _Routine:
-        """With line information, a statement's place is in the source that it was compiled from."""
+        """Point each statement at its PTX line. `.loc` would point it at the original source."""
         body = [*routine.body]
         for at, statement in enumerate(body):
             if not isinstance(statement, ir.Pragma) and (loc := statement.loc) and loc.ptx_line:

@@ -1,4 +1,4 @@
-"""The commands that show one kernel, and the table of them all."""
+"""The commands `ptx`, `stats`, `sass` and `report`, and the table of all commands."""
 
 import argparse
 from collections.abc import Callable

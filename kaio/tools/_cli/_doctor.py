@@ -1,4 +1,4 @@
-"""`kaio doctor`: says what is there and what is missing, and runs a kernel."""
+"""`kaio doctor`: lists the driver, GPUs and tools that are installed, and runs a test kernel."""
 
 import argparse
 import importlib.metadata
@@ -20,7 +20,7 @@ from kaio.tools import _programs
 from kaio.tools._cli._terminal import paint
 
 _LABEL_WIDTH = 15
-_PARTNERS = "torch", "triton", "jax", "numba-cuda", "cupy", "cupy-cuda12x", "cupy-cuda13x"
+_LIBRARIES = "torch", "triton", "jax", "numba-cuda", "cupy", "cupy-cuda12x", "cupy-cuda13x"
 Rows = Iterator[tuple[str, str]]
 
 
@@ -70,7 +70,7 @@ def _versions() -> Rows:
     if sys.platform != "darwin":
         bindings = _version("cuda-bindings")
         yield "cuda-bindings", bindings or _missing("for a GPU, pip install cuda-bindings")
-    yield from ((name, version) for name in _PARTNERS if (version := _version(name)))
+    yield from ((name, version) for name in _LIBRARIES if (version := _version(name)))
 
 
 def _gpus() -> Rows:

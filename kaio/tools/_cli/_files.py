@@ -69,7 +69,7 @@ def read_ptx(file: str) -> str:
 def load(
     argument: str, settings: Settings, target: str | None
 ) -> tuple[Specialization | ir.PtxModule, str | None]:
-    """Return the code, and the name that is left to look for in it."""
+    """Return the code, and for PTX the name of the kernel that the caller must still find."""
     file, name = split(argument)
     if is_python(file):
         return _specialized(file, name, settings), None

@@ -31,7 +31,7 @@ def print_code(text: str) -> None:
 
 
 def _lexer() -> Any:
-    """Add what Pygments' lexer takes for errors, or cuts into pieces."""
+    """Return Pygments' PTX lexer, with rules for the tokens that it rejects or splits up."""
     from pygments import token
     from pygments.lexer import inherit
     from pygments.lexers.ptx import PtxLexer

@@ -20,13 +20,13 @@ _LINE_INFO = re.compile(r"\s*\.(loc|file)\s[^;]*$")
 _LONGEST_LINE, _LONG_FIGURE = 400, 40
 _HUES = 8
 _CUDA_SUFFIXES = ".cu", ".cuh", ".h", ".hpp"
-#: Using less of each sector than this is marked.
+#: A line that uses less than this fraction of its sectors is highlighted.
 _POOR_SECTOR_USE = 0.5
 _MEANINGS = {
     "warps": "How often a warp ran it",
     "instructions": "PTX instructions run, once for each warp",
     "threads": "Of a warp's 32 threads, the mean number that ran together",
-    "divergent": "Branches at which a warp's threads parted",
+    "divergent": "Branches at which a warp's threads went different ways",
     "sectors": "32-byte sectors of global memory asked for",
     "used": "The share of those bytes that threads used",
     "wavefronts": "Passes over the banks of shared memory",
@@ -95,24 +95,24 @@ def _places(subject: Subject) -> dict[int, Place]:
     return {number: place for number, place in places.items() if place[0] != PTX_ITSELF}
 
 
-def _faults(counts: Counts) -> dict[str, bool]:
-    """Return which of the table's columns deserve a look."""
+def _issues(counts: Counts) -> dict[str, bool]:
+    """Return, for the columns that can show a performance problem, whether they do."""
     return {"used": counts.sector_use < _POOR_SECTOR_USE, "conflicts": counts.bank_conflicts > 0}
 
 
 def _figures(subject: Subject) -> Iterator[str]:
     figures = [(*row, False) for row in subject.stats.rows() if row[0] not in ("kernel", "target")]
     if profile := subject.profile:
-        faults, parted = _faults(profile), f"{profile.divergent_branches:,} of {profile.branches:,}"
+        issues, split = _issues(profile), f"{profile.divergent_branches:,} of {profile.branches:,}"
         figures[:0] = [
             ("instructions run", f"{profile.instructions:,}", False),
-            ("divergent branches", parted, False),
+            ("divergent branches", split, False),
             (
                 "global sectors",
                 f"{profile.sectors:,}, {profile.sector_use:.0%} used",
-                faults["used"],
+                issues["used"],
             ),
-            ("bank conflicts", f"{profile.bank_conflicts:,}", faults["conflicts"]),
+            ("bank conflicts", f"{profile.bank_conflicts:,}", issues["conflicts"]),
         ]
     for label, text, poor in sorted(figures, key=lambda figure: len(figure[1]) > _LONG_FIGURE):
         yield f"<div{_poor(poor)}><dt>{escape(label)}</dt><dd>{escape(text)}</dd></div>"
@@ -161,11 +161,11 @@ def _source_rows(subject: Subject, keys: dict[Place, int]) -> Iterator[str]:
 
 def _columns(counts: Counts, most: int) -> str:
     first, *others = cells(counts)
-    faults = _faults(counts)
+    issues = _issues(counts)
     bar = f'<td class="bar" style="--share: {counts.instructions / most:.1%}">{first}</td>'
     marked = zip(HEADINGS[1:], others, strict=True)
     return bar + "".join(
-        f"<td{_poor(faults.get(name, False))}>{text}</td>" for name, text in marked
+        f"<td{_poor(issues.get(name, False))}>{text}</td>" for name, text in marked
     )
 
 
@@ -178,8 +178,8 @@ def _ptx_rows(subject: Subject, places: dict[int, Place], keys: dict[Place, int]
         columns = ""
         if subject.profile:
             counts = subject.profile.ptx_lines.get(number, Counts())
-            columns, faults = f"<td>{cells(counts)[0]}</td>", _faults(counts)
-            notes = [f"{counts.sector_use:.0%} of each sector used"] * faults["used"]
-            notes += [f"{counts.bank_conflicts:,} bank conflicts"] * faults["conflicts"]
+            columns, issues = f"<td>{cells(counts)[0]}</td>", _issues(counts)
+            notes = [f"{counts.sector_use:.0%} of each sector used"] * issues["used"]
+            notes += [f"{counts.bank_conflicts:,} bank conflicts"] * issues["conflicts"]
             code += "".join(f' <span class="poor">{note}</span>' for note in notes)
         yield _row(keys[places[number]] if number in places else None, "", columns, code)

@@ -5,7 +5,7 @@ from html import escape
 from pygments import token
 from pygments.lexers import get_lexer_by_name
 
-#: The first that fits gives a token its class in page.css.
+#: Each token type's class in page.css. The first match wins.
 _CLASSES = (
     (token.Comment, "comment"),
     (token.Keyword.Type, "type"),
