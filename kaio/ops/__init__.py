@@ -1,4 +1,20 @@
-"""Ready kernels, each written only in the public language."""
+"""Ready-made operations on arrays.
+
+Their kernels use only the public kernel language, so they also serve as examples. The host code
+that checks arguments and plans launches uses kaio's internals.
+
+All ops follow the same rules:
+
+- They take Buffers, NumPy arrays, and arrays of torch, CuPy, JAX and numba, with any strides. Host
+  arrays are copied to the device and back.
+- The result is an array of the library that was given: torch or CuPy if any argument is from one,
+  and otherwise that of the first device array. numba's arrays give a Buffer.
+- With `out=`, the result is written there and `out` is returned. It must be writable, and have the
+  result's shape and dtype.
+- Work is queued on the arrays' current stream. The first call that needs a kernel compiles it.
+- Besides the cases that each op lists, `ArgumentError` is raised for an argument that is not an
+  array, for arrays on different devices, and for a tensor that needs a gradient.
+"""
 
 from kaio.ops._activations import gelu, silu_gate
 from kaio.ops._attention import attention

@@ -1,8 +1,11 @@
-"""`kaio.ops.gelu` and `silu_gate`.
+"""`kaio.ops.gelu` and `kaio.ops.silu_gate`.
 
-Far below zero these fall exponentially, so the exponent needs more digits than the result has. For
-a 16-bit result f32 has them. For wider ones the exponent is a pair: a float and what it lacks.
+For very negative inputs both functions decay exponentially, so the argument of the exponential
+needs more precision than the result. f32 is enough for a 16-bit result. For f32 and f64 results,
+GELU keeps the argument as a double-word *pair*: a float (`head`) and its rounding error (`lack`).
 """
+
+# mypy: disable-error-code="no-any-return"
 
 import functools
 import math
@@ -22,6 +25,7 @@ from kaio.math import fma
 from kaio.ops._elementwise import common_shape
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
+from kaio.ops._typing import AnyArray, ArrayT
 
 _SQRT_HALF = Fraction("0.7071067811865475244008443621048490392848")
 #: The approximate GELU is x * sigmoid(x * (_LINEAR + _CUBIC * x**2)).
@@ -29,8 +33,9 @@ _LINEAR = Fraction("1.595769121605730711759784239737527473903")
 _CUBIC = _LINEAR * Fraction("0.044715")
 #: Beyond these, a * T(a) is zero in f32 and in f64, where T is the normal distribution's tail.
 _TAIL_END, _DOUBLE_TAIL_END = 14.6, 40.0
-#: Minimax fits up to _TAIL_END, constant term first: log2(T(a)) / 2 in a, to a thirtieth of an
-#: f16's last place; and (a + 3) * T(a) * exp(a**2 / 2) in a / (a + 3), to one of an f32's.
+#: Minimax polynomials on [0, _TAIL_END], constant term first. _HALF_LOG_TAIL gives log2(T(a)) / 2
+#: as a function of a, within 1/30 ulp of f16. _SCALED_TAIL gives (a + 3) * T(a) * exp(a**2 / 2) as
+#: a function of a / (a + 3), within 1 ulp of f32.
 _HALF_LOG_TAIL = (
     *(-0.5, -0.5755664, -0.2292912, -0.027035542, 0.004346803),
     *(-0.00051127106, 4.1633077e-05, -2.1948458e-06, 6.6853424e-08, -8.887966e-10),
@@ -42,10 +47,30 @@ _SCALED_TAIL = (
 _HALF_LOG2_E = math.log2(math.e) / 2
 
 
-def gelu(x: Any, *, approximate: str = "none", out: Any = None) -> Any:
-    """Return `x` times its normal distribution function, or its "tanh" approximation.
+def gelu(
+    x: AnyArray[ArrayT], *, approximate: str = "none", out: AnyArray[ArrayT] | None = None
+) -> ArrayT:
+    """Apply the Gaussian error linear unit: `x` times the normal distribution function of `x`.
 
-    In a kernel, an epilogue or an elementwise function, it takes a scalar.
+    It also takes a scalar inside a kernel, an epilogue or an elementwise function.
+
+    Args:
+        x: An array of `f16`, `bf16`, `f32` or `f64`.
+        approximate: `"none"` for the exact function, or `"tanh"` for torch's approximation.
+        out: The array for the result. It may be `x`.
+
+    Returns:
+        An array with the shape and dtype of `x`. As in torch, `-inf` gives NaN.
+
+    Raises:
+        ArgumentError: If `x` has another dtype, `approximate` has another value, or `out` doesn't
+            match the result or partly overlaps `x`.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> kaio.ops.gelu(np.array([-1.0, 0.0, 2.0], np.float32)).round(3)
+        array([-0.159,  0.   ,  1.954], dtype=float32)
     """
     if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
         raise kaio.ArgumentError(f'gelu: approximate must be "none" or "tanh", not {approximate!r}')
@@ -54,10 +79,30 @@ def gelu(x: Any, *, approximate: str = "none", out: Any = None) -> Any:
     return GELU({"x": x}, out, approximate)
 
 
-def silu_gate(gate: Any, up: Any, *, out: Any = None) -> Any:
-    """Return `gate * sigmoid(gate) * up`, for two arrays of one dtype that broadcast together.
+def silu_gate(
+    gate: AnyArray[ArrayT], up: AnyArray[ArrayT], *, out: AnyArray[ArrayT] | None = None
+) -> ArrayT:
+    """Compute `gate * sigmoid(gate) * up`, the activation of a SwiGLU layer.
 
-    In a kernel, an epilogue or an elementwise function, it takes scalars.
+    It also takes scalars inside a kernel, an epilogue or an elementwise function.
+
+    Args:
+        gate: An array of `f16`, `bf16`, `f32` or `f64`.
+        up: An array of the same dtype, which broadcasts with `gate`.
+        out: The array for the result. It may be `gate` or `up`.
+
+    Returns:
+        An array of the arguments' dtype and their broadcast shape.
+
+    Raises:
+        ArgumentError: If the dtypes differ or are not among those above, the shapes don't
+            broadcast, or `out` doesn't match the result or partly overlaps an input.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> kaio.ops.silu_gate(np.array([0.0, 1.0]), np.array([5.0, 10.0])).round(2)
+        array([0.  , 7.31])
     """
     if out is None and in_a_kernel():
         return _on_scalars(_silu_gate, gate, up)
@@ -65,7 +110,7 @@ def silu_gate(gate: Any, up: Any, *, out: Any = None) -> Any:
 
 
 def _on_scalars(work: Any, *values: Any) -> Any:
-    """The result has the type of the values' product."""
+    """Apply an activation to scalars in a kernel. The result has the type of their product."""
     dtype = getattr(math.prod(values, start=1.0), "dtype", f32)
     return dtype(work([dtype(value) for value in values], ())[0])
 
@@ -78,25 +123,28 @@ def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
 
 
 def _as_pair(exact: Fraction, dtype: Any) -> tuple[float, float]:
+    """Split a constant into the nearest number of `dtype` and the remainder."""
     head = dtype.cast(float(exact))
     return head, float(exact - Fraction(head))
 
 
 def _times(x: Any, pair: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Multiply a float by a pair, keeping the rounding error."""
     head = x * pair[0]
     return head, fma(x, pair[1], fma(x, pair[0], -head))
 
 
 def _plus(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Add two pairs, keeping the rounding error (Knuth's two-sum)."""
     head = a[0] + b[0]
     from_b = head - a[0]
     return head, (a[0] - (head - from_b)) + (b[0] - from_b) + (a[1] + b[1])
 
 
 def _times_sigmoid(x: Any, root: Any) -> Any:
-    """Return `x * sigmoid(z)` for z of the sign of x, from `root = exp(-abs(z) / 2)`.
+    """Return `x * sigmoid(z)`, given `root = exp(-abs(z) / 2)` for a z with the sign of x.
 
-    Its square would lose digits to underflow before the result does.
+    It takes the square root because `exp(-abs(z))` itself underflows before the result does.
     """
     factor = np.where(x < 0, root, 1)
     return x * factor * kaio.fast.rcp(root * root + 1) * factor

@@ -1,4 +1,4 @@
-"""Walking arrays of any rank: the host merges axes, and a kernel turns numbers into indices."""
+"""Indexing for arrays of any rank: the host merges axes, and a kernel unravels flat indices."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,12 +8,15 @@ import numpy as np
 import kaio
 from kaio._operators._views import Shape, View
 
-#: From this many places on, they are numbered in 64 bits.
-_MANY_PLACES = 2**31
+#: Shapes with at least this many elements are indexed in 64 bits.
+_WIDE_INDEX_SIZE = 2**31
 
 
-def merged(views: Sequence[View]) -> list[View]:
-    """Return views of one shape with as few axes as keep their C order, and at least one."""
+def merge_axes(views: Sequence[View]) -> list[View]:
+    """Merge the axes of views of one shape wherever all their strides allow, keeping C order.
+
+    Axes of size 1 are dropped, but at least one axis is left.
+    """
     sizes: list[int] = []
     strides: list[Shape] = []
     for axis, size in enumerate(views[0].shape):
@@ -31,25 +34,34 @@ def merged(views: Sequence[View]) -> list[View]:
     ]
 
 
-def picked(view: View, axes: Sequence[int]) -> View:
+def merge_leading_axes(views: Sequence[View]) -> list[View]:
+    """Like `merge_axes`, but leave the last axis alone. A lone row gets its length as stride."""
+    outer, length = merge_axes([v.with_axes(v.axes()[:-1]) for v in views]), views[0].shape[-1]
+    return [
+        view.with_axes([*((n, s if n > 1 else length) for n, s in rows.axes()), view.axes()[-1]])
+        for view, rows in zip(views, outer, strict=True)
+    ]
+
+
+def select_axes(view: View, axes: Sequence[int]) -> View:
     """Return a view with only these axes, in this order."""
     return view.with_axes([view.axes()[axis] for axis in axes])
 
 
 def in_memory_order(views: Sequence[View]) -> list[View]:
-    """Merge the axes of views of one shape, after sorting them as the first view stores them."""
+    """Sort the axes of views of one shape by the first view's strides, and then merge them."""
     strides = views[0].strides
     order = sorted(range(len(strides)), key=lambda axis: (strides[axis] != 0, -abs(strides[axis])))
-    return merged([picked(view, order) for view in views])
+    return merge_axes([select_axes(view, order) for view in views])
 
 
 def power_of_two(least: int) -> int:
-    """Return the smallest that is not below `least`."""
+    """Return the smallest power of two that is at least `least`."""
     return 1 << max(least - 1, 0).bit_length()
 
 
 class Divisor(NamedTuple):
-    """A size, with what divides by it in one multiplication. All are u32, or all u64."""
+    """A size, with the magic numbers that divide by it with a multiply. All are u32 or all u64."""
 
     size: Any
     reciprocal: Any
@@ -58,7 +70,7 @@ class Divisor(NamedTuple):
 
 def divisors(shape: Shape) -> tuple[Divisor, ...]:
     """Return what `unravel` needs for a shape that is not empty."""
-    kind = np.uint32 if np.prod(shape, dtype=object) < _MANY_PLACES else np.uint64
+    kind = np.uint32 if np.prod(shape, dtype=object) < _WIDE_INDEX_SIZE else np.uint64
     made = []
     for size in shape[1:]:
         shift = (size - 1).bit_length()
@@ -68,7 +80,7 @@ def divisors(shape: Shape) -> tuple[Divisor, ...]:
 
 
 def unravel(number: Any, inner: Sequence[Divisor]) -> tuple[Any, ...]:
-    """In a kernel, return the index of a place from its number in C order."""
+    """In a kernel, turn a flat index in C order into an index for each axis."""
     indices: list[Any] = []
     for size, reciprocal, shift in reversed(inner):
         number = size.dtype(number)

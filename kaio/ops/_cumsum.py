@@ -1,9 +1,12 @@
-"""`kaio.ops.cumsum`, in one pass over memory.
+"""`kaio.ops.cumsum`: a single-pass prefix sum with decoupled look-back.
 
-Each block scans a tile, publishes its total, and looks back at the totals of the earlier tiles.
-Those form a fixed tree, in which the last of each 32 also publishes the total of all 32. So a sum
-does not depend on which blocks were quickest, and no block waits for a long chain of others.
+A *line* is the elements along the scanned axis, and is cut into tiles. Each block scans one tile,
+publishes its total on a *board* in global memory, and adds the totals of the earlier tiles. The
+totals form a fixed 32-ary tree: the last tile of each 32 also publishes the total of all 32. So the
+order of additions doesn't depend on the blocks' timing, and no block waits on a long chain.
 """
+
+# mypy: disable-error-code="no-any-return"
 
 import functools
 import math
@@ -16,27 +19,53 @@ from kaio import Array, i32, i64, u32, u64
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import VECTOR_BYTES, Result, View
-from kaio.ops._axes import divisors, in_memory_order, merged, picked, power_of_two, unravel
+from kaio.ops._axes import divisors, in_memory_order, merge_axes, power_of_two, select_axes, unravel
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._reduce import as_axes, checked_axes, result_type, unsigned_if_narrowed, working_type
+from kaio.ops._typing import AnyArray, ArrayT
 
-_WARP = 32
-#: Long lines get smaller blocks, so that fewer threads wait at once. Looking back takes two warps.
+_WARP = kaio.warp.size
+#: Threads per block. Long lines get smaller blocks, so that fewer threads idle during the
+#: look-back. The look-back needs a block of at least two warps.
 _THREADS, _LONG_THREADS = 256, 128
-#: The bytes of sums that a thread holds. Long lines take a few times as many, so that fewer
-#: blocks have to look back.
+#: The bytes of sums that a thread holds in registers. For long lines it holds a few times as many,
+#: so that there are fewer tiles to look back over.
 _HELD_BYTES = 128
-_LEAD_BYTES = 2**21
-#: With this many lines side by side, or lines this short, each thread takes one of its own.
+_PREFETCH_BYTES = 2**21
+#: One thread scans a whole line if there are this many strided lines, or lines are this short.
 _MANY_LINES, _SHORT_LINE = 2048, 32
 _LINE_THREADS, _LINE_LOADS = 64, 16
 
 
-def cumsum(x: Any, axis: int | None = None, *, out: Any = None) -> Any:
-    """Return the running sums along an axis, or with none, those of `x` flattened in C order.
+def cumsum(
+    x: AnyArray[ArrayT], axis: int | None = None, *, out: AnyArray[ArrayT] | None = None
+) -> ArrayT:
+    """Compute running sums along an axis.
 
-    Floats are added in at least f32, in a fixed order. Integers and booleans give i64.
+    Floats are added in `f32`, or in `f64` for `f64`, in an order that is the same in every run.
+
+    Args:
+        x: An array of floats other than fp8, of integers or of booleans.
+        axis: The axis to sum along. With `None`, `x` is flattened in C order first.
+        out: The array for the result. It may be `x`.
+
+    Returns:
+        An array with the shape of `x`, or a vector if `axis` is `None`. Floats and `u64` keep their
+        dtype. Other integers and booleans give `i64`.
+
+    Raises:
+        ArgumentError: If `x` is of fp8, `axis` is not one of its axes, or `out` doesn't match the
+            result or partly overlaps `x`.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> x = np.array([[1, 2, 3], [4, 5, 6]])
+        >>> kaio.ops.cumsum(x).tolist()
+        [1, 3, 6, 10, 15, 21]
+        >>> kaio.ops.cumsum(x, axis=0).tolist()
+        [[1, 2, 3], [5, 7, 9]]
     """
     if isinstance(axis, tuple | list):
         raise kaio.ArgumentError(f"cumsum: axis must be one integer or None, not {axis!r}")
@@ -44,20 +73,20 @@ def cumsum(x: Any, axis: int | None = None, *, out: Any = None) -> Any:
 
 
 class _Tiles(NamedTuple):
-    """Each thread takes `runs` runs of `width` elements."""
+    """The tile kernel's configuration. A thread takes `runs` vectors of `width` elements."""
 
     threads: int
     runs: int
     width: int
-    #: Of the tree. There are none if a line is one tile.
+    #: The depth of the tree of totals. It is 0 if a line fits in one tile.
     levels: int
-    #: A block has the L2 cache fetch the tile that is this many ahead of its own, unless it is 0.
+    #: Each block prefetches into L2 the tile this many ahead of its own. 0 turns that off.
     lead: int
     min_blocks: int
 
 
 def _prefetch(x: Any, index: Any, size: int) -> None:
-    """This keeps memory busy while blocks wait, and makes their loads quick, and so their waits."""
+    """Prefetch a tile into L2, so that memory stays busy while blocks wait in the look-back."""
     *line, tile = index
     source, first = x[tuple(line)], i64(tile) * size
     if kaio.thread_idx.x == 0 and first + size <= len(source):
@@ -65,7 +94,7 @@ def _prefetch(x: Any, index: Any, size: int) -> None:
 
 
 def _publish(slot: Any, total: Any) -> None:
-    """Each word has 32 bits of the total and a flag, so it needs no fence."""
+    """Store a total. Each 64-bit word holds 32 bits of it and a ready flag, so needs no fence."""
     bits = u64(kaio.bitcast(total, u32 if total.dtype.bits == 32 else u64))
     for n in range(total.dtype.bits // 32):
         kaio.atomic.store(slot, n, u64(u32(bits >> 32 * n)) | 1 << 32)
@@ -76,6 +105,7 @@ def _peek(slot: Any, dtype: Any) -> list[Any]:
 
 
 def _await(slot: Any, words: list[Any], dtype: Any) -> Any:
+    """Spin until every word of a slot has its ready flag, and return the total."""
     while functools.reduce(min, words) >> 32 == 0:
         words = _peek(slot, dtype)
     return kaio.bitcast(u32(words[0]) if len(words) == 1 else words[1] << 32 | u32(words[0]), dtype)
@@ -114,13 +144,14 @@ def _by_tiles(config: _Tiles) -> Any:
 
     @kaio.kernel(block=threads, min_blocks=min_blocks)
     def cumsum_tiles(x: Any, out: Any, inner: Any, board: Any, each_line: i64) -> None:
-        """`board` starts as zeros. It has a counter, and then `each_line` words for each line."""
+        """`board` starts as zeros: a tile counter, and then `each_line` words for each line."""
         wide, number = working_type("sum", x.dtype), i64(kaio.block_idx.x)
         warp, lane = divmod(kaio.thread_idx.x, _WARP)
         if lead and number + lead < kaio.grid_dim.x:
             _prefetch(x, unravel(number + lead, inner), threads * runs * width)
         if levels:
-            # Tiles are handed out as blocks start, so a block only waits for ones that are running.
+            # Blocks take tile numbers in the order in which they start. A block then waits only for
+            # blocks that are already running, which rules out deadlock.
             ticket = kaio.shared(i64, 1)
             if kaio.thread_idx.x == 0:
                 ticket[0] = kaio.atomic.add(board, 0, 1)
@@ -183,7 +214,7 @@ def _by_tiles(config: _Tiles) -> Any:
 
 @kaio.kernel(block=_LINE_THREADS)
 def cumsum_lines(x: Array, out: Array, inner: Any, lines: i64) -> None:
-    """Each thread walks along a line of its own."""
+    """Scan one whole line in each thread."""
     if kaio.global_idx.x < lines:
         line = unravel(kaio.global_idx.x, inner)
         source, target = x[line], out[line]
@@ -200,20 +231,20 @@ def _choose_tiles(info: Any, x: View, out: View) -> _Tiles:
     length, width = x.shape[-1], max(VECTOR_BYTES // out.dtype.itemsize, 4)
     itemsize = working_type("sum", x.dtype).itemsize
     few = _HELD_BYTES // (width * itemsize)
-    most = few * (3 if itemsize == 4 and info.target.sm >= 90 else 2)  # any more would spill
+    most = few * (3 if itemsize == 4 and info.target.sm >= 90 else 2)  # more would spill
     runs = min(few, power_of_two(kaio.cdiv(length, _WARP * width)))
     if math.prod(x.shape) >= 2 * info.multiprocessors * _THREADS * most * width:
         runs = min(most, max(runs, power_of_two(kaio.cdiv(length, _THREADS * width))))
     threads = max(_WARP, min(_THREADS, power_of_two(kaio.cdiv(length, runs * width))))
     tiles = kaio.cdiv(length, threads * runs * width)
-    # Looking back at 64-bit totals takes more registers than four blocks leave.
+    # The look-back over 64-bit totals needs too many registers for four resident blocks.
     min_blocks = 2 if runs > few else 3 if itemsize == 8 and tiles > 1 else 4
     if tiles > _WARP:
         threads, min_blocks = _LONG_THREADS, min_blocks * threads // _LONG_THREADS
     size = threads * runs * width
     levels = kaio.cdiv((kaio.cdiv(length, size) - 1).bit_length(), 5)
     prefetches = levels and x.has_aligned_rows and info.target.sm >= 90
-    lead = _LEAD_BYTES // (size * x.dtype.itemsize) if prefetches else 0
+    lead = _PREFETCH_BYTES // (size * x.dtype.itemsize) if prefetches else 0
     return _Tiles(threads, runs, width, levels, lead, min_blocks)
 
 
@@ -246,8 +277,8 @@ def _results(arguments: tuple[View], axes: Any) -> list[Result]:
 def _plan(plan: Plan, arguments: tuple[View], outputs: tuple[View], axes: Any) -> None:
     (x,), (out,) = arguments, outputs
     if axes is None or not x.shape or math.prod(x.shape) == x.shape[axes[0]]:
-        (flat,), (out,) = merged([x]), merged([out])
-        if len(flat.shape) > 1:  # no one stride walks it in C order, so it is scanned in `out`
+        (flat,), (out,) = merge_axes([x]), merge_axes([out])
+        if len(flat.shape) > 1:  # x has no flat view, so copy it to `out` and scan it there
             dense = View.dense(0, None, x.shape).axes()
             shaped = out.with_axes([(size, step * out.strides[0]) for size, step in dense])
             add_elementwise(plan, Work(_copy), [x], [shaped])
@@ -255,7 +286,7 @@ def _plan(plan: Plan, arguments: tuple[View], outputs: tuple[View], axes: Any) -
         return _add_launch(plan, flat, out)
     (axis,) = checked_axes(x, axes)
     others = [n for n in range(len(x.shape)) if n != axis]
-    lines = in_memory_order([picked(x, others), picked(out, others)])
+    lines = in_memory_order([select_axes(x, others), select_axes(out, others)])
     x, out = (
         v.with_axes([*v.axes(), whole.axes()[axis]])
         for v, whole in zip(lines, (x, out), strict=True)

@@ -1,4 +1,10 @@
-"""`kaio.ops.sum` and `max`. A team of threads reduces for each result, always in one order."""
+"""`kaio.ops.sum` and `kaio.ops.max`.
+
+A *team* of threads computes each result, always in the same order. When there are few results, the
+reduced axes are also split into *parts*, which a second launch combines.
+"""
+
+# mypy: disable-error-code="no-any-return"
 
 import builtins
 import functools
@@ -15,41 +21,98 @@ from kaio._operators._options import as_flag, plain
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import VECTOR_BYTES, Result, View
-from kaio.ops._axes import divisors, in_memory_order, picked, power_of_two, unravel
+from kaio.ops._axes import divisors, in_memory_order, power_of_two, select_axes, unravel
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
+from kaio.ops._typing import AnyArray, ArrayT
 
 Axis = int | Sequence[int] | None
 
 _THREADS = 256
-#: Told that it may use so many registers, ptxas keeps the loads along a row together.
+#: With the register budget of this many blocks, ptxas issues a row's loads back to back.
 _MIN_BLOCKS = 4
-#: The loads that a thread has in flight: of vectors along a row, and of anything else.
+#: The loads that a thread has in flight: vector loads along a row, and all other kinds.
 _ROW_LOADS, _OTHER_LOADS = 4, 8
 #: Long axes are split until each multiprocessor has about this many blocks. Columns get
 #: fewer, as their parts take longer to add up.
 _ROW_BLOCKS, _COLUMN_BLOCKS = 32, 8
-#: A part is worth a second kernel only if its threads loop this often.
-_LEAST_TRIPS = 4
+#: Splitting pays for its second launch only if each thread still loops this many times.
+_MIN_TRIPS = 4
 
 
-def sum(x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -> Any:
-    """Return the sum of all of `x`, or along an axis or several.
+def sum(
+    x: AnyArray[ArrayT],
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    out: AnyArray[ArrayT] | None = None,
+) -> ArrayT:
+    """Add up all the elements of an array, or those along some axes.
 
-    Floats are added in at least f32, in a fixed order. Integers and booleans give i64.
+    Floats are added in `f32`, or in `f64` for `f64`, in an order that is the same in every run.
+
+    Args:
+        x: An array of floats other than fp8, of integers or of booleans.
+        axis: An axis, a tuple of axes, or `None` for all.
+        keepdims: Whether to keep the reduced axes, with size 1.
+        out: The array for the result. It must not overlap `x`.
+
+    Returns:
+        An array, which has no axes if all were reduced. Floats and `u64` keep their dtype. Other
+        integers and booleans give `i64`. The sum of no elements is 0.
+
+    Raises:
+        ArgumentError: If `x` is of fp8, an axis doesn't exist or is named twice, or `out` doesn't
+            match the result or overlaps `x`.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> x = np.array([[100, 100], [1, 2]], np.int8)
+        >>> int(kaio.ops.sum(x))
+        203
+        >>> kaio.ops.sum(x, axis=1).tolist()
+        [200, 3]
     """
     total = SUM({"x": x}, out, as_axes("sum", axis), as_flag("sum", "keepdims", keepdims))
     return unsigned_if_narrowed(total, x)
 
 
 def unsigned_if_narrowed(total: Any, x: Any) -> Any:
-    """Without x64, JAX cuts an i64 to 32 bits, and a sum of unsigned numbers needs all of those."""
+    """Make a sum of unsigned numbers a u32 where JAX, without x64, has cut the i64 to an i32."""
     is_cut = type(total).__module__.startswith("jax") and total.dtype == np.int32
     return total.astype(np.uint32) if is_cut and x.dtype.kind == "u" else total
 
 
-def max(x: Any, axis: Axis = None, *, keepdims: bool = False, out: Any = None) -> Any:
-    """Return the largest element of `x`, or those along an axis or several. NaN wins."""
+def max(
+    x: AnyArray[ArrayT],
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    out: AnyArray[ArrayT] | None = None,
+) -> ArrayT:
+    """Find the largest element of an array, or the largest along some axes.
+
+    Args:
+        x: An array of floats other than fp8, of integers or of booleans.
+        axis: An axis, a tuple of axes, or `None` for all.
+        keepdims: Whether to keep the reduced axes, with size 1.
+        out: The array for the result. It must not overlap `x`.
+
+    Returns:
+        An array with the dtype of `x`, which has no axes if all were reduced. The maximum of
+        elements that include a NaN is NaN.
+
+    Raises:
+        ArgumentError: If `x` is of fp8, an axis doesn't exist or is named twice, a reduced axis is
+            empty, or `out` doesn't match the result or overlaps `x`.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> kaio.ops.max(np.array([[1, 7], [5, 2]]), axis=1, keepdims=True).tolist()
+        [[7], [5]]
+    """
     return MAX({"x": x}, out, as_axes("max", axis), as_flag("max", "keepdims", keepdims))
 
 
@@ -63,11 +126,11 @@ def as_axes(op: str, axis: Any) -> tuple[int, ...] | None:
 
 
 def checked_axes(x: View, axes: tuple[int, ...] | None) -> list[int]:
-    """Return the axes counted from the first."""
+    """Check the axes to reduce, and return them as non-negative numbers."""
     rank = len(x.shape)
     if axes is None:
         return list(range(rank))
-    reach = rank or 1  # as in torch, a single number has an axis to name
+    reach = rank or 1  # as in torch, an array with no axes accepts axis 0 or -1
     for axis in axes:
         if not -reach <= axis < reach:
             raise kaio.ArgumentError(f"argument 'x' has the shape {x.shape}, and no axis {axis}")
@@ -101,6 +164,7 @@ class _Teams(NamedTuple):
 
 
 def _tree(combine: Any, values: Sequence[Any]) -> Any:
+    """Combine values pairwise, which makes a shorter dependency chain than a running total."""
     half = len(values) // 2
     return (
         combine(_tree(combine, values[:half]), _tree(combine, values[half:])) if half else values[0]
@@ -108,11 +172,11 @@ def _tree(combine: Any, values: Sequence[Any]) -> Any:
 
 
 def _gather(combine: Any, totals: list[Any], members: int, apart: int) -> list[Any]:
-    """Return a team's totals, in its first member. Members are `apart` threads apart."""
+    """Combine a team's totals in its first thread. Its threads are `apart` indices apart."""
     thread, reach = kaio.thread_idx.x, members * apart
     for distance in [1 << n for n in range(5) if apart <= 1 << n < reach]:
         totals = [combine(each, kaio.warp.shuffle_xor(each, distance)) for each in totals]
-    others = range(0, reach, builtins.max(apart, 32))
+    others = range(0, reach, builtins.max(apart, kaio.warp.size))
     if len(others) > 1:
         exchange = kaio.shared(totals[0].dtype, (len(totals), _THREADS))
         exchange[:, thread] = totals
@@ -133,15 +197,17 @@ def _kernel(teams: _Teams) -> Any:
     def reduction(
         x: Any, out: Any, kept: Any, reduced: Any, results: i64, length: i64, strides: Any
     ) -> None:
-        """`x` has its contiguous axis last. `out` has a first axis for the parts.
+        """`x` has its contiguous axis last. The first axis of `out` counts the parts.
 
-        Given `strides`, `x` is a vector in which rows lie that far apart, at any alignment.
+        If `strides` is not empty, `x` is a flat vector, and `strides` locates its rows, which may
+        start at any alignment.
         """
         wide, thread, part = working_type(op, x.dtype), kaio.thread_idx.x, kaio.block_idx.y
         team, member = divmod(thread, members) if along_rows else divmod(thread, count)[::-1]
         result = (i64(kaio.block_idx.x) * count + team) * across
         place = unravel(min(result, results - across), kept)
-        # Whole runs start `head` elements into a row. The rest at both ends is read singly.
+        # Vector loads start `head` elements into a row, where it is aligned. The elements before
+        # and after them are loaded one by one.
         origin = builtins.sum([i64(place[n]) * stride for n, stride in enumerate(strides)])
         head = -origin % along
 
@@ -155,7 +221,7 @@ def _kernel(teams: _Teams) -> Any:
         runs = (length - head) // along
         if result < results:
             for first in kaio.range(start, runs, step * loads, unroll=False):
-                # A run past the end is read as the last one, so that no load waits for a branch.
+                # An index past the end is clamped, so that no load has to wait for a branch.
                 numbers = [first + n * step for n in range(loads)]
                 loaded = [read(origin + head + min(n, runs - 1) * along, width) for n in numbers]
                 if along_rows:
@@ -178,7 +244,7 @@ def _kernel(teams: _Teams) -> Any:
 
 
 def _add_launches(plan: Plan, op: str, kept: View, reduced: View, out: View, splits: bool) -> None:
-    """`kept` and `reduced` are the input, each with only those of its axes."""
+    """Add a reduction. `kept` and `reduced` are views of the input with only those axes."""
     results, length = math.prod(kept.shape), math.prod(reduced.shape)
     kept_step, reduced_step = (abs(x.strides[-1]) or math.inf for x in (kept, reduced))
     along_rows = results == 1 or (length > 1 and reduced_step <= kept_step)
@@ -202,7 +268,7 @@ def _add_launches(plan: Plan, op: str, kept: View, reduced: View, out: View, spl
     members = min(_THREADS // neighbours, power_of_two(kaio.cdiv(runs, loads)))
     blocks = kaio.cdiv(columns, _THREADS // members)
     wanted = plan.info.multiprocessors * (_ROW_BLOCKS if along_rows else _COLUMN_BLOCKS) // blocks
-    parts = min(wanted, runs // (members * loads * _LEAST_TRIPS)) if splits else 1
+    parts = min(wanted, runs // (members * loads * _MIN_TRIPS)) if splits else 1
 
     kernel = _kernel(_Teams(op, members, loads, width, along_rows))
     walk = divisors(kept.shape), divisors(reduced.shape), results, length, tuple(strides)
@@ -210,8 +276,8 @@ def _add_launches(plan: Plan, op: str, kept: View, reduced: View, out: View, spl
         return plan.launch(kernel, blocks, x, out.with_new_axis(len(out.shape)), *walk)
     partial = plan.temporary(working_type(op, x.dtype), (parts, *out.shape))
     plan.launch(kernel, (blocks, parts), x, partial, *walk)
-    others = range(1, len(partial.shape))
-    _add_launches(plan, op, picked(partial, others), picked(partial, [0]), out, splits=False)
+    kept, reduced = select_axes(partial, range(1, len(partial.shape))), select_axes(partial, [0])
+    _add_launches(plan, op, kept, reduced, out, splits=False)
 
 
 def _zero(elements: Any, numbers: Any) -> tuple[int]:
@@ -238,8 +304,8 @@ def _plan(
         return add_elementwise(plan, Work(_zero), (), outputs)
     gone = checked_axes(x, axes)
     left = [axis for axis in range(len(x.shape)) if axis not in gone]
-    kept, out = in_memory_order([picked(x, left), picked(out, left) if keepdims else out])
-    (reduced,) = in_memory_order([picked(x, gone)])
+    kept, out = in_memory_order([select_axes(x, left), select_axes(out, left) if keepdims else out])
+    (reduced,) = in_memory_order([select_axes(x, gone)])
     _add_launches(plan, op, kept, reduced, out, splits=True)
 
 

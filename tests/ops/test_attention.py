@@ -6,7 +6,6 @@ import pytest
 import kaio
 from kaio import bf16, f16, f32, f64
 from kaio.ops import attention
-from kaio.ops._attention import ATTENTION
 from tests.ops.compiled import assert_compiles_cleanly
 from tests.ops.products import (
     DENSE,
@@ -57,15 +56,13 @@ def check(device, dtype, values, layout=DENSE, slack=1, **options):
 
 
 @pytest.fixture
-def processors(monkeypatch):
+def processors(force):
     """Have a device seem small, so that small shapes take the configurations of large ones."""
 
     def pretend(device, count):
-        monkeypatch.setattr(device._backend, "info", device.info()._replace(multiprocessors=count))
-        ATTENTION.forget()
+        force(device._backend, "info", device.info()._replace(multiprocessors=count))
 
-    yield pretend
-    ATTENTION.forget()
+    return pretend
 
 
 def test_grouped_heads_under_a_causal_mask(each_target, processors):
@@ -239,7 +236,7 @@ def test_no_kernel_spills_or_draws_a_note(target, dtype, queries, dim, causal):
         k, v = (empty((2, 8, 4096, dim), dtype) for _ in range(2))
         attention(empty((2, 32, queries, dim), dtype), k, v, causal)
 
-    assert_compiles_cleanly(ATTENTION, target, call)
+    assert_compiles_cleanly(target, call)
 
 
 @pytest.mark.gpu

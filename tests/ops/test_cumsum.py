@@ -10,15 +10,12 @@ from tests.ops.products import DENSE, LAYOUTS, Placed, assert_same, integers, ne
 
 
 @pytest.fixture
-def small_tiles(monkeypatch):
+def small_tiles(force):
     """So that a short array has a tall tree, and tiles to prefetch."""
-    monkeypatch.setattr(_cumsum, "_THREADS", 64)
-    monkeypatch.setattr(_cumsum, "_LONG_THREADS", 64)
-    monkeypatch.setattr(_cumsum, "_HELD_BYTES", 32)
-    monkeypatch.setattr(_cumsum, "_LEAD_BYTES", 4096)
-    _cumsum.CUMSUM.forget()
-    yield
-    _cumsum.CUMSUM.forget()
+    force(_cumsum, "_THREADS", 64)
+    force(_cumsum, "_LONG_THREADS", 64)
+    force(_cumsum, "_HELD_BYTES", 32)
+    force(_cumsum, "_PREFETCH_BYTES", 4096)
 
 
 def check(device, dtype, shape, axis=None, layouts=(DENSE, DENSE)):

@@ -82,7 +82,7 @@ def test_channels_last(device):
 
 
 def test_indices_of_64_bits(device, monkeypatch):
-    monkeypatch.setattr(_axes, "_MANY_PLACES", 0)
+    monkeypatch.setattr(_axes, "_WIDE_INDEX_SIZE", 0)
     check(device, f32, [(7, 9, 13), (7, 1, 13)])
 
 

@@ -10,9 +10,9 @@ import pytest
 
 import kaio
 from kaio import bf16, f16, f32, f64
-from kaio.ops import _matmul, matmul
+from kaio.ops import matmul
 from kaio.ops._matmul import _ampere, _hopper, _launches, _plain, _rules
-from tests.ops.compiled import assert_compiles_cleanly
+from tests.ops.compiled import assert_compiles_cleanly, forget_plans
 from tests.ops.products import DENSE, PADDED, TRANSPOSED, check_product, integers, rounded
 
 Hopper, Ampere, Plain = _hopper.Config, _ampere.Config, _plain.Config
@@ -21,15 +21,8 @@ ALIGNED, TURNED = (PADDED,) * 3, (TRANSPOSED, TRANSPOSED, PADDED)
 ODD_OUT = PADDED, PADDED, DENSE
 
 
-@pytest.fixture(autouse=True)
-def _fresh_plans():
-    _matmul.MATMUL.forget()
-    yield
-    _matmul.MATMUL.forget()
-
-
 @pytest.fixture
-def force(monkeypatch, device):
+def use_config(force, device):
     """Run a configuration on two multiprocessors, so that small shapes take several waves."""
 
     def use(config, parts=1):
@@ -39,8 +32,8 @@ def force(monkeypatch, device):
         def choose(info, path, product, form):
             return _rules.with_grid(info._replace(multiprocessors=2), product, config, parts)
 
-        monkeypatch.setattr(_launches, "path_for", lambda *_: PATHS[type(config)])
-        monkeypatch.setattr(_launches, "choose", choose)
+        force(_launches, "path_for", lambda *_: PATHS[type(config)])
+        force(_launches, "choose", choose)
 
     return use
 
@@ -61,9 +54,11 @@ def force(monkeypatch, device):
     ],
     ids=lambda item: type(item).__module__.rpartition("_")[2] if type(item) in PATHS else "",
 )
-def test_the_configurations_for_large_products(device, force, config, parts, dtype, sizes, layouts):
+def test_the_configurations_for_large_products(
+    device, use_config, config, parts, dtype, sizes, layouts
+):
     (m, n, k), tf32 = sizes, dtype is f32 and type(config) is not Plain
-    force(config, parts)
+    use_config(config, parts)
     check_product(device, dtype, (m, k), (k, n), layouts, tf32=tf32)
 
 
@@ -72,10 +67,10 @@ def test_the_configurations_for_large_products(device, force, config, parts, dty
     [Hopper(128, 128, 2, alternates=True, loops=True), Hopper(128, 192, 2, defers=True)],
     ids=["in a loop", "deferred"],
 )
-def test_each_piece_of_an_epilogue_gets_its_own_operands(device, force, config):
+def test_each_piece_of_an_epilogue_gets_its_own_operands(device, use_config, config):
     a, b = integers((2, 130, 192), 1), integers((192, 200), 2)
     rows, whole = integers((130, 1), 3), integers((2, 130, 200), 4)
-    force(config)
+    use_config(config)
     a_, b_, *operands = (device.alloc_from(each.astype(bf16.dtype)) for each in (a, b, rows, whole))
     result = matmul(a_, b_, epilogue=lambda x, row, own: x * row + own, operands=tuple(operands))
     expected = rounded(a @ b * rows + whole, bf16)
@@ -132,11 +127,12 @@ def test_no_kernel_spills_or_draws_a_note(target, dtype, sizes, epilogue):
         options = {"epilogue": epilogue, "operands": tuple(operands)} if epilogue else {}
         matmul(a, b, tf32=dtype == "tf32", **options)
 
-    assert_compiles_cleanly(_matmul.MATMUL, target, call)
+    assert_compiles_cleanly(target, call)
 
 
 @pytest.mark.sim
 def test_each_target_gets_its_own_kind_of_kernel(monkeypatch, tmp_path):
+    forget_plans()
     monkeypatch.setenv("KAIO_DUMP_PTX", str(tmp_path))
     for target in ("sm_75", "sm_89", "sm_90a", "sm_100"):
         check_product(kaio.Device(f"sim:{target}"), f16, (40, 16), (16, 40))

@@ -6,13 +6,11 @@ import pytest
 
 import kaio
 from kaio import bf16, f32, i32
-from kaio._operators._plan import Plan
-from kaio.ops import _activations, _cumsum, _reduce, cumsum, gelu, silu_gate
+from kaio.ops import cumsum, gelu, silu_gate
 from tests import ptxas
-from tests.ops.compiled import assert_compiles_cleanly
+from tests.ops.compiled import assert_compiles_cleanly, launched_kernels
 from tests.ops.products import restrided
 
-OPS = _activations.GELU, _activations.SILU_GATE, _cumsum.CUMSUM, _reduce.SUM, _reduce.MAX
 SQUARE = 4096, 4096
 
 
@@ -42,31 +40,12 @@ CASES = {
 }
 
 
-def launched_by(monkeypatch, call, x):
-    launched = []
-
-    def specialize(plan, kernel, grid, settings):
-        names = kernel.__signature__.parameters
-        return lambda *given: launched.append(
-            kernel.specialize(**dict(zip(names, given, strict=True)))
-        )
-
-    monkeypatch.setattr(Plan, "_launcher", specialize)
-    try:
-        call(x)
-    finally:
-        for op in OPS:
-            op.forget()
-    return launched
-
-
 @ptxas.required
 @pytest.mark.sim
 @pytest.mark.parametrize("name", CASES)
-def test_the_code(monkeypatch, name):
+def test_the_code(name):
     dtype, call = CASES[name]
-    x = kaio.Device("sim", checks=False).alloc_empty(SQUARE, dtype)
-    kernel, *_ = launched_by(monkeypatch, call, x)
+    kernel, *_ = launched_kernels("sm_90a", lambda empty: call(empty(SQUARE, dtype)))
     text, stats = kernel.ptx("sm_90a"), kaio.stats(kernel, "sm_90a")
     assert (stats.spill_stores, stats.stack_bytes, stats.notes) == (0, 0, ()), stats
     assert not re.search(r"\b(div|rem)\.", text)
@@ -76,5 +55,5 @@ def test_the_code(monkeypatch, name):
 
 @pytest.mark.sim
 def test_the_tiles_that_need_most_registers_do_not_spill():
-    assert_compiles_cleanly(_cumsum.CUMSUM, "sm_70", lambda empty: cumsum(empty(SQUARE, f32)))
-    assert_compiles_cleanly(_cumsum.CUMSUM, "sm_90a", lambda empty: cumsum(empty(2**19, kaio.f64)))
+    assert_compiles_cleanly("sm_70", lambda empty: cumsum(empty(SQUARE, f32)))
+    assert_compiles_cleanly("sm_90a", lambda empty: cumsum(empty(2**19, kaio.f64)))

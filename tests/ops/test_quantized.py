@@ -12,7 +12,6 @@ import kaio
 from kaio import bf16, cdiv, f16, f32, i32, u8
 from kaio.ops import (
     QuantizedWeight,
-    _quantized,
     dequantize,
     pack_weight,
     quantize,
@@ -35,13 +34,6 @@ from tests.ops.products import (
 )
 
 KINDS = [(4, False), (4, True), (8, False), (8, True)]
-
-
-@pytest.fixture(autouse=True)
-def _fresh_plans():
-    yield
-    _quantized.QUANTIZED_MATMUL.forget()
-    _quantized.QUANTIZED_QKV.forget()
 
 
 def by_row(per_group, rows):
@@ -127,11 +119,6 @@ def test_quantizing_rounds_to_the_nearest_step(device, bits, symmetric, dtype):
     np.testing.assert_allclose(steps[0, 2:7], least, rtol=2**-7)
 
 
-@pytest.fixture
-def force(monkeypatch):
-    return lambda config: monkeypatch.setattr(_launches, "choose", lambda *_: config)
-
-
 @pytest.mark.parametrize("dtype", [f16, bf16, f32], ids=str)
 @pytest.mark.parametrize(("bits", "has_zeros"), KINDS)
 def test_the_largest_weights_stay_finite(device, bits, has_zeros, dtype):
@@ -158,14 +145,14 @@ def test_a_stored_level_just_past_the_largest_number(device, force, dtype, bits,
     levels = np.array([[top], [-top], [1], [-top - 1]])
     weight = pack_weight(levels, np.full((1, 1), scale, dtype.dtype), bits=bits)
     assert to_f64(dequantize(weight)).ravel().tolist() == [largest, -largest, scale, -np.inf]
-    force(None)
+    force(_launches, "choose", lambda *_: None)
     x = np.full((1, 1), 0.25, dtype.dtype)
     assert to_f64(quantized_matmul(x, weight._replace(rows=1))) == largest / 4
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
 def test_unpacking_to_f16_keeps_weights_that_are_outside_its_range(device, force, has_bias):
-    force(None)
+    force(_launches, "choose", lambda *_: None)
     example, x = Example(130, 4, 8, True, f32), integers((3, 130)) * [[2.0**-14], [2.0**10], [1]]
     powers, bias = np.float32([2**14, 2**-24, 1, 0]), np.float16([0, 0, 3, 5]) * has_bias
     weight = example.weight._replace(scales=example.weight.scales * powers)
@@ -185,7 +172,8 @@ def test_few_tokens(device, dtype, bits, has_zeros, tokens):
 
 @pytest.mark.parametrize("uses_tma", [True, False])
 def test_a_warp_with_several_slabs_goes_round_its_ring(hopper, force, uses_tma):
-    force(_streaming.Config(4, 16, tiles=3, warps=2, stages=2, uses_tma=uses_tma))
+    config = _streaming.Config(4, 16, tiles=3, warps=2, stages=2, uses_tma=uses_tma)
+    force(_launches, "choose", lambda *_: config)
     device = hopper if uses_tma else kaio.Device("sim:sm_80")
     check(device, bf16, (16, 1152), Example(1152, 64, 4, True, f32))
 
@@ -196,12 +184,12 @@ def test_a_warp_with_several_slabs_goes_round_its_ring(hopper, force, uses_tma):
     ids=["4", "8"],
 )
 def test_batches_by_wgmma(hopper, force, config, dtype, has_zeros):
-    force(config)
+    force(_launches, "choose", lambda *_: config)
     check(hopper, dtype, (35, 601), Example(601, 131, config.bits, has_zeros), has_bias=has_zeros)
 
 
 def test_unpacking_first(device, force):
-    force(None)
+    force(_launches, "choose", lambda *_: None)
     check(device, bf16, (2, 40, 130), Example(130, 41, 4, True), has_bias=True)
 
 
@@ -224,7 +212,7 @@ def test_any_strides(device):
     ids=["streaming", "wgmma", "unpacked"],
 )
 def test_three_projections_of_different_widths(hopper, force, config):
-    force(config)
+    force(_launches, "choose", lambda *_: config)
     examples = [Example(256, n, 4, False, seed=n) for n in (40, 8, 24)]
     x, bias = integers((1, 5, 256)), integers(8)
     results = quantized_qkv(
@@ -345,4 +333,4 @@ def test_no_kernel_spills_or_draws_a_note(target, bits, has_zeros, tokens):
             weights.append(QuantizedWeight(*arrays, bits, 4096, 1))
         quantized_qkv(empty((tokens, 4096), bf16), *weights)
 
-    assert_compiles_cleanly(_quantized.QUANTIZED_QKV, target, call)
+    assert_compiles_cleanly(target, call)

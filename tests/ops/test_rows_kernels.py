@@ -8,12 +8,11 @@ import pytest
 
 import kaio
 from kaio import bf16, f16, f32, f64
-from kaio._operators._plan import Plan
-from kaio.ops import _rows, layer_norm, rms_norm, softmax
+from kaio.ops import layer_norm, rms_norm, softmax
 from kaio.ops._rows import _launches
 from kaio.ops._rows._rules import Choice, Work, choose
 from kaio.ops._rows._team import Team
-from tests import ptxas
+from tests.ops.compiled import assert_compiles_cleanly
 from tests.ops.rows import OPS, check_rows, normal
 
 #: Each has a length that leaves some threads with less, and in a cluster one block with nothing.
@@ -24,13 +23,6 @@ KERNELS = {
     "shared": (Choice("shared", Team(64, 4), 3), f16, 4200),
     "streaming": (None, f32, 8200),
 }
-
-
-@pytest.fixture(autouse=True)
-def _fresh_plans():
-    yield
-    for op in (_rows.SOFTMAX, _rows.LAYER_NORM, _rows.RMS_NORM):
-        op.forget()
 
 
 def hard_rows(op, dtype, length):
@@ -46,11 +38,11 @@ def hard_rows(op, dtype, length):
 
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("name", KERNELS)
-def test_special_values_large_means_and_constant_rows(device, monkeypatch, op, name):
+def test_special_values_large_means_and_constant_rows(device, force, op, name):
     choice, dtype, length = KERNELS[name]
     if choice and choice.team.blocks > max(device.info().max_cluster, 1):
         pytest.skip("needs clusters")
-    monkeypatch.setattr(_launches, "choose", lambda *_: choice)
+    force(_launches, "choose", lambda *_: choice)
     check_rows(device, op, dtype, hard_rows(op, dtype, length), in_place=op is layer_norm)
 
 
@@ -100,30 +92,14 @@ if os.environ.get("KAIO_ALL_CASES"):
     _SHAPES = list(itertools.product([1, 200], _LENGTHS))
     COMPILED = list(itertools.product(["sm_70", "sm_80", "sm_90a"], OPS, [bf16, f32, f64], _SHAPES))
 
-_clean = set()
 
-
-@ptxas.required
 @pytest.mark.sim
 @pytest.mark.parametrize(
     ("target", "op", "dtype", "shape"), COMPILED, ids=lambda x: getattr(x, "__name__", str(x))
 )
-def test_no_kernel_spills_or_draws_a_note(monkeypatch, target, op, dtype, shape):
-    device, launched = kaio.Device(f"sim:{target}", checks=False), []
+def test_no_kernel_spills_or_draws_a_note(target, op, dtype, shape):
+    def call(empty):
+        parameters = [empty(shape[-1], dtype)] * {rms_norm: 1, layer_norm: 2}.get(op, 0)
+        op(empty(shape, dtype), *parameters)
 
-    def specialize(plan, kernel, grid, settings):
-        names = kernel.__signature__.parameters
-        return lambda *arrays: launched.append(
-            kernel.specialize(**dict(zip(names, arrays, strict=True)))
-        )
-
-    monkeypatch.setattr(Plan, "_launcher", specialize)
-    parameters = [device.alloc_empty(shape[-1], dtype)] * {rms_norm: 1, layer_norm: 2}.get(op, 0)
-    op(device.alloc_empty(shape, dtype), *parameters)
-    assert launched
-    for kernel in launched:
-        if (text := kernel.ptx(target)) not in _clean:
-            stats = kaio.stats(kernel, target)
-            assert max(stats.spill_stores, stats.stack_bytes) <= SPILL_BYTES, stats
-            assert not stats.notes
-            _clean.add(text)
+    assert_compiles_cleanly(target, call, SPILL_BYTES)

@@ -10,7 +10,6 @@ from kaio import bf16, f8e4m3, f8e5m2, f16, f32, i8, u8
 from kaio.ops import scaled_matmul
 from kaio.ops._matmul import _launches, _rules
 from kaio.ops._matmul._hopper import Config
-from kaio.ops._matmul._scaled import SCALED_MATMUL
 from tests.ops.compiled import assert_compiles_cleanly
 from tests.ops.products import (
     DENSE,
@@ -25,12 +24,6 @@ from tests.ops.products import (
 )
 
 ALIGNED = Layout(row_unit=16), Layout(transposed=True, row_unit=16), Layout(row_unit=8)
-
-
-@pytest.fixture(autouse=True)
-def _fresh_plans():
-    yield
-    SCALED_MATMUL.forget()
 
 
 def check(device, dtypes, sizes, layouts=ALIGNED, dtype=bf16, batch=(), **options):
@@ -81,11 +74,11 @@ def test_batches_and_strides(device):
     ],
     ids=["fp8 in halves", "fp8 deferred", "split"],
 )
-def test_the_configurations_for_large_products(hopper, monkeypatch, config, parts, dtype, sizes):
+def test_the_configurations_for_large_products(hopper, force, config, parts, dtype, sizes):
     def choose(info, path, product, form):
         return _rules.with_grid(info._replace(multiprocessors=2), product, config, parts)
 
-    monkeypatch.setattr(_launches, "choose", choose)
+    force(_launches, "choose", choose)
     check(hopper, (dtype,) * 2, sizes)
 
 
@@ -172,4 +165,4 @@ def test_no_kernel_spills_or_draws_a_note(target, dtype, sizes, result):
         arrays = empty((m, k), dtype), empty((k, n), dtype), empty((m, 1), f32), empty(n, f32)
         scaled_matmul(*arrays, bias=empty(n, result), dtype=result)
 
-    assert_compiles_cleanly(SCALED_MATMUL, target, call)
+    assert_compiles_cleanly(target, call)

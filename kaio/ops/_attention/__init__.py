@@ -1,5 +1,7 @@
 """`kaio.ops.attention`."""
 
+# mypy: disable-error-code="no-any-return"
+
 import math
 from typing import Any
 
@@ -9,24 +11,58 @@ from kaio._operators._options import as_flag, as_float
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result
 from kaio.ops._attention._launches import add_launches
+from kaio.ops._typing import AnyArray, ArrayT
 
-_WIDEST_HEAD, _LONGEST = 256, 2**30
+_MAX_HEAD_DIM, _MAX_LENGTH = 256, 2**30
 
 
 def attention(
-    q: Any, k: Any, v: Any, causal: bool = False, scale: float | None = None, *, out: Any = None
-) -> Any:
-    """Return `softmax(q @ k.T * scale) @ v` for arrays of [batch, heads, length, dim].
+    q: AnyArray[ArrayT],
+    k: AnyArray[ArrayT],
+    v: AnyArray[ArrayT],
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    out: AnyArray[ArrayT] | None = None,
+) -> ArrayT:
+    """Compute scaled dot-product attention, `softmax(q @ k.T * scale) @ v`.
 
-    `k` and `v` may have fewer heads, each of which then serves a run of `q`'s. `scale` is
-    `1 / sqrt(dim)` unless given. With `causal`, the last query sees every key, and each one before
-    it a key fewer. A query that sees none gives zeros.
+    This is the forward pass alone. Its memory use is linear in the lengths.
+
+    Args:
+        q: Queries of shape `(batch, heads, queries, dim)`, of `f16`, `bf16`, `f32` or `f64`.
+        k: Keys of shape `(batch, key_heads, keys, dim)`, of the same dtype. `key_heads` must divide
+            `heads`, and each key head serves that many consecutive query heads.
+        v: Values of shape `(batch, key_heads, keys, value_dim)`, of the same dtype.
+        causal: Whether to mask later keys. The last query sees every key, and each earlier query
+            one key fewer. torch's `is_causal` is the same only for equal lengths.
+        scale: The factor of the scores. The default is `1 / sqrt(dim)`.
+        out: The array for the result. It must not overlap an input.
+
+    Returns:
+        An array of shape `(batch, heads, queries, value_dim)` with the inputs' dtype. A query that
+        sees no key gives zeros.
+
+    Raises:
+        ArgumentError: If the shapes or dtypes are not as above, `dim` or `value_dim` exceeds 256, a
+            length exceeds 2**30, or `out` doesn't match the result or overlaps an input.
+
+    Examples:
+        With equal scores, each query gets the mean of the values that it sees.
+
+        >>> import numpy as np
+        >>> import kaio
+        >>> q = k = np.zeros((1, 1, 3, 8), np.float32)
+        >>> v = np.array([2, 4, 9], np.float32).reshape(1, 1, 3, 1)
+        >>> kaio.ops.attention(q, k, v, causal=True).ravel().round(3)
+        array([2., 3., 5.], dtype=float32)
     """
     causal = as_flag("attention", "causal", causal)
     binary_scale = (
         None if scale is None else as_float("attention", "scale", scale) * math.log2(math.e)
     )
-    # Masks and maxima can be taken before the scale is applied only if it keeps the order.
+    # The kernel can apply the scale after masking and taking the maximum only if scaling keeps the
+    # scores' order, so it must be positive and neither tiny nor huge.
     keeps_order = binary_scale is None or 2.0**-60 < binary_scale < 2.0**60
     return ATTENTION({"q": q, "k": k, "v": v, "scale": binary_scale}, out, causal, keeps_order)
 
@@ -55,9 +91,9 @@ def _mismatch(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> str
         return "'q' and 'k' must agree in their first and last sizes"
     if q[1] % k[1] if k[1] else q[1]:
         return "the heads of 'q' must be a multiple of those of 'k'"
-    if max(q[3], v[3]) > _WIDEST_HEAD:
-        return f"a head can have at most {_WIDEST_HEAD} elements"
-    return f"a length can be at most {_LONGEST}" if max(q[2], k[2]) > _LONGEST else None
+    if max(q[3], v[3]) > _MAX_HEAD_DIM:
+        return f"a head can have at most {_MAX_HEAD_DIM} elements"
+    return f"a length can be at most {_MAX_LENGTH}" if max(q[2], k[2]) > _MAX_LENGTH else None
 
 
 ATTENTION = PlannedOperator(

@@ -1,4 +1,4 @@
-"""Attention by `mma.sync`: a block for each tile of queries, and some of its rows for each warp."""
+"""Attention by `mma.sync`. A block takes a tile of queries, and its warps divide the rows."""
 
 import functools
 import operator
@@ -11,14 +11,14 @@ from kaio.ops._attention._softmax import Softmax
 from kaio.ops._attention._work import Form, Tiles
 
 WARPS = 4
-#: One instruction multiplies along this many elements.
+#: The K of one `mma.sync`, in elements.
 _SLICE = 16
 
 
 class Config(NamedTuple):
     rows: int
     keys: int
-    #: The sizes of a head of keys and of values, rounded up.
+    #: The head sizes of the keys and of the values, rounded up to multiples of 32.
     dims: tuple[int, int]
 
 
@@ -42,7 +42,7 @@ def kernel(config: Config, form: Form) -> Any:
             kaio.cp_async.commit()
 
         def await_tile() -> None:
-            """This also shows that all warps are done with the other tile."""
+            """Wait for the tile being copied. The barrier also frees the other tile for a copy."""
             kaio.cp_async.wait()
             kaio.barrier()
 
@@ -51,7 +51,8 @@ def kernel(config: Config, form: Form) -> Any:
         own, softmax = tiles.part_of(place, top, own_rows), Softmax(form, scale, own_rows, 1)
         sums = kaio.mma.fragment(f32, (own_rows, value_dim))
         limits = sums.indices()[0].map(lambda i: tiles.limit(own, i))
-        # The values arrive while the keys are in use, and the next keys while the values are.
+        # Copies overlap the products: the values load while the keys are in use, and the next keys
+        # load while the values are in use.
         for block in kaio.range(place.last, place.first - 1, -1, unroll=False):
             await_tile()
             fetch(v_tile, v, block)
@@ -78,7 +79,8 @@ def kernel(config: Config, form: Form) -> Any:
             watch.note(result)
             if watch.has_seen_any(1):
                 kaio.warp.sync()
-                # All warps have multiplied the whole tile's blocks, even those that need fewer.
+                # Every warp multiplied all of the tile's key blocks, even those that its own rows
+                # don't see, so all those blocks must be searched.
                 remake_rows(
                     tiles,
                     tiles.of_block(afresh=True),

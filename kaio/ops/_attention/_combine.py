@@ -1,4 +1,4 @@
-"""Combines the results that the parts of the keys gave."""
+"""Combines the partial results of attention, when the keys were split into parts."""
 
 import math
 from typing import Any
@@ -11,9 +11,9 @@ WARPS = 8
 
 @kaio.kernel(block=WARPS * kaio.warp.size)
 def attention_combine(parts: Any, logs: Any, out: Any) -> None:
-    """A block makes 32 elements of a row, with its warps sharing out the parts.
+    """A block computes 32 elements of an output row, and its warps divide the parts.
 
-    `logs` has each part's shift and total: it weighs `total * 2 ** shift`.
+    `logs` has each part's softmax shift and total. The part's weight is `total * 2 ** shift`.
     """
     rest, row = divmod(u32(kaio.block_idx.x), u32(out.shape[2]))
     at = (*divmod(rest, u32(out.shape[1])), row)

@@ -1,7 +1,8 @@
-"""Attention for sm_90a: persistent blocks, whose softmax runs while the tensor cores multiply.
+"""Attention for sm_90a, with persistent blocks that overlap the softmax with `wgmma`.
 
-A warpgroup starts the scores of one block of keys and the values of the block before together, and
-takes the softmax of the first while the second is under way.
+A producer thread loads tiles by TMA. Each consumer warpgroup starts two products together: the
+scores of one key block, and the previous block's weights times its values. It computes the softmax
+of the first while the second is still running.
 """
 
 import functools
@@ -17,19 +18,19 @@ from kaio.ops._attention._softmax import Softmax
 from kaio.ops._attention._work import Form, Place, Tiles
 
 WARPGROUP, OWN_ROWS = 128, 64
-#: By the number of consumers: the registers of the producer, and of each of them.
+#: For each number of consumers: the registers per thread of the producer, and of a consumer.
 _REGISTERS = {2: (40, 232), 3: (32, 160)}
 
 
 class Config(NamedTuple):
     consumers: int
     keys: int
-    #: The sizes of a head of keys and of values, rounded up to whole panels.
+    #: The head sizes of the keys and of the values, rounded up to multiples of 64.
     dims: tuple[int, int]
     stages: int = 2
-    #: The result leaves by the copy engine. Otherwise it is stored from registers.
+    #: The result is stored by TMA from shared memory. Otherwise it is stored from registers.
     stages_result: bool = False
-    #: A block takes a long tile and a short one together, which evens out a causal mask.
+    #: A block takes a long tile and a short one together, to balance the work under a causal mask.
     pairs: bool = False
 
     @property
@@ -38,7 +39,7 @@ class Config(NamedTuple):
 
 
 class Block:
-    """A block's shared memory, and the roles that its warpgroups play."""
+    """A block's shared memory and pipelines, its loop over tiles, and its producer."""
 
     def __init__(self, config: Config, tiles: Tiles, dtype: Any) -> None:
         self.config, self.tiles = config, tiles
@@ -82,6 +83,8 @@ class Block:
 
 
 class Consumer:
+    """A warpgroup that computes 64 rows of each tile."""
+
     def __init__(self, block: Block, index: Any, scale: Any, out: Any, logs: Any) -> None:
         config = block.config
         self.block, self.out, self.logs = block, out, logs
@@ -112,7 +115,10 @@ class Consumer:
         return self.softmax.weigh(scores, limits)
 
     def step(self, earlier: Any, values: Any, place: Place, masked_block: Any = None) -> Any:
-        """Take the weights and the stage of values of the block before, and return this one's."""
+        """Process one key block.
+
+        It takes the previous block's weights and the stage of its values, and returns this block's.
+        """
         self.start_scores()
         self.sums.multiply(earlier, self.block.v_tiles[values])
         # With three consumers and a mask, ptxas would start this wait midway through the softmax.
@@ -122,7 +128,8 @@ class Consumer:
         kaio.wgmma.wait(1)
         weights, factors = self.weigh(place, masked_block)
         if not waits_early:
-            # This wait is a loop, which keeps ptxas from moving the softmax below the next one.
+            # This wait compiles to a loop, which stops ptxas from moving the softmax below the
+            # `wgmma` wait that follows. That would undo the overlap.
             values = self.block.v_ring.wait()
         kaio.wgmma.wait()
         self.block.v_ring.release()
@@ -131,7 +138,8 @@ class Consumer:
 
     def work(self, whole: Place) -> None:
         block, place = self.block, self.block.tiles.part_of(whole, self.top, OWN_ROWS)
-        # Other warpgroups' queries may see more keys than these do.
+        # Under a causal mask, other warpgroups see key blocks that this one doesn't. It must still
+        # release their stages.
         for _ in kaio.range(place.last, whole.last, unroll=False) if block.tiles.is_sloped else ():
             for ring in (block.k_ring, block.v_ring):
                 ring.wait()
@@ -174,7 +182,10 @@ class Consumer:
                 kaio.tma.store(self.out, (*at, left), self.buffer)
 
     def remake_spoilt_rows(self, arrays: Any, scale: Any) -> None:
-        """This comes after all the tiles, so that it takes no registers from their loops."""
+        """Recompute the rows that a masked NaN or infinity may have corrupted.
+
+        This runs after all the tiles, so that it takes no registers from their loops.
+        """
         kaio.warpgroup.barrier()
         if not self.watch.has_seen_any(4):
             return

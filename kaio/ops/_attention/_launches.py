@@ -11,10 +11,10 @@ from kaio.ops._attention import _ampere, _hopper, _plain
 from kaio.ops._attention._combine import attention_combine
 from kaio.ops._attention._work import Form
 
-#: With at most so many queries, heads that share their keys share a tile too.
+#: With at most this many queries, the heads that share keys are packed into one tile.
 _FEW_QUERIES = 64
-#: A part has at least this many keys. With fewer, combining the parts would cost what it saves.
-_LEAST_PART = 256
+#: The fewest keys in a part. With fewer, combining the parts would cost more than splitting saves.
+_MIN_PART_KEYS = 256
 _KERNELS = {module.Config: module.kernel for module in (_hopper, _ampere, _plain)}
 
 
@@ -30,14 +30,14 @@ def add_launches(
     if is_packed:
         q, out = packed_q, packed_out
     q, k, v, out = (each.tidied() for each in (q, k, v, out))
-    # One query sees every key.
+    # A single query sees every key, so it needs no causal mask.
     form = Form(causal and queries > 1, is_packed, False, keeps_order)
 
     config = choose(plan.info, q, k, v, out, form)
     tiles = math.prod((*q.shape[:2], cdiv(q.shape[2], config.rows)))
     room = plan.info.multiprocessors * (1 if type(config) is _hopper.Config else 2)
     blocks = cdiv(k.shape[2], config.keys)
-    wanted = min(room // tiles, k.shape[2] // _LEAST_PART)
+    wanted = min(room // tiles, k.shape[2] // _MIN_PART_KEYS)
     parts = cdiv(blocks, cdiv(blocks, wanted)) if wanted > 1 else 1
     grid = tiles * parts
     if type(config) is _hopper.Config:
@@ -61,12 +61,12 @@ def add_launches(
 
 
 def _packed(view: View, group: int) -> Any:
-    """Return a view with each group of heads as one, or None if its strides don't allow that."""
+    """Stack each group of heads into the rows of one, or return None if the strides don't allow."""
     batch, (heads, head_step), (rows, row_step), columns = view.axes()
     if rows > 1 and head_step != rows * row_step:
         return None
-    merged = group * rows, row_step if rows > 1 else head_step
-    return view.with_axes([batch, (heads // group, head_step * group), merged, columns])
+    stacked = group * rows, row_step if rows > 1 else head_step
+    return view.with_axes([batch, (heads // group, head_step * group), stacked, columns])
 
 
 def choose(info: Any, q: View, k: View, v: View, out: View, form: Form) -> Any:

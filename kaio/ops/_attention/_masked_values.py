@@ -1,8 +1,8 @@
-"""Keeps NaN and infinities among the values from the queries that a causal mask hides them from.
+"""Stops a NaN or infinite value that the causal mask hides from reaching a query's result.
 
-Tensor cores give a masked key the weight 0, and 0 times such a value is NaN. Testing the values
-first would slow every call. So a kernel only notes whether its results were all finite. If not, it
-makes the rows that may be spoilt again, slowly and without the keys that they don't see.
+Tensor cores give a masked key the weight 0, but 0 times such a value is NaN. Testing the values
+first would slow every call. So a kernel only records whether its results were all finite. If they
+were not, it recomputes the rows that may be affected, slowly and without their masked keys.
 """
 
 import math
@@ -17,14 +17,15 @@ _LANES = kaio.warp.size
 
 
 class Watch:
-    """Notes whether a team's results are all finite. It uses shared memory, to spare registers."""
+    """Records whether results were all finite. The flags are in shared memory to save registers."""
 
     def __init__(self, threads: int) -> None:
         self.flags = kaio.shared(u8, threads)
         self.flags[kaio.thread_idx.x] = 0
 
     def note(self, result: Any) -> None:
-        # A multiply-add takes in two elements at once. If it overflows, that only costs a search.
+        # Any NaN or infinity survives in a sum of products, and an FMA tests two elements at once.
+        # An overflow is a false alarm, which only costs time.
         found = result[:, :8].map(operator.mul, result[:, 8:16])
         for at in range(16, result.shape[1], 16):
             found = result[:, at : at + 8].map(kaio.math.fma, result[:, at + 8 : at + 16], found)
@@ -36,7 +37,7 @@ class Watch:
         return number
 
     def has_seen_any(self, warps: int) -> Any:
-        """Ask for this thread's team of so many warps, which a barrier must have joined."""
+        """Whether this thread's group of `warps` warps saw one. A barrier must come first."""
         first = kaio.warp.index() // warps * warps * _LANES + kaio.warp.lane()
         return kaio.warp.any(sum(i32(self.flags[first + n * _LANES]) for n in range(warps)) > 0)
 
@@ -44,7 +45,7 @@ class Watch:
 def remake_rows(
     tiles: Tiles, place: Place, top: Any, rows: int, arrays: Any, scale: Any, value_dim: int
 ) -> None:
-    """Have a warp make again those of some rows of a tile from which such a value is hidden."""
+    """In one warp, recompute those of `rows` rows whose mask hides a non-finite value."""
     q, k, v, out = arrays
     q, out = q[place.batch, place.head], out[place.matrix]
     k, v = k[place.batch, place.key_head], v[place.batch, place.key_head]
@@ -68,7 +69,10 @@ def _last_not_finite(v: Any, start: Any, end: Any) -> Any:
 def _attend(
     query: Any, k: Any, v: Any, out: Any, start: Any, end: Any, scale: Any, value_dim: int
 ) -> None:
-    """Each lane takes a key for the scores, and then one column in every 32 of the values."""
+    """Compute one query's result without tensor cores.
+
+    Each lane takes one key for the scores, and then every 32nd column of the values.
+    """
     lane = kaio.warp.lane()
     columns = [left + lane for left in range(0, value_dim, _LANES)]
     largest, total, sums = f32(-math.inf), f32(0), [f32(0)] * len(columns)

@@ -13,7 +13,7 @@ from kaio import f32, f64, i32, u64
 from kaio.ops._attention._work import Form, Tiles
 
 THREADS, OWN_ROWS = 128, 8
-#: Heads pass through shared memory this many columns at a time, and are read in runs.
+#: Heads are staged in shared memory COLUMNS columns at a time, and read in vectors of _RUN.
 COLUMNS, _RUN = 64, 4
 
 
@@ -36,7 +36,7 @@ def _stage(target: Any, matrix: Any, top: Any, left: Any) -> None:
 @functools.lru_cache(256)
 def kernel(config: Config, form: Form) -> Any:
     value_dim, rows, keys = config
-    own = tuple(range(OWN_ROWS))  # as literals, these keep the rows' numbers in 32 bits
+    own = tuple(range(OWN_ROWS))  # literals keep the row indices in 32 bits
 
     @kaio.kernel(block=THREADS)
     def attention_plain(
@@ -51,9 +51,7 @@ def kernel(config: Config, form: Form) -> Any:
             v[place.batch, place.key_head],
         )
         q_part = kaio.shared(dtype, (rows, COLUMNS))
-        part = kaio.shared(
-            dtype, (keys, COLUMNS + _RUN)
-        )  # padded to spread its rows over the banks
+        part = kaio.shared(dtype, (keys, COLUMNS + _RUN))  # padded to avoid bank conflicts
         weights = kaio.shared(dtype, (keys, rows + _RUN))
         limits = [tiles.limit(place, top + i) for i in own]
         shifts, totals = [dtype(-math.inf)] * OWN_ROWS, [dtype(0)] * OWN_ROWS

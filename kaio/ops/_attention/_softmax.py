@@ -1,4 +1,4 @@
-"""A softmax over fragments of scores that come a block of keys at a time."""
+"""The online softmax, over fragments of scores that arrive one key block at a time."""
 
 import math
 import operator
@@ -9,7 +9,7 @@ from kaio import f32, u32
 from kaio.ops._attention._work import Form, Place
 
 _LOWEST = -3.0e38
-#: From here on, a product's rounding error is of the order of 1, and would ruin its exponential.
+#: From this size on, `score * scale` has a rounding error near 1, which would ruin its exponential.
 _HUGE = 2.0**22
 
 
@@ -19,8 +19,8 @@ class Softmax:
     def __init__(self, form: Form, scale: Any, rows: int, warps: int) -> None:
         self.early_scale = None if form.scales_late else scale
         self.scale = scale if form.scales_late else f32(1)
-        # Products with this power of two are exact. It serves scores so huge that their own
-        # rounding decides the result.
+        # Round the scale up to a power of two, whose products are exact. It replaces the true scale
+        # in rows with huge scores, where the scores' own rounding decides the result.
         bits = kaio.bitcast(self.scale, u32) + 0x7FFFFF & 0xFF800000
         self.exact_scale, self.huge = kaio.bitcast(bits, f32), _HUGE / self.scale
         self.rows, self.warps = rows, warps
@@ -33,7 +33,10 @@ class Softmax:
         self.shifts = self.maxima.map(lambda _: _LOWEST)
 
     def weigh(self, scores: Any, limits: Any = None) -> tuple[Any, Any]:
-        """Return the weights, and the factors for earlier ones. Keys from `limits` on get none."""
+        """Return a block's weights, and each row's factor that rescales its earlier sums.
+
+        Columns from a row's limit on get the weight 0.
+        """
         if self.early_scale is not None:
             scores = scores.map(operator.mul, self.early_scale)
         if limits is not None:
@@ -48,7 +51,7 @@ class Softmax:
         return weights, factors
 
     def normalised(self, sums: Any, logs: Any, place: Place) -> Any:
-        """Return the result. With `logs`, note there how much weight each row has in this part."""
+        """Divide the sums by their rows' totals. Store the shifts and totals to any `logs`."""
         totals = self.totals.reduce_rows(operator.add)
         if logs is not None:
             at = (*place.matrix, place.row)

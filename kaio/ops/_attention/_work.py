@@ -10,9 +10,10 @@ class Form(NamedTuple):
     """What a kernel is compiled for, besides its configuration and the types of its arrays."""
 
     causal: bool
-    #: The heads that share keys lie one below the other in the rows of `q` and `out`.
+    #: The heads that share keys are stacked in the rows of `q` and `out`.
     packed: bool
-    #: The first axis of `out` counts parts of the keys, which another kernel combines.
+    #: The keys are split into parts, which index the first axis of `out`. Another kernel combines
+    #: them.
     split: bool
     #: The scale is positive and moderate, so it can be applied after the mask and the maximum.
     scales_late: bool
@@ -27,20 +28,21 @@ class Place(NamedTuple):
     #: The leading indices of `out`.
     matrix: tuple[Any, ...]
     row: Any
-    #: There is always a block, though all of it may be masked.
+    #: The range of key blocks, inclusive. It is never empty, though all of it may be masked.
     first: Any
     last: Any
-    #: The blocks before this need no mask. The last always gets one.
+    #: The first key block that needs a mask. The last block is always masked.
     masked: Any
-    #: No key from this one on is seen.
+    #: The first key that no query of the tile sees.
     end: Any
 
 
 class Tiles:
-    """Numbers the tiles head by head, so that those at work together share their keys in L2.
+    """Numbers the tiles head by head, so that concurrent blocks find the same keys in L2.
 
-    Under a causal mask, tiles move up by as many `step`s of rows as the last has to spare. The
-    idle rows then come before the first query, where they cost the least.
+    If the queries don't fill the last tile, some rows are idle. Under a causal mask the tiles are
+    shifted up, in multiples of `step` rows, to put those before the first query, where rows see the
+    fewest keys and so waste the least work.
     """
 
     def __init__(
@@ -60,12 +62,12 @@ class Tiles:
         self.queries, self.length = queries, i32(k.shape[2])
         self.heads, self.group = u32(q.shape[1]), u32(q.shape[1]) // u32(k.shape[1])
         self.parts = u32(out.shape[0]) if form.split else 1
-        #: The tiles down each head, and how many heads and parts there are in all.
+        #: `down` is the tiles in each head. `matrices` is batches times heads times parts.
         self.down = u32(kaio.cdiv(q.shape[2], rows))
         self.matrices = u32(q.shape[0]) * self.heads * self.parts
 
     def seen_by(self, row: Any) -> Any:
-        """Return how many keys a row sees, which may be less than none."""
+        """Return how many keys a row sees. It is negative for some rows that see none."""
         if not self.form.causal:
             return self.length
         query = i32(u32(row) % u32(self.queries)) if self.form.packed else row
@@ -85,7 +87,7 @@ class Tiles:
         return Place(batch, head, head // self.group, leading, row, first, *blocks, end)
 
     def part_of(self, place: Place, top: Any, rows: int) -> Place:
-        """Return the place of some of a tile's rows, which may need fewer blocks."""
+        """Return the `Place` of some of a tile's rows, which may need fewer key blocks."""
         row = place.row + top
         end = max(min(self._most(row, rows), place.end), 0)
         return Place(*place[:4], row, place.first, *self._blocks(row, place.first, end), end)
@@ -99,9 +101,10 @@ class Tiles:
         return last, min(max(least // self.keys, first), last)
 
     def of_block(self, afresh: bool = False) -> Place:
-        """For a grid with a block for each tile. In each head, the longest go first.
+        """Return this block's tile, in a grid with one block per tile. Long tiles start first.
 
-        With `afresh`, a shuffle stops ptxas from keeping an earlier call's results in registers.
+        With `afresh`, a shuffle hides the block index from ptxas, which would otherwise keep an
+        earlier call's results in registers through the main loop.
         """
         number = kaio.warp.shuffle(kaio.block_idx.x, 0) if afresh else kaio.block_idx.x
         matrix, up = divmod(u32(number), self.down)

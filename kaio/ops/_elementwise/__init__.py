@@ -29,11 +29,32 @@ _CONSTANTS = (NoneType, str, FunctionType, BuiltinFunctionType, np.ufunc, Scalar
 
 
 def elementwise(function: Callable[..., Any], /) -> "Elementwise":
-    """Make a function of arrays from a function of scalars. It runs as one kernel.
+    """Turn a function of scalars into a function of arrays, which runs as one kernel.
 
-    It takes arrays, which broadcast as in NumPy, numbers, and `out=`. A returned tuple gives
-    several arrays. f16 and bf16 are computed in f32 and rounded once, unless the parameter is
-    annotated with its type. On numbers alone, and in a kernel, it is the function of scalars.
+    `f16` and `bf16` elements are computed in `f32` and rounded once, unless their parameter is
+    annotated with that type.
+
+    Args:
+        function: Kernel code that takes scalars and returns a scalar or a tuple of them. Its
+            parameters and result may be annotated with scalar types, and parameters with `Const`.
+
+    Returns:
+        An `Elementwise`, which takes arrays and numbers in place of the scalars.
+
+    Raises:
+        CompileError: If `function` is not callable, has a parameter named `out`, or has one
+            annotated as an array.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> @kaio.elementwise
+        ... def clipped_sum(x, y, limit=10):
+        ...     return min(x + y, limit)
+        >>> clipped_sum(np.array([1, 2, 3]), np.array([[0], [8]])).tolist()
+        [[1, 2, 3], [9, 10, 10]]
+        >>> clipped_sum(7, 8, limit=12)
+        12
     """
     if not callable(function):
         raise kaio.CompileError(f"@kaio.elementwise needs a function, not {function!r}")
@@ -41,7 +62,7 @@ def elementwise(function: Callable[..., Any], /) -> "Elementwise":
 
 
 class _Usage:
-    """A form of call, with the types that it has been traced for."""
+    """One form of call, with the types inferred for each set of argument dtypes seen so far."""
 
     def __init__(self, form: Form) -> None:
         self.form = form
@@ -61,10 +82,20 @@ class _Usage:
 
 
 class Elementwise:
+    """A function of arrays, made by `@kaio.elementwise` from a function of scalars.
+
+    Call it with that function's arguments, by position or keyword, and optionally with `out=`.
+    Arrays broadcast as in NumPy, and follow the rules of `kaio.ops`. Given no array, or called in a
+    kernel, it is the function of scalars.
+
+    Args:
+        function: The function of scalars. Its name and docstring become this object's.
+    """
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=())
-        # A partial is hashed by its identity, whatever it calls.
+        # Wrapping in a partial makes any callable hashable, by identity, for the caches.
         self._function = function if type(function) is FunctionType else functools.partial(function)
         self._parameters = Parameters(function, self.__name__)
         self._op = PlannedOperator(self.__name__, _results, _plan)
@@ -79,6 +110,24 @@ class Elementwise:
         return self.__qualname__ if named is self else (Elementwise, (vars(self)["__wrapped__"],))
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        """Apply the function to each element.
+
+        Args:
+            *args: Arrays, numbers and compile-time values, for the function's parameters.
+            out: The array for the result, or a tuple of arrays if the function returns a tuple. It
+                may be one of the inputs.
+            **kwargs: Like `args`, by name.
+
+        Returns:
+            An array of the arguments' broadcast shape, or a tuple of them. Given no array, it
+            returns what the function of scalars does.
+
+        Raises:
+            ArgumentError: If the arguments don't fit the parameters or don't broadcast, or `out`
+                doesn't match the result or partly overlaps an input.
+            CompileError: If the function is not valid kernel code, or returns something other than
+                numbers.
+        """
         if is_compiling():
             return _compile_call(self, args, kwargs, out)
         if out is None and device_conversion.get() is not None:  # a kernel is being traced
@@ -123,7 +172,7 @@ class Elementwise:
         if type(value).__module__ == "torch":
             from kaio._operators._torch._tensors import fixed
 
-            value = fixed(value)  # torch.compile may have made a symbol of it
+            value = fixed(value)  # torch.compile may have made the number symbolic
         try:
             hash(spec := ConstSpec(first_like(value) if type(value) is FunctionType else value))
         except TypeError:
@@ -134,7 +183,7 @@ class Elementwise:
         return spec
 
     def _renamed(self, error: kaio.ArgumentError, arguments: dict[str, Any]) -> kaio.ArgumentError:
-        """Only a launch knows whether a number fits, and it has its own name for it."""
+        """Reword a launch's error about `numbers[n]` to name the function's own parameter."""
         found = re.search(r"argument 'numbers\[(\d+)\]'(.*)", str(error))
         if not found:
             return error
@@ -146,7 +195,7 @@ class Elementwise:
 
 
 def _compile_call(function: Elementwise, args: Any, kwargs: Any, out: Any) -> Any:
-    """torch.compile reads this, and no further."""
+    """Record the call as one opaque node, so that torch.compile doesn't trace into kaio."""
     from kaio._operators._torch._compile import opaque
 
     made = opaque(_recorded_call, (args, kwargs, out), function)

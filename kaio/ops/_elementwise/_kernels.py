@@ -8,14 +8,16 @@ import kaio
 from kaio import i64, u32
 from kaio.ops._axes import unravel
 
-#: The axes that an array has of those walked, or None if it is a vector of all the elements.
+#: Which of the result's axes an array varies along, or None if it is passed as a flat vector.
 Axes = tuple[int, ...] | None
 
-#: A block of the kernel for patches has this many threads along each side.
+#: A block of `by_patches` is a square of this many threads along each side.
 SIDE = 16
 
 
 class Work(NamedTuple):
+    """The scalar function that a kernel applies, with the types that it is compiled for."""
+
     #: Takes a list of elements and a tuple of numbers, and returns a value for each output.
     function: Callable[..., Any]
     number_types: tuple[Any, ...] = ()
@@ -28,7 +30,7 @@ class Runs(NamedTuple):
     threads: int
     each: int
     width: int
-    #: No run goes over the end of a row.
+    #: No run crosses the end of a row.
     within_rows: bool
     inputs: tuple[Axes, ...]
     outputs: tuple[Axes, ...]
@@ -39,7 +41,7 @@ class Patches(NamedTuple):
 
     side: int
     inputs: tuple[tuple[int, ...], ...]
-    #: Which of the inputs are stored with those two axes swapped.
+    #: For each input, whether it is stored with those two axes transposed.
     turned: tuple[bool, ...]
 
 
@@ -73,7 +75,7 @@ def _write_run(array: Any, axes: Axes, first: Any, inner: Any, runs: Runs, value
 
 @functools.lru_cache(1024)
 def by_runs(work: Work, runs: Runs) -> Any:
-    """For arrays that are stored in the same order, or are broadcast."""
+    """Return the kernel for arrays that are stored in the same order, or are broadcast."""
     each_block = runs.threads * runs.each * runs.width
     singly = runs._replace(width=1)
     typed: Any = tuple.__class_getitem__(work.number_types)
@@ -96,7 +98,7 @@ def by_runs(work: Work, runs: Runs) -> Any:
             first = block * each_block + thread * runs.width
             starts = [first + n * runs.threads * runs.width for n in range(runs.each)]
             apply(inputs, numbers, outputs, inner, starts, runs)
-        else:  # a few more blocks take what is left, one element for each thread
+        else:  # extra blocks take the remainder, one element per thread
             first = whole * each_block + (block - whole) * runs.threads + thread
             if first < size:
                 apply(inputs, numbers, outputs, inner, [first], singly)
@@ -105,7 +107,7 @@ def by_runs(work: Work, runs: Runs) -> Any:
 
 
 def _read_patch(array: Any, axes: Any, turned: bool, corner: Any, side: int) -> Any:
-    """Return its rows. It is read along whichever axis is contiguous."""
+    """Return the rows of a square patch, loading along whichever axis is contiguous."""
     *outer, top, left = corner
     if turned:
         columns = [array.load(_key(axes, (*outer, top, left + n)), side) for n in range(side)]
@@ -116,15 +118,15 @@ def _read_patch(array: Any, axes: Any, turned: bool, corner: Any, side: int) -> 
 
 @functools.lru_cache(1024)
 def by_patches(work: Work, patches: Patches) -> Any:
-    """For inputs that are transposed. A thread turns its patch round in registers."""
+    """Return the kernel for transposed inputs. Each thread transposes its patch in registers."""
     side = patches.side
     typed: Any = tuple.__class_getitem__(work.number_types)
 
     @kaio.kernel(block=SIDE * SIDE, default_float=work.default_float)
     def elementwise_transposing(inputs: Any, numbers: typed, outputs: Any, inner: Any) -> None:
         *outer, top, left = unravel(u32(kaio.block_idx.x), inner)
-        # A warp has 4 rows of 8 patches, so that both directions move whole sectors.
-        warp, lane = divmod(kaio.thread_idx.x, 32)
+        # A warp covers 4 by 8 patches, so that it accesses whole 32-byte sectors along both axes.
+        warp, lane = divmod(kaio.thread_idx.x, kaio.warp.size)
         top = (i64(top) * SIDE + warp // 2 * 4 + lane // 8) * side
         left = (i64(left) * SIDE + warp % 2 * 8 + lane % 8) * side
         rows, columns = outputs[0].shape[-2:]

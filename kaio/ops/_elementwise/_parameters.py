@@ -25,7 +25,7 @@ class Slot(NamedTuple):
 
 class Binding(NamedTuple):
     slots: tuple[Slot, ...]
-    #: For each slot, where it is among the positional arguments, the keywords and the defaults.
+    #: For each slot, the index of its value in `(*args, *kwargs.values(), *defaults)`.
     sources: tuple[int, ...]
     defaults: tuple[Any, ...]
 
@@ -42,7 +42,7 @@ class Parameters:
             self.signature = _ANY_ARGUMENTS
         written = inspect.unwrap(getattr(function, "__func__", getattr(function, "func", function)))
         if type(written) is not FunctionType and type(function).__module__ == "numpy":
-            self.signature = _ANY_ARGUMENTS  # a ufunc's options are not for scalars
+            self.signature = _ANY_ARGUMENTS  # a ufunc's `out` and `where` don't apply to scalars
         if "out" in self.signature.parameters:
             raise CompileError(
                 f"{name} has a parameter named 'out', which is where an elementwise function "
@@ -57,9 +57,9 @@ class Parameters:
         }
         returned = self._rule(self.signature.return_annotation, f"the result of {name}")
         several = returned.fields if type(returned) is StructRule else None
-        #: The hints of the first results.
+        #: The annotated type of each result. There may be more results than annotations.
         self.returned = tuple(map(_hint, several or (returned,)))
-        #: The hints of the first positional arguments, and of the keywords.
+        #: The annotated type of each positional parameter, and below of each parameter by name.
         self.positional = tuple(
             _hint(self._rules[p.name]) for p in parameters if p.kind < p.VAR_POSITIONAL
         )
@@ -77,7 +77,7 @@ class Parameters:
         return rule
 
     def bind(self, positional: int, keywords: tuple[str, ...]) -> Binding:
-        """Match the arguments of all calls with that many by position and those keywords."""
+        """Map arguments to parameters, for calls with this many positionals and these keywords."""
         given = [_Source(n) for n in range(positional + len(keywords))]
         named = dict(zip(keywords, given[positional:], strict=True))
         bound = self._binder.bind(tuple(given[:positional]), named)

@@ -1,7 +1,8 @@
-"""The types in which an elementwise function gets its arguments, and those that it returns.
+"""Infers the types of an elementwise function's arguments and results.
 
-It is traced twice. On the arrays' own types, and by NumPy's rules, it shows its results' types. The
-kernel then gives it f32 for any narrower float, and rounds or wraps each result once.
+The function is traced twice. The first trace uses the arrays' own types and NumPy's promotion
+rules, only to find the results' dtypes. The second is the real kernel: it widens narrow floats to
+f32, and rounds or wraps each result to its dtype once.
 """
 
 import contextlib
@@ -21,12 +22,12 @@ from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._parameters import Slot
 from kaio.runtime._launch._scalars import own_type
 
-#: What does not depend on the target is traced for the one that has the most instructions.
+#: Type inference traces for the target with the most instructions, so that it refuses nothing.
 _TARGET = "sm_90a"
 
 
 class Form(NamedTuple):
-    """A way of calling a function, whatever the arrays and numbers are."""
+    """A function with the slots and constants of a call, but not the types of its arrays."""
 
     function: Callable[..., Any]
     slots: tuple[Slot, ...]
@@ -43,7 +44,7 @@ class Typed(NamedTuple):
     work: Work
     results: tuple[ScalarType, ...]
     is_tuple: bool
-    #: Whether all that the function read from outside itself is still as it was.
+    #: Returns whether the globals and closure variables that the function read are unchanged.
     is_current: Callable[[], bool]
 
 
@@ -116,7 +117,7 @@ def _check_fits(name: str, dtype: ScalarType, wanted: ScalarType) -> None:
 
 
 def kinds_of(form: Form, arguments: Sequence[Argument]) -> tuple[tuple[Any, bool], ...]:
-    """Return all that the types depend on: each argument's own, and whether it is an array."""
+    """Return the key for type inference: each argument's type, and whether it is an array."""
     kinds = []
     for slot, argument in zip(form.open_slots, arguments, strict=True):
         assert argument is not None
@@ -133,7 +134,8 @@ def infer(form: Form, kinds: Sequence[tuple[Any, bool]]) -> Typed:
     try:
         return _typed(form, kinds)
     except kaio.CompileError:
-        # In `x if x > low else low`, a `low` of 0 has to be a float, as a literal 0 would become.
+        # Retry with Python integers as floats. In `x if x > low else low`, passing `low=0` should
+        # work for a float `x`, as a literal 0 does.
         own = [dtype for dtype, _ in kinds]
         if int in own and any(getattr(dtype, "is_float", False) for dtype in own):
             with contextlib.suppress(kaio.CompileError):
@@ -157,19 +159,20 @@ def _typed(form: Form, kinds: Sequence[tuple[Any, bool]]) -> Typed:
     for slot, hint, (dtype, is_array) in zip(slots, declared, kinds, strict=True):
         if hint and is_array:
             _check_fits(slot.name, dtype, hint)
-        # A Python float goes to the kernel whole, for comparisons and maths functions to see.
-        is_whole = dtype is float and not hint
+        # A Python float is passed as an f64, so that comparisons and maths see all its digits.
+        is_python_float = dtype is float and not hint
         if dtype is float or (slot.hint is float and not getattr(dtype, "is_float", False)):
             dtype = default if is_array else a_float
         dtype = hint or (an_int if dtype is int else dtype)
         narrow.append(dtype)
         is_narrow = not hint and dtype.is_float and dtype.bits < 32
-        wide.append(float if is_whole else f32 if is_narrow else dtype)
+        wide.append(float if is_python_float else f32 if is_narrow else dtype)
 
     returned = tuple(variables.get(hint, hint) for hint in form.returned)
-    # Nor may a float that Python numbers make, as in `1 / n`, widen arrays of floats.
-    loose = default if any(x.is_integer for x in arrays) else a_float
-    results, is_tuple, is_current = _probe(form, narrow, returned, loose)
+    # A float that comes from Python numbers alone, as `1 / n` does, must not widen the result
+    # beyond the arrays' float type.
+    literal_float = default if any(x.is_integer for x in arrays) else a_float
+    results, is_tuple, is_current = _probe(form, narrow, returned, literal_float)
     from_arrays = tuple(is_array for _, is_array in kinds)
     passed = tuple(dtype for dtype, is_array in zip(wide, from_arrays, strict=True) if not is_array)
     widened: Any = _Widened(form, tuple(wide), from_arrays, results)
@@ -177,6 +180,8 @@ def _typed(form: Form, kinds: Sequence[tuple[Any, bool]]) -> Typed:
 
 
 class _Widened(NamedTuple):
+    """Calls the function in the kernel, with its arguments converted to their working types."""
+
     form: Form
     types: tuple[Any, ...]
     from_arrays: tuple[bool, ...]
@@ -216,7 +221,8 @@ def _probe(
     except kaio.CompileError as error:
         if not str(error).startswith(__file__):
             raise
-        # A result whose type conflicts between paths is refused only here, where it is used.
+        # The error points into this file if the result's type differs between branches, because the
+        # probe is the first to use it. Point it at the user's function instead.
         problem = str(error).partition("\n")[0].removeprefix(__file__).partition(" ")[2]
         raise kaio.CompileError(f"{place}in what this function returns, {problem}") from None
     is_tuple, items = seen.is_tuple, seen.items

@@ -1,5 +1,7 @@
 """`kaio.ops.matmul`."""
 
+# mypy: disable-error-code="no-any-return"
+
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -12,22 +14,51 @@ from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, check_dtypes, result_shape
+from kaio.ops._typing import AnyArray, ArrayT
 
 
 def matmul(
-    a: Any,
-    b: Any,
+    a: AnyArray[ArrayT],
+    b: AnyArray[ArrayT],
     *,
-    out: Any = None,
+    out: AnyArray[ArrayT] | None = None,
     epilogue: Callable[..., Any] | None = None,
     operands: tuple[Any, ...] = (),
     tf32: bool = False,
-) -> Any:
-    """Return `a @ b` as NumPy defines it, for arrays of f16, bf16, f32 or f64 with any strides.
+) -> ArrayT:
+    """Compute `a @ b` as NumPy defines it, with an optional fused epilogue.
 
-    Sums are kept in f32, or in f64 for f64. `epilogue(total, *operands)` is applied to each before
-    it is rounded; an operand is a number, or an array that broadcasts to the result. `tf32` lets
-    the tensor cores multiply f32 inputs, which they round to 11 bits.
+    Products are added up in `f32`, or in `f64` for `f64`, and each sum is rounded once.
+
+    Args:
+        a: A vector, a matrix or a batch of matrices, of `f16`, `bf16`, `f32` or `f64`.
+        b: The right operand, of the same dtype. Batch axes broadcast.
+        out: The array for the result. It must not overlap `a` or `b`, but may be in `operands`.
+        epilogue: A function of scalars, `epilogue(total, *operands)`, that is applied to each sum
+            before it is rounded. Values that it captures are compiled in.
+        operands: The epilogue's further arguments: numbers, or arrays that broadcast to the result.
+        tf32: Whether the tensor cores may multiply `f32` inputs, which they round to 11 bits. It
+            has no effect on other dtypes, or before sm_80.
+
+    Returns:
+        An array with the inputs' dtype and the shape that NumPy gives `a @ b`.
+
+    Raises:
+        ArgumentError: If the shapes or dtypes don't go together, the epilogue can't take the
+            operands, or `out` doesn't match the result or overlaps an input unsafely.
+        CompileError: If the epilogue is not valid kernel code.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> a = np.array([[1, 2], [3, 4]], np.float32)
+        >>> kaio.ops.matmul(a, a).tolist()
+        [[7.0, 10.0], [15.0, 22.0]]
+        >>> def bias_and_relu(total, bias):
+        ...     return max(total + bias, 0)
+        >>> bias = np.array([-10, 1], np.float32)
+        >>> kaio.ops.matmul(a, a, epilogue=bias_and_relu, operands=(bias,)).tolist()
+        [[0.0, 11.0], [5.0, 23.0]]
     """
     if not isinstance(operands, tuple | list):
         raise kaio.ArgumentError("matmul: operands must be a tuple, as in operands=(bias,)")
@@ -42,7 +73,8 @@ def matmul(
     try:
         return MATMUL(arguments, out, first_like(epilogue), tf32)
     except kaio.ArgumentError as error:
-        # Only a launch knows which numbers it can pass, and it has its own name for them.
+        # A number's range is checked at launch, where the kernel calls the operands `extras`.
+        # Report the error under the name that the caller used.
         _, found, rest = str(error).partition("argument 'extras[")
         if found:
             raise kaio.ArgumentError(f"matmul: argument 'operands[{rest}") from None

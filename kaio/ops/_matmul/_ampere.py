@@ -1,4 +1,4 @@
-"""The kernel for other targets from sm_80: a block for each tile, `cp.async` and `mma.sync`."""
+"""Matmul by `cp.async` and `mma.sync`, one block per tile, for sm_80 and later except sm_90a."""
 
 import functools
 import operator
@@ -8,20 +8,20 @@ import kaio
 from kaio import f32, i64
 from kaio.ops._matmul._work import Form, Tiles, finish_fragment, sum_type
 
-#: One instruction multiplies along this many bytes of each row.
+#: The K of one `mma.sync`, in bytes.
 _SLICE_BYTES = 32
 
 
 class Config(NamedTuple):
     rows: int
     columns: int
-    #: The bytes of each row of the operands in a stage.
+    #: The K of one pipeline stage, in bytes.
     row_bytes: int
     stages: int
     #: The warps down and across a tile.
     warps: tuple[int, int]
     min_blocks: int
-    #: The result leaves from registers, since the rows of `out` are not contiguous.
+    #: Store the result straight from registers, because the rows of `out` are not contiguous.
     direct: bool = False
 
 
@@ -65,7 +65,7 @@ def kernel(config: Config, form: Form) -> Any:
             for k in range(thin, depth, thin):
                 following = operands(stage, k)
                 sums, now = kaio.mma.multiply(*now, sums, tf32=tf32), following
-                if k == thin:  # with the tensor cores busy
+                if k == thin:  # start the copy while the tensor cores are busy
                     fetch(step + stages - 1, free)
             kaio.cp_async.wait(stages - 2)
             kaio.barrier()

@@ -1,4 +1,7 @@
-"""The kernel for sm_90a: persistent blocks, in which one thread feeds warpgroups that multiply."""
+"""Matmul for sm_90a, with persistent blocks: one thread loads by TMA, and warpgroups run `wgmma`.
+
+A consumer warpgroup writes its result in *pieces*, each of which fills one shared-memory buffer.
+"""
 
 import functools
 import operator
@@ -9,12 +12,13 @@ from kaio import f32, i32
 from kaio.ops._matmul._work import Form, Place, Tiles, finish_fragment, sum_type
 
 WARPGROUP = 128
-#: A stage has this many bytes of each row of the operands, and a buffer as many of the output.
+#: The K of one pipeline stage, and the width of an output buffer, in bytes.
 ROW_BYTES = 128
 BUFFER_ROWS, BUFFERS = 64, 2
-#: The rows of the result that are at work together.
+#: The height of a band of tiles that run at the same time. See `Tiles`.
 _BAND_ROWS = 2048
-#: With more columns, registers are too few for a step's sums beside the totals.
+#: With promotion, a wider tile is multiplied in halves. There aren't enough registers for both its
+#: totals and one step's sums.
 _MOST_PROMOTED = 192
 
 
@@ -24,17 +28,18 @@ class Config(NamedTuple):
     stages: int
     #: The warpgroups that multiply.
     consumers: int = 2
-    #: Blocks with tiles one below the other, which each fetch a share of b for all.
+    #: The blocks in a cluster. Their tiles are in one column, so they share b by multicast.
     cluster: int = 1
-    #: The consumers take turns at whole tiles, so that one multiplies during the other's epilogue.
+    #: Ping-pong: the consumers alternate tiles, so that one multiplies during the other's epilogue.
     alternates: bool = False
-    #: A tile is written during the first steps of the next. Each must have that many.
+    #: Write a tile's pieces during the first K steps of the next tile, one piece per step. Every
+    #: tile must then have that many steps.
     defers: bool = False
-    #: How the result leaves: by the copy engine or by threads from a buffer, or from registers.
+    #: How the result is stored: from a buffer by TMA or by threads, or straight from registers.
     output: Literal["tma", "threads", "direct"] = "tma"
-    #: For a and for b: it is read only once, so it need not push anything else out of L2.
+    #: For a and for b: it is read only once, so it is loaded with L2's evict-first policy.
     streams: tuple[bool, bool] = (False, False)
-    #: The pieces of a tile share one copy of the epilogue, which spares the instruction cache.
+    #: Loop over a tile's pieces at run time, so that a long epilogue fits the instruction cache.
     loops: bool = False
 
     @property
@@ -43,7 +48,7 @@ class Config(NamedTuple):
 
 
 class Block:
-    """A block's shared memory, and the roles that its warpgroups play."""
+    """A block's shared memory, and the code of its producer and its consumers."""
 
     def __init__(self, config: Config, form: Form, a: Any, b: Any, out: Any, extras: Any) -> None:
         self.config, self.form, self.a, self.b, self.out, self.extras = (
@@ -99,9 +104,9 @@ class Block:
             ring.drain()
 
     def step(self, sums: Any, totals: list[Any], top: Any, is_first: Any) -> None:
-        """Start to multiply the next stage, and free the one before.
+        """Start the `wgmma` on the next stage, and release the stage before.
 
-        Where sums are promoted, finish it instead, and add it to the `totals` of its pieces.
+        With promotion, wait for the product instead, and add it to the pieces' `totals`.
         """
         stage = self.ring.wait()
         a = self.form.k_last_view(0, self.a_tiles[stage])[top : top + self.config.own_rows]
@@ -114,7 +119,7 @@ class Block:
             self.ring.release()
 
     def promote(self, sums: Any, totals: list[Any], a: Any, b: Any) -> None:
-        """The other consumer has the tensor cores while this one adds."""
+        """Add one stage's product to the f32 totals. The other consumer multiplies meanwhile."""
         width, number = sums.shape[1], 0
         for left in range(0, self.config.columns, width):
             sums.multiply(a, b[:, left : left + width], add=False)
@@ -126,7 +131,7 @@ class Block:
                 number += 1
 
     def corner(self, place: Place, number: Any) -> tuple[Any, Any]:
-        """Return where a piece of a tile starts. A piece is what one buffer holds."""
+        """Return the first row and column of a piece."""
         across, down = divmod(i32(number), self.config.own_rows // BUFFER_ROWS)
         return place.row + down * BUFFER_ROWS, place.column + across * self.width
 

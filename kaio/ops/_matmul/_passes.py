@@ -1,4 +1,4 @@
-"""The small kernels that may come before a product and after it."""
+"""Matmul's helper kernels: repacking an operand, and adding up the parts of a split K."""
 
 import functools
 from typing import Any
@@ -23,7 +23,7 @@ def _indices(number: Any, shape: Any) -> tuple[Any, ...]:
 
 @kaio.kernel(block=THREADS)
 def repack(source: Any, target: Any) -> None:
-    """Copy to an array whose rows are padded to 16 bytes. Each thread writes as many."""
+    """Copy to an array whose rows are padded to 16 bytes. Each thread writes 16 bytes."""
     count = 16 // target.itemsize
     number, runs = kaio.global_idx.x, target.shape[-1] // count
     if number < target.size // count:

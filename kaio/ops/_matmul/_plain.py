@@ -7,7 +7,7 @@ import kaio
 from kaio import i32, i64, u64
 from kaio.ops._matmul._work import Form, Tiles, finish_element, sum_type
 
-#: Elements that are read together. A thread's rows and columns come in runs of as many.
+#: The elements in one vector load. A thread's rows and columns come in groups of this many.
 RUN = 4
 
 
@@ -21,7 +21,7 @@ class Config(NamedTuple):
     stages: int = 3
     #: The target has `cp.async`, and the operands need no converting.
     is_asynchronous: bool = True
-    #: How much of the depth is written out. More would overflow the instruction cache.
+    #: How many steps along K are unrolled. More would overflow the instruction cache.
     unrolled: int = 16
 
     @property
@@ -30,7 +30,7 @@ class Config(NamedTuple):
 
 
 def _copy(target: Any, matrix: Any, top: Any, left: Any, threads: int) -> None:
-    """Do at once what `kaio.cp_async.load` starts."""
+    """Copy a tile synchronously, where `kaio.cp_async.load` can't be used."""
     rows, columns = matrix.shape
     numbers = range(0, target.size, threads)
     places = [divmod(kaio.thread_idx.x + number, target.shape[1]) for number in numbers]
@@ -57,7 +57,7 @@ def _write(form: Form, out: Any, extras: Any, batch: Any, row: Any, column: Any,
 @functools.lru_cache(256)
 def kernel(config: Config, form: Form) -> Any:
     rows, columns, depth, (high, wide), min_blocks, stages, is_asynchronous, unrolled = config
-    # A warp's lanes make a small block, so that together they read few different operands.
+    # A warp's lanes cover a compact rectangle of the tile, so that they share most of their loads.
     lanes_down = min(4, rows // high)
     lanes_across = kaio.warp.size // lanes_down
 
@@ -66,7 +66,7 @@ def kernel(config: Config, form: Form) -> Any:
         dtype = sum_type(a.dtype)
         place = Tiles(form, a, out, (rows, columns, depth), band=8)[kaio.block_idx.x]
         a, b = (each[place.batch] if place.batch else each for each in (a, b))
-        # The padding spreads a warp's transposing stores over the banks.
+        # The padding avoids bank conflicts when an operand is transposed on its way in.
         a_stages = kaio.shared(dtype, (stages, depth, rows + RUN * form.k_last[0]))
         b_stages = kaio.shared(dtype, (stages, depth, columns + RUN * form.k_last[1]))
         sides = (a, a_stages, place.row, rows), (b, b_stages, place.column, columns)

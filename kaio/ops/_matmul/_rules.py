@@ -6,22 +6,23 @@ from typing import Any, Literal, NamedTuple
 import kaio
 from kaio import Array, cdiv, f32, f64
 from kaio._operators._views import VECTOR_BYTES, View
+from kaio.ops._axes import power_of_two
 from kaio.ops._matmul import _ampere, _hopper, _plain
 from kaio.ops._matmul._shapes import Product
 from kaio.ops._matmul._work import Form
 
 Path = Literal["hopper", "ampere", "plain"]
 
-#: With at most so many rows or columns, the work is to stream the other operand.
+#: With at most this many rows or columns, a product is limited by reading the other operand.
 _NARROW = 32
-#: The copy engine counts in 32 bits, and in five axes.
+#: TMA takes 32-bit coordinates, and at most five axes.
 _TMA_SIZE, _TMA_AXES = 2**31 - 1024, 5
-#: A part of K has at least this many bytes of each row.
-_LEAST_PART_BYTES = 512
+#: The shortest part that K is split into, in bytes.
+_MIN_PART_BYTES = 512
 
 #: For each tile on Hopper, the nanoseconds of one step along K, as measured on an H200.
 _STEP_TIMES = {(128, 256): 660, (128, 192): 500, (128, 128): 340, (64, 128): 200, (64, 64): 140}
-#: Likewise, where each step's sums are promoted.
+#: The same, for fp8 sums that are promoted to f32 after each step.
 _PROMOTED_STEP_TIMES = {
     (128, 256): 880,
     (128, 192): 550,
@@ -29,20 +30,20 @@ _PROMOTED_STEP_TIMES = {
     (64, 128): 330,
     (64, 64): 230,
 }
-#: Likewise: a thousand results leaving a block; an instruction of the epilogue for each of them.
+#: Nanoseconds per thousand results of a block: to store them, and for one epilogue instruction.
 _WRITE_TIME, _INSTRUCTION_TIME = 40, 4.2
-#: The launch that adds up parts, and each byte of them.
+#: Nanoseconds for the launch that adds up the parts of K, and for each byte of those parts.
 _ADDING_TIME, _PART_BYTE_TIME = 3500, 1 / 1500
-_MOST_STAGES = 8
+_MAX_STAGES = 8
 _LONG_EPILOGUE = 28
-#: The bytes that one block can stream in a nanosecond, and all of them together.
+#: Memory bandwidth in bytes per nanosecond: of one block, and of the whole GPU.
 _BLOCK_RATE, _MEMORY_RATE = 60, 4000
 
 
 class Choice(NamedTuple):
     config: Any
     grid: int
-    #: K is cut into this many, whose sums are added up afterwards.
+    #: The parts that K is split into. Another kernel adds up their sums.
     parts: int = 1
 
     def kernel(self, form: Form) -> Any:
@@ -62,10 +63,10 @@ def orient(path: Path, product: Product) -> Product:
     """Choose between a product and its transpose."""
     m, n, _ = product.sizes
     if min(m, n) <= _NARROW < max(m, n):
-        # An instruction of the tensor cores can have few columns, but not few rows.
+        # A tensor-core instruction can have few columns but not few rows, so the narrow side
+        # becomes N. The plain kernel prefers few rows.
         return product.T if (m < n) == (path != "plain") else product
-    turned = product.T
-    return turned if turned.out.has_dense_rows and not product.out.has_dense_rows else product
+    return product.T if product.out.T.has_dense_rows and not product.out.has_dense_rows else product
 
 
 def choose(info: Any, path: Path, product: Product, form: Form) -> Choice:
@@ -82,21 +83,21 @@ def _tiles(product: Product, rows: int, columns: int) -> int:
 def _parts(product: Product, depth: int, wanted: int) -> int:
     """Return up to `wanted` parts of K, of which none is empty or too short to be worth it."""
     k = product.sizes[2]
-    most = min(wanted, k * product.a.dtype.itemsize // _LEAST_PART_BYTES)
+    most = min(wanted, k * product.a.dtype.itemsize // _MIN_PART_BYTES)
     return cdiv(cdiv(k, depth), cdiv(cdiv(k, depth), most)) if most > 1 else 1
 
 
 def with_grid(info: Any, product: Product, config: Any, parts: int = 1) -> Choice:
     cluster = getattr(config, "cluster", 1)
     tiles = _tiles(product, config.rows * cluster, config.columns) * parts
-    if type(config) is _hopper.Config:  # the fewest blocks that need no further wave
+    if type(config) is _hopper.Config:  # the fewest blocks that keep the tiles per block minimal
         tiles = cdiv(tiles, cdiv(tiles, max(info.multiprocessors // cluster, 1)))
     return Choice(config, tiles * cluster, parts)
 
 
 def _narrow_columns(product: Product, form: Form) -> int:
     least = 8 if form.k_last[1] else 16
-    return max(1 << (product.sizes[1] - 1).bit_length(), least)
+    return max(power_of_two(product.sizes[1]), least)
 
 
 def _for_plain(info: Any, product: Product, form: Form) -> Choice:
@@ -106,7 +107,7 @@ def _for_plain(info: Any, product: Product, form: Form) -> Choice:
         config = _plain.Config(16, 128, 16, (4, 4), 4)
     elif dtype is f64 or _tiles(product, 128, 128) < processors:
         config = _plain.Config(64, 64, 16, (4, 4), 2)
-    elif not is_asynchronous:  # the copies take registers, and other blocks must hide them
+    elif not is_asynchronous:  # synchronous copies need registers, and more blocks to hide them
         config = _plain.Config(64, 128, 16, (8, 8), 3)
     elif info.max_shared > 160 << 10 and _tiles(product, 128, 256) >= 0.9 * processors:
         config = _plain.Config(128, 256, 32, (8, 16), 1, unrolled=8)
@@ -124,7 +125,7 @@ def _for_ampere(info: Any, product: Product, form: Form) -> Choice:
         config = _ampere.Config(64, max(_narrow_columns(product, form), 16), 128, 4, (4, 1), 2)
     elif _tiles(product, 128, 128) < processors:
         config = _ampere.Config(64, 64, 128, 3, (2, 2), 2)
-    elif form.promotes:  # which takes twice the registers
+    elif form.promotes:  # promotion doubles the accumulator's registers
         config = _ampere.Config(128, 128, 128, 3, (2, 4), 1)
     elif info.max_shared >= 144 << 10 and _tiles(product, 128, 256) >= 3 * processors:
         config = _ampere.Config(128, 256, 128, 3, (2, 4), 1)
@@ -149,27 +150,28 @@ def _for_hopper(info: Any, product: Product, form: Form) -> Choice:
         config = _hopper.Config(
             rows, columns, 5 if rows == 128 else 12, consumers=1, output="direct"
         )
-        return with_grid(info, product, config._replace(streams=_streams(product, config)), parts)
+        return with_grid(info, product, config._replace(streams=_read_once(product, config)), parts)
     cost = _epilogue_cost(form, product)
     options = [
-        _on_hopper(info, product, tile, parts, cost, form.promotes)
+        _estimate_on_hopper(info, product, tile, parts, cost, form.promotes)
         for tile in _STEP_TIMES
         for parts in {1, _parts(product, depth, processors // _tiles(product, *tile))}
     ]
     return min(options, key=lambda option: option[0])[1]
 
 
-def _on_hopper(
+def _estimate_on_hopper(
     info: Any, product: Product, tile: tuple[int, int], parts: int, cost: int, promotes: bool
 ) -> tuple[float, Choice]:
-    """Return how long a tile and a number of parts are expected to take, and the rest of it."""
+    """Return the estimated nanoseconds with this tile and number of parts, and the `Choice`."""
     (rows, columns), (m, _, k), out = tile, product.sizes, product.out
     if parts > 1:
         out, cost = View.dense(0, f32, (parts, *out.shape)), 0
     waves = cdiv(_tiles(product, rows, columns) * parts, info.multiprocessors)
     steps = cdiv(cdiv(k * product.a.dtype.itemsize, _hopper.ROW_BYTES), parts)
     config = _hopper.Config(rows, columns, 0, rows // 64, output=_output(out))
-    # Promoting takes the registers that deferring would, and a second consumer at work to hide it.
+    # Promotion needs both consumers multiplying at once to hide it, so they can't alternate. It
+    # also takes the registers that deferring a wide tile would need.
     if waves > 1 and columns <= 128 and not promotes:
         config = config._replace(consumers=2, alternates=True)
     has_room = out.dtype.itemsize == 2 and (columns <= 128 if promotes else columns > 128)
@@ -177,20 +179,20 @@ def _on_hopper(
         config = config._replace(loops=True)
     elif waves > 1 and has_room and steps >= columns // 64:
         config = config._replace(defers=True)
-    elif config.output == "threads":  # which is long too
+    elif config.output == "threads":  # storing by threads is long code too
         config = config._replace(loops=True)
     paired = cdiv(2 * _tiles(product, 2 * rows, columns) * parts, info.multiprocessors & -2 or 1)
     if rows == 128 and m > rows and paired == waves:
         config = config._replace(cluster=2)
     buffers = config.consumers * _hopper.BUFFERS * _hopper.BUFFER_ROWS * _hopper.ROW_BYTES
     stages = (info.max_shared - buffers - 1024) // ((rows + columns) * _hopper.ROW_BYTES)
-    config = config._replace(stages=min(stages, _MOST_STAGES), streams=_streams(product, config))
+    config = config._replace(stages=min(stages, _MAX_STAGES), streams=_read_once(product, config))
 
     thousands = rows * columns / 1000
     multiplying = steps * (_PROMOTED_STEP_TIMES if promotes else _STEP_TIMES)[tile]
     computing = thousands * cost * _INSTRUCTION_TIME
     writing = thousands * _WRITE_TIME * (1 if config.output == "tma" else 3)
-    if config.alternates:  # the epilogue is hidden, though not the power that it draws
+    if config.alternates:  # the epilogue overlaps, but its power draw still costs time
         each = max(multiplying + computing / 2, (multiplying + computing + 2 * writing) / 2)
     else:
         each = multiplying + computing + (writing / 4 if config.defers else writing)
@@ -207,7 +209,8 @@ def _output(out: View) -> Literal["tma", "threads", "direct"]:
     return "threads" if out.has_dense_rows else "direct"
 
 
-def _streams(product: Product, config: _hopper.Config) -> tuple[bool, bool]:
+def _read_once(product: Product, config: _hopper.Config) -> tuple[bool, bool]:
+    """Return, for a and for b, whether only one block reads each of its tiles."""
     m, n, _ = product.sizes
     a, b = (all(s or n == 1 for n, s in each.axes()[:-2]) for each in product[:2])
     return a and n <= config.columns < m, b and m <= config.rows < n
@@ -225,5 +228,5 @@ def _epilogue_cost(form: Form, product: Product) -> int:
     operands = tuple(each.dtype if type(each) is View else f32 for each in product.extras)
     try:
         return len(probe.specialize(operands=operands).ir().kernels[0].instructions())
-    except kaio.KaioError:  # a number may be no f32, and a real mistake is reported later
+    except kaio.KaioError:  # an operand may not be an f32; the real compile reports any mistake
         return 0

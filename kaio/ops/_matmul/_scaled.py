@@ -1,5 +1,7 @@
 """`kaio.ops.scaled_matmul`: matmul's kernels on 8-bit operands, with the scales as an epilogue."""
 
+# mypy: disable-error-code="no-any-return"
+
 from typing import Any
 
 import kaio
@@ -10,27 +12,53 @@ from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View, broadcast_shape
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, result_shape
+from kaio.ops._typing import AnyArray, ArrayT
 
-#: So many products of -128 and -128 would overflow an i32.
+#: The sum of this many products of -128 and -128 would overflow an i32.
 _TOO_MANY_TERMS = 2**17
 
 
 def scaled_matmul(
-    a: Any,
-    b: Any,
+    a: AnyArray[ArrayT],
+    b: AnyArray[ArrayT],
     a_scale: Any,
     b_scale: Any,
     *,
     bias: Any = None,
     dtype: Any = bf16,
     fast: bool = False,
-    out: Any = None,
-) -> Any:
-    """Return `(a @ b) * a_scale * b_scale + bias` as `dtype`, for two arrays of i8 or two of fp8.
+    out: AnyArray[ArrayT] | None = None,
+) -> ArrayT:
+    """Compute `(a @ b) * a_scale * b_scale + bias` for operands of 8 bits.
 
-    A scale is a number or an array: with one element, or one for each row of `a`, as (M, 1), or for
-    each column of `b`. Sums of i8 are exact. Those of fp8 are kept in f32, unless `fast` leaves
-    them to the tensor cores, which may keep only 14 bits. `b` is best contiguous along K.
+    Sums of `i8` are exact. Sums of fp8, and the scaling, are computed in `f32`.
+
+    Args:
+        a: An M by K matrix, or a batch of them, of `i8`, `f8e4m3` or `f8e5m2`.
+        b: A K by N matrix, or a batch. It is `i8` if `a` is, and otherwise either fp8 type. Unless
+            it is contiguous along K, each call repacks it for the tensor cores.
+        a_scale: A number, or an array of `f16`, `bf16` or `f32` that broadcasts to `(M, 1)`.
+        b_scale: A number, or such an array that broadcasts to `(1, N)`.
+        bias: A number, such an array that broadcasts to the result, or `None`.
+        dtype: The result's dtype: `f16`, `bf16` or `f32`, in kaio's, NumPy's or torch's spelling.
+        fast: Whether to leave sums of fp8 to the tensor cores, which may keep only 14 bits. It is
+            torch's `use_fast_accum`.
+        out: The array for the result. It must not overlap `a`, `b` or a scale.
+
+    Returns:
+        An M by N matrix of `dtype`, or a batch of them. Batch axes broadcast.
+
+    Raises:
+        ArgumentError: If a shape or dtype is not as above, K is 131,072 or more for `i8`, or `out`
+            doesn't match the result or overlaps an input unsafely.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> a = np.array([[1, 2], [3, 4]], np.int8)
+        >>> by_row = np.array([[1.0], [0.5]], np.float32)
+        >>> kaio.ops.scaled_matmul(a, a, by_row, 2.0, dtype=kaio.f32).tolist()
+        [[14.0, 20.0], [15.0, 22.0]]
     """
     arguments = {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale, "bias": bias}
     return SCALED_MATMUL(arguments, out, dtype, as_flag("scaled_matmul", "fast", fast))

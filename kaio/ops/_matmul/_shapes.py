@@ -1,4 +1,4 @@
-"""NumPy's rules for the shapes of a product, and the simplest form of one."""
+"""NumPy's shape rules for a product, and its normal form for the kernels."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ _DTYPES = (f16, bf16, f32, f64)
 
 
 class Product(NamedTuple):
-    """`out = a @ b.T`, which treats its operands alike. All have the same axes of batches."""
+    """`out = a @ b.T`, so that both operands have K last. All have the same batch axes."""
 
     a: View
     b: View
@@ -75,13 +75,13 @@ def as_product(a: View, b: View, out: View, extras: tuple[View | Number, ...]) -
 
 
 def _with_fewest_axes(a: View, b: View, *results: View) -> list[View]:
-    """Merge axes of batches with each other, and with the rows of `a` where `b` is the same."""
-    # With an axis along which it stays the same, b has the leading axes of the others.
+    """Merge batch axes with each other, and into the rows of `a` where `b` is broadcast."""
+    # Give b a broadcast axis in place of a's rows, so that all the arrays have the same axes.
     table = [a.axes()[:-1], [*b.axes()[:-2], (a.shape[-2], 0)], *(r.axes()[:-1] for r in results)]
     for at in reversed(range(len(a.shape) - 2)):
         pairs = [axes[at : at + 2] for axes in table]
         is_rows = at == len(table[0]) - 2
-        if is_rows and table[1][at][1]:  # b varies, which matters even if a has one row
+        if is_rows and table[1][at][1]:  # b differs between batches, even if a has one row
             continue
         if all(1 in (n, m) or outer == m * inner for (n, outer), (m, inner) in pairs):
             for axes, ((n, outer), (m, inner)) in zip(table, pairs, strict=True):

@@ -1,4 +1,4 @@
-"""What every kernel of `out = a @ b.T` does alike: finding its tiles, and the epilogue."""
+"""What all the kernels of `out = a @ b.T` share: the order of tiles, and the epilogue."""
 
 import math
 from collections.abc import Callable
@@ -22,16 +22,17 @@ class Form(NamedTuple):
 
     #: For a and for b: K is its last axis. Otherwise it is the one before.
     k_last: tuple[bool, bool]
-    #: The first axis of `out` counts parts of K, whose sums another kernel adds up.
+    #: K is split into parts, which index the first axis of `out`. Another kernel adds them up.
     split: bool = False
     epilogue: Callable[..., Any] | None = None
-    #: For each of its operands: whether it varies by row and by column, or None for a number.
+    #: For each epilogue operand: whether it varies by row and by column, or None for a number.
     varies: tuple[tuple[bool, bool] | None, ...] = ()
-    #: The tensor cores keep only 14 bits of a sum of fp8, so each step's is added to an f32 apart.
+    #: Promotion: the tensor cores keep only 14 bits of a sum of fp8, so each K step's sum is added
+    #: to a separate f32 total.
     promotes: bool = False
 
     def stored(self, operand: int, outer: Any, inner: Any) -> tuple[Any, Any]:
-        """Put something of M or N, and something of K, in the order of an operand's axes."""
+        """Order a pair of sizes or indices, for M or N and for K, as the operand's axes are."""
         return (outer, inner) if self.k_last[operand] else (inner, outer)
 
     def k_last_view(self, operand: int, matrix: Any) -> Any:
@@ -51,9 +52,9 @@ class Place(NamedTuple):
 
 
 class Tiles:
-    """Numbers the tiles of `out` so that those at work together share rows and columns in L2.
+    """Numbers the tiles of `out` so that concurrent blocks find the same operands in L2.
 
-    They are taken in bands of `band` rows of tiles, a column at a time, to and fro.
+    Tiles are taken in bands of `band` rows, a column at a time. Every other band runs backwards.
     """
 
     def __init__(

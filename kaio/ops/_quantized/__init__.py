@@ -1,5 +1,7 @@
 """Products of 16-bit activations with weights of 4 or 8 bits."""
 
+# mypy: disable-error-code="no-any-return"
+
 import functools
 from typing import Any
 
@@ -15,43 +17,92 @@ from kaio.ops._quantized._weight import (
     QuantizedWeight,
     checked_columns,
     require_array,
-    taken_apart,
+    split_weight,
 )
+from kaio.ops._typing import AnyArray, ArrayT
 
 
-def quantized_matmul(x: Any, weight: QuantizedWeight, *, bias: Any = None, out: Any = None) -> Any:
-    """Return `x @ dequantize(weight) + bias`, for an `x` of f16 or bf16 with any leading axes."""
-    arrays, form = taken_apart("quantized_matmul", "weight", weight)
+def quantized_matmul(
+    x: AnyArray[ArrayT],
+    weight: QuantizedWeight,
+    *,
+    bias: Any = None,
+    out: AnyArray[ArrayT] | None = None,
+) -> ArrayT:
+    """Compute `x @ dequantize(weight) + bias` from the packed weight.
+
+    Args:
+        x: Activations of `f16` or `bf16`, with any leading axes and a last axis of size K.
+        weight: A packed K by N matrix, from `quantize` or `pack_weight`.
+        bias: A vector of N elements of `f16`, `bf16` or `f32`, or `None`.
+        out: The array for the result. It must not overlap an input.
+
+    Returns:
+        An array with the dtype and leading axes of `x`, and a last axis of size N.
+
+    Raises:
+        ArgumentError: If a shape or dtype is not as above, `weight` is not a valid
+            `QuantizedWeight`, or `out` doesn't match the result or overlaps an input.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> weight = kaio.ops.quantize(np.array([[7, 2], [1, -14]], np.float16), bits=4)
+        >>> kaio.ops.quantized_matmul(np.array([[1, 2]], np.float16), weight).tolist()
+        [[9.0, -26.0]]
+    """
+    arrays, form = split_weight("quantized_matmul", "weight", weight)
     return QUANTIZED_MATMUL({"x": x, **arrays, "bias": bias}, out, form)
 
 
 def quantized_qkv(
-    x: Any,
+    x: AnyArray[ArrayT],
     q: QuantizedWeight,
     k: QuantizedWeight,
     v: QuantizedWeight,
     *,
     bias: tuple[Any, Any, Any] | None = None,
     out: tuple[Any, Any, Any] | None = None,
-) -> tuple[Any, Any, Any]:
-    """Return `quantized_matmul` of `x` with each of three weights, by one launch for few tokens.
+) -> tuple[ArrayT, ArrayT, ArrayT]:
+    """Compute `quantized_matmul` of one input with three weights, in one launch for few tokens.
 
-    The weights may differ in their number of columns alone. A bias may be None.
+    Args:
+        x: Activations of `f16` or `bf16`, with any leading axes and a last axis of size K.
+        q: The packed weight of the query projection.
+        k: That of the key projection. It may differ from `q` only in its number of columns.
+        v: That of the value projection, likewise.
+        bias: A tuple with a bias or `None` for each weight, or `None` for no biases.
+        out: A tuple of three arrays for the results. They must not overlap each other or an input.
+
+    Returns:
+        The three products, in the order of the weights.
+
+    Raises:
+        ArgumentError: If the weights differ in their bits, their scales' dtype or having zero
+            points, or for any reason that `quantized_matmul` gives.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> weights = [kaio.ops.quantize(np.full((2, n), 7, np.float16), 4) for n in (3, 1, 1)]
+        >>> q, k, v = kaio.ops.quantized_qkv(np.array([1, 2], np.float16), *weights)
+        >>> q.tolist(), k.tolist(), v.tolist()
+        ([21.0, 21.0, 21.0], [21.0], [21.0])
     """
     biases = (None,) * 3 if bias is None else bias
     if not isinstance(biases, tuple | list) or len(biases) != 3:
         raise kaio.ArgumentError("quantized_qkv: bias must be a tuple of three, for q, k and v")
-    arguments, forms = {"x": x}, []
+    arguments: dict[str, Any] = {"x": x}
+    forms = []
     for n, (name, weight) in enumerate(zip("qkv", (q, k, v), strict=True)):
-        arrays, form = taken_apart("quantized_qkv", name, weight)
+        arrays, form = split_weight("quantized_qkv", name, weight)
         arguments |= {**arrays, f"bias[{n}]": biases[n]}
         forms.append(form)
-    results: tuple[Any, Any, Any] = QUANTIZED_QKV(arguments, out, *forms)
-    return results
+    return QUANTIZED_QKV(arguments, out, *forms)
 
 
-def _each_weight(arguments: tuple[Any, ...]) -> list[tuple[Any, ...]]:
-    """Return the values, scales, zeros and bias of each."""
+def _by_weight(arguments: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    """Group the arguments after `x` into the values, scales, zeros and bias of each weight."""
     return [arguments[at : at + 4] for at in range(1, len(arguments), 4)]
 
 
@@ -59,7 +110,7 @@ def _results(biases: dict[str, str], arguments: tuple[Any, ...], *forms: Format)
     x, results, kinds = arguments[0], [], {}
     if x.dtype not in (f16, bf16):
         raise kaio.ArgumentError(f"argument 'x' must be of f16 or bf16, not of {x.dtype}")
-    for name, (*arrays, bias), form in zip(biases, _each_weight(arguments), forms, strict=True):
+    for name, (*arrays, bias), form in zip(biases, _by_weight(arguments), forms, strict=True):
         (bits, rows), columns = form, checked_columns(name, tuple(arrays), form)
         if x.shape[-1:] != (rows,):
             raise kaio.ArgumentError(
@@ -80,13 +131,13 @@ def _results(biases: dict[str, str], arguments: tuple[Any, ...], *forms: Format)
 
 
 def _plan(plan: Plan, given: tuple[Any, ...], outputs: tuple[View, ...], *forms: Format) -> None:
-    pairs = zip(_each_weight(given), outputs, strict=True)
+    pairs = zip(_by_weight(given), outputs, strict=True)
     projections = [Projection._make((*arrays, out)) for arrays, out in pairs]
     add_launches(plan, given[0], projections, bits=forms[0][0])
 
 
 def _op(name: str, biases: dict[str, str]) -> PlannedOperator:
-    """`biases` gives the name of each weight's."""
+    """Make an operator. `biases` maps each weight's argument name to that of its bias."""
     arrays = ["x", *(f"{each}.{part}" for each in biases for part in ("values", "scales"))]
     kept = [*arrays, *(f"{each}.zeros" for each in biases), *biases.values()]
     return PlannedOperator(name, functools.partial(_results, biases), _plan, arrays, kept)

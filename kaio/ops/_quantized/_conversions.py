@@ -1,4 +1,4 @@
-"""Kernels that make and read the packed form. They take the plain matrix as N by K."""
+"""Kernels that pack and unpack weights. They see the unpacked matrix transposed, as N by K."""
 
 import math
 from typing import Any
@@ -10,13 +10,13 @@ from kaio import Const, f32, i32, u16, u32, u64
 from kaio.ops._quantized._weight import GROUP
 
 THREADS = 256
-#: What a thread of `unpack` takes: rows that fill a vector, and columns for several loads at once.
+#: A thread of `unpack` takes enough rows for a vector store, and enough columns to overlap loads.
 UNPACKED_ROWS, UNPACKED_COLUMNS = 8, 4
 _LARGEST = {"f16": 65504.0, "bf16": 2.0**128 - 2.0**120, "f32": 2.0**128 - 2.0**104}
 
 
 def _own_word(values: Any, bits: int) -> tuple[Any, Any, list[Any]]:
-    """Return this thread's column, the number of its word there, and the row of each field."""
+    """Return this thread's column, its word in that column, and the row of each field in it."""
     column, word = divmod(kaio.global_idx.x, values.shape[1])
     first = word // 4 * (128 // bits) + word % 4 * 2
     return (
@@ -36,7 +36,7 @@ def _largest(dtype: Any) -> float:
 
 
 def _rounded_up(scale: Any, dtype: Any) -> Any:
-    """A smaller scale would clip the group's extremes, or vanish."""
+    """Round a scale up to `dtype`. Rounding down could clip the group's extremes, or give 0."""
     stored = dtype(scale)
     if dtype is not f32 and f32(stored) < scale:
         stored = kaio.bitcast(u16(kaio.bitcast(stored, u16) + 1), dtype)
@@ -53,7 +53,7 @@ def _scale_that_fits(level: Any, dtype: Any) -> Any:
 
 @kaio.kernel(block=THREADS)
 def quantize(matrix: Any, packed: Any, bits: Const[int]) -> None:
-    """Round to nearest. The grid's last threads repeat a column, since whole warps must shuffle."""
+    """Each thread packs a word. Threads past the end repeat a column, to take part in shuffles."""
     values, scales, *zeros = packed
     column, word, rows = _own_word(values, bits)
     source = matrix[min(column, len(matrix) - 1)]
@@ -67,8 +67,9 @@ def quantize(matrix: Any, packed: Any, bits: Const[int]) -> None:
     most, middle = 2**bits - 1, 2 ** (bits - 1)
     scale = high / most - low / most if zeros else np.maximum(high, -low) / (middle - 1)
     scale = _rounded_up(scale, scales.dtype)
-    # The level nearest to a huge weight may be too large for its type. Then the levels move, so
-    # that the furthest is at the limit. With zero points they move apart, to cover the range.
+    # Near the dtype's limit, the level nearest to a weight may overflow when it is dequantized.
+    # Then change the scale to put the furthest level at the limit. With zero points, use one level
+    # fewer and a larger scale, so that the levels still cover the range.
     furthest = i32(round(np.maximum(high, -low) / f32(scale)))
     if furthest * f32(scale) > _largest(scales.dtype):
         furthest -= len(zeros)
@@ -86,7 +87,7 @@ def quantize(matrix: Any, packed: Any, bits: Const[int]) -> None:
 
 @kaio.kernel(block=THREADS)
 def pack(given: Any, packed: Any, bits: Const[int]) -> None:
-    """Without zeros, the integers are signed."""
+    """Each thread packs a word from given integers, which are signed if there are no zeros."""
     (integers, *per_group), values = given, packed[0]
     column, word, rows = _own_word(values, bits)
     if column >= len(values):
@@ -106,7 +107,7 @@ def pack(given: Any, packed: Any, bits: Const[int]) -> None:
 
 @kaio.kernel(block=THREADS)
 def find_misfits(matrix: Any, least: i32, most: i32, firsts: Any) -> None:
-    """Each block writes the number of the first element that it finds out of range, or the size."""
+    """Each block writes the flat index of its first element out of range, or else the size."""
     first = matrix.size
     for number in range(kaio.global_idx.x, matrix.size, kaio.global_dim.x):
         if not least <= matrix[divmod(number, matrix.shape[1])] <= most:
@@ -118,9 +119,10 @@ def find_misfits(matrix: Any, least: i32, most: i32, firsts: Any) -> None:
 
 @kaio.kernel(block=THREADS)
 def normalise(scales: Any, normalised: Any, factors: Any) -> None:
-    """Take a power of two out of each column's scales, so that its weights suit the range of f16.
+    """Divide each column's scales by a power of two, so that its weights fit the range of f16.
 
-    A warp takes a column. Its largest scale comes to lie from 128 to 256, and no level exceeds 255.
+    A warp takes a column. Its largest scale ends up from 128 to 256, and no level exceeds 255, so
+    every weight is below f16's limit. `factors` gets the powers of two.
     """
     column = kaio.global_idx.x // kaio.warp.size
     if column >= len(factors):
@@ -137,7 +139,7 @@ def normalise(scales: Any, normalised: Any, factors: Any) -> None:
 
 
 def _weights(levels: list[Any], scale: Any, dtype: Any) -> list[Any]:
-    """Multiply out. A level that is the nearest to a finite number of `dtype` stays finite."""
+    """Multiply levels by their scale. A product within half a step of the limit is clamped."""
     weights, largest = [level * scale for level in levels], _largest(dtype)
     if abs(scale) > largest / 256:
         for n, level in enumerate(levels):
@@ -148,7 +150,7 @@ def _weights(levels: list[Any], scale: Any, dtype: Any) -> list[Any]:
 
 @kaio.kernel(block=THREADS)
 def unpack(packed: Any, matrix: Any, bits: Const[int]) -> None:
-    """Write the weights to a matrix of floats, or the integers that `pack` took to one of those."""
+    """Unpack to a matrix. One of floats gets the weights, and one of integers gets the levels."""
     values, scales, *zeros = packed
     number, run = divmod(kaio.global_idx.x, len(scales) * (GROUP // UNPACKED_ROWS))
     first, (chunk, field) = run * UNPACKED_ROWS, divmod(run, 16 // bits)
@@ -164,7 +166,7 @@ def unpack(packed: Any, matrix: Any, bits: Const[int]) -> None:
         if matrix.dtype.is_integer:
             own = [matrix.dtype(i32(field) - (0 if zeros else middle)) for field in fields]
         else:
-            # These are the bits of 2**23 + field. Converting would be slower.
+            # `field | 0x4B000000` is the f32 2**23 + field, which is quicker than a conversion.
             exact = [
                 kaio.bitcast(field | 0x4B000000, f32) - (f32(zero) + 2**23) for field in fields
             ]

@@ -1,7 +1,8 @@
-"""The kernel for batches of tokens on sm_90a: `wgmma`, on weights that are unpacked in registers.
+"""Quantized matmul for batches of tokens on sm_90a: `wgmma` on weights unpacked in registers.
 
-It computes the transpose, since only the left operand can come from registers. Two warpgroups have
-64 of a weight's columns each. In a third, one warp fetches by TMA, and others the scales and zeros.
+It computes the transposed product, since only the left operand of `wgmma` can come from registers.
+Two consumer warpgroups each take 64 of a weight's columns. In the producer warpgroup, one warp
+loads weights and activations by TMA, and others load the scales and zeros by `cp.async`.
 """
 
 import functools
@@ -13,31 +14,31 @@ from kaio.ops._quantized._weight import GROUP
 from kaio.ops._quantized._work import Share, integers_in
 
 _WARPGROUP, _CONSUMERS, _OWN_COLUMNS = 128, 2, 64
-_MOST_STAGES = 8
+_MAX_STAGES = 8
 
 
 class Config(NamedTuple):
     bits: int
     tokens: int
-    #: The groups in a stage.
+    #: The groups of 128 rows in a pipeline stage.
     groups: int
     stages: int = 0
-    #: Each weight is read only once, so it need not push anything else out of L2.
+    #: Each weight is read only once, so it is loaded with L2's evict-first policy.
     streams: bool = False
 
     @property
     def columns(self) -> int:
         return _CONSUMERS * _OWN_COLUMNS
 
-    def filling(self, shared_bytes: int) -> "Config":
-        """With as many stages as fit, even if scales are of f32 and there are zeros."""
+    def fitted(self, shared_bytes: int) -> "Config":
+        """Return this with as many stages as fit, allowing for f32 scales and for zeros."""
         group = self.columns * (GROUP * self.bits // 8 + 5) + self.tokens * GROUP * 2
         room = shared_bytes - 1024 - self.tokens * self.columns * 2
-        return self._replace(stages=min(room // (self.groups * group), _MOST_STAGES))
+        return self._replace(stages=min(room // (self.groups * group), _MAX_STAGES))
 
 
 class Block:
-    """A block's shared memory, and the roles that its warps play."""
+    """A block's shared memory, and the code of its producers and its consumers."""
 
     def __init__(self, config: Config, x: Any, weights: Any) -> None:
         self.config, self.x, self.weights = config, x, weights
@@ -91,7 +92,7 @@ class Block:
                 kaio.cp_async.wait()
 
     def unpacked(self, stage: Any, group: int) -> Any:
-        """Return a group's integers. A lane's word of each four is just what `wgmma` asks of it."""
+        """Unpack a group to a fragment. In the packed layout, a lane needs only its own words."""
         bits, (line, quarter) = self.config.bits, divmod(kaio.warp.lane(), 4)
         first, words, rows = kaio.warp.index() * 16 + line, GROUP * bits // 32, []
         for row in (first, first + 8):
@@ -103,7 +104,7 @@ class Block:
         return kaio.mma.from_pairs(rows, warps=4)
 
     def consume(self, left: Any) -> Any:
-        """Products are of whole numbers, and each group's sums are scaled once, in f32."""
+        """Multiply by the exact integers, and scale each group's sums once, in f32."""
         groups, shape = self.config.groups, (_OWN_COLUMNS, self.config.tokens)
         parts = [kaio.wgmma.accumulator(f32, shape) for _ in range(groups)]
         totals = kaio.mma.fragment(f32, shape, warps=4)
@@ -112,7 +113,7 @@ class Block:
             for n, part in enumerate(parts):
                 tokens = self.activations[stage][:, n * GROUP : (n + 1) * GROUP]
                 part.multiply(self.unpacked(stage, n), tokens.T, add=False)
-            kaio.tma.fence()  # here the tensor cores hide its cost, and `release` then needs none
+            kaio.tma.fence()  # `release` needs a fence, and here the running `wgmma` hides its cost
             scales = [
                 totals.load_like(self.factors[0][stage, n][:, None], (left, 0))
                 for n in range(groups)

@@ -1,4 +1,4 @@
-"""Turns products with packed weights into launches: one for all, or two for each."""
+"""Plans a quantized matmul: one fused launch for all weights, or an unpack and a matmul each."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import kaio
 from kaio import cdiv, f16, f32
 from kaio._operators._plan import Plan
 from kaio._operators._views import View
+from kaio.ops._axes import merge_leading_axes
 from kaio.ops._matmul import _launches as matmul
 from kaio.ops._matmul._shapes import as_product
 from kaio.ops._quantized import _conversions, _hopper, _streaming
@@ -37,23 +38,18 @@ def add_launches(plan: Plan, x: View, projections: list[Projection], bits: int) 
     module: Any = _hopper if type(config) is _hopper.Config else _streaming
     matrix = _as_matrix(x)
     if matrix is None or (module is _hopper and not matrix.has_aligned_rows):
-        matrix = _as_matrix(matmul.copied(plan, matrix or x, x.dtype))
+        matrix = _as_matrix(matmul.realigned(plan, matrix or x, x.dtype))
     plan.launch(module.kernel(config), sizes.blocks(config), matrix, tuple(weights), tuple(results))
 
 
 def _as_matrix(view: View) -> View | None:
-    """Merge all axes but the last, if their strides allow."""
-    *outer, last = view.axes()
-    rows, step = 1, 0
-    for size, stride in reversed(outer):
-        if size > 1 and rows > 1 and stride != rows * step:
-            return None
-        rows, step = rows * size, stride if rows == 1 else step
-    return view.with_axes([(rows, step if rows > 1 else last[0]), last])
+    """Merge all axes but the last into one, or return None if their strides don't allow it."""
+    (matrix,) = merge_leading_axes([view])
+    return matrix if len(matrix.shape) == 2 else None
 
 
-def _aligned(plan: Plan, values: View) -> View:
-    return values.tidied() if values.has_aligned_rows else matmul.copied(plan, values, values.dtype)
+def _aligned(plan: Plan, words: View) -> View:
+    return words.tidied() if words.has_aligned_rows else matmul.realigned(plan, words, words.dtype)
 
 
 def _biased(total: Any, bias: Any) -> Any:
@@ -65,7 +61,7 @@ def _rescaled(total: Any, factor: Any, bias: Any = 0.0) -> Any:
 
 
 def _add_unpacked(plan: Plan, x: View, projections: list[Projection], bits: int) -> None:
-    """The weights take turns in one temporary."""
+    """Unpack each weight in turn to the same temporary, and multiply by it with matmul."""
     depth, widest = x.shape[-1], max(each.out.shape[-1] for each in projections)
     room = plan.temporary(x.dtype, (widest, cdiv(depth, GROUP) * GROUP))
     for values, scales, zeros, bias, out in projections:
@@ -81,7 +77,7 @@ def _add_unpacked(plan: Plan, x: View, projections: list[Projection], bits: int)
 
 
 def _add_normalising(plan: Plan, scales: View) -> tuple[View, View]:
-    """Return other scales, and for each column the factor that turns them into these."""
+    """Return scales whose weights fit in f16, and each column's factor that undoes the change."""
     made = plan.temporary(f32, scales.shape), plan.temporary(f32, scales.shape[1:])
     grid = cdiv(scales.shape[1] * kaio.warp.size, _conversions.THREADS)
     plan.launch(_conversions.normalise, grid, scales, *made)

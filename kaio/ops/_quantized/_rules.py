@@ -3,18 +3,20 @@
 from typing import Any, NamedTuple
 
 from kaio import cdiv
+from kaio.ops._axes import power_of_two
 from kaio.ops._quantized import _hopper, _streaming
 from kaio.ops._quantized._weight import GROUP
 
-#: The kernels for packed weights count in 32 bits.
-_MOST_SIZE = 2**31 - 2**16
-_MOST_TILES = 8
+#: The fused kernels index in 32 bits.
+_MAX_SIZE = 2**31 - 2**16
+_MAX_TILES = 8
 
-#: In nanoseconds: starting and ending a block; and a launch that follows another.
+#: Nanoseconds to start and end a block, and between two consecutive launches.
 _BLOCK_TIME, _LAUNCH_TIME = 2500, 3500
-#: By the tokens in a block: one group of one tile in the streaming kernel, and of a block by wgmma.
+#: Nanoseconds per group of 128 rows, by a block's tokens: for one tile of the streaming kernel, and
+#: for a whole block of the `wgmma` kernel.
 _TILE_TIMES, _WGMMA_TIMES = {8: 37, 16: 55}, {16: 300, 32: 370, 64: 495, 128: 820}
-#: For each multiprocessor in a nanosecond: bytes of memory, and 16-bit multiply-adds.
+#: What one multiprocessor does in a nanosecond: bytes of memory traffic, and 16-bit multiply-adds.
 _MEMORY_RATE, _PRODUCT_RATE = 29, 2750
 
 
@@ -30,7 +32,7 @@ class Sizes(NamedTuple):
 
 def choose(info: Any, bits: int, sizes: Sizes) -> Any:
     """Return a kernel's configuration, or None if it is best to unpack the weights first."""
-    if info.target.sm < 80 or not sizes.depth or max(*sizes[:2], *sizes.widths) >= _MOST_SIZE:
+    if info.target.sm < 80 or not sizes.depth or max(*sizes[:2], *sizes.widths) >= _MAX_SIZE:
         return None
     options = [(_unpacking_time(info, bits, sizes), None), *_streaming_options(info, bits, sizes)]
     if info.target == "sm_90a" and sizes.tokens > _streaming.RUN:
@@ -51,15 +53,15 @@ def _time(info: Any, sizes: Sizes, config: Any, group_time: float) -> float:
 
 
 def _streaming_options(info: Any, bits: int, sizes: Sizes) -> list[tuple[float, Any]]:
-    tokens = min(1 << (sizes.tokens - 1).bit_length(), 2 * _streaming.RUN)
-    config = _streaming.Config(bits, tokens, _MOST_TILES - 1, 16, 2, info.target.sm >= 90)
+    tokens = min(power_of_two(sizes.tokens), 2 * _streaming.RUN)
+    config = _streaming.Config(bits, tokens, _MAX_TILES - 1, 16, 2, info.target.sm >= 90)
     # With fewer warps, each needs more stages to keep as many bytes in flight.
     if config.shared_bytes > info.max_shared or not config.uses_tma:
         config = config._replace(warps=8, stages=4)
-    while config._replace(tiles=_MOST_TILES // 2).shared_bytes > info.max_shared:
+    while config._replace(tiles=_MAX_TILES // 2).shared_bytes > info.max_shared:
         config = config._replace(warps=config.warps // 2)
     config = config._replace(warps=min(config.warps, cdiv(sizes.depth, config.depth)))
-    options = [config._replace(tiles=tiles) for tiles in range(1, _MOST_TILES + 1)]
+    options = [config._replace(tiles=tiles) for tiles in range(1, _MAX_TILES + 1)]
     # Two smaller blocks share a multiprocessor, so that one streams while the other starts or ends.
     if sizes.blocks(options[-1]) > info.multiprocessors:
         options = [each._replace(warps=min(each.warps, 8)) for each in options]
@@ -77,5 +79,5 @@ def _wgmma_options(info: Any, bits: int, sizes: Sizes) -> list[tuple[float, Any]
     for tokens, group_time in _WGMMA_TIMES.items():
         groups = 2 if tokens <= 32 else 1
         config = _hopper.Config(bits, tokens, groups, streams=sizes.tokens <= tokens)
-        options.append((_time(info, sizes, config, group_time), config.filling(info.max_shared)))
+        options.append((_time(info, sizes, config, group_time), config.fitted(info.max_shared)))
     return options

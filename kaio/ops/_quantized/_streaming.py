@@ -1,8 +1,9 @@
-"""The kernel for few tokens, from sm_80: it reads the packed weights once, at the memory's speed.
+"""Quantized matmul for few tokens, from sm_80. It reads each weight once, at memory bandwidth.
 
-It computes the transpose, so that 16 columns of a weight, a *tile*, are the rows of an `mma.sync`.
-A block has a few tiles. Its warps take turns at *slabs* of K, each with a ring of stages of its own
-and the slab's activations in registers, and they meet only at the end, to add up their sums.
+It computes the transposed product, so that 16 columns of a weight, a *tile*, are the rows of an
+`mma.sync`. A block has a few tiles. K is cut into *slabs*, which are dealt to the warps in turn.
+Each warp has its own ring of stages and keeps its slab's activations in registers, so the warps
+synchronise only at the end, to add up their sums.
 """
 
 import functools
@@ -13,17 +14,17 @@ from kaio import f32, i32, i64, u32
 from kaio.ops._quantized._weight import GROUP
 from kaio.ops._quantized._work import Share, integers_in, pair_type
 
-#: A tile's columns, and the words that a slab has of each.
+#: The columns in a tile, and the packed words of each column in a slab.
 TILE, SLAB_WORDS = 16, 32
-#: The tokens of one instruction.
+#: The tokens in one `mma.sync`.
 RUN = 8
-#: Spreads the tokens' rows over the banks of shared memory.
+#: Pads each token's row in shared memory, to avoid bank conflicts.
 _PADDING = 8
 
 
 class Config(NamedTuple):
     bits: int
-    #: A power of two, up to 16. With fewer than a run, they are repeated.
+    #: A power of two, up to 16. Fewer than RUN tokens are repeated to fill the instruction.
     tokens: int
     tiles: int
     warps: int
@@ -45,7 +46,7 @@ class Config(NamedTuple):
 
     @property
     def shared_bytes(self) -> int:
-        """At most: with scales of f32, and zeros."""
+        """An upper bound on a block's shared memory, which allows for f32 scales and for zeros."""
         ring = self.stages * (TILE * SLAB_WORDS * 4 + 8)
         per_column = 4 * self.runs * RUN + 2 * 5 * self.depth // GROUP
         activations = self.tokens * (self.depth + _PADDING) * 2
@@ -114,9 +115,9 @@ class Warp:
             kaio.cp_async.arrive(self.slab_full)
 
     def own_activations(self) -> list[list[Any]]:
-        """For each run of tokens, return the pairs that meet this thread's two chunks of weights.
+        """For each RUN tokens, return the pairs of activations for this thread's weights.
 
-        The order of K in a product is free, as long as both operands have the same.
+        They are not in K order. A product may take K in any order that both operands share.
         """
         token, quarter = divmod(kaio.warp.lane(), 4)
         chunk, pair, result = self.config.depth // 8, pair_type(self.x.dtype), []
@@ -140,7 +141,7 @@ class Warp:
         return result
 
     def multiply(self, words: Any, activations: Any, tile: Any, side: Any) -> None:
-        """Add to a tile's sums. Products are of whole numbers, and each group's is scaled once."""
+        """Add a slab's product to a tile's sums. Each group's exact sum is scaled once."""
         dtype, lane, per_group = self.x.dtype, kaio.warp.lane(), len(words[0]) // self.groups
         mma = f"mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32"
         sums = self.sums[self.index, tile]
@@ -184,7 +185,7 @@ class Warp:
                     for row in (_first_column(lane), _first_column(lane) + 1)
                 ]
                 if config.uses_tma:
-                    kaio.tma.fence()  # or the next copy could overtake these loads
+                    kaio.tma.fence()  # or the next TMA copy could overwrite the stage early
                 self.multiply(words, activations, tile, side)
                 kaio.warp.sync()
                 self.fetch_stage(first + stage)
@@ -217,7 +218,7 @@ def _first_column(lane: Any) -> Any:
 
 @functools.lru_cache(256)
 def kernel(config: Config) -> Any:
-    # Copying without TMA takes more registers than ptxas would allow itself.
+    # Copying without TMA needs more registers than ptxas uses by default, and would spill.
     @kaio.kernel(block=config.warps * kaio.warp.size, min_blocks=None if config.uses_tma else 1)
     def quantized_matmul(x: Any, weights: Any, results: Any) -> None:
         """A weight is its values, scales and any zeros. Its result is an array and any bias."""

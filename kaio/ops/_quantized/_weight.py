@@ -1,4 +1,8 @@
-"""The packed form of a weight matrix, and the checks that arrays are in it."""
+"""The packed form of a weight matrix, and the checks on it.
+
+Users' pickles name this module and list `QuantizedWeight`'s fields by position. So the class must
+stay here, and keep its name and the order of its fields.
+"""
 
 import numbers
 import operator
@@ -15,27 +19,40 @@ FLOATS = (f16, bf16, f32)
 
 
 class QuantizedWeight(NamedTuple):
-    """A K by N matrix whose element (k, n) is `scales[k // 128, n] * (u - zeros[k // 128, n])`.
+    """A K by N matrix packed to 4 or 8 bits, as `quantize` and `pack_weight` make it.
 
-    `u` is an unsigned field of `bits` bits in `values[n]`. Each chunk of four words has the next
-    `128 // bits` rows: row `8 * j + 2 * t + h` of them is field j of half h of word t, counting
-    from the low end. Without `zeros`, each is `2 ** (bits - 1)`. This is the same on every device.
+    It is a named tuple of plain arrays and integers, whose layout is the same on every device. Move
+    or save its fields, or pickle it whole: later versions of kaio can open it.
+
+    Element `(k, n)` is `scales[k // 128, n] * (u - zeros[k // 128, n])`, where `u` is an unsigned
+    field of `bits` bits in `values[n]`. Each four words there hold the next `128 // bits` rows. Row
+    `8 * j + 2 * t + h` of those is field `j` of half `h` of word `t`, counting from the low end.
+
+    Attributes:
+        values: `i32`, with a row for each column of the matrix, padded to whole groups of 128 rows.
+        scales: `f16`, `bf16` or `f32`, with a row for each group and N columns.
+        zeros: `u8` in the shape of `scales`. `None` stands for `2 ** (bits - 1)` everywhere.
+        bits: 4 or 8.
+        rows: K.
+        version: The version of this layout, which is 1. Every op refuses another.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> weight = kaio.ops.quantize(np.ones((200, 3), np.float16), bits=4)
+        >>> weight.values.shape, weight.scales.shape, weight.zeros, weight.rows
+        ((3, 32), (2, 3), None, 200)
     """
 
-    #: i32, with a row for each column of the matrix, padded to whole groups.
     values: Any
-    #: f16, bf16 or f32, with a row for each group.
     scales: Any
-    #: u8, in the shape of `scales`, or None.
     zeros: Any
     bits: int
-    #: K.
     rows: int
-    #: That of the layout.
     version: int
 
 
-#: What a weight's arrays don't tell: its bits and its rows.
+#: A weight's bits and rows, which the shapes of its arrays don't determine.
 Format = tuple[int, int]
 
 
@@ -54,8 +71,8 @@ def checked_bits(op: str, bits: Any) -> int:
     return int(bits)
 
 
-def taken_apart(op: str, name: str, weight: Any) -> tuple[dict[str, Any], Format]:
-    """Return a weight's arrays, named for messages, and its format."""
+def split_weight(op: str, name: str, weight: Any) -> tuple[dict[str, Any], Format]:
+    """Check a weight, and return its arrays under the names that errors use, and its format."""
     if not isinstance(weight, QuantizedWeight):
         raise kaio.ArgumentError(
             f"{op}: argument {name!r} must be a QuantizedWeight, not {type(weight).__name__}: "
@@ -91,7 +108,7 @@ def require_array(name: str, given: Any, dtypes: tuple[Any, ...], shape: tuple[i
 
 
 def checked_columns(name: str, arrays: tuple[Any, ...], form: Format) -> int:
-    """Return the N of a weight whose arrays go together."""
+    """Check the dtypes and shapes of a weight's arrays, and return its number of columns."""
     values, scales, zeros = arrays
     if form[1] < 0:
         raise kaio.ArgumentError(f"argument {name!r} can't have {form[1]} rows")

@@ -1,4 +1,4 @@
-"""What both kernels for packed weights do alike: finding a block's share, and reading words."""
+"""What both fused quantized kernels share: a block's part of the work, and unpacking words."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +8,9 @@ from kaio import bf16, f16, f32, i32, u32
 
 
 class Share:
-    """A block's weight, and its first token and column.
+    """Which weight a block works on, and its first token and column.
 
-    Blocks that need the same weights are neighbours, so that they meet in L2.
+    Blocks that read the same columns have consecutive indices, so that they find them in L2.
     """
 
     def __init__(self, x: Any, weights: Any, tokens: int, columns: int) -> None:
@@ -23,7 +23,7 @@ class Share:
         self.column = number * columns
 
     def with_own(self, choices: Any, action: Callable[[Any], None]) -> None:
-        """Do something with whichever of the choices belongs to this block's weight."""
+        """Call `action` on the item of `choices` that belongs to this block's weight."""
         for n, each in enumerate(choices):
             if self.weight == n:
                 action(each)
@@ -34,9 +34,10 @@ def pair_type(dtype: Any) -> Any:
 
 
 def integers_in(word: Any, bits: int, zero: Any, dtype: Any) -> list[Any]:
-    """Return a word's fields less `zero`, exactly. Pair n has field n of each half of the word.
+    """Return a word's fields minus `zero`, exactly, as pairs of 16-bit floats.
 
-    A field that is put in the low bits of the float 1024, or of 128 in bf16, is added to it.
+    Pair n has field n of each half of the word. No conversion instruction is needed: a field that
+    is put in the low bits of the float 1024 (128 in bf16) is thereby added to it.
     """
     pair = pair_type(dtype).from_bits
     base = 0x64006400 if dtype is f16 else 0x43004300
@@ -47,7 +48,8 @@ def integers_in(word: Any, bits: int, zero: Any, dtype: Any) -> list[Any]:
 
     words = [u32(word) >> shift for shift in range(0, 16, bits)]
     if dtype is bf16 and bits == 8:
-        # There is room for 7 bits. The eighth is the exponent's lowest, and turns 128 into 256.
+        # bf16 has only 7 fraction bits. The field's eighth bit lands in the exponent, where it
+        # turns 128 into 256, so it is placed separately and subtracted.
         signed = [placed(each, 0x7F) - placed(~each, 0x80) for each in words]
         if zero is None:
             return signed

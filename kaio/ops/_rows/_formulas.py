@@ -1,4 +1,4 @@
-"""What each op computes, whichever threads and memory hold the row."""
+"""The arithmetic of softmax and the norms, apart from which threads and memory hold the row."""
 
 import abc
 import math
@@ -28,7 +28,7 @@ class Formula(abc.ABC):
 
     @abc.abstractmethod
     def merge(self, parts: Any) -> Summary:
-        """Make a row's summary from those of its parts, each led by its count of elements."""
+        """Combine the summaries of a row's parts. Each starts with its part's element count."""
 
     @abc.abstractmethod
     def finisher(self, summary: Summary) -> Callable[[Any], Any]:
@@ -42,7 +42,7 @@ class Softmax(Formula):
         return kaio.fast.exp(x) if self._stored.itemsize == 2 else math.exp(x)
 
     def summarise(self, row: Any) -> Summary:
-        # A finite top gives a part that is all -inf a total of 0, and not NaN.
+        # Starting from a finite maximum gives a part that is all -inf the total 0, and not NaN.
         top = row.max(kaio.math.fmax, float(np.finfo(row.dtype.dtype).min))
         return top, row.sum(lambda total, x: total + self._exp(x - top))
 
@@ -74,9 +74,9 @@ class RmsNorm(Formula):
 
 
 class LayerNorm(Formula):
-    """A summary is a centre, and the sums of the differences from it and of their squares.
+    """A summary is a centre, the sum of the differences from it, and the sum of their squares.
 
-    The centre is the nearest number to the mean, so nothing cancels.
+    The centre is the float nearest to the mean, so the variance suffers no cancellation.
     """
 
     summary_size = 3
@@ -90,7 +90,8 @@ class LayerNorm(Formula):
                 lambda total, x: total + (x - guess) * (x - guess),
             )
             return _centred(count, guess, rest, squares)
-        # If the mean is large, a thread adds up its halves exactly, which saves summing the rest.
+        # For 16-bit inputs with a large mean, a thread's f32 sum is exact, and threads are combined
+        # in f64. That gives the sum of differences without another pass.
         (total,) = row.team.sums((f64(*row.fold([operator.add], 0.0)),))
         guess = f32(total) * (1 / count)
         centre, rest, _ = _centred(count, guess, f32(total - f64(count) * guess), 0)

@@ -1,4 +1,4 @@
-"""Turns an op over rows into launches."""
+"""Plans the launches of softmax and the norms."""
 
 import math
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import kaio
 from kaio._operators._plan import Plan
 from kaio._operators._views import VECTOR_BYTES, View
+from kaio.ops._axes import merge_leading_axes
 from kaio.ops._rows import _on_chip, _streaming
 from kaio.ops._rows._formulas import Formula
 from kaio.ops._rows._rules import Work, choose
@@ -16,7 +17,7 @@ def add_launches(
     formula: type[Formula], plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View]
 ) -> None:
     weight, bias, eps = arguments[1:] or (None, None, None)
-    x, out = _with_fewest_axes(arguments[0], *outputs)
+    x, out = merge_leading_axes([arguments[0], *outputs])
     parameters = [each for each in (weight, bias) if each is not None]
     rows, length, itemsize = math.prod(x.shape[:-1]), x.shape[-1], x.dtype.itemsize
     width = VECTOR_BYTES // itemsize
@@ -53,20 +54,3 @@ def _add_streaming(
     plan.launch(summarise, rows * parts, x, records)
     plan.launch(merge, rows, records, summaries, x.shape[-1])
     plan.launch(finish, rows * parts, *common, summaries)
-
-
-def _with_fewest_axes(*views: View) -> list[View]:
-    """Join the leading axes that run on in all the views. At least one is left."""
-    *leading, length = views[0].shape
-    axes: list[tuple[int, list[int]]] = []
-    for axis, size in enumerate(leading):
-        steps = [view.strides[axis] for view in views]
-        if axes and axes[-1][1] == [size * step for step in steps]:
-            axes[-1] = axes[-1][0] * size, steps
-        elif size > 1:
-            axes.append((size, steps))
-    axes = axes or [(1, [length] * len(views))]
-    return [
-        view.with_axes([*((size, steps[n]) for size, steps in axes), view.axes()[-1]])
-        for n, view in enumerate(views)
-    ]

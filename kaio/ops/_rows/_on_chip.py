@@ -1,4 +1,4 @@
-"""The kernels that read a row once, and keep it on the chip until its results are written."""
+"""The kernels that read a row once, and keep it in registers or shared memory until the end."""
 
 import functools
 from typing import Any
@@ -22,7 +22,7 @@ def in_registers(formula: type[Formula], team: Team, width: int, runs: int) -> A
         number, length = i64(kaio.block_idx.x), x.shape[-1]
         present = length
         if team.per_block > 1:
-            # A team past the last row has no elements, but stays for its warp's shuffles.
+            # A team past the last row has no elements, but must still join its warp's shuffles.
             number = number * team.per_block + kaio.thread_idx.x // team.lanes
             number, present = min(number, rows - 1), length if number < rows else 0
         share = InRegisters(Places(team, width, runs, 0, present), row_of(x, number), length)
@@ -35,9 +35,10 @@ def in_registers(formula: type[Formula], team: Team, width: int, runs: int) -> A
 @functools.cache
 def in_turn(formula: type[Formula], team: Team, width: int, runs: int, min_blocks: int) -> Any:
     def rows_in_turn(x: Any, out: Any, weight: Any, bias: Any, eps: Any, rows: i64) -> None:
-        """A team takes a few rows. While one is in registers, the next comes to shared memory.
+        """A team takes several rows, and copies the next to shared memory while it works on one.
 
-        The weight and bias stay there, as fetching them for each row would swamp the L2 cache.
+        The weight and bias stay in shared memory, since loading them for each row would saturate
+        L2.
         """
         first, stretch = divmod(kaio.block_idx.x, team.blocks)
         teams, length = kaio.grid_dim.x // team.blocks, x.shape[-1]
@@ -65,7 +66,7 @@ def in_turn(formula: type[Formula], team: Team, width: int, runs: int, min_block
 @functools.cache
 def in_shared(formula: type[Formula], team: Team, width: int, is_asynchronous: bool) -> Any:
     def rows_in_shared(x: Any, out: Any, weight: Any, bias: Any, eps: Any, runs: i32) -> None:
-        """A team takes one row, and loops over a copy of it."""
+        """A team copies one row to shared memory, and loops over the copy."""
         (number, stretch), length = divmod(kaio.block_idx.x, team.blocks), x.shape[-1]
         places, copy = Places(team, width, runs, stretch, length), kaio.dynamic_shared(x.dtype)
         places.start_copy(copy, row_of(x, number), is_asynchronous)

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 import kaio
+from kaio.ops._axes import power_of_two
 from kaio.ops._rows._team import Team
 from kaio.runtime import DeviceInfo
 
@@ -14,10 +15,10 @@ _RESERVE = 2048
 
 class Work(NamedTuple):
     rows: int
-    #: The runs in a row, and the elements in a run.
+    #: The vectors in a row, and the elements in a vector.
     runs: int
     width: int
-    #: Of an element, and of its weight and bias together.
+    #: The bytes of an element, and of its weight and bias together.
     itemsize: int
     parameter_bytes: int
 
@@ -25,14 +26,14 @@ class Work(NamedTuple):
 class Choice(NamedTuple):
     kernel: Literal["registers", "turns", "shared"]
     team: Team
-    #: For each thread.
+    #: The vectors that each thread takes.
     runs: int
     #: The rows that a team takes.
     turns: int = 1
 
 
 def choose(info: DeviceInfo, work: Work) -> Choice | None:
-    """Return None if a row doesn't fit on the chip."""
+    """Choose a kernel that reads a row once, or return None if a row doesn't fit on the chip."""
     has_few_rows = work.rows <= info.multiprocessors
     if work.width > 1 and info.target.sm >= 80 and work.runs > (32 if has_few_rows else 1024):
         choice = _in_turn(info, work, has_few_rows)
@@ -41,33 +42,30 @@ def choose(info: DeviceInfo, work: Work) -> Choice | None:
     return _in_registers(work) or _in_shared(info, work)
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
 def _in_registers(work: Work) -> Choice | None:
-    # Neighbouring lanes should cover at least a sector or two of memory.
+    # Use enough lanes that together they read whole 32-byte sectors.
     most_runs, least_lanes = (4, 4) if work.width > 1 else (16, 8)
-    lanes = _power_of_two(max(kaio.cdiv(work.runs, most_runs), min(work.runs, least_lanes)))
+    lanes = power_of_two(max(kaio.cdiv(work.runs, most_runs), min(work.runs, least_lanes)))
     runs = kaio.cdiv(work.runs, lanes)
-    runs += -runs % 4 if runs > 4 else 0  # which makes fewer kernels
+    runs += -runs % 4 if runs > 4 else 0  # rounding up means fewer kernels to compile
     return Choice("registers", Team(lanes), runs) if lanes <= 256 else None
 
 
 def _in_turn(info: DeviceInfo, work: Work, has_few_rows: bool) -> Choice | None:
     if has_few_rows and work.runs <= 2048:
-        team = Team(min(_power_of_two(work.runs), 512))
+        team = Team(min(power_of_two(work.runs), 512))
     elif info.max_cluster:
         # Small blocks are best: while some wait for their cluster, others have work.
-        blocks = min(_power_of_two(kaio.cdiv(work.runs, 512)), _PORTABLE_CLUSTER)
+        blocks = min(power_of_two(kaio.cdiv(work.runs, 512)), _PORTABLE_CLUSTER)
         team = Team(128 if work.runs <= 4096 else 256, blocks)
     else:
-        team = Team(min(_power_of_two(kaio.cdiv(work.runs, 4)), 1024))
+        team = Team(min(power_of_two(kaio.cdiv(work.runs, 4)), 1024))
     runs = kaio.cdiv(work.runs, team.lanes * team.blocks)
     nbytes = runs * team.lanes * work.width * (work.itemsize + work.parameter_bytes)
     if runs > (8 if team.lanes <= 256 else 4) or nbytes + _RESERVE > info.max_shared:
         return None
-    # More turns would save more fetches of the weights, but leave a longer tail at the end.
+    # More rows per team would save more loads of the weights, but leave multiprocessors idle for
+    # longer at the end of the launch.
     waves = work.rows * team.blocks * team.lanes * runs // (4096 * info.multiprocessors)
     turns = 2 if work.runs <= 4096 else 3 if work.parameter_bytes <= work.itemsize else 5
     return Choice("turns", team, runs, max(1, min(waves, turns)))

@@ -1,7 +1,8 @@
 """A thread's share of a row, kept in registers or in shared memory.
 
-It comes in runs: 16 aligned bytes, or else single elements. A block has one stretch of the row,
-and its lanes take that stretch's runs in turn. No thread reads what another has stored.
+A row is accessed in *runs*: aligned vectors of 16 bytes, or else single elements. Each block has
+one contiguous *stretch* of the row, whose runs are dealt to its threads in turn. A thread reads
+only what it stored itself, so the copies in shared memory need no barrier.
 """
 
 import abc
@@ -33,7 +34,7 @@ def row_of(array: Any, number: Any) -> Any:
 
 
 def _load(array: Any, at: Any, width: int, inside: Any = True) -> list[Any]:
-    """Return a run, or zeros. Halves stay in pairs, since parting them would await the load."""
+    """Load a run, or zeros. 16-bit floats stay packed, since unpacking would stall on the load."""
     if width == 1 or array.dtype not in _PAIRS:
         return list(array.load(at, width) if inside else (array.dtype(0),) * width)
     words = [u32(0)] * (width // 2)
@@ -52,7 +53,7 @@ def _widened(run: list[Any], stored: Any, dtype: Any) -> list[Any]:
 
 
 class Places:
-    """Where a thread's runs are, in the stretch with that number of a row of that length."""
+    """Where a thread's runs are, within stretch number `stretch` of a row of `length` elements."""
 
     def __init__(self, team: Team, width: int, runs: Any, stretch: Any, length: Any) -> None:
         self.team, self.width, self._runs = team, width, runs
@@ -91,7 +92,7 @@ class Places:
 
 class Share(Spread):
     def __init__(self, places: Places, stored: Any, length: Any) -> None:
-        """`length` is that of all that the team has."""
+        """`length` is the number of elements that the whole team holds."""
         self._places, self.team, self.dtype = places, places.team, working_type(stored)
         self.length = self.dtype(length)
 
@@ -102,7 +103,7 @@ class Share(Spread):
         totals = [self.dtype(initial)] * len(steps)
         for run in self._places.numbers():
             values, counts = self._values(run), self._places.has(run)
-            # Choosing, and not branching, lets later passes use what this one computes.
+            # A select, unlike a branch, lets ptxas reuse these values in later passes over the row.
             totals = [
                 np.where(counts, functools.reduce(step, values, total), total)
                 for step, total in zip(steps, totals, strict=True)
@@ -110,7 +111,7 @@ class Share(Spread):
         return tuple(totals)
 
     def write(self, out: Any, finish: Any, weight: Any, bias: Any, copies: bool = False) -> None:
-        """Store `finish(x) * weight + bias`. With `copies`, those two are the block's stretches."""
+        """Store `finish(x) * weight + bias`. With `copies`, both hold only this block's stretch."""
         places = self._places
         for run in places.numbers():
             results = [finish(x) for x in self._values(run)]

@@ -1,6 +1,7 @@
-"""The kernels for rows that don't fit on the chip, which are read twice.
+"""The kernels for rows that don't fit on the chip, and so are read twice.
 
-The first summarises parts of the rows, the second merges each row's, and the third writes.
+The first kernel summarises each part of a row, the second merges the parts' summaries, and the
+third writes the results.
 """
 
 import functools
@@ -60,7 +61,7 @@ def kernels(formula: type[Formula], width: int) -> tuple[Any, Any, Any]:
 
     @kaio.kernel(block=TEAM.lanes)
     def rows_finish(x: Any, out: Any, weight: Any, bias: Any, eps: Any, summaries: Any) -> None:
-        # Backwards, since the cache still has what the first kernel read last.
+        # Go backwards, since L2 still holds what the first kernel read last.
         row, _, share = _load_part(x, width, max(kaio.grid_dim.x - 1 - kaio.block_idx.x, 0))
         summary = tuple(summaries[row, n] for n in range(formula.summary_size))
         finish = formula(x.dtype, x.shape[-1], eps).finisher(summary)

@@ -1,4 +1,4 @@
-"""The threads that share a row: some lanes of a warp, a block, or a cluster."""
+"""A *team* is the threads that share a row: some lanes of a warp, a block, or a cluster."""
 
 import abc
 import operator
@@ -11,7 +11,7 @@ Step = Callable[..., Any]
 
 
 class Team(NamedTuple):
-    #: Its threads in each block, a power of two. Up to a warp's worth, a block has several teams.
+    #: The team's threads in each block, a power of two. If they fit a warp, teams share a block.
     lanes: int
     blocks: int = 1
 
@@ -43,7 +43,7 @@ class Team(NamedTuple):
 
 
 class Spread(abc.ABC):
-    """Items that are spread over a team. Each `step(total, *item)` takes one more in."""
+    """Items that are spread over a team. A `step(total, *item)` adds one item to a total."""
 
     team: Team
 
