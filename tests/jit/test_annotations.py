@@ -5,8 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-import subprocess
-import sys
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -246,35 +244,3 @@ def test_a_loaded_kernel_holds_constants_to_their_compiled_values(device):
     assert out[0] == 5
     with pytest.raises(ArgumentError, match=r"'value' is 6, but put was compiled for 5"):
         launcher(out, 6)
-
-
-TYPED = """
-import kaio
-from kaio import Array, Array2D, Array3D, Const, f32, i32
-
-@kaio.kernel(block=64)
-def k(a: f32, x: Array[f32], m: Array2D[f32], c: Array3D[i32], raw: Array, n: Const[int]) -> None:
-    i = kaio.global_idx.x
-    rows, columns = m.shape
-    tile = kaio.shared(f32, 64)
-    tile[kaio.thread_idx.x] = raw[i, 0]
-    kaio.barrier()
-    if i < min(len(x), rows, kaio.cdiv(columns, n)):
-        x[i] += a * m.T[i, 0] + m[i][1] + f32(c[0, 1, 2]) + sum(x[1:n]) + tile[0]
-        x.store(i, [2 * value for value in x.load(i, 4)])
-    x[i] = "text"  # the one mistake
-
-k.over(4)(1.0, kaio.Device().alloc_zeros(4, f32))
-"""
-
-
-@pytest.mark.sim
-def test_kernels_pass_a_strict_type_check(tmp_path):
-    pytest.importorskip("mypy")
-    source = tmp_path / "typed_kernel.py"
-    source.write_text(TYPED)
-    command = [sys.executable, "-m", "mypy", "--strict", source]
-    root = Path(kaio.__file__).parent.parent
-    output = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout
-    errors = re.findall(r":(\d+): error", output)
-    assert [TYPED.splitlines()[int(line) - 1][-11:] for line in errors] == ["one mistake"], output

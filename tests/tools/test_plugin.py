@@ -153,7 +153,7 @@ def test_the_projects_own_tests_have_it(kaio_device):
 
 @needs_syrupy
 def test_the_tests_in_the_docs_pass(run, pytester):
-    page = (ROOT / "docs" / "testing.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "guides" / "testing.md").read_text(encoding="utf-8")
     result = run("\n".join(BLOCK.findall(page)), "-p", "syrupy", "--snapshot-update")
     assert result.ret == 0 and result.parseoutcomes()["passed"] >= 6
     written = {path.name for path in pytester.path.rglob("*.ptx")}

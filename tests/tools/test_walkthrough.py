@@ -1,4 +1,4 @@
-"""Follows docs/debugging.md as a user would, and holds the page to what it says is printed."""
+"""Follows the debugging guide as a user would, and checks the output that the page shows."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 BLOCKS = re.findall(
     r"^```(\w*)\n(.*?)^```$",
-    (ROOT / "docs/debugging.md").read_text("utf-8"),
+    (ROOT / "docs/guides/debugging.md").read_text("utf-8"),
     re.MULTILINE | re.DOTALL,
 )
 
