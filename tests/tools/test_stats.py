@@ -7,7 +7,8 @@ import pytest
 import kaio
 from kaio import Array, Const, f32, ir
 from kaio.ir import isa
-from kaio.ir._occupancy import MULTIPROCESSORS, occupancy
+from kaio.ir._occupancy import occupancy
+from kaio.ir._targets import ARCHITECTURES
 from kaio.tools import _assembly, _mix, _programs
 from tests import ptxas
 
@@ -194,7 +195,7 @@ def test_a_note_names_the_source_line():
 @ptxas.required
 @pytest.mark.parametrize("target", [each for each in ir.Target.all() if not each.suffix])
 def test_each_target_finds_a_ptxas_that_agrees_on_its_limits(target):
-    room = MULTIPROCESSORS[target.sm]
+    room = ARCHITECTURES[target.sm]
     bounds = [(32, room.blocks), (32, room.blocks + 1), (256, room.warps // 8)]
     for at, (threads, blocks) in enumerate([*bounds, (256, room.warps // 8 + 1)]):
         kernel = ir.Kernel("k", (), [ir.Instr("ret")], max_block=(threads, 1, 1), min_blocks=blocks)
