@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.operators.conftest import compiled, place  # noqa: F401
 from tests.runtime.support import run_python
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -22,12 +23,12 @@ def load(name):
 IN_ONE_PROCESS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "dask_cluster.py"})
 
 
-def test_the_llama_layer_compiles_as_one_graph():
-    torch = pytest.importorskip("torch")
+def test_the_llama_layer_compiles_as_one_graph(request):
+    compile_whole = request.getfixturevalue("compiled")
     example, on_gpu = load("llama_layer"), os.environ["KAIO_DEVICE"].startswith("cuda")
     sizes = example["Sizes"](64, 4, 2, 16, 96)
     inputs = example["random_inputs"](sizes, 2, 1, 7, "cuda" if on_gpu else "cpu")
-    example["check"](torch.compile(example["kaio_layer"], fullgraph=True), *inputs)
+    example["check"](compile_whole(example["kaio_layer"]), *inputs)
 
 
 def test_dask_workers_run_a_kernel():
