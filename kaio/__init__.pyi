@@ -40,10 +40,13 @@ from kaio._jit._kernel import Kernel as Kernel
 from kaio._jit._kernel import Specialization as Specialization
 from kaio._jit._kernel import kernel
 from kaio._tuning._autotune import autotune
+from kaio._tuning._autotune._results import Trial as Trial
+from kaio._tuning._autotune._results import Tuning as Tuning
 from kaio._tuning._autotune._tuned import TunedKernel as TunedKernel
 from kaio._tuning._autotune._tuned import TunedLauncher as TunedLauncher
 from kaio._tuning._benchmark import benchmark
 from kaio._tuning._timing import Timing
+from kaio._tuning._timing import Timings as Timings
 from kaio._types._hints import Array, Array2D, Array3D, Array4D, Const
 from kaio.dsl import (
     asm,
@@ -65,8 +68,11 @@ from kaio.dsl import (
     unroll,
 )
 from kaio.dsl import range as range
+from kaio.dsl._tensor_cores._mbarrier import MBarrier as MBarrier
 from kaio.dsl._tensor_cores._mbarrier import mbarrier
+from kaio.dsl._tensor_cores._pipeline import Pipeline as Pipeline
 from kaio.dsl._tensor_cores._pipeline import pipeline
+from kaio.dsl._tensor_cores._tile import Tile as Tile
 from kaio.dsl._tensor_cores._tile import tile
 from kaio.ops._elementwise import Elementwise as Elementwise
 from kaio.ops._elementwise import elementwise
@@ -74,12 +80,15 @@ from kaio.runtime import (
     Buffer,
     Device,
 )
+from kaio.runtime import DeviceInfo as DeviceInfo
 from kaio.runtime import Event as Event
-from kaio.runtime import Function as Function
-from kaio.runtime import Graph as Graph
 from kaio.runtime import Launcher as Launcher
-from kaio.runtime import Module as Module
+from kaio.runtime import MemoryInfo as MemoryInfo
 from kaio.runtime import Stream as Stream
+from kaio.runtime._function import Function as Function
+from kaio.runtime._function import Occupancy as Occupancy
+from kaio.runtime._graph import Graph as Graph
+from kaio.runtime._module import Module as Module
 from kaio.tools._counts import Counts
 from kaio.tools._profile import Profile, profile
 from kaio.tools._report import Report, report

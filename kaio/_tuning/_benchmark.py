@@ -13,8 +13,9 @@ from typing import Any, overload
 from kaio._errors import ArgumentError
 from kaio._tuning._stopwatch import Call, Reading, Stopwatch, current_streams, wall_time
 from kaio._tuning._timing import Timing, Timings
-from kaio.runtime import Buffer, Device, Function, Launcher, Stream
+from kaio.runtime import Buffer, Device, Launcher, Stream
 from kaio.runtime._arrays._adapters import adapter_for
+from kaio.runtime._function import Function
 from kaio.runtime._launch._config import Setup
 from kaio.runtime._queue._streams import CudaStream, handle_on
 

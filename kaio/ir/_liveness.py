@@ -54,7 +54,7 @@ class LiveRanges:
                 yield start, end
 
 
-class Occupancy:
+class RangeSet:
     """A set of points, as ranges: those in which one register name is already in use."""
 
     def __init__(self) -> None:

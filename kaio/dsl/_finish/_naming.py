@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from kaio import ir
 from kaio.dsl._core._builder import REGISTER_PREFIX, Builder
-from kaio.ir._liveness import LiveRanges, Occupancy
+from kaio.ir._liveness import LiveRanges, RangeSet
 from kaio.ir._names import is_identifier, mangle
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import CARRY, Operand, with_registers
@@ -29,7 +29,7 @@ _LABEL_ENDINGS = {"loop": "", "endif": "_end", "stay": "_body"}
 
 class _Slot(NamedTuple):
     reg: ir.Reg
-    taken: Occupancy
+    taken: RangeSet
 
 
 def with_readable_names(code: Builder, body: list[Statement]) -> list[Statement]:
@@ -134,7 +134,7 @@ def _assign(
                 if slot.reg.type is reg.type and slot.taken.is_free(ranges):
                     break
             else:
-                slot = _Slot(ir.Reg(next(names), reg.type), Occupancy())
+                slot = _Slot(ir.Reg(next(names), reg.type), RangeSet())
                 if ranges and len(slots) < _NAMES_TRIED:
                     slots.append(slot)
             slot.taken.take(ranges)
