@@ -38,7 +38,7 @@ def on_chunk(starts):
 
 
 def main(limit=4000):
-    starts = da.arange(limit, chunks=limit // 8, dtype=np.int64)
+    starts = da.arange(limit, chunks=limit // 8, dtype=np.int64)  # pyright: ignore
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(**options) as cluster, Client(cluster):
         steps = starts.map_blocks(on_chunk, meta=np.empty(0, np.int64)).compute()

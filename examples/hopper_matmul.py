@@ -91,8 +91,8 @@ def matmul(a, b, out):
 
 def main(m=300, n=264, k=328):
     rng = np.random.default_rng(0)
-    a, b = (rng.standard_normal(shape).astype(bf16.dtype) for shape in [(m, k), (k, n)])
-    out = np.full((m, n), np.nan, bf16.dtype)
+    a, b = (rng.standard_normal(shape).astype(bf16) for shape in [(m, k), (k, n)])
+    out = np.full((m, n), np.nan, bf16)
     matmul(a, b, out)
 
     expected = a.astype(np.float64) @ b.astype(np.float64)

@@ -6,9 +6,9 @@ from typing import TypeVar
 import numpy as np
 
 import kaio
-from kaio import Array, f32
+from kaio import Array, bf16, f16, f32, f64
 
-T = TypeVar("T")
+T = TypeVar("T", f16, bf16, f32, f64)
 
 
 def silu(x):

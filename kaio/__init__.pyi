@@ -96,20 +96,35 @@ from kaio.tools._stats import Stats, stats
 
 # To a checker the scalar types are Python's own, so that literals and operators just work.
 boolean = bool
+"""True or false, stored in one byte."""
 i8 = int
+"""A signed integer of 8 bits."""
 i16 = int
+"""A signed integer of 16 bits."""
 i32 = int
+"""A signed integer of 32 bits."""
 i64 = int
+"""A signed integer of 64 bits."""
 u8 = int
+"""An unsigned integer of 8 bits."""
 u16 = int
+"""An unsigned integer of 16 bits."""
 u32 = int
+"""An unsigned integer of 32 bits."""
 u64 = int
+"""An unsigned integer of 64 bits."""
 f16 = float
+"""IEEE half precision: 11 significant bits, and a largest value of 65504."""
 bf16 = float
+"""bfloat16: 8 significant bits, and the exponent range of `f32`."""
 f32 = float
+"""IEEE single precision: 24 significant bits."""
 f64 = float
+"""IEEE double precision: 53 significant bits."""
 f8e4m3 = float
+"""An 8-bit float for storage: 4 significant bits, a largest value of 448, and no infinity."""
 f8e5m2 = float
+"""An 8-bit float for storage: 3 significant bits, and a largest value of 57344."""
 
 __version__: str
 

@@ -151,35 +151,20 @@ _FLOAT_FORMATS = {
 }
 
 boolean = ScalarType("boolean", "bool", "bool", 8)
-"""True or false, stored in one byte."""
 i8 = ScalarType("i8", "signed", "int8", 8)
-"""A signed integer of 8 bits."""
 i16 = ScalarType("i16", "signed", "int16", 16)
-"""A signed integer of 16 bits."""
 i32 = ScalarType("i32", "signed", "int32", 32)
-"""A signed integer of 32 bits."""
 i64 = ScalarType("i64", "signed", "int64", 64)
-"""A signed integer of 64 bits."""
 u8 = ScalarType("u8", "unsigned", "uint8", 8)
-"""An unsigned integer of 8 bits."""
 u16 = ScalarType("u16", "unsigned", "uint16", 16)
-"""An unsigned integer of 16 bits."""
 u32 = ScalarType("u32", "unsigned", "uint32", 32)
-"""An unsigned integer of 32 bits."""
 u64 = ScalarType("u64", "unsigned", "uint64", 64)
-"""An unsigned integer of 64 bits."""
 f16 = ScalarType("f16", "float", "float16", 16)
-"""IEEE half precision: 11 significant bits, and a largest value of 65504."""
 bf16 = ScalarType("bf16", "float", "bfloat16", 16)
-"""bfloat16: 8 significant bits, and the exponent range of `f32`."""
 f32 = ScalarType("f32", "float", "float32", 32)
-"""IEEE single precision: 24 significant bits."""
 f64 = ScalarType("f64", "float", "float64", 64)
-"""IEEE double precision: 53 significant bits."""
 f8e4m3 = ScalarType("f8e4m3", "float", "float8_e4m3fn", 8)
-"""An 8-bit float for storage: 4 significant bits, a largest value of 448, and no infinity."""
 f8e5m2 = ScalarType("f8e5m2", "float", "float8_e5m2", 8)
-"""An 8-bit float for storage: 3 significant bits, and a largest value of 57344."""
 
 SCALAR_TYPES = (boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, f8e4m3, f8e5m2)
 #: The types that NumPy has without ml_dtypes.

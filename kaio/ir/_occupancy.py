@@ -11,7 +11,6 @@ from kaio.ir._targets import (
     Target,
 )
 
-MULTIPROCESSORS, WARP = ARCHITECTURES, WARP_SIZE
 #: A warp's registers are allocated in multiples of this.
 _REGISTER_UNIT = 256
 

@@ -55,7 +55,6 @@ def test_an_op_returns_the_frameworks_own_type(tmp_path, library, array):
     assert not rejected, output
 
 
-@pytest.mark.xfail(strict=True, reason="Launcher.__call__ and three examples need better types")
 @pytest.mark.parametrize("checker", OPTIONS)
 def test_the_examples_pass(checker):
     # The examples don't annotate every function, which mypy's strict mode would demand.
