@@ -311,7 +311,7 @@ class Device(DeviceState):
         Args:
             source: The source text.
             include_dirs: More folders to search for `#include` files.
-            instantiate: The instances of templates to compile, such as "scale<float>".
+            instantiate: The instances of templates to compile, such as `"scale<float>"`.
             flags: More options for NVRTC.
             **jit: The compiler options listed under `Device`.
 

@@ -118,7 +118,7 @@ class Module:
         """Look up a kernel.
 
         Args:
-            name: Its symbol, or its C++ name, such as "lib::scale" or "fill<int, 7>".
+            name: Its symbol, or its C++ name, such as `"lib::scale"` or `"fill<int, 7>"`.
 
         Returns:
             The kernel, ready to launch.
