@@ -3,39 +3,39 @@
 PYTEST_DONT_REWRITE: pytest would warn whenever a package with a plugin was imported before it.
 """
 
-import ast as _ast
-import functools as _functools
 import importlib as _importlib
 
 __version__ = "0.1.0"
 
 
-@_functools.cache
 def _read_stub() -> tuple[dict[str, str], list[str]]:
-    """Return the module that defines each public name, and `__all__`."""
-    *statements, exports = _ast.parse(__loader__.get_data(f"{__file__}i")).body
-    modules = {}
-    for node in statements:
-        if isinstance(node, _ast.ImportFrom):
-            modules |= {alias.name: node.module for alias in node.names}
-        elif isinstance(node, _ast.Assign):
-            modules[node.targets[0].id] = "kaio._types._dtypes"
-    return modules, _ast.literal_eval(exports.value)
+    """Return the module that defines each name in `__init__.pyi`, and its `__all__`.
+
+    Splitting the text takes a tenth of the time that `ast` does. A test holds the two together.
+    """
+    stub, _, exports = __loader__.get_data(f"{__file__}i").decode().partition("__all__ = ")
+    scalars = [line.split()[0] for line in stub.splitlines() if line.split()[1:2] == ["="]]
+    modules = dict.fromkeys(scalars, "kaio._types._dtypes")
+    for statement in stub.split("\nfrom ")[1:]:
+        module, _, names = statement.partition(" import ")
+        names = names[1:].partition(")")[0] if names[0] == "(" else names.partition("\n")[0]
+        modules |= {name.split()[0]: module for name in names.split(",") if name.strip()}
+    return modules, exports.split('"')[1::2]
+
+
+_MODULES, __all__ = _read_stub()
 
 
 # Each name is loaded at its first use, since pytest imports this package in every run.
 def __getattr__(name: str) -> object:
-    modules, exports = _read_stub()
-    if name == "__all__":
-        return exports
-    if name not in modules:
+    if name not in _MODULES:
         raise AttributeError(f"module 'kaio' has no attribute {name!r}")
-    if modules[name] == __name__:
+    if _MODULES[name] == __name__:
         return _importlib.import_module(f"{__name__}.{name}")
-    value = globals()[name] = getattr(_importlib.import_module(modules[name]), name)
+    value = globals()[name] = getattr(_importlib.import_module(_MODULES[name]), name)
     return value
 
 
 def __dir__() -> list[str]:
     # Tools that fetch all that this lists would otherwise import torch and JAX.
-    return sorted({*globals(), *_read_stub()[0].keys() - {"torch", "jax"}})
+    return sorted({*globals(), *_MODULES.keys() - {"torch", "jax"}})

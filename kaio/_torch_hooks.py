@@ -43,6 +43,17 @@ def in_forward_mode() -> bool:
     return sys.modules["torch"].autograd.forward_ad._current_level >= 0  # type: ignore[no-any-return]
 
 
+def torch_mode_is_active() -> bool:
+    """Whether a tracer or mode of torch is active, which may need a call even on plain tensors."""
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
 def in_autograd_function() -> bool:
     """Whether this is within the `forward` or `backward` of a `torch.autograd.Function`."""
     torch = sys.modules["torch"]

@@ -13,6 +13,24 @@ import kaio
 import kaio.emit
 from tests import ptxas
 
+#: The quick subset is the first case of each test in these folders, but for the slow files.
+QUICK = "dsl/", "emit/", "ir/", "jit/", "mistakes/", "parse/", "runtime/", "sim/", "tuning/"
+QUICK += "ops/test_docstrings", "ops/test_repeated_calls", "operators/test_lent", "test_layout"
+SLOW = "test_agreement", "test_autotune_cache", "test_cuda_source", "test_formats", "test_in_cuda"
+SLOW += "test_pickling", "test_random_races", "test_structure"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        test = item.nodeid.removeprefix("tests/").partition("[")[0]
+        # syrupy would take the snapshots of the cases that are left out for unused ones.
+        is_wanted = test not in seen or "snapshot" in item.fixturenames
+        if is_wanted and test.startswith(QUICK) and item.path.stem not in SLOW:
+            item.add_marker("quick")
+        seen.add(test)
+
 
 def pytest_addoption(parser, pluginmanager):
     if not pluginmanager.has_plugin("kaio"):  # there is no entry point unless kaio is installed

@@ -1,4 +1,4 @@
-"""What the import contracts can't say: no file is in an import cycle, and no folder is a heap."""
+"""What the import contracts can't check: cycles, the size of folders, and the public names."""
 
 import ast
 import collections
@@ -43,6 +43,16 @@ def test_a_cycle_through_a_function_would_be_found(tmp_path):
     (package / "b.py").write_text("def f():\n    from p import a")
     with pytest.raises(graphlib.CycleError):
         graphlib.TopologicalSorter(import_graph(package)).prepare()
+
+
+def test_the_package_loads_what_its_stub_declares():
+    *statements, exports = ast.parse((PACKAGE / "__init__.pyi").read_bytes()).body
+    imports = [node for node in statements if isinstance(node, ast.ImportFrom)]
+    modules = {alias.name: node.module for node in imports for alias in node.names}
+    scalars = [node.targets[0].id for node in statements if isinstance(node, ast.Assign)]
+    assert kaio._MODULES == modules | dict.fromkeys(scalars, "kaio._types._dtypes")
+    assert kaio.__all__ == ast.literal_eval(exports.value)
+    assert all(hasattr(kaio, name) for name in {*dir(kaio), *kaio.__all__})
 
 
 def test_no_folder_is_a_heap():

@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 
 from kaio._cache import BoundedDict
 from kaio._errors import ArgumentError, CompileError, InvalidConfigError
-from kaio._jit._examples import example_arguments
 from kaio._types._annotations import Annotations, Rule
 from kaio._types._dtypes import ScalarType, f32, f64, scalar_type
 from kaio._types._signature import Signature, Spec
@@ -156,6 +155,8 @@ class Kernel(Launchable):
             ArgumentError: There is no such parameter, or a value doesn't fit its annotation.
             CompileError: A parameter is still open.
         """
+        from kaio._jit._examples import example_arguments
+
         parameters = self.__signature__.parameters.values()
         given = list(zip(parameters, self._rules, strict=True))
         arguments = example_arguments(

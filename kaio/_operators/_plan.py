@@ -1,6 +1,5 @@
 """An op's plan: its temporaries and launches for calls of given shapes, strides and alignment."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,8 +10,8 @@ from kaio.runtime._arrays._adapters import adapter_for, adapter_of
 from kaio.runtime._arrays._adapters._base import Maker
 from kaio.runtime._arrays._transfer import zero
 
-#: Makes one argument of a launch from a call's values.
-Recipe = Callable[[list[Any]], Any]
+#: A function that makes one argument of a launch, and which of the call's values it takes.
+Recipe = tuple[Callable[[Any], Any], Any]
 #: Runs a plan, given a call's arguments and results, and the array whose library allocates the
 #: temporaries.
 Runner = Callable[[list[Any], Any], None]
@@ -67,19 +66,19 @@ class Plan:
                     for launcher, arguments in self._launches
                 ]
             for launcher, recipes in launches:
-                launcher(*[recipe(values) for recipe in recipes])
+                launcher(*[make(values[at]) for make, at in recipes])
 
         return run
 
     def _recipe(self, item: Any, models: Sequence[Any]) -> Recipe:
         if type(item) is tuple:
             parts = [self._recipe(each, models) for each in item]
-            return lambda values: tuple([part(values) for part in parts])
+            return lambda values: tuple([make(values[at]) for make, at in parts]), slice(None)
         if type(item) is Number:
-            return operator.itemgetter(item.slot)
+            return lambda number: number, item.slot
         if type(item) is not View:
-            return lambda values: item
+            return lambda _: item, 0
         slot = item.slot
         layout, offset = layout_of(item.dtype, item.shape, item.strides), item.offset
         view = adapter_of(models[slot]).viewer(models[slot], layout, offset * item.dtype.itemsize)
-        return lambda values: view(values[slot])
+        return view, slot

@@ -17,9 +17,9 @@ from kaio._operators._tracers import (
     framework_for,
     is_spread_by_jax,
     is_traced_by_jax,
-    torch_mode_is_active,
 )
 from kaio._operators._views import Argument, Number, Result, View
+from kaio._torch_hooks import torch_mode_is_active
 from kaio.runtime import Device
 from kaio.runtime._arrays._adapters import adapter_for, not_an_array
 from kaio.runtime._arrays._adapters._base import Fingerprint, Maker

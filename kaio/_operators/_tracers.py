@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kaio._torch_hooks import in_forward_mode, quick_calls
 from kaio._types._dtypes import device_conversion
 from kaio.runtime._queue._libraries import is_compiling, is_tensor
 
@@ -12,17 +11,6 @@ from kaio.runtime._queue._libraries import is_compiling, is_tensor
 def in_a_kernel() -> bool:
     """Whether kaio is tracing a kernel, in which case an op's arguments are traced scalars."""
     return not is_compiling() and device_conversion.get() is not None
-
-
-def torch_mode_is_active() -> bool:
-    """Whether a tracer or mode of torch is active, which may need a call even on plain tensors."""
-    torch = sys.modules.get("torch")
-    return torch is not None and bool(
-        torch.compiler.is_dynamo_compiling()
-        or quick_calls().count_dispatch_modes()
-        or torch.jit.is_tracing()
-        or in_forward_mode()
-    )
 
 
 def is_traced_by_jax(values: list[Any]) -> bool:

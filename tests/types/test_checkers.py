@@ -35,6 +35,13 @@ def test_only_the_mistakes_in_a_users_program_are_errors(checker):
     assert rejected == marked, output
 
 
+@pytest.mark.parametrize("checker", OPTIONS)
+@pytest.mark.parametrize("name", ["host_code.py", "kernel_code.py"])
+def test_results_have_their_real_types(checker, name):
+    rejected, output = rejected_lines(checker, Path(__file__).with_name(name))
+    assert not rejected, output
+
+
 def test_the_language_allows_the_indexing_that_the_checkers_accept():
     a, m, h = (np.ones(shape, np.float32) for shape in [4, (2, 2), (2, 2, 2, 2)])
     c = np.ones((2, 2, 2), np.int32)

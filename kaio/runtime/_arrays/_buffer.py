@@ -15,7 +15,7 @@ import kaio
 from kaio._errors import ArgumentError
 from kaio._types._dtypes import ScalarType, scalar_type
 from kaio._types._layout import Shape, as_shape, layout_of
-from kaio.runtime._arrays import _export, _transfer
+from kaio.runtime._arrays import _transfer
 from kaio.runtime._arrays._descriptor import ArrayDescriptor, ArrayHandle, Lease
 from kaio.runtime._backends._backend import DEFAULT_STREAM
 from kaio.runtime._queue._dispatch import Foreign
@@ -122,6 +122,8 @@ class Buffer(ArrayHandle):
         raise ArgumentError("a Buffer can't be pickled or deep-copied: use .to_host() or .copy()")
 
     def __dlpack_device__(self) -> tuple[int, int]:
+        from kaio.runtime._arrays import _export
+
         return _export.dlpack_device(self.device)
 
     def __dlpack__(
@@ -132,12 +134,16 @@ class Buffer(ArrayHandle):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        from kaio.runtime._arrays import _export
+
         return _export.dlpack(self._described(), stream, max_version, dl_device, copy)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.device._backend.ordinal is None:
             raise AttributeError("a Buffer of the simulator is on no GPU: use DLPack or .to_host()")
+        from kaio.runtime._arrays import _export
+
         return _export.cuda_array_interface(self._described())
 
     def __getitem__(self, index: _Index | tuple[_Index, ...]) -> "Buffer":

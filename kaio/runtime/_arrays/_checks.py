@@ -90,11 +90,10 @@ class ArrayChecks:
                 self.streams[name] = source.let(f"{name}.stream")
             else:
                 self.keeps = True
-        layout, address = source.let(f"{name}.layout"), source.let(f"{name}.address")
-        self._ranges[array.path] = lambda: _bounds(address, layout)
-        sizes = [f"{layout}.shape[{axis}]" for axis in range(assumed.ndim)]
-        strides = [f"{layout}.strides[{axis}]" for axis in range(assumed.open_strides)]
-        return [address, *sizes, *strides]
+        self._ranges[array.path] = lambda: source.unpack(f"{name}.byte_range", 2)
+        sizes = [f"{name}.layout.shape[{axis}]" for axis in range(assumed.ndim)]
+        strides = [f"{name}.layout.strides[{axis}]" for axis in range(assumed.open_strides)]
+        return [f"{name}.address", *sizes, *strides]
 
     def variables(self, name: str, array: ArrayDescriptor, assumed: ArraySpec) -> ArrayVariables:
         new = self.source.name
@@ -115,7 +114,9 @@ class ArrayChecks:
             layout = source.let(f"{source.refer(layout_of)}({dtype}, {item.shape}, {strides})")
             found = f"{layout}.specs[{address} % {VECTOR_BYTES} != 0]"
             source.require(f"{found} == {source.refer(array.spec)}")
-            self._ranges[array.path] = lambda: _bounds(address, layout)
+            self._ranges[array.path] = lambda: [
+                f"{address} + {layout}.{end}" for end in ("low", "high")
+            ]
         if library not in self.streams:
             stream = self._current_stream(library, array.known_device._backend.ordinal)
             self.streams[library] = source.let(stream)
@@ -159,7 +160,3 @@ class ArrayChecks:
         written = [bounds() for path, bounds in self._ranges.items() if path in signature.written]
         tests = [f"{a[0]} < {b[1]} and {b[0]} < {a[1]}" for a in read for b in written]
         self.source.require(f"{'' if aliased else 'not '}({' or '.join(tests)})")
-
-
-def _bounds(address: str, layout: str) -> list[str]:
-    return [f"{address} + {layout}.low", f"{address} + {layout}.high"]

@@ -45,12 +45,6 @@ class ArrayDescriptor:
     #: The argument's name in errors, and the object that was passed.
     path = ""
     value: Any = None
-    #: Set if kaio owns the memory.
-    lease: Lease | None = None
-    read_only = False
-    #: An object to keep alive until the device is done with the array. It is needed for libraries
-    #: whose stream kaio does not know.
-    keep: object = None
     #: For a host array, its memory. The descriptor then describes a contiguous copy at address 0,
     #: until staging calls `relocate`.
     host: NDArray[Any] | None = None
@@ -66,9 +60,18 @@ class ArrayDescriptor:
         stream: int | None = None,
         owner: Any = None,
     ) -> None:
+        # What wrappers read has no default in the class, which would make CPython read it slowly.
         self.layout = layout
         self.address = address
         self.spec = layout.specs[address % VECTOR_BYTES != 0]
+        #: Its lowest address and the one past its highest, or (0, 0) if it is empty.
+        self.byte_range = (address + layout.low, address + layout.high) if layout.high else (0, 0)
+        #: Set if kaio owns the memory.
+        self.lease: Lease | None = None
+        self.read_only = False
+        #: An object to keep alive until the device is done with the array. It is needed for
+        #: libraries whose stream kaio does not know.
+        self.keep: object = None
         #: None for a host array, and for an empty array whose library names no device.
         self.device = device
         #: The current stream of the library that owns the memory, if that is not kaio.
@@ -105,7 +108,8 @@ class ArrayDescriptor:
         """Give a host array the address, and perhaps the strides, of its copy on the device."""
         if strides is not None:
             self.layout = layout_of(self.dtype, self.shape, strides)
-        self.address, self.spec = address, self.layout.specs[address % VECTOR_BYTES != 0]
+        moved = ArrayDescriptor(self.layout, address)
+        self.address, self.spec, self.byte_range = address, moved.spec, moved.byte_range
 
     @property
     def known_device(self) -> DeviceState:
@@ -129,12 +133,6 @@ class ArrayDescriptor:
     def is_contiguous(self) -> bool:
         return self.spec.layout == "contiguous"
 
-    @property
-    def byte_range(self) -> tuple[int, int]:
-        """Its lowest address and the one past its highest, or (0, 0) if it is empty."""
-        layout = self.layout
-        return (self.address + layout.low, self.address + layout.high) if layout.high else (0, 0)
-
     def overlaps(self, other: "ArrayDescriptor") -> bool:
         return self.region is other.region and ranges_overlap(self.byte_range, other.byte_range)
 
@@ -144,7 +142,8 @@ class ArrayDescriptor:
         memory = self.lease.check("this Buffer")
         # Any launch may write its module's variables, but counts as a read so that launches can
         # overlap. An explicit use of a variable must wait for them, so it counts as a write.
-        return Access(memory, *self.byte_range, writes or not isinstance(memory, Allocation))
+        fields = memory, *self.byte_range, writes or not isinstance(memory, Allocation)
+        return tuple.__new__(Access, fields)  # in half the time of Access(...)
 
     def foreign(self, writes: bool) -> Foreign:
         """Describe a use of another library's memory to the dispatcher."""

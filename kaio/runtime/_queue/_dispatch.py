@@ -296,7 +296,8 @@ class Dispatcher:
             with self._lock:
                 for memory, old in previous:
                     rest = [use for use in memory.uses if use is not old]
-                    memory.uses = [*rest, Use(*old[:-1], done)]
+                    # This takes half the time of Use(...).
+                    memory.uses = [*rest, tuple.__new__(Use, (*old[:-1], done))]
             self._keep(foreign, done)
             return
         for other in others | {DEFAULT_STREAM} if accesses and stream else others:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from kaio._errors import ArgumentError, KaioError
-from kaio.runtime._arrays import _dlpack
 from kaio.runtime._arrays._adapters._base import Adapter, aligned, device_layout, type_name
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._backends._backend import DEFAULT_STREAM, LEGACY_STREAM
@@ -58,6 +57,8 @@ def _offers(value: Any, name: str) -> bool:
 
 
 def _by_dlpack(value: Any, what: str) -> ArrayDescriptor:
+    from kaio.runtime._arrays import _dlpack
+
     kind, ordinal = map(int, value.__dlpack_device__())
     if kind not in (_dlpack.CPU, _dlpack.CUDA_HOST, _dlpack.CUDA, _dlpack.CUDA_MANAGED):
         raise ArgumentError(f"{what} is neither on the host nor on a CUDA GPU: move it first")

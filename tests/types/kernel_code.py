@@ -1,14 +1,5 @@
-"""Type checkers see the real types of the kernel language, and accept kernels that use them."""
+"""Kernels whose types checkers must see. They are never run."""
 
-import subprocess
-import sys
-from pathlib import Path
-
-import pytest
-
-import kaio
-
-KERNELS = """
 from typing import assert_type
 
 import kaio
@@ -49,15 +40,3 @@ def products(a: Array2D[f16], c: Array2D[f32]) -> None:
     sums.multiply(tiles[ring.wait()], tiles[0].T)
     kaio.wgmma.wait()
     doubled(sums.read()).store(c, (0, 0))
-"""
-
-
-@pytest.mark.sim
-@pytest.mark.parametrize("checker", [["mypy", "--strict"], ["pyright"]], ids=lambda each: each[0])
-def test_kernels_pass(checker, tmp_path):
-    pytest.importorskip(checker[0])
-    source = tmp_path / "kernels.py"
-    source.write_text(KERNELS)
-    command, root = [sys.executable, "-m", *checker, source], Path(kaio.__file__).parents[1]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr

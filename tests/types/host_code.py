@@ -1,14 +1,5 @@
-"""Type checkers accept valid host code, and see the types of its results."""
+"""Host code that type checkers must accept. It is never run."""
 
-import subprocess
-import sys
-from pathlib import Path
-
-import pytest
-
-import kaio
-
-PROGRAM = """
 from typing import assert_type
 
 import numpy as np
@@ -49,15 +40,3 @@ launcher = assert_type(tuned.over(lambda c: len(c.x)), kaio.TunedLauncher)
 tuned.using(tuned.configs[0]).configure(1, stream=OtherStream())(x)
 assert_type(kaio.benchmark(launcher, x, stream=stream), kaio.Timing)
 timings: dict[str, kaio.Timing] = kaio.benchmark({"a": launcher, "b": scale[1, 128]}, x)
-"""
-
-
-@pytest.mark.sim
-@pytest.mark.parametrize("checker", [["mypy", "--strict"], ["pyright"]], ids=lambda each: each[0])
-def test_host_code_passes(checker, tmp_path):
-    pytest.importorskip(checker[0])
-    source = tmp_path / "program.py"
-    source.write_text(PROGRAM)
-    command, root = [sys.executable, "-m", *checker, source], Path(kaio.__file__).parents[1]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
