@@ -66,6 +66,15 @@ def version_of(tensor: Any) -> int:
     return tensor._version  # type: ignore[no-any-return]
 
 
+def functionalized_base(tensor: Any) -> Any:
+    """Return the tensor that a view is of, if torch.compile is functionalizing it, or None."""
+    if type(tensor).__name__ != "FunctionalTensor" or sys.modules["torch"].compiler.is_exporting():
+        return None
+    from torch._higher_order_ops.auto_functionalize import get_base
+
+    return get_base(tensor)
+
+
 def dispatch_mode_class() -> Any:
     from torch.utils._python_dispatch import TorchDispatchMode
 

@@ -73,10 +73,10 @@ def custom_op(
         cluster: Likewise.
         shared_bytes: Likewise. It may be a function too.
         cooperative: Likewise.
-        outputs: The parameters that the op makes and returns. Each maps to the name of the
-            argument that it is like, or to a function that makes the tensor.
-        backward: Takes a gradient for each output, and then any arguments and outputs by name.
-            It returns a dict of gradients by argument, with None for zero.
+        outputs: The parameters that the op makes, in the order that it returns them. Each maps to
+            the name of the argument that it is like, or to a function that makes the tensor.
+        backward: Takes a gradient for each output, in that order, and then any arguments and
+            outputs by name. It returns a dict of gradients by argument, with None for zero.
 
     Returns:
         A function of the kernel's other arguments.

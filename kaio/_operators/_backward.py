@@ -32,6 +32,7 @@ class Backward:
                 f"the backward of {name} must first take a gradient for each of "
                 + ", ".join(outputs)
             )
+        self._gradients = parameters[: len(outputs)]
         #: The arguments and outputs to save for it.
         self._needs = parameters[len(outputs) + options :]
 
@@ -39,6 +40,13 @@ class Backward:
         return {name: named[name] for name in self._needs}
 
     def check_names(self, known: Sequence[str]) -> None:
+        for name, output in zip(self._gradients, self.outputs, strict=True):
+            if name in known and name != output:
+                raise ArgumentError(
+                    f"the backward of {self._name} would get the gradient of {output!r} as "
+                    f"{name!r}, which names another argument: first take a gradient for each of "
+                    f"{', '.join(self.outputs)}, in that order"
+                )
         for name in self._needs:
             if name not in known:
                 raise ArgumentError(

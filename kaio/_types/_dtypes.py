@@ -34,11 +34,11 @@ class ScalarType:
         is_float: Whether it is a floating-point type.
         is_integer: Whether it is a signed or unsigned integer type.
         is_signed: Whether it is a signed integer type.
-        min: The smallest value of an integer or boolean type. It means nothing for a float type.
-        max: The largest value, likewise.
+        min: Its lowest finite value, which for a float type is `-max`.
+        max: Its highest finite value.
     """
 
-    def __init__(self, name: str, kind: Kind, numpy_name: str, bits: int) -> None:
+    def __init__(self, name: str, kind: Kind, numpy_name: str, bits: int, largest: Any = 0) -> None:
         self.name = name
         self.kind = {"bool": "b", "signed": "i", "unsigned": "u", "float": "f"}[kind]
         self.numpy_name = numpy_name
@@ -47,8 +47,10 @@ class ScalarType:
         self.is_float = kind == "float"
         self.is_signed = kind == "signed"
         self.is_integer = kind in ("signed", "unsigned")
-        self.min = -(1 << self.bits - 1) if self.is_signed else 0
-        self.max = 1 if kind == "bool" else (1 << self.bits - self.is_signed) - 1
+        self.min = -(1 << bits - 1) if self.is_signed else 0
+        self.max = 1 if kind == "bool" else (1 << bits - self.is_signed) - 1
+        if self.is_float:  # kaio itself reads only the integers' limits, so they are typed as int
+            self.min, self.max = -largest, largest
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -159,12 +161,12 @@ u8 = ScalarType("u8", "unsigned", "uint8", 8)
 u16 = ScalarType("u16", "unsigned", "uint16", 16)
 u32 = ScalarType("u32", "unsigned", "uint32", 32)
 u64 = ScalarType("u64", "unsigned", "uint64", 64)
-f16 = ScalarType("f16", "float", "float16", 16)
-bf16 = ScalarType("bf16", "float", "bfloat16", 16)
-f32 = ScalarType("f32", "float", "float32", 32)
-f64 = ScalarType("f64", "float", "float64", 64)
-f8e4m3 = ScalarType("f8e4m3", "float", "float8_e4m3fn", 8)
-f8e5m2 = ScalarType("f8e5m2", "float", "float8_e5m2", 8)
+f16 = ScalarType("f16", "float", "float16", 16, 65504.0)
+bf16 = ScalarType("bf16", "float", "bfloat16", 16, (2 - 2**-7) * 2.0**127)
+f32 = ScalarType("f32", "float", "float32", 32, (2 - 2**-23) * 2.0**127)
+f64 = ScalarType("f64", "float", "float64", 64, (2 - 2**-52) * 2.0**1023)
+f8e4m3 = ScalarType("f8e4m3", "float", "float8_e4m3fn", 8, 448.0)
+f8e5m2 = ScalarType("f8e5m2", "float", "float8_e5m2", 8, 57344.0)
 
 SCALAR_TYPES = (boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, f8e4m3, f8e5m2)
 #: The types that NumPy has without ml_dtypes.

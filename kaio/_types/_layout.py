@@ -63,7 +63,7 @@ class Layout:
         self.high = 0 if 0 in shape else sum(span for span in spans if span > 0) + dtype.itemsize
         spec = _strongest_spec(dtype, shape, strides)
         #: The most specific spec of this layout: first at an aligned address, then at any other.
-        self.specs = spec, spec._replace(aligned=False)
+        self.specs = _interned(spec), _interned(spec._replace(aligned=False))
 
 
 @functools.lru_cache(_CACHED_LAYOUTS)
@@ -72,6 +72,12 @@ def layout_of(dtype: ScalarType, shape: Shape, strides: Shape | None = None) -> 
     if strides is None:
         return layout_of(dtype, shape, contiguous_strides(shape))
     return Layout(dtype, shape, strides)
+
+
+@functools.cache
+def _interned(spec: ArraySpec) -> ArraySpec:
+    """Return the first equal spec, so that launch wrappers can compare specs by identity."""
+    return spec
 
 
 def _strongest_spec(dtype: ScalarType, shape: Shape, strides: Shape) -> ArraySpec:

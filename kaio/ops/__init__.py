@@ -7,8 +7,9 @@ All ops follow the same rules:
 
 - They take Buffers, NumPy arrays, and arrays of torch, CuPy, JAX and numba, with any strides. Host
   arrays are copied to the device and back.
-- The result is an array of the library that was given: torch or CuPy if any argument is from one,
-  and otherwise that of the first device array. numba's arrays give a Buffer.
+- The result is an array of the library that was given: torch or CuPy if any argument on the device
+  is from one, and otherwise that of the first device array.
+  numba's arrays give a Buffer.
 - With `out=`, the result is written there and `out` is returned. It must be writable, and have the
   result's shape and dtype.
 - Work is queued on the arrays' current stream. The first call that needs a kernel compiles it.

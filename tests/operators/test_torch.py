@@ -298,3 +298,9 @@ def test_reduce_overhead(x, compiled):
         run(given).backward()
         same(given.grad, 6 * (x + step))
     assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == skips
+
+
+@pytest.mark.parametrize("backward", [lambda x: {"x": x}, lambda alpha, x: {"x": alpha * x}])
+def test_a_backward_that_forgets_a_gradient_is_refused(backward):
+    with pytest.raises(kaio.ArgumentError, match="would get the gradient of 'y'"):
+        kaio.torch.custom_op(kernels.scale, over=1, outputs={"y": "x"}, backward=backward)

@@ -15,7 +15,9 @@ import torch
 
 from kaio._operators._operator import Effects, Named, Operator, Options
 from kaio._operators._torch._tensors import SYMBOL_TYPES, fixed, refuse_gradient, share_memory
+from kaio._operators._torch._views import place_of, view_at
 from kaio._operators._trees import Skeleton, by_path, paths, unflatten
+from kaio._torch_hooks import functionalized_base
 from kaio._types._signature import ConstSpec
 
 _SCHEMA_TYPES = {int: "SymInt", float: "Scalar", bool: "bool"}
@@ -33,10 +35,16 @@ def library_call(
     """Return a function of torch.ops.kaio that runs this call, and the arguments to give it."""
     skeleton, leaves = by_path(named)
     arguments, layout = list[Any](), list[Any]()
+    # For each written view: its position among the arguments and its dtype, and its place.
+    views, view_places = list[tuple[int, Any]](), []
     for path, leaf in leaves.items():
         number = _SCHEMA_TYPES.get(SYMBOL_TYPES.get(type(leaf), type(leaf)))
         if isinstance(leaf, torch.Tensor):
             layout.append(f"Tensor(a{len(arguments)}!)" if path in effects.written else "Tensor")
+            if path in effects.written and (base := functionalized_base(leaf)) is not None:
+                views.append((len(arguments), leaf.dtype))
+                view_places.append(place_of(leaf, base))
+                leaf = base
         elif number and path not in effects.constant and (type(leaf) is not int or leaf in _INT64):
             layout.append(number)
         else:
@@ -44,11 +52,11 @@ def library_call(
             continue
         arguments.append(leaf)
     disjoint = _disjoint_pairs(arguments, [each for each in layout if isinstance(each, str)])
-    key = operator, skeleton, tuple(layout), disjoint, ConstSpec(options)
+    key = operator, skeleton, tuple(layout), disjoint, tuple(views), ConstSpec(options)
     with _lock:
         if key not in _operators:
-            _operators[key] = _define(operator, skeleton, layout, disjoint, options)
-    return _operators[key], arguments
+            _operators[key] = _define(operator, skeleton, layout, disjoint, views, options)
+    return _operators[key], arguments + view_places
 
 
 def _disjoint_pairs(arguments: list[Any], types: list[str]) -> tuple[tuple[int, int], ...]:
@@ -67,13 +75,15 @@ def _define(
     skeleton: Skeleton,
     layout: list[Any],
     disjoint: tuple[tuple[int, int], ...],
+    views: list[tuple[int, Any]],
     options: Options,
 ) -> Any:
     """Register an operator. For each leaf, `layout` has its schema type or its constant value."""
     template = [each.value if isinstance(each, ConstSpec) else None for each in layout]
     places = [at for at, each in enumerate(layout) if isinstance(each, str)]
     all_paths, names = [*paths(skeleton)], set[str]()
-    schema = ", ".join(f"{layout[at]} {_fresh(all_paths[at], names)}" for at in places)
+    parameters = [f"{layout[at]} {_fresh(all_paths[at], names)}" for at in places]
+    schema = ", ".join(parameters + [f"SymInt[] {_fresh('place', names)}" for _ in views])
     tensors = [(n, all_paths[at]) for n, at in enumerate(places) if "Tensor" in layout[at]]
 
     def fake(*arguments: Any) -> None:
@@ -92,6 +102,8 @@ def _define(
         for read, target in disjoint:
             if share_memory(leaves[places[read]], arguments[target]):
                 leaves[places[read]] = arguments[read].clone()
+        for (n, dtype), place in zip(views, arguments[len(places) :], strict=True):
+            leaves[places[n]] = view_at(arguments[n], place, dtype)
         operator.run(unflatten(skeleton, leaves), options)
 
     own_name = _fresh(operator.name, _taken)

@@ -68,6 +68,8 @@ class _Usage:
         self.form = form
         self.typed: dict[Any, Typed] = {}
         self.returns_tuple = False
+        #: What a compiled program that holds this usage runs, once a captured value has changed.
+        self.renewed: _Usage | None = None
 
     def typed_for(self, arguments: Sequence[Any]) -> Typed:
         kinds = kinds_of(self.form, arguments)
@@ -79,6 +81,24 @@ class _Usage:
 
     def is_current(self) -> bool:
         return all([typed.is_current() for typed in self.typed.values()])  # noqa: C419
+
+
+class _Operator(PlannedOperator):
+    def run(self, named: dict[str, Any], options: tuple[_Usage, ...]) -> None:
+        """Make a call that torch or JAX traced earlier, when its results' dtypes were fixed."""
+        (traced,) = options
+        usage = traced.renewed or traced
+        if not usage.is_current():
+            usage = traced.renewed = _Usage(traced.form)
+        try:
+            super().run(named, (usage,))
+        except kaio.ArgumentError as error:
+            if usage is traced:
+                raise
+            raise kaio.ArgumentError(
+                f"{error}. A value that it captures has changed since the call was compiled: "
+                "compile again, after torch.compiler.reset() or jax.clear_caches()"
+            ) from None
 
 
 class Elementwise:
@@ -98,7 +118,7 @@ class Elementwise:
         # Wrapping in a partial makes any callable hashable, by identity, for the caches.
         self._function = function if type(function) is FunctionType else functools.partial(function)
         self._parameters = Parameters(function, self.__name__)
-        self._op = PlannedOperator(self.__name__, _results, _plan)
+        self._op = _Operator(self.__name__, _results, _plan)
         self._bindings: dict[Any, Binding] = {}
         self._usages = BoundedDict[Any, _Usage](_CACHED_USAGES)
 

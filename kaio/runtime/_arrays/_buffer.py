@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import EllipsisType
 from typing import Any, NoReturn, SupportsIndex, cast
 
@@ -165,6 +165,10 @@ class Buffer(ArrayHandle):
         dtype = self._array.dtype
         offset = (part.ctypes.data - whole.ctypes.data + 2**63) % 2**64 - 2**63
         return self._view(dtype, part.shape, part.strides, offset * dtype.itemsize)
+
+    def __iter__(self) -> Iterator["Buffer"]:
+        """Yield a view for each index of the first axis."""
+        return map(self.__getitem__, range(len(self)))
 
     def reshape(self, *shape: int | tuple[int, ...]) -> "Buffer":
         """Return a view with another shape.

@@ -76,7 +76,7 @@ class ArrayChecks:
         """Check the descriptor in a variable, and return expressions for its PTX parameters."""
         source, writes = self.source, array.path in self.written
         spec, device = source.refer(array.spec), source.refer(array.device)
-        source.require(f"{name}.spec == {spec} and {name}.device is {device}")
+        source.require(f"{name}.spec is {spec} and {name}.device is {device}")
         if array.lease is not None:
             # Raises if it was freed, so the wrapper falls back.
             self.busy.append(source.let(f"{name}.lease.memory.uses"))
@@ -113,7 +113,7 @@ class ArrayChecks:
             dtype = source.refer(array.dtype)
             layout = source.let(f"{source.refer(layout_of)}({dtype}, {item.shape}, {strides})")
             found = f"{layout}.specs[{address} % {VECTOR_BYTES} != 0]"
-            source.require(f"{found} == {source.refer(array.spec)}")
+            source.require(f"{found} is {source.refer(array.spec)}")
             self._ranges[array.path] = lambda: [
                 f"{address} + {layout}.{end}" for end in ("low", "high")
             ]

@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 import kaio
-from kaio._cache import BoundedDict
+from kaio._cache import BoundedDict, make_room
 from kaio._errors import InvalidConfigError
 from kaio._types._binder import Binder
 from kaio.runtime._backends._backend import Dim3
@@ -31,7 +31,8 @@ class Launchable(abc.ABC):
         self.__signature__ = signature
         self._block = block
         self._binder = Binder(name, signature)
-        self._launchers = BoundedDict[Any, Launcher](_CACHED_CONFIGURATIONS)
+        # Every launch reads this, and CPython reads a plain dict faster than a subclass.
+        self._launchers: dict[Any, Launcher] = {}
         self._wrappers = BoundedDict[Setup, list[Wrapper]](_CACHED_CONFIGURATIONS)
 
     @abc.abstractmethod
@@ -120,6 +121,7 @@ class Launchable(abc.ABC):
         # path.
         launcher = Launcher(self, grid, setup, [] if 0 in grid else wrappers, stream)
         if key is not None:
+            make_room(self._launchers, _CACHED_CONFIGURATIONS)
             self._launchers[key] = launcher
         return launcher
 

@@ -1,0 +1,79 @@
+"""Compiled programs stay right when later calls differ in ways that torch and JAX don't notice."""
+
+import contextlib
+
+import pytest
+
+import kaio
+
+torch = pytest.importorskip("torch")
+
+SCALE = 2
+
+
+@kaio.kernel
+def increment(x):
+    if kaio.global_idx.x < len(x):
+        x[kaio.global_idx.x] += 1
+
+
+@kaio.elementwise
+def scaled(x):
+    return x * SCALE
+
+
+increment_op = kaio.torch.custom_op(increment, over=lambda c: len(c.x))
+
+
+def before_and_after(x):
+    before = x.clone()
+    increment_op(x)
+    return before * x
+
+
+def written_in_part(x):
+    increment_op(x[1, 1:])
+    return x
+
+
+WRITES = {
+    "out, a row": lambda cache: kaio.ops.cumsum(cache[0], out=cache[1]),
+    "out, a slice": lambda cache: scaled(cache[1:3], out=cache[1:3]),
+    "in place, a column": lambda cache: increment_op(cache[:, 1]),
+    "in place, two views": lambda cache: (increment_op(cache[0]), increment_op(cache[2, 1:])),
+    "another dtype": lambda cache: increment_op(cache.view(torch.int32)[1]),
+    "old values are used later": lambda cache: cache[3].add_(before_and_after(cache[1])),
+    "an intermediate": lambda cache: cache.copy_(written_in_part(cache.T * 2).T),
+}
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+@pytest.mark.parametrize("layers", [(0, 1, 2), (2, 0)])
+@pytest.mark.parametrize("write", WRITES)
+def test_a_view_of_one_layer_of_a_cache_is_written(place, compiled, write, layers, mode):
+    def step(cache):
+        WRITES[write](cache)
+
+    with mode():
+        caches, expected = (torch.arange(36.0, device=place).reshape(3, 4, 3) for _ in "ab")
+        function = compiled(step)
+        for layer in layers:
+            function(caches[layer])
+            step(expected[layer])
+    assert caches.tolist() == expected.tolist() != torch.arange(36.0).reshape(3, 4, 3).tolist()
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_changed_global_never_goes_into_the_old_dtype(request, place, monkeypatch, framework):
+    if framework == "torch":
+        function, x = request.getfixturevalue("compiled")(scaled), torch.tensor([3], device=place)
+    else:
+        jax, _ = pytest.importorskip("jax"), request.getfixturevalue("jax_device")
+        function, x = jax.jit(scaled), jax.numpy.array([3])
+    assert function(x).tolist() == [6]
+    monkeypatch.setitem(globals(), "SCALE", 5)
+    assert function(x).tolist() == [15]
+    monkeypatch.setitem(globals(), "SCALE", 1.5)
+    with pytest.raises(Exception, match="compile again"):
+        function(x).tolist()
+    assert scaled(x).tolist() == [4.5]
