@@ -48,6 +48,8 @@ class Effects(NamedTuple):
 
     written: frozenset[str]
     constant: frozenset[str] = frozenset()
+    #: Every element of the written arrays is written, and none is read.
+    overwrites: bool = False
 
 
 class Operator(abc.ABC):

@@ -153,7 +153,7 @@ class PlannedOperator(Operator):
         return Number(slot, number) if number else None
 
     def effects(self, named: Named, framework: Framework) -> Effects:
-        return Effects(frozenset(filter(_is_out, named)))
+        return Effects(frozenset(filter(_is_out, named)), overwrites=True)
 
     def run(self, named: Named, options: Options) -> None:
         self(*_split(named), *options)

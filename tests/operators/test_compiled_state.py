@@ -77,3 +77,16 @@ def test_a_changed_global_never_goes_into_the_old_dtype(request, place, monkeypa
     with pytest.raises(Exception, match="compile again"):
         function(x).tolist()
     assert scaled(x).tolist() == [4.5]
+
+
+def test_out_in_a_layer_of_dynamic_shape_whose_old_values_are_needed(place, compiled):
+    def step(cache):
+        old = cache * 2
+        kaio.ops.cumsum(cache[:, 0], out=cache[:, 2])
+        return old + cache
+
+    caches, expected = (torch.arange(100.0, device=place).reshape(4, 5, 5) for _ in "ab")
+    function = compiled(step, dynamic=True)
+    for layer in 1, 0, 3:
+        assert function(caches[layer]).tolist() == step(expected[layer]).tolist()
+    assert caches.tolist() == expected.tolist()

@@ -17,11 +17,14 @@ def test_ops_and_a_custom_op_train(place):
     )
 
     def model(x, weight, softmax, scaled):
-        hidden = softmax(x * 2) @ weight
+        # This is both read by the op that overwrites its source, and used afterwards.
+        sines = x.sin()
+        softmax(sines, out=x)
+        hidden = (sines + x) @ weight
         return scaled(hidden.flatten().sin(), 3.0).square().sum()
 
     x, weight = torch.randn(4, 8, device=place), torch.randn(8, 6, device=place).requires_grad_()
-    expected = model(x, weight, lambda x: x.softmax(-1), torch.mul)
+    expected = model(x.clone(), weight, lambda x, out: torch.softmax(x, -1, out=out), torch.mul)
     torch.compiler.reset()
     loss = torch.compile(lambda *a: model(*a, kaio.ops.softmax, scale), fullgraph=True)(x, weight)
     torch.testing.assert_close(loss, expected)

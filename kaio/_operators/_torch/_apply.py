@@ -20,6 +20,7 @@ from kaio._operators._torch._tensors import (
     refuse_tangent,
     share_memory,
 )
+from kaio._operators._torch._views import has_symbolic_offset
 from kaio._operators._trees import by_path
 from kaio._operators._views import Result, View
 from kaio._torch_hooks import in_forward_mode
@@ -144,8 +145,15 @@ def _run(
         if tensor.is_floating_point():
             raise operator.in_place_error(path)
     if is_traced:
-        function, arguments = library_call(operator, named, options, effects)
+        # Inductor may misplace an operator's write to such a tensor, but never torch's own copy.
+        risky = [
+            path for path, x in in_place.items() if effects.overwrites and has_symbolic_offset(x)
+        ]
+        named |= {path: TORCH.empty_like(named[path]) for path in risky}
+        function, arguments = library_call(operator, named, options, effects, bool(in_place))
         function(*arguments)
+        for path in risky:
+            in_place[path].copy_(named[path])
         bump_versions([*in_place.values()])
     else:
         operator.run(named, options)

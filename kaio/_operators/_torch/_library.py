@@ -30,7 +30,7 @@ _taken: set[str] = set()
 
 
 def library_call(
-    operator: Operator, named: Named, options: Options, effects: Effects
+    operator: Operator, named: Named, options: Options, effects: Effects, in_place: bool = False
 ) -> tuple[Any, list[Any]]:
     """Return a function of torch.ops.kaio that runs this call, and the arguments to give it."""
     skeleton, leaves = by_path(named)
@@ -52,10 +52,12 @@ def library_call(
             continue
         arguments.append(leaf)
     disjoint = _disjoint_pairs(arguments, [each for each in layout if isinstance(each, str)])
-    key = operator, skeleton, tuple(layout), disjoint, tuple(views), ConstSpec(options)
+    key = operator, skeleton, tuple(layout), disjoint, tuple(views), in_place, ConstSpec(options)
     with _lock:
         if key not in _operators:
-            _operators[key] = _define(operator, skeleton, layout, disjoint, views, options)
+            _operators[key] = _define(
+                operator, skeleton, layout, disjoint, views, in_place, options
+            )
     return _operators[key], arguments + view_places
 
 
@@ -76,6 +78,7 @@ def _define(
     layout: list[Any],
     disjoint: tuple[tuple[int, int], ...],
     views: list[tuple[int, Any]],
+    in_place: bool,
     options: Options,
 ) -> Any:
     """Register an operator. For each leaf, `layout` has its schema type or its constant value."""
@@ -106,8 +109,12 @@ def _define(
             leaves[places[n]] = view_at(arguments[n], place, dtype)
         operator.run(unflatten(skeleton, leaves), options)
 
-    own_name = _fresh(operator.name, _taken)
-    _library.define(f"{own_name}({schema}) -> ()", tags=(torch.Tag.pt2_compliant_tag,))
+    # Inductor's cache on disk knows an operator by its name alone, not by its tags.
+    own_name = _fresh(operator.name + "_in_place" * in_place, _taken)
+    # To give an argument exact strides, Inductor computes a copy of it. A later use of the original
+    # is then computed too late, from a tensor that this call has overwritten.
+    tags = [torch.Tag.pt2_compliant_tag] + [torch.Tag.flexible_layout] * in_place
+    _library.define(f"{own_name}({schema}) -> ()", tags=tags)
     _library.impl(own_name, torch.compiler.disable(real), "CompositeExplicitAutograd")
     torch.library.register_fake(f"kaio::{own_name}", fake, lib=_library)
     return getattr(torch.ops.kaio, own_name).default

@@ -9,6 +9,13 @@ from typing import Any
 import torch
 
 from kaio._errors import KaioError
+from kaio._torch_hooks import functionalized_base
+
+
+def has_symbolic_offset(tensor: Any) -> bool:
+    """Whether the tensor, or the one that it is a view of, has an offset known only at run time."""
+    base = functionalized_base(tensor)
+    return isinstance((tensor if base is None else base).storage_offset(), torch.SymInt)
 
 
 def place_of(view: Any, base: Any) -> list[Any]:
