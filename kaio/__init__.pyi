@@ -48,26 +48,22 @@ from kaio._tuning._benchmark import benchmark
 from kaio._tuning._timing import Timing
 from kaio._tuning._timing import Timings as Timings
 from kaio._types._hints import Array, Array2D, Array3D, Array4D, Const
-from kaio.dsl import (
-    asm,
+from kaio.dsl._compound._packed import bf16x2, f16x2
+from kaio.dsl._flow._ranges import range as range
+from kaio.dsl._flow._ranges import unroll
+from kaio.dsl._intrinsics._asm import asm
+from kaio.dsl._intrinsics._numbers import bitcast, cdiv
+from kaio.dsl._intrinsics._ordering import fence
+from kaio.dsl._intrinsics._threads import (
     barrier,
-    bf16x2,
-    bitcast,
     block_dim,
     block_idx,
-    cdiv,
-    dynamic_shared,
-    f16x2,
-    fence,
     global_dim,
     global_idx,
     grid_dim,
-    local,
-    shared,
     thread_idx,
-    unroll,
 )
-from kaio.dsl import range as range
+from kaio.dsl._memory._allocate import dynamic_shared, local, shared
 from kaio.dsl._tensor_cores._mbarrier import MBarrier as MBarrier
 from kaio.dsl._tensor_cores._mbarrier import mbarrier
 from kaio.dsl._tensor_cores._pipeline import Pipeline as Pipeline
@@ -76,10 +72,7 @@ from kaio.dsl._tensor_cores._tile import Tile as Tile
 from kaio.dsl._tensor_cores._tile import tile
 from kaio.ops._elementwise import Elementwise as Elementwise
 from kaio.ops._elementwise import elementwise
-from kaio.runtime import (
-    Buffer,
-    Device,
-)
+from kaio.runtime import Buffer, Device
 from kaio.runtime import DeviceInfo as DeviceInfo
 from kaio.runtime import Event as Event
 from kaio.runtime import Launcher as Launcher

@@ -15,7 +15,9 @@ from kaio._errors import ArgumentError, CompileError, InvalidConfigError
 from kaio._types._annotations import Annotations, Rule
 from kaio._types._dtypes import ScalarType, f32, f64, scalar_type
 from kaio._types._signature import Signature, Spec
-from kaio.dsl import Options, Traced, are_traced, remember_source, trace
+from kaio.dsl._core._builder import Options
+from kaio.dsl._rewrite._source import remember_source
+from kaio.dsl._trace import Traced, are_traced, trace
 from kaio.emit import emit_ptx
 from kaio.ir import PtxModule, Target
 from kaio.runtime._backends._backend import Dim3

@@ -82,6 +82,11 @@ def reduce(kernel: Picklable) -> str | tuple[Any, ...]:
         return _rebuild, (type(kernel), kernel._stand_in, _state_of(kernel))
     if find(function.__module__, function.__qualname__) is function:
         return _rebuild, (type(kernel), function, _state_of(kernel))
+    return by_value(kernel, _rebuild, (type(kernel), function, _state_of(kernel)))
+
+
+def by_value(kernel: object, rebuild: Any, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Return what pickles a kernel as `rebuild(*parts)`, with the code of the functions in them."""
     try:
         import cloudpickle
     except ImportError:
@@ -89,11 +94,11 @@ def reduce(kernel: Picklable) -> str | tuple[Any, ...]:
             f"{kernel!r} can't be imported by its name: define it at the top of a module, or "
             "pip install cloudpickle so that its code can be sent"
         ) from None
-    return _unpack, (cloudpickle.dumps((type(kernel), function, _state_of(kernel))),)
+    return _unpack, (rebuild, cloudpickle.dumps(parts))
 
 
-def _unpack(data: bytes) -> Picklable:
-    return _rebuild(*pickle.loads(data))
+def _unpack(rebuild: Any, data: bytes) -> Any:
+    return rebuild(*pickle.loads(data))
 
 
 def _rebuild(kind: Any, function: FunctionType, state: _PickleState) -> Picklable:

@@ -2,9 +2,9 @@
 
 import functools
 import inspect
-import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from kaio._errors import ArgumentError, InvalidConfigError
@@ -202,23 +202,11 @@ class TunedKernel:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         has_name = _pickling.find(self.__module__, self.__qualname__) is self
-        if has_name and self.__module__ not in _pickling.MAIN:
+        # Without cloudpickle, a name in the main script still serves spawned workers.
+        if has_name and not (self.__module__ in _pickling.MAIN and find_spec("cloudpickle")):
             return self.__qualname__
-        try:
-            import cloudpickle
-        except ImportError:
-            if has_name:
-                return self.__qualname__
-            raise pickle.PicklingError(
-                f"{self!r} can't be imported by its name: define it at the top of a module, or "
-                "pip install cloudpickle so that its code can be sent"
-            ) from None
         parts = self._target, self._configs, self._key, self._progress, self._tuned
-        return _unpack, (cloudpickle.dumps(parts),)
-
-
-def _unpack(data: bytes) -> TunedKernel:
-    return TunedKernel(*pickle.loads(data))
+        return _pickling.by_value(self, TunedKernel, parts)
 
 
 class TunedLauncher:

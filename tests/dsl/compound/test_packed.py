@@ -8,8 +8,7 @@ import pytest
 
 import kaio
 import kaio.warp
-from kaio import Array, bf16, f16, f32, i32, u32
-from kaio.dsl import bf16x2, f16x2
+from kaio import Array, bf16, bf16x2, f16, f16x2, f32, i32, u32
 from tests.dsl.intrinsics.support import sample
 from tests.dsl.oracle import assert_same
 

@@ -5,8 +5,7 @@ import pytest
 
 import kaio
 import kaio.atomic
-from kaio import Array, Array2D, Const, bf16, boolean, f8e4m3, f32, i32, i64, u8
-from kaio.dsl import fence
+from kaio import Array, Array2D, Const, bf16, boolean, f8e4m3, f32, fence, i32, i64, u8
 from tests.dsl.intrinsics.support import FLOATS, SCALARS, sample, with_oldest_target
 from tests.dsl.oracle import assert_same
 
