@@ -126,6 +126,6 @@ def test_a_full_graph_names_the_way_out(compiled, place):
 
 def test_a_full_graph_refuses_a_launcher_made_outside_it(compiled, place):
     launcher, x = add[1, 2], torch.ones(2, device=place)
-    with pytest.raises(Exception, match="Launcher"):
+    with pytest.raises(Exception, match="__call__"):
         compiled(lambda x: launcher(x, x))(x)
     assert x.tolist() == [1, 1]
