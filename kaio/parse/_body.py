@@ -88,27 +88,25 @@ class BodyParser:
     def _declare_registers(self) -> None:
         tokens = self._tokens
         kind = parse_element(tokens)[:2]
-        while True:
-            position, name = tokens.position, tokens.name()
+        for position in tokens.items():
+            name = tokens.name()
             if tokens.accept("<"):
                 self._scopes.declare_range(name, kind, parse_number(tokens), position)
                 tokens.expect(">")
             else:
                 self._scopes.declare_register(name, kind, position)
-            if not tokens.accept(","):
-                return tokens.expect(";")
+        tokens.expect(";")
 
     def _declare_call_params(self) -> None:
         tokens = self._tokens
         if self._module.header.version < (2, 0):
             tokens.fail("a .param in a body is not supported before .version 2.0")
         element = parse_element(tokens)
-        while True:
-            position, param = tokens.position, parse_param(tokens, element)
+        for position in tokens.items():
+            param = parse_param(tokens, element)
             name = self._scopes.declare_param(param, position)
             self.call_params.append(attrs.evolve(param, name=name))
-            if not tokens.accept(","):
-                return tokens.expect(";")
+        tokens.expect(";")
 
     def _declare_variables(self) -> None:
         module, scopes = self._module, self._scopes

@@ -40,9 +40,7 @@ class CallParser:
         tokens.expect(";")
 
     def _targets(self) -> tuple[str, ...]:
-        names = self._module.names()
-        while self._tokens.accept(","):
-            names += self._module.names()
+        names = [name for _ in self._tokens.items() for name in self._module.names()]
         return tuple(map(self._known, names))
 
     def _known(self, name: str) -> str:

@@ -28,7 +28,7 @@ _TESTS: dict[str, _Operation] = {
     ">=": operator.ge,
 }
 _ARITHMETIC: dict[str, _Operation] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_BITWISE: dict[str, _Operation] = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
+_ARITHMETIC |= {"%": operator.mod, "&": operator.and_, "|": operator.or_, "^": operator.xor}
 
 
 class _Integer(NamedTuple):
@@ -169,4 +169,4 @@ def _of_integers(sign: str, left: _Integer, right: _Integer) -> _Integer:
         return _wrap(_TESTS[sign](a, b))
     if sign == "/":
         return _wrap(abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1), unsigned)
-    return _wrap(a % b if sign == "%" else (_ARITHMETIC | _BITWISE)[sign](a, b), unsigned)
+    return _wrap(_ARITHMETIC[sign](a, b), unsigned)

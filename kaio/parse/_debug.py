@@ -90,9 +90,7 @@ def parse_section(tokens: Tokens) -> tuple[str, tuple[str, ...]]:
 def _data(tokens: Tokens, bits: int) -> None:
     if bits >= 32 and tokens.peek() != "-" and not tokens.peek()[:1].isdigit():
         return _reference(tokens)
-    while True:
+    for _ in tokens.items():
         limit = 2 ** (bits - 1) + 1 if tokens.accept("-") else 2**bits
         if parse_number(tokens) >= limit:
             tokens.fail(f"this does not fit in {bits} bits", tokens.position - 1)
-        if not tokens.accept(","):
-            return

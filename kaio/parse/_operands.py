@@ -20,7 +20,7 @@ class OperandParser:
         self._scopes = scopes
 
     def guard(self) -> ir.Reg | ir.Not:
-        """Parse what follows `@`."""
+        """Parse a predicate that may be negated, as after `@`."""
         return ir.Not(self._register()) if self._tokens.accept("!") else self._register()
 
     def operands(self, form: isa.Form) -> list[Operand]:
@@ -51,8 +51,7 @@ class OperandParser:
     def operand(self) -> Operand:
         tokens = self._tokens
         if tokens.peek() == "!" and _is_name(tokens.peek(1)):
-            tokens.take()
-            return ir.Not(self._register())
+            return self.guard()
         if tokens.accept("["):
             return self._address()
         if tokens.peek() == "{":

@@ -45,8 +45,7 @@ def parse_pragmas(tokens: Tokens, header: Header | None) -> Iterator[str]:
     """Parse what follows `.pragma`."""
     if header:
         header.require(tokens, ".pragma", (2, 0))
-    yield tokens.string()
-    while tokens.accept(","):
+    for _ in tokens.items():
         yield tokens.string()
     tokens.expect(";")
 

@@ -2,6 +2,7 @@
 
 import bisect
 import re
+from collections.abc import Iterator
 from typing import NoReturn
 
 from kaio import ir
@@ -66,6 +67,12 @@ class Tokens:
     def expect(self, token: str) -> None:
         if not self.accept(token):
             self.unexpected(repr(token))
+
+    def items(self) -> Iterator[int]:
+        """Yield the position of each item of `a, b, ...`, which the caller then reads."""
+        yield self.position
+        while self.accept(","):
+            yield self.position
 
     def name(self) -> str:
         if not is_name(self.peek()):

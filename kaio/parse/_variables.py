@@ -89,8 +89,8 @@ def parse_variables(module: ModuleScope, resolve: Resolver) -> Iterator[Declared
     element = parse_element(tokens, align)
     if element.managed:
         module.header.require(tokens, ".managed", (4, 0), 30)
-    while True:
-        position, plain, names = tokens.position, tokens.peek(1) != "<", module.names()
+    for position in tokens.items():
+        plain, names = tokens.peek(1) != "<", module.names()
         axes = _axes(tokens) if plain else []
         count = math.prod(axes) * (element.lanes or 1)
         variable = ir.Variable(
@@ -104,8 +104,7 @@ def parse_variables(module: ModuleScope, resolve: Resolver) -> Iterator[Declared
         item_bytes = element.type.bits // 8 * bool(axes)
         for name in names:
             yield Declared(attrs.evolve(variable, name=name), position, item_bytes)
-        if not tokens.accept(","):
-            return tokens.expect(";")
+    tokens.expect(";")
 
 
 def _axes(tokens: Tokens) -> list[int]:
@@ -131,7 +130,7 @@ class _Initialiser:
         self._relocations: list[ir.Relocation] = []
 
     def read(self, variable: ir.Variable, axes: list[int]) -> ir.Variable:
-        rows = self._nested(axes)
+        rows = self._nested([*axes, self._lanes] if self._lanes else axes)
         return attrs.evolve(
             variable,
             count=variable.count or rows * math.prod(axes[1:]) * (self._lanes or 1),
@@ -140,24 +139,24 @@ class _Initialiser:
         )
 
     def _nested(self, axes: list[int]) -> int:
-        """Read a list, and return its length. As in ptxas, a short row is not padded."""
+        """Read a list, and return its length. As in ptxas, a short row is not padded.
+
+        A vector's elements are the last axis.
+        """
         tokens = self._tokens
-        if not axes and not self._lanes:
+        if not axes:
             self._scalar()
             return 1
         tokens.expect("{")
-        length, most, inner = 0, axes[0] if axes else self._lanes, axes[1:]
+        length, most, inner = 0, axes[0], axes[1:]
         while tokens.peek() != "}":
             if length:
                 tokens.expect(",")
             if length == most > 0:
                 tokens.fail(f"this list has more than {most} items")
-            if axes:
-                self._nested(inner)
-            else:
-                self._scalar()
+            self._nested(inner)
             length += 1
-        if not axes and length < most:
+        if self._lanes and not inner and length < most:
             tokens.fail(f"a vector needs all of its {most} values")
         tokens.take()
         return length
