@@ -41,7 +41,6 @@ class Stack:
         self, code: BodyWriter, instr: Instr, operands: Sequence[Operand], floor: Reg
     ) -> None:
         """Write the code for one of STACK_OPCODES. `floor` is the top at the function's entry."""
-        self.is_used = True
         opcode, type_ = instr.form.opcode, instr.form.modifiers["T"]
         if opcode == "stacksave":
             code.add(f"cvt.{type_}.u64", operands[0], TOP)

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -124,17 +123,12 @@ class RegisterPool:
             advice = f"Use setmaxnreg.{other_way}, or another count."
             raise Fault(BarrierError, lane, text + " at entry" * (not made), [*notes, advice])
 
-    def _stragglers(self) -> Iterator[tuple[int, Instr]]:
-        """Yield the warps that have not made a change which others of their warpgroup have."""
+    def check_ending(self) -> None:
+        """Once all threads have exited, refuse a warp that missed a change its warpgroup made."""
         for first in sorted(self._changes):
             made = self._made[first : first + _WARPS]
             if min(made) < max(made):
-                yield first + made.index(min(made)), self._changes[first][min(made)]
-
-    def check_ending(self) -> None:
-        """Refuse a warp that has exited without a change that its warpgroup made."""
-        for warp, instr in self._stragglers():
-            if not self._wave.living or not self._wave.living_masks()[warp]:
+                warp, instr = first + made.index(min(made)), self._changes[first][min(made)]
                 text = f"only some warps of a warpgroup run {_spelt(instr)}: this one never does"
                 fault = Fault(BarrierError, self._lane(warp), text, [_WHOLE_WARPGROUPS])
                 raise error_for(fault, instr, self._wave)
