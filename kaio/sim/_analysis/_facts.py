@@ -34,26 +34,22 @@ def _cas_seeds(instrs: Sequence[Instr]) -> set[int]:
     A loop around `atomicCAS` starts with a plain load. That is no race to report, because a stale
     value only costs the loop one more iteration.
     """
-    pending = [
+    expected: list[object] = [
         instr.operands[position]
         for instr in instrs
         if instr.form.opcode == "atom"
         and (position := instr.form.position("expected", instr.operands)) is not None
     ]
-    writers: dict[object, list[Instr]] = {}
-    for instr in instrs if pending else ():
+    sources, loads = defaultdict[object, list[object]](list), []
+    for instr in instrs if expected else ():
         opcode, space = instr.form.opcode, instr.form.space
         sets_register = opcode in ("ld", *_RENAMES) and type(instr.operands[0]) is Reg
-        if sets_register or (opcode, space) == ("st", "local"):  # a call's argument
-            writers.setdefault(instr.operands[0], []).append(instr)
-    loads = set()
-    while pending:
-        for instr in writers.pop(pending.pop(), ()):
-            if instr.form.opcode == "ld" and instr.form.space != "local":
-                loads.add(id(instr))
-            else:
-                pending.append(instr.operands[1])
-    return loads
+        if sets_register and opcode == "ld" and space != "local":
+            loads.append(instr)
+        elif sets_register or (opcode, space) == ("st", "local"):  # a call's argument
+            sources[instr.operands[0]].append(instr.operands[1])
+    seeds = reachable(expected, lambda operand: sources[operand])
+    return {id(load) for load in loads if load.operands[0] in seeds}
 
 
 def _field_loads(blocks: Sequence[BasicBlock]) -> dict[int, bool]:

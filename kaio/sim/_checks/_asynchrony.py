@@ -84,7 +84,8 @@ class Asynchrony:
         self._copies.add(lanes, _CopyEnd(lanes, piece, role, groups, self._timeline.now))
 
     def _finish(self, end: _CopyEnd, ended: Array, agents: Array | None = None) -> None:
-        lanes, piece = end.lanes[ended], _part(end.piece, ended)
+        lanes = end.lanes[ended]
+        piece = end.piece._replace(offsets=pick(end.piece.offsets, ended.nonzero()[0]))
         if end.role.writes:
             self._races.land(lanes, piece, end.role, agents)
         else:
@@ -202,7 +203,3 @@ class Asynchrony:
         if not user.writes:
             advice += " Or alternate between two sets of registers for A."
         return Fault(RaceError, lane, text, [*cite(user.instr, "that wgmma", self._wave), advice])
-
-
-def _part(piece: Piece, chosen: Array) -> Piece:
-    return piece._replace(offsets=pick(piece.offsets, chosen.nonzero()[0]))

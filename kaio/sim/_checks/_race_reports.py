@@ -23,12 +23,11 @@ _WAITS = {
     Kind.MMA: "Its warpgroup must wait with wgmma.wait_group; other threads then need a barrier.",
 }
 _REUSED = "a stage is reused too early: "
-_NOUNS = {(True, True): "atomic write", (False, True): "atomic read"}
-_NOUNS |= {(True, False): "write", (False, False): "read"}
 
 
 def _noun(role: Role) -> str:
-    return _NOUNS[role.writes, bool(role.scope)]
+    noun = "write" if role.writes else "read"
+    return f"atomic {noun}" if role.scope else noun
 
 
 class RaceReports:

@@ -90,20 +90,20 @@ def _power_of_two(exponents: Array) -> Array:
     return powers
 
 
-def _smallest_normal(type_name: str) -> float:
-    return format_of("f32" if type_name == "tf32" else type_name).smallest_normal
+def _normal_exponents(x: Array, type_name: str) -> Array:
+    """Return each value's exponent, which for a subnormal is that of the smallest normal."""
+    smallest = format_of("f32" if type_name == "tf32" else type_name).smallest_normal
+    return _exponent_of(np.maximum(np.abs(x), smallest))
 
 
 def _weights(x: Array, type_name: str) -> Array:
     """Return powers whose matrix product tells the largest exponent among each sum's products."""
-    exponents = _exponent_of(np.maximum(np.abs(x), _smallest_normal(type_name)))
-    weights: Array = _power_of_two(_SPACING * exponents) * (x != 0)
+    weights: Array = _power_of_two(_SPACING * _normal_exponents(x, type_name)) * (x != 0)
     return weights
 
 
 def _exponents(x: Array, type_name: str) -> Array:
-    exponents = _exponent_of(np.maximum(np.abs(x), _smallest_normal(type_name)))
-    return np.where(x == 0, _NO_EXPONENT, exponents).astype(np.int16)
+    return np.where(x == 0, _NO_EXPONENT, _normal_exponents(x, type_name)).astype(np.int16)
 
 
 def _aligned_sum(*operands: Array, places: int) -> Array:

@@ -37,10 +37,6 @@ def _uniform(function: Callable[[Wave], int]) -> _Source:
     return lambda wave: np.uint32(function(wave))
 
 
-def _block_index(wave: Wave, block: Array, axis: int) -> Value:
-    return wave.launch.block_index(block)[axis]
-
-
 def _rank_in_cluster(wave: Wave, block: Array) -> Value:
     return block % wave.cluster_blocks
 
@@ -52,13 +48,13 @@ def _own_shared_bytes(wave: Wave) -> int:
 def _along(axis: int) -> dict[str, _Source]:
     def in_clusters(part: int) -> _Source:
         return _of_block(
-            lambda w, b: divmod(_block_index(w, b, axis), w.launch.cluster[axis])[part]
+            lambda w, b: divmod(w.launch.block_index(b)[axis], w.launch.cluster[axis])[part]
         )
 
     sources = {
         "tid": _of_thread(lambda wave, thread: coordinates(thread, wave.launch.block)[axis]),
         "ntid": _uniform(lambda wave: wave.launch.block[axis]),
-        "ctaid": _of_block(lambda wave, block: _block_index(wave, block, axis)),
+        "ctaid": _of_block(lambda wave, block: wave.launch.block_index(block)[axis]),
         "nctaid": _uniform(lambda wave: wave.launch.grid[axis]),
         "clusterid": in_clusters(0),
         "nclusterid": _uniform(lambda wave: wave.launch.grid[axis] // wave.launch.cluster[axis]),

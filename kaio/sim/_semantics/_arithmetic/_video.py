@@ -27,11 +27,6 @@ _OPERATIONS: dict[str, Operation] = {
     "vshl": operator.lshift,
     "vshr": operator.rshift,
 }
-_SECOND_OPERATIONS: dict[str, Operation] = {
-    "add": operator.add,
-    "min": np.minimum,
-    "max": np.maximum,
-}
 
 
 def _selector(operand: Operand) -> str:
@@ -105,7 +100,7 @@ def _scalar(site: Site) -> Step:
         if "op" in modifiers:
             result = _extract(result, 0, 32, "s32") if keeps_a_word else result
             terms = result, _extract(c, 0, 32, result_type)
-            second_operation = _SECOND_OPERATIONS[modifiers["op"]]
+            second_operation = _OPERATIONS["v" + modifiers["op"]]
             return second_operation(*(terms if result_type == "s32" else map(bits_of, terms)))
         return _insert(c, result, *place)
 
