@@ -77,9 +77,7 @@ def assemble(
     aligned = _arrays_needing_alignment(code, body)
     written, read_only = _use_read_only_cache(code, body, arrays)
     used = symbols_used(ir.Kernel(name, body=body))
-    variables, reserved = _place_shared(
-        code, body, [v for v in code.variables if v.name in used], used
-    )
+    variables, reserved = _place_shared(code, body, used)
     hidden = [kind for kind in ("log", "grid") if kind in code.hidden_params]
     hidden = [kind for kind in hidden if kind != "log" or code.sites]
     signature = Signature(
@@ -144,9 +142,10 @@ def _is_memory_fence(statement: Statement) -> bool:
 
 
 def _place_shared(
-    code: Builder, body: list[Statement], variables: list[ir.Variable], used: set[str]
+    code: Builder, body: list[Statement], used: set[str]
 ) -> tuple[list[ir.Variable], int]:
     """Move the shared arrays into dynamic shared memory if they are too large to be static."""
+    variables = [variable for variable in code.variables if variable.name in used]
     shared = [variable for variable in variables if variable.space == "shared"]
     last = shared[-1].loc if shared else None
     # The most aligned come first, which wastes no room between them.

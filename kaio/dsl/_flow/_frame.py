@@ -132,11 +132,11 @@ class Frame:
             else:
                 self.exit.jump(self.result, returning=True)
 
-    def settle(self, signal: Signal, join: Join, origin: str = "") -> Signal:
+    def settle(self, signal: Signal, join: Join) -> Signal:
         """Bring the current path, ended by `signal`, together with those that wait at `join`."""
         if not join.edges:
             return signal
-        self.leave(signal, join, origin)
+        self.leave(signal, join)
         join.arrive()
         return None
 

@@ -276,10 +276,7 @@ _REPLACEMENTS: dict[Any, Function] = {
     type: lambda *args: _python_type(*args) if len(args) == 1 else builtins.type(*args),
     vars: _of_the_caller(vars, 1, lambda holder: attributes.attribute(holder, "__dict__")),
     zip: iteration.zip_,
-    **{
-        function: _of_the_caller(function, needed, function)
-        for function, needed in ((dir, 1), (globals, 1), (locals, 1))
-    },
+    **{function: _of_the_caller(function, 1, function) for function in (dir, globals, locals)},
     **{run: _of_the_caller(run, 2, functools.partial(evaluate, run)) for run in (eval, exec)},
     object.__getattribute__: attributes.default_attribute,
     object.__setattr__: attributes.default_set_attribute,

@@ -15,7 +15,7 @@ from kaio.dsl._rewrite._expressions import (
     place,
     thunk,
 )
-from kaio.dsl._rewrite._scopes import FunctionScope, is_paired, paired
+from kaio.dsl._rewrite._scopes import is_paired, paired
 from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
 Statements = list[ast.stmt]
@@ -71,7 +71,6 @@ class Assignments(Expressions):
     def __init__(self, owner: str | None, outside: Iterable[str]) -> None:
         super().__init__(owner, outside)
         self._count = 0
-        self._scope = FunctionScope([], [])
 
     def _temporary(self) -> str:
         self._count += 1

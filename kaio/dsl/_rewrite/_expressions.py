@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable
 from typing import Any
 
-from kaio.dsl._rewrite._scopes import bound_names
+from kaio.dsl._rewrite._scopes import FunctionScope, bound_names
 from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
 FRAME = "_kaio_frame"
@@ -114,8 +114,8 @@ class Expressions:
         #: Whether the current statement spans several lines, and the name of the function's `self`.
         self.spans_lines = False
         self.first_parameter: str | None = None
-        #: What the current function declares `global`, and the outermost one's free variables.
-        self.global_names: set[str] = set()
+        #: The current function's names, and the outermost one's free variables.
+        self._scope = FunctionScope([], [])
         self.outside_names = set(outside)
         #: The text of each target of the assignment whose value is being rewritten.
         self.targets: set[str] = set()
@@ -242,7 +242,7 @@ class Expressions:
 
     def variable(self, name: str, node: Any) -> ast.expr:
         """A lambda whose closure is the variable, to assign it from inside an expression."""
-        if name in self.global_names:
+        if name in self._scope.globals:
             return hook("unsupported", node, "binding a global with `:=` or in a pattern")
         return thunk(ast.Name(name, LOAD, **place(node)))
 

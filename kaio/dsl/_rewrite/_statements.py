@@ -72,7 +72,7 @@ class Rewriter(Assignments):
             given.kwarg and plain[given.kwarg.arg],
             [] if outermost else [self.expression(each) for each in given.defaults],
         )
-        outer = self._scope, self.global_names, self.first_parameter, self.spans_lines
+        outer = self._scope, self.first_parameter, self.spans_lines
         statements = (
             [ast.Return(node.body, **place(node.body))]
             if isinstance(node, ast.Lambda)
@@ -83,7 +83,6 @@ class Rewriter(Assignments):
         hints = self._hints(node, outermost)
         self._result_hint = hints.pop("return", None)
         scope.may_keep_type |= hints.keys()
-        self.global_names = set(scope.globals)
         self.first_parameter = names[0] if names else None
         title = getattr(node, "name", "lambda")
         origin = hook("renamed", node, load(ORIGIN, node), title)
@@ -95,7 +94,7 @@ class Rewriter(Assignments):
             else:
                 block = self._traced(node, origin, names, hints)
         finally:
-            self._scope, self.global_names, self.first_parameter, self.spans_lines = outer
+            self._scope, self.first_parameter, self.spans_lines = outer
             self.targets, self._result_hint = outer_statement
         return ast.FunctionDef(node.name, signature, block, [], **at)
 
@@ -338,15 +337,9 @@ class Rewriter(Assignments):
         test = self._located_test(node.test)
         return self._loop("while_", node, block, test, self._closure(block, node, node.body))
 
-    def _guarded(
-        self,
-        construct: str,
-        node: Any,
-        statements: Sequence[ast.stmt],
-        first: Statements | None = None,
-    ) -> Statements:
+    def _guarded(self, construct: str, node: Any, statements: Sequence[ast.stmt]) -> Statements:
         block: Statements = []
-        body = self._closure(block, node, statements, first=first)
+        body = self._closure(block, node, statements)
         return self._signalling(block, invoke(FRAME, "guarded", _header(node), construct, body))
 
     def _managed(self, item: ast.withitem) -> ast.expr:
