@@ -306,3 +306,9 @@ def compute(dtype: ScalarType, mnemonic: str, *inputs: "Value | Operand | int") 
         code.emit(mnemonic, reg, *operands)
         value = code.computed[key] = Value(dtype, reg, code.block)
     return value
+
+
+def emit_into(result: Value, mnemonic: str, *inputs: "Value | Operand | int") -> Value:
+    """Emit an instruction into `result`. Unlike `compute`, this never reuses an earlier result."""
+    builder().emit(mnemonic, result.register, *map(as_operand, inputs))
+    return result

@@ -137,8 +137,7 @@ def _use_read_only_cache(
 
 
 def _is_memory_fence(statement: Statement) -> bool:
-    is_fence = type(statement) is ir.Instr and statement.form.opcode == "fence"
-    return is_fence and "mbarrier_init" not in statement.form.modifiers  # type: ignore[union-attr]
+    return is_a(statement, "fence") and "mbarrier_init" not in statement.form.modifiers
 
 
 def _place_shared(

@@ -16,7 +16,7 @@ from kaio import ir
 from kaio._types._dtypes import boolean, i32, u32, u64
 from kaio._types._signature import Log
 from kaio.dsl._core._builder import Builder, StatementList, builder, flatten
-from kaio.dsl._core._value import Value, compute, fresh
+from kaio.dsl._core._value import Value, compute, emit_into, fresh
 from kaio.dsl._finish._queries import (
     can_wait_for_exited_warp,
     instructions,
@@ -24,7 +24,7 @@ from kaio.dsl._finish._queries import (
     jump_target,
     label_positions,
 )
-from kaio.dsl._intrinsics._collectives import emit_into, only_if
+from kaio.dsl._intrinsics._collectives import only_if
 from kaio.dsl._scalar._reductions import MAX_THREADS
 from kaio.dsl._scalar._reports import FAULT_SITE, hidden_pointer
 from kaio.ir._nodes import Statement

@@ -202,9 +202,9 @@ class Merge:
         phi = Value(promoted.dtype, None, None)
         phi.weak = promoted.weak
         if promoted.dtype.is_integer:
-            facts = [_facts(item) for item in items]
-            lo, hi = min(fact[0] for fact in facts), max(fact[1] for fact in facts)
-            phi.zeros = min(fact[2] for fact in facts)
+            lows, highs = zip(*map(interval, items), strict=True)
+            lo, hi = min(lows), max(highs)
+            phi.zeros = min(map(_zeros, items))
             if fits(lo, hi, promoted.dtype):
                 phi.lo, phi.hi = lo, hi
             phi.non_negative = all(
@@ -293,10 +293,8 @@ def source_value(source: Number, dtype: ScalarType) -> Value:
     return typed(source, dtype)
 
 
-def _facts(item: Number) -> tuple[int, int, int]:
-    if isinstance(item, Value):
-        return item.lo, item.hi, item.zeros
-    return int(item), int(item), trailing_zeros(int(item))
+def _zeros(item: Number) -> int:
+    return item.zeros if isinstance(item, Value) else trailing_zeros(int(item))
 
 
 def _same_content(a: Value, b: Number) -> bool:

@@ -9,7 +9,7 @@ from kaio import ir
 from kaio._types._dtypes import ScalarType, boolean, i32, u64
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._value import Scalar, Summand, Value, compute, fresh
+from kaio.dsl._core._value import Scalar, Summand, Value, compute, emit_into, fresh
 from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics import _lanes as lanes
 from kaio.dsl._intrinsics._threads import barrier
@@ -49,9 +49,7 @@ class _Slots:
 
         name = code.once("block scratch", declare)
         code.emit("xor.b32", turn, turn, ir.Imm(half))
-        start = collectives.emit_into(
-            fresh(i32), "add.s32", compute(i32, "mov.u32", ir.Symbol(name)), turn
-        )
+        start = emit_into(fresh(i32), "add.s32", compute(i32, "mov.u32", ir.Symbol(name)), turn)
         self._start, self._dtype, self._roots = start, dtype, frozenset([name])
 
     def _pointer(self, slot: Value | int) -> access.Pointer:
@@ -238,7 +236,7 @@ def any(condition: float) -> bool:
         KernelError: At run time, if only some threads of the block make the call.
     """
     votes = _votes(condition, "kaio.block.any")
-    return cast(bool, collectives.emit_into(fresh(boolean), "bar.red.or.pred", 0, votes))
+    return cast(bool, emit_into(fresh(boolean), "bar.red.or.pred", 0, votes))
 
 
 def all(condition: float) -> bool:
@@ -255,4 +253,4 @@ def all(condition: float) -> bool:
         KernelError: At run time, if only some threads of the block make the call.
     """
     votes = _votes(condition, "kaio.block.all")
-    return cast(bool, collectives.emit_into(fresh(boolean), "bar.red.and.pred", 0, votes))
+    return cast(bool, emit_into(fresh(boolean), "bar.red.and.pred", 0, votes))

@@ -8,7 +8,7 @@ from kaio import ir
 from kaio._types._dtypes import boolean, i32, u32
 from kaio.dsl._core._builder import Builder, TripCounter, builder
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value, as_operand, compute, constant, fresh, is_number
+from kaio.dsl._core._value import Value, compute, constant, emit_into, fresh, is_number
 from kaio.dsl._flow._state import current
 from kaio.dsl._intrinsics._threads import block_size, special, thread_index
 from kaio.dsl._memory._allocate import shared
@@ -16,7 +16,6 @@ from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._promote import describe, number, typed, weakness
 from kaio.dsl._scalar._reductions import MAX_THREADS
 from kaio.dsl._scalar._reports import fail_if
-from kaio.ir._operands import Operand
 from kaio.ir._targets import WARP_SIZE
 
 #: The member mask. It suits partial warps too, as missing lanes count as exited. A mask set at run
@@ -37,9 +36,7 @@ _ADVICE = (
 class CollectiveCheck(list[Any]):
     """The code before a collective. `emit_check` fills it in if threads may be missing."""
 
-    def __init__(
-        self, code: Builder, team: str, emit_check: Callable[[list[ir.Reg]], None]
-    ) -> None:
+    def __init__(self, code: Builder, team: str, emit_check: Callable[[Trips], None]) -> None:
         super().__init__()
         self.team, self.emit_check, self.block, self.loc = team, emit_check, code.block, code.loc()
         self.loops: list[TripCounter] = list(code.loops)
@@ -99,12 +96,6 @@ def last_lane() -> Value:
         return constant(WARP_SIZE - 1, i32)
     remaining = _known_within(threads - 1 - (thread_rank() & -WARP_SIZE), 0, MAX_THREADS)
     return integers.extremum("min", remaining, constant(WARP_SIZE - 1, i32))
-
-
-def emit_into(result: Value, mnemonic: str, *inputs: Value | Operand | int) -> Value:
-    """Emit an instruction into `result`. Unlike `compute`, this never reuses an earlier result."""
-    builder().emit(mnemonic, result.register, *map(as_operand, inputs))
-    return result
 
 
 def block_count(votes: Value) -> Value:

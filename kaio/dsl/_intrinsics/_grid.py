@@ -3,7 +3,7 @@
 from kaio import ir
 from kaio._types._dtypes import u32
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._value import constant, fresh
+from kaio.dsl._core._value import constant, emit_into, fresh
 from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics._threads import block_index, grid_size
 from kaio.dsl._scalar import _integers as integers
@@ -37,8 +37,8 @@ def _arrive_and_wait() -> None:
     others = u32(grid_size(0)) * u32(grid_size(1)) * u32(grid_size(2)) - 1
     is_first = block_index(0) | block_index(1) | block_index(2) == 0
     share = integers.select(is_first, _PHASE - others, constant(1, u32))
-    before = collectives.emit_into(fresh(u32), "atom.release.gpu.global.add.u32", word, share)
+    before = emit_into(fresh(u32), "atom.release.gpu.global.add.u32", word, share)
     poll = code.label("wait")
     code.place(poll)
-    now = collectives.emit_into(fresh(u32), "ld.acquire.gpu.global.u32", word)
+    now = emit_into(fresh(u32), "ld.acquire.gpu.global.u32", word)
     code.emit("bra", poll, guard=(now ^ before < _PHASE).register)

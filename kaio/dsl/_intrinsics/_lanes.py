@@ -3,8 +3,16 @@
 from kaio import ir
 from kaio._types._dtypes import boolean, u16, u32
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._value import Value, as_operand, compute, fresh, ptx_type, register_type
-from kaio.dsl._intrinsics._collectives import ALL_LANES, emit_into, has_full_warps, last_lane
+from kaio.dsl._core._value import (
+    Value,
+    as_operand,
+    compute,
+    emit_into,
+    fresh,
+    ptx_type,
+    register_type,
+)
+from kaio.dsl._intrinsics._collectives import ALL_LANES, has_full_warps, last_lane
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._overflow import convert

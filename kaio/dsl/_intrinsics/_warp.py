@@ -6,7 +6,7 @@ from kaio import ir
 from kaio._types._dtypes import boolean, i32, i64, u32, u64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._traced_object import TracedNumber
-from kaio.dsl._core._value import Scalar, Summand, Value, constant, fresh
+from kaio.dsl._core._value import Scalar, Summand, Value, constant, emit_into, fresh
 from kaio.dsl._core._weak import DERIVED
 from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics import _lanes as lanes
@@ -209,7 +209,7 @@ def _vote(mode: str, item: Any) -> Value:
     votes = collectives.condition(item, caller)
     collectives.require_whole_warp(caller)
     result, suffix = (fresh(u32), "b32") if mode == "ballot" else (fresh(boolean), "pred")
-    return collectives.emit_into(result, f"vote.sync.{mode}.{suffix}", votes, collectives.ALL_LANES)
+    return emit_into(result, f"vote.sync.{mode}.{suffix}", votes, collectives.ALL_LANES)
 
 
 def ballot(condition: float) -> int:

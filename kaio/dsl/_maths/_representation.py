@@ -52,7 +52,7 @@ def frexp(x: Any) -> tuple[Value, Value]:
 
 def ldexp(x: Any, n: Any) -> Value:
     (value,), n = as_floats(x), number(n)
-    if n.dtype.is_float if isinstance(n, Value) else isinstance(n, float):
+    if is_float(n):
         raise Refusal(
             f"ldexp() needs an integer exponent, not {describe(n)}\nConvert it with int(...)."
         )

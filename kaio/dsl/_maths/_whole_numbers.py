@@ -10,14 +10,14 @@ from kaio.dsl._core._value import Value
 from kaio.dsl._maths._toolkit import sqrt
 from kaio.dsl._scalar._operators import conversion, extremum, select
 from kaio.dsl._scalar._overflow import convert
-from kaio.dsl._scalar._promote import describe, number, promote_all, typed
+from kaio.dsl._scalar._promote import describe, is_float, number, promote_all, typed
 from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._reports import check
 
 
 def _integer(name: str, item: Any) -> Any:
     item = number(item)
-    if item.dtype.is_float if isinstance(item, Value) else isinstance(item, float):
+    if is_float(item):
         raise Refusal(f"{name}() needs integers, not {describe(item)}\nConvert it with int(...).")
     return convert(item, i64) if isinstance(item, Value) and item.dtype is boolean else item
 

@@ -7,7 +7,7 @@ from kaio._types._dtypes import u32, u64
 from kaio._types._signature import Field, Log, Site
 from kaio.dsl._core._builder import Builder, builder
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._core._value import Value, compute, fresh
+from kaio.dsl._core._value import Value, compute, emit_into, fresh
 from kaio.dsl._scalar._casts import UNSIGNED_OF_SIZE, bitcast, cast_to
 
 
@@ -102,11 +102,8 @@ def print_parts(*parts: Part) -> None:
     with code.writing_to(code.body):
         site, values = _site("print", parts)
         size = 8 * (1 + len(values))
-        start, room = fresh(u64), fresh(u64)
-        code.emit(
-            "atom.global.add.u64", start.register, ir.Addr(log.register, Log.USED), ir.Imm(size)
-        )
-        code.emit("ld.global.u64", room.register, ir.Addr(log.register, Log.CAPACITY))
+        start = emit_into(fresh(u64), "atom.global.add.u64", ir.Addr(log.register, Log.USED), size)
+        room = emit_into(fresh(u64), "ld.global.u64", ir.Addr(log.register, Log.CAPACITY))
         code.emit("bra", done, guard=(start + size > room).register)
         record = (log + start).register
         for position, operand in enumerate((ir.Imm(site), *(value.operand for value in values))):
@@ -124,9 +121,8 @@ def emit_fault_handlers(code: Builder) -> None:
             code.place(ir.Symbol(f"$report{count}"))
             log = _log()
             code.emit("trap", guard=(log == 0).register)
-            earlier = fresh(u32)
             slot = ir.Addr(log.register, Log.FAULT_SITE)
-            code.emit("atom.global.cas.b32", earlier.register, slot, ir.Imm(0), FAULT_SITE)
+            earlier = emit_into(fresh(u32), "atom.global.cas.b32", slot, 0, FAULT_SITE)
             code.emit("exit", guard=(earlier != 0).register)
             names = [f"%{name}.{axis}" for name in ("ctaid", "tid") for axis in "xyz"]
             for position, name in enumerate(names):

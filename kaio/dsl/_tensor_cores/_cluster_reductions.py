@@ -13,7 +13,7 @@ from kaio._types._dtypes import i32, u64
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import usable
-from kaio.dsl._core._value import Value, compute, fresh
+from kaio.dsl._core._value import Value, compute, emit_into, fresh
 from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics._block import _reduce as reduce_in_block
 from kaio.dsl._memory import _access as access
@@ -49,7 +49,7 @@ def _exchange(terms: list[Value], blocks: int, threads: int) -> list[list[Value]
 
     names = code.once(("cluster totals", len(terms)), declare)
     slots, barriers = (compute(i32, "mov.u32", ir.Symbol(name)) for name in names)
-    number = collectives.emit_into(fresh(i32), "mov.b32", rounds)
+    number = emit_into(fresh(i32), "mov.b32", rounds)
     code.emit("add.s32", rounds, rounds, ir.Imm(1))
     slots += (number & 1) * half
     landed = MBarrier("the cluster's totals", barriers + (number & 1) * MBARRIER_BYTES, None, False)

@@ -9,9 +9,8 @@ from kaio._types._dtypes import boolean, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._traced_object import TracedObject
-from kaio.dsl._core._value import Value, fresh
+from kaio.dsl._core._value import Value, emit_into, fresh
 from kaio.dsl._flow._state import current
-from kaio.dsl._intrinsics._collectives import emit_into
 from kaio.dsl._intrinsics._ordering import choice
 from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._memory._allocate import assigned_name, declare

@@ -6,8 +6,8 @@ from kaio import ir
 from kaio._types._dtypes import boolean, i32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
-from kaio.dsl._core._value import Value, fresh
-from kaio.dsl._intrinsics._collectives import ALL_LANES, emit_into, lane, thread_rank
+from kaio.dsl._core._value import Value, emit_into, fresh
+from kaio.dsl._intrinsics._collectives import ALL_LANES, lane, thread_rank
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._promote import typed
 from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
