@@ -80,16 +80,13 @@ class Header(Merge):
             self.changed |= not self._repeats(last)
 
     def _repeats(self, last: "Header") -> bool:
-        phis = {id(phi.value) for phi in last.phis}
-        for value, (_, old, _) in self.phis:
-            if id(old) not in phis or _traits(value) != _traits(old):
+        unmatched = {id(merged) for merged, _ in [*last.phis, *last.copies]}
+        for _, (_, old, _) in [*self.phis, *self.copies]:
+            if id(old) not in unmatched:
                 return False
-            phis.remove(id(old))
-        copies = {id(copy) for copy, _ in last.copies}
-        for _, (_, old, _) in self.copies:
-            if id(old) not in copies:
-                return False
-            copies.remove(id(old))
+            unmatched.remove(id(old))
+        if any(_traits(value) != _traits(old) for value, (_, old, _) in self.phis):
+            return False
         before = {id(copy): sources[1] for copy, sources in self.copies}
         return all(
             id(before.get(id(other), other)) in self.trace.aliases.get(id(before[id(copy)]), ())

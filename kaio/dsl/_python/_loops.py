@@ -1,6 +1,6 @@
 """`for` and `while`: unrolled where their trips are known and few, else run-time loops."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -20,7 +20,7 @@ from kaio.dsl._host._containers import VARIABLES
 from kaio.dsl._python._hooks import iterate
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._operators import extremum, select
-from kaio.dsl._scalar._promote import derived_from, promote, typed
+from kaio.dsl._scalar._promote import derived_from, interval, promote, typed
 from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._scalar._signs import Fact, joined, never_negative
@@ -176,11 +176,9 @@ def for_(
     def counted() -> Signal:
         if steps is None:
             return statement.run(unrolled)
-        return (
-            statement.run(rolled)
-            if needs_run_time_loop(steps)
-            else statement.either(unrolled, rolled)
-        )
+        if needs_run_time_loop(steps):
+            return statement.run(rolled)
+        return statement.either(unrolled, rolled)
 
     # Only a variable that holds an iterator needs to know afterwards how far it has come.
     frame.roots.append(items.item if isinstance(items, Cursor) else items)
@@ -283,11 +281,6 @@ def _counting_type(steps: Steps) -> ScalarType:
     return reduce(promote, (v.dtype for v in (start, stop, step) if v.reg and not v.weak), u64)
 
 
-def _directions(step: Value | int) -> Iterator[bool]:
-    lo, hi = (step.lo, step.hi) if isinstance(step, Value) else (step, step)
-    yield from (upwards for upwards, possible in ((True, hi > 0), (False, lo < 0)) if possible)
-
-
 def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal]) -> Signal:
     """Emit a loop that is tested at the bottom, and never steps past the end of its type."""
     counting = _counting_type(steps)
@@ -295,7 +288,8 @@ def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal])
     step = steps.step if isinstance(steps.step, int) else typed(steps.step, counting)
     stride = constant(step, counting) if isinstance(step, int) else step
     check(stride == 0, "fault", "range() arg 3 must not be zero")
-    directions = list(_directions(step))
+    least, most = interval(step)
+    directions = [upwards for upwards, occurs in ((True, most > 0), (False, least < 0)) if occurs]
 
     def by_direction(result: Callable[[bool], Value]) -> Value:
         results = [result(upwards) for upwards in directions] or [constant(False, boolean)]
@@ -313,7 +307,6 @@ def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal])
         return Jump.GONE
     lo = min(start.lo if upwards else stop.lo + 1 for upwards in directions)
     hi = max(stop.hi - 1 if upwards else start.hi for upwards in directions)
-    least, most = (step, step) if isinstance(step, int) else (step.lo, step.hi)
     safe = integers.fits(lo + min(least, 0), hi + max(most, 0), counting)
     # A counter that rises from zero or more has its sign bit to spare. That keeps the test on the
     # counter's next value, where ptxas looks for it when it unrolls.

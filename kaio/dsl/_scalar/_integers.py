@@ -255,15 +255,14 @@ def select(condition: Value, a: Value, b: Value) -> Value:
         return bitwise("or", bitwise("and", condition, a), bitwise("and", invert(condition), b))
     if condition.origin:
         condition, a, b = condition.origin.a, b, a
-    if not a.dtype.is_integer:
-        chosen = compute(a.dtype, f"selp.{register_type(a.dtype)}", a, b, condition)
-        if a.dtype is f64 and all(v.is_constant or v.choice for v in (a, b)):
-            chosen.choice = condition, a, b
-        return chosen
-    if small := narrow_pair(a, b):
+    if a.dtype.is_integer and (small := narrow_pair(a, b)):
         return resize(select(condition, *small), a.dtype)
     chosen = compute(a.dtype, f"selp.{register_type(a.dtype)}", a, b, condition)
-    return bounded(chosen, min(a.lo, b.lo), max(a.hi, b.hi), min(a.zeros, b.zeros))
+    if a.dtype.is_integer:
+        return bounded(chosen, min(a.lo, b.lo), max(a.hi, b.hi), min(a.zeros, b.zeros))
+    if a.dtype is f64 and all(v.is_constant or v.choice for v in (a, b)):
+        chosen.choice = condition, a, b
+    return chosen
 
 
 def extremum(op: str, a: Value, b: Value) -> Value:

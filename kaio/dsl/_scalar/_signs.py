@@ -35,23 +35,19 @@ class _Sum:
 
     def add(self, value: Value, factor: int, through_wraps: bool, depth: int = _LOOK_BACK) -> None:
         op, (a, b) = type(value.origin), value.origin or (value, value)
+        looks_inside = depth > 0 and (through_wraps or not value.wraps or op is Widened)
         if value.is_constant:
             self.constant += factor * value.lo
-        elif not depth or (value.wraps and not through_wraps and op is not Widened):
-            self._add_term(value, factor)
-        elif op in (Add, Subtract, Widened):
+        elif looks_inside and op in (Add, Subtract, Widened):
             self.add(a, factor, through_wraps, depth - 1)
             if op is not Widened:
                 self.add(b, factor if op is Add else -factor, through_wraps, depth - 1)
-        elif op is Multiply and b.is_constant:
+        elif looks_inside and op is Multiply and b.is_constant:
             self.add(a, factor * b.lo, through_wraps, depth - 1)
         else:
-            self._add_term(value, factor)
-
-    def _add_term(self, value: Value, factor: int) -> None:
-        # One register can be read as signed and as unsigned, which are different numbers.
-        key = value.reg, value.dtype.is_signed
-        self.terms[key] = value, self.terms.get(key, (value, 0))[1] + factor
+            # One register can be read as signed and as unsigned, which are different numbers.
+            key = value.reg, value.dtype.is_signed
+            self.terms[key] = value, self.terms.get(key, (value, 0))[1] + factor
 
     def least(self, minus: "_Sum | None" = None) -> int:
         """The lowest value that the sum can have, after subtracting another."""
