@@ -214,7 +214,10 @@ class Value:
 
     def __format__(self, spec: str) -> str:
         if not self.is_constant:
-            self._refuse_text()
+            raise Refusal(
+                "a run-time value can't become a Python string\nGive it to print(...) or assert "
+                'directly, or in an f-string: print(f"x = {x:.3f}").'
+            )
         return format(self.dtype.dtype.type(self.const), spec)
 
     def __str__(self) -> str:
@@ -222,12 +225,6 @@ class Value:
 
     def __repr__(self) -> str:
         return format(self) if active_builder.get() else f"<kaio {self.dtype}>"
-
-    def _refuse_text(self) -> NoReturn:
-        raise Refusal(
-            "a run-time value can't become a Python string\n"
-            'Give it to print(...) or assert directly, or in an f-string: print(f"x = {x:.3f}").'
-        )
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"an {self.dtype} is a single number, not a sequence")

@@ -21,7 +21,6 @@ from kaio.dsl._tensor_cores._layout import (
     Columns,
     Grid,
     Rows,
-    by_rows,
     chunks,
     is_packed,
     to_elements,
@@ -82,7 +81,7 @@ class Fragment(TracedObject):
 
     def registers(self) -> Grid:
         """What it holds, with a list for each of this thread's rows."""
-        return by_rows(self.rows, self.held)
+        return chunks(self.held, len(self.held) // len(self.rows.offsets()))
 
     def elements(self) -> Grid:
         """Return this thread's elements, with a list for each of its rows."""
@@ -102,9 +101,6 @@ class Fragment(TracedObject):
         return self._refuse_operator() if is_number(other) else self is other
 
     __hash__ = object.__hash__
-
-    def _oriented(self, other: "Fragment") -> "Fragment":
-        return other.T if self.transposed else other
 
     def __getitem__(self, key: Any) -> "Fragment":
         keys = list(key) if isinstance(key, tuple) else [key, slice(None)]
@@ -162,9 +158,9 @@ class Fragment(TracedObject):
             for j in range(len(columns.offsets()))
         ]
         results = mapped(function, arguments, rows, columns)
-        return (
-            self._oriented(Fragment.of(rows, columns, results)) if results else cast(Fragment, None)
-        )
+        if not results:
+            return cast(Fragment, None)
+        return attrs.evolve(Fragment.of(rows, columns, results), transposed=self.transposed)
 
     def astype(self, dtype: Any) -> "Fragment":
         """Convert each element, as `dtype(element)` does.

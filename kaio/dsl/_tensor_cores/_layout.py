@@ -73,10 +73,6 @@ def chunks(items: Sequence[Value], length: int) -> Grid:
     return [list(items[at : at + length]) for at in range(0, len(items), length)]
 
 
-def by_rows(rows: Rows, registers: Sequence[Value]) -> Grid:
-    return chunks(registers, len(registers) // len(rows.offsets()))
-
-
 def is_packed(dtype: ScalarType, columns: Columns) -> bool:
     """Whether each run of such a fragment is held in one 32-bit register."""
     return columns.run > 1 and columns.run * dtype.itemsize == 4 and dtype is not boolean

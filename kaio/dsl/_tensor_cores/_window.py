@@ -48,9 +48,6 @@ class Window:
             for size, start, mine in zip(matrix.shape, (row, column), own, strict=True)
         ]
 
-    def inside(self, rows: int, columns: int) -> Value:
-        return (self.left[0] > rows) & (self.left[1] > columns)
-
     def pointer(self, rows: int, columns: int, writing: bool = False) -> Pointer:
         base, offset = self._base, self._offset
         for index, step in zip((rows, columns), self._steps, strict=True):
@@ -62,7 +59,8 @@ class Window:
         self, rows: int, columns: int, writing: bool = False, also: ir.Reg | None = None
     ) -> Pointer:
         """Return a pointer that touches nothing outside the array, or where `also` is false."""
-        inside, pointer = self.inside(rows, columns), self.pointer(rows, columns, writing)
+        inside = (self.left[0] > rows) & (self.left[1] > columns)
+        pointer = self.pointer(rows, columns, writing)
         if also is not None:
             inside &= Value(boolean, also, builder().block)
         return pointer if inside.const is True else pointer._replace(guard=inside.register)
