@@ -52,11 +52,10 @@ def _is_part_of_a_function(code: CodeType) -> bool:
 
 def _place(traceback: TracebackType, lines: list[str] | None) -> _Place:
     code, line = traceback.tb_frame.f_code, traceback.tb_lineno
-    text = (
-        lines[line - 1]
-        if lines and line <= len(lines)
-        else linecache.getline(code.co_filename, line)
-    ).rstrip()
+    if lines and line <= len(lines):
+        text = lines[line - 1].rstrip()
+    else:
+        text = linecache.getline(code.co_filename, line).rstrip()
     positions = itertools.islice(code.co_positions(), traceback.tb_lasti // 2, None)
     first, last, start, end = next(positions, (None, None, None, None))
     if start is None or end is None or first != line:

@@ -46,10 +46,8 @@ def with_waits_ended_by_faults(code: Builder, body: list[Statement]) -> list[Sta
     if not any(is_a(each, "exit") for each in body):  # the kernel's checks were dead code
         return body
     after = [at for at, each in enumerate(body) if id(each) in code.fault_exits]
-    back_edges, needs_watchdog = (
-        _back_edges_of_waits(code, body),
-        any(map(can_wait_for_exited_warp, body)),
-    )
+    back_edges = _back_edges_of_waits(code, body)
+    needs_watchdog = any(map(can_wait_for_exited_warp, body))
     if not (after or back_edges or needs_watchdog):
         return body
     start: StatementList = []

@@ -90,9 +90,7 @@ class Slot(NamedTuple):
                 kind.write(holder, [*as_dict(value)], [*as_dict(value).values()])
         elif read is dict.get:
             holder.pop(key) if value is UNSET else holder.update({key: value})
-        elif (
-            read is not read_context
-        ):  # each trace runs in a copy of the context, which is discarded
+        elif read is not read_context:  # each trace runs in a copy of the context, then drops it
             name = "cell_contents" if read is read_cell else key
             with contextlib.suppress(AttributeError):  # a read-only property needs no restoring
                 delattr(holder, name) if value is UNSET else setattr(holder, name, value)

@@ -98,11 +98,10 @@ def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return native(cls, *args, **kwargs)
     for name in ("__new__", "__init__"):
         current().captures.attribute(cls, name, getattr(cls, name))
-    instance = (
-        cls.__new__(cls)
-        if cls.__new__ is object.__new__
-        else call(cls.__new__, cls, *args, **kwargs)
-    )
+    if cls.__new__ is object.__new__:
+        instance = cls.__new__(cls)
+    else:
+        instance = call(cls.__new__, cls, *args, **kwargs)
     if isinstance(instance, cls) and cls.__init__ is not object.__init__:
         call(cls.__init__, instance, *args, **kwargs)
     return instance

@@ -78,10 +78,8 @@ def _listing(start: str, items: list[tuple[str, Any]], end: str) -> str | Text:
     pieces = []
     for position, (prefix, item) in enumerate(items):
         # A number shows as 1.5, not as NumPy's np.float32(1.5).
-        pieces += [
-            ", " * bool(position) + prefix,
-            formatted(item, "s" if type(item) is Value else "r"),
-        ]
+        shown = formatted(item, "s" if type(item) is Value else "r")
+        pieces += [", " * bool(position) + prefix, shown]
     return join(start, *pieces, end)
 
 

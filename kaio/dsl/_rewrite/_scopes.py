@@ -69,7 +69,7 @@ def paired(target: Any, value: Any) -> Iterator[tuple[ast.expr, ast.expr]]:
 class FunctionScope:
     """The names of one function. Dictionaries serve as ordered sets."""
 
-    def __init__(self, parameters: Sequence[str], body: Sequence[ast.stmt]) -> None:
+    def __init__(self, parameters: Sequence[str], body: Sequence[ast.AST]) -> None:
         self.globals: dict[str, None] = {}
         self.nonlocals: dict[str, None] = {}
         self.is_generator = False

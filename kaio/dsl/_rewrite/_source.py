@@ -209,8 +209,7 @@ def _fingerprint(code: CodeType) -> tuple[Any, ...]:
 
 
 def _constant(value: Any, code: CodeType) -> Any:
-    if (
-        isinstance(value, str) and value == code.co_qualname
-    ):  # a class body stores its qualified name
+    # A class body stores its qualified name.
+    if isinstance(value, str) and value == code.co_qualname:
         return None
     return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)

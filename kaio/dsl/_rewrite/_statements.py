@@ -73,12 +73,8 @@ class Rewriter(Assignments):
             [] if outermost else [self.expression(each) for each in given.defaults],
         )
         outer = self._scope, self.first_parameter, self.spans_lines
-        statements = (
-            [ast.Return(node.body, **place(node.body))]
-            if isinstance(node, ast.Lambda)
-            else node.body
-        )
-        self._scope = scope = FunctionScope(names, statements)
+        body: Sequence[ast.AST] = [node.body] if isinstance(node, ast.Lambda) else node.body
+        self._scope = scope = FunctionScope(names, body)
         outer_statement, self.targets = (self.targets, self._result_hint), set()
         hints = self._hints(node, outermost)
         self._result_hint = hints.pop("return", None)
@@ -324,13 +320,8 @@ class Rewriter(Assignments):
         block: Statements = []
         items = self.expression(node.iter)
         first = self._store(node.target, load("_kaio_item", node.target))
-        return self._loop(
-            "for_",
-            node,
-            block,
-            items,
-            self._closure(block, node, node.body, "_kaio_item", first=first),
-        )
+        body = self._closure(block, node, node.body, "_kaio_item", first=first)
+        return self._loop("for_", node, block, items, body)
 
     def _While_statement(self, node: ast.While) -> Statements:
         block: Statements = []
@@ -357,11 +348,9 @@ class Rewriter(Assignments):
     def _Try_statement(self, node: ast.Try) -> Statements:
         at = place(_header(node))
         if node.finalbody:
-            inner = (
-                [ast.Try(node.body, node.handlers, node.orelse, [], **place(node))]
-                if node.handlers
-                else node.body
-            )
+            inner = node.body
+            if node.handlers:
+                inner = [ast.Try(node.body, node.handlers, node.orelse, [], **place(node))]
             cleanup = [evaluate(hook("caught", _header(node))), *self._block(node.finalbody)]
             return [ast.Try(self._guarded("finally", node, inner), [], [], cleanup, **at)]
         handlers = [

@@ -191,10 +191,8 @@ class Fragment(TracedObject):
             [typed(axis.first() + offset, i32) for offset in axis.offsets()]
             for axis in (self.rows, self.columns)
         )
-        rows, columns = (
-            Fragment.of(self.rows, ONE_COLUMN, down),
-            Fragment.of(self.rows.as_one(), self.columns, across),
-        )
+        rows = Fragment.of(self.rows, ONE_COLUMN, down)
+        columns = Fragment.of(self.rows.as_one(), self.columns, across)
         return (columns.T, rows.T) if self.transposed else (rows, columns)
 
     def mask_columns(self, limit: Any, fill: Any) -> "Fragment":

@@ -49,9 +49,8 @@ def mapped(
         return list(results)
     before.roll_back()
     # The bits of a lane's number that are the same in all holders of an element.
-    kept = (LANES_PER_GROUP - 1) * (columns.size > 1) | (WARP_SIZE - LANES_PER_GROUP) * (
-        rows.size > 1
-    )
+    kept = (LANES_PER_GROUP - 1) * (columns.size > 1)
+    kept |= (WARP_SIZE - LANES_PER_GROUP) * (rows.size > 1)
     first, spans_warps = lane() & kept, rows.size == 1 and rows.warps > 1
     is_first = lane() == first
     if spans_warps:
@@ -104,9 +103,6 @@ def of_one_type(results: Sequence[Any]) -> list[Value]:
     promoted = merged_type([number(each) for each in results])
     if promoted is None:
         raise Refusal("the function returns floats for some elements, and integers for others")
-    dtype = (
-        builder().options.default_float
-        if promoted.weak and promoted.dtype.is_float
-        else promoted.dtype
-    )
+    is_python_float = promoted.weak and promoted.dtype.is_float
+    dtype = builder().options.default_float if is_python_float else promoted.dtype
     return [typed(each, dtype) for each in results]

@@ -113,10 +113,8 @@ def _load(source: Any, name: str, warps: Any) -> Fragment:
         )
     operands.require_element(source.dtype)
     shape, source = source.shape, source.T if name == "b" else source
-    rows, columns = (
-        _rows(source.shape[0], warps),
-        Columns(source.shape[1], 4 // source.dtype.itemsize),
-    )
+    rows = _rows(source.shape[0], warps)
+    columns = Columns(source.shape[1], 4 // source.dtype.itemsize)
     if 1 in shape:
         raise Refusal(f"an operand of the tensor cores can't have the shape {shape}")
     _require_shape(rows, columns, shape, turned=name == "b")

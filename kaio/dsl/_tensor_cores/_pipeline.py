@@ -152,10 +152,8 @@ def pipeline(
         CompileError: If the target is older than sm_80, the call is inside a run-time branch or
             loop, or `multicast` is set and the kernel declares no `cluster=`.
     """
-    count, name = (
-        whole_number(stages, "stages", 1, _MOST_STAGES),
-        assigned_name("pipeline") or "ring",
-    )
+    count = whole_number(stages, "stages", 1, _MOST_STAGES)
+    name = assigned_name("pipeline") or "ring"
     blocks = declared_cluster("a multicast") if flag(multicast, "multicast") else 1
     arrivals = whole_number(producers, "producers", 1, MOST_PENDING)
     full = declare_mbarriers(f"{name}.full", count, arrivals, False)

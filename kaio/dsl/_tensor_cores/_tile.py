@@ -247,10 +247,8 @@ class Tile(TracedObject):
         return self._index(axis, start, length), length
 
     def _part(self, rows: tuple[Index, int], columns: tuple[Index, int]) -> "Tile":
-        for start, unit in (
-            (rows[0], CORE_ROWS),
-            (columns[0], VECTOR_BYTES // self.dtype.itemsize),
-        ):
+        per_vector = VECTOR_BYTES // self.dtype.itemsize
+        for start, unit in ((rows[0], CORE_ROWS), (columns[0], per_vector)):
             if not is_multiple(start, unit):
                 raise Refusal(
                     f"this slice of {self.name} must start at a multiple of {unit}\n"

@@ -57,9 +57,8 @@ def _as_counted(statements: Sequence[Statement]) -> _Counted | None:
     *trip, back = instrs
     effects = {each.form.effect for each in trip}
     loads = [each for each in trip if each.form.effect is Effect.READS]
-    if not effects <= {Effect.NONE, Effect.READS, Effect.WRITES} or any(
-        each.guard for each in trip
-    ):
+    is_guarded = any(each.guard for each in trip)
+    if is_guarded or not effects <= {Effect.NONE, Effect.READS, Effect.WRITES}:
         return None
     if not any(each.form.space == "global" for each in loads):
         return None
