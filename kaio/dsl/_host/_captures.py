@@ -8,7 +8,7 @@ from typing import Any
 
 from kaio.dsl._core._refusal import UNSET
 from kaio.dsl._host._buffers import LAYOUT_NAMES, Buffers, Test, is_buffer
-from kaio.dsl._host._containers import DICT, LIST, held_by, is_library_class, kind_of
+from kaio.dsl._host._containers import DICT, LIST, held_by, is_library_object, kind_of
 from kaio.dsl._host._slots import PLAIN, Slot, is_same, read_cell, read_contents, same_constant
 from kaio.dsl._rewrite._user_code import is_kaio_module, is_op, is_untraced
 
@@ -98,7 +98,7 @@ class Captures:
                 pending += self.watch(Slot(read_contents, item))
             elif is_buffer(item):
                 self.buffers.add(item)
-            elif type(item) is not FunctionType and not is_library_class(type(item)):
+            elif type(item) is not FunctionType and not is_library_object(item):
                 pending += held_by(item)
 
     def watch(self, slot: Slot) -> Any:

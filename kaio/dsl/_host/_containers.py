@@ -215,8 +215,7 @@ fields_of: Callable[[type], Kind] = lru_cache(maxsize=1024)(_Object)
 
 
 @lru_cache(maxsize=1024)
-def is_library_class(cls: Any) -> bool:
-    """Whether its objects are mutable ones of the standard library or NumPy, as a `Queue` is."""
+def _is_library_class(cls: Any) -> bool:
     if (
         kind_of(cls)
         or is_kaio_module(cls.__module__)
@@ -227,9 +226,14 @@ def is_library_class(cls: Any) -> bool:
     return bool(cls.__dictoffset__) and not is_immutable and cls not in (FunctionType, partial)
 
 
+def is_library_object(item: Any) -> bool:
+    """Whether this is a mutable object of the standard library or NumPy, such as a `Queue`."""
+    cls: Any = type(item)
+    return _is_library_class(cls)
+
+
 @lru_cache(maxsize=1024)
-def has_hidden_state(cls: Any) -> bool:
-    """Whether a class's objects keep state where Python can't see it, as a file does."""
+def _has_hidden_state(cls: Any) -> bool:
     if cls.__hash__ not in (None, object.__hash__) or is_kaio_module(cls.__module__):
         return False
     if issubclass(cls, _TRANSPARENT) or cls.__module__ in _STATELESS_MODULES:
@@ -238,6 +242,12 @@ def has_hidden_state(cls: Any) -> bool:
         type(vars(base).get("__new__")) is BuiltinMethodType or base.__flags__ & _NO_CONSTRUCTOR
         for base in cls.__mro__[:-1]
     )
+
+
+def has_hidden_state(item: Any) -> bool:
+    """Whether an object keeps state where Python can't see it, as a file does."""
+    cls: Any = type(item)
+    return _has_hidden_state(cls)
 
 
 def held_by(item: Any) -> Iterable[Any]:
@@ -259,6 +269,6 @@ def held_by(item: Any) -> Iterable[Any]:
         return [each for each in gc.get_referents(item) if isinstance(each, Iterator)]
     if isinstance(item, Iterator | MappingView | MappingProxyType):
         return gc.get_referents(item)
-    if is_library_class(type(item)):
+    if is_library_object(item):
         return [each for each in vars(item).values() if kind_of(type(each))]
     return ()

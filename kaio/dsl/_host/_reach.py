@@ -20,7 +20,7 @@ from kaio.dsl._host._containers import (
     fields_of,
     has_hidden_state,
     held_by,
-    is_library_class,
+    is_library_object,
     kind_of,
 )
 from kaio.dsl._host._impure import has_effects, is_generator
@@ -120,9 +120,9 @@ class Reach:
             self.hidden.append((item, route))
         elif cls is partial and is_kaio_module(getattr(item.func, "__module__", None)):
             return  # a callback that is traced
-        elif kind is not None or is_library_class(cls):
+        elif kind is not None or is_library_object(item):
             self._object(item, route)
-        elif has_hidden_state(cls) and not callable(item):
+        elif has_hidden_state(item) and not callable(item):
             self._hidden(item, route)
         elif cls is FunctionType:  # of the standard library or NumPy
             self._follow([vars(item).get("__wrapped__")], route)
@@ -154,7 +154,7 @@ class Reach:
         if has_effects(cls) and cls.__module__.startswith(("logging", "threading")):
             self.hidden.append((item, route))  # searching it would visit much of the process
             return
-        if has_hidden_state(cls) and not callable(item):
+        if has_hidden_state(item) and not callable(item):
             self.hidden.append((item, route))
         captured = self._is_captured(item, route)
         if is_installed(cls.__module__) and cls.__module__ != "types":
