@@ -50,11 +50,6 @@ def _has_instruction(term: Value) -> bool:
     return builder().target.sm >= 80 and term.dtype.is_integer and term.dtype.bits == 32
 
 
-def _in_one_instruction(reduction: Reduction, term: Value) -> Value:
-    mnemonic = f"redux.sync.{reduction.op}.{ptx_type(term.dtype)}"
-    return emit_into(fresh(term.dtype), mnemonic, term.register, ALL_LANES)
-
-
 def reduce_to_first(reduction: Reduction, term: Value) -> Value:
     """Return a value that, in lane 0, is the whole warp's."""
     if has_full_warps() or _has_instruction(term):
@@ -68,7 +63,8 @@ def reduce_to_first(reduction: Reduction, term: Value) -> Value:
 
 def reduce_to_all(reduction: Reduction, term: Value) -> Value:
     if _has_instruction(term):
-        return _in_one_instruction(reduction, term)
+        mnemonic = f"redux.sync.{reduction.op}.{ptx_type(term.dtype)}"
+        return emit_into(fresh(term.dtype), mnemonic, term.register, ALL_LANES)
     if not has_full_warps():
         return move("idx", reduce_to_first(reduction, term), 0, WARP_SIZE - 1)[0]
     # Each lane adds the same pairs as lane 0 does in `reduce_to_first`, so all get the same bits.

@@ -45,12 +45,10 @@ def operate(op: str, a: Any, b: Any) -> Value:
     if op in integers.COMPARISONS:
         return with_weakness(compare_numbers(op, a, b), number(a), number(b))
     a, b = number(a), number(b)
-    if is_float(a) or is_float(b) or op == "truediv":
+    if is_float(a) or is_float(b) or op == "truediv" or (op == "pow" and has_fraction(a, b)):
         return float_arithmetic(op, a, b)
     if op == "matmul":
         raise Refusal("@ is not defined for integers")
-    if op == "pow" and has_fraction(a, b):
-        return float_arithmetic(op, a, b)
     promoted = _integer_type(op, a, b)
     if promoted.dtype is boolean:
         if op not in ("and", "or", "xor", "mul"):
