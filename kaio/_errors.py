@@ -132,3 +132,9 @@ class BarrierError(KernelError):
 
 class UninitializedReadError(KernelError):
     """A kernel read memory that nothing had written. Only the simulator detects this."""
+
+
+def type_name(value: object) -> str:
+    kind = type(value)
+    package = f"{kind.__module__}".partition(".")[0]  # the f-string lets torch.compile trace this
+    return kind.__name__ if package in ("builtins", "__main__") else f"{package}.{kind.__name__}"

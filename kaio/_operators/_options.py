@@ -6,19 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from kaio._errors import ArgumentError
-from kaio._types._dtypes import SCALAR_TYPES, bf16, f16, f32, scalar_type
-from kaio.runtime._arrays._adapters import type_name
+from kaio._errors import ArgumentError, type_name
+from kaio._types._dtypes import bf16, f16, f32, scalar_type
 
 
 def float_type(dtype: Any) -> Any:
     """Return f16, bf16 or f32, given a dtype of kaio, NumPy or torch."""
-    found = dtype
-    if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())):
-        name = str(dtype).removeprefix("torch.")
-        found = next((each for each in SCALAR_TYPES if each.numpy_name == name), None)
+    is_torchs = isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ()))
     try:
-        found = scalar_type(found)
+        found = scalar_type(str(dtype).removeprefix("torch.") if is_torchs else dtype)
     except ArgumentError:
         found = None
     if found not in (f16, bf16, f32):

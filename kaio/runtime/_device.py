@@ -18,7 +18,6 @@ from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._backends._backend import (
     DEFAULT_STREAM,
     DeviceInfo,
-    JitOptions,
     MemoryInfo,
 )
 from kaio.runtime._queue._device_state import DeviceState
@@ -236,9 +235,9 @@ class Device(DeviceState):
             PtxLoadError: The device can't run it.
             ArgumentError: `module` is not a `PtxModule`, or an option is invalid.
         """
-        from kaio.runtime._loading import load_module
+        from kaio.runtime._loading import jit_options, load_module
 
-        return load_module(self, module, self._jit_options(jit))
+        return load_module(self, module, jit_options(self, jit))
 
     def load_ptx(self, text: str | bytes, **jit: Unpack[Jit]) -> "Module":
         """Load PTX.
@@ -255,9 +254,9 @@ class Device(DeviceState):
                 line.
             ArgumentError: `text` is of another type, or an option is invalid.
         """
-        from kaio.runtime._loading import load_ptx
+        from kaio.runtime._loading import jit_options, load_ptx
 
-        return load_ptx(self, text, self._jit_options(jit))
+        return load_ptx(self, text, jit_options(self, jit))
 
     def load_cubin(self, data: bytes, **jit: Unpack[Jit]) -> "Module":
         """Load a cubin, which is machine code for one GPU architecture.
@@ -274,9 +273,9 @@ class Device(DeviceState):
                 12.4, or this is the simulator.
             ArgumentError: `data` is not bytes, or an option is invalid.
         """
-        from kaio.runtime._loading import load_binary
+        from kaio.runtime._loading import jit_options, load_binary
 
-        return load_binary(self, data, "cubin", self._jit_options(jit))
+        return load_binary(self, data, "cubin", jit_options(self, jit))
 
     def load_fatbin(self, data: bytes, **jit: Unpack[Jit]) -> "Module":
         """Load the code in a fatbin that suits this GPU best.
@@ -293,9 +292,9 @@ class Device(DeviceState):
                 than CUDA 12.4, or this is the simulator.
             ArgumentError: `data` is not bytes, or an option is invalid.
         """
-        from kaio.runtime._loading import load_binary
+        from kaio.runtime._loading import jit_options, load_binary
 
-        return load_binary(self, data, "fatbin", self._jit_options(jit))
+        return load_binary(self, data, "fatbin", jit_options(self, jit))
 
     def load_cuda(
         self,
@@ -323,9 +322,9 @@ class Device(DeviceState):
             PtxLoadError: The source is empty or not text, or the device can't run the result.
             ArgumentError: An argument is of another type, or an option is invalid.
         """
-        from kaio.runtime._loading import load_cuda
+        from kaio.runtime._loading import jit_options, load_cuda
 
-        return load_cuda(self, source, self._jit_options(jit), include_dirs, instantiate, flags)
+        return load_cuda(self, source, jit_options(self, jit), include_dirs, instantiate, flags)
 
     def load_file(
         self,
@@ -353,18 +352,10 @@ class Device(DeviceState):
             CompileError: It is CUDA C++ that doesn't compile, or NVRTC is not installed.
             ArgumentError: An argument is of another type, or an option is invalid.
         """
-        from kaio.runtime._loading import load_file
+        from kaio.runtime._loading import jit_options, load_file
 
         for_cuda = {"include_dirs": include_dirs, "instantiate": instantiate, "flags": flags}
-        return load_file(self, path, self._jit_options(jit), **for_cuda)
-
-    def _jit_options(self, given: Jit) -> JitOptions:
-        from kaio.runtime._loading import jit_options
-
-        defaults = JitOptions()._asdict()
-        if unknown := given.keys() - defaults.keys():
-            raise ArgumentError(f"{min(unknown)!r} is not a JIT option: use {', '.join(defaults)}")
-        return jit_options(self, **{**defaults, **given})
+        return load_file(self, path, jit_options(self, jit), **for_cuda)
 
 
 DeviceState._public_class = Device

@@ -3,7 +3,7 @@
 import operator
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +30,11 @@ _CUDA_WORDS = re.compile(
 _CUDA_SUFFIXES = (".cu", ".cuh")
 
 
-def jit_options(
-    device: "kaio.Device", opt_level: Any, max_registers: Any, line_info: Any, target: Any
-) -> JitOptions:
+def jit_options(device: "kaio.Device", given: Mapping[str, Any]) -> JitOptions:
+    if unknown := given.keys() - JitOptions._fields:
+        known = ", ".join(JitOptions._fields)
+        raise ArgumentError(f"{min(unknown)!r} is not a JIT option: use {known}")
+    opt_level, max_registers, line_info, target = JitOptions(**given)
     chosen, own = None if target is None else ir.Target(target), device.info().target
     if chosen is not None and not own.includes(chosen):
         raise PtxLoadError(f"{device} is {own}, and can't run code for the target {chosen}")

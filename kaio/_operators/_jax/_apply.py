@@ -8,7 +8,7 @@ import jax
 import jax.extend.backend
 import numpy as np
 
-from kaio._errors import ArgumentError
+from kaio._errors import ArgumentError, type_name
 from kaio._operators._jax._calls import call, is_array, layout
 from kaio._operators._jax._sharding import as_gradient
 from kaio._operators._operator import Named, Operator, Options
@@ -17,7 +17,7 @@ from kaio._operators._views import Result, View
 from kaio._types._signature import ConstSpec
 from kaio.ir import Target
 from kaio.runtime import Device
-from kaio.runtime._arrays._adapters import adapter_for, type_name
+from kaio.runtime._arrays._adapters import adapter_for
 
 
 class _Jax:

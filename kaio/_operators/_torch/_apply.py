@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from kaio._errors import ArgumentError
+from kaio._errors import ArgumentError, type_name
 from kaio._operators._operator import Named, Operator, Options
 from kaio._operators._torch._autograd import Differentiable
 from kaio._operators._torch._capture import guard_outputs
@@ -25,7 +25,7 @@ from kaio._operators._trees import by_path
 from kaio._operators._views import Result, View
 from kaio._torch_hooks import in_forward_mode
 from kaio.ir import Target
-from kaio.runtime._arrays._adapters import adapter_for, adapter_of, describe_array, type_name
+from kaio.runtime._arrays._adapters import adapter_for, adapter_of, describe_array
 from kaio.runtime._arrays._adapters._torch import bump_versions, element_type, has_tangent
 
 _UNGUARDED = contextlib.nullcontext()

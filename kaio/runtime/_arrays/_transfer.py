@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kaio._errors import ArgumentError
+from kaio._errors import ArgumentError, type_name
 from kaio._types._dtypes import ScalarType, scalar_type
 from kaio._types._layout import may_overlap_itself
-from kaio.runtime._arrays._adapters import describe_array, report_writes, type_name
+from kaio.runtime._arrays._adapters import describe_array, report_writes
 from kaio.runtime._arrays._descriptor import ArrayDescriptor, dependencies
 from kaio.runtime._arrays._strided_copy import strided_copy
 from kaio.runtime._backends._backend import DEFAULT_STREAM, Bytes

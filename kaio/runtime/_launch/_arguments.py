@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from kaio._errors import ArgumentError
+from kaio._errors import ArgumentError, type_name
 from kaio._types._annotations import (
     ArrayRule,
     ConstRule,
@@ -18,7 +18,7 @@ from kaio._types._annotations import (
 from kaio._types._dtypes import ScalarType, f32, f64
 from kaio._types._signature import ConstSpec, ScalarSpec, Spec, StructSpec, field_path
 from kaio._types._structs import field_names, other_attributes
-from kaio.runtime._arrays._adapters import describe_array, not_an_array, type_name
+from kaio.runtime._arrays._adapters import describe_array, not_an_array
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._launch import _scalars
 

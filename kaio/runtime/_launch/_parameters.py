@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kaio import ir
-from kaio._errors import ArgumentError
+from kaio._errors import ArgumentError, type_name
 from kaio._types._dtypes import f16, f32, f64
 from kaio._types._signature import field_path
 from kaio._types._structs import field_names
-from kaio.runtime._arrays._adapters import describe_array, type_name
+from kaio.runtime._arrays._adapters import describe_array
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._launch import _scalars
 from kaio.runtime._launch._arguments import check_depth

@@ -3,25 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from kaio._errors import ArgumentError
+from kaio._errors import ArgumentError, type_name
 from kaio.runtime._arrays._adapters import _torch
-from kaio.runtime._arrays._adapters._base import Adapter, type_name
+from kaio.runtime._arrays._adapters._base import Adapter
 from kaio.runtime._arrays._adapters._cupy import CupyAdapter
 from kaio.runtime._arrays._adapters._kaio import KaioAdapter
 from kaio.runtime._arrays._adapters._numpy import NumpyAdapter
 from kaio.runtime._arrays._adapters._protocols import ProtocolAdapter
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._queue._libraries import is_tensor
-
-__all__ = [
-    "Adapter",
-    "adapter_for",
-    "adapter_of",
-    "describe_array",
-    "not_an_array",
-    "report_writes",
-    "type_name",
-]
 
 #: The exchange protocols come last, since the other libraries' arrays offer them too.
 _ADAPTERS = KaioAdapter(), NumpyAdapter(), _torch.TorchAdapter(), CupyAdapter(), ProtocolAdapter()

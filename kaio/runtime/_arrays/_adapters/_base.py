@@ -94,9 +94,3 @@ def aligned(array: ArrayDescriptor, what: str) -> ArrayDescriptor:
     if array.address % array.dtype.itemsize:
         raise ArgumentError(f"{what} is not aligned to its {array.dtype} elements: pass a copy")
     return array
-
-
-def type_name(value: object) -> str:
-    kind = type(value)
-    package = f"{kind.__module__}".partition(".")[0]  # the f-string lets torch.compile trace this
-    return kind.__name__ if package in ("builtins", "__main__") else f"{package}.{kind.__name__}"

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kaio._errors import ArgumentError, KaioError
-from kaio.runtime._arrays._adapters._base import Adapter, aligned, device_layout, type_name
+from kaio._errors import ArgumentError, KaioError, type_name
+from kaio.runtime._arrays._adapters._base import Adapter, aligned, device_layout
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._backends._backend import DEFAULT_STREAM, LEGACY_STREAM
 from kaio.runtime._queue._device_state import DeviceState
