@@ -84,6 +84,7 @@ def test_working_memory_grows_with_neither_the_grid_nor_the_code():
     ]
     for code, grid in ((stages, WAVE_LANES // 256), (stages[:2], 8192)):
         body = "mov.u64 %d0, 0;" + "\n".join(code) + "red.global.add.u64 [%a0], %d0;"
+        run(body, zeros(2), grid=1, block=256)  # so that imports and tables don't count
         tracemalloc.start()
         try:
             run(body, zeros(2), grid=grid, block=256)
