@@ -104,7 +104,9 @@ def opcheck(operator: Operator, given: Named) -> dict[str, str]:
         outputs = _outputs(operator, given, (), [])
     # opcheck compares whole tensors, and an empty one may hold NaN.
     named = given | {name: torch.zeros_like(output) for name, output in outputs.items()}
-    function, arguments = library_call(operator, named, (), operator.effects(named, TORCH))
+    effects = operator.effects(named, TORCH)
+    in_place = not effects.written.issubset(outputs)
+    function, arguments = library_call(operator, named, (), effects, in_place)
     detached = [x.detach() if isinstance(x, torch.Tensor) else x for x in arguments]
     return dict(torch.library.opcheck(function, tuple(detached)))
 

@@ -30,7 +30,7 @@ _taken: set[str] = set()
 
 
 def library_call(
-    operator: Operator, named: Named, options: Options, effects: Effects, in_place: bool = False
+    operator: Operator, named: Named, options: Options, effects: Effects, in_place: bool
 ) -> tuple[Any, list[Any]]:
     """Return a function of torch.ops.kaio that runs this call, and the arguments to give it."""
     skeleton, leaves = by_path(named)
