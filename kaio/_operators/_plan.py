@@ -55,7 +55,7 @@ class Plan:
     def runner(self, model: Any) -> Runner:
         """Return a function that runs the plan. Its calls must all use the same libraries."""
         allocators = [allocator(model, self._device, *each) for each in self._temporaries]
-        launches: list[tuple[Callable[..., None], list[Recipe]]] = []
+        launches: list[tuple[Any, list[Recipe]]] = []
 
         def run(values: list[Any], model: Any) -> None:
             for allocate in allocators:
@@ -66,7 +66,8 @@ class Plan:
                     for launcher, arguments in self._launches
                 ]
             for launcher, recipes in launches:
-                launcher(*[make(values[at]) for make, at in recipes])
+                # `__call__` holds a plain function, which Python calls faster than an object.
+                launcher.__call__(*[make(values[at]) for make, at in recipes])
 
         return run
 

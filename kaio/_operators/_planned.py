@@ -82,9 +82,14 @@ class PlannedOperator(Operator):
             made = opaque(_compiled_call, (arguments, outs), self, options)
             return _unpacked(outs) if outs else made
         values = [*arguments.values(), *outs]
+        kinds: list[Hashable] = [len(outs), options]
+        addresses = []
         try:
-            kinds, addresses = zip(*[self._fingerprints[type(x)](x) for x in values], strict=True)
-            known = self._known.get(key := (kinds, len(outs), options))
+            for value in values:
+                kind, address = self._fingerprints[type(value)](value)
+                kinds.append(kind)
+                addresses.append(address)
+            known = self._known.get(key := tuple(kinds))
         except Exception:  # take the slow path, which reports any real error
             known = key = None
         if known is None or (known.pairs and any(p.may_clash(addresses) for p in known.pairs)):

@@ -155,8 +155,8 @@ def _with_shortcut(unchanged: Test, reads: list[Any], buffer_tests: list[Test]) 
         names |= {f"read{n}": read, f"holder{n}": holder, f"key{n}": key, f"seen{n}": seen}
         if read is dict.get and seen is UNSET:
             tests.append(f"key{n} not in holder{n}")
-        elif read is dict.get:
-            tests.append(f"holder{n}.get(key{n}, UNSET) is seen{n}")
+        elif read is dict.get and type(holder) is dict:
+            tests.append(f"holder{n}[key{n}] is seen{n}")
         elif key == "__code__" and type(holder) is FunctionType:
             tests.append(f"holder{n}.__code__ is seen{n}")
         else:
@@ -173,5 +173,6 @@ def _with_shortcut(unchanged: Test, reads: list[Any], buffer_tests: list[Test]) 
 
 @lru_cache(maxsize=256)
 def _shortcut_code(test: str) -> CodeType:
-    code: CodeType = eval(f"lambda: {test} or unchanged()").__code__
+    text = f"def f():\n try: return {test} or unchanged()\n except KeyError: return unchanged()"
+    code: CodeType = compile(text, "<kaio capture check>", "exec").co_consts[0]
     return code
