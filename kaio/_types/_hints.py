@@ -82,32 +82,45 @@ class Array(Generic[T]):
                     don't multiply to its size.
             """
 
-        def load(self, index: int | tuple[int, ...], n: int, /) -> tuple[T, ...]:
+        def load(
+            self, index: int | tuple[int, ...], n: int, /, *, fill: T | None = None
+        ) -> tuple[T, ...]:
             """Read consecutive elements, with the widest vector load that their alignment allows.
 
             Args:
                 index: The first element's index, which is a tuple if there are several axes. On
                     the last axis it must be a multiple of `n`, and not negative.
                 n: The number of elements, known at compile time.
+                fill: What the elements past the end of the last axis read as, converted as in a
+                    store. It may be a run-time value. Without it, the array must have all `n`.
 
             Returns:
                 The elements.
 
             Raises:
-                CompileError: If `index` lacks an axis, or is a constant that breaks those rules.
+                CompileError: If `index` lacks an axis, or is a constant that breaks those rules,
+                    or if `fill` is not a number that the array can hold.
+                KernelError: In the simulator and in checked mode, if `index` breaks those rules
+                    or is out of bounds. With `fill`, it may be past the end of the last axis.
             """
             ...
 
-        def store(self, index: int | tuple[int, ...], values: Sequence[T]) -> None:
+        def store(
+            self, index: int | tuple[int, ...], values: Sequence[T], *, partial: bool = False
+        ) -> None:
             """Write consecutive elements, with the widest vector store that their alignment allows.
 
             Args:
                 index: The first element's index, which is a tuple if there are several axes. On
                     the last axis it must be a multiple of `len(values)`, and not negative.
                 values: The elements.
+                partial: Whether to leave out the elements past the end of the last axis. It is
+                    known at compile time.
 
             Raises:
                 CompileError: If `index` lacks an axis, or is a constant that breaks those rules.
+                KernelError: In the simulator and in checked mode, if `index` breaks those rules
+                    or is out of bounds. With `partial`, it may be past the end of the last axis.
             """
 
         @property

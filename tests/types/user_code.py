@@ -28,6 +28,7 @@ def indexing(
     assert_type(c[0], Array2D[int])
     assert_type(h[0][1, 0, 1], float)
     assert_type(a.load(0, 2), tuple[float, ...])
+    a.store(0, a.load(0, 2, fill=0.0), partial=True)
     a[i] = a[None][0, 0] + a[None, :][0, 1] + a[:, None][1, 0] + a[..., None][0, 0] + a[..., 0]
     a[i] += m[None][0, 0, 0] + m[..., 0][1] + m[i, None, :][0, 0] + m[...][0, 0] + raw[i, 0]
     a[i] += c[..., 0][0, 0] + c[:, None, 0][0, 0, 0] + h[None, ..., 1][0, 0, 0, 0] + a[np.int8(1)]

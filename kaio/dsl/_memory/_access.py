@@ -1,6 +1,6 @@
 """Loads and stores: of one element, or of several through the widest vector that fits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from kaio import ir
@@ -20,7 +20,7 @@ class Pointer(NamedTuple):
     offset: int
     #: The arguments or allocations that it may point into.
     roots: frozenset[str]
-    #: Where this is false, a store does nothing and a load gives zero.
+    #: Where this is false, a store does nothing and a load gives its `fill`, or zero.
     guard: ir.Reg | None = None
 
     def operand(self, extra: int = 0) -> ir.Addr:
@@ -42,28 +42,50 @@ def memory_type(dtype: ScalarType) -> str:
     return dtype.name if dtype.bits >= 32 else "b16" if dtype.bits == 16 else "u8"
 
 
-def load(pointer: Pointer, dtype: ScalarType, count: int = 1, width: int = 0) -> list[Value]:
-    """Load `count` consecutive elements, `width` bytes at a time."""
+def load(
+    pointer: Pointer, dtype: ScalarType, count: int = 1, width: int = 0, fill: Value | None = None
+) -> list[Value]:
+    """Load `count` consecutive elements, `width` bytes at a time. `fill` is for single ones."""
+    return from_words(load_words(pointer, dtype, count, width, fill), dtype, width)
+
+
+def load_words(
+    pointer: Pointer, dtype: ScalarType, count: int, width: int, fill: Value | None = None
+) -> Iterator[Value]:
+    """Like `load`, but yield the registers as they arrive, with small elements still packed."""
     unit, lanes, suffix = _transfer(dtype, width or dtype.itemsize)
-    values = []
     for offset in range(0, count * dtype.itemsize, width or dtype.itemsize):
         words = [fresh(unit) for _ in range(lanes)]
         for word in words if pointer.guard else ():
-            builder().emit(f"mov.{register_type(unit)}", word.register, constant(0, unit).literal)
+            start = constant(0, unit) if fill is None else convert(fill, unit)
+            operand = start.literal if start.is_constant else start.operand
+            builder().emit(f"mov.{register_type(unit)}", word.register, operand)
         pointer.emit(f"ld.{pointer.space}{suffix}", _operand(words), pointer.operand(offset))
-        for word in words:
-            values += unpack(word, dtype, min(width, 4)) if _packs(dtype, width) else [word]
+        yield from words
+
+
+def from_words(words: Iterable[Value], dtype: ScalarType, width: int) -> list[Value]:
+    """Return the elements in registers that were loaded `width` bytes at a time."""
+    values = []
+    for word in words:
+        values += unpack(word, dtype, min(width, 4)) if _packs(dtype, width) else [word]
     return [convert(value, boolean) for value in values] if dtype is boolean else values
+
+
+def to_words(values: Sequence[Value], width: int) -> list[Value]:
+    """Return the registers in which elements of one type travel, `width` bytes at a time."""
+    dtype = values[0].dtype
+    words = [convert(value, u8) for value in values] if dtype is boolean else list(values)
+    if not _packs(dtype, width):
+        return words
+    group = min(width, 4) // dtype.itemsize
+    return [pack(words[at : at + group]) for at in range(0, len(words), group)]
 
 
 def store(pointer: Pointer, values: Sequence[Value], width: int = 0) -> None:
     """Store consecutive elements of one type, `width` bytes at a time."""
-    dtype = values[0].dtype
+    dtype, words = values[0].dtype, to_words(values, width)
     _, lanes, suffix = _transfer(dtype, width or dtype.itemsize)
-    words = [convert(value, u8) for value in values] if dtype is boolean else list(values)
-    if _packs(dtype, width):
-        group = min(width, 4) // dtype.itemsize
-        words = [pack(words[at : at + group]) for at in range(0, len(words), group)]
     for position, at in enumerate(range(0, len(words), lanes)):
         address = pointer.operand(position * (width or dtype.itemsize))
         pointer.emit(f"st.{pointer.space}{suffix}", address, _operand(words[at : at + lanes]))

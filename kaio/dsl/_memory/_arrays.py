@@ -11,7 +11,6 @@ import numpy as np
 
 from kaio._types._dtypes import ScalarType, boolean, i64, u32
 from kaio._types._hints import RANKS, Array
-from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._origins import PendingAddress
@@ -19,8 +18,8 @@ from kaio.dsl._core._refusal import UNSET, NeedsConstant, Poison, Refusal, usabl
 from kaio.dsl._core._traced_object import LoopMerger, Merger, Name, TracedObject
 from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import FLOAT64, PYTHON
-from kaio.dsl._memory import _access
-from kaio.dsl._memory._addressing import advance, as_index, check_bounds, position
+from kaio.dsl._memory import _access, _vectors
+from kaio.dsl._memory._addressing import advance, as_index, position
 from kaio.dsl._memory._slices import slice_axis
 from kaio.dsl._scalar._promote import Number, describe, is_typed, storable, typed
 from kaio.dsl._scalar._reports import check
@@ -282,49 +281,13 @@ class ArrayValue(TracedObject):
             )
         return _access.Pointer(self.space, self.base, self.offset, self.roots)
 
-    def load(self, index: Any, count: Any) -> tuple[Value, ...]:
-        """Return `count` consecutive elements of the last axis. `index` is a multiple of that."""
-        run, width = self._run(index, int(as_index(count, "the number of elements")))
-        if width:
-            return tuple(_access.load(run.pointer(), self.dtype, run.shape[0], width))
-        return tuple(run[at] for at in range(run.shape[0]))
+    def load(self, index: Any, count: Any, *, fill: Any = None) -> tuple[Value, ...]:
+        """Return `count` consecutive elements of the last axis, with any `fill` past its end."""
+        return _vectors.load(self, index, count, fill)
 
-    def store(self, index: Any, values: Any) -> None:
-        """Store consecutive elements of the last axis. `index` is a multiple of their number."""
-        items = [storable(item, self.dtype) for item in values]
-        run, width = self._run(index, len(items))
-        if width:
-            _access.store(run.pointer(writing=True), items, width)
-        else:
-            run[:] = items
-
-    def _run(self, key: Any, count: int) -> tuple["ArrayValue", int]:
-        """Return a view of a run of elements, and how many bytes one access can move, or 0."""
-        *outer, last = key if isinstance(key, tuple) else (key,)
-        if len(outer) != self.ndim - 1 or count < 1:
-            raise Refusal(
-                f"load and store need an index for each of the {self.ndim} axes of {self.name}, "
-                "and at least one element"
-            )
-        row, index = self._view(tuple(outer)), as_index(last)
-        if isinstance(index, int) and index % count:
-            raise Refusal(f"the index {index} is not a multiple of the {count} elements moved")
-        if builder().options.checked:
-            check_bounds(self.name, self.ndim - 1, index, row.shape[0], count)
-            if isinstance(index, Value) and (count & count - 1 or 1 << index.zeros < count):
-                message = f" into {self.name} is not a multiple of the {count} elements moved"
-                check(typed(index, i64) % count != 0, "fault", "index ", index, message)
-        elif isinstance(index, int) and index < 0:
-            raise Refusal("load and store take no negative index")
-        itemsize, step = self.dtype.itemsize, row.steps[0]
-        base, offset = advance(row.base, index, step * itemsize)
-        run = attrs.evolve(row, base=base, offset=row.offset + offset, shape=(count,))
-        zeros = min(row.base.zeros, trailing_zeros(row.offset), trailing_zeros(count * itemsize))
-        width = min(1 << zeros, VECTOR_BYTES)
-        if not _same(step, 1) or width <= itemsize:
-            return run, 0
-        builder().vectorised |= self.roots
-        return run, width
+    def store(self, index: Any, values: Any, *, partial: Any = False) -> None:
+        """Store consecutive elements of the last axis, and if `partial`, only up to its end."""
+        _vectors.store(self, index, values, partial)
 
     def _view(self, key: Any) -> "ArrayValue":
         keys = list(key) if isinstance(key, tuple) else [key]
