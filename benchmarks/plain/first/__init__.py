@@ -1,0 +1,1 @@
+"""The kernels whose timings may guide work on the compiler."""
