@@ -45,8 +45,10 @@ def in_forward_mode() -> bool:
 
 def torch_mode_is_active() -> bool:
     """Whether a tracer or mode of torch is active, which may need a call even on plain tensors."""
-    torch = sys.modules.get("torch")
-    return torch is not None and bool(
+    if not is_imported("torch"):
+        return False
+    torch = imported.torch
+    return bool(
         torch.compiler.is_dynamo_compiling()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
@@ -110,6 +112,23 @@ def mark_graph_break(function: Callable[..., Any], reason: str) -> None:
 def mark_constant_result(function: Callable[..., Any]) -> None:
     """Make dynamo call this function as it compiles, and treat the result as a constant."""
     vars(function)["_dynamo_marked_constant"] = True
+
+
+#: The libraries that `is_imported` has found, by name.
+imported = types.SimpleNamespace()
+
+
+def is_imported(library: str) -> bool:
+    """Whether the user has imported a library, which is then an attribute of `imported`.
+
+    Code that dynamo traces must ask this way. If it read `sys.modules`, dynamo would iterate over
+    that, and fail whenever a module is imported meanwhile.
+    """
+    found = imported.__dict__[library] = sys.modules.get(library)
+    return found is not None
+
+
+mark_constant_result(is_imported)
 
 
 def dynamo_is_active() -> bool:

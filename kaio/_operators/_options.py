@@ -1,18 +1,18 @@
 """Checks and converts the options that several ops take."""
 
 import numbers
-import sys
 from typing import Any
 
 import numpy as np
 
 from kaio._errors import ArgumentError, type_name
+from kaio._torch_hooks import imported, is_imported
 from kaio._types._dtypes import bf16, f16, f32, scalar_type
 
 
 def float_type(dtype: Any) -> Any:
     """Return f16, bf16 or f32, given a dtype of kaio, NumPy or torch."""
-    is_torchs = isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ()))
+    is_torchs = is_imported("torch") and isinstance(dtype, imported.torch.dtype)
     try:
         found = scalar_type(str(dtype).removeprefix("torch.") if is_torchs else dtype)
     except ArgumentError:

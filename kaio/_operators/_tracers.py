@@ -1,9 +1,9 @@
 """Detects that kaio, torch or JAX is tracing a call, without importing torch or JAX."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from kaio._torch_hooks import imported, is_imported
 from kaio._types._dtypes import device_conversion
 from kaio.runtime._queue._libraries import is_compiling, is_tensor
 
@@ -14,14 +14,14 @@ def in_a_kernel() -> bool:
 
 
 def is_traced_by_jax(values: list[Any]) -> bool:
-    jax = sys.modules.get("jax")
-    return jax is not None and any(isinstance(x, jax.core.Tracer) for x in values)
+    return is_imported("jax") and any(isinstance(x, imported.jax.core.Tracer) for x in values)
 
 
 def is_spread_by_jax(values: list[Any]) -> bool:
     """Whether these JAX arrays are sharded or on several GPUs, so that JAX must make the call."""
-    if not (jax := sys.modules.get("jax")):
+    if not is_imported("jax"):
         return False
+    jax = imported.jax
     arrays = [x for x in values if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)]
     places = [x.sharding.device_set for x in arrays]
     gpus = {device for each in places for device in each if device.platform != "cpu"}

@@ -161,7 +161,7 @@ def test_a_repeated_launch_finds_its_own_context(device, where, current):
 
 
 @pytest.mark.gpu
-def test_repeated_calls_with_tensors_skip_the_general_path(where, monkeypatch):
+def test_repeated_calls_with_tensors_skip_the_general_path(where, monkeypatch, early_wrapper):
     k = kaio.kernel(add.__wrapped__)
     x, y = torch.ones(8, device=where), torch.zeros(8, device=where)
     for view in (np.s_[:], np.s_[1:], np.s_[::2]):

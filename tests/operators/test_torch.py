@@ -304,3 +304,10 @@ def test_reduce_overhead(x, compiled):
 def test_a_backward_that_forgets_a_gradient_is_refused(backward):
     with pytest.raises(kaio.ArgumentError, match="would get the gradient of 'y'"):
         kaio.torch.custom_op(kernels.scale, over=1, outputs={"y": "x"}, backward=backward)
+
+
+def test_compiled_code_does_not_read_the_table_of_modules(x):
+    """Dynamo would iterate over it, and fail whenever a module is imported meanwhile."""
+    torch.compiler.reset()
+    guards = torch._dynamo.explain(lambda x: scale(kaio.ops.softmax(x), 2.0))(x).out_guards
+    assert guards and not [each.name for each in guards if "sys.modules" in each.name]

@@ -2,18 +2,17 @@
 
 import sys
 
-from kaio._torch_hooks import quick_calls
+from kaio._torch_hooks import imported, is_imported, quick_calls
 from kaio.runtime._backends._backend import DEFAULT_STREAM, LEGACY_STREAM
 
 
 def is_tensor(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return is_imported("torch") and isinstance(value, getattr(imported.torch, "Tensor", ()))
 
 
 def is_compiling() -> bool:
     """Whether torch.compile is tracing the caller."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
+    return is_imported("torch") and imported.torch.compiler.is_dynamo_compiling()
 
 
 def torch_uses_cuda() -> bool:
