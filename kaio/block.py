@@ -4,6 +4,6 @@ Every thread of the block must make the call. One that has no work passes a neut
 are no substitute for `kaio.barrier()`, since a block of one warp may get no barrier from them.
 """
 
-from kaio.dsl._intrinsics._block import all, any, count, cumsum, max, min, sum
+from kaio.dsl._intrinsics._block import all, any, count, cumsum, max, min, reduce, scan, sum
 
-__all__ = ["all", "any", "count", "cumsum", "max", "min", "sum"]
+__all__ = ["all", "any", "count", "cumsum", "max", "min", "reduce", "scan", "sum"]

@@ -78,6 +78,8 @@ def _divergent_positions(code: Builder, body: Sequence[Any], team: str) -> set[i
 def _is_divergent(instr: ir.Instr) -> bool:
     names = (each.name for each in instr.operands if type(each) is ir.Special)
     is_own = instr.form.opcode in ("atom", "elect") or instr.form.space == "local"
+    # Only some lanes have one below them, so even a scan of equal values differs between threads.
+    is_own |= instr.form.mnemonic.startswith("shfl.sync.up")
     return is_own or any(name.startswith(_THREAD_NUMBERS) for name in names)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from kaio import ir
 from kaio._types._dtypes import boolean, i32, u32
@@ -10,6 +10,7 @@ from kaio.dsl._core._builder import Builder, TripCounter, builder
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, compute, constant, emit_into, fresh, is_number
 from kaio.dsl._flow._state import current
+from kaio.dsl._intrinsics._leaves import leaves
 from kaio.dsl._intrinsics._threads import block_size, special, thread_index
 from kaio.dsl._memory._allocate import shared
 from kaio.dsl._scalar import _integers as integers
@@ -26,6 +27,7 @@ ALL_LANES = 0xFFFFFFFF
 _ODD_FACTOR = 0x9E3779B1
 
 Trips = list[ir.Reg]
+T = TypeVar("T")
 
 _ADVICE = (
     " got here: the others returned or took another branch. "
@@ -104,11 +106,12 @@ def block_count(votes: Value) -> Value:
     return integers.bounded(count, 0, MAX_THREADS)
 
 
-def mark_uniform(value: Value, team: str) -> Value:
+def mark_uniform(result: T, team: str) -> T:
     """Note a result that is the same in all threads of a "warp" or "block"."""
-    if value.reg is not None:
-        builder().uniform[id(value.reg)] = value.reg, team
-    return value
+    for value in leaves(result).values():
+        if value.reg is not None:
+            builder().uniform[id(value.reg)] = value.reg, team
+    return result
 
 
 def _require_all_threads(

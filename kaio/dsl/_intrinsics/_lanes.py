@@ -1,5 +1,7 @@
 """Moves and combines values across the lanes of a warp. All of its lanes must take part."""
 
+from typing import Any
+
 from kaio import ir
 from kaio._types._dtypes import boolean, u16, u32
 from kaio.dsl._core._builder import builder
@@ -12,11 +14,10 @@ from kaio.dsl._core._value import (
     ptx_type,
     register_type,
 )
-from kaio.dsl._intrinsics._collectives import ALL_LANES, has_full_warps, last_lane
-from kaio.dsl._scalar import _integers as integers
+from kaio.dsl._intrinsics._collectives import ALL_LANES, has_full_warps, lane, last_lane
+from kaio.dsl._intrinsics._combiners import Builtin, Combiner, Terms
 from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._overflow import convert
-from kaio.dsl._scalar._reductions import Reduction
 from kaio.ir._targets import WARP_SIZE
 
 
@@ -41,41 +42,99 @@ def move(mode: str, value: Value, amount: Value | int, limit: Value | int) -> tu
     return results[0], found
 
 
+def move_all(
+    mode: str, terms: Terms, amount: Value | int, limit: Value | int
+) -> tuple[Terms, Value]:
+    """Like `move`, for several values."""
+    moved, found = zip(*(move(mode, term, amount, limit) for term in terms), strict=True)
+    return moved, found[0]
+
+
 def distances(lanes: int) -> list[int]:
     """The powers of two below `lanes`, least first."""
     return [1 << step for step in range((lanes - 1).bit_length())]
+
+
+def tree(combiner: Combiner, lanes: int) -> list[int]:
+    """The distance between the lanes that each step of a reduction combines.
+
+    Only when the nearest come first are the operands always neighbours, as a user's function needs.
+    """
+    return distances(lanes)[:: -1 if isinstance(combiner, Builtin) else 1]
 
 
 def _has_instruction(term: Value) -> bool:
     return builder().target.sm >= 80 and term.dtype.is_integer and term.dtype.bits == 32
 
 
-def reduce_to_first(reduction: Reduction, term: Value) -> Value:
-    """Return a value that, in lane 0, is the whole warp's."""
-    if has_full_warps() or _has_instruction(term):
-        return reduce_to_all(reduction, term)
-    last = last_lane()
-    for distance in reversed(distances(last.hi + 1)):
-        other, found = move("down", term, distance, last)
-        term = integers.select(found, reduction.combine(term, other), term)
-    return term
-
-
-def reduce_to_all(reduction: Reduction, term: Value) -> Value:
+def _reduce_everywhere(combiner: Combiner, terms: Terms) -> Terms | None:
+    """Give every lane the warp's total at no extra cost, if there is a way to."""
+    if not isinstance(combiner, Builtin):
+        return None
+    (term,) = terms
     if _has_instruction(term):
-        mnemonic = f"redux.sync.{reduction.op}.{ptx_type(term.dtype)}"
-        return emit_into(fresh(term.dtype), mnemonic, term.register, ALL_LANES)
+        mnemonic = f"redux.sync.{combiner.reduction.op}.{ptx_type(term.dtype)}"
+        return (emit_into(fresh(term.dtype), mnemonic, term.register, ALL_LANES),)
     if not has_full_warps():
-        return move("idx", reduce_to_first(reduction, term), 0, WARP_SIZE - 1)[0]
+        return None
     # Each lane adds the same pairs as lane 0 does in `reduce_to_first`, so all get the same bits.
-    for distance in reversed(distances(WARP_SIZE)):
-        term = reduction.combine(term, move("bfly", term, distance, WARP_SIZE - 1)[0])
-    return term
+    for distance in tree(combiner, WARP_SIZE):
+        terms = combiner.combine(terms, move_all("bfly", terms, distance, WARP_SIZE - 1)[0])
+    return terms
 
 
-def scan(term: Value, lanes: int) -> Value:
-    """Return the sum of the terms up to this lane's, which is right in the first `lanes` lanes."""
+def _reduce_down(combiner: Combiner, terms: Terms, count: Value | None) -> Terms:
+    last = last_lane() if count is None else count - 1
+    for distance in tree(combiner, last.hi + 1):
+        other, found = move_all("down", terms, distance, last)
+        terms = combiner.combine_if(found, terms, other, terms)
+    return terms
+
+
+def reduce_to_first(combiner: Combiner, terms: Terms, count: Value | None = None) -> Terms:
+    """Return terms that, in lane 0, are the whole warp's.
+
+    A user's function may be given a `count`, to leave out the lanes from that one on.
+    """
+    return _reduce_everywhere(combiner, terms) or _reduce_down(combiner, terms, count)
+
+
+def reduce_to_all(combiner: Combiner, terms: Terms, count: Value | None = None) -> Terms:
+    """Like `reduce_to_first`, with the result in every lane."""
+    if totals := _reduce_everywhere(combiner, terms):
+        return totals
+    return move_all("idx", _reduce_down(combiner, terms, count), 0, WARP_SIZE - 1)[0]
+
+
+def scan(combiner: Combiner, terms: Terms, lanes: int, count: Value | None = None) -> Terms:
+    """Combine the terms up to this lane's, which is right in the first `lanes` lanes.
+
+    With a `count`, the lanes from that one on combine nothing.
+    """
     for distance in distances(lanes):
-        other, found = move("up", term, distance, 0)
-        term = integers.select(found, other + term, term)
-    return term
+        other, found = move_all("up", terms, distance, 0)
+        wanted = found if count is None else found & (lane() < count)
+        terms = combiner.combine_if(wanted, other, terms, terms)
+    return terms
+
+
+def finish_scan(
+    combiner: Combiner,
+    scanned: Terms,
+    initial: Terms | None = None,
+    exclusive: bool = False,
+    earlier: tuple[Terms, Value] | None = None,
+) -> Any:
+    """Return a scan's result, given what `scan` made of this warp's values.
+
+    `earlier` is the total of the earlier warps of a block, and whether there are any.
+    """
+    if initial and exclusive:
+        terms = initial
+        for part, exists in filter(None, (earlier, move_all("up", scanned, 1, 0))):
+            terms = combiner.combine_if(exists, terms, part, terms)
+        return combiner.result(terms)
+    if earlier:
+        before, exists = earlier
+        scanned = combiner.combine_if(exists, before, scanned, scanned)
+    return combiner.result(combiner.combine(initial, scanned) if initial else scanned)

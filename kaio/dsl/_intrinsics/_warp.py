@@ -1,5 +1,6 @@
 """`kaio.warp`: operations that the threads of a warp do together."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from kaio import ir
@@ -10,11 +11,12 @@ from kaio.dsl._core._value import Scalar, Summand, Value, constant, emit_into, f
 from kaio.dsl._core._weak import DERIVED
 from kaio.dsl._intrinsics import _collectives as collectives
 from kaio.dsl._intrinsics import _lanes as lanes
+from kaio.dsl._intrinsics._combiners import Builtin, Combiner, Terms
+from kaio.dsl._intrinsics._user_combiner import UserCombiner, for_scan
 from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import typed
-from kaio.dsl._scalar._reductions import Reduction
 from kaio.ir._targets import WARP_SIZE
 
 size: int = WARP_SIZE
@@ -36,12 +38,25 @@ def sync() -> None:
     builder().emit("bar.warp.sync", ir.Imm(collectives.ALL_LANES))
 
 
-def _reduce(op: str, item: Any, caller: str) -> Value:
-    value = collectives.scalar(item, caller)
-    reduction = Reduction.of(op, value)
+def total(combiner: Combiner, caller: str, team: str = "warp") -> Any:
+    """Reduce over the warp, which may be the whole of a "block" team."""
     collectives.require_whole_warp(caller)
-    total = reduction.result(lanes.reduce_to_all(reduction, reduction.term(value)))
-    return collectives.mark_uniform(total, "warp")
+    return collectives.mark_uniform(
+        combiner.result(lanes.reduce_to_all(combiner, combiner.own())), team
+    )
+
+
+def prefix(
+    combiner: Combiner, caller: str, initial: Terms | None = None, exclusive: bool = False
+) -> Any:
+    """Scan over the warp."""
+    collectives.require_whole_warp(caller)
+    scanned = lanes.scan(combiner, combiner.own(), collectives.last_lane().hi + 1)
+    return lanes.finish_scan(combiner, scanned, initial, exclusive)
+
+
+def _reduce(op: str, item: Any, caller: str) -> Any:
+    return total(Builtin.of(op, item, caller), caller)
 
 
 def sum(value: Summand) -> Summand:
@@ -106,12 +121,57 @@ def cumsum(value: Summand) -> Summand:
         CompileError: If the argument is not one number.
         KernelError: At run time, if only some threads of the warp make the call.
     """
-    own = collectives.scalar(value, "kaio.warp.cumsum")
-    reduction = Reduction.of("add", own)
-    collectives.require_whole_warp("kaio.warp.cumsum")
-    return cast(
-        Summand, reduction.result(lanes.scan(reduction.term(own), collectives.last_lane().hi + 1))
-    )
+    caller = "kaio.warp.cumsum"
+    return cast(Summand, prefix(Builtin.of("add", value, caller), caller))
+
+
+def reduce(value: T, function: Callable[[T, T], T]) -> T:
+    """Combine the values of all threads of the warp with a function, as `functools.reduce` does.
+
+    Args:
+        value: This thread's number, packed pair, or tuple of those. Tuples may be nested or named,
+            and may mix types.
+        function: Combines two values into one of the same structure, and is the same in every
+            thread. It must be associative, but need not be commutative: its first argument stands
+            for some consecutive threads, and its second for the ones right after them.
+
+    Returns:
+        The result, with the same bits in every thread. Where `function` returns a wider type than
+        it was given, the values are converted to that type first.
+
+    Raises:
+        CompileError: If `value` holds anything but numbers, or if `function` is not callable,
+            returns another structure, returns an integer for a float, or uses a barrier or a warp
+            or block operation.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
+    caller = "kaio.warp.reduce"
+    return cast(T, total(UserCombiner(value, function, caller), caller))
+
+
+def scan(
+    value: T, function: Callable[[T, T], T], *, initial: T | None = None, exclusive: bool = False
+) -> T:
+    """Combine the values of this thread and the earlier ones of the warp with a function.
+
+    Args:
+        value: This thread's value, as for `reduce`.
+        function: An associative function of two values, as for `reduce`.
+        initial: A value of the same structure, which comes before the first thread's.
+        exclusive: Whether to leave out this thread's own value. The first thread then gets
+            `initial`. It is known at compile time.
+
+    Returns:
+        The result, in the types that `reduce` gives, widened to hold `initial`.
+
+    Raises:
+        CompileError: As for `reduce`, if `initial` has another structure or has a float for an
+            integer, or if `exclusive` is given without it.
+        KernelError: At run time, if only some threads of the warp make the call.
+    """
+    caller = "kaio.warp.scan"
+    combiner = for_scan(value, function, caller, initial, exclusive)
+    return cast(T, prefix(combiner, caller, combiner.initial, exclusive))
 
 
 def _shuffle(mode: str, item: T, by: Any, caller: str) -> T:
