@@ -89,18 +89,37 @@ def _trace_with_retries(*job: Any) -> tuple[ir.PtxModule, Captures]:
     """Trace, and retry if a random generator moved, since another thread may have drawn from it."""
     for _ in range(_RETRIES):
         with contextlib.suppress(RandomStateChanged):
-            return contextvars.copy_context().run(_trace, *job)
-    return contextvars.copy_context().run(_trace, *job)
+            return _trace_with_fallback(*job)
+    return _trace_with_fallback(*job)
 
 
-def _trace(
+def _trace_with_fallback(
     function: FunctionType,
     arguments: Sequence[tuple[str, Spec]],
     options: Options,
     signature: inspect.Signature,
 ) -> tuple[ir.PtxModule, Captures]:
-    code = Builder(options, _semantics)
-    state = Trace(code)
+    """Trace, and again with no speculation if that fails.
+
+    For example, the code after a large loop may need as a constant what the loop counted.
+    """
+    state = Trace(Builder(options, _semantics), may_speculate=True)
+    try:
+        return contextvars.copy_context().run(_trace, state, function, arguments, signature)
+    except (Exception, Refusal):
+        if not state.has_speculated:
+            raise
+    state = Trace(Builder(options, _semantics), may_speculate=False)
+    return contextvars.copy_context().run(_trace, state, function, arguments, signature)
+
+
+def _trace(
+    state: Trace,
+    function: FunctionType,
+    arguments: Sequence[tuple[str, Spec]],
+    signature: inspect.Signature,
+) -> tuple[ir.PtxModule, Captures]:
+    code = state.code
     active_builder.set(code)
     active_trace.set(state)
     device_conversion.set(conversion)

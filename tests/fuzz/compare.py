@@ -4,7 +4,7 @@ import linecache
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import Literal, NamedTuple
 from unittest import mock
@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import kaio
-from kaio.dsl._flow import _ranges
+from kaio.dsl._flow import _ranges, _unroll_cost
 from kaio.dsl._python import _loops
 from tests.fuzz import oracle
 from tests.fuzz.programs import Program
@@ -54,13 +54,17 @@ def _launches(program: Program, device: str) -> Iterator[tuple[str, Callable[...
     for unrolls in (True, False):
         check = unrolls == bool(program.seed // 4 % 2)
         kernel = kaio.kernel(default_float=default_float, fma=program.fma, check=check)(function)
+        # These programs are too small to pass the real budget, so half of them get a tiny one.
+        budget = 8 if program.seed // 8 % 2 else _unroll_cost.UNROLL_BUDGET
+        by_size = partial(mock.patch.object, _unroll_cost, "UNROLL_BUDGET", budget)
+        unrolling = by_size if unrolls else _no_unrolling
         way = f"{'checked' if check else 'unchecked'}, {'with' if unrolls else 'without'} unrolling"
         for where in devices:
-            yield f"{way}, on {where}", partial(_launch, kernel, where, unrolls)
+            yield f"{way}, on {where}", partial(_launch, kernel, where, unrolling)
 
 
-def _launch(kernel, device: kaio.Device, unrolls: bool, *arguments) -> None:
-    with nullcontext() if unrolls else _no_unrolling():
+def _launch(kernel, device: kaio.Device, unrolling: Callable, *arguments) -> None:
+    with unrolling():
         kernel.configure(grid=1, block=len(arguments[0]), device=device)(*arguments)
 
 

@@ -65,6 +65,8 @@ class CodePosition(NamedTuple):
     body: int
     cold: int
     sites: int
+    size: int
+    inexact: int
     counts: dict[str, int]
 
 
@@ -108,6 +110,9 @@ class Builder:
         self.loc: Callable[[], ir.Loc | None] = lambda: None
         #: Counts every instruction emitted, also those that were rolled back.
         self.emitted = 0
+        self._discarded = 0
+        #: What was done to numbers that Python would have kept as they are. See `note_inexact`.
+        self.inexact: list[Hashable] = []
         #: Results of pure instructions, by mnemonic and operands, to be reused.
         self.computed: dict[tuple[Any, ...], Any] = {}
         #: The "log" and "grid" pointers, which the launcher passes after the kernel's parameters.
@@ -166,6 +171,15 @@ class Builder:
         instr = ir.Instr(isa.form(mnemonic), operands, guard, self.loc())
         self.body.append(instr)
         return instr
+
+    @property
+    def size(self) -> int:
+        """How many instructions were emitted and not rolled back."""
+        return self.emitted - self._discarded
+
+    def note_inexact(self, what: Hashable) -> None:
+        """Record a step whose result might differ if its operands were known at compile time."""
+        self.inexact.append((self.loc(), what))
 
     def _next(self, family: str) -> int:
         self._counts[family] = number = self._counts.get(family, 0) + 1
@@ -258,7 +272,7 @@ class Builder:
         return self._made_once[key]  # type: ignore[no-any-return]
 
     def checkpoint(self) -> CodePosition:
-        sizes = len(self.body), len(self.cold), len(self.sites)
+        sizes = len(self.body), len(self.cold), len(self.sites), self.size, len(self.inexact)
         point = CodePosition(self.block, *sizes, dict(self._counts))
         self.start_block()
         return point
@@ -267,6 +281,8 @@ class Builder:
         """Discard the code emitted since `point`. Its results can never be used again."""
         del self.body[point.body :]
         del self.cold[point.cold :]
+        del self.inexact[point.inexact :]
+        self._discarded = self.emitted - point.size
         while len(self.sites) > point.sites:
             self.sites.popitem()
         # The prologue stays, so the names that it has taken since must stay taken.

@@ -165,10 +165,18 @@ def run_time_loop(
 ) -> Jump:
     """Trace a loop. It ends with no current path: the ways out are jumps that `trip` makes."""
     trace, line, point = frame.trace, frame.line, Checkpoint(frame)
+    notes = trace.loop_notes[-1]
+    visits = notes.visits
+
+    def trip_from_the_top() -> list[tuple[Value, Any]] | None:
+        notes.visits = visits.copy()
+        return trip()
 
     def attempt(counters: Collection[str]) -> dict[str, Any]:
         guess = _initial_header(frame, point.state, assigned, counters)
-        return _variables(frame, _trace_to_fixed_point(frame, point, guess, trip, pragma))
+        return _variables(
+            frame, _trace_to_fixed_point(frame, point, guess, trip_from_the_top, pragma)
+        )
 
     trace.forks += 1
     try:

@@ -189,6 +189,8 @@ class Merge:
         if promoted is None:
             return UNSET
         phi = self._phi(promoted, items)
+        for converted in set(map(type_of, items)) - {type_of(phi)}:
+            self.trace.code.note_inexact((converted, type_of(phi)))
         if promoted.weak and promoted.dtype.is_integer and any(map(may_have_overflowed, items)):
             phi.estimate = self.scalar([_estimated(item) for item in items])
         if self._combine:
@@ -291,6 +293,13 @@ def source_value(source: Number, dtype: ScalarType) -> Value:
     if isinstance(source, Value) and type(source.origin) is PendingEstimate:
         return estimate_of(source.origin.a)
     return typed(source, dtype)
+
+
+def type_of(item: Number) -> tuple[Any, ...]:
+    """What decides how a number computes. A Python number's dtype says only how it is held."""
+    if isinstance(item, Value) and not item.weak:
+        return (item.dtype,)
+    return is_float(item), weakness(item)
 
 
 def _zeros(item: Number) -> int:

@@ -10,6 +10,7 @@ from kaio.dsl._core._builder import MAX_INSTRUCTIONS, BasicBlock, Builder, build
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import CountedInt
+from kaio.dsl._flow._loop_notes import LoopNotes
 from kaio.dsl._host._captures import Captures
 from kaio.dsl._host._containers import Cells, Kind, held_by, kind_of
 
@@ -65,8 +66,10 @@ class CallFrame(Protocol):
 class Trace:
     """The state of one kernel's tracing, besides its instructions."""
 
-    def __init__(self, code: Builder) -> None:
+    def __init__(self, code: Builder, may_speculate: bool) -> None:
         self.code = code
+        #: Whether shortcuts may be taken that a few kernels fail with, and whether one was.
+        self.may_speculate, self.has_speculated = may_speculate, False
         self.captures = Captures()
         self.frames: list[CallFrame] = []
         #: The ids of the cells that belong to those frames.
@@ -84,6 +87,12 @@ class Trace:
         #: The loops being unrolled that could be run-time ones, and how often their bodies repeat.
         self.optional_unrolls: list[object] = []
         self.repeats = 1
+        #: The notes on the loops around the point being traced, outermost first.
+        self.loop_notes: list[LoopNotes] = []
+        #: Whether that point is in a loop that is a run-time one only because of its size.
+        self.is_rolling = False
+        #: Counts the changes to the host's objects, which no roll-back undoes.
+        self.host_effects = 0
         #: The variables that keep one type, by the id of their cell.
         self.declared: dict[int, Any] = {}
         self._steps = 0
@@ -112,6 +121,7 @@ class Trace:
                 f"{action} happens once, at compile time, so it can't be inside a run-time branch "
                 f"or loop\n{advice}"
             )
+        self.host_effects += 1
 
     def snapshot(
         self, value: Any = None, returning: bool = False, borrowed: bool = True

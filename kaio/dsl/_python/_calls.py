@@ -10,7 +10,7 @@ from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType
 from kaio.dsl._core._refusal import usable
 from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value, semantics
-from kaio.dsl._core._weak import CountedInt, counted_from
+from kaio.dsl._core._weak import DERIVED, CountedInt, counted_from
 from kaio.dsl._flow._reading import read_buffers
 from kaio.dsl._flow._state import current
 from kaio.dsl._host._containers import Kind, held_by, kind_of
@@ -60,7 +60,7 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if replacement := BY_IDENTITY.get(id(function)):
         return replacement(*args, **kwargs)
     if is_maths(function):
-        return semantics().call_maths(function, *args, **kwargs)
+        return approximated(semantics().call_maths(function, *args, **kwargs))
     if kind in BY_TYPE:
         if replacement := BY_TYPE[kind](function):
             return replacement(*args, **kwargs)
@@ -84,6 +84,14 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     elif hasattr(function, "cache_info") and has_traced_values((args, kwargs)):
         return call(function.__wrapped__, *args, **kwargs)
     return native(function, *args, **kwargs)
+
+
+def approximated(result: Any) -> Any:
+    """Return the result of maths, noting one that the host would give if a loop were unrolled."""
+    is_python = type(result) is Value and result.weak and not result.weak & DERIVED
+    if is_python and result.dtype.is_float and not result.is_constant:
+        current().code.note_inexact("maths")
+    return result
 
 
 def _is_custom_tuple(cls: Any) -> bool:

@@ -26,7 +26,7 @@ from kaio.dsl._flow._untracked import advance
 from kaio.dsl._flow._variable_names import named
 from kaio.dsl._host._buffers import is_buffer
 from kaio.dsl._host._containers import DICT, LIST, kind_of
-from kaio.dsl._python._calls import call
+from kaio.dsl._python._calls import approximated, call
 from kaio.dsl._python._native import native as run_natively
 from kaio.dsl._python._replacements import is_replaced
 from kaio.dsl._rewrite._user_code import is_derived_comparison, is_traceable, is_untraced
@@ -86,7 +86,7 @@ def dispatch(forward: str, backward: str, a: Any, b: Any, native: Callable[..., 
 
 def binary(op: str, a: Any, b: Any) -> Any:
     if are_typed_numbers(a, b):
-        return operate(op, a, b)
+        return approximated(operate(op, a, b)) if op == "pow" else operate(op, a, b)
     native = getattr(operator, f"__{op}__")
     if type(a) in _PYTHON_NUMBERS and type(b) in _PYTHON_NUMBERS:
         return native(a, b)

@@ -1,154 +1,40 @@
-"""`for` and `while`: unrolled where their trips are known and few, else run-time loops."""
+"""`for` and `while`: unrolled where their trips are known and small, else run-time loops."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
-from kaio._types._dtypes import ScalarType, boolean, i8, i16, i32, i64, u8, u16, u32, u64
+import attrs
+
+from kaio._types._dtypes import ScalarType, boolean, i32, i64, u32, u64
 from kaio.dsl._core._builder import MAX_INSTRUCTIONS
-from kaio.dsl._core._refusal import UNSET, NeedsConstant, Refusal
+from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, compute, constant, fresh
-from kaio.dsl._core._weak import COUNTED, CountedInt
-from kaio.dsl._flow._branches import Join, copy_in_parallel
+from kaio.dsl._flow._branches import copy_in_parallel
 from kaio.dsl._flow._carry import Checkpoint, run_time_loop
-from kaio.dsl._flow._frame import Body, Frame, Jump, Loop, Signal, Test
+from kaio.dsl._flow._frame import Body, Frame, Jump, Signal, Test
 from kaio.dsl._flow._iterators import Cursor, UsedInItsLoop
 from kaio.dsl._flow._ranges import UNROLL_LIMIT, Unrolled, as_steps, needs_run_time_loop
 from kaio.dsl._flow._state import MAX_STEPS
 from kaio.dsl._flow._steps import Steps
-from kaio.dsl._host._containers import VARIABLES
 from kaio.dsl._python._hooks import iterate
+from kaio.dsl._python._loop_statement import (
+    NEST_LIMIT,
+    BeforeTrip,
+    LoopStatement,
+    StopUnrolling,
+    go_on,
+)
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._operators import extremum, select
-from kaio.dsl._scalar._promote import derived_from, interval, promote, typed
+from kaio.dsl._scalar._promote import interval, promote, typed
 from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._scalar._signs import Fact, joined, never_negative
 from kaio.dsl._scalar._totals import as_counter
 
-#: How often nested loops may repeat a body before the outermost becomes a run-time loop.
-NEST_LIMIT = 2048
 #: Unrolling is refused once it has used the first share of a limit, and projects to the second.
 _SAMPLED_SHARE, _PROJECTED_LIMIT = 0.05, 2.5
-_NARROWER_THAN_COUNTERS = i8, u8, i16, u16, i32
-
-
-def _is_python_int(item: Any) -> bool:
-    if type(item) is Value:
-        return bool(item.weak and item.dtype.is_integer)
-    return type(item) in (int, CountedInt)
-
-
-class _StopUnrolling(BaseException):
-    """Asks a loop that is being unrolled to start again as a run-time one."""
-
-    def __init__(self, loop: object) -> None:
-        self.loop = loop
-
-
-class _Statement:
-    """One execution of a loop statement."""
-
-    def __init__(self, frame: Frame, otherwise: Body | None, assigned: Sequence[str]) -> None:
-        self.frame, self.trace, self.line = frame, frame.trace, frame.line
-        self.otherwise, self.assigned = otherwise, assigned
-        variables = zip(*VARIABLES.read(frame.variables), frame.variables.cells, strict=True)
-        counters = {
-            n: cell for n, value, cell in variables if n in assigned and _is_python_int(value)
-        }
-        breaks, continues, done = (Join(self.trace, name) for name in ("break", "continue", "done"))
-        self.loop = Loop(breaks, continues, done, counters)
-        self._keep_counters()
-
-    def _keep_counters(self) -> None:
-        """Give counters the same type in every trip, whether or not the loop is unrolled."""
-        for cell in self.loop.counters.values():
-            (value,) = VARIABLES.read(cell)[1]
-            if type(value) is Value and not value.weak and value.dtype in _NARROWER_THAN_COUNTERS:
-                if not self.trace.code.options.numpy_types:
-                    cell.cell_contents = as_python_int(value, derived_from(value) | COUNTED)
-            elif value is not UNSET:
-                cell.cell_contents = as_counter(value)
-
-    def run(self, trips: Callable[[], Signal]) -> Signal:
-        """`trips` returns None if the current path ran out of trips, or how it ended."""
-        frame, repeats = self.frame, self.trace.repeats
-        frame.loops.append(self.loop)
-        try:
-            signal = trips()
-        except BaseException:
-            for join in self.loop.joins:
-                join.edges.clear()
-            raise
-        finally:
-            frame.loops.pop()
-            self.trace.repeats = repeats
-        frame.line = self.line
-        signal = frame.settle(signal, self.loop.done)
-        if signal is None and self.otherwise:
-            # The paths that broke out skip this.
-            self.trace.forks += (pending := bool(self.loop.breaks.edges))
-            try:
-                signal = self.otherwise()
-            finally:
-                self.trace.forks -= pending
-        elif signal is Jump.BREAK:
-            signal = None
-        return frame.settle(signal, self.loop.breaks)
-
-    def trip(self, signal: Signal) -> Signal:
-        self.trace.step()
-        signal = self.frame.settle(None if signal is Jump.CONTINUE else signal, self.loop.continues)
-        if signal is None:
-            self._keep_counters()
-        return signal
-
-    def end_run_time_trip(self, signal: Signal) -> bool:
-        """End the body of a run-time loop. Return whether a path reaches the next trip."""
-        signal = self.trip(signal)
-        if signal is not None:
-            self.frame.leave(signal, self.loop.done)
-        self.frame.line = self.line
-        return signal is None
-
-    def leave_if(self, condition: Value, origin: str) -> bool:
-        """Return whether a path stays in the loop."""
-        if not condition.is_constant:
-            self.loop.done.jump_if(condition, f"{origin} the loop on line {self.line}")
-        elif condition.const:
-            self.loop.done.jump()
-        return condition.const is not True
-
-    def either(self, unrolled: Callable[[bool], Signal], rolled: Callable[[], Signal]) -> Signal:
-        """Unroll if that stays small. Else loop, unless the body needs its constants."""
-        point = Checkpoint(self.frame)
-
-        def optional() -> Signal:
-            self.trace.optional_unrolls.append(self)
-            try:
-                return unrolled(True)
-            finally:
-                self.trace.optional_unrolls.pop()
-
-        try:
-            return self.run(optional)
-        except _StopUnrolling as request:
-            if request.loop is not self:
-                raise
-        point.roll_back()
-        try:
-            return self.run(rolled)
-        except NeedsConstant as refusal:
-            point.roll_back()
-            try:
-                return self.run(lambda: unrolled(False))
-            except _StopUnrolling as request:
-                raise (refusal if request.loop is self else request) from None
-
-    def repeat(self, times: int) -> None:
-        self.trace.repeats = times
-        if times > NEST_LIMIT and self.trace.optional_unrolls:
-            raise _StopUnrolling(self.trace.optional_unrolls[0])
 
 
 def for_(
@@ -158,27 +44,28 @@ def for_(
     otherwise: Body | None,
     assigned: Sequence[str],
 ) -> Signal:
-    statement, steps = _Statement(frame, otherwise, assigned), as_steps(items)
+    statement, steps = LoopStatement(frame, otherwise, assigned), as_steps(items)
 
-    def unrolled(_optional: bool = False) -> Signal:
+    def unrolled(_optional: bool = False, before_trip: BeforeTrip = go_on) -> Signal:
         source = items.items if isinstance(items, Unrolled) else items
         source = steps if isinstance(items, Cursor) else source
         known = steps.constant_range() if steps is not None else source
         trips = len(known) if isinstance(known, range | list | tuple) else 0
         if trips:
             statement.repeat(frame.trace.repeats * trips)
-        return _unrolled(statement, iterate(source), trips, body)
+        return _unrolled(statement, iterate(source), trips, body, before_trip)
 
-    def rolled() -> Signal:
+    def rolled(done: int = 0) -> Signal:
         assert steps is not None
-        return _counted(statement, steps, body)
+        rest = attrs.evolve(steps, start=steps.start + done * steps.step) if done else steps
+        return _counted(statement, rest, body)
 
     def counted() -> Signal:
         if steps is None:
             return statement.run(unrolled)
         if needs_run_time_loop(steps):
             return statement.run(rolled)
-        return statement.either(unrolled, rolled)
+        return statement.either(unrolled, rolled, steps.length)
 
     # Only a variable that holds an iterator needs to know afterwards how far it has come.
     frame.roots.append(items.item if isinstance(items, Cursor) else items)
@@ -190,7 +77,7 @@ def for_(
 
 def _over(
     cursor: Cursor,
-    statement: _Statement,
+    statement: LoopStatement,
     counted: Callable[[], Signal],
     body: Callable[[Any], Signal],
 ) -> Signal:
@@ -216,15 +103,23 @@ def _over(
 
 
 def _unrolled(
-    statement: _Statement, items: Iterable[Any], trips: int, body: Callable[[Any], Signal]
+    statement: LoopStatement,
+    items: Iterable[Any],
+    trips: int,
+    body: Callable[[Any], Signal],
+    before_trip: BeforeTrip,
 ) -> Signal:
     """`trips` is the number of items, or 0 if that is not known."""
     before = statement.trace.spent()
+    if signal := before_trip(0):
+        return signal
     for done, item in enumerate(items, 1):
         signal = statement.trip(body(item))
         if signal is not None:
             return signal
         statement.frame.line = statement.line
+        if signal := before_trip(done):
+            return signal
         spent = statement.trace.spent() - before
         if spent > _SAMPLED_SHARE and spent / done * trips > _PROJECTED_LIMIT:
             raise Refusal(
@@ -238,12 +133,14 @@ def _unrolled(
 def while_(
     frame: Frame, test: Test, body: Body, otherwise: Body | None, assigned: Sequence[str]
 ) -> Signal:
-    statement = _Statement(frame, otherwise, assigned)
+    statement = LoopStatement(frame, otherwise, assigned)
 
-    def unrolled(optional: bool) -> Signal:
+    def unrolled(optional: bool, before_trip: BeforeTrip) -> Signal:
         returns, repeats = frame.returns, frame.trace.repeats
         for trips in range(1, (UNROLL_LIMIT if optional else NEST_LIMIT) + 2):
             frame.line = statement.line
+            if signal := before_trip(trips - 1):
+                return signal
             condition = test()
             if condition is False:
                 return None
@@ -253,14 +150,14 @@ def while_(
             statement.repeat(repeats * trips)
             if (signal := statement.trip(body())) is not None:
                 return signal
-        raise _StopUnrolling(statement)
+        raise StopUnrolling(statement)
 
     def trip() -> list[tuple[Value, Any]] | None:
         frame.line = statement.line
         stays = statement.leave_if(integers.invert(typed(test(), boolean)), "at the test of")
         return [] if stays and statement.end_run_time_trip(body()) else None
 
-    return statement.either(unrolled, lambda: run_time_loop(frame, assigned, trip))
+    return statement.either(unrolled, lambda _: run_time_loop(frame, assigned, trip), None)
 
 
 def _counting_type(steps: Steps) -> ScalarType:
@@ -281,7 +178,7 @@ def _counting_type(steps: Steps) -> ScalarType:
     return reduce(promote, (v.dtype for v in (start, stop, step) if v.reg and not v.weak), u64)
 
 
-def _counted(statement: _Statement, steps: Steps, body: Callable[[Any], Signal]) -> Signal:
+def _counted(statement: LoopStatement, steps: Steps, body: Callable[[Any], Signal]) -> Signal:
     """Emit a loop that is tested at the bottom, and never steps past the end of its type."""
     counting = _counting_type(steps)
     start, stop = typed(steps.start, counting), typed(steps.stop, counting)

@@ -62,8 +62,12 @@ def has_overflowed(value: Value) -> Value:
 
 def check_overflow(*items: object) -> None:
     """In a checked kernel, report an integer past 64 bits whose high bits are about to be used."""
-    for item in items if builder().options.checked else ():
-        if type(item) is Value and may_have_overflowed(item):
+    for item in items:
+        if type(item) is not Value or not may_have_overflowed(item):
+            continue
+        if not item.weak & DERIVED:
+            builder().note_inexact("high bits")
+        if builder().options.checked:
             advice = ", which does not fit in 64 bits: mask it first, or use a float"
             check(has_overflowed(item), "fault", "an integer is about ", estimate_of(item), advice)
 
@@ -75,5 +79,6 @@ def convert(value: Value, dtype: ScalarType) -> Value:
     if value.weak & DERIVED:
         check_overflow(value)
         return cast_to(_low_bits(value), dtype)
+    builder().note_inexact("estimate")
     wide = integers.select(has_overflowed(value), estimate_of(value), _low_bits(value))
     return cast_to(wide, dtype)

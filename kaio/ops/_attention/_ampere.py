@@ -57,7 +57,7 @@ def kernel(config: Config, form: Form) -> Any:
             await_tile()
             fetch(v_tile, v, block)
             scores = kaio.mma.fragment(f32, (own_rows, keys))
-            for at in range(0, dim, _SLICE):
+            for at in kaio.unroll(range(0, dim, _SLICE)):
                 left = kaio.mma.load_a(q_tile[top : top + own_rows, at : at + _SLICE])
                 right = kaio.mma.load_b(k_tile[:, at : at + _SLICE].T)
                 scores = kaio.mma.multiply(left, right, scores)
@@ -69,7 +69,7 @@ def kernel(config: Config, form: Form) -> Any:
             else:
                 weights, factors = softmax.weigh(scores)
             weights, sums = weights.astype(q.dtype), sums.map(operator.mul, factors)
-            for at in range(0, keys, _SLICE):
+            for at in kaio.unroll(range(0, keys, _SLICE)):
                 right = kaio.mma.load_b(v_tile[at : at + _SLICE])
                 sums = kaio.mma.multiply(weights[:, at : at + _SLICE], right, sums)
         result = softmax.normalised(sums, logs, own)

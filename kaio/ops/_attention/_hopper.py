@@ -171,7 +171,7 @@ class Consumer:
             result.store(self.out, (*at, 0))
             return
         is_leader, width = kaio.warpgroup.elect(), self.buffer.shape[1]
-        for left in range(0, result.shape[1], width):
+        for left in kaio.unroll(range(0, result.shape[1], width)):
             if is_leader:
                 kaio.tma.wait_stores()
             kaio.warpgroup.barrier()

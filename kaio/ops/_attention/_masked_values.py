@@ -27,7 +27,7 @@ class Watch:
         # Any NaN or infinity survives in a sum of products, and an FMA tests two elements at once.
         # An overflow is a false alarm, which only costs time.
         found = result[:, :8].map(operator.mul, result[:, 8:16])
-        for at in range(16, result.shape[1], 16):
+        for at in kaio.unroll(range(16, result.shape[1], 16)):
             found = result[:, at : at + 8].map(kaio.math.fma, result[:, at + 8 : at + 16], found)
         found.reduce_rows(operator.add, partly=True).map(self._note_number)
 

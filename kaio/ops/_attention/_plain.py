@@ -88,7 +88,7 @@ def kernel(config: Config, form: Form) -> Any:
                 sums[i] = [total * factor for total in sums[i]]
             weights.store((lane, top), scores)
 
-            for n in range(value_dim // COLUMNS):
+            for n in kaio.unroll(range(value_dim // COLUMNS)):
                 _stage(part, v, block * keys, n * COLUMNS)
                 kaio.barrier()
                 if form.causal and block >= place.masked:

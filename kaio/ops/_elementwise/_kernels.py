@@ -135,7 +135,7 @@ def by_patches(work: Work, patches: Patches) -> Any:
                 _read_patch(x, patches.inputs[n], patches.turned[n], (*outer, top, left), side)
                 for n, x in enumerate(inputs)
             ]
-            for row in range(side):
+            for row in kaio.unroll(range(side)):
                 results = [work.function([x[row][n] for x in loaded], numbers) for n in range(side)]
                 for n, out in enumerate(outputs):
                     out.store((*outer, top + row, left), [r[n] for r in results])

@@ -52,7 +52,7 @@ def kernel(config: Config, form: Form) -> Any:
             b_part = form.k_last_view(1, b_tiles[stage])[left : left + wide, k : k + thin]
             return kaio.mma.load_a(a_part), kaio.mma.load_b(b_part.T)
 
-        for step in range(stages - 1):
+        for step in kaio.unroll(range(stages - 1)):
             fetch(step, step)
         kaio.cp_async.wait(stages - 2)
         kaio.barrier()
@@ -62,7 +62,7 @@ def kernel(config: Config, form: Form) -> Any:
         for step in kaio.range(place.steps, unroll=False):
             if form.promotes:
                 earlier, sums = sums, kaio.mma.fragment(f32, sums.shape)
-            for k in range(thin, depth, thin):
+            for k in kaio.unroll(range(thin, depth, thin)):
                 following = operands(stage, k)
                 sums, now = kaio.mma.multiply(*now, sums, tf32=tf32), following
                 if k == thin:  # start the copy while the tensor cores are busy

@@ -121,7 +121,7 @@ class Block:
     def promote(self, sums: Any, totals: list[Any], a: Any, b: Any) -> None:
         """Add one stage's product to the f32 totals. The other consumer multiplies meanwhile."""
         width, number = sums.shape[1], 0
-        for left in range(0, self.config.columns, width):
+        for left in kaio.unroll(range(0, self.config.columns, width)):
             sums.multiply(a, b[:, left : left + width], add=False)
             kaio.wgmma.wait()
             if left + width == self.config.columns:
@@ -190,7 +190,7 @@ class Block:
                 turn += 1
             early = self.count if config.defers else 1
             pieces = self.pieces(kaio.mma.fragment(f32, shape, warps=4)) if promotes else []
-            for step in range(early):
+            for step in kaio.unroll(range(early)):
                 self.step(sums, pieces, top, step == 0)
                 if config.defers and number != first:
                     self.write(held[step], consumer, place, step)
@@ -211,7 +211,7 @@ class Block:
             else:
                 for n, piece in enumerate(pieces):
                     self.write(self.finished(piece, place, n), consumer, place, n)
-        for n in range(self.count if config.defers else 0):
+        for n in kaio.unroll(range(self.count if config.defers else 0)):
             self.write(held[n], consumer, place, n)
         if config.output == "tma" and kaio.warpgroup.elect():
             kaio.tma.wait_stores()

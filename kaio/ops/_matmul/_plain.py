@@ -99,7 +99,7 @@ def kernel(config: Config, form: Form) -> Any:
             x = [value for at in own_rows for value in a_stages.load((stage, k, at), RUN)]
             return x, [value for at in own_columns for value in b_stages.load((stage, k, at), RUN)]
 
-        for step in range(stages - 1):
+        for step in kaio.unroll(range(stages - 1)):
             fetch(step, step)
         await_next_stage()
         sums = [[dtype(0)] * wide for _ in range(high)]
@@ -108,7 +108,7 @@ def kernel(config: Config, form: Form) -> Any:
         for step in kaio.range(place.steps, unroll=False):
             fetch(i32(step) + stages - 1, free)
             for start in kaio.range(0, depth, unrolled, unroll=False) if unrolled < depth else [0]:
-                for k in range(1, unrolled + 1):
+                for k in kaio.unroll(range(1, unrolled + 1)):
                     at = start + k
                     if k == unrolled and start == depth - unrolled:
                         await_next_stage()
@@ -116,14 +116,14 @@ def kernel(config: Config, form: Form) -> Any:
                         if i32(step) + 1 < place.steps:
                             stage = 0 if stage == stages - 1 else stage + 1
                     (x, y), now = now, operands(stage, at)
-                    for i in range(high):
+                    for i in kaio.unroll(range(high)):
                         for j in range(wide)[:: -1 if i % 2 else 1]:
                             sums[i][j] += x[i] * y[j]
 
         result = out[place.matrix] if place.matrix else out
-        for i in range(high):
+        for i in kaio.unroll(range(high)):
             row = place.row + own_rows[i // RUN] + i % RUN
-            for j in range(0, wide, RUN):
+            for j in kaio.unroll(range(0, wide, RUN)):
                 column = place.column + own_columns[j // RUN]
                 _write(form, result, extras, place.batch, row, column, sums[i][j : j + RUN])
 

@@ -84,7 +84,7 @@ class Block:
         if warp == 3 and kaio.warp.elect():
             for step in kaio.range(self.steps, unroll=False):
                 self.fetch_operands(step)
-        for number in range(len(self.factors)):
+        for number in kaio.unroll(range(len(self.factors))):
             if warp == number:
                 for step in kaio.range(self.steps, unroll=False):
                     self.fetch_factors(step, number)

@@ -121,7 +121,7 @@ class Warp:
         """
         token, quarter = divmod(kaio.warp.lane(), 4)
         chunk, pair, result = self.config.depth // 8, pair_type(self.x.dtype), []
-        for run in range(self.config.runs):
+        for run in kaio.unroll(range(self.config.runs)):
             row = self.activations[(run * RUN + token) % self.config.tokens]
             own = [
                 value
@@ -146,7 +146,7 @@ class Warp:
         mma = f"mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32"
         sums = self.sums[self.index, tile]
         totals = [sums.load((n, lane, 0), 4) for n in range(len(activations))]
-        for group in range(self.groups):
+        for group in kaio.unroll(range(self.groups)):
             at = side, group, tile * TILE + _first_column(lane)
             scales, *zeros = (each.load(at, 2) for each in self.factors)
             upper, lower = (
@@ -201,7 +201,7 @@ class Warp:
         for number in kaio.range(self.index, tiles * runs, warps, unroll=False):
             tile, run = divmod(number, runs)
             parts = [self.sums.load((warp, tile, run, lane, 0), 4) for warp in range(warps)]
-            for i in range(4):
+            for i in kaio.unroll(range(4)):
                 token = self.share.token + run * RUN + lane % 4 * 2 + i % 2
                 column = self.share.column + tile * TILE + _first_column(lane) + i // 2
                 if (token < end) & (column < out.shape[1]):

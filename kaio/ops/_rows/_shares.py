@@ -62,7 +62,9 @@ class Places:
         self._left = i32(min(length - self._first, runs * self._step))
 
     def numbers(self) -> Any:
-        return range(self._runs if self._is_unrolled else kaio.cdiv(max(self._left, 0), self._step))
+        if self._is_unrolled:
+            return kaio.unroll(range(self._runs))
+        return range(kaio.cdiv(max(self._left, 0), self._step))
 
     def has(self, run: Any) -> Any:
         return run * self._step < self._left if self._is_unrolled else True
