@@ -15,6 +15,7 @@ from kaio._errors import ArgumentError, CompileError, InvalidConfigError
 from kaio._types._annotations import Annotations, Rule
 from kaio._types._dtypes import ScalarType, f32, f64, scalar_type
 from kaio._types._signature import Signature, Spec
+from kaio._types._sizes import SizeClasses
 from kaio.dsl._core._builder import Options
 from kaio.dsl._rewrite._source import remember_source
 from kaio.dsl._trace import Traced, are_traced, trace
@@ -23,6 +24,7 @@ from kaio.ir import PtxModule, Target
 from kaio.runtime._backends._backend import Dim3
 from kaio.runtime._backends._profiling import active_probe
 from kaio.runtime._launch._arguments import Arguments
+from kaio.runtime._launch._classes import classify, smallest_classes
 from kaio.runtime._launch._config import Dims, Setup, as_block, as_cluster, as_dims, as_grid
 from kaio.runtime._launch._executable import Executable, Wrapper
 from kaio.runtime._launch._general import launch
@@ -49,8 +51,9 @@ class Kernel(Launchable):
     Launch it with `k[grid, block](...)`, `k.over(n)(...)` or `k.configure(...)(...)`. A grid or a
     block is an int, or a tuple of up to three for x, y and z.
 
-    It is compiled at its first launch, and again for other dtypes, ranks, layouts or constants, or
-    when a global or closure value that it reads has changed. It can be pickled.
+    It is compiled at its first launch, and again for other dtypes, ranks, layouts or constants, for
+    sizes or integers of another class, or when a global or closure value that it reads has changed.
+    It can be pickled.
     """
 
     def __init__(
@@ -62,6 +65,7 @@ class Kernel(Launchable):
         check: bool,
         cluster: Dim3 | None = None,
         min_blocks: int | None = None,
+        any_size: bool = False,
     ) -> None:
         if not isinstance(function, FunctionType):
             raise CompileError(
@@ -78,7 +82,8 @@ class Kernel(Launchable):
         self._check = check
         self._cluster = cluster
         self._min_blocks = min_blocks
-        self._options = block, default_float, fma, check, cluster, min_blocks
+        self._any_size = any_size
+        self._options = block, default_float, fma, check, cluster, min_blocks, any_size
         self._compiled = BoundedDict[Any, Compiled](_CACHED_SPECIALISATIONS)
         self._traced = BoundedDict[Any, Traced](_CACHED_SPECIALISATIONS)
 
@@ -164,13 +169,15 @@ class Kernel(Launchable):
         arguments = example_arguments(
             self._function, given, params, self._annotations.of_fields, self._default_float
         )
-        return Specialization(self, arguments.specs(), arguments.default_float)
+        return Specialization(self, arguments)
 
-    def ir(self, target: str = "sm_80") -> PtxModule:
+    def ir(self, target: str = "sm_80", *, small: bool = False) -> PtxModule:
         """Compile to kaio's IR, for contiguous and aligned arrays. This needs no GPU.
 
         Args:
             target: The architecture to compile for.
+            small: Give the variant that a launch gets if its sizes and integers are from 0 to
+                2**30. By default the code is right for any.
 
         Returns:
             A module that holds this kernel. It is not yet validated.
@@ -179,14 +186,16 @@ class Kernel(Launchable):
             CompileError: The kernel can't be compiled, or needs `specialize` first.
             ValidationError: kaio does not know the target.
         """
-        return self.specialize().ir(target)
+        return self.specialize().ir(target, small=small)
 
-    def ptx(self, target: str = "sm_80", *, annotate: bool = False) -> str:
+    def ptx(self, target: str = "sm_80", *, annotate: bool = False, small: bool = False) -> str:
         """Compile to PTX, for contiguous and aligned arrays. This needs no GPU.
 
         Args:
             target: The architecture to compile for.
             annotate: Put each Python line in a comment above its instructions.
+            small: Give the variant that a launch gets if its sizes and integers are from 0 to
+                2**30. By default the code is right for any.
 
         Returns:
             Validated PTX.
@@ -195,7 +204,7 @@ class Kernel(Launchable):
             CompileError: The kernel can't be compiled, or needs `specialize` first.
             ValidationError: kaio does not know the target, or the code is not valid for it.
         """
-        return self.specialize().ptx(target, annotate=annotate)
+        return self.specialize().ptx(target, annotate=annotate, small=small)
 
     @functools.cached_property
     def _rules(self) -> list[Rule]:
@@ -207,16 +216,18 @@ class Kernel(Launchable):
             settings = Options(block=self._block, fma=self._fma, **options)
             return trace(self._function, specs, settings, self.__signature__)
 
-    def _module(self, specs: Specs, default_float: ScalarType, target: str) -> PtxModule:
-        return self._traced_for(specs, default_float, target).module
-
     def _traced_for(
-        self, specs: Specs, default_float: ScalarType, target: str, numpy_types: bool = False
+        self,
+        specs: Specs,
+        default_float: ScalarType,
+        target: str,
+        numpy_types: bool = False,
+        sizes: SizeClasses | None = None,
     ) -> Traced:
-        key = specs, default_float, Target(target), numpy_types
+        key = specs, default_float, Target(target), numpy_types, sizes
         traced = self._traced.get(key)
         if traced is None or not traced.unchanged():
-            options = {"default_float": default_float, "numpy_types": numpy_types}
+            options = {"default_float": default_float, "numpy_types": numpy_types, "sizes": sizes}
             traced = self._traced[key] = self._trace(specs, target=key[2], **options)
         return traced
 
@@ -232,30 +243,37 @@ class Kernel(Launchable):
         return self._launch_bound(setup, grid, self._arguments(values))
 
     def _launch_bound(self, setup: Setup, grid: Dim3, arguments: Arguments) -> Wrapper | None:
-        return launch(
-            TracedBinding(arguments, functools.partial(self._compile, arguments)), setup, grid
-        )
+        compile_for = functools.partial(self._compile, arguments, grid[0] * setup.block[0])
+        return launch(TracedBinding(arguments, compile_for), setup, grid)
 
     def _asks_for_checks(self) -> bool:
         return self._check or os.environ.get("KAIO_CHECK", "") not in ("", "0")
 
-    def _compile(self, arguments: Arguments, device: DeviceState, distinct: bool) -> Compiled:
+    def _compile(
+        self, arguments: Arguments, threads_along_x: int, device: DeviceState, distinct: bool
+    ) -> Compiled:
         checked = self._asks_for_checks() or (
             device._backend.stops_at_faults and active_probe.get() is None
         )
         specs = arguments.specs()
-        key = specs, arguments.default_float, device, checked, distinct
-        if (compiled := self._compiled.get(key)) and compiled.is_current():
+        sizes = None if self._any_size else classify(arguments, threads_along_x)
+        large = sizes and (sizes.arrays, sizes.grid)
+        key = specs, arguments.default_float, device, checked, distinct, large
+        if (compiled := self._compiled.get(key)) and compiled.serves(sizes):
             return compiled
         with _compile_lock:
-            if (compiled := self._compiled.get(key)) and compiled.is_current():
+            if (compiled := self._compiled.get(key)) and compiled.serves(sizes):
                 return compiled  # another thread compiled it while this one waited
+            # The classes of integers only ever widen, so arguments that vary soon stop recompiling.
+            if compiled and sizes and compiled.signature.sizes:
+                sizes = sizes.covering(compiled.signature.sizes)
             traced = self._trace(
                 specs,
                 target=device._backend.info.target,
                 default_float=arguments.default_float,
                 checked=checked,
                 distinct=distinct,
+                sizes=sizes,
             )
             traced.module.validate()
             image = device._cached_image(emit_ptx(traced.module, line_info=True))
@@ -270,14 +288,19 @@ class Kernel(Launchable):
 class Specialization:
     """A kernel with all its types and constants fixed, as `Kernel.specialize` returns it."""
 
-    def __init__(self, kernel: Kernel, specs: Specs, default_float: ScalarType) -> None:
-        self._module = functools.partial(kernel._module, specs, default_float)
+    def __init__(self, kernel: Kernel, arguments: Arguments) -> None:
+        self._traced = functools.partial(
+            kernel._traced_for, arguments.specs(), arguments.default_float
+        )
+        self._small = None if kernel._any_size else smallest_classes(arguments)
 
-    def ir(self, target: str = "sm_80") -> PtxModule:
+    def ir(self, target: str = "sm_80", *, small: bool = False) -> PtxModule:
         """Compile to kaio's IR. This needs no GPU.
 
         Args:
             target: The architecture to compile for.
+            small: Give the variant that a launch gets if its sizes and integers are from 0 to
+                2**30. By default the code is right for any.
 
         Returns:
             A module that holds this kernel. It is not yet validated.
@@ -286,14 +309,16 @@ class Specialization:
             CompileError: The kernel can't be compiled.
             ValidationError: kaio does not know the target.
         """
-        return self._module(target)
+        return self._traced(target, sizes=self._small if small else None).module
 
-    def ptx(self, target: str = "sm_80", *, annotate: bool = False) -> str:
+    def ptx(self, target: str = "sm_80", *, annotate: bool = False, small: bool = False) -> str:
         """Compile to PTX. This needs no GPU.
 
         Args:
             target: The architecture to compile for.
             annotate: Put each Python line in a comment above its instructions.
+            small: Give the variant that a launch gets if its sizes and integers are from 0 to
+                2**30. By default the code is right for any.
 
         Returns:
             Validated PTX.
@@ -302,7 +327,7 @@ class Specialization:
             CompileError: The kernel can't be compiled.
             ValidationError: kaio does not know the target, or the code is not valid for it.
         """
-        module = self._module(target)
+        module = self.ir(target, small=small)
         module.validate()
         return emit_ptx(module, annotate=annotate)
 
@@ -318,6 +343,7 @@ def kernel(
     default_float: DTypeLike | None = None,
     fma: bool = True,
     check: bool = False,
+    any_size: bool = False,
 ) -> Callable[[Callable[..., object]], Kernel]: ...
 def kernel(
     function: Callable[..., object] | None = None,
@@ -329,6 +355,7 @@ def kernel(
     default_float: DTypeLike | None = None,
     fma: bool = True,
     check: bool = False,
+    any_size: bool = False,
 ) -> Kernel | Callable[[Callable[..., object]], Kernel]:
     """Make a kernel of a Python function, as `@kaio.kernel` or `@kaio.kernel(block=256)`.
 
@@ -345,6 +372,8 @@ def kernel(
         fma: If False, a product and a sum are never fused into one rounding.
         check: If True, a GPU checks indices and divisions as the simulator does. Each launch then
             waits, so that it can raise the error.
+        any_size: If True, one variant serves all sizes, grids and integers. By default small ones
+            get a faster variant, and the first launch with large ones compiles another.
 
     Returns:
         The kernel, or a decorator that makes it if `function` is left out.
@@ -365,6 +394,8 @@ def kernel(
         raise ArgumentError(f"default_float must be f32 or f64, not {chosen}")
 
     def decorate(function: Callable[..., Any]) -> Kernel:
-        return Kernel(function, shape, chosen, bool(fma), bool(check), group, min_blocks)
+        return Kernel(
+            function, shape, chosen, bool(fma), bool(check), group, min_blocks, bool(any_size)
+        )
 
     return decorate if function is None else decorate(function)

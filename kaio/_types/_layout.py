@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from kaio._errors import ArgumentError
 from kaio._types._dtypes import ScalarType
 from kaio._types._signature import VECTOR_BYTES, ArraySpec
+from kaio._types._sizes import SMALL
 
 Shape = tuple[int, ...]
 
@@ -47,7 +48,7 @@ def is_contiguous(shape: Shape, strides: Shape) -> bool:
 class Layout:
     """An array's element type, shape and strides. `layout_of` makes these, and reuses them."""
 
-    __slots__ = ("dtype", "high", "low", "shape", "specs", "strides")
+    __slots__ = ("dtype", "high", "is_small", "low", "shape", "specs", "strides")
 
     def __init__(self, dtype: ScalarType, shape: Shape, strides: Shape) -> None:
         # Equal NumPy and Python ints share an entry in `layout_of`'s cache, so convert them.
@@ -61,6 +62,8 @@ class Layout:
         #: highest. Both are 0 for an empty array.
         self.low = 0 if 0 in shape else sum(span for span in spans if span < 0)
         self.high = 0 if 0 in shape else sum(span for span in spans if span > 0) + dtype.itemsize
+        #: Whether it is in the size class that 32-bit indices serve.
+        self.is_small = max(((self.high - self.low) // dtype.itemsize, *shape)) <= SMALL
         spec = _strongest_spec(dtype, shape, strides)
         #: The most specific spec of this layout: first at an aligned address, then at any other.
         self.specs = _interned(spec), _interned(spec._replace(aligned=False))

@@ -7,8 +7,8 @@ The PTX parameters of a kernel are its arguments' in order, with structures flat
   elements, all of 64 bits;
 - a constant is none.
 
-After them come its `tensor_maps`, the address of the log, if the kernel has `sites`, and the
-address of the grid barrier's word, if it is `cooperative`.
+After them come its `tensor_maps`, a multiplier and a shift for each of its `divisors`, the address
+of the log, if the kernel has `sites`, and that of the grid barrier's word, if it is `cooperative`.
 """
 
 import inspect
@@ -17,7 +17,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from kaio._types._divisors import Expression
 from kaio._types._dtypes import ScalarType
+from kaio._types._sizes import SizeClasses
 from kaio._types._structs import is_numeric, is_simple, non_field_attributes
 from kaio.ir import Loc
 
@@ -214,3 +216,7 @@ class Signature(NamedTuple):
     #: Whether other threads of a warpgroup or cluster depend on each thread. If so, a thread that
     #: exits at a fault can make the GPU lose its context.
     needs_all_threads: bool = False
+    #: The size classes that it was compiled for. With None, it is right for any launch.
+    sizes: SizeClasses | None = None
+    #: The divisors whose reciprocals it takes as parameters.
+    divisors: tuple[Expression, ...] = ()

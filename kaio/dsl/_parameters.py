@@ -5,6 +5,7 @@ from typing import Any
 from kaio import ir
 from kaio._types._dtypes import ScalarType, boolean, i64, u8, u64
 from kaio._types._signature import VECTOR_BYTES, ArraySpec, ConstSpec, ScalarSpec, Spec, field_path
+from kaio._types._sizes import SMALL
 from kaio._types._structs import ON_HOST, rebuild
 from kaio.dsl._core._refusal import Poison
 from kaio.dsl._core._value import Value, compute, register_type, trailing_zeros
@@ -22,6 +23,9 @@ class Parameters:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self.declared: list[ir.Param] = []
+        sizes = trace.code.options.sizes
+        self._small_arrays = sizes.arrays if sizes else frozenset()
+        self._small_integers = dict(sizes.integers if sizes else ())
 
     def argument(self, path: str, spec: Spec) -> Any:
         if isinstance(spec, ConstSpec) and spec.value is ON_HOST:
@@ -33,7 +37,11 @@ class Parameters:
             self._trace.captures.add(spec.value)
             return spec.value
         if isinstance(spec, ScalarSpec):
-            return self._scalar(path, spec.dtype, "_arg").but(weak=_WEAKNESS[spec.untyped])
+            value = self._scalar(path, spec.dtype, "_arg")
+            # The value's own interval stays whole, so that no type depends on a size class.
+            if path in self._small_integers:
+                self._trace.code.bounds[value.register.name] = self._small_integers[path], SMALL
+            return value.but(weak=_WEAKNESS[spec.untyped])
         if isinstance(spec, ArraySpec):
             self._trace.code.arguments.append(array := self._array(path, spec))
             return array
@@ -59,8 +67,12 @@ class Parameters:
         base.zeros = trailing_zeros(VECTOR_BYTES if spec.aligned else itemsize)
         row_zeros = trailing_zeros(VECTOR_BYTES // itemsize) if spec.aligned else 0
         shape = [self._scalar(f"{path}_size{axis}", i64) for axis in range(spec.ndim)]
+        is_small = path in self._small_arrays
+        if not is_small:
+            self._trace.code.large_arrays.add(path)
         for extent in shape:
             bounded(extent, 0, i64.max)
+            self._trace.code.bounds[extent.register.name] = 0, SMALL if is_small else i64.max
         strides: list[Any] = [
             self._scalar(f"{path}_stride{n}", i64) for n in range(spec.open_strides)
         ]

@@ -142,7 +142,7 @@ def _by_tiles(config: _Tiles) -> Any:
     threads, runs, width, levels, lead, min_blocks = config
     warps = threads // _WARP
 
-    @kaio.kernel(block=threads, min_blocks=min_blocks)
+    @kaio.kernel(block=threads, min_blocks=min_blocks, any_size=True)
     def cumsum_tiles(x: Any, out: Any, inner: Any, board: Any, each_line: i64) -> None:
         """`board` starts as zeros: a tile counter, and then `each_line` words for each line."""
         wide, number = working_type("sum", x.dtype), i64(kaio.block_idx.x)
@@ -212,7 +212,7 @@ def _by_tiles(config: _Tiles) -> Any:
     return cumsum_tiles
 
 
-@kaio.kernel(block=_LINE_THREADS)
+@kaio.kernel(block=_LINE_THREADS, any_size=True)
 def cumsum_lines(x: Array, out: Array, inner: Any, lines: i64) -> None:
     """Scan one whole line in each thread."""
     if kaio.global_idx.x < lines:

@@ -193,7 +193,7 @@ def _kernel(teams: _Teams) -> Any:
     count = _THREADS // members
     along, across = (width, 1) if along_rows else (1, width)
 
-    @kaio.kernel(block=_THREADS, min_blocks=_MIN_BLOCKS if along_rows else None)
+    @kaio.kernel(block=_THREADS, min_blocks=_MIN_BLOCKS if along_rows else None, any_size=True)
     def reduction(
         x: Any, out: Any, kept: Any, reduced: Any, results: i64, length: i64, strides: Any
     ) -> None:

@@ -164,7 +164,9 @@ class Function(Launchable):
         arguments = bind_precompiled(signature, values)
 
         def only_version(device: DeviceState, distinct: bool) -> Compiled:
-            check_assumptions(self.__name__, signature, arguments, distinct)
+            check_assumptions(
+                self.__name__, signature, arguments, grid[0] * setup.block[0], distinct
+            )
             return Compiled(executable, signature, module._is_open)
 
         return launch(TracedBinding(arguments, only_version), setup, grid)

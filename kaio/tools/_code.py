@@ -12,10 +12,13 @@ from kaio.runtime._formats import _names, _text
 Code = Kernel | Specialization | ir.PtxModule | str
 
 
-def as_module(code: Code, target: str | None = None) -> ir.PtxModule:
-    """Return a validated module. With no target, a kernel gets sm_80 and PTX keeps its own."""
+def as_module(code: Code, target: str | None = None, small: bool = True) -> ir.PtxModule:
+    """Return a validated module. With no target, a kernel gets sm_80 and PTX keeps its own.
+
+    With `small`, a kernel gives the variant that most launches run.
+    """
     if isinstance(code, Kernel | Specialization):
-        module = code.ir() if target is None else code.ir(target)
+        module = code.ir(small=small) if target is None else code.ir(target, small=small)
     elif isinstance(code, str):
         if ".version" not in code and code.endswith((".ptx", ".py")):
             raise ArgumentError(f"{code!r} looks like a path: pass the file's PTX text")

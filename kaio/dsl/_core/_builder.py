@@ -9,9 +9,10 @@ from kaio import ir
 from kaio._errors import CompileError
 from kaio._types._dtypes import ScalarType, f32
 from kaio._types._signature import DeclaredArray, Site, TensorMapSpec
+from kaio._types._sizes import SizeClasses
+from kaio.dsl._core import _pseudo
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._semantics import Semantics
-from kaio.ir import isa
 from kaio.ir._names import mangle
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
@@ -41,6 +42,8 @@ class Options(NamedTuple):
     min_blocks: int | None = None
     #: Give every result NumPy's dtype, even if it then wraps. Ops use this to infer result types.
     numpy_types: bool = False
+    #: Which numbers of the launch are small. With None, the code is right for any.
+    sizes: SizeClasses | None = None
 
 
 class BasicBlock:
@@ -119,6 +122,10 @@ class Builder:
         self.hidden_params: dict[str, ir.Param] = {}
         #: The registers that hold a copy of a special register, by names such as "tid.x".
         self.special_registers: dict[str, ir.Reg] = {}
+        #: The least and the most that the parameters and special registers hold, by register name.
+        self.bounds: dict[str, tuple[int, int]] = {}
+        #: The arguments that may be too large for 32-bit indices.
+        self.large_arrays: set[str] = set()
         self.dynamic_shared: ir.Variable | None = None
         #: The names of the constant tables in global memory, by their contents.
         self.tables: dict[bytes, str] = {}
@@ -168,7 +175,7 @@ class Builder:
                 f"the kernel grew past the limit of {MAX_INSTRUCTIONS:,} instructions\n"
                 "Keep a long loop as a loop with kaio.range(...)."
             )
-        instr = ir.Instr(isa.form(mnemonic), operands, guard, self.loc())
+        instr = ir.Instr(_pseudo.form(mnemonic), operands, guard, self.loc())
         self.body.append(instr)
         return instr
 
@@ -180,6 +187,17 @@ class Builder:
     def note_inexact(self, what: Hashable) -> None:
         """Record a step whose result might differ if its operands were known at compile time."""
         self.inexact.append((self.loc(), what))
+
+    def with_operands(
+        self, instr: ir.Instr, operands: Iterable[Operand], guard: ir.Reg | ir.Not | None
+    ) -> ir.Instr:
+        """Return a changed copy of an instruction, which inherits what is recorded about it."""
+        copy = ir.Instr(instr.form, tuple(operands), guard, instr.loc)
+        if id(instr) in self.accesses:
+            self.accesses[id(copy)] = copy, self.accesses[id(instr)][1]
+        if id(instr) in self.fault_exits:
+            self.fault_exits[id(copy)] = copy
+        return copy
 
     def _next(self, family: str) -> int:
         self._counts[family] = number = self._counts.get(family, 0) + 1

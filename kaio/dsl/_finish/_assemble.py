@@ -21,8 +21,10 @@ from kaio._types._signature import (
 )
 from kaio.dsl._core._builder import Builder, flatten
 from kaio.dsl._core._refusal import DoesNotFit
+from kaio.dsl._finish._integer_passes import improve_integers
 from kaio.dsl._finish._loop_passes import improve_loops
 from kaio.dsl._finish._naming import with_readable_names
+from kaio.dsl._finish._positions import with_positions_lowered
 from kaio.dsl._finish._ptxas_faults import avoid_ptxas_faults
 from kaio.dsl._finish._queries import (
     can_wait_for_exited_warp,
@@ -68,13 +70,14 @@ def assemble(
         from kaio.dsl._finish._refill_fences import with_refill_fences
 
         body = with_refill_fences(body, code.setup.rings)
-    body = avoid_ptxas_faults(code, improve_loops(code, body))
+    aligned = _arrays_needing_alignment(code, body)
+    body, divisors = improve_integers(code, body, params)
+    body = avoid_ptxas_faults(code, with_positions_lowered(code, improve_loops(code, body)))
     if any(site.kind != "print" for site in code.sites):
         from kaio.dsl._finish._waits import with_waits_ended_by_faults
 
         body = with_waits_ended_by_faults(code, body)
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
-    aligned = _arrays_needing_alignment(code, body)
     written, read_only = _use_read_only_cache(code, body, arrays)
     used = symbols_used(ir.Kernel(name, body=body))
     variables, reserved = _place_shared(code, body, used)
@@ -92,11 +95,18 @@ def assemble(
         tuple(maps),
         bool(code.options.cluster)
         or any(is_a(each, "wgmma.mma_async") or can_wait_for_exited_warp(each) for each in body),
+        code.options.sizes,
+        tuple(divisors),
     )
     inside = [v for v in variables if v.space != "global" and not v.extern]
     kernel = ir.Kernel(
         name,
-        [*params, *maps.values(), *(code.hidden_params[kind] for kind in hidden)],
+        [
+            *params,
+            *maps.values(),
+            *(param for pair in divisors.values() for param in pair),
+            *(code.hidden_params[kind] for kind in hidden),
+        ],
         with_readable_names(code, body),
         inside,
         required_block=code.options.block,

@@ -16,7 +16,12 @@ from kaio.ir import isa
 
 #: Two arms with at most this many instructions, none slow, both run, and the results are selected.
 _SELECT_LIMIT = 8
-_SLOW = ("div", "rem", "sqrt", "rcp")
+_SLOW = ("div", "rem", "sqrt", "rcp", "floordiv")
+
+
+def _is_slow(instr: ir.Instr) -> bool:
+    opcode = instr.form.opcode
+    return opcode in _SLOW and not (opcode == "floordiv" and type(instr.operands[2]) is ir.Imm)
 
 
 def jump_unless(code: Builder, condition: Value, label: ir.Symbol) -> None:
@@ -163,8 +168,6 @@ class Fork:
         arms: StatementList = [
             item
             for item in body[self.start :]
-            if type(item) is ir.Instr
-            and item.form.effect is isa.Effect.NONE
-            and item.form.opcode not in _SLOW
+            if type(item) is ir.Instr and item.form.effect is isa.Effect.NONE and not _is_slow(item)
         ]
         return arms if len(arms) == len(body) - self.start - 6 else None

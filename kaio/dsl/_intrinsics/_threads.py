@@ -59,7 +59,7 @@ def special(name: str, lo: int, hi: int) -> Value:
     def read() -> Value:
         reg = ir.Reg(f"%{name.replace('.', '_')}" if "." in name else f"%{name}_", "b32")
         code.emit("mov.u32", reg, ir.Special(f"%{name}"))
-        code.special_registers[name] = reg
+        code.special_registers[name], code.bounds[reg.name] = reg, (lo, hi)
         return Value(i32, reg, code.entry, lo, hi)
 
     return constant(lo, i32) if lo == hi else code.once(name, read)

@@ -1,12 +1,15 @@
 """Turns indices into addresses, and checks them."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from kaio._types._dtypes import boolean, i32, i64, u32
+from kaio._types._sizes import SMALL
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._origins import Add, Multiply, Subtract, Widened
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import Value, compute, constant, is_number, trailing_zeros
+from kaio.dsl._core._value import Value, compute, constant, is_number, ptx_type, trailing_zeros
 from kaio.dsl._core._weak import CountedInt
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._promote import Number, describe, number, typed
@@ -88,6 +91,56 @@ def advance(base: Value, index: Value | int, step: Number) -> tuple[Value, int]:
     return _with_zeros(moved, zeros), int(pointer.cast(offset * step))
 
 
+def locate(
+    base: Value, terms: Sequence[tuple[Value | int, Number]], itemsize: int, is_small: bool
+) -> tuple[Value, int]:
+    """Like `advance`, for several indices, each with a step in elements."""
+    if is_small and base.dtype is i64:
+        return _locate_in_32_bits(base, terms, itemsize)
+    offset = 0
+    for index, step in terms:
+        base, moved = advance(base, index, step * itemsize)
+        offset += moved
+    return base, offset
+
+
+def _locate_in_32_bits(
+    base: Value, terms: Sequence[tuple[Value | int, Number]], itemsize: int
+) -> tuple[Value, int]:
+    """In a small array the distance to any element fits 32 bits, so only low bits matter to it."""
+    offset, varying, fixed = 0, list[tuple[Value, Number]](), list[tuple[Value, Number]]()
+    for index, step in terms:
+        step = int(step.const) if isinstance(step, Value) and step.is_constant else step
+        core, scale, shift = _linear(index) if isinstance(index, Value) else (None, 0, index)
+        if isinstance(step, Value):
+            if core is not None:
+                varying.append((_low_product(core, scale), step))
+            # These come last, so that rows i - 1, i and i + 1 share the rest of the sum.
+            fixed.append((step, shift))
+            continue
+        if core is not None:
+            varying.append((core, scale * step))
+        if abs(offset + shift * step) <= SMALL:
+            offset += int(shift * step)
+        else:  # without this part, the rest might not fit 32 bits
+            fixed.append((constant(shift, i32), step))
+    parts = [(value, by) for value, by in varying + fixed if isinstance(by, Value) or by]
+    if not parts:
+        return base, offset * itemsize
+    (value, by), *others = parts
+    if others or isinstance(by, Value) or not 0 < by * itemsize <= SMALL or int(by) & int(by) - 1:
+        value, by = reduce(integers.add, (_low_product(*part) for part in parts)), 1
+    distance = integers.resize(value, i32).but(origin=None)
+    if distance.is_constant:
+        return base, (offset + distance.const * by) * itemsize
+    return advance(base, distance, by * itemsize)[0], offset * itemsize
+
+
+def _low_product(a: Value, b: Number) -> Value:
+    low = integers.resize(b, i32) if isinstance(b, Value) else constant(b, i32)
+    return integers.mul(integers.resize(a, i32), low)
+
+
 def _with_zeros(address: Value, zeros: int) -> Value:
     return integers.bounded(address, address.dtype.min, address.dtype.max, zeros)
 
@@ -120,12 +173,18 @@ def check_bounds(
     check(overflowed, "bounds", "index ", index, f" on axis {axis} of {name} overflowed its type")
 
 
-def position(name: str, axis: int, index: Value | int, size: Any, count: int = 1) -> Value | int:
+def position(
+    name: str, axis: int, index: Value | int, size: Any, count: int = 1, is_small: bool = True
+) -> Value | int:
     """Check an index, and return where it points: a negative one counts from the end."""
     if isinstance(index, int):
         index = size + index if index < 0 else index
     elif not _is_known_from_start(index, size):
         check_bounds(name, axis, index, size, count, -size)
+        if is_small:
+            extent = typed(size)
+            moved = compute(i32, f"position.{ptx_type(index.dtype)}", index, typed(extent, i32))
+            return _with_zeros(moved, min(index.zeros, extent.zeros))
         dtype = i32 if index.dtype.bits <= 32 and typed(size).hi <= i32.max else i64
         shift = integers.select(index < 0, typed(size, dtype), constant(0, dtype))
         return integers.add(typed(index, dtype), shift).but(origin=None, wraps=False)

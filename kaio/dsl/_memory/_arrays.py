@@ -19,7 +19,7 @@ from kaio.dsl._core._traced_object import LoopMerger, Merger, Name, TracedObject
 from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import FLOAT64, PYTHON
 from kaio.dsl._memory import _access, _vectors
-from kaio.dsl._memory._addressing import advance, as_index, position
+from kaio.dsl._memory._addressing import as_index, locate, position
 from kaio.dsl._memory._slices import slice_axis
 from kaio.dsl._scalar._promote import Number, describe, is_typed, storable, typed
 from kaio.dsl._scalar._reports import check
@@ -99,6 +99,11 @@ class ArrayValue(TracedObject):
     @property
     def size(self) -> Any:
         return math.prod(self.shape)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether 32 bits hold each size, and the distance between any two elements."""
+        return builder().large_arrays.isdisjoint(self.roots)
 
     @property
     def T(self) -> "ArrayValue":
@@ -294,7 +299,8 @@ class ArrayValue(TracedObject):
         used = sum(each is not None and each is not Ellipsis for each in keys)
         if used > self.ndim or sum(each is Ellipsis for each in keys) > 1:
             raise Refusal(f"too many indices: {self.name} is {self.describe_in_kernel()}")
-        base, offset, axis = self.base, self.offset, 0
+        axis, is_small = 0, self.is_small
+        terms: list[tuple[Value | int, Number]] = []
         shape: list[Any] = []
         steps: list[Any] = []
         for each in keys:
@@ -310,12 +316,12 @@ class ArrayValue(TracedObject):
                 shape.append(length)
                 steps.append(step * stride)
             else:
-                index = position(self.name, axis, as_index(each), extent)
-            base, moved = advance(base, index, step * self.dtype.itemsize)
-            offset += moved
+                index = position(self.name, axis, as_index(each), extent, is_small=is_small)
+            terms.append((index, step))
             axis += 1
+        base, moved = locate(self.base, terms, self.dtype.itemsize, is_small)
         sizes, strides = (*shape, *self.shape[axis:]), (*steps, *self.steps[axis:])
-        return attrs.evolve(self, base=base, offset=offset, shape=sizes, steps=strides)
+        return attrs.evolve(self, base=base, offset=self.offset + moved, shape=sizes, steps=strides)
 
     def __len__(self) -> int:
         if isinstance(self.shape[0], Value):

@@ -12,7 +12,7 @@ from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._memory import _access
-from kaio.dsl._memory._addressing import advance, as_index, check_bounds
+from kaio.dsl._memory._addressing import as_index, check_bounds, locate
 from kaio.dsl._scalar._promote import describe, is_float, number, storable, typed
 from kaio.dsl._scalar._reports import check
 
@@ -138,7 +138,7 @@ def _locate(array: View, key: Any, count: int, is_partial: bool) -> _Run:
     row, index = array[tuple(outer)], as_index(last)
     _check_index(array, index, count, is_partial)
     itemsize, step = array.dtype.itemsize, row.steps[0]
-    base, offset = advance(row.base, index, step * itemsize)
+    base, offset = locate(row.base, [(index, step)], itemsize, array.is_small)
     view = attrs.evolve(row, base=base, offset=row.offset + offset, shape=(count,))
     zeros = min(row.base.zeros, trailing_zeros(row.offset), trailing_zeros(count * itemsize))
     width = min(1 << zeros, VECTOR_BYTES)

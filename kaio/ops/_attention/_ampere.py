@@ -27,7 +27,7 @@ def kernel(config: Config, form: Form) -> Any:
     rows, keys, (dim, value_dim) = config
     own_rows = rows // WARPS
 
-    @kaio.kernel(block=WARPS * kaio.warp.size)
+    @kaio.kernel(block=WARPS * kaio.warp.size, any_size=True)
     def attention_ampere(
         q: Any, k: Any, v: Any, out: Any, logs: Any, scale: f32, queries: i32
     ) -> None:

@@ -9,7 +9,7 @@ from kaio import u32
 WARPS = 8
 
 
-@kaio.kernel(block=WARPS * kaio.warp.size)
+@kaio.kernel(block=WARPS * kaio.warp.size, any_size=True)
 def attention_combine(parts: Any, logs: Any, out: Any) -> None:
     """A block computes 32 elements of an output row, and its warps divide the parts.
 

@@ -205,7 +205,10 @@ class Consumer:
 def kernel(config: Config, form: Form) -> Any:
     registers = _REGISTERS.get(config.consumers)
 
-    @kaio.kernel(block=config.consumers * WARPGROUP + (WARPGROUP if registers else kaio.warp.size))
+    @kaio.kernel(
+        block=config.consumers * WARPGROUP + (WARPGROUP if registers else kaio.warp.size),
+        any_size=True,
+    )
     def attention_hopper(
         q: Any, k: Any, v: Any, out: Any, logs: Any, scale: f32, queries: i32
     ) -> None:

@@ -38,7 +38,7 @@ def kernel(config: Config, form: Form) -> Any:
     value_dim, rows, keys = config
     own = tuple(range(OWN_ROWS))  # literals keep the row indices in 32 bits
 
-    @kaio.kernel(block=THREADS)
+    @kaio.kernel(block=THREADS, any_size=True)
     def attention_plain(
         q: Any, k: Any, v: Any, out: Any, logs: Any, scale: f64, queries: i32
     ) -> None:

@@ -91,7 +91,7 @@ def by_runs(work: Work, runs: Runs) -> Any:
             for n, out in enumerate(outputs):
                 _write_run(out, runs.outputs[n], first, inner, runs, [r[n] for r in results])
 
-    @kaio.kernel(block=runs.threads, default_float=work.default_float)
+    @kaio.kernel(block=runs.threads, default_float=work.default_float, any_size=True)
     def elementwise(inputs: Any, numbers: typed, outputs: Any, inner: Any, size: i64) -> None:
         block, thread, whole = i64(kaio.block_idx.x), kaio.thread_idx.x, size // each_block
         if block < whole:
@@ -122,7 +122,7 @@ def by_patches(work: Work, patches: Patches) -> Any:
     side = patches.side
     typed: Any = tuple.__class_getitem__(work.number_types)
 
-    @kaio.kernel(block=SIDE * SIDE, default_float=work.default_float)
+    @kaio.kernel(block=SIDE * SIDE, default_float=work.default_float, any_size=True)
     def elementwise_transposing(inputs: Any, numbers: typed, outputs: Any, inner: Any) -> None:
         *outer, top, left = unravel(u32(kaio.block_idx.x), inner)
         # A warp covers 4 by 8 patches, so that it accesses whole 32-byte sectors along both axes.

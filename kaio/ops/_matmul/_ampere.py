@@ -30,7 +30,7 @@ def kernel(config: Config, form: Form) -> Any:
     rows, columns, row_bytes, stages, (down, across), min_blocks, direct = config
     high, wide = rows // down, columns // across
 
-    @kaio.kernel(block=down * across * kaio.warp.size, min_blocks=min_blocks)
+    @kaio.kernel(block=down * across * kaio.warp.size, min_blocks=min_blocks, any_size=True)
     def matmul_ampere(a: Any, b: Any, out: Any, extras: Any) -> None:
         depth, thin = row_bytes // a.itemsize, _SLICE_BYTES // a.itemsize
         place = Tiles(form, a, out, (rows, columns, depth), band=8)[kaio.block_idx.x]

@@ -232,7 +232,9 @@ def kernel(config: Config, form: Form) -> Any:
     shares_registers = config.consumers > 1
     threads = config.consumers * WARPGROUP + (WARPGROUP if shares_registers else kaio.warp.size)
 
-    @kaio.kernel(block=threads, cluster=config.cluster if config.cluster > 1 else None)
+    @kaio.kernel(
+        block=threads, cluster=config.cluster if config.cluster > 1 else None, any_size=True
+    )
     def matmul_hopper(a: Any, b: Any, out: Any, extras: Any) -> None:
         block, role = Block(config, form, a, b, out, extras), kaio.warpgroup.index()
         if role == config.consumers:

@@ -21,7 +21,7 @@ def _indices(number: Any, shape: Any) -> tuple[Any, ...]:
     return (number, *indices) if shape else ()
 
 
-@kaio.kernel(block=THREADS)
+@kaio.kernel(block=THREADS, any_size=True)
 def repack(source: Any, target: Any) -> None:
     """Copy to an array whose rows are padded to 16 bytes. Each thread writes 16 bytes."""
     count = 16 // target.itemsize
@@ -37,7 +37,7 @@ def repack(source: Any, target: Any) -> None:
         target.store((*outer, start), values)
 
 
-@kaio.kernel(block=THREADS)
+@kaio.kernel(block=THREADS, any_size=True)
 def transpose(source: Any, target: Any) -> None:
     """Copy the transposes of matrices, reading and writing along their rows."""
     rows, columns = source.shape[-2:]
@@ -57,7 +57,7 @@ def transpose(source: Any, target: Any) -> None:
 
 @functools.lru_cache(256)
 def add_parts(form: Form) -> Any:
-    @kaio.kernel(block=THREADS)
+    @kaio.kernel(block=THREADS, any_size=True)
     def matmul_add_parts(parts: Any, out: Any, extras: Any) -> None:
         """Add up the sums of the parts of K, always in one order, and apply the epilogue."""
         if kaio.global_idx.x < out.size:

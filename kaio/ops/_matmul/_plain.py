@@ -61,7 +61,7 @@ def kernel(config: Config, form: Form) -> Any:
     lanes_down = min(4, rows // high)
     lanes_across = kaio.warp.size // lanes_down
 
-    @kaio.kernel(block=config.threads, min_blocks=min_blocks)
+    @kaio.kernel(block=config.threads, min_blocks=min_blocks, any_size=True)
     def matmul_plain(a: Any, b: Any, out: Any, extras: Any) -> None:
         dtype = sum_type(a.dtype)
         place = Tiles(form, a, out, (rows, columns, depth), band=8)[kaio.block_idx.x]

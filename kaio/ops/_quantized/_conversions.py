@@ -51,7 +51,7 @@ def _scale_that_fits(level: Any, dtype: Any) -> Any:
     return stored
 
 
-@kaio.kernel(block=THREADS)
+@kaio.kernel(block=THREADS, any_size=True)
 def quantize(matrix: Any, packed: Any, bits: Const[int]) -> None:
     """Each thread packs a word. Threads past the end repeat a column, to take part in shuffles."""
     values, scales, *zeros = packed
@@ -85,7 +85,7 @@ def quantize(matrix: Any, packed: Any, bits: Const[int]) -> None:
                 zeros[0][rows[0] // GROUP, column] = zero
 
 
-@kaio.kernel(block=THREADS)
+@kaio.kernel(block=THREADS, any_size=True)
 def pack(given: Any, packed: Any, bits: Const[int]) -> None:
     """Each thread packs a word from given integers, which are signed if there are no zeros."""
     (integers, *per_group), values = given, packed[0]
@@ -105,7 +105,7 @@ def pack(given: Any, packed: Any, bits: Const[int]) -> None:
             packed[2][group, column] = per_group[1][group, column]
 
 
-@kaio.kernel(block=THREADS)
+@kaio.kernel(block=THREADS, any_size=True)
 def find_misfits(matrix: Any, least: i32, most: i32, firsts: Any) -> None:
     """Each block writes the flat index of its first element out of range, or else the size."""
     first = matrix.size
@@ -117,7 +117,7 @@ def find_misfits(matrix: Any, least: i32, most: i32, firsts: Any) -> None:
         firsts[kaio.block_idx.x] = first
 
 
-@kaio.kernel(block=THREADS)
+@kaio.kernel(block=THREADS, any_size=True)
 def normalise(scales: Any, normalised: Any, factors: Any) -> None:
     """Divide each column's scales by a power of two, so that its weights fit the range of f16.
 
@@ -148,7 +148,7 @@ def _weights(levels: list[Any], scale: Any, dtype: Any) -> list[Any]:
     return [dtype(each) for each in weights]
 
 
-@kaio.kernel(block=THREADS)
+@kaio.kernel(block=THREADS, any_size=True)
 def unpack(packed: Any, matrix: Any, bits: Const[int]) -> None:
     """Unpack to a matrix. One of floats gets the weights, and one of integers gets the levels."""
     values, scales, *zeros = packed

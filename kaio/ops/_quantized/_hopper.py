@@ -140,7 +140,7 @@ class Block:
 
 @functools.lru_cache(256)
 def kernel(config: Config) -> Any:
-    @kaio.kernel(block=(_CONSUMERS + 1) * _WARPGROUP)
+    @kaio.kernel(block=(_CONSUMERS + 1) * _WARPGROUP, any_size=True)
     def quantized_matmul_hopper(x: Any, weights: Any, results: Any) -> None:
         """A weight is its values, scales and any zeros. Its result is an array and any bias."""
         block, role = Block(config, x, weights), kaio.warpgroup.index()

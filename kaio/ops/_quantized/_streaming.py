@@ -219,7 +219,11 @@ def _first_column(lane: Any) -> Any:
 @functools.lru_cache(256)
 def kernel(config: Config) -> Any:
     # Copying without TMA needs more registers than ptxas uses by default, and would spill.
-    @kaio.kernel(block=config.warps * kaio.warp.size, min_blocks=None if config.uses_tma else 1)
+    @kaio.kernel(
+        block=config.warps * kaio.warp.size,
+        min_blocks=None if config.uses_tma else 1,
+        any_size=True,
+    )
     def quantized_matmul(x: Any, weights: Any, results: Any) -> None:
         """A weight is its values, scales and any zeros. Its result is an array and any bias."""
         warp = Warp(config, x, weights)

@@ -12,7 +12,9 @@ from kaio.ops._rows._team import Team
 
 def _kernel_for(team: Team, min_blocks: int | None = None) -> Any:
     cluster = team.blocks if team.blocks > 1 else None
-    return kaio.kernel(block=team.block_threads, cluster=cluster, min_blocks=min_blocks)
+    return kaio.kernel(
+        block=team.block_threads, cluster=cluster, min_blocks=min_blocks, any_size=True
+    )
 
 
 @functools.cache

@@ -45,21 +45,21 @@ class _Parts(Spread):
 
 @functools.cache
 def kernels(formula: type[Formula], width: int) -> tuple[Any, Any, Any]:
-    @kaio.kernel(block=TEAM.lanes)
+    @kaio.kernel(block=TEAM.lanes, any_size=True)
     def rows_summarise(x: Any, records: Any) -> None:
         row, part, share = _load_part(x, width, kaio.block_idx.x)
         summary = formula(x.dtype, x.shape[-1]).summarise(share)
         if TEAM.lane() == 0:
             records[row, part] = share.length, *summary
 
-    @kaio.kernel(block=TEAM.lanes)
+    @kaio.kernel(block=TEAM.lanes, any_size=True)
     def rows_merge(records: Any, summaries: Any, length: i64) -> None:
         parts = _Parts(records[kaio.block_idx.x], 1 + formula.summary_size)
         summary = formula(records.dtype, length).merge(parts)
         if TEAM.lane() == 0:
             summaries[kaio.block_idx.x] = summary
 
-    @kaio.kernel(block=TEAM.lanes)
+    @kaio.kernel(block=TEAM.lanes, any_size=True)
     def rows_finish(x: Any, out: Any, weight: Any, bias: Any, eps: Any, summaries: Any) -> None:
         # Go backwards, since L2 still holds what the first kernel read last.
         row, _, share = _load_part(x, width, max(kaio.grid_dim.x - 1 - kaio.block_idx.x, 0))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kaio._torch_hooks import quick_calls
 from kaio._types._layout import layout_of
 from kaio._types._signature import VECTOR_BYTES, ArraySpec, Signature
+from kaio._types._sizes import SMALL
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._arrays._source import Source
 from kaio.runtime._queue._dispatch import Foreign
@@ -56,6 +57,8 @@ class ArrayChecks:
         self.source, self.written, self.maybe_written = source, written, maybe_written
         #: For each array's path, a function that returns expressions for its address range.
         self._ranges: dict[str, Callable[[], list[str]]] = {}
+        #: For each array's path, an expression that is true if the array is small.
+        self._is_small: dict[str, str] = {}
         #: Arrays to be checked together in `finish`, grouped by the function that checks them.
         self.batches: dict[Callable[..., None], list[ArrayVariables]] = {}
         #: The variable that holds each library's current stream.
@@ -91,6 +94,7 @@ class ArrayChecks:
             else:
                 self.keeps = True
         self._ranges[array.path] = lambda: source.unpack(f"{name}.byte_range", 2)
+        self._is_small[array.path] = f"{name}.layout.is_small"
         sizes = [f"{name}.layout.shape[{axis}]" for axis in range(assumed.ndim)]
         strides = [f"{name}.layout.strides[{axis}]" for axis in range(assumed.open_strides)]
         return [f"{name}.address", *sizes, *strides]
@@ -109,11 +113,16 @@ class ArrayChecks:
             if assumed.aligned and len(sizes) > 1:
                 source.require(f"not {sizes[-1]} % {VECTOR_BYTES // itemsize}")
             self._ranges[array.path] = lambda: [address, f"{address} + {nbytes}"]
+            # An empty array can have a size of any length, so it is left to the general path.
+            self._is_small[array.path] = (
+                f"{'0 < ' * (len(sizes) > 1)}{' * '.join(sizes) or 1} <= {SMALL}"
+            )
         else:
             dtype = source.refer(array.dtype)
             layout = source.let(f"{source.refer(layout_of)}({dtype}, {item.shape}, {strides})")
             found = f"{layout}.specs[{address} % {VECTOR_BYTES} != 0]"
             source.require(f"{found} is {source.refer(array.spec)}")
+            self._is_small[array.path] = f"{layout}.is_small"
             self._ranges[array.path] = lambda: [
                 f"{address} + {layout}.{end}" for end in ("low", "high")
             ]
@@ -151,6 +160,11 @@ class ArrayChecks:
             else:
                 streams.append(self._current_stream(library, ordinal))
         return streams
+
+    def size_classes(self, small: Collection[str]) -> None:
+        """Add a check that the arrays with these paths are small, and that the others are not."""
+        for path, is_small in self._is_small.items():
+            self.source.require(is_small if path in small else f"not {is_small}")
 
     def overlap(self, signature: Signature, aliased: bool) -> None:
         """Add a check that read-only arrays overlap written ones if `aliased`, and else don't."""

@@ -22,6 +22,7 @@ from kaio.runtime._backends._backend import (
     LaunchShape,
     Start,
 )
+from kaio.runtime._launch._classes import Reciprocals
 from kaio.runtime._launch._config import Setup
 from kaio.runtime._queue import _log
 from kaio.runtime._queue._device_state import DeviceState
@@ -80,6 +81,8 @@ class Executable:
         #: For each tensor map, its array's path and a function from that array's parameters to the
         #: map.
         self.tensor_maps: list[tuple[str, Callable[..., bytes]]] = []
+        divisors = self.signature.divisors if self.signature else ()
+        self.reciprocals = Reciprocals(divisors, kernel.params) if divisors else None
         if self.signature and self.signature.tensor_maps:
             from kaio.runtime._launch._tensor_maps import encoders
 

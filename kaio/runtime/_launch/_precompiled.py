@@ -3,12 +3,14 @@
 import itertools
 from typing import Any
 
-from kaio._errors import ArgumentError
+from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._types._annotations import ArrayRule, ConstRule, Rule, ScalarRule, StructRule
 from kaio._types._signature import VECTOR_BYTES, ArraySpec, ScalarSpec, Signature, Spec, StructSpec
+from kaio._types._sizes import SizeClasses
 from kaio._types._structs import field_names
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._launch._arguments import Argument, Arguments, ConstArgument, StructArgument
+from kaio.runtime._launch._classes import classify
 from kaio.runtime._launch._traced import aliased_pairs
 
 _STRENGTH = {"strided": 0, "rows": 1, "contiguous": 2}
@@ -32,14 +34,34 @@ def _rule(spec: Spec) -> Rule:
     return ConstRule()
 
 
-def check_assumptions(name: str, signature: Signature, given: Arguments, distinct: bool) -> None:
+def check_assumptions(
+    name: str, signature: Signature, given: Arguments, threads_along_x: int, distinct: bool
+) -> None:
     for (_, spec), argument in zip(signature.arguments, given.roots, strict=True):
         _check(name, spec, argument)
+    if signature.sizes:
+        _check_sizes(name, signature.sizes, classify(given, threads_along_x))
     if not distinct:
         read, written = aliased_pairs(given.arrays, signature)[0]
         raise ArgumentError(
             f"argument {read.path!r} overlaps {written.path!r}, but {name} was compiled for "
             f"arrays that don't: pass a copy, {_ALTERNATIVE}"
+        )
+
+
+def _check_sizes(name: str, assumed: SizeClasses, found: SizeClasses) -> None:
+    advice = f"compile it without small=True, {_ALTERNATIVE}"
+    if assumed.grid and not found.grid:
+        raise InvalidConfigError(f"{name} was compiled for at most 2**30 threads along x: {advice}")
+    for path in sorted(assumed.arrays - found.arrays):
+        raise ArgumentError(
+            f"argument {path!r} spans more than the 2**30 elements that {name} was compiled "
+            f"for: {advice}"
+        )
+    for path, _ in sorted({*assumed.integers} - {*assumed.covering(found).integers}):
+        raise ArgumentError(
+            f"argument {path!r} is outside the range from 0 to 2**30 that {name} was compiled "
+            f"for: {advice}"
         )
 
 

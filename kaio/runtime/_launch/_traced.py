@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kaio._types._signature import ArraySpec, ConstSpec, ScalarSpec, Signature, leaves
+from kaio._types._sizes import SMALL, SizeClasses
 from kaio._types._structs import ON_HOST, other_slots
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._arrays._staging import Region, plan_regions
@@ -33,6 +34,11 @@ class Compiled(NamedTuple):
     #: Returns False once the code is stale: a captured value changed, or its module was closed.
     is_current: Callable[[], bool]
 
+    def serves(self, found: SizeClasses | None) -> bool:
+        """Whether it is current, and right for a launch whose integers are in these classes."""
+        assumed = self.signature.sizes
+        return (not (assumed and found) or assumed.covering(found) == assumed) and self.is_current()
+
 
 def aliased_pairs(
     arrays: list[ArrayDescriptor], signature: Signature
@@ -56,32 +62,38 @@ class TracedBinding(Binding):
         self.arrays, self._arguments, self._compile_for = arguments.arrays, arguments, compile_for
 
     def resolve(self, device: DeviceState) -> tuple[Executable, list[Region]]:
-        specs = self._arguments.specs()
         compiled = self._compile_for(device, True)
         # Staging depends on which arrays are written, which only tracing tells. It can change the
         # arrays' layouts, and then the kernel is compiled again.
         regions = plan_regions(self.arrays, compiled.signature.written)
         self._no_alias = compiled.signature
         self._aliased = bool(aliased_pairs(self.arrays, compiled.signature))
-        if self._aliased or (regions and specs != self._arguments.specs()):
+        if self._aliased or regions:
             compiled = self._compile_for(device, not self._aliased)
         self._executable, signature, self.is_current = compiled
+        self._sizes = signature.sizes
         self.written = self.reported = signature.written
         self._assumed = [spec for argument in signature.arguments for _, spec in leaves(*argument)]
         return self._executable, regions
 
     def parameters(self) -> list[bytes]:
-        parameters, words = [], {}
+        parameters, words, executable = [], {}, self._executable
         for leaf, spec in zip(self._arguments.leaves, self._assumed, strict=True):
             if isinstance(leaf, ScalarArgument):
                 parameters.append(leaf.data)
             elif isinstance(spec, ArraySpec):
                 words[leaf.path] = leaf.address, *leaf.shape, *leaf.strides[: spec.open_strides]
                 parameters += [struct.pack("<q", word) for word in words[leaf.path]]
-        return parameters + [encode(*words[path]) for path, encode in self._executable.tensor_maps]
+        parameters += [encode(*words[path]) for path, encode in executable.tensor_maps]
+        if (table := executable.reciprocals) is not None:
+            numbers = table[tuple(int.from_bytes(parameters[at], "little") for at in table.inputs)]
+            parameters += map(struct.pack, table.codes, numbers)
+        return parameters
 
     def wrapper_writer(self) -> WrapperWriter:
-        return _TracedWriter(self._arguments, self._assumed, self._no_alias, self._aliased)
+        return _TracedWriter(
+            self._arguments, self._assumed, self._no_alias, self._aliased, self._sizes
+        )
 
 
 class _TracedWriter(WrapperWriter):
@@ -93,14 +105,19 @@ class _TracedWriter(WrapperWriter):
         assumed: list[ScalarSpec | ArraySpec],
         no_alias: Signature,
         aliased: bool,
+        sizes: SizeClasses | None,
     ) -> None:
         """`no_alias` is the signature that assumes no overlap, and `aliased` says there is some."""
         super().__init__(no_alias.written)
+        self.sizes = sizes
+        self._integers = dict(sizes.integers if sizes else ())
         self._assumed = dict(zip([leaf.path for leaf in arguments.leaves], assumed, strict=True))
         roots = arguments.roots
         for name, root in zip(self.source.unpack("args", len(roots)), roots, strict=True):
             self._argument(name, root)
         self.arrays.finish()
+        if sizes:
+            self.arrays.size_classes(sizes.arrays)
         self.arrays.overlap(no_alias, aliased)
 
     def _argument(self, name: str, argument: Argument) -> None:
@@ -148,7 +165,11 @@ class _TracedWriter(WrapperWriter):
     def _scalar(self, name: str, argument: ScalarArgument) -> None:
         dtype, value = argument.spec.dtype, argument.value
         self.source.require_type(name, value)
-        if dtype.name in INTEGER_CODES and isinstance(value, int | np.integer):
+        if dtype.name in INTEGER_CODES:
+            if not isinstance(value, int | np.integer):
+                name = self.source.let(f"int({name})")
+            if argument.path in self._integers:
+                self.source.require(f"{self._integers[argument.path]} <= {name} <= {SMALL}")
             self.parameters.append((INTEGER_CODES[dtype.name], name))
         elif dtype.name in FLOAT_CODES and isinstance(value, float | np.float32 | np.float16):
             self.parameters.append((FLOAT_CODES[dtype.name], name))

@@ -13,6 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from kaio._types._signature import TENSOR_MAP_BYTES, ArraySpec
+from kaio._types._sizes import SMALL, SizeClasses
 from kaio.runtime._arrays._adapters import adapter_of
 from kaio.runtime._arrays._checks import ArrayChecks
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
@@ -72,6 +73,8 @@ class WrapperWriter:
         self.arrays = ArrayChecks(self.source, written, maybe_written)
         #: The struct code and the expression of each PTX parameter.
         self.parameters: list[tuple[str, str]] = []
+        #: The size classes that the code is for, if it has other variants.
+        self.sizes: SizeClasses | None = None
         #: The expressions for each array's parameters.
         self._words: dict[str, list[str]] = {}
 
@@ -91,6 +94,14 @@ class WrapperWriter:
         for path, encode in executable.tensor_maps:
             made = source.let(f"{source.refer(encode)}({', '.join(self._words[path])})")
             self.parameters.append((f"{TENSOR_MAP_BYTES}s", made))
+        if (table := executable.reciprocals) is not None:
+            inputs = ", ".join(self.parameters[at][1] for at in table.inputs)
+            numbers = source.unpack(f"{source.refer(table)}[{inputs},]", len(table.codes))
+            self.parameters += zip(table.codes, numbers, strict=True)
+        prologue = ["head = make_head(grid)"] if direct else []
+        if self.sizes:
+            is_other = f"grid[0] {'>' if self.sizes.grid else '<='} {SMALL // setup.block[0]}"
+            prologue.insert(0, f"if {is_other}: return fallback")
         stream, unordered = self._stream(setup, executable)
         layout = self._layout(executable, direct.header if direct else "<")
         values = ", ".join(value for _, value in self.parameters)
@@ -103,7 +114,7 @@ class WrapperWriter:
             params = source.let(f"pack({values})")
         launch = ("\n" + " " * 12).join(_DIRECT_LAUNCH if direct else _LAUNCH)
         text = _TEMPLATE.format(
-            prologue="head = make_head(grid)" if direct else "",
+            prologue="\n    ".join(prologue),
             checks=("\n" + " " * 16).join(source.lines),
             effects="; ".join(arrays.effects),
             unordered=unordered,

@@ -66,6 +66,9 @@ def make_parser() -> argparse.ArgumentParser:
     )
 
     ptx = on_kernel("ptx", "Print a kernel's PTX")
+    ptx.add_argument(
+        "--small", action="store_true", help="print the variant for sizes and integers up to 2**30"
+    )
 
     check = command("check", "Validate files of PTX")
     check.add_argument("files", nargs="+", metavar="FILE.ptx", help="- reads standard input")

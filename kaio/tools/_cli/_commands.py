@@ -18,7 +18,7 @@ from kaio.tools._code import as_module, find_kernel
 
 def ptx(options: argparse.Namespace) -> int:
     code, name = _files.load(options.code, options.set, options.target)
-    module = as_module(code, options.target)
+    module = as_module(code, options.target, options.small)
     if name is not None:
         find_kernel(module, name)
     print_code(emit_ptx(module, annotate=options.annotate))

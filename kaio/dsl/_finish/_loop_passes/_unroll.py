@@ -4,12 +4,13 @@ ptxas unrolls a loop of unknown length only if it stores nothing, and only by fo
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._queries import find_loops
+from kaio.dsl._finish._loop_passes._stepping import SteppedTrip
+from kaio.dsl._finish._queries import find_loops, instructions
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 from kaio.ir.isa import Effect
@@ -38,15 +39,23 @@ class _Counted(NamedTuple):
 
 def with_loading_loops_unrolled(code: Builder, body: Sequence[Statement]) -> list[Statement]:
     result: StatementList = list(body)
+    reads = _count_reads(instructions(body).values())
     for top, end in find_loops(body):
         if end - top <= _LONGEST_TRIP and (loop := _as_counted(body[top + 1 : end + 1])):
             label, back, after = body[top], body[end], code.label("finished")
             ahead: StatementList = []
+            inside = _count_reads(loop.trip)
+            written = (reg for each in loop.trip for reg in each.registers()[1])
+            outside: set[Operand] = {reg for reg in written if reads[reg] > inside[reg]}
             with code.located_at(loop.test.loc), code.writing_to(ahead):
                 for copies in _stages(loop.trip):
-                    _emit_unrolled(code, loop, copies, after)
+                    _emit_unrolled(code, loop, SteppedTrip(code, loop.trip, outside), copies, after)
             result[top], result[end] = [ahead, label], [back, ir.Label(after.name)]
     return list(flatten(result))
+
+
+def _count_reads(instrs: Iterable[ir.Instr]) -> Counter[ir.Reg]:
+    return Counter(reg for each in instrs for reg in each.registers()[0])
 
 
 def _as_counted(statements: Sequence[Statement]) -> _Counted | None:
@@ -86,9 +95,11 @@ def _as_counted(statements: Sequence[Statement]) -> _Counted | None:
     return _Counted(counter, step, limit, test, [each for each in trip if each is not test])
 
 
-def _emit_unrolled(code: Builder, loop: _Counted, copies: int, after: ir.Symbol) -> None:
+def _emit_unrolled(
+    code: Builder, loop: _Counted, trip: SteppedTrip, copies: int, after: ir.Symbol
+) -> None:
     """Emit a loop that runs `copies` trips at a time, and leaves any others to what follows."""
-    counter, step, limit, test, trip = loop
+    counter, step, limit, test, _ = loop
     bits, below = counter.type[1:], test.form.mnemonic
 
     def result(type_: str, mnemonic: str, *inputs: Operand) -> ir.Reg:
@@ -97,7 +108,11 @@ def _emit_unrolled(code: Builder, loop: _Counted, copies: int, after: ir.Symbol)
         return reg
 
     # The last copy runs `reach` past the counter. These tests are exact, whatever the operands.
-    reach = result(counter.type, f"mul.lo.u{bits}", step, ir.Imm(copies - 1))
+    reach: Operand
+    if isinstance(step, ir.Imm):
+        reach = ir.Imm(step.bits * (copies - 1) % 2 ** int(bits))
+    else:
+        reach = result(counter.type, f"mul.lo.u{bits}", step, ir.Imm(copies - 1))
     room = result(counter.type, f"sub.u{bits}", limit, counter)
     longest_step = 2 ** int(bits) // copies
     tests: list[tuple[str, Operand, Operand]] = [(below, counter, limit)]
@@ -107,11 +122,12 @@ def _emit_unrolled(code: Builder, loop: _Counted, copies: int, after: ir.Symbol)
     remainder = code.label("remainder")
     for each in tests:
         code.emit("bra", remainder, guard=ir.Not(result("pred", *each)))
+    trip.emit_start(remainder)
     last_start = result(counter.type, f"sub.u{bits}", limit, reach)
 
     top = code.label("unrolled")
     code.place(top)
-    code.body += trip * copies
+    trip.emit_copies(copies)
     code.emit("bra", top, guard=result("pred", below, counter, last_start))
     code.body.append(test)
     code.emit("bra", after, guard=ir.Not(test.registers()[1][0]))

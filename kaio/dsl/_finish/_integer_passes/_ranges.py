@@ -1,0 +1,295 @@
+"""Range analysis: finds an interval for each integer that an instruction reads or writes.
+
+Each register is a node of a graph. Where a branch has compared a register, the code under it reads
+a node of its own, with what the comparison leaves. The ranges grow until they hold for every trip
+of every loop, and are then computed once more, which takes back most of the overshoot.
+"""
+
+import heapq
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+from kaio import ir
+from kaio._types._sizes import SMALL
+from kaio.dsl._core._builder import Builder
+from kaio.dsl._finish._integer_passes import _intervals as intervals
+from kaio.dsl._finish._integer_passes._conditions import Comparison, Conditions
+from kaio.dsl._finish._integer_passes._dominators import Dominators
+from kaio.dsl._finish._integer_passes._intervals import UNKNOWN, stated_ranges, whole, wrapped
+from kaio.dsl._finish._integer_passes._steps import (
+    BITS,
+    Interval,
+    Operation,
+    Step,
+    Steps,
+    step_operation,
+)
+from kaio.ir._flow import BasicBlock
+from kaio.ir._nodes import Statement
+from kaio.ir._operands import Operand
+
+#: A bound that a loop moves jumps to the next of these, so that it is settled in a few rounds.
+_UPPER_BOUNDS = 0, SMALL, 2**31 - 1, 2**32 - 1, 2**63 - 1, 2**65
+_LOWER_BOUNDS = 0, -SMALL, -(2**31), -(2**63)
+_NARROW_TYPES = {f"{k}{bits}": whole(bits, k == "s") for k in "su" for bits in (8, 16)}
+
+
+class _Node:
+    """A range, and how it follows from others. That of a phi is the hull of its inputs."""
+
+    __slots__ = ("bits", "inputs", "is_carried", "number", "phi", "readers", "rule", "value")
+
+    def __init__(self, bits: int, value: Interval | None = None) -> None:
+        self.bits, self.value = bits, value
+        self.rule: Callable[[list[Interval]], Interval] | None = None
+        self.inputs: list[_Node] = []
+        self.readers: list[_Node] = []
+        #: The phi that it is written to, and whether a loop takes it back to an earlier reader.
+        self.phi: _Node | None = None
+        self.is_carried = False
+        self.number = 0
+
+    @property
+    def range(self) -> Interval:
+        return self.value or whole(self.bits)
+
+    def computed(self) -> Interval:
+        if self.rule is None:
+            return self.range
+        return wrapped(*self.rule([each.range for each in self.inputs]), self.bits)
+
+
+def with_ranges(code: Builder, body: Sequence[Statement]) -> Steps:
+    """Return the body with its integer instructions as steps."""
+    graph = _Graph(code, body)
+    _grow(graph.nodes)
+    _tighten(graph.nodes)
+    steps: Steps = list(body)
+    for at, (op, inputs, node) in graph.steps.items():
+        instr = body[at]
+        assert type(instr) is ir.Instr
+        (target,) = instr.registers()[1]
+        ranges = tuple(each.range for each in inputs)
+        steps[at] = Step(
+            op, target, instr.operands[1 : len(ranges) + 1], ranges, node.range, instr.loc
+        )
+    return steps
+
+
+class _Graph:
+    def __init__(self, code: Builder, body: Sequence[Statement]) -> None:
+        self._code, self._body = code, body
+        self._tree = tree = Dominators(body, code.mutable)
+        self._conditions = Conditions(body, tree)
+        #: In an order in which only a loop leads back.
+        self.nodes: list[_Node] = []
+        #: For each step's position, its operation and the nodes of its sources and its result.
+        self.steps: dict[int, tuple[Operation, list[_Node], _Node]] = {}
+        self._registers: dict[str, _Node] = {}
+        #: The nodes that the branches above this point have given registers, the latest last.
+        self._restricted: dict[str, list[_Node]] = {}
+        entered: list[list[str]] = []
+        for block, is_entered in tree.walk():
+            if not is_entered:
+                self._forget(entered.pop())
+                continue
+            entered.append(self._assume(self._conditions.on_entry(block), block, block.start))
+            for at in tree.positions[block]:
+                if type(instr := body[at]) is ir.Instr:
+                    self._add(instr, block, at)
+
+    def _node(self, bits: int, rule: Callable[..., Interval], inputs: list[_Node]) -> _Node:
+        node = _Node(bits)
+        node.rule, node.inputs, node.number = rule, inputs, len(self.nodes)
+        for each in inputs:
+            each.readers.append(node)
+        self.nodes.append(node)
+        return node
+
+    def _read(self, operand: Operand, bits: int, block: BasicBlock, at: int) -> _Node:
+        if type(operand) is ir.Imm:
+            return _Node(bits, wrapped(operand.bits, operand.bits, bits))
+        if type(operand) is not ir.Reg or operand.type not in BITS:
+            return _Node(64, UNKNOWN)
+        known = self._restricted.get(operand.name)
+        if known and self._tree.is_stable(operand.name, block, at):
+            return known[-1]
+        return self._registers.get(operand.name) or _Node(BITS[operand.type])
+
+    def _assume(self, comparisons: list[Comparison], block: BasicBlock, at: int) -> list[str]:
+        """Restrict registers from here on, and return their names."""
+        names = []
+        for reg, relation, op, compared_at, other in comparisons:
+            if compared_at not in self.steps or not self._tree.is_stable(reg.name, block, at):
+                continue
+            inputs = [self._read(reg, op.bits, block, at), self.steps[compared_at][1][other]]
+            node = self._node(op.bits, partial(_restriction, relation, op), inputs)
+            self._restricted.setdefault(reg.name, []).append(node)
+            names.append(reg.name)
+            # What holds for a widened number holds for the number itself.
+            made = self._definition(reg, block, at)
+            if made and made[0].name == "cvt" and made[0].bits == 32 and type(made[1][0]) is ir.Reg:
+                inputs = [self._read(small := made[1][0], 32, block, at), node]
+                self._restricted.setdefault(small.name, []).append(self._node(32, _low, inputs))
+                names.append(small.name)
+        return names
+
+    def _forget(self, names: list[str]) -> None:
+        for name in names:
+            self._restricted[name].pop()
+
+    def _definition(
+        self, reg: Operand, block: BasicBlock, at: int
+    ) -> tuple[Operation, tuple[Operand, ...]] | None:
+        """Return how a register was computed, if the same sources would give the same here."""
+        writes = self._tree.writes[reg.name] if type(reg) is ir.Reg else []
+        if len(writes) != 1 or writes[0][1] not in self.steps:
+            return None
+        instr = self._body[writes[0][1]]
+        assert type(instr) is ir.Instr
+        for each in instr.registers()[0]:
+            is_stable = partial(self._tree.is_stable, each.name)
+            if not (is_stable(*writes[0]) and is_stable(block, at)):
+                return None
+        return self.steps[writes[0][1]][0], instr.operands[1:]
+
+    def _add(self, instr: ir.Instr, block: BasicBlock, at: int) -> None:
+        op = step_operation(instr)
+        if op is None:
+            for reg in instr.registers()[1]:
+                if reg.type in BITS:
+                    self._write(reg, self._fixed(reg, _range_by_opcode(instr, BITS[reg.type])))
+            return
+        target, sources = instr.operands[0], instr.operands[1:]
+        assert type(target) is ir.Reg
+        inputs = self._inputs(op, sources, block, at)
+        if target.type not in BITS:
+            node = _Node(64, UNKNOWN)
+        elif op.name == "ld.param":
+            node = self._fixed(target, whole(op.bits))
+        elif self._counts_threads(op, sources):
+            node = self._fixed(target, (0, SMALL))
+        else:
+            node = self._node(BITS[target.type], partial(intervals.result, op), inputs)
+        self.steps[at] = op, inputs, node
+        if target.type in BITS:
+            self._write(target, node)
+
+    def _inputs(
+        self, op: Operation, sources: tuple[Operand, ...], block: BasicBlock, at: int
+    ) -> list[_Node]:
+        bits = 64 if op.name == "mad.wide" else op.bits
+        inputs = [self._read(each, bits, block, at) for each in sources]
+        if op.name == "floordiv":
+            pairs = zip(inputs, stated_ranges(op, sources), strict=False)
+            rule = partial(_restriction, "eq", op)
+            return [self._node(bits, rule, [node, _Node(bits, known)]) for node, known in pairs]
+        if op.name == "selp":
+            for side in 0, 1:
+                names = self._assume(self._conditions.where(sources[2], not side), block, at)
+                inputs[side] = self._read_again(sources[side], bits, block, at)
+                self._forget(names)
+        elif op.name == "mov":
+            inputs[0] = self._read_again(sources[0], bits, block, at)
+        return inputs
+
+    def _read_again(self, operand: Operand, bits: int, block: BasicBlock, at: int) -> _Node:
+        """Read a register. A sum such as `i + 1` gains from what has since been shown of `i`."""
+        node, made = self._read(operand, bits, block, at), self._definition(operand, block, at)
+        if not made or made[0].name not in ("add", "sub"):
+            return node
+        terms = [self._read(each, bits, block, at) for each in made[1]]
+        again = self._node(bits, partial(intervals.result, made[0]), terms)
+        return self._node(bits, _low, [node, again])
+
+    def _counts_threads(self, op: Operation, sources: tuple[Operand, ...]) -> bool:
+        """Whether this is `block_idx.x * block_dim.x` or the like, in a grid known to be small."""
+        sizes, special = self._code.options.sizes, self._code.special_registers.get
+        if not (op.name in ("mul.lo", "mul.wide") and sizes and sizes.grid):
+            return False
+        return special("ntid.x") in sources and (
+            special("ctaid.x") in sources or special("nctaid.x") in sources
+        )
+
+    def _fixed(self, reg: ir.Reg, default: Interval) -> _Node:
+        value = self._code.bounds.get(reg.name, default)
+        return self._node(BITS[reg.type], lambda _: value, [])
+
+    def _write(self, reg: ir.Reg, node: _Node) -> None:
+        if len(self._tree.writes[reg.name]) == 1:
+            self._registers[reg.name] = node
+            return
+        node.phi = phi = self._registers.setdefault(reg.name, _Node(node.bits))
+        node.is_carried = bool(phi.readers)
+        phi.inputs.append(node)
+
+
+def _restriction(relation: str, op: Operation, ranges: list[Interval]) -> Interval:
+    return intervals.restricted(ranges[0], relation, ranges[1], op)
+
+
+def _low(ranges: list[Interval]) -> Interval:
+    """Combine two ranges of the same low bits. Only if they lie close can both be used."""
+    (lo, hi), (least, most) = ranges
+    if max(hi, most) - min(lo, least) < 2**32 and max(lo, least) <= min(hi, most):
+        return max(lo, least), min(hi, most)
+    return min(ranges, key=lambda each: each[1] - each[0])
+
+
+def _range_by_opcode(instr: ir.Instr, bits: int) -> Interval:
+    """Return what is known of the result of an instruction that is no step."""
+    opcode, words = instr.form.opcode, instr.form.mnemonic.split(".")
+    if instr.guard:
+        return whole(bits)
+    if opcode in ("popc", "clz"):
+        return 0, 64
+    if opcode == "ld" or (words[:-1] == ["cvt", f"{words[-1][0]}32"] and bits == 32):
+        return _NARROW_TYPES.get(words[-1], whole(bits))
+    if opcode == "bfe" and type(length := instr.operands[3]) is ir.Imm and 0 < length.bits < bits:
+        return whole(length.bits, words[-1][0] == "s")
+    return whole(bits)
+
+
+def _grow(nodes: list[_Node]) -> None:
+    pending = list(range(len(nodes)))
+    is_pending = [True] * len(nodes)
+    while pending:
+        node = nodes[heapq.heappop(pending)]
+        is_pending[node.number] = False
+        value = node.computed()
+        if value == node.value:
+            continue
+        node.value, readers = value, node.readers
+        if (phi := node.phi) and not (phi.value and intervals.within(value, phi.value)):
+            phi.value = _widened(phi, value, node.is_carried)
+            readers = readers + phi.readers
+        for each in readers:
+            if not is_pending[each.number]:
+                is_pending[each.number] = True
+                heapq.heappush(pending, each.number)
+
+
+def _widened(phi: _Node, value: Interval, is_carried: bool) -> Interval:
+    if phi.value is None:
+        return value
+    lo, hi = intervals.hull(phi.value, value)
+    if is_carried and lo < phi.value[0]:
+        lo = next(each for each in _LOWER_BOUNDS if each <= lo)
+    if is_carried and hi > phi.value[1]:
+        hi = next(each for each in _UPPER_BOUNDS if each >= hi)
+    # The whole range is kept in both its forms, signed and not, so that it holds any other.
+    half = 1 << phi.bits - 1
+    return (lo, hi) if hi - lo < 2 * half - 1 else (-half, 4 * half)
+
+
+def _tighten(nodes: list[_Node]) -> None:
+    def merge(phi: _Node) -> None:
+        phi.value = wrapped(*reduce(intervals.hull, (each.range for each in phi.inputs)), phi.bits)
+
+    for node in nodes:
+        if node.phi and node is node.phi.inputs[-1]:
+            merge(node.phi)
+    for node in nodes:
+        node.value = node.computed()
+        if node.phi and node is node.phi.inputs[-1]:
+            merge(node.phi)

@@ -1,0 +1,159 @@
+"""What range analysis does to the variant for small launches, and that it means the same."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+import kaio
+from kaio import Array, Array2D, Array3D, f32, i32, i64
+from kaio.dsl._finish._integer_passes import _intervals
+from kaio.dsl._finish._integer_passes._steps import Operation
+from tests.dsl.oracle import agrees
+
+
+def wide_arithmetic(kernel):
+    """The instructions on 64-bit integers, but for those that make an address."""
+    found = re.findall(r"^\s+([\w.]+\.[sub]64) (.*);", kernel.ptx(small=True), re.MULTILINE)
+    return [op for op, rest in found if "_ptr" not in rest and "_at" not in rest and op[0] != "."]
+
+
+@kaio.kernel
+def periodic(u: Array3D[f32], out: Array3D[f32], r: int):
+    k, j, i = kaio.global_idx.x, kaio.global_idx.y, kaio.global_idx.z
+    nx, ny, nz = u.shape
+    if i < nx and j < ny and k < nz:
+        out[i, j, k] = u[(i - r) % nx, j, k] + u[i, (j + r) % ny, min(k + 1, nz - 1)]
+
+
+@kaio.kernel
+def search(keys: Array[f32], out: Array[i32]):
+    for i in range(kaio.global_idx.x, len(out), kaio.global_dim.x):
+        low, high = 0, len(keys)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if keys[middle] < i else (low, middle)
+        out[i] = low
+
+
+@kaio.kernel
+def insert(a: Array2D[f32]):
+    row = a[kaio.block_idx.x]
+    for i in range(len(row) - 1, 0, -2):
+        j = i
+        while j + 1 < len(row) and row[j] > row[j + 1]:
+            row[j], row[j + 1] = row[j + 1], row[j]
+            j += 1
+
+
+@pytest.mark.parametrize("kernel", [periodic, search, insert], ids=lambda each: each.__name__)
+def test_index_arithmetic_takes_32_bits_and_no_division(kernel):
+    assert wide_arithmetic(kernel) == []
+    assert not re.search(r"\b(div|rem)\.", kernel.ptx(small=True))
+    assert re.search(r"setp\.\w+\.[su]64", kernel.ptx())
+
+
+def test_a_total_that_may_pass_32_bits_keeps_64():
+    @kaio.kernel
+    def total(out: Array[i64], n: int):
+        t = 0
+        for k in range(n - 5, n):
+            t += k
+        out[:] = t, n * n, (n + n + n) // 3
+
+    total[1, 1](out := np.zeros(3, np.int64), n := 2**30)
+    assert out.tolist() == [5 * n - 15, n * n, n]
+
+
+def test_a_test_that_the_ranges_decide_goes_with_its_branch():
+    @kaio.kernel
+    def clamped(x: Array[f32], n: int):
+        i = kaio.global_idx.x
+        if i + n < 0 or len(x) > 2**31:
+            for k in range(n):
+                x[k // n] = 7
+        x[max(i, 0)] = 1
+
+    assert "bra" in clamped.ptx()
+    assert not re.search("bra|max|setp|multiplier", clamped.ptx(small=True))
+
+
+@kaio.kernel
+def column_dot(a: Array2D[i64], b: Array2D[i64], ends: Array[i32], out: Array[i64]):
+    total = 0
+    for k in range(ends[0], ends[1]):
+        total = total * 3 + a[1, k] * b[k + 1, 2]
+    out[0] = total
+
+
+def test_an_unrolled_loop_steps_its_addresses():
+    text = column_dot.ptx(small=True).partition("$for_k_unrolled:\n")[2]
+    text = text[: text.index("bra $for_k_unrolled")]
+    assert re.findall(r"\[%a_at(\+\d+)?\]", text) == ["", "+8", "+16", "+24"]
+    assert text.count("mad.wide.s32 %b_at") == text.count("mad") == 4 and "min" not in text
+
+
+@pytest.mark.parametrize("ends", [(0, 19), (3, 7), (-1, 9), (-2, 9), (-12, -3), (5, 5)])
+def test_stepped_addresses_still_count_from_the_end(device, ends):
+    a, b = np.arange(40).reshape(2, 20) ** 2, np.arange(60).reshape(20, 3) - 7
+    want = 0
+    for k in range(*ends):
+        want = want * 3 + a[1, k] * b[k + 1, 2]
+    where = kaio.Device("sim", gpu_code=True) if str(device).startswith("sim") else device
+    column_dot.configure(1, 1, device=where)(a, b, np.int32(ends), out := np.zeros(1, np.int64))
+    assert out[0] == want
+
+
+@agrees([3, 9], [0, 2], [2**31 - 1, 4], [-5, 3])
+def test_what_a_branch_showed_is_forgotten_when_the_variable_changes(x, out):
+    a, b = int(x[0]), 2**35
+    for k in range(x[1]):
+        small = a < 100
+        a, b = b + k, a
+        if small:
+            out[k] = a // 7 + b
+
+
+def _numbers(interval, bits):
+    return [each % 2**bits for each in range(interval[0], interval[1] + 1)]
+
+
+MEANINGS = {
+    "add": int.__add__,
+    "sub": int.__sub__,
+    "mul.lo": int.__mul__,
+    "and": int.__and__,
+    "or": int.__or__,
+    "xor": int.__xor__,
+    "min": min,
+    "max": max,
+    "floordiv": int.__floordiv__,
+    "mod": int.__mod__,
+    "abs": lambda a, _: abs(a),
+    "not": lambda a, _: ~a,
+    "neg": lambda a, _: -a,
+    **{name: getattr(int, f"__{name}__") for name in ("lt", "le", "gt", "ge", "eq", "ne")},
+}
+
+
+@pytest.mark.parametrize("kind", "su")
+@pytest.mark.parametrize("name", MEANINGS)
+def test_every_interval_of_three_bits(name, kind):
+    op, meaning = Operation(name, kind, 3), MEANINGS[name]
+    every = {_intervals.wrapped(lo, lo + width, 3) for lo in range(8) for width in range(8)}
+
+    def read(bits):
+        return bits - 8 * (kind == "s" and bits > 3)
+
+    for a, b in itertools.product(every, repeat=2):
+        pairs = itertools.product(map(read, _numbers(a, 3)), map(read, _numbers(b, 3)))
+        if len(name) == 2 and name != "or":
+            found, results = (
+                _intervals.restricted(a, name, b, op),
+                [x for x, y in pairs if meaning(x, y)],
+            )
+        else:
+            found = _intervals.wrapped(*_intervals.result(op, (a, b)), 3)
+            results = [meaning(x, y) for x, y in pairs if y or name not in ("floordiv", "mod")]
+        assert {each % 8 for each in results} <= {*_numbers(found, 3)}, (a, b)
