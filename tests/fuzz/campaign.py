@@ -9,6 +9,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
+from tests.fuzz import edges
 from tests.fuzz.compare import Outcome, compare
 from tests.fuzz.programs import generate
 from tests.fuzz.shrink import shrink
@@ -17,6 +18,12 @@ from tests.fuzz.shrink import shrink
 PATIENCE_SECONDS = 90
 SHRINK_SECONDS = 8
 MAX_FAILURES = 5
+#: For each kind of program, how to make one from a seed, and how to judge it.
+KINDS = {
+    "rules": (partial(generate, wild=False), compare),
+    "wild": (partial(generate, wild=True), compare),
+    "edges": (edges.generate, edges.compare),
+}
 
 
 def _start_worker() -> None:
@@ -24,9 +31,10 @@ def _start_worker() -> None:
     gc.set_threshold(100_000)  # compiling makes many objects and few cycles
 
 
-def _examine(case: tuple[int, bool], device: str, verdicts: set[str]) -> tuple[Outcome, str]:
+def _examine(case: tuple[int, str], device: str, verdicts: set[str]) -> tuple[Outcome, str]:
     """Return a program's outcome, and a shrunken listing if its verdict is one of `verdicts`."""
-    program = generate(*case)
+    generate, compare = KINDS[case[1]]
+    program = generate(case[0])
     outcome = compare(program, device)
     if outcome.verdict not in verdicts:
         return outcome, ""
@@ -41,21 +49,21 @@ def _arguments() -> argparse.Namespace:
     add("--seed", type=int, default=0, help="the first program's seed; the others count up")
     add("--jobs", type=int, default=1, help="how many processes to use")
     add("--device", default="sim", help="cuda:N runs each program on that GPU too")
-    add("--mode", choices=("rules", "wild", "both"), default="both", help="both is 3 to 1")
+    add("--mode", choices=(*KINDS, "all"), default="all", help="all is 3 to 1 to 1")
     add("--refusals", action="store_true", help="treat a refusal as a failure, to see it shrunken")
     add("--save", type=Path, default=Path("build/fuzz"), help="the folder for failing programs")
     return parser.parse_args()
 
 
-def _report(counts: dict[bool, Counter]) -> None:
-    for wild, count in counts.items():
+def _report(counts: dict[str, Counter]) -> None:
+    for kind, count in counts.items():
         if not (total := count.total()):
             continue
         verdicts = Counter()
         for (verdict, _), times in count.items():
             verdicts[verdict] += times
         print(
-            f"{'wild' if wild else 'rules'}: {total} programs, "
+            f"{kind}: {total} programs, "
             f"{verdicts['right'] + verdicts['wrong']} compiled, {verdicts['wrong']} wrong, "
             f"{verdicts['refused']} refused ({verdicts['refused'] / total:.2%}), "
             f"{verdicts['unspecified']} with no specified result"
@@ -76,14 +84,13 @@ def main() -> int:
     options, start = _arguments(), time.monotonic()
     failing = {"wrong", "refused"} if options.refusals else {"wrong"}
     examine = partial(_examine, device=options.device, verdicts=failing)
-    counts = {False: Counter(), True: Counter()}
+    counts = {kind: Counter() for kind in KINDS}
     seed, compiled, failures = options.seed, 0, 0
     # A forked child can't use CUDA.
     with multiprocessing.get_context("spawn").Pool(options.jobs, _start_worker) as pool:
         while compiled < options.programs and failures < MAX_FAILURES:
             seeds = range(seed, seed + options.programs - compiled)
-            is_wild = {"rules": (False,), "wild": (True,), "both": (False, False, False, True)}
-            cycle = is_wild[options.mode]
+            cycle = ["rules", "rules", *KINDS] if options.mode == "all" else [options.mode]
             cases = [(each, cycle[each % len(cycle)]) for each in seeds]
             results, seed = pool.imap(examine, cases), seeds.stop
             for case in cases:
@@ -91,7 +98,7 @@ def main() -> int:
                     outcome, listing = results.next(PATIENCE_SECONDS)
                 except multiprocessing.TimeoutError:
                     outcome = Outcome("wrong", "it hangs, or its process died")
-                    listing, failures = generate(*case).listing(), MAX_FAILURES
+                    listing, failures = KINDS[case[1]][0](case[0]).listing(), MAX_FAILURES
                 counts[case[1]][outcome[:2]] += 1
                 compiled += outcome.verdict in ("right", "wrong")
                 if listing:

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from tests.fuzz import oracle
+from tests.fuzz import edges, oracle
 from tests.fuzz.compare import compare
 from tests.fuzz.programs import generate
 from tests.fuzz.shrink import shrink
@@ -37,6 +37,13 @@ def test_programs_agree_with_python(wild, count, most_refused):
 
     check()
     assert len(refusals) <= most_refused, refusals
+
+
+@pytest.mark.parametrize("number", range(12))
+def test_index_arithmetic_is_right_at_the_edges_of_the_size_classes(number):
+    program = edges.generate(number)
+    outcome = edges.compare(program, os.environ["KAIO_DEVICE"])
+    assert outcome.verdict == "right", f"{outcome}\n{program.listing()}"
 
 
 @pytest.mark.sim
