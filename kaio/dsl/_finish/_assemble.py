@@ -21,10 +21,10 @@ from kaio._types._signature import (
 )
 from kaio.dsl._core._builder import Builder, flatten
 from kaio.dsl._core._refusal import DoesNotFit
+from kaio.dsl._finish._addresses import with_addresses_lowered
 from kaio.dsl._finish._integer_passes import improve_integers
 from kaio.dsl._finish._loop_passes import improve_loops
 from kaio.dsl._finish._naming import with_readable_names
-from kaio.dsl._finish._positions import with_positions_lowered
 from kaio.dsl._finish._ptxas_faults import avoid_ptxas_faults
 from kaio.dsl._finish._queries import (
     can_wait_for_exited_warp,
@@ -72,7 +72,7 @@ def assemble(
         body = with_refill_fences(body, code.setup.rings)
     aligned = _arrays_needing_alignment(code, body)
     body, divisors = improve_integers(code, body, params)
-    body = avoid_ptxas_faults(code, with_positions_lowered(code, improve_loops(code, body)))
+    body = avoid_ptxas_faults(code, with_addresses_lowered(code, improve_loops(code, body)))
     if any(site.kind != "print" for site in code.sites):
         from kaio.dsl._finish._waits import with_waits_ended_by_faults
 

@@ -1,0 +1,27 @@
+"""Gives positions and addresses their final instructions, once the loop passes have read them."""
+
+from collections.abc import Sequence
+
+from kaio import ir
+from kaio.dsl._core._builder import Builder, StatementList, flatten
+from kaio.dsl._finish._queries import is_a
+from kaio.ir._nodes import Statement
+
+
+def with_addresses_lowered(code: Builder, body: Sequence[Statement]) -> list[Statement]:
+    result: StatementList = list(body)
+    for at, each in enumerate(body):
+        if is_a(each, "position"):
+            # As an unsigned number a negative index is huge, so the smaller is the position.
+            (target, index, size), partial = each.operands, code.register("b32")
+            steps = {"add.s32": (partial, index, size), "min.u32": (target, index, partial)}
+        elif code.options.sizes and is_a(each, "mad") and each.form.mnemonic == "mad.wide.s32":
+            # ptxas makes one machine instruction of this pair, and often two of a `mad.wide`.
+            (target, index, scale, base), partial = each.operands, code.register("b64")
+            steps = {"mul.wide.s32": (partial, index, scale), "add.s64": (target, base, partial)}
+        else:
+            continue
+        result[at] = [
+            ir.Instr(form, operands, each.guard, each.loc) for form, operands in steps.items()
+        ]
+    return list(flatten(result))
