@@ -71,10 +71,10 @@ def cast_to(value: Value, dtype: ScalarType) -> Value:
 def to_integer(value: Value, dtype: ScalarType, rounding: str) -> Value:
     """Round an f32 or f64 to an integer. It saturates, and NaN gives 0."""
     wide = dtype if dtype.bits >= 32 else i32
-    result = compute(wide, f"cvt.{rounding}.{ptx_type(wide)}.{value.dtype}", value)
     if 64 in (wide.bits, value.dtype.bits):  # these turn NaN into the top bit alone, not 0
         is_nan = compute(boolean, f"setp.nan.{value.dtype}", value, value)
-        result = integers.select(is_nan, constant(0, wide), result)
+        value = integers.select(is_nan, constant(0, value.dtype), value)
+    result = compute(wide, f"cvt.{rounding}.{ptx_type(wide)}.{value.dtype}", value)
     result = integers.extremum("max", result, constant(dtype.min, wide))
     return integers.resize(integers.extremum("min", result, constant(dtype.max, wide)), dtype)
 

@@ -15,8 +15,8 @@ from tests.dsl.oracle import agrees
 
 def wide_arithmetic(kernel):
     """The instructions on 64-bit integers, but for those that make an address."""
-    found = re.findall(r"^\s+([\w.]+\.[sub]64) (.*);", kernel.ptx(small=True), re.MULTILINE)
-    return [op for op, rest in found if "_ptr" not in rest and "_at" not in rest and op[0] != "."]
+    text = re.sub(r"mul\.wide\.s32 .*\s+add\.s64 .*|.*_(ptr|at)\b.*", "", kernel.ptx(small=True))
+    return re.findall(r"^\s+(\w[\w.]*\.[sub]64) ", text, re.MULTILINE)
 
 
 @kaio.kernel
@@ -91,7 +91,7 @@ def test_an_unrolled_loop_steps_its_addresses():
     text = column_dot.ptx(small=True).partition("$for_k_unrolled:\n")[2]
     text = text[: text.index("bra $for_k_unrolled")]
     assert re.findall(r"\[%a_at(\+\d+)?\]", text) == ["", "+8", "+16", "+24"]
-    assert text.count("mad.wide.s32 %b_at") == text.count("mad") == 4 and "min" not in text
+    assert text.count("add.s64 %b_at") == text.count("mul.wide") == 4 and "min" not in text
 
 
 @pytest.mark.parametrize("ends", [(0, 19), (3, 7), (-1, 9), (-2, 9), (-12, -3), (5, 5)])
@@ -113,6 +113,29 @@ def test_what_a_branch_showed_is_forgotten_when_the_variable_changes(x, out):
         a, b = b + k, a
         if small:
             out[k] = a // 7 + b
+
+
+def clamps(x, out):
+    for k, v in enumerate(x):
+        out[k, 0] = int(min(max(v, 0), len(out) - 1)) * 2**20 // 7
+        out[k, 1] = int(max(-3.5, min(2.0**30, v))) * 3 // 7
+        out[k, 2] = int(min(v, 5.0)) // 7 + int(max(v, -5.0)) // 11
+        out[k, 3] = int(min(max(v, x[0]), x[1])) // 7
+
+
+def test_a_clamped_float_gives_a_small_integer():
+    x = np.float32([-(2.0**40), 2.0**40, -4, -0.5, 2.5, 2.0**30, 2.0**31, -(2.0**31) - 256, np.nan])
+    got, want = np.zeros((2, len(x), 4), np.int64)
+    clamps(x[:-1], want)
+    want[-1, 1] = 2**30 * 3 // 7
+    kaio.kernel(clamps)[1, 1](x, got)
+    assert np.array_equal(got, want)
+
+    @kaio.kernel
+    def nearest(x: Array[f32]):
+        x[0] = x[min(int(min(max(x[1], 0), len(x))) + 1, len(x) - 1)]
+
+    assert wide_arithmetic(nearest) == ["cvt.u32.u64"]
 
 
 def _numbers(interval, bits):

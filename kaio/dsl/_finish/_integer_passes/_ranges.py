@@ -16,6 +16,7 @@ from kaio.dsl._finish._integer_passes import _intervals as intervals
 from kaio.dsl._finish._integer_passes._conditions import Comparison, Conditions
 from kaio.dsl._finish._integer_passes._dominators import Dominators
 from kaio.dsl._finish._integer_passes._intervals import UNKNOWN, stated_ranges, whole, wrapped
+from kaio.dsl._finish._integer_passes._rounding import RoundedFloat
 from kaio.dsl._finish._integer_passes._steps import (
     BITS,
     Interval,
@@ -31,6 +32,7 @@ from kaio.ir._operands import Operand
 #: A bound that a loop moves jumps to the next of these, so that it is settled in a few rounds.
 _UPPER_BOUNDS = 0, SMALL, 2**31 - 1, 2**32 - 1, 2**63 - 1, 2**65
 _LOWER_BOUNDS = 0, -SMALL, -(2**31), -(2**63)
+_ROUNDINGS = {f"cvt.r{way}i.s64.f{bits}" for way in "nzmp" for bits in (32, 64)}
 _NARROW_TYPES = {f"{k}{bits}": whole(bits, k == "s") for k in "su" for bits in (8, 16)}
 
 
@@ -138,6 +140,13 @@ class _Graph:
         for name in names:
             self._restricted[name].pop()
 
+    def _only_write(self, reg: Operand) -> tuple[int, ir.Instr] | None:
+        writes = self._tree.writes[reg.name] if type(reg) is ir.Reg else []
+        if len(writes) != 1 or reg.name in self._code.mutable:  # type: ignore[union-attr]
+            return None
+        instr = self._body[writes[0][1]]
+        return (writes[0][1], instr) if type(instr) is ir.Instr and not instr.guard else None
+
     def _definition(
         self, reg: Operand, block: BasicBlock, at: int
     ) -> tuple[Operation, tuple[Operand, ...]] | None:
@@ -155,6 +164,11 @@ class _Graph:
 
     def _add(self, instr: ir.Instr, block: BasicBlock, at: int) -> None:
         op = step_operation(instr)
+        if instr.form.mnemonic in _ROUNDINGS and not instr.guard:
+            rounded = RoundedFloat(instr.operands[1], self._only_write)
+            inputs = [self.steps[each][1][0] for each in rounded.conversions]
+            self._write(instr.registers()[1][0], self._node(64, rounded.range, inputs))
+            return
         if op is None:
             for reg in instr.registers()[1]:
                 if reg.type in BITS:
