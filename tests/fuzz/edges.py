@@ -76,6 +76,11 @@ class _Writer:
         if depth and rng.random() < 0.4:
             forms = "{} and {}", "{} or {}", "not ({} and {})", "({}) & ({})"
             return rng.choice(forms).format(self.test(depth - 1), self.test(depth))
+        if rng.random() < 0.2:
+            a, b = f"{dtype}({rng.choice(self.readable)})", self.value(dtype, 0)
+            forms = "0 <= {0} < {1}", "{0} < 0 or {0} >= {1}", "{0} > -1 and {1} >= {0}"
+            forms += "0 <= {0} < 64 and data[{0}] > 0", "{0} < {1} or data[i64({0}) % 64] > 0"
+            return f"({rng.choice(forms).format(a, b)})"
         a, b = self.value(dtype, rng.randint(0, depth)), self.value(dtype, rng.randint(0, depth))
         return f"{a} {rng.choice(('<', '<', '<=', '>', '>=', '==', '!='))} {b}"
 

@@ -79,6 +79,35 @@ def test_a_test_that_the_ranges_decide_goes_with_its_branch():
     assert not re.search("bra|max|setp|multiplier", clamped.ptx(small=True))
 
 
+def borders(x, out):
+    n = len(x) - 1
+    for k in range(len(x)):
+        i, j = int(x[k]), x[n - k]
+        out[k] = (0 <= i < n) + 2 * (j < 0 or j > len(x)) + 4 * (i >= 0 and j >= 0 and i < j)
+        out[k] += 8 * (i > -1 and j != 3 and len(x) > i) + 16 * (0 <= i < j)
+        if 0 <= i <= n and x[i] > 0 and x[-i] != 4:
+            out[k] += 32
+        elif i < 0 or i > n or x[i] == 0:
+            out[k] += 64
+
+
+test_tests_of_both_bounds = agrees([-1, 0, 4, 5, 6, 7, 3], [-(2**31), 2**31 - 1, 1, 3], [0])(
+    borders
+)
+
+
+def test_both_bounds_take_one_comparison_and_a_chain_merges_no_flag():
+    @kaio.kernel
+    def walk(x: Array[i32]):
+        i = x[0] + kaio.global_idx.x
+        while 0 <= i < len(x) and x[i] != 0:
+            i = x[i]
+        x[0] = i
+
+    text = walk.ptx(small=True)
+    assert text.count("setp") == 2 and "mov.pred" not in text and "min" not in text
+
+
 @kaio.kernel
 def column_dot(a: Array2D[i64], b: Array2D[i64], ends: Array[i32], out: Array[i64]):
     total = 0

@@ -5,6 +5,7 @@ ptxas does none of this: it knows nothing of the launch, and does not even simpl
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder
+from kaio.dsl._finish._integer_passes._bounds_tests import with_bounds_tests_merged
 from kaio.dsl._finish._integer_passes._copies import without_copies
 from kaio.dsl._finish._integer_passes._divide import with_divisions_lowered
 from kaio.dsl._finish._integer_passes._fold import folded
@@ -12,6 +13,7 @@ from kaio.dsl._finish._integer_passes._narrow import narrowed
 from kaio.dsl._finish._integer_passes._ranges import with_ranges
 from kaio.dsl._finish._integer_passes._reciprocals import DivisorParams, Reciprocals
 from kaio.dsl._finish._integer_passes._steps import Step, Steps
+from kaio.dsl._finish._integer_passes._threading import with_jumps_threaded
 from kaio.ir._cleanup import clean_up
 from kaio.ir._nodes import Statement
 
@@ -22,7 +24,8 @@ def improve_integers(
     """Return the better body, and the parameters that it needs for reciprocals."""
     if code.options.sizes is None:  # with nothing known of the launch there is little to find
         return _statements(with_divisions_lowered(code, [*body], None)), {}
-    steps = narrowed(code, folded(code, with_ranges(code, body)))
+    steps = with_bounds_tests_merged(with_ranges(code, with_jumps_threaded(code, body)))
+    steps = narrowed(code, folded(code, steps))
     copies = {each.target.name for each in steps if type(each) is Step and each.is_new_copy}
     reciprocals = Reciprocals(code, steps, params)
     body = _statements(with_divisions_lowered(code, steps, reciprocals))

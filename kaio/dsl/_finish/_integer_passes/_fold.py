@@ -27,6 +27,8 @@ class _Folder:
         self._known: dict[str, bool] = {}
 
     def _truth(self, predicate: Operand) -> bool | None:
+        if type(predicate) is ir.Imm:
+            return bool(predicate.bits)
         if type(predicate) is ir.Not:
             truth = self._truth(predicate.reg)
             return None if truth is None else not truth
@@ -38,8 +40,6 @@ class _Folder:
         return ir.Instr("mov.pred", (target, ir.Imm(int(truth))), None, loc)
 
     def instr(self, instr: ir.Instr) -> ir.Instr | None:
-        if not self._known:
-            return instr
         if instr.guard:
             runs = self._truth(instr.guard)
             if runs is None or instr.form.opcode != "bra":
@@ -48,6 +48,8 @@ class _Folder:
         if not instr.operands or type(target := instr.operands[0]) is not ir.Reg:
             return instr
         mnemonic, sources = instr.form.mnemonic, instr.operands[1:]
+        if target.type is not ir.Type.pred and instr.form.opcode != "selp":
+            return instr
         truths = [*map(self._truth, sources)]
         if instr.form.opcode == "selp" and truths[2] is not None:
             move = f"mov.{instr.form.modifiers['T']}"

@@ -50,6 +50,10 @@ def _in_32_bits(step: Step) -> Operation | None:
     if op.name == "floordiv":
         numbers.append(read(step.result, 64, op.signed))
     kind = _kind_that_holds(*numbers)
+    if kind is None and op.name.startswith("setp"):
+        # Extending the sign keeps the order of unsigned numbers too.
+        signed = (read(each, 64, signed=True) for each in step.ranges)
+        return op._replace(bits=32) if _kind_that_holds(*signed) == "s" else None
     if kind is None or (op.name == "abs" and kind == "u"):
         return None
     return op._replace(kind=kind, bits=32)
@@ -164,7 +168,9 @@ class _Narrowing:
         lows = tuple(self._low(each, op) for each in step.sources)
         *ranges, result = (wrapped(*each, 32) for each in (*step.ranges, step.result))
         is_copy = step.is_new_copy or (op.name == "mov" and step.op.name != "mov")
-        self._piece.append(Step(op, twin, lows, tuple(ranges), result, step.loc, is_copy))
+        low = Step(op, twin, lows, tuple(ranges), result, step.loc, is_copy)
+        keeps_all_bits = op.name == "and" and lows[1] == ir.Imm(-1)
+        self._piece.append(low.as_copy(lows[0]) if keeps_all_bits else low)
         if target.name in self._read_whole and self._writes[target.name] == 1:
             self._piece.append(self._extension(target, target))
 

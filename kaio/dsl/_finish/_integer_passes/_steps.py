@@ -13,11 +13,12 @@ from kaio.ir._operands import Operand
 Interval = tuple[int, int]
 
 BITS = {ir.Type.b32: 32, ir.Type.b64: 64}
-COMPARISONS = "lt", "le", "gt", "ge", "eq", "ne"
+NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _NAMES = {
     *("mov", "cvt", "selp", "ld.param", "add", "sub", "neg", "abs", "min", "max"),
     *("mul.lo", "mul.wide", "mad.lo", "mad.wide", "floordiv", "mod", "position"),
-    *("and", "or", "xor", "not", "shl", "shr", *(f"setp.{each}" for each in COMPARISONS)),
+    *("and", "or", "xor", "not", "shl", "shr", *(f"setp.{each}" for each in NEGATED)),
 }
 _WORDS = "s32", "u32", "b32", "s64", "u64", "b64"
 _FLOATS = {f"{rounding}.f{bits}" for rounding in ("rn", "rm", "rp", "rz") for bits in (32, 64)}
