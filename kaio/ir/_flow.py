@@ -4,7 +4,8 @@ The front end uses this to name registers, and the simulator to schedule threads
 Calls and indexed jumps are not followed: the front end has none, and the simulator lowers them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from kaio.ir._nodes import Instr, Label, Statement
 from kaio.ir._operands import Symbol
@@ -81,30 +82,62 @@ def always_leaves(statement: Statement) -> bool:
     return type(statement) is Instr and not statement.guard and statement.form.effect in _LEAVES
 
 
-def find_live(blocks: Iterable[BasicBlock], guarded_writes_read: bool = False) -> None:
-    """Fill in each block's `live_in` and `live_out`. It is quickest with blocks in flow order.
+def set_bits(bits: int) -> Iterator[int]:
+    """Yield the positions of the ones in a number, highest first."""
+    while bits:
+        yield (position := bits.bit_length() - 1)
+        bits ^= 1 << position
 
-    A guarded write may leave the old value in place, so that stays live if the result is. With
-    `guarded_writes_read`, the old value is live even if the result is not.
+
+class Liveness:
+    """The registers that are live `before` and `after` each block, as bit sets over `names`.
+
+    It is quickest with blocks in flow order. A guarded write may leave the old value in place, so
+    that stays live if the result is. With `guarded_writes_read`, the old value is live even if the
+    result is not.
     """
-    overwritten: dict[BasicBlock, set[str]] = {}
+
+    def __init__(self, blocks: Iterable[BasicBlock], guarded_writes_read: bool = False) -> None:
+        # Only a register that some block reads before it writes it can be live between blocks.
+        positions: dict[str, int] = {}
+        overwritten: dict[BasicBlock, set[str]] = {}
+        self.before: defaultdict[BasicBlock, int] = defaultdict(int)
+        self.after: dict[BasicBlock, int] = {}
+        for block in blocks:
+            written = overwritten[block] = set()
+            for instr in block.instructions():
+                reads, writes = instr.registers()
+                if instr.guard is not None:
+                    reads, writes = (reads + writes if guarded_writes_read else reads), ()
+                for reg in reads:
+                    if reg.name not in written:
+                        self.before[block] |= 1 << positions.setdefault(reg.name, len(positions))
+                written.update(reg.name for reg in writes)
+        self.names = list(positions)
+        pending = dict.fromkeys(overwritten)
+        while pending:
+            block, _ = pending.popitem()
+            live = 0
+            for successor in block.successors():
+                live |= self.before[successor]
+            self.after[block] = live
+            killed = sum(1 << positions[name] for name in overwritten[block] if name in positions)
+            if gained := live & ~(killed | self.before[block]):
+                self.before[block] |= gained
+                pending |= dict.fromkeys(block.predecessors)
+
+
+def find_live(blocks: Collection[BasicBlock]) -> None:
+    """Fill in each block's `live_in` and `live_out`."""
+    live = Liveness(blocks)
+    names, bits = set[str](), 0
+
+    def names_in(wanted: int) -> set[str]:
+        # One block's set is much like the last one's.
+        nonlocal names, bits
+        names ^= {live.names[bit] for bit in set_bits(bits ^ wanted)}
+        bits = wanted
+        return names.copy()
+
     for block in blocks:
-        written = overwritten[block] = set()
-        for instr in block.instructions():
-            reads, writes = instr.registers()
-            if instr.guard is not None:
-                reads, writes = (reads + writes if guarded_writes_read else reads), ()
-            for reg in reads:
-                if reg.name not in written:
-                    block.live_in.add(reg.name)
-            for reg in writes:
-                written.add(reg.name)
-    pending = dict.fromkeys(overwritten)
-    while pending:
-        block, _ = pending.popitem()
-        for successor in block.successors():
-            block.live_out |= successor.live_in
-        known = len(block.live_in)
-        block.live_in |= block.live_out - overwritten[block]
-        if len(block.live_in) > known:
-            pending |= dict.fromkeys(block.predecessors)
+        block.live_in, block.live_out = names_in(live.before[block]), names_in(live.after[block])

@@ -39,6 +39,13 @@ def test_a_barrier_ends_a_block_only_on_request():
     assert [block.start for block in ControlFlow(BODY, split_at_waits=True).blocks] == [0, 2, 6, 8]
 
 
+def test_a_register_with_very_many_gaps_is_taken_to_be_live_everywhere():
+    exits = "".join(f"@p bra on{k}; add.u32 b, b, 1; ret; on{k}:" for k in range(200))
+    text = ".version 8.0 .target sm_80 .address_size 64 .entry k() { .reg .b32 a, b; .reg .pred p;"
+    body = parse_ptx(f"{text} mov.b32 a, 1; {exits} mov.b32 b, a; ret; }}").kernels[0].body
+    assert list(LiveRanges(body).of("a")) == [(0, 2 * len(body))]
+
+
 def test_live_ranges_reach_round_a_loop():
     ranges = LiveRanges(BODY)
     points = {name: {at for each in ranges.of(name) for at in range(*each)} for name in "np"}
