@@ -2,15 +2,19 @@
 
 import itertools
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from kaio import ir
-from kaio.emit._operands import literal_text, operand_text
+from kaio.emit._operands import literals_text, operand_text
 from kaio.ir._nodes import Formal, Linkage
 
 INDENT = "    "
-_NAMES_PER_LINE = 8
+_NAMES_PER_LINE = _ITEMS_PER_LINE = 8
+_ITEMS_PER_BATCH = 4096
+#: How to read an initial value of each size. That of a 128-bit element fits in its first half.
+_ELEMENT = {1: "<B", 2: "<H", 4: "<I", 8: "<Q", 16: "<Q8x"}
 #: The numbered registers of kaio, nvcc and Triton, which can be declared as a range.
 _NUMBERED = re.compile(r"(%(?:[pfhr]|fd|hh|r[dsq]))(0|[1-9]\d{0,5})")
 #: The names that could clash with a range. ptxas takes even %r01 for a member of %r<2>.
@@ -33,14 +37,22 @@ def variable_text(variable: ir.Variable) -> str:
     text = f"{linkage}.{variable.space}{traits} .{variable.type} {variable.name}{size}"
     if variable.initial is None:
         return text + ";"
-    step, data = variable.type.bits // 8, variable.initial
+    return "".join([text, " = {\n", ",\n".join(_initial_rows(variable, variable.initial)), "\n};"])
+
+
+def _initial_rows(variable: ir.Variable, data: bytes) -> Iterator[str]:
+    """Yield the rows many at a time, so that a large table never has an object for each element."""
+    size, addresses = variable.type.bits // 8, {each.index: each for each in variable.relocations}
     kind = variable.type if variable.type in ("f32", "f64") else ir.Type.u64
-    words = (int.from_bytes(data[at : at + step], "little") for at in range(0, len(data), step))
-    items = [literal_text(ir.Imm(word, kind)) for word in words]
-    for each in variable.relocations:
-        items[each.index : each.index + 1] = [_address(each)]
-    rows = (INDENT + ", ".join(items[at : at + 8]) for at in range(0, len(items), 8))
-    return text + " = {\n" + ",\n".join(rows) + "\n};"
+    for start in range(0, len(data), _ITEMS_PER_BATCH * size):
+        batch = data[start : start + _ITEMS_PER_BATCH * size]
+        batch += bytes(-len(batch) % size)
+        items = literals_text([word for (word,) in struct.iter_unpack(_ELEMENT[size], batch)], kind)
+        for at in range(len(items)) if addresses else ():
+            if address := addresses.get(start // size + at):
+                items[at] = _address(address)
+        rows = (items[at : at + _ITEMS_PER_LINE] for at in range(0, len(items), _ITEMS_PER_LINE))
+        yield INDENT + f",\n{INDENT}".join(map(", ".join, rows))
 
 
 def _address(relocation: ir.Relocation) -> str:

@@ -6,12 +6,12 @@ from kaio import ir
 from kaio.ir._operands import Operand
 
 
-def literal_text(literal: ir.Imm) -> str:
-    if literal.type is ir.Type.f32:
-        return f"0f{literal.bits:08X}"
-    if literal.type is ir.Type.f64:
-        return f"0d{literal.bits:016X}"
-    return f"0x{literal.bits:X}" if literal.bits >= 1 << 24 else str(literal.bits)
+def literals_text(words: Iterable[int], type_: ir.Type) -> list[str]:
+    if type_ is ir.Type.f32:
+        return [f"0f{bits:08X}" for bits in words]
+    if type_ is ir.Type.f64:
+        return [f"0d{bits:016X}" for bits in words]
+    return [f"0x{bits:X}" if bits >= 1 << 24 else str(bits) for bits in words]
 
 
 def operands_text(operands: Iterable[Operand], registers: dict[str, ir.Type]) -> str:
@@ -25,7 +25,7 @@ def operand_text(operand: Operand, registers: dict[str, ir.Type]) -> str:
             registers[operand.name] = operand.type
             return operand.name
         case ir.Imm():
-            return literal_text(operand)
+            return literals_text([operand.bits], operand.type)[0]
         case ir.Addr(base, offset):
             text = operand_text(base, registers) + (
                 f"+{offset}" if offset or operand.plus_zero else ""

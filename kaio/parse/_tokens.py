@@ -22,7 +22,16 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
+#: A *table* is a long list of plain integers that initialises a flat array. It is one token, since
+#: a token for each of millions of numbers would take a hundred times the array's memory.
+_WORD = r"\s*+(?:0x[0-9A-Fa-f]{1,16}+|[1-9]\d{0,18}+|0)\s*+"
+_TABLE = re.compile(rf"\s*+(\{{(?:{_WORD},){{256,}}+{_WORD}\}})", re.ASCII)
+_TABLE_HEAD = re.compile(r"\.[bus](?:8|16|32|64) \S+ \[ \d+ \] =")
 _LONGEST_MESSAGE = 2000
+
+
+def is_table(token: str) -> bool:
+    return len(token) > 1 and token[0] == "{"
 
 
 def is_name(token: str) -> bool:
@@ -39,14 +48,26 @@ class Tokens:
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self.all: list[str] = []
         self._offsets: list[int] = []
-        for match in _TOKEN.finditer(text):
-            if token := match[1]:
-                self.all.append(token)
-                self._offsets.append(match.start(1))
+        start: int | None = 0
+        while start is not None:
+            start = self._split_from(start)
         if self.all and self.all[-1].startswith("/*"):
             self.fail("this comment is never closed", len(self.all) - 1)
         self.all += "", ""
         self._offsets.append(len(text.rstrip()))
+
+    def _split_from(self, start: int) -> int | None:
+        """Add the tokens up to the end. Stop early after a table, and return where that ends."""
+        for match in _TOKEN.finditer(self._text, start):
+            if token := match[1]:
+                self.all.append(token)
+                self._offsets.append(match.start(1))
+            is_declared = token == "=" and _TABLE_HEAD.fullmatch(" ".join(self.all[-6:]))
+            if is_declared and (table := _TABLE.match(self._text, match.end())):
+                self.all.append(table[1])
+                self._offsets.append(table.start(1))
+                return table.end()
+        return None
 
     def peek(self, ahead: int = 0) -> str:
         """Return the next token, or with 1 the one after it."""

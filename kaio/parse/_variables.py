@@ -12,11 +12,13 @@ from kaio.ir._nodes import Space
 from kaio.parse._constants import parse_constant, parse_integer, parse_number
 from kaio.parse._limits import MAX_NESTING, MAX_VARIABLE_BYTES
 from kaio.parse._scopes import ModuleScope
-from kaio.parse._tokens import Tokens, is_name
+from kaio.parse._tokens import Tokens, is_name, is_table
 
 SPACES = (".global", ".const", ".shared", ".local")
 OPAQUE_TYPES = (".texref", ".surfref", ".samplerref")
 _TYPES = {f".{type_}": type_ for type_ in ir.Type if type_.kind != "packed"}
+_CHARACTERS_PER_BATCH = 1 << 16
+_WORD_CODES = {8: "B", 16: "H", 32: "I", 64: "Q"}
 _MASKS = {0xFF << 8 * byte: byte for byte in range(8)}
 
 Resolver = Callable[[str], ir.Symbol | None]
@@ -130,13 +132,31 @@ class _Initialiser:
         self._relocations: list[ir.Relocation] = []
 
     def read(self, variable: ir.Variable, axes: list[int]) -> ir.Variable:
-        rows = self._nested([*axes, self._lanes] if self._lanes else axes)
+        axes_read = [*axes, self._lanes] if self._lanes else axes
+        rows = self._table(axes_read) if is_table(self._tokens.peek()) else self._nested(axes_read)
         return attrs.evolve(
             variable,
             count=variable.count or rows * math.prod(axes[1:]) * (self._lanes or 1),
             initial=b"".join(self._items),
             relocations=tuple(self._relocations),
         )
+
+    def _table(self, axes: list[int]) -> int:
+        """Read a list that is one token, a part at a time. Return its length."""
+        tokens, text, start = self._tokens, self._tokens.peek(), 1
+        length, bits = text.count(",") + 1, self._type.bits
+        mask = (1 << bits) - 1
+        if len(axes) > 1:
+            tokens.fail("expected '{', found a number")
+        if length > axes[0] > 0:
+            tokens.fail(f"this list has more than {axes[0]} items")
+        while start < len(text):
+            end = text.find(",", start + _CHARACTERS_PER_BATCH) % len(text)
+            words = [int(word, 0) & mask for word in text[start:end].split(",")]
+            self._items.append(struct.pack(f"<{len(words)}{_WORD_CODES[bits]}", *words))
+            start = end + 1
+        tokens.take()
+        return length
 
     def _nested(self, axes: list[int]) -> int:
         """Read a list, and return its length. As in ptxas, a short row is not padded.
