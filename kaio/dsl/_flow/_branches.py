@@ -8,7 +8,8 @@ from kaio import ir
 from kaio.dsl._core._builder import BasicBlock, Builder, StatementList
 from kaio.dsl._core._value import Value, fresh
 from kaio.dsl._flow._merge import Merge, Path, Phi, source_value
-from kaio.dsl._flow._state import Snapshot, Trace, restore
+from kaio.dsl._flow._snapshots import Snapshot, restore
+from kaio.dsl._flow._state import Trace
 from kaio.dsl._flow._variable_names import named
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._signs import joined

@@ -1,36 +1,37 @@
 """Run-time loops: finds the loop-carried variables, by tracing the body to a fixed point.
 
-The loop's *header* is a merge of the state on entry and the state at the end of a trip. The fixed
-point is reached when merging the header with the next trip's end changes nothing.
+The fixed point is reached when merging the loop's header with the next trip's end changes nothing.
+A nest reaches it as a whole: an inner loop whose header changes *defers* its next pass to that of
+the outermost loop, and resumes there from its notes.
 """
 
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from kaio import ir
-from kaio._types._dtypes import i16, i32, i64, u64
-from kaio.dsl._core._builder import TripCounter
-from kaio.dsl._core._origins import Add, PendingAddress, Subtract
-from kaio.dsl._core._refusal import UNSET, NeedsConstant, Poison, Refusal
-from kaio.dsl._core._traced_object import Name, TracedObject
+from kaio.dsl._core._builder import TripCounter, flatten
+from kaio.dsl._core._refusal import NeedsConstant, Refusal
 from kaio.dsl._core._value import Value
-from kaio.dsl._core._weak import COUNTED, CountedInt
+from kaio.dsl._core._weak import CountedInt
 from kaio.dsl._flow._branches import copy_in_parallel, give_registers
 from kaio.dsl._flow._frame import Frame, Jump
-from kaio.dsl._flow._merge import Merge, Path
-from kaio.dsl._flow._state import Snapshot, restore
+from kaio.dsl._flow._guesses import Resumption, first_guess
+from kaio.dsl._flow._header import Header
+from kaio.dsl._flow._snapshots import Snapshot, restore
 from kaio.dsl._flow._untracked import discard_since
-from kaio.dsl._scalar._promote import Number, Promoted, interval
-from kaio.dsl._scalar._python_ints import holding_type
-from kaio.dsl._scalar._signs import Facts, stays_non_negative
+from kaio.dsl._flow._windows import Change, Fronts, Probe
 
+#: A loop may take this many passes, and one more for each value that it carries.
 MAX_PASSES = 100
-#: How far above and below zero a carried Python integer is guessed to go.
-_HIGHS = 1, i16.max, i32.max, i64.max, u64.max
-_LOWS = 0, 1, i16.max, -i32.min, -i64.min
+#: After this many passes of the outermost loop, each inner one finds its own fixed point.
+_DEFERRING_PASSES = 6
+#: A loop inside this many others always resumes, or an error after a deep nest would never come.
+_DEEP = 3
 
+Moves = list[tuple[Value, Any]]
 #: Traces one trip. It returns moves of its own for the back edge, or None if no path gets there.
-Trip = Callable[[], list[tuple[Value, Any]] | None]
+Trip = Callable[[], Moves | None]
 
 
 class Checkpoint:
@@ -55,184 +56,142 @@ class Checkpoint:
         discard_since(frame.trace, self._opaque_calls)
 
 
-class Header(Merge):
-    """The merge of a loop's entry, its last header and its back edge, in that order."""
-
-    _is_non_negative = staticmethod(stays_non_negative)  # type: ignore[assignment]
-
-    def __init__(
-        self,
-        frame: Frame,
-        states: Sequence[Snapshot],
-        entry_facts: Facts,
-        last: "Header | None" = None,
-        allocated: frozenset[str] = frozenset(),
-    ) -> None:
-        self.allocated = allocated
-        #: Arrays with a higher number than this were made in the loop.
-        self.arrays_before: int = last.arrays_before if last else frame.trace.code.arrays_made
-        #: Whether something was found that the last header did not allow for.
-        self.changed = False
-        origins = f"before the loop on line {frame.line}", *["after a trip of it"] * 2
-        facts = entry_facts, (), frame.trace.code.block.facts
-        super().__init__(frame.trace, list(map(Path, states, origins, facts)))
-        if last is not None:
-            self.changed |= not self._repeats(last)
-
-    def _repeats(self, last: "Header") -> bool:
-        unmatched = {id(merged) for merged, _ in [*last.phis, *last.copies]}
-        for _, (_, old, _) in [*self.phis, *self.copies]:
-            if id(old) not in unmatched:
-                return False
-            unmatched.remove(id(old))
-        if any(_traits(value) != _traits(old) for value, (_, old, _) in self.phis):
-            return False
-        before = {id(copy): sources[1] for copy, sources in self.copies}
-        return all(
-            id(before.get(id(other), other)) in self.trace.aliases.get(id(before[id(copy)]), ())
-            for copy, other in self.alias_pairs()
-        )
-
-    def _poison(self, items: Sequence[Any], name: str) -> Poison:
-        self.changed |= type(items[1]) is not Poison
-        return super()._poison(items, name)
-
-    def _traced_object(self, versions: Sequence[TracedObject], name: Name) -> Any:
-        return versions[0].carry(versions, self, name)
-
-    def scalar(self, items: list[Number]) -> Any:
-        old = items[1]
-        if isinstance(old, Value) and type(old.origin) is PendingAddress:
-            items = [items[0], old if old.origin.b.const else old.origin.a, items[2]]
-        return super().scalar(items)
-
-    def _phi(self, promoted: Promoted, items: list[Number]) -> Value:
-        phi = super()._phi(promoted, items)
-        if phi.weak and phi.dtype.is_integer:
-            phi.weak |= COUNTED
-            _, old, new = items
-            lo, hi = interval(old) if isinstance(old, Value) else (0, 0)
-            is_sum = isinstance(new, Value) and type(new.origin) in (Add, Subtract)
-            phi.lo = -_widened(-phi.lo, -lo, _LOWS, is_sum)
-            phi.hi = _widened(phi.hi, hi, _HIGHS, is_sum)
-            phi.dtype = holding_type(phi.lo, phi.hi)
-        else:
-            phi.lo, phi.hi = phi.dtype.min, phi.dtype.max
-        return phi
-
-
-def _widened(bound: int, before: int, choices: Sequence[int], is_sum: bool) -> int:
-    """Round up the bound of a carried Python integer, to reach the fixed point sooner."""
-    creeps = before in choices and before < bound <= 2 * before and (before > 1 or is_sum)
-    # A bound that creeps up belongs to a counter, so jump straight to 64 bits.
-    return next(each for each in choices if max(bound, creeps * i64.max) <= each)
-
-
-def _traits(value: Any) -> tuple[Any, ...]:
-    bounds = (value.lo, value.hi) if value.weak else None
-    return value.dtype, value.zeros, value.weak, value.non_negative, bounds
-
-
-def _initial_header(
-    frame: Frame, entry: Snapshot, assigned: Sequence[str], counters: Collection[str]
-) -> Snapshot:
-    """Expect the variables that the body assigns to change, which usually saves a pass.
-
-    A Python number is left as it is, so that it can take the type that it meets, unless it is one
-    of `counters`.
-    """
-    saved = entry[id(frame.variables)]
-    values = list(saved.values)
-    for position, name in enumerate(saved.keys):
-        value = values[position]
-        if name not in assigned:
-            continue
-        if type(value) is Value:
-            guess = Value(value.dtype, None, None, value.lo, value.hi)
-            values[position] = guess.but(weak=value.weak, non_negative=value.non_negative)
-        elif value is UNSET:
-            values[position] = Poison(
-                f"{name} can't be used here: it is not set before the loop on line {frame.line}, "
-                "only inside it\nGive it a value before the loop."
-            )
-        elif name in counters:
-            values[position] = value + 1
-    return entry | {id(frame.variables): saved._replace(values=values)}
-
-
 def run_time_loop(
-    frame: Frame, assigned: Sequence[str], trip: Trip, pragma: str | None = None
+    frame: Frame,
+    assigned: Sequence[str],
+    trip: Trip,
+    pragma: str | None = None,
+    test: Callable[[], Any] | None = None,
 ) -> Jump:
-    """Trace a loop. It ends with no current path: the ways out are jumps that `trip` makes."""
-    trace, line, point = frame.trace, frame.line, Checkpoint(frame)
-    notes = trace.loop_notes[-1]
-    visits = notes.visits
+    """Trace a loop. It ends with no current path: the ways out are jumps that `trip` makes.
 
-    def trip_from_the_top() -> list[tuple[Value, Any]] | None:
-        notes.visits = visits.copy()
-        return trip()
-
-    def attempt(counters: Collection[str]) -> dict[str, Any]:
-        guess = _initial_header(frame, point.state, assigned, counters)
-        return _variables(
-            frame, _trace_to_fixed_point(frame, point, guess, trip_from_the_top, pragma)
-        )
-
+    If `trip` starts with a test that may leave the loop, `test` traces that alone.
+    """
+    trace, line = frame.trace, frame.line
+    loop = _Loop(frame, dict.fromkeys(assigned), trip, pragma, test)
     trace.forks += 1
     try:
-        attempt(())
+        loop.trace_with_retry()
     except NeedsConstant as refusal:
         refusal.explain(f"This is inside the loop on line {line}, which is not unrolled.")
         raise
-    except (ArithmeticError, ValueError, Refusal) as error:
-        # `total / count` may divide by the 0 that count has only before the first trip.
-        before = _variables(frame, point.state)
-        numbers = {name for name in assigned if type(before.get(name)) in (int, float, CountedInt)}
-        if not numbers:
-            raise
-        _retry(point, attempt, numbers, error)
     finally:
         trace.forks -= 1
     return Jump.GONE
 
 
-def _variables(frame: Frame, state: Snapshot) -> dict[str, Any]:
-    saved = state[id(frame.variables)]
-    return dict(zip(saved.keys, saved.values, strict=True))
+class _Loop:
+    """One execution of a run-time loop, with its passes."""
 
+    def __init__(
+        self,
+        frame: Frame,
+        assigned: Collection[str],
+        trip: Trip,
+        pragma: str | None,
+        test: Callable[[], Any] | None,
+    ) -> None:
+        self._frame, self._trace, self._line = frame, frame.trace, frame.line
+        self._assigned, self._trip, self._pragma, self._test = assigned, trip, pragma, test
+        self._point, self._facts = Checkpoint(frame), frame.trace.code.block.facts
+        self._notes = frame.trace.loop_notes[-1]
+        self._visits = self._notes.visits
+        self._depth = len(frame.trace.code.loops)
 
-def _retry(
-    point: Checkpoint,
-    attempt: Callable[[Collection[str]], dict[str, Any]],
-    numbers: set[str],
-    error: BaseException,
-) -> None:
-    """Trace a loop again, with as few of `numbers` as possible varying from the start."""
-    point.roll_back()
-    try:
-        header = attempt(numbers)
-    except (Exception, Refusal):
-        raise error from error.__cause__
-    counters = {name for name in numbers if type(header[name]) is not Value or header[name].weak}
-    if counters != numbers:
-        point.roll_back()
+    def trace_with_retry(self) -> None:
+        """`total / count` may divide by the 0 that count has only before the first trip."""
+        variables, notes = self._frame.variables, self._notes
+        numbers = {n for n in self._assigned if type(variables[n]) in (int, float, CountedInt)}
+        if notes.has_failed and numbers:
+            # An error that is not this loop's would otherwise be met twice at each level of a nest.
+            self._fixed_point(numbers)
+            notes.has_failed = False
+            self._start_afresh()
         try:
-            attempt(counters)
-        except (ArithmeticError, ValueError):
-            point.roll_back()
-            attempt(numbers)
+            self._fixed_point(())
+        except NeedsConstant:
+            raise
+        except (ArithmeticError, ValueError, Refusal) as error:
+            if not numbers:
+                raise
+            self._retry(numbers, error)
 
+    def _start_afresh(self) -> None:
+        self._point.roll_back()
+        self._notes.header = None
+        self._notes.forget_headers()
 
-def _trace_to_fixed_point(
-    frame: Frame, point: Checkpoint, guess: Snapshot, trip: Trip, pragma: str | None
-) -> Snapshot:
-    """Emit the loop, and return the state at its top."""
-    trace, code, entry, line = frame.trace, frame.trace.code, point.state, frame.line
-    facts = code.block.facts
-    header = Header(frame, (entry, entry, guess), facts)
-    for passes in range(MAX_PASSES):
-        opaque_calls, variables = trace.opaque_calls, len(code.variables)
-        top = code.label("loop")
+    def _retry(self, numbers: set[str], error: BaseException) -> None:
+        """Trace the loop again, with as few of `numbers` as possible varying from the start."""
+
+        def attempt(counters: Collection[str]) -> Snapshot:
+            self._start_afresh()
+            return self._fixed_point(counters)
+
+        try:
+            state = attempt(numbers)
+        except (Exception, Refusal):
+            self._notes.has_failed = True
+            raise error from error.__cause__
+        groups = (state[id(group)] for group in self._frame.variables.groups_of(numbers))
+        header = {n: v for saved in groups for n, v in zip(saved.keys, saved.values, strict=True)}
+        counters = {n for n in numbers if type(header[n]) is not Value or header[n].weak}
+        if counters != numbers:
+            try:
+                attempt(counters)
+            except (ArithmeticError, ValueError):
+                attempt(numbers)
+
+    def _merged(self, state: Snapshot, guess: Snapshot) -> Header:
+        return Header(self._frame, (self._point.state, state, guess), self._facts)
+
+    def _first_header(self, counters: Collection[str]) -> Header:
+        entry, earlier = self._point.state, self._notes.header
+        guess = first_guess(self._frame, entry, self._assigned, counters)
+        if earlier and (self._trace.may_speculate or self._depth >= _DEEP):
+            self._trace.has_speculated = True
+            guess = Resumption(earlier.paths[0].state, earlier.state, entry).applied_to(guess)
+        return self._merged(entry, guess)
+
+    def _fixed_point(self, counters: Collection[str]) -> Snapshot:
+        """Emit the loop, and return the state at its top."""
+        trace, code, notes = self._trace, self._trace.code, self._notes
+        header, fronts, passes = self._first_header(counters), Fronts(), 0
+        while passes < MAX_PASSES + len(header.phis):
+            if not self._depth:
+                may_defer = trace.may_speculate and passes < _DEFERRING_PASSES
+                trace.deferring_in = code.body if may_defer else None
+            opaque_calls, deferred = trace.opaque_calls, trace.deferred
+            top, moves, after = self._pass(header)
+            # A second pass exposes values that leaked through an object that snapshots don't see.
+            opaque_calls = trace.opaque_calls - opaque_calls
+            is_checked = passes or opaque_calls in (0, notes.checked_calls)
+            is_provisional = not self._depth and trace.deferred != deferred
+            if not is_provisional and (after is None or (is_checked and not after.changed)):
+                if after is not None:
+                    copy_in_parallel(code, moves + [phi.sources[1:] for phi in after.phis])  # type: ignore[misc]
+                    code.emit("bra", top)
+                    notes.header, notes.checked_calls = header, opaque_calls
+                return header.state
+            if after and after.narrows_a_float():
+                notes.forget_headers()
+            elif after and after.changed and self._defer(after):
+                return after.state
+            self._point.roll_back()
+            if after:
+                header = self._past(fronts.find(header, after), after)
+            else:
+                header = self._merged(header.state, header.state)
+            passes += 1
+        raise Refusal(
+            f"the variables of this loop still change shape or type after {passes} passes\n"
+            "Give each its final type before the loop."
+        )
+
+    def _pass(self, header: Header) -> tuple[ir.Symbol, Moves, Header | None]:
+        """Trace one trip. Return its label, its own moves, and the next header if it has an end."""
+        frame, code = self._frame, self._trace.code
+        variables, top = len(code.variables), code.label("loop")
         give_registers(header.phis)
         copy_in_parallel(code, [(phi.value, phi.sources[0]) for phi in header.phis])
         header.record_aliases()
@@ -240,24 +199,52 @@ def _trace_to_fixed_point(
         code.loops.append(count := TripCounter())
         code.body.append(count.before)
         code.place(top)
-        code.body += [ir.Pragma(pragma), count.top] if pragma else [count.top]
+        code.body += [ir.Pragma(self._pragma), count.top] if self._pragma else [count.top]
+        self._notes.visits = self._visits.copy()
         try:
-            moves = trip()
+            moves = self._trip()
         finally:
             code.loops.pop()
         if moves is None:
-            return header.state
-        frame.line = line
+            return top, [], None
+        frame.line = self._line
         allocated = frozenset(v.name for v in code.variables[variables:] if v.space != "global")
-        header = Header(frame, (entry, header.state, trace.snapshot()), facts, header, allocated)
-        # A second pass exposes values that leaked through an object that snapshots don't see.
-        if not header.changed and (passes or trace.opaque_calls == opaque_calls):
-            carried: list[Any] = [phi.sources[1:] for phi in header.phis]
-            copy_in_parallel(code, moves + carried)
-            code.emit("bra", top)
-            return header.state
-        point.roll_back()
-    raise Refusal(
-        f"the variables of this loop still change shape or type after {MAX_PASSES} passes\n"
-        "Give each its final type before the loop."
-    )
+        states = self._point.state, header.state, self._trace.snapshot()
+        return top, moves, Header(frame, states, self._facts, header, allocated)
+
+    def _defer(self, header: Header) -> bool:
+        """Leave this loop's next pass to the outermost loop's, if that helps.
+
+        The code up to the end of that loop's body is then provisional, and will be discarded.
+        """
+        trace, earlier = self._trace, self._notes.header
+        # Code that goes elsewhere, as to the kernel's prologue, is not discarded with the body.
+        if not self._depth or trace.deferring_in is not trace.code.body:
+            return False
+        if earlier and earlier.outline() == header.outline():
+            return False
+        trace.deferred += 1
+        trace.has_speculated, self._notes.header = True, header
+        give_registers(header.phis)
+        if self._test:  # so that the loops around learn in this pass what a trip changes
+            header.record_aliases()
+            restore(header.state)
+            self._test()
+        return True
+
+    def _past(self, fronts: dict[Change, list[Value]], header: Header) -> Header:
+        """Return the header that these fronts will have left when they have run their course."""
+        if not fronts:
+            return header
+        code, inner = self._trace.code, self._notes.copy().inner
+        start, guess = len(code.body), None
+        # The body may need as a constant a number that the probe makes a register of.
+        with contextlib.suppress(Exception, Refusal):
+            probe = Probe(header, fronts, self._assigned)
+            probing = self._merged(header.state, probe.guess)
+            if after := self._pass(probing)[2]:
+                instrs = (each for each in flatten(code.body[start:]) if type(each) is ir.Instr)
+                guess = probe.result(probing, after, instrs)
+        self._point.roll_back()
+        self._notes.inner = inner
+        return self._merged(header.state, guess) if guess else header

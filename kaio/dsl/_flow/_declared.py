@@ -92,6 +92,7 @@ def declare(variable: FunctionType, wanted: Hint, is_parameter: bool = False) ->
             trace.declared[id(cell)] = Declared(cell, wanted, is_strict)
         if is_parameter and is_strict:
             cell.cell_contents = converted(cell.cell_contents, wanted)
+            trace.frames[-1].variables.assigning(*variable.__code__.co_freevars)
 
 
 def kept(variable: FunctionType, value: Any, callee: Any = None) -> Any:

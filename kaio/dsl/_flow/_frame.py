@@ -7,14 +7,15 @@ and only then becomes an instruction.
 
 import enum
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from types import CellType, FunctionType
+from collections.abc import Callable, Collection, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple, cast
 
 from kaio import ir
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value
 from kaio.dsl._flow._branches import Fork, Join
+from kaio.dsl._flow._snapshots import Variables
 from kaio.dsl._flow._state import Trace, current
 from kaio.dsl._host._containers import VARIABLES, Cells
 from kaio.dsl._scalar._promote import describe
@@ -49,7 +50,7 @@ class Loop(NamedTuple):
     #: Where a run-time loop goes when it runs out, which is where its `else` starts.
     done: Join
     #: The variables that it assigns, and that are Python's integers before it.
-    counters: Mapping[str, CellType]
+    counters: Collection[str]
 
     @property
     def joins(self) -> tuple[Join, Join, Join]:
@@ -57,7 +58,7 @@ class Loop(NamedTuple):
 
 
 class Frame:
-    def __init__(self, trace: Trace, origin: FunctionText | None, variables: Cells) -> None:
+    def __init__(self, trace: Trace, origin: FunctionText | None, variables: Variables) -> None:
         self.trace = trace
         self.origin = origin
         self.variables = variables
@@ -219,14 +220,19 @@ def current_frame() -> Frame:
     return cast(Frame, current().frames[-1])
 
 
-def run(origin: FunctionText | None, body: FunctionType, variables: FunctionType) -> Any:
-    """Trace one call. `variables` is a lambda whose closure is the function's local variables."""
-    trace = current()
-    frame = Frame(trace, origin, Cells(variables.__code__.co_freevars, variables.__closure__ or ()))
-    own = set(map(id, frame.variables.cells))
+def run(
+    origin: FunctionText | None, body: FunctionType, variables: FunctionType, *volatile: str
+) -> Any:
+    """Trace one call. `variables` is a lambda whose closure is the function's local variables.
+
+    The `volatile` ones can change other than by a plain assignment in this function.
+    """
+    trace, cells = current(), variables.__closure__ or ()
+    frame = Frame(trace, origin, Variables(variables.__code__.co_freevars, cells, set(volatile)))
+    own = set(map(id, cells))
     frame.roots += [cell for cell in body.__closure__ or () if id(cell) not in own]
     if not frame.is_kernel:
-        cells = *frame.variables.cells, *(body.__closure__ or ())
+        cells = *cells, *(body.__closure__ or ())
         frame.given = VARIABLES.read(Cells((), cells))[1]
     return run_in(frame, body)
 
@@ -239,7 +245,7 @@ def run_in(frame: Frame, body: Callable[[Frame], Signal]) -> Any:
             f"calls nest past the limit of {MAX_CALL_DEPTH}\nEvery call is inlined, so recursion "
             "must end on compile-time values. Write this as a loop."
         )
-    cells, locate = {id(cell) for cell in frame.variables.cells}, trace.code.loc
+    cells, locate = set(map(id, frame.variables.cells.values())), trace.code.loc
     trace.frames.append(frame)
     trace.frame_cells |= cells
     trace.code.loc = frame.loc

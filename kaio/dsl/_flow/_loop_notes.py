@@ -21,6 +21,12 @@ class LoopNotes:
     sample: Any = None
     #: How many trips are unrolled ahead of the run-time loop that then takes its place.
     peeled: int = 0
+    #: The latest header of the run-time loop.
+    header: Any = None
+    #: How many untraced calls a trip had when it was last checked for values that leak.
+    checked_calls: int = 0
+    #: Tracing it raised an error, also with its Python numbers varying from the start.
+    has_failed: bool = False
     #: The notes on the loops inside, by their place and by how often it was reached before.
     inner: "dict[tuple[Hashable, int], LoopNotes]" = attrs.Factory(dict)
     visits: Counter[Hashable] = attrs.Factory(Counter)
@@ -29,6 +35,12 @@ class LoopNotes:
         """Return the notes on the inner loop that tracing has just reached."""
         self.visits[place] += 1
         return self.inner.setdefault((place, self.visits[place]), LoopNotes())
+
+    def forget_headers(self) -> None:
+        """Have the loops inside start afresh."""
+        for notes in self.inner.values():
+            notes.header = None
+            notes.forget_headers()
 
     def copy(self) -> "LoopNotes":
         inner = {key: notes.copy() for key, notes in self.inner.items()}

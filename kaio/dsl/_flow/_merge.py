@@ -7,7 +7,7 @@ remembered as an alias of whatever it may really be. Anything else becomes poiso
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, count
+from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
 from kaio._types._dtypes import ScalarType, f64
@@ -16,9 +16,10 @@ from kaio.dsl._core._refusal import UNSET, Poison, Refusal
 from kaio.dsl._core._traced_object import Name, TracedObject
 from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import CountedInt, counted_from
-from kaio.dsl._flow._state import Saved, Snapshot, Trace
+from kaio.dsl._flow._snapshots import Saved, Snapshot
+from kaio.dsl._flow._state import Trace
 from kaio.dsl._flow._variable_names import named
-from kaio.dsl._host._containers import kind_of
+from kaio.dsl._host._containers import VARIABLES, kind_of
 from kaio.dsl._host._reach import Reach
 from kaio.dsl._host._slots import same_constant
 from kaio.dsl._scalar._integers import fits
@@ -95,16 +96,19 @@ class Merge:
         self._merged: dict[tuple[int, ...], Any] = {}
         first, *others = (path.state for path in paths)
         for key, saved in first.items():
-            versions = [saved, *(state[key] for state in others if key in state)]
-            if len(versions) == len(paths):
-                self.state[key] = self._in_place(versions)
+            versions = [state.get(key) for state in others]
+            if all(map(operator.is_, versions, repeat(saved))):
+                self.state[key] = saved
+            elif all(versions):
+                self.state[key] = self._in_place([saved, *filter(None, versions)])
         self.value = self.slot(values, lambda: what) if values else None
 
     def _name(self, container: Any) -> str:
         for saved in self.paths[0].state.values():
-            for key, value in zip(saved.keys, saved.values, strict=False):
-                if value is container and saved.kind.slot("", key).isidentifier():
-                    return str(key)
+            if saved.kind is VARIABLES:
+                for key in compress(saved.keys, map(operator.is_, saved.values, repeat(container))):
+                    if key.isidentifier():
+                        return str(key)
         return f"the {type(container).__name__}"
 
     def _in_place(self, versions: list[Saved]) -> Saved:

@@ -10,7 +10,7 @@ from kaio.dsl._core._value import Value
 from kaio.dsl._flow._state import Trace, active_trace, current
 from kaio.dsl._flow._untracked import check_position
 from kaio.dsl._host._reach import Reach
-from kaio.dsl._memory._allocate import table
+from kaio.dsl._memory._allocate import table, table_bytes
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._rewrite._user_code import is_traceable
 
@@ -66,6 +66,9 @@ def read_buffers(trace: Trace, items: Sequence[Any]) -> None:
 
 def captured_table(data: np.ndarray[Any, Any]) -> ArrayValue:
     """Copy a captured NumPy array into the module, and have launches watch its contents."""
-    copy = table(data)
-    current().captures.buffers.read(data)
-    return copy
+    trace = current()
+    content = trace.table_bytes.get(id(data)) or table_bytes(data)
+    if id(data) in trace.captures.outside:  # the kernel can't write to it
+        trace.table_bytes[id(data)] = content
+    trace.captures.buffers.read(data)
+    return table(data, content)

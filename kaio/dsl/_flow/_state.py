@@ -1,40 +1,18 @@
 """The Python side of a trace: the calls in progress, and snapshots of their mutable objects."""
 
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 from kaio import ir
-from kaio.dsl._core._builder import MAX_INSTRUCTIONS, BasicBlock, Builder, builder
-from kaio.dsl._core._refusal import UNSET, Poison, Refusal
-from kaio.dsl._core._value import Value
-from kaio.dsl._core._weak import CountedInt
+from kaio.dsl._core._builder import MAX_INSTRUCTIONS, BasicBlock, Builder, StatementList, builder
+from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._flow._loop_notes import LoopNotes
+from kaio.dsl._flow._snapshots import Snapshot, Variables, take_snapshot
 from kaio.dsl._host._captures import Captures
-from kaio.dsl._host._containers import Cells, Kind, held_by, kind_of
 
 MAX_STEPS = 200_000
 KEEP_STATE_INSIDE = "Keep the state in a variable of the kernel, or in an array argument."
-
-_ATOMS = {Value, Poison, CountedInt, int, float, bool, str, type(None), type(UNSET)}
-
-
-class Saved(NamedTuple):
-    """What one container held."""
-
-    container: Any
-    kind: Kind
-    keys: Sequence[Any]
-    values: list[Any]
-
-    def holds(self, keys: Sequence[Any], values: list[Any]) -> bool:
-        same_keys = self.keys is keys or self.keys == keys
-        return same_keys and all(map(operator.is_, self.values, values))
-
-
-#: Every mutable container that the kernel can reach, by id.
-Snapshot = dict[int, Saved]
 
 
 class Advanced(NamedTuple):
@@ -52,7 +30,7 @@ class Advanced(NamedTuple):
 class CallFrame(Protocol):
     """What a trace needs of a call in progress. `Frame` implements it."""
 
-    variables: Cells
+    variables: Variables
     roots: list[Any]
     loops: list[Any]
     returns: int
@@ -85,16 +63,21 @@ class Trace:
         #: The objects that snapshots can't restore, by id, in the order of their last change.
         self.iterators: dict[int, Advanced] = {}
         #: The loops being unrolled that could be run-time ones, and how often their bodies repeat.
-        self.optional_unrolls: list[object] = []
+        self.optional_unrolls: list[Any] = []
         self.repeats = 1
         #: The notes on the loops around the point being traced, outermost first.
         self.loop_notes: list[LoopNotes] = []
         #: Whether that point is in a loop that is a run-time one only because of its size.
         self.is_rolling = False
+        #: The code in which inner loops may defer their next pass, and how many have done so.
+        self.deferring_in: StatementList | None = None
+        self.deferred = 0
         #: Counts the changes to the host's objects, which no roll-back undoes.
         self.host_effects = 0
         #: The variables that keep one type, by the id of their cell.
         self.declared: dict[int, Any] = {}
+        #: The contents of the captured tables, by id, so that each use need not copy one.
+        self.table_bytes: dict[int, bytes] = {}
         self._steps = 0
 
     def step(self, count: int = 1) -> None:
@@ -128,41 +111,20 @@ class Trace:
     ) -> Snapshot:
         """Save all that later code can reach: after the current call ends, if `returning`."""
         roots = [value, *self.captures.pinned.values()]
-        frames, skipped = self.frames, self.frame_cells
-        if returning:
-            frames = frames[:-1]
-            skipped = skipped - {id(cell) for cell in self.frames[-1].variables.cells}
-        for frame in frames:
+        for frame in self.frames[:-1] if returning else self.frames:
             roots += frame.roots
         for frame in self.frames if borrowed else ():
             roots += frame.borrowed
-        return self.reachable(roots, skipped)
+        # A closure that is returned keeps the variables that it uses, one by one.
+        ended = set(map(id, self.frames[-1].variables.cells.values())) if returning else set()
+        self.frame_cells -= ended
+        try:
+            return self.reachable(roots, self.frame_cells)
+        finally:
+            self.frame_cells |= ended
 
-    def reachable(self, roots: Iterable[Any], skipped: Iterable[int] = ()) -> Snapshot:
-        outside, seen = self.captures.outside, set(skipped)
-        snapshot: Snapshot = {}
-        pending = [root for root in roots if type(root) not in _ATOMS]
-        while pending:
-            item = pending.pop()
-            key = id(item)
-            if key in seen or key in outside:
-                continue
-            seen.add(key)
-            kind = kind_of(type(item))
-            if kind is None:
-                inner = held_by(item)
-            else:
-                keys, inner = kind.read(item)
-                snapshot[key] = Saved(item, kind, keys, inner)
-            if not _ATOMS.issuperset(map(type, inner)):
-                pending += [each for each in inner if type(each) not in _ATOMS]
-        return snapshot
-
-
-def restore(snapshot: Snapshot) -> None:
-    for saved in snapshot.values():
-        if not saved.holds(*saved.kind.read(saved.container)):
-            saved.kind.write(saved.container, saved.keys, saved.values)
+    def reachable(self, roots: Iterable[Any], skipped: Container[int] = ()) -> Snapshot:
+        return take_snapshot(roots, self.captures.outside, skipped)
 
 
 active_trace: ContextVar[Trace] = ContextVar("active_trace")

@@ -3,6 +3,7 @@
 import enum
 import gc
 import itertools
+import operator
 from array import array
 from collections import deque
 from collections.abc import (
@@ -76,9 +77,8 @@ class _List(Kind):
             container.clear()
             container.extend(values)
         # In place, as a loop may be iterating it.
-        for position, (old, value) in enumerate(zip(list(container), values, strict=True)):
-            if old is not value:
-                container[position] = value
+        for position in itertools.compress(keys, map(operator.is_not, list(container), values)):
+            container[position] = values[position]
 
 
 class _Dict(Kind):
@@ -132,7 +132,7 @@ class _Object(Kind):
 
 
 class Cells:
-    """A function's local variables."""
+    """Variables, by their names and cells."""
 
     def __init__(self, names: Sequence[str], cells: Sequence[CellType]) -> None:
         self.names, self.cells = names, cells
@@ -191,7 +191,7 @@ OPAQUE: Kind = _Opaque()
 
 def _kind_of(cls: type) -> Kind | None:
     """Return how to handle instances of a class, or None if kaio does not look inside them."""
-    if cls in (Cells, CellType):
+    if issubclass(cls, Cells | CellType):
         return VARIABLES
     if issubclass(cls, list | deque):
         return LIST

@@ -87,16 +87,19 @@ def dynamic_shared_variable() -> ir.Variable:
     return code.dynamic_shared
 
 
-def table(data: np.ndarray[Any, Any]) -> ArrayValue:
-    """Return a read-only copy of a NumPy array in the module's global memory."""
+def table_bytes(data: np.ndarray[Any, Any]) -> bytes:
     if data.nbytes > MAX_TABLE_BYTES or not data.ndim:
         raise Refusal(
             f"a captured array is copied into the PTX, so it needs an axis and at most "
             f"{MAX_TABLE_BYTES >> 20} MiB\nPass this one as an argument."
         )
-    dtype = scalar_type(data.dtype.newbyteorder("="))
-    content = data.astype(dtype.dtype).tobytes()
-    tables = builder().tables
+    return data.astype(scalar_type(data.dtype.newbyteorder("=")).dtype, copy=False).tobytes()
+
+
+def table(data: np.ndarray[Any, Any], content: bytes = b"") -> ArrayValue:
+    """Return a read-only copy of a NumPy array in global memory. `content` saves a copy."""
+    content = content or table_bytes(data)
+    dtype, tables = scalar_type(data.dtype.newbyteorder("=")), builder().tables
     if content not in tables:
         tables[content] = _variable("global", "table", len(content), content).name
     name = tables[content]

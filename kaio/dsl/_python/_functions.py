@@ -33,8 +33,10 @@ def _rewrite(function: FunctionType) -> _Rewritten | str:
     source = find_source(function)
     if isinstance(source, str):
         return source
-    node = Rewriter(enclosing_class(code), code.co_freevars).function(source.node, outermost=True)
+    rewriter = Rewriter(enclosing_class(code), code.co_freevars)
+    node = rewriter.function(source.node, outermost=True)
     rewritten = compile_function(code, node, (*code.co_freevars, HOOKS_NAME, ORIGIN, FUNCTION))
+    rewritten = rewriter.pieces.put_into(rewritten, code)
     return _Rewritten(rewritten, FunctionText(code.co_name, code.co_filename, source.lines))
 
 

@@ -149,10 +149,12 @@ def call_before_rounding(function: Any, item: Any) -> Any:
 
 
 def stored(value: Any, name: str) -> Any:
-    """Name the registers of a value that is assigned to a variable, and mark a loop counter."""
+    """Return what a variable is about to be assigned, with its registers named after it."""
     frames = current().frames
-    if frames and any(name in loop.counters for loop in frames[-1].loops):
-        value = as_counter(value)
+    if frames:
+        frames[-1].variables.assigning(name)
+        if any(name in loop.counters for loop in frames[-1].loops):
+            value = as_counter(value)
     return named(value, name)
 
 

@@ -13,13 +13,14 @@ from kaio.dsl._flow._frame import Body, Frame, Jump, Loop, Signal
 from kaio.dsl._flow._loop_notes import LoopNotes
 from kaio.dsl._flow._ranges import UNROLL_LIMIT
 from kaio.dsl._flow._unroll_cost import Sample, Stretch
-from kaio.dsl._host._containers import VARIABLES
 from kaio.dsl._scalar._promote import derived_from
 from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._totals import as_counter
 
 #: How often nested loops may repeat a body before the outermost becomes a run-time loop.
 NEST_LIMIT = 2048
+#: How deep `while` loops may nest before the outermost becomes a run-time loop.
+_MOST_OPEN_LOOPS = 4
 #: How many trips of a large loop may be unrolled for its variables to reach their final types.
 _MOST_PEELED = 3
 _NARROWER_THAN_COUNTERS = i8, u8, i16, u16, i32
@@ -65,11 +66,8 @@ class LoopStatement:
 
     def __init__(self, frame: Frame, otherwise: Body | None, assigned: Sequence[str]) -> None:
         self.frame, self.trace, self.line = frame, frame.trace, frame.line
-        self.otherwise, self.assigned = otherwise, assigned
-        variables = zip(*VARIABLES.read(frame.variables), frame.variables.cells, strict=True)
-        counters = {
-            n: cell for n, value, cell in variables if n in assigned and _is_python_int(value)
-        }
+        self.otherwise, self.assigned, self.is_while = otherwise, assigned, False
+        counters = dict.fromkeys(sorted(n for n in assigned if _is_python_int(frame.variables[n])))
         breaks, continues, done = (Join(self.trace, name) for name in ("break", "continue", "done"))
         self.loop = Loop(breaks, continues, done, counters)
         around = self.trace.loop_notes
@@ -78,13 +76,14 @@ class LoopStatement:
 
     def _keep_counters(self) -> None:
         """Give counters the same type in every trip, whether or not the loop is unrolled."""
-        for cell in self.loop.counters.values():
-            (value,) = VARIABLES.read(cell)[1]
+        variables = self.frame.variables
+        for name in self.loop.counters:
+            value = variables[name]
             if type(value) is Value and not value.weak and value.dtype in _NARROWER_THAN_COUNTERS:
                 if not self.trace.code.options.numpy_types:
-                    cell.cell_contents = as_python_int(value, derived_from(value) | COUNTED)
+                    variables[name] = as_python_int(value, derived_from(value) | COUNTED)
             elif value is not UNSET:
-                cell.cell_contents = as_counter(value)
+                variables[name] = as_counter(value)
 
     def run(self, trips: Callable[[], Signal]) -> Signal:
         """`trips` returns None if the current path ran out of trips, or how it ended."""
@@ -141,7 +140,10 @@ class LoopStatement:
     def either(self, unroll: Unroll, roll: Roll, trips: int | None) -> Signal:
         """Unroll if that stays small. Else loop, unless the body needs its constants."""
         point, notes = Checkpoint(self.frame), self._notes
+        self.is_while = trips is None
         if not notes.is_rolled:
+            if self.is_while:
+                self._limit_open_nest()
             try:
                 return self._by_size(point, unroll, roll, trips)
             except StopUnrolling as request:
@@ -153,7 +155,7 @@ class LoopStatement:
             return self.run(lambda: roll(0))
         except NeedsConstant as refusal:
             point.roll_back()
-            notes.is_rolled, notes.inner = False, {}
+            notes.is_rolled, notes.header, notes.inner = False, None, {}
             try:
                 return self.run(lambda: unroll(False, go_on))
             except StopUnrolling as request:
@@ -193,7 +195,7 @@ class LoopStatement:
                     raise
                 notes.peeled = _MOST_PEELED + 1
             point.roll_back()
-            notes.inner = inner
+            notes.header, notes.inner = None, inner
         return attempt(go_on)
 
     def _sampler(self, trips: int | None) -> BeforeTrip:
@@ -225,6 +227,13 @@ class LoopStatement:
         if not stretch.inexact <= sample.inexact:
             raise _Rejected(is_inexact=True)
         return signal
+
+    def _limit_open_nest(self) -> None:
+        """A `while` may turn out to need a run-time loop only after all those inside are traced."""
+        undecided = [loop for loop in self.trace.optional_unrolls if loop.is_while]
+        if len(undecided) >= _MOST_OPEN_LOOPS and self.trace.may_speculate:
+            self.trace.has_speculated = True
+            raise StopUnrolling(undecided[0])
 
     def repeat(self, times: int) -> None:
         self.trace.repeats = times

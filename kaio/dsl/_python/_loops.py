@@ -11,7 +11,7 @@ from kaio.dsl._core._builder import MAX_INSTRUCTIONS
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, compute, constant, fresh
 from kaio.dsl._flow._branches import copy_in_parallel
-from kaio.dsl._flow._carry import Checkpoint, run_time_loop
+from kaio.dsl._flow._carry import Checkpoint, Moves, run_time_loop
 from kaio.dsl._flow._frame import Body, Frame, Jump, Signal, Test
 from kaio.dsl._flow._iterators import Cursor, UsedInItsLoop
 from kaio.dsl._flow._ranges import UNROLL_LIMIT, Unrolled, as_steps, needs_run_time_loop
@@ -94,7 +94,7 @@ def _over(
     point.roll_back()
     frame.roots[-1] = cursor
 
-    def trip() -> list[tuple[Value, Any]] | None:
+    def trip() -> Moves | None:
         frame.line, at = statement.line, as_counter(cursor.start)
         stays = statement.leave_if(typed(at >= cursor.length, boolean), "at the end of")
         return [] if stays and statement.end_run_time_trip(body(cursor.take(at))) else None
@@ -152,12 +152,16 @@ def while_(
                 return signal
         raise StopUnrolling(statement)
 
-    def trip() -> list[tuple[Value, Any]] | None:
+    def stays() -> bool:
         frame.line = statement.line
-        stays = statement.leave_if(integers.invert(typed(test(), boolean)), "at the test of")
-        return [] if stays and statement.end_run_time_trip(body()) else None
+        return statement.leave_if(integers.invert(typed(test(), boolean)), "at the test of")
 
-    return statement.either(unrolled, lambda _: run_time_loop(frame, assigned, trip), None)
+    def trip() -> Moves | None:
+        return [] if stays() and statement.end_run_time_trip(body()) else None
+
+    return statement.either(
+        unrolled, lambda _: run_time_loop(frame, assigned, trip, test=stays), None
+    )
 
 
 def _counting_type(steps: Steps) -> ScalarType:
@@ -214,7 +218,7 @@ def _counted(statement: LoopStatement, steps: Steps, body: Callable[[Any], Signa
     counter.non_negative = directions == [True] and never_negative(start, code.block.facts)
     copy_in_parallel(code, [(counter, start)])
 
-    def trip() -> list[tuple[Value, Any]] | None:
+    def trip() -> Moves | None:
         # The counter's register changes, so each pass must see it as a value of its own.
         index = counter.but(block=code.block)
         if len(directions) == 1:

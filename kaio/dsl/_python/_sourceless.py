@@ -18,9 +18,10 @@ import numpy as np
 from kaio import ir
 from kaio.dsl._core._refusal import UNSET, Refusal
 from kaio.dsl._flow._frame import Frame, FunctionText, run_in
+from kaio.dsl._flow._snapshots import Variables
 from kaio.dsl._flow._state import current
 from kaio.dsl._host._captures import global_names
-from kaio.dsl._host._containers import VARIABLES, Cells
+from kaio.dsl._host._containers import VARIABLES
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._native import run_untraced
 from kaio.dsl._python._replacements import is_replaced
@@ -87,7 +88,7 @@ def without_source(function: FunctionType, reason: str) -> Callable[..., Any]:
         given = given[:1] if is_generated_init else given
         action = partial(twin, *args, **kwargs)
         frame = _BytecodeFrame(
-            trace, FunctionText(code.co_name, code.co_filename, ()), Cells((), ())
+            trace, FunctionText(code.co_name, code.co_filename, ()), Variables((), ())
         )
         frame.code = code
         frame.roots += args

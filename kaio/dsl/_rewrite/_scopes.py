@@ -75,6 +75,8 @@ class FunctionScope:
         self.is_generator = False
         #: The variables that may have to keep a type when they are assigned.
         self.may_keep_type: set[str] = set()
+        #: Those that are bound other than by a plain assignment of this function's own.
+        self.volatile: set[str] = set()
         names, from_calls, rebound = dict.fromkeys(parameters), set[str](), set[str]()
         for node in _own_nodes(body):
             if type(node) is ast.Assign:
@@ -84,10 +86,15 @@ class FunctionScope:
                 }
             elif type(node) is ast.AnnAssign and type(node.target) is ast.Name:
                 self.may_keep_type.add(node.target.id)
-            elif type(node) is ast.FunctionDef:
-                inner = (each.names for each in ast.walk(node) if type(each) is ast.Nonlocal)
+            elif isinstance(node, _DEFINITIONS):
+                inner = [each.names for each in ast.walk(node) if type(each) is ast.Nonlocal]
                 rebound.update(*inner)
+                self.volatile.update(*inner)
+            elif type(node).__name__ in ("NamedExpr", "TypeAlias"):
+                self.volatile.update(bound_names([node]))
             if name := _bound_by(node):
+                if type(getattr(node, "ctx", None)) is not ast.Store:
+                    self.volatile.add(name)
                 rebound |= {name} & names.keys()
                 names[name] = None
             elif isinstance(node, ast.Global | ast.Nonlocal):

@@ -35,6 +35,7 @@ from kaio.dsl._rewrite._expressions import (
     thunk,
 )
 from kaio.dsl._rewrite._patterns import pattern_as_data
+from kaio.dsl._rewrite._pieces import Pieces, split
 from kaio.dsl._rewrite._scopes import FunctionScope, bound_names
 from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
@@ -56,6 +57,7 @@ class Rewriter(Assignments):
         super().__init__(owner, outside)
         #: Makes the hint for what the current function returns, if that is annotated.
         self._result_hint: ast.expr | None = None
+        self.pieces = Pieces()
 
     def function(self, node: ast.FunctionDef | ast.Lambda, outermost: bool = False) -> Any:
         """The outermost function keeps its defaults as objects, so they are left out here."""
@@ -101,8 +103,7 @@ class Rewriter(Assignments):
         start = invoke(FRAME, "at", node, node.body.lineno, None)
         value = ast.Subscript(pack(node, (start, result)), ast.Constant(1, **at), LOAD, **at)
         body = ast.Lambda(parameters(at, FRAME), invoke(FRAME, "return_", node.body, value), **at)
-        cells = thunk(pack(node, [load(name, node) for name in self._scope.locals]))
-        traced: ast.expr = hook("run", node, origin, body, cells)
+        traced: ast.expr = hook("run", node, origin, body, *self._variables(node))
         # A `:=` that never runs makes a name local, and leaves it unset.
         for name in self._scope.locals[len(given) :]:
             declare = ast.NamedExpr(ast.Name(name, STORE, **at), ast.Constant(0, **at), **at)
@@ -146,8 +147,15 @@ class Rewriter(Assignments):
     ) -> Statements:
         block = self._declarations(node, given)
         body = self._closure(block, node, node.body, FRAME, first=self._converted_parameters(hints))
-        cells = thunk(pack(node, [load(name, node) for name in self._scope.locals]))
-        return [*block, ast.Return(hook("run", _header(node), origin, body, cells), **place(node))]
+        call = hook("run", _header(node), origin, body, *self._variables(node))
+        return [*block, ast.Return(call, **place(node))]
+
+    def _variables(self, node: Any) -> list[ast.expr | str]:
+        """Return a lambda that closes over the local variables, then the volatile ones' names."""
+        names = self._scope.locals
+        # Assignments report a private name as it is written, which is not what its cell is called.
+        volatile = (n for n in names if n in self._scope.volatile or self.mangled(n) != n)
+        return [thunk(pack(node, [load(n, node) for n in names])), *map(self.mangled, volatile)]
 
     def _generator(
         self, node: ast.FunctionDef, given: list[str], hints: dict[str, ast.expr]
@@ -205,7 +213,10 @@ class Rewriter(Assignments):
     ) -> ast.expr:
         """Define a function that runs `statements` in the variables of the current one."""
         at, name = place(_header(node)), self._temporary()
-        block = [*(first or ()), *self._block(statements)] or [ast.Pass(**at)]
+        block = first or []
+        for run, is_piece in split(statements, len(self._scope.locals)):
+            block += self._piece(run) if is_piece else self._block(run)
+        block = block or [ast.Pass(**at)]
         bound = [each for each in bound_names(block, walrus=False) if not each.startswith("_kaio_")]
         if shared := [each for each in bound if each not in self._scope.globals]:
             block.insert(0, ast.Nonlocal(shared, **at))
@@ -213,6 +224,12 @@ class Rewriter(Assignments):
             block.insert(0, ast.Global(list(self._scope.globals), **at))
         into.append(ast.FunctionDef(name, parameters(at, *names), block, [], **at))
         return ast.Name(name, LOAD, **at)
+
+    def _piece(self, statements: Sequence[ast.stmt]) -> Statements:
+        block: list[Any] = []
+        name = self._closure(block, statements[0], statements)
+        call = ast.Call(name, [], [], **place(name))
+        return self._signalling([self.pieces.stub(*block)], call)
 
     def _optional(
         self, into: Statements, node: Any, statements: Sequence[ast.stmt]
