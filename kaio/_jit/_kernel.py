@@ -264,7 +264,7 @@ class Kernel(Launchable):
         with _compile_lock:
             if (compiled := self._compiled.get(key)) and compiled.serves(sizes):
                 return compiled  # another thread compiled it while this one waited
-            # The classes of integers only ever widen, so arguments that vary soon stop recompiling.
+            # These classes only ever widen, so numbers that vary soon stop recompiling.
             if compiled and sizes and compiled.signature.sizes:
                 sizes = sizes.covering(compiled.signature.sizes)
             traced = self._trace(

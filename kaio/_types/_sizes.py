@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 #: The largest small number. It leaves a 32-bit integer room for the sum of two.
 SMALL = 2**30
+#: An axis up to this long, if it is not the first, mostly holds coordinates or colours.
+SHORT_AXIS = 4
 
 
 class SizeClasses(NamedTuple):
@@ -19,9 +21,11 @@ class SizeClasses(NamedTuple):
     grid: bool
     #: The integers that are at most SMALL, each with its lower bound: 0 or -SMALL.
     integers: tuple[tuple[str, int], ...]
+    #: The short axes: an array, an axis and its exact size.
+    short_axes: frozenset[tuple[str, int, int]] = frozenset()
 
     def covering(self, other: "SizeClasses") -> "SizeClasses":
-        """Return these classes, widened to hold the integers of `other` too."""
+        """Return these classes, widened to hold the integers and the short axes of `other` too."""
         lowest = dict(other.integers)
         shared = ((path, min(low, lowest[path])) for path, low in self.integers if path in lowest)
-        return self._replace(integers=tuple(shared))
+        return self._replace(integers=tuple(shared), short_axes=self.short_axes & other.short_axes)

@@ -25,6 +25,7 @@ class Parameters:
         self.declared: list[ir.Param] = []
         sizes = trace.code.options.sizes
         self._small_arrays = sizes.arrays if sizes else frozenset()
+        self._short_axes = {each[:2]: each[2] for each in (sizes.short_axes if sizes else ())}
         self._small_integers = dict(sizes.integers if sizes else ())
 
     def argument(self, path: str, spec: Spec) -> Any:
@@ -70,9 +71,11 @@ class Parameters:
         is_small = path in self._small_arrays
         if not is_small:
             self._trace.code.large_arrays.add(path)
-        for extent in shape:
+        for axis, extent in enumerate(shape):
             bounded(extent, 0, i64.max)
-            self._trace.code.bounds[extent.register.name] = 0, SMALL if is_small else i64.max
+            exact = self._short_axes.get((path, axis))
+            bounds = (exact, exact) if exact else (0, SMALL if is_small else i64.max)
+            self._trace.code.bounds[extent.register.name] = bounds
         strides: list[Any] = [
             self._scalar(f"{path}_stride{n}", i64) for n in range(spec.open_strides)
         ]

@@ -141,7 +141,7 @@ class _Writer:
         )
 
     def sweep(self) -> str:
-        """A loop with no branch, whose addresses can be stepped and may count from the end."""
+        """A short loop, whose addresses can be stepped and may count from the end."""
         rng, total, k = self.rng, self.name(), self.name()
         low, high, by = (self.value("i64", 0) for _ in range(3))
         step = rng.choice(("1", "1", "2", f"{by} % 2 + 1"))
@@ -165,7 +165,16 @@ class _Writer:
         body = rng.choice((f"{total} = {total} * 3 + {element()}", f"{total} += {element()}"))
         if rng.random() < 0.3:
             body += f"\nspare[t, {index()}] = {element()}"
-        loop = f"for {k} in kaio.range({start}, {high} % 24, {step}):\n{indented(body)}"
+        if rng.random() < 0.4:
+            at, far = self.name(), rng.choice((self.value("i64", 0), "-3", str(2**32 - 5)))
+            guarded = indented(
+                f"{total} += {rng.choice(('data[', 'table[3, ', 'table.T[3, '))}{at}]"
+            )
+            body += f"\n{at} = i64({far} {rng.choice('+-')} {k})\nif 0 <= {at} < 64:\n{guarded}"
+        bounds = f"{start}, {high} % 24, {step}"
+        if rng.random() < 0.3:
+            bounds = f"{high} % 24, {start}, -({step})"
+        loop = f"for {k} in kaio.range({bounds}):\n{indented(body)}"
         return f"{total} = i64(0)\n{loop}\n{self.record(total)}"
 
     def far_element(self) -> str:

@@ -63,6 +63,20 @@ def test_sizes_and_grids_within_a_class_share_a_variant(device, traces):
     assert len(traces) == 1
 
 
+def test_a_short_axis_is_a_constant_until_it_changes(device, traces, early_wrapper):
+    @kaio.kernel
+    def row_sums(x: Array2D[i64], out: Array[i64]):
+        out[kaio.thread_idx.x] = sum(x[kaio.thread_idx.x])
+
+    launch, out = row_sums[1, 2], device.alloc_zeros(2, i64)
+    for shape in (2, 3), (9, 3), (3, 3), (2, 1), (2, 3), (2, 51):
+        x = np.arange(np.prod(shape)).reshape(shape)
+        launch(device.alloc_from(x), out)
+        assert out.to_host().tolist() == x[:2].sum(1).tolist()
+    assert [each.short_axes for each in traces] == [{("x", 1, 3)}, set()]
+    assert "[x_size1]" not in row_sums.specialize(x=np.zeros((5, 3), "i8")).ptx(small=True)
+
+
 def last_ones(out: Array[i64], x: Array2D[i32]):
     n = x.shape[1]
     out[:] = n + n, (n - 1) // 3, x[-1, -1], x[1, n - 1], len(x[0, 1::2])

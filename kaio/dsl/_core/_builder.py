@@ -184,6 +184,11 @@ class Builder:
         """How many instructions were emitted and not rolled back."""
         return self.emitted - self._discarded
 
+    @property
+    def loop_count(self) -> int:
+        """How many run-time loops were emitted and not rolled back."""
+        return self._counts.get("$loop", 0)
+
     def note_inexact(self, what: Hashable) -> None:
         """Record a step whose result might differ if its operands were known at compile time."""
         self.inexact.append((self.loc(), what))

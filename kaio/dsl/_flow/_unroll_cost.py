@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from kaio import ir
-from kaio.dsl._core._builder import flatten
+from kaio.dsl._core._builder import Builder, flatten
 from kaio.dsl._flow._state import Trace
 
 #: How many instructions a loop may unroll to.
@@ -17,6 +17,12 @@ UNROLL_BUDGET = 2048
 _MOST_BOOST = 4
 #: A loop's size is projected once this share of the budget is used, as it may end early.
 _SAMPLED_SHARE = 0.25
+#: What a run-time loop counts for besides its body, since later passes make copies of its trip.
+_LOOP_SIZE = 200
+
+
+def _size(code: Builder) -> int:
+    return code.size + _LOOP_SIZE * code.loop_count
 
 
 class Sample(NamedTuple):
@@ -32,12 +38,12 @@ class Stretch:
 
     def __init__(self, trace: Trace) -> None:
         self._trace, code = trace, trace.code
-        self._size, self._start, self._inexact = code.size, len(code.body), len(code.inexact)
+        self._size, self._start, self._inexact = _size(code), len(code.body), len(code.inexact)
         self._variables, self._host_effects = len(code.variables), trace.host_effects
 
     @property
     def size(self) -> int:
-        return self._trace.code.size - self._size
+        return _size(self._trace.code) - self._size
 
     @property
     def inexact(self) -> frozenset[Hashable]:
@@ -69,7 +75,8 @@ class Stretch:
 
     def is_better_than(self, sample: Sample) -> bool:
         """Whether this run-time loop is worth having in place of all its trips unrolled."""
-        boost = _MOST_BOOST if self._indexes_local_memory() else (self.size / sample.trip_size) ** 2
+        growth = (self.size - _LOOP_SIZE) / sample.trip_size
+        boost = _MOST_BOOST if self._indexes_local_memory() else growth**2
         return sample.trip_size * sample.trips > UNROLL_BUDGET * min(boost, _MOST_BOOST)
 
     def _indexes_local_memory(self) -> bool:

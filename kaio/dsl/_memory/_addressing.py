@@ -18,6 +18,9 @@ from kaio.dsl._scalar._signs import Fact, never_negative
 
 #: How many operations back to look into the arithmetic of an index.
 _LOOK_BACK = 6
+#: The most elements that go into an address as a constant. The rest of its index stays near the
+#: array, and so far from where 32 bits wrap.
+_LONGEST_OFFSET = 2**24
 
 
 def as_index(item: Any, what: str = "an index") -> Value | int:
@@ -120,9 +123,9 @@ def _locate_in_32_bits(
             continue
         if core is not None:
             varying.append((core, scale * step))
-        if abs(offset + shift * step) <= SMALL:
+        if abs(offset + shift * step) <= _LONGEST_OFFSET:
             offset += int(shift * step)
-        else:  # without this part, the rest might not fit 32 bits
+        else:
             fixed.append((constant(shift, i32), step))
     parts = [(value, by) for value, by in varying + fixed if isinstance(by, Value) or by]
     if not parts:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from kaio import ir
 from kaio._cache import make_room
 from kaio._types._divisors import Expression, reciprocal
-from kaio._types._sizes import SMALL, SizeClasses
+from kaio._types._sizes import SHORT_AXIS, SMALL, SizeClasses
 from kaio.runtime._launch._arguments import Arguments, ScalarArgument
 
 _CACHED_RECIPROCALS = 1024
@@ -16,17 +16,23 @@ def _wide_integers(arguments: Arguments) -> Iterator[ScalarArgument]:
     return (each for each in scalars if each.spec.dtype.is_integer and each.spec.dtype.bits >= 32)
 
 
+def _short_axes(arguments: Arguments) -> frozenset[tuple[str, int, int]]:
+    axes = ((a.path, axis, size) for a in arguments.arrays for axis, size in enumerate(a.shape))
+    return frozenset(each for each in axes if each[1] and 0 < each[2] <= SHORT_AXIS)
+
+
 def classify(arguments: Arguments, threads_along_x: int) -> SizeClasses:
     numbers = ((each.path, int(each.value)) for each in _wide_integers(arguments))
     integers = ((path, 0 if n >= 0 else -SMALL) for path, n in numbers if abs(n) <= SMALL)
     arrays = frozenset(array.path for array in arguments.arrays if array.layout.is_small)
-    return SizeClasses(arrays, threads_along_x <= SMALL, tuple(integers))
+    return SizeClasses(arrays, threads_along_x <= SMALL, tuple(integers), _short_axes(arguments))
 
 
 def smallest_classes(arguments: Arguments) -> SizeClasses:
     """Return the classes of a launch whose numbers are all from 0 to SMALL."""
     integers = tuple((each.path, 0) for each in _wide_integers(arguments))
-    return SizeClasses(frozenset(array.path for array in arguments.arrays), True, integers)
+    arrays = frozenset(array.path for array in arguments.arrays)
+    return SizeClasses(arrays, True, integers, _short_axes(arguments))
 
 
 class Reciprocals(dict[tuple[int, ...], tuple[int, ...]]):

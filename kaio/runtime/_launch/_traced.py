@@ -35,7 +35,7 @@ class Compiled(NamedTuple):
     is_current: Callable[[], bool]
 
     def serves(self, found: SizeClasses | None) -> bool:
-        """Whether it is current, and right for a launch whose integers are in these classes."""
+        """Whether it is current, and right for a launch whose numbers are in these classes."""
         assumed = self.signature.sizes
         return (not (assumed and found) or assumed.covering(found) == assumed) and self.is_current()
 
@@ -118,6 +118,8 @@ class _TracedWriter(WrapperWriter):
         self.arrays.finish()
         if sizes:
             self.arrays.size_classes(sizes.arrays)
+            for path, axis, size in sorted(sizes.short_axes):
+                self.source.require(f"{self._words[path][1 + axis]} == {size}")
         self.arrays.overlap(no_alias, aliased)
 
     def _argument(self, name: str, argument: Argument) -> None:

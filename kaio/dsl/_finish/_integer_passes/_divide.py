@@ -66,7 +66,7 @@ class _Division:
         (a, b), step = self._step.sources, self._step
         (least, most), divisors = operands(step.op, step.ranges)
         if divisors[0] < 0:
-            return self._trying_32_bits(a, b, lambda: self._signed(a, b))
+            return self._trying_short_numbers(a, b, lambda: self._signed(a, b))
         if least >= 0:
             return self._unsigned(a, most, b, divisors)
         # For negative a, floor(a / d) is ~(~a // d), and ~a is not negative.
@@ -90,7 +90,7 @@ class _Division:
             return self._by_constant(a, largest, divisors[0])
         if self._reciprocals and (reciprocal := self._reciprocals.of(b, self._bits)):
             return self._by_reciprocal(a, largest, reciprocal)
-        return self._trying_32_bits(a, b, lambda: self._emit("div.u", a, b))
+        return self._trying_short_numbers(a, b, lambda: self._emit("div.u", a, b))
 
     def _by_constant(self, a: Operand, largest: int, divisor: int) -> Operand:
         """Multiply by a reciprocal that is rounded up little enough for every a up to `largest`."""
@@ -122,18 +122,31 @@ class _Division:
         half = emit("shr.u", emit("sub.u", a, high), first)
         return emit("shr.u", emit("add.u", half, high), second)
 
-    def _trying_32_bits(self, a: Operand, b: Operand, in_full: Callable[[], Operand]) -> Operand:
-        """Divide in 32 bits if the numbers turn out to fit, which takes a quarter of the time."""
-        if self._bits == 32:
+    def _trying_short_numbers(
+        self, a: Operand, b: Operand, in_full: Callable[[], Operand]
+    ) -> Operand:
+        """Take a cheap way if the numbers turn out to be short and not negative, as most are."""
+        reciprocal = self._reciprocals and self._reciprocals.of(b, 32)
+        if self._bits == 32 and not reciprocal:
             return in_full()
         code, emit = self._code, self._emit
-        wide, done, result = code.label("wide"), code.label("divided"), code.register("b64")
-        is_wide = emit("setp.gt.u", emit("or.b", a, b), 2**32 - 1, type_="pred")
-        code.emit("bra", wide, guard=is_wide)
-        halves = [emit("cvt.u32.u64", each, type_="b32") for each in (a, b)]
-        code.emit("cvt.u64.u32", result, emit("div.u32", *halves, type_="b32"))
+        slow, done, result = (
+            code.label("wide"),
+            code.label("divided"),
+            code.register(f"b{self._bits}"),
+        )
+        most = 2**31 - 1 if reciprocal else 2**32 - 1
+        code.emit("bra", slow, guard=emit("setp.gt.u", emit("or.b", a, b), most, type_="pred"))
+        if self._bits == 64:
+            a, b = (emit("cvt.u32.u64", each, type_="b32") for each in (a, b))
+        if reciprocal:
+            scaled = emit("mad.hi.u32", a, reciprocal.multiplier, a, type_="b32")
+            short = emit("shr.u32", scaled, reciprocal.shift, type_="b32")
+        else:
+            short = emit("div.u32", a, b, type_="b32")
+        code.emit("cvt.u64.u32" if self._bits == 64 else "mov.b32", result, short)
         code.emit("bra", done)
-        code.place(wide)
-        code.emit("mov.b64", result, in_full())
+        code.place(slow)
+        code.emit(f"mov.b{self._bits}", result, in_full())
         code.place(done)
         return result

@@ -21,6 +21,15 @@ def folded(code: Builder, steps: Steps) -> Steps:
     return result
 
 
+def _with_literals(step: Step) -> Step:
+    """Put in the number wherever a source can have only one."""
+    sources = list(step.sources)
+    for at, (source, (lo, hi)) in enumerate(zip(step.sources, step.ranges, strict=True)):
+        if lo == hi and type(source) is ir.Reg and step.op.name != "cvt":
+            sources[at] = ir.Imm(read((lo, hi), BITS[source.type], step.op.kind != "u")[0])
+    return step._replace(sources=tuple(sources))
+
+
 class _Folder:
     def __init__(self, code: Builder, steps: Steps) -> None:
         self._code, self._writes = code, count_writes(steps)
@@ -67,7 +76,11 @@ class _Folder:
         op, (lo, hi) = step.op, step.result
         if op.name.startswith("setp"):
             truth = decide(op.name[5:], *operands(op, step.ranges))
-            return step if truth is None else self._settle(step.target, truth, step.loc)
+            return (
+                _with_literals(step)
+                if truth is None
+                else self._settle(step.target, truth, step.loc)
+            )
         if op.name == "mov" or step.target.type not in BITS:
             return step
         if op.name == "position" and read(step.ranges[0], op.bits, signed=True)[0] >= 0:
@@ -76,7 +89,7 @@ class _Folder:
             return step._replace(op=TRUNCATE, sources=step.sources[:1], ranges=step.ranges[:1])
         if lo == hi and op.name != "position":
             return step.as_copy(ir.Imm(lo))
-        kept = self._source_kept(step)
+        kept, step = self._source_kept(step), _with_literals(step)
         return step if kept is None else step.as_copy(step.sources[kept])
 
     def _source_kept(self, step: Step) -> int | None:

@@ -5,12 +5,12 @@ ptxas unrolls a loop of unknown length only if it stores nothing, and only by fo
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
+from kaio.dsl._finish._loop_passes._counted import CountedLoop, as_counted
 from kaio.dsl._finish._loop_passes._stepping import SteppedTrip
-from kaio.dsl._finish._queries import find_loops, instructions
+from kaio.dsl._finish._queries import find_loops, instructions, is_a
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 from kaio.ir.isa import Effect
@@ -21,36 +21,23 @@ _LONGEST_TRIP = 48
 _BARE_TRIP = 12
 
 
-def _stages(trip: Sequence[ir.Instr]) -> tuple[int, ...]:
-    """How many trips each unrolled loop takes at a time. It leaves the rest to the next."""
-    return (16, 4) if len(trip) <= _BARE_TRIP else (4,)
-
-
-class _Counted(NamedTuple):
-    """A loop that adds `step` to `counter`, and goes on while the sum is below `limit`."""
-
-    counter: ir.Reg
-    step: ir.Reg | ir.Imm
-    limit: Operand
-    test: ir.Instr
-    #: Everything else but the jump back.
-    trip: list[ir.Instr]
-
-
 def with_loading_loops_unrolled(code: Builder, body: Sequence[Statement]) -> list[Statement]:
     result: StatementList = list(body)
-    reads = _count_reads(instructions(body).values())
-    for top, end in find_loops(body):
-        if end - top <= _LONGEST_TRIP and (loop := _as_counted(body[top + 1 : end + 1])):
-            label, back, after = body[top], body[end], code.label("finished")
-            ahead: StatementList = []
-            inside = _count_reads(loop.trip)
-            written = (reg for each in loop.trip for reg in each.registers()[1])
-            outside: set[Operand] = {reg for reg in written if reads[reg] > inside[reg]}
-            with code.located_at(loop.test.loc), code.writing_to(ahead):
-                for copies in _stages(loop.trip):
-                    _emit_unrolled(code, loop, SteppedTrip(code, loop.trip, outside), copies, after)
-            result[top], result[end] = [ahead, label], [back, ir.Label(after.name)]
+    loops = [(top, end) for top, end in find_loops(body) if end - top <= _LONGEST_TRIP]
+    reads = _count_reads(instructions(body).values() if loops else ())
+    for top, end in loops:
+        loop = as_counted(body[top + 1 : end + 1])
+        if loop is None or not _gains(code, loop):
+            continue
+        inside = _count_reads(loop.instrs)
+        written = (reg for each in loop.instrs for reg in each.registers()[1])
+        outside: set[Operand] = {reg for reg in written if reads[reg] > inside[reg]}
+        unroller, ahead = _Unroller(code, loop, outside), StatementList()
+        with code.located_at(loop.test.loc), code.writing_to(ahead):
+            unroller.emit()
+        # The loop itself stays behind the copies, for whatever they leave.
+        result[top] = [ahead, body[top], *[ir.Pragma("nounroll")] * unroller.peels]
+        result[end] = [body[end], *unroller.ending()]
     return list(flatten(result))
 
 
@@ -58,77 +45,87 @@ def _count_reads(instrs: Iterable[ir.Instr]) -> Counter[ir.Reg]:
     return Counter(reg for each in instrs for reg in each.registers()[0])
 
 
-def _as_counted(statements: Sequence[Statement]) -> _Counted | None:
-    """Recognise a loop that is worth unrolling: no branch, barrier, atomic or pragma is in it."""
-    instrs = [each for each in statements if type(each) is ir.Instr]
-    if len(instrs) < len(statements):
-        return None
-    *trip, back = instrs
-    effects = {each.form.effect for each in trip}
-    loads = [each for each in trip if each.form.effect is Effect.READS]
-    is_guarded = any(each.guard for each in trip)
-    if is_guarded or not effects <= {Effect.NONE, Effect.READS, Effect.WRITES}:
-        return None
-    if not any(each.form.space == "global" for each in loads):
-        return None
-
-    written = [(reg, at) for at, each in enumerate(trip) for reg in each.registers()[1]]
-    writes = Counter[Operand](reg for reg, _ in written)
-    positions: dict[object, int] = {reg: at for reg, at in written if writes[reg] == 1}
-
-    def writer(reg: object, *mnemonics: str) -> ir.Instr | None:
-        found = trip[positions[reg]] if reg in positions else None
-        return found if found and found.form.mnemonic in mnemonics else None
-
-    test = writer(back.guard, "setp.lt.s32", "setp.lt.u32", "setp.lt.s64", "setp.lt.u64")
-    add = test and writer(test.operands[1], "add.s32", "add.u32", "add.s64", "add.u64")
-    move = add and writer(add.operands[1], "mov.b32", "mov.b64")
-    if not (test and add and move):
-        return None
-    (following, counter, step), limit = add.operands, test.operands[2]
-    in_order = positions[following] < min(positions[back.guard], positions[counter])
-    if not in_order or move.operands[1] != following or writes[step] or writes[limit]:
-        return None
-    if any(back.guard in each.registers()[0] for each in trip):
-        return None
-    assert type(counter) is ir.Reg and isinstance(step, ir.Reg | ir.Imm)
-    return _Counted(counter, step, limit, test, [each for each in trip if each is not test])
+def _gains(code: Builder, loop: CountedLoop) -> bool:
+    """A trip that branches gains only by its stepped addresses, and those need small arrays."""
+    if not code.options.sizes and (len(loop.instrs) < len(loop.trip) or not loop.rises):
+        return False
+    forms = (each.form for each in loop.instrs)
+    return any(form.effect is Effect.READS and form.space == "global" for form in forms)
 
 
-def _emit_unrolled(
-    code: Builder, loop: _Counted, trip: SteppedTrip, copies: int, after: ir.Symbol
-) -> None:
-    """Emit a loop that runs `copies` trips at a time, and leaves any others to what follows."""
-    counter, step, limit, test, _ = loop
-    bits, below = counter.type[1:], test.form.mnemonic
+class _Unroller:
+    def __init__(self, code: Builder, loop: CountedLoop, outside: set[Operand]) -> None:
+        self._code, self._loop, self._outside = code, loop, outside
+        self._trip, self._after = SteppedTrip(code, loop, outside), code.label("finished")
+        #: Whether the last trips are copies too, which then share their addresses.
+        self.peels = code.options.sizes is not None
 
-    def result(type_: str, mnemonic: str, *inputs: Operand) -> ir.Reg:
-        reg = code.register(type_)
-        code.emit(mnemonic, reg, *inputs)
-        return reg
+    def emit(self) -> None:
+        code, loop = self._code, self._loop
+        plain = code.label("plain")
+        is_tested = self._trip.emit_start(plain)
+        for copies in (16, 4) if len(loop.trip) <= _BARE_TRIP else (4,):
+            self._emit_unrolled(copies)
+        for _ in self._trip.emit_copies(3) if self.peels else ():
+            self._leave_if_done()
+        if is_tested:
+            code.place(plain)
 
-    # The last copy runs `reach` past the counter. These tests are exact, whatever the operands.
-    reach: Operand
-    if isinstance(step, ir.Imm):
-        reach = ir.Imm(step.bits * (copies - 1) % 2 ** int(bits))
-    else:
-        reach = result(counter.type, f"mul.lo.u{bits}", step, ir.Imm(copies - 1))
-    room = result(counter.type, f"sub.u{bits}", limit, counter)
-    longest_step = 2 ** int(bits) // copies
-    tests: list[tuple[str, Operand, Operand]] = [(below, counter, limit)]
-    tests.append((f"setp.lt.u{bits}", reach, room))
-    if not (isinstance(step, ir.Imm) and 0 <= step.bits < longest_step):
-        tests.append((f"setp.lt.u{bits}", step, ir.Imm(longest_step)))
-    remainder = code.label("remainder")
-    for each in tests:
-        code.emit("bra", remainder, guard=ir.Not(result("pred", *each)))
-    trip.emit_start(remainder)
-    last_start = result(counter.type, f"sub.u{bits}", limit, reach)
+    def ending(self) -> list[Statement]:
+        """Return what follows the loop.
 
-    top = code.label("unrolled")
-    code.place(top)
-    trip.emit_copies(copies)
-    code.emit("bra", top, guard=result("pred", below, counter, last_start))
-    code.body.append(test)
-    code.emit("bra", after, guard=ir.Not(test.registers()[1][0]))
-    code.place(remainder)
+        A carried value and its next one are equal there. If only the first comes out of the copies,
+        ptxas keeps one register for it and not two.
+        """
+        moves, changed = list[Statement](), set[Operand]()
+        for move in reversed(self._loop.trip if self.peels else []):
+            if not is_a(move, "mov") or ir.Vec in map(type, move.operands):
+                break
+            carried, following = move.operands
+            if following in self._outside and changed.isdisjoint(move.operands):
+                moves.append(ir.Instr(move.form, (following, carried), None, move.loc))
+            changed.add(carried)
+        return [ir.Label(self._after.name), *moves]
+
+    def _leave_if_done(self) -> None:
+        test = self._loop.test
+        self._code.body.append(test)
+        self._code.emit("bra", self._after, guard=ir.Not(test.registers()[1][0]))
+
+    def _emit_unrolled(self, copies: int) -> None:
+        """Emit a loop that runs `copies` trips at a time, and leaves any others to what follows."""
+        code, (counter, step, limit, test, _), rises = self._code, self._loop, self._loop.rises
+        bits, before = counter.type[1:], test.form.mnemonic
+
+        def result(type_: str, mnemonic: str, *inputs: Operand) -> ir.Reg:
+            reg = code.register(type_)
+            code.emit(mnemonic, reg, *inputs)
+            return reg
+
+        # The last copy runs `reach` past the counter. These tests are exact, whatever the operands.
+        stride: Operand
+        reach: Operand
+        if isinstance(step, ir.Imm):
+            stride = ir.Imm((step.bits if rises else -step.bits) % 2 ** int(bits))
+            reach = ir.Imm(stride.bits * (copies - 1) % 2 ** int(bits))
+        else:
+            stride = step if rises else result(counter.type, f"neg.s{bits}", step)
+            reach = result(counter.type, f"mul.lo.u{bits}", stride, ir.Imm(copies - 1))
+        ends = (limit, counter) if rises else (counter, limit)
+        room = result(counter.type, f"sub.u{bits}", *ends)
+        longest = 2 ** int(bits) // copies
+        tests: list[tuple[str, Operand, Operand]] = [(before, counter, limit)]
+        tests.append((f"setp.lt.u{bits}", reach, room))
+        if not (isinstance(stride, ir.Imm) and stride.bits < longest):
+            tests.append((f"setp.lt.u{bits}", stride, ir.Imm(longest)))
+        remainder = code.label("remainder")
+        for each in tests:
+            code.emit("bra", remainder, guard=ir.Not(result("pred", *each)))
+        last_start = result(counter.type, f"{'sub' if rises else 'add'}.u{bits}", limit, reach)
+
+        top = code.label("unrolled")
+        code.place(top)
+        list(self._trip.emit_copies(copies))
+        code.emit("bra", top, guard=result("pred", before, counter, last_start))
+        self._leave_if_done()
+        code.place(remainder)

@@ -1,0 +1,74 @@
+"""Recognises a counted loop that has no way out but its test, and no barrier or atomic in it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kaio import ir
+from kaio.dsl._finish._queries import is_a, jump_target, label_positions
+from kaio.ir._nodes import Statement
+from kaio.ir._operands import Operand
+from kaio.ir.isa import Effect
+
+_TESTS = [f"setp.{op}.{kind}{bits}" for op in ("lt", "gt") for kind in "su" for bits in (32, 64)]
+_PLAIN_EFFECTS = Effect.NONE, Effect.READS, Effect.WRITES
+_ADDS = "add.s32", "add.u32", "add.s64", "add.u64"
+
+
+class CountedLoop(NamedTuple):
+    """It adds `step` to `counter`, and goes on while the sum has not reached `limit`."""
+
+    counter: ir.Reg
+    step: ir.Reg | ir.Imm
+    limit: Operand
+    test: ir.Instr
+    #: Everything else but the jump back. Any branch in it goes forward to a label in it.
+    trip: list[ir.Instr | ir.Label]
+
+    @property
+    def rises(self) -> bool:
+        return self.test.form.mnemonic.startswith("setp.lt")
+
+    @property
+    def instrs(self) -> list[ir.Instr]:
+        return [each for each in self.trip if type(each) is ir.Instr]
+
+
+def as_counted(statements: Sequence[Statement]) -> CountedLoop | None:
+    """`statements` are those after a loop's label, up to and including its jump back."""
+    *body, back = statements
+    trip = [each for each in body if isinstance(each, ir.Instr | ir.Label)]
+    labels = label_positions(trip)
+    if len(trip) < len(body) or type(back) is not ir.Instr:
+        return None
+    instrs = {at: each for at, each in enumerate(trip) if type(each) is ir.Instr}
+    for at, each in instrs.items():
+        if is_a(each, "bra"):
+            if labels.get(jump_target(each), -1) < at:
+                return None
+        elif each.guard or not each.operands or each.form.effect not in _PLAIN_EFFECTS:
+            return None
+
+    written = [(reg, at) for at, each in instrs.items() for reg in each.registers()[1]]
+    writes = Counter[Operand](reg for reg, _ in written)
+    positions: dict[object, int] = {reg: at for reg, at in written if writes[reg] == 1}
+
+    def writer(reg: object, *mnemonics: str) -> ir.Instr | None:
+        found = instrs[positions[reg]] if reg in positions else None
+        return found if found and found.form.mnemonic in mnemonics else None
+
+    test = writer(back.guard, *_TESTS)
+    add = test and writer(test.operands[1], *_ADDS)
+    move = add and writer(add.operands[1], "mov.b32", "mov.b64")
+    if not (test and add and move):
+        return None
+    (following, counter, step), limit = add.operands, test.operands[2]
+    in_order = positions[following] < min(positions[back.guard], positions[counter])
+    if not in_order or move.operands[1] != following or writes[step] or writes[limit]:
+        return None
+    if any(back.guard in each.registers()[0] for each in instrs.values()):
+        return None
+    if positions[counter] < max(labels.values(), default=0):
+        return None
+    assert type(counter) is ir.Reg and isinstance(step, ir.Reg | ir.Imm)
+    return CountedLoop(counter, step, limit, test, [each for each in trip if each is not test])
