@@ -164,7 +164,9 @@ class _Writer:
 
         body = rng.choice((f"{total} = {total} * 3 + {element()}", f"{total} += {element()}"))
         if rng.random() < 0.3:
-            body += f"\nspare[t, {index()}] = {element()}"
+            body += f"\nspare[t, {index()}] {rng.choice(('=', '^='))} {element()}"
+        if rng.random() < 0.2:
+            body += f"\nspare[t, {rng.choice(('-1', '2', f'{by} % 4 - 1'))}] ^= {element()}"
         if rng.random() < 0.4:
             at, far = self.name(), rng.choice((self.value("i64", 0), "-3", str(2**32 - 5)))
             guarded = indented(

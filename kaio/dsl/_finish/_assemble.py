@@ -72,13 +72,13 @@ def assemble(
         body = with_refill_fences(body, code.setup.rings)
     aligned = _arrays_needing_alignment(code, body)
     body, divisors = improve_integers(code, body, params)
+    arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
+    written, read_only = _use_read_only_cache(code, body, arrays)
     body = avoid_ptxas_faults(code, with_addresses_lowered(code, improve_loops(code, body)))
     if any(site.kind != "print" for site in code.sites):
         from kaio.dsl._finish._waits import with_waits_ended_by_faults
 
         body = with_waits_ended_by_faults(code, body)
-    arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
-    written, read_only = _use_read_only_cache(code, body, arrays)
     used = symbols_used(ir.Kernel(name, body=body))
     variables, reserved = _place_shared(code, body, used)
     hidden = [kind for kind in ("log", "grid") if kind in code.hidden_params]
@@ -141,7 +141,8 @@ def _use_read_only_cache(
         is_plain = instr.form.space == "global" and instr.form.modifiers.keys() <= _PLAIN_MODIFIERS
         if is_plain and not roots & volatile and (code.options.distinct or not roots & arguments):
             form = instr.form.mnemonic.replace("ld.global", "ld.global.nc")
-            body[at] = attrs.evolve(instr, form=form)
+            body[at] = cached = attrs.evolve(instr, form=form)
+            code.accesses[id(cached)] = cached, roots
             read_only |= roots
     return written & arguments, read_only & arguments
 

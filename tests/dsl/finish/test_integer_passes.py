@@ -129,9 +129,68 @@ def test_stepped_addresses_still_count_from_the_end(device, ends):
     want = 0
     for k in range(*ends):
         want = want * 3 + a[1, k] * b[k + 1, 2]
-    where = kaio.Device("sim", gpu_code=True) if str(device).startswith("sim") else device
-    column_dot.configure(1, 1, device=where)(a, b, np.int32(ends), out := np.zeros(1, np.int64))
+    column_dot.configure(1, 1, device=on_gpu_code(device))(
+        a, b, np.int32(ends), out := np.zeros(1, np.int64)
+    )
     assert out[0] == want
+
+
+def on_gpu_code(device):
+    return kaio.Device("sim", gpu_code=True) if str(device).startswith("sim") else device
+
+
+def sweeps(x, out, first, stop):
+    for k in range(stop - 1, first - 1, -1):
+        x[k] += x[k + 1] * 3
+    total = 0
+    for k in range(first, stop):
+        if 0 <= (at := 2**32 + 6 - k - out[1]) < len(x):
+            total = total * 3 + x[at]
+    out[0] = total
+
+
+@pytest.mark.parametrize("far", [0, 2**32])
+@pytest.mark.parametrize("ends", [(0, 18), (1, 8), (2, 4), (-3, 6), (-19, -2), (3, 3)])
+def test_loops_that_count_down_or_skip_their_accesses(device, ends, far):
+    got, want = ((np.arange(20) % 7, np.int64([0, far])) for _ in range(2))
+    sweeps(*want, *ends)
+    kaio.kernel(sweeps).configure(1, 1, device=on_gpu_code(device))(*got, *ends)
+    assert all(map(np.array_equal, got, want))
+
+
+def accumulate(x: Array[i64], c: Array2D[i64], d: Array[i64], at: int, n: int):
+    for k in range(n):
+        c[at, 0] += x[k] * c[at, 1]
+        c[at, 1] = k
+        c[at, 2] = c[at, 0] + 1
+    for k in range(n):
+        c[at, 0] += x[k]
+        d[0] += c[at, 0]
+    for k in range(n):
+        if x[k] > 10**15:
+            d[999] += 1
+
+
+@pytest.mark.parametrize("n", [0, 1, 7])
+@pytest.mark.parametrize("overlap", ["none", "read", "written"])
+def test_an_element_that_a_loop_updates(device, n, overlap):
+    def run(function):
+        memory = np.arange(40) % 5
+        c = memory[:10].reshape(2, 5)
+        x, d = (
+            memory[2 if overlap == "read" else 10 :][:9],
+            memory[5 if overlap == "written" else 30 :][:5],
+        )
+        function(x, c, d, -1, n)
+        return memory
+
+    launch = kaio.kernel(accumulate).configure(1, 1, device=on_gpu_code(device))
+    assert np.array_equal(run(launch), run(accumulate))
+
+
+def test_an_element_that_a_loop_updates_stays_in_a_register():
+    text = kaio.kernel(accumulate).ptx(small=True).partition("$for_k_unrolled")[2]
+    assert not re.search(r"(st\.global|ld\.global\.s64)", text.partition("bra $for_k_unrolled")[0])
 
 
 @agrees([3, 9], [0, 2], [2**31 - 1, 4], [-5, 3])

@@ -33,6 +33,18 @@ class CountedLoop(NamedTuple):
     def instrs(self) -> list[ir.Instr]:
         return [each for each in self.trip if type(each) is ir.Instr]
 
+    def conditional(self) -> set[int]:
+        """Return the ids of the instructions that a branch may skip."""
+        pending, found = set[str](), set[int]()
+        for each in self.trip:
+            if isinstance(each, ir.Label):
+                pending.discard(each.name)
+            elif is_a(each, "bra"):
+                pending.add(jump_target(each))
+            elif pending:
+                found.add(id(each))
+        return found
+
 
 def as_counted(statements: Sequence[Statement]) -> CountedLoop | None:
     """`statements` are those after a loop's label, up to and including its jump back."""

@@ -14,7 +14,7 @@ from kaio.dsl._finish._queries import Span, find_loops, is_a
 from kaio.ir._nodes import Statement
 
 #: What addresses are made of. None can fault, so one may run even if its branch is never taken.
-_ADDRESS_OPCODES = frozenset(["add", "sub", "mul", "mad", "shl", "cvt"])
+_ADDRESS_OPCODES = frozenset(["add", "sub", "mul", "mad", "shl", "cvt", "position"])
 _INTEGER_REGISTERS = frozenset(["b32", "b64"])
 
 

@@ -22,14 +22,15 @@ class SteppedTrip:
     """`outside` has the registers that the trip writes and other code reads."""
 
     def __init__(self, code: Builder, loop: CountedLoop, outside: set[Operand]) -> None:
-        self._code, self._trip, self._instrs, self._outside = code, loop.trip, loop.instrs, outside
+        self._code, self._trip, self._instrs = code, loop.trip, loop.instrs
+        self._outside = {*outside, *loop.test.registers()[0]}
         self._writes = Counter[Operand](reg for e in self._instrs for reg in e.registers()[1])
         #: By how much a register's low 32 bits change from one trip to the next. It is None where
         #: that is a run-time number which has yet to be emitted.
         self._deltas: dict[Operand, int | ir.Reg | None] = dict(self._counters())
         self._linear: dict[Operand, ir.Instr] = {}
         self._addresses: dict[Operand, ir.Instr] = {}
-        self._skipped = self._conditional_instructions()
+        self._skipped = loop.conditional()
         for each in self._instrs:
             if each.operands[0] in self._deltas and not is_a(each, "bra"):
                 break  # from here on, the counters belong to the next trip
@@ -50,18 +51,6 @@ class SteppedTrip:
                 _, start, step = sums[each.operands[1]].operands
                 if start == target and not self._writes[step]:
                     yield target, _as_delta(step)
-
-    def _conditional_instructions(self) -> set[int]:
-        """Return the ids of those that a branch may skip."""
-        pending, found = set[str](), set[int]()
-        for each in self._trip:
-            if isinstance(each, ir.Label):
-                pending.discard(each.name)
-            elif is_a(each, "bra"):
-                pending.add(jump_target(each))
-            elif pending:
-                found.add(id(each))
-        return found
 
     def _is_linear(self, instr: ir.Instr) -> bool:
         """Whether an instruction's result changes by the same amount in each trip."""

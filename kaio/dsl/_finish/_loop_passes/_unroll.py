@@ -29,7 +29,7 @@ def with_loading_loops_unrolled(code: Builder, body: Sequence[Statement]) -> lis
         loop = as_counted(body[top + 1 : end + 1])
         if loop is None or not _gains(code, loop):
             continue
-        inside = _count_reads(loop.instrs)
+        inside = _count_reads([*loop.instrs, loop.test])
         written = (reg for each in loop.instrs for reg in each.registers()[1])
         outside: set[Operand] = {reg for reg in written if reads[reg] > inside[reg]}
         unroller, ahead = _Unroller(code, loop, outside), StatementList()
