@@ -139,8 +139,9 @@ def test_grids_and_arrays_past_the_edges(device, early_wrapper, library):
 
 
 @pytest.mark.gpu
-def test_a_wrapper_turns_away_a_large_grid(device, early_wrapper):
-    @kaio.kernel
+@pytest.mark.parametrize("block", [None, 1024])
+def test_a_wrapper_turns_away_a_large_grid(device, early_wrapper, block):
+    @kaio.kernel(block=block)
     def highest(out: Array[i64]):
         if kaio.block_idx.x == kaio.grid_dim.x - 1:
             kaio.atomic.max(out, 0, kaio.global_idx.x + kaio.global_dim.x)

@@ -5,6 +5,7 @@ from typing import Any, NoReturn, cast
 
 from kaio import ir
 from kaio._types._dtypes import i32, i64
+from kaio._types._sizes import SMALL
 from kaio.dsl._core._builder import active_builder, builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, constant
@@ -60,6 +61,9 @@ def special(name: str, lo: int, hi: int) -> Value:
         reg = ir.Reg(f"%{name.replace('.', '_')}" if "." in name else f"%{name}_", "b32")
         code.emit("mov.u32", reg, ir.Special(f"%{name}"))
         code.special_registers[name], code.bounds[reg.name] = reg, (lo, hi)
+        if name in ("ctaid.x", "nctaid.x") and code.options.sizes and code.options.sizes.grid:
+            most_blocks = SMALL // (code.options.block or (1,))[0]
+            code.bounds[reg.name] = lo, lo + most_blocks - 1
         return Value(i32, reg, code.entry, lo, hi)
 
     return constant(lo, i32) if lo == hi else code.once(name, read)

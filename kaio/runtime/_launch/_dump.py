@@ -11,6 +11,7 @@ from kaio import ir
 from kaio._errors import KaioError
 from kaio._types._dtypes import ScalarType
 from kaio._types._signature import ArraySpec, ConstSpec, ScalarSpec, Signature, Spec
+from kaio._types._sizes import SizeClasses
 from kaio._types._structs import field_names
 from kaio.emit import emit_ptx
 from kaio.runtime._formats import _names
@@ -24,6 +25,7 @@ def dump(folder: str, name: str, code: ir.PtxModule | str, signature: Signature 
     text = code if isinstance(code, str) else emit_ptx(code, annotate=True)
     if signature is not None:
         lines = [f"{path}: {describe_spec(spec)}" for path, spec in signature.arguments]
+        lines += describe_classes(signature.sizes) if signature.sizes else []
         lines = [line.encode("unicode_escape").decode().rstrip("\\") for line in lines]
         text = "".join(f"// {line}\n" for line in lines) + "\n" * bool(lines) + text
     data = text.encode(errors="replace")
@@ -65,6 +67,14 @@ def describe_spec(spec: Spec) -> str:
     declared = spec.fields[: len(field_names(spec.type) or spec.fields)]
     fields = ", ".join(f"{name}: {describe_spec(field)}" for name, field in declared)
     return f"{spec.type.__name__}({fields})"
+
+
+def describe_classes(sizes: SizeClasses) -> list[str]:
+    small = [*sorted(sizes.arrays), *["the grid"] * sizes.grid]
+    facts = [f"at most 2**30 elements or threads in {', '.join(small)}"] * bool(small)
+    facts += [f"{'-2**30' if low else 0} <= {path} <= 2**30" for path, low in sizes.integers]
+    facts += [f"{path}.shape[{axis}] == {size}" for path, axis, size in sorted(sizes.short_axes)]
+    return [f"assumes {fact}" for fact in facts]
 
 
 def stable_repr(value: Any) -> str:

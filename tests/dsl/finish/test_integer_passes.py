@@ -27,7 +27,7 @@ def periodic(u: Array3D[f32], out: Array3D[f32], r: int):
         out[i, j, k] = u[(i - r) % nx, j, k] + u[i, (j + r) % ny, min(k + 1, nz - 1)]
 
 
-@kaio.kernel
+@kaio.kernel(block=96)
 def search(keys: Array[f32], out: Array[i32]):
     for i in range(kaio.global_idx.x, len(out), kaio.global_dim.x):
         low, high = 0, len(keys)
