@@ -158,6 +158,14 @@ def warm_up(name):
     torch.cuda.empty_cache()
 
 
+def means(times):
+    """Return the mean over this version's copies, and over the other's."""
+    return (
+        statistics.mean(time for prefix, time in times.items() if which in prefix)
+        for which in ("this", "other")
+    )
+
+
 def launch_times():
     x, y = torch.ones(2, 1024, device="cuda").unbind()
 
@@ -186,7 +194,6 @@ def launch_times():
 
         return run
 
-    versions = {"this": version("this0_"), "other": version("other0_")}
     for kind, options in {
         "tensors": {},
         "Buffers": {"buffers": True},
@@ -194,9 +201,9 @@ def launch_times():
         "Buffers, on a side stream": {"buffers": True, "side": True},
         "tensors, tuned": {"tuned": True},
     }.items():
-        trials = {name: trial(v, **options) for name, v in versions.items()}
-        times = compare(f"host time of a launch on {kind}", trials, 100, "us")
-        print_figure("microseconds more", times["this"] - times["other"])
+        trials = {prefix: trial(version(prefix), **options) for prefix in COPIES}
+        this, other = means(compare(f"host time of a launch on {kind}", trials, 40, "us"))
+        print_figure("microseconds more", this - other)
 
 
 def main() -> None:
@@ -208,10 +215,7 @@ def main() -> None:
     ratios = []
     for name in names:
         timings = kaio.benchmark(prepared(name), repeats=ROUNDS, device=0)
-        this, other = (
-            statistics.mean(each.median for prefix, each in timings.items() if which in prefix)
-            for which in ("this", "other")
-        )
+        this, other = means({prefix: each.median for prefix, each in timings.items()})
         ratios.append(other / this)
         print(f"{name:32} {this * 1e6:9.1f} {other * 1e6:9.1f} {ratios[-1]:7.3f}", flush=True)
     print_figure("the worst", min(ratios))
