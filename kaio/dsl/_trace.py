@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import gc
 import inspect
 from collections.abc import Callable, Sequence
 from types import FunctionType
@@ -48,6 +49,10 @@ def trace(
     """Compile `function` for arguments of these kinds. The module is not yet validated."""
     if type(function) is not FunctionType:
         raise CompileError(f"a kernel must be a plain function, not {function!r}")
+    # Most of what a trace makes lives to its end, so collecting meanwhile costs a large kernel a
+    # quarter of its time and frees little.
+    collects = gc.isenabled()
+    gc.disable()
     try:
         return _trace_repeatably(
             functools.partial(_trace_with_retries, function, arguments, options, signature)
@@ -56,6 +61,9 @@ def trace(
         failure = compile_error(error, function)
         # The tracer's own frames are noise, but a user's exception is worth keeping.
         cause = None if isinstance(error, Refusal) else error.with_traceback(None)
+    finally:
+        if collects:
+            gc.enable()
     raise failure from cause
 
 

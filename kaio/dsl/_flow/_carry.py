@@ -56,65 +56,51 @@ class Checkpoint:
         discard_since(frame.trace, self._opaque_calls)
 
 
-def run_time_loop(
-    frame: Frame,
-    assigned: Sequence[str],
-    trip: Trip,
-    pragma: str | None = None,
-    test: Callable[[], Any] | None = None,
-) -> Jump:
-    """Trace a loop. It ends with no current path: the ways out are jumps that `trip` makes.
+class RunTimeLoop:
+    """One execution of a run-time loop, with its passes.
 
     If `trip` starts with a test that may leave the loop, `test` traces that alone.
     """
-    trace, line = frame.trace, frame.line
-    loop = _Loop(frame, dict.fromkeys(assigned), trip, pragma, test)
-    trace.forks += 1
-    try:
-        loop.trace_with_retry()
-    except NeedsConstant as refusal:
-        refusal.explain(f"This is inside the loop on line {line}, which is not unrolled.")
-        raise
-    finally:
-        trace.forks -= 1
-    return Jump.GONE
-
-
-class _Loop:
-    """One execution of a run-time loop, with its passes."""
 
     def __init__(
         self,
         frame: Frame,
-        assigned: Collection[str],
+        assigned: Sequence[str],
         trip: Trip,
-        pragma: str | None,
-        test: Callable[[], Any] | None,
+        pragma: str | None = None,
+        test: Callable[[], Any] | None = None,
     ) -> None:
         self._frame, self._trace, self._line = frame, frame.trace, frame.line
-        self._assigned, self._trip, self._pragma, self._test = assigned, trip, pragma, test
+        self._assigned = dict.fromkeys(assigned)
+        self._trip, self._pragma, self._test = trip, pragma, test
         self._point, self._facts = Checkpoint(frame), frame.trace.code.block.facts
         self._notes = frame.trace.loop_notes[-1]
         self._visits = self._notes.visits
         self._depth = len(frame.trace.code.loops)
 
-    def trace_with_retry(self) -> None:
-        """`total / count` may divide by the 0 that count has only before the first trip."""
+    def emit(self) -> Jump:
+        """Trace it. It ends with no current path: the ways out are jumps that `trip` makes."""
         variables, notes = self._frame.variables, self._notes
         numbers = {n for n in self._assigned if type(variables[n]) in (int, float, CountedInt)}
-        if notes.has_failed and numbers:
-            # An error that is not this loop's would otherwise be met twice at each level of a nest.
-            self._fixed_point(numbers)
-            notes.has_failed = False
-            self._start_afresh()
+        self._trace.forks += 1
         try:
+            if notes.has_failed and numbers:
+                # An error that is not this loop's would else be met twice at each level of a nest.
+                self._fixed_point(numbers)
+                notes.has_failed = False
+                self._start_afresh()
             self._fixed_point(())
-        except NeedsConstant:
+        except NeedsConstant as refusal:
+            refusal.explain(f"This is inside the loop on line {self._line}, which is not unrolled.")
             raise
         except (ArithmeticError, ValueError, Refusal) as error:
-            if not numbers:
+            # `total / count` may divide by the 0 that count has only before the first trip.
+            if not numbers or notes.has_failed:
                 raise
             self._retry(numbers, error)
+        finally:
+            self._trace.forks -= 1
+        return Jump.GONE
 
     def _start_afresh(self) -> None:
         self._point.roll_back()
@@ -237,11 +223,10 @@ class _Loop:
         if not fronts:
             return header
         code, inner = self._trace.code, self._notes.copy().inner
-        start, guess = len(code.body), None
+        probe, start, guess = Probe(header, fronts, self._assigned), len(code.body), None
         # The body may need as a constant a number that the probe makes a register of.
         with contextlib.suppress(Exception, Refusal):
-            probe = Probe(header, fronts, self._assigned)
-            probing = self._merged(header.state, probe.guess)
+            probing = self._merged(header.state, probe.guess())
             if after := self._pass(probing)[2]:
                 instrs = (each for each in flatten(code.body[start:]) if type(each) is ir.Instr)
                 guess = probe.result(probing, after, instrs)

@@ -7,10 +7,12 @@ shows which of them the front's value reaches.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from kaio import ir
 from kaio._types._dtypes import f32, f64
+from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value, constant, is_number
 from kaio.dsl._flow._guesses import another_like
@@ -21,6 +23,8 @@ from kaio.dsl._scalar._promote import Number, natural_type, number, weakness
 
 #: How many passes must make the same change before it is taken for a front.
 _REPEATS = 3
+#: A longer window's moves would pass the limit on instructions.
+MAX_WINDOW = 32_768
 _COPYING = ("mov", "selp", "cvt")
 
 #: What a slot was like, and what it has become.
@@ -55,35 +59,51 @@ class Probe:
     def __init__(
         self, header: Header, fronts: dict[Change, list[Value]], assigned: Collection[str]
     ) -> None:
-        self._fronts, self._assigned = fronts, assigned
-        self._at_front = {id(phi) for phis in fronts.values() for phi in phis}
+        self._state, self._fronts, self._assigned = header.state, fronts, assigned
+        at_front = {id(phi) for phis in fronts.values() for phi in phis}
+        self._ahead = {was for was, _ in fronts}
         # A window is one container, or the same slot of several alike, or several variables.
-        self._shapes = {_shape(s) for s in header.state.values() if self._has_a_front(s)}
-        ahead = {was for was, _ in fronts}
+        self._shapes = {
+            _shape(saved)
+            for saved in self._state.values()
+            if not at_front.isdisjoint(map(id, _numbers(saved.values)))
+        }
+        slots = (
+            value
+            for saved in self._state.values()
+            for value, may_move in self._slots(saved)
+            if may_move
+        )
+        ahead = (each for each in _numbers(slots) if _likeness(number(each)) in self._ahead)
+        if list(islice(ahead, MAX_WINDOW, MAX_WINDOW + 1)):
+            raise Refusal(
+                f"this loop shifts values through a window past the limit of {MAX_WINDOW:,} slots\n"
+                "Keep them in an array, and index it as a ring buffer."
+            )
 
-        def own_register(item: Any) -> Any:
-            value = number(item)
-            if _likeness(value) not in ahead:
-                return item
-            if not isinstance(value, Value):
-                dtype = f64 if type(value) is float else natural_type(value)
-                value = constant(value, dtype).but(weak=weakness(value))
-            return another_like(value).but(zeros=value.zeros)
+    def guess(self) -> Snapshot:
+        return self._replaced(self._state, self._own_register)
 
-        self.guess = self._replaced(header.state, own_register)
+    def _own_register(self, item: Any) -> Any:
+        value = number(item)
+        if _likeness(value) not in self._ahead:
+            return item
+        if not isinstance(value, Value):
+            dtype = f64 if type(value) is float else natural_type(value)
+            value = constant(value, dtype).but(weak=weakness(value))
+        return another_like(value).but(zeros=value.zeros)
 
-    def _has_a_front(self, saved: Saved) -> bool:
-        return not self._at_front.isdisjoint(map(id, _numbers(saved.values)))
+    def _slots(self, saved: Saved) -> Iterator[tuple[Any, bool]]:
+        """If a container may hold a window, yield its values, with whether each may be in it."""
+        if _shape(saved) in self._shapes:
+            is_object = type(saved.container) is not Group
+            for name, value in zip(saved.keys, saved.values, strict=False):
+                yield value, is_object or name in self._assigned
 
     def _replaced(self, state: Snapshot, replace: Callable[[Any], Any]) -> Snapshot:
         result = dict(state)
         for key, saved in state.items():
-            if _shape(saved) in self._shapes:
-                is_object = type(saved.container) is not Group
-                values = [
-                    _mapped(value, replace) if is_object or name in self._assigned else value
-                    for name, value in zip(saved.keys, saved.values, strict=False)
-                ]
+            if values := [_mapped(v, replace) if moves else v for v, moves in self._slots(saved)]:
                 result[key] = saved._replace(values=values)
         return result
 

@@ -1,12 +1,16 @@
 """The built-in functions that go through sequences, in run-time loops where those are long."""
 
+import contextlib
 import functools
 from typing import Any
+
+import numpy as np
 
 from kaio.dsl._core._value import is_number
 from kaio.dsl._core._weak import CountedInt
 from kaio.dsl._flow._iterators import Cursor
 from kaio.dsl._flow._ranges import as_steps, needs_run_time_loop
+from kaio.dsl._flow._state import current
 from kaio.dsl._flow._steps import Steps
 from kaio.dsl._python import _hooks as hooks
 from kaio.dsl._python import _library as library
@@ -51,6 +55,46 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
         check(typed(length) != lengths[0], "fault", "zip() arguments differ in length")
     shortest = functools.reduce(functools.partial(extremum, "min"), lengths)
     return Cursor(shortest, lambda at: tuple(each.nth(at) for each in steps))
+
+
+def looped_over(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` for a `for` statement, which alone will see the iterator that it makes.
+
+    `enumerate`, `zip` and `reversed` of short ranges and arrays can then be unrolled by their size.
+    """
+    trace = current()
+    make = _AS_STEPS.get(id(function)) if trace.may_speculate else None
+    with contextlib.suppress(TypeError):  # the function itself reports a wrong call
+        if make and (steps := make(*args, **kwargs)) is not None:
+            trace.has_speculated = True
+            return steps
+    return call(function, *args, **kwargs)
+
+
+def _short(items: Any) -> Steps | None:
+    steps = None if isinstance(items, Cursor | np.ndarray) else as_steps(items)
+    return None if steps is None or needs_run_time_loop(steps) else steps
+
+
+def _enumerated(iterable: Any, start: Any = 0) -> Steps | None:
+    if (steps := _short(iterable)) is None:
+        return None
+    return Steps(0, steps.length, item=lambda at: (start + at, steps.nth(at)))
+
+
+def _zipped(*iterables: Any, strict: bool = False) -> Steps | None:
+    steps = [each for each in map(_short, iterables) if each is not None]
+    lengths = {each.length for each in steps}
+    if not steps or len(steps) < len(iterables) or (strict and len(lengths) > 1):
+        return None
+    return Steps(0, min(lengths), item=lambda at: tuple(each.nth(at) for each in steps))
+
+
+def _backwards(items: Any, /) -> range | None:
+    return items[::-1] if type(items) is range else None
+
+
+_AS_STEPS: dict[int, Any] = {id(enumerate): _enumerated, id(zip): _zipped, id(reversed): _backwards}
 
 
 def _of_unknown_length(*sequences: Any) -> bool:

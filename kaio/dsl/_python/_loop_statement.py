@@ -1,6 +1,7 @@
 """What `for` and `while` share: their jumps, their counters, and the choice of unrolling."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from kaio._types._dtypes import i8, i16, i32, u8, u16
@@ -85,12 +86,16 @@ class LoopStatement:
             elif value is not UNSET:
                 variables[name] = as_counter(value)
 
-    def run(self, trips: Callable[[], Signal]) -> Signal:
-        """`trips` returns None if the current path ran out of trips, or how it ended."""
+    def run(self, trips: Callable[[], Signal], is_optional: bool = False) -> Signal:
+        """`trips` returns None if the current path ran out of trips, or how it ended.
+
+        If the unrolling `is_optional`, a nest that grows too large may stop it.
+        """
         frame, repeats = self.frame, self.trace.repeats
         frame.loops.append(self.loop)
         self.trace.loop_notes.append(self._notes)
         self._notes.visits.clear()
+        self.trace.optional_unrolls += [self] * is_optional
         try:
             signal = trips()
         except BaseException:
@@ -100,6 +105,8 @@ class LoopStatement:
         finally:
             frame.loops.pop()
             self.trace.loop_notes.pop()
+            if is_optional:
+                self.trace.optional_unrolls.pop()
             self.trace.repeats = repeats
         frame.line = self.line
         signal = frame.settle(signal, self.loop.done)
@@ -152,12 +159,12 @@ class LoopStatement:
             point.roll_back()
         try:
             notes.is_rolled = True
-            return self.run(lambda: roll(0))
+            return self.run(partial(roll, 0))
         except NeedsConstant as refusal:
             point.roll_back()
             notes.is_rolled, notes.header, notes.inner = False, None, {}
             try:
-                return self.run(lambda: unroll(False, go_on))
+                return self.run(partial(unroll, False, go_on))
             except StopUnrolling as request:
                 raise (refusal if request.loop is self else request) from None
 
@@ -165,21 +172,11 @@ class LoopStatement:
         """Trace a loop that could be unrolled whole, and give the results that it would then."""
         trace, notes = self.trace, self._notes
 
-        def attempt(before_trip: BeforeTrip) -> Signal:
-            def optional() -> Signal:
-                trace.optional_unrolls.append(self)
-                try:
-                    return unroll(True, before_trip)
-                finally:
-                    trace.optional_unrolls.pop()
-
-            return self.run(optional)
-
         # A loop that has worked before can fail only because one around it is now rolled too.
         takes_blame = notes.sample is None or not trace.is_rolling
         if notes.sample is None and trace.may_speculate:
             try:
-                return attempt(self._sampler(trips))
+                return self.run(partial(unroll, True, self._sampler(trips)), True)
             except _TooLarge:
                 trace.has_speculated = True
                 point.roll_back()
@@ -187,7 +184,7 @@ class LoopStatement:
         while notes.sample and notes.peeled <= min(_MOST_PEELED, notes.sample.trips - 2):
             inner = notes.copy().inner
             try:
-                return attempt(lambda done: self._rest(roll) if done == notes.peeled else None)
+                return self.run(partial(unroll, True, partial(self._rest, roll)), True)
             except _Rejected as rejection:
                 notes.peeled = notes.peeled + 1 if rejection.is_inexact else _MOST_PEELED + 1
             except (Exception, Refusal):
@@ -196,7 +193,7 @@ class LoopStatement:
                 notes.peeled = _MOST_PEELED + 1
             point.roll_back()
             notes.header, notes.inner = None, inner
-        return attempt(go_on)
+        return self.run(partial(unroll, True, go_on), True)
 
     def _sampler(self, trips: int | None) -> BeforeTrip:
         stretch, can_repeat = Stretch(self.trace), True
@@ -212,13 +209,15 @@ class LoopStatement:
 
         return before_trip
 
-    def _rest(self, roll: Roll) -> Signal:
+    def _rest(self, roll: Roll, done: int) -> Signal:
         """Emit the trips that are not peeled as a run-time loop, if that is as good as unrolled."""
+        if done < self._notes.peeled:
+            return None
         trace, sample = self.trace, self._notes.sample
         stretch, was_rolling = Stretch(trace), trace.is_rolling
         trace.is_rolling = True
         try:
-            signal = roll(self._notes.peeled)
+            signal = roll(done)
         finally:
             trace.is_rolling = was_rolling
         if not stretch.can_repeat() or not stretch.is_better_than(sample):

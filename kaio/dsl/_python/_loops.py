@@ -11,7 +11,7 @@ from kaio.dsl._core._builder import MAX_INSTRUCTIONS
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, compute, constant, fresh
 from kaio.dsl._flow._branches import copy_in_parallel
-from kaio.dsl._flow._carry import Checkpoint, Moves, run_time_loop
+from kaio.dsl._flow._carry import Checkpoint, Moves, RunTimeLoop
 from kaio.dsl._flow._frame import Body, Frame, Jump, Signal, Test
 from kaio.dsl._flow._iterators import Cursor, UsedInItsLoop
 from kaio.dsl._flow._ranges import UNROLL_LIMIT, Unrolled, as_steps, needs_run_time_loop
@@ -99,7 +99,7 @@ def _over(
         stays = statement.leave_if(typed(at >= cursor.length, boolean), "at the end of")
         return [] if stays and statement.end_run_time_trip(body(cursor.take(at))) else None
 
-    return statement.run(lambda: run_time_loop(frame, statement.assigned, trip))
+    return statement.run(lambda: RunTimeLoop(frame, statement.assigned, trip).emit())
 
 
 def _unrolled(
@@ -160,7 +160,7 @@ def while_(
         return [] if stays() and statement.end_run_time_trip(body()) else None
 
     return statement.either(
-        unrolled, lambda _: run_time_loop(frame, assigned, trip, test=stays), None
+        unrolled, lambda _: RunTimeLoop(frame, assigned, trip, test=stays).emit(), None
     )
 
 
@@ -236,4 +236,4 @@ def _counted(statement: LoopStatement, steps: Steps, body: Callable[[Any], Signa
             more = by_direction(lambda upwards: before(upwards, tested, limit))
         return [(counter, following)] if statement.leave_if(~more, "after a trip of") else None
 
-    return run_time_loop(statement.frame, statement.assigned, trip, steps.pragma)
+    return RunTimeLoop(statement.frame, statement.assigned, trip, steps.pragma).emit()

@@ -42,6 +42,7 @@ from kaio.dsl._python._hooks import (
     unpackable,
     unsupported,
 )
+from kaio.dsl._python._iteration import looped_over
 from kaio.dsl._python._loops import for_, while_
 from kaio.dsl._python._patterns import match_
 from kaio.dsl._python._short_circuit import short_circuit

@@ -265,10 +265,11 @@ class Expressions:
             rewrite = self._to_be_rounded if is_rounder else self.expression
             args = [self.expression(node.func), *map(rewrite, node.args)]
             call = self._operation("call", node, *args)
-        call.keywords = [
-            ast.keyword(k.arg, self.expression(k.value), **place(k)) for k in node.keywords
-        ]
+        call.keywords = self.keywords(node)
         return call
+
+    def keywords(self, node: ast.Call) -> list[ast.keyword]:
+        return [ast.keyword(k.arg, self.expression(k.value), **place(k)) for k in node.keywords]
 
     def _to_be_rounded(self, node: ast.expr) -> ast.expr:
         """Rewrite the argument of `int` or `round` to use f64, since `int(i / n)` fails in f32."""

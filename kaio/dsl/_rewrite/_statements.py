@@ -40,6 +40,7 @@ from kaio.dsl._rewrite._scopes import FunctionScope, bound_names
 from kaio.dsl._rewrite._user_code import HOOKS_NAME
 
 ORIGIN, FUNCTION = "_kaio_origin", "_kaio_function"
+_ADAPTERS = ("enumerate", "zip", "reversed")
 _WITHOUT_JUMPS = (
     ast.Assign,
     ast.AnnAssign,
@@ -333,9 +334,16 @@ class Rewriter(Assignments):
             block, hook(name, header, load(FRAME, header), *parts, otherwise, assigned)
         )
 
+    def _looped_over(self, node: ast.expr) -> ast.expr:
+        if type(node) is not ast.Call or getattr(node.func, "id", None) not in _ADAPTERS:
+            return self.expression(node)  # type: ignore[no-any-return]
+        call = self._operation("looped_over", node, node.func, *map(self._looped_over, node.args))
+        call.keywords = self.keywords(node)
+        return call
+
     def _For_statement(self, node: ast.For) -> Statements:
         block: Statements = []
-        items = self.expression(node.iter)
+        items = self._looped_over(node.iter)
         first = self._store(node.target, load("_kaio_item", node.target))
         body = self._closure(block, node, node.body, "_kaio_item", first=first)
         return self._loop("for_", node, block, items, body)

@@ -12,7 +12,7 @@ import pytest
 
 import kaio
 from kaio import f16, i32
-from kaio.dsl._flow import _carry
+from kaio.dsl._flow._carry import RunTimeLoop
 from kaio.dsl._host._containers import VARIABLES
 from kaio.dsl._rewrite import _source
 from tests.dsl.oracle import agrees, assert_same, launch
@@ -41,9 +41,12 @@ def assert_like_python(function, x, n):
     assert_same(launch(function, x, n, fma=False)[0], want)
 
 
+def counting_passes():
+    return mock.patch.object(RunTimeLoop, "_pass", autospec=True, side_effect=RunTimeLoop._pass)
+
+
 def passes(function):
-    real = _carry._Loop._pass
-    with mock.patch.object(_carry._Loop, "_pass", autospec=True, side_effect=real) as counted:
+    with counting_passes() as counted:
         kaio.kernel(function).ptx("sm_90")
     return counted.call_count
 
@@ -121,11 +124,7 @@ def test_each_loop_of_a_nest_takes_a_few_passes(define, kind):
 @pytest.mark.parametrize("where", [1, 16])
 def test_a_mistake_in_or_after_a_deep_nest_is_found_in_few_passes(define, where):
     function = define([*list(nest("for", 15))[:-1], "    " * (where - 1) + "x[0] = x[0.5]"])
-    real = _carry._Loop._pass
-    with (
-        mock.patch.object(_carry._Loop, "_pass", autospec=True, side_effect=real) as counted,
-        pytest.raises(kaio.CompileError, match="integer"),
-    ):
+    with counting_passes() as counted, pytest.raises(kaio.CompileError, match="integer"):
         kaio.kernel(function).ptx("sm_90")
     assert counted.call_count < 2000
 
@@ -178,6 +177,13 @@ def test_a_window_takes_as_many_passes_at_any_length(define, kind):
 
     assert passes(window(150)) == passes(window(30))
     assert_like_python(window(20), np.tile(X, 3), 24)
+
+
+def test_a_window_past_the_limit_is_refused_before_it_is_traced(define):
+    function = define([line.format(n=40_000) for line in WINDOWS["list"]])
+    with counting_passes() as counted, pytest.raises(kaio.CompileError, match="32,768 slots"):
+        kaio.kernel(function).ptx("sm_90")
+    assert counted.call_count <= 4
 
 
 @dataclasses.dataclass

@@ -51,6 +51,11 @@ def over_a_view(x: Array[f32]):
     x[0] = sum((heavy(v) for v in x[:40].reshape(40)), x[1])
 
 
+def through_adapters(x: Array[f32]):
+    for n, (k, v) in enumerate(zip(reversed(range(40)), x[50:90].reshape(40), strict=True), 3):
+        x[k] = heavy(v + n)
+
+
 def few_trips(x: Array[f32]):
     for k in range(8):
         x[k] = heavy(x[k])
@@ -148,6 +153,7 @@ def only_the_outer_counter_is_needed(x: Array[f32]):
     [
         (plain, 1),
         (counting_while, 1),
+        (through_adapters, 1),
         (few_trips, 8),
         (asked_for, 40),
         (starts_as_a_python_float, 2),
