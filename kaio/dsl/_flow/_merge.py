@@ -16,7 +16,7 @@ from kaio.dsl._core._refusal import UNSET, Poison, Refusal
 from kaio.dsl._core._traced_object import Name, TracedObject
 from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import CountedInt, counted_from
-from kaio.dsl._flow._snapshots import Saved, Snapshot
+from kaio.dsl._flow._snapshots import Group, Saved, Snapshot
 from kaio.dsl._flow._state import Trace
 from kaio.dsl._flow._variable_names import named
 from kaio.dsl._host._containers import VARIABLES, kind_of
@@ -104,6 +104,8 @@ class Merge:
         self.value = self.slot(values, lambda: what) if values else None
 
     def _name(self, container: Any) -> str:
+        if type(container) is Group:  # its variables go by their own names
+            return ""
         for saved in self.paths[0].state.values():
             if saved.kind is VARIABLES:
                 for key in compress(saved.keys, map(operator.is_, saved.values, repeat(container))):
