@@ -53,7 +53,10 @@ def _launches(program: Program, device: str) -> Iterator[tuple[str, Callable[...
     devices += [] if device.startswith("sim") else [kaio.Device(device)]
     for unrolls in (True, False):
         check = unrolls == bool(program.seed // 4 % 2)
-        kernel = kaio.kernel(default_float=default_float, fma=program.fma, check=check)(function)
+        any_size = not unrolls and program.seed % 3 == 0
+        kernel = kaio.kernel(
+            default_float=default_float, fma=program.fma, check=check, any_size=any_size
+        )(function)
         # These programs are too small to pass the real budget, so half of them get a tiny one.
         budget = 8 if program.seed // 8 % 2 else _unroll_cost.UNROLL_BUDGET
         by_size = partial(mock.patch.object, _unroll_cost, "UNROLL_BUDGET", budget)

@@ -6,15 +6,21 @@ from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
 from kaio.dsl._finish._queries import is_a
 from kaio.ir._nodes import Statement
+from kaio.ir._operands import Operand
 
 
 def with_addresses_lowered(code: Builder, body: Sequence[Statement]) -> list[Statement]:
     result: StatementList = list(body)
+    steps: dict[str, tuple[Operand, ...]]
     for at, each in enumerate(body):
         if is_a(each, "position"):
             # As an unsigned number a negative index is huge, so the smaller is the position.
             (target, index, size), partial = each.operands, code.register("b32")
-            steps = {"add.s32": (partial, index, size), "min.u32": (target, index, partial)}
+            steps = {}
+            if type(index) is ir.Reg and index.type is ir.Type.b64:
+                steps["cvt.u32.u64"] = (low := code.register("b32"), index)
+                index = low
+            steps |= {"add.s32": (partial, index, size), "min.u32": (target, index, partial)}
         elif code.options.sizes and is_a(each, "mad") and each.form.mnemonic == "mad.wide.s32":
             # ptxas makes one machine instruction of this pair, and often two of a `mad.wide`.
             (target, index, scale, base), partial = each.operands, code.register("b64")
