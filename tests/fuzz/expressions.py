@@ -209,6 +209,8 @@ class Expressions:
 
         def sum_with_product() -> str:
             terms = [binary("*"), binary("*") if self.chance(0.3) else self._operand(sort, depth)]
+            if self.chance(0.25):
+                terms[0] = f"({sort}({self._operand(sort, depth)}) ** 2)"
             return "(" + rng.choice((" + ", " - ")).join(rng.sample(terms, 2)) + ")"
 
         common = (1, extremum), (2, lambda: f"{sort}({self.number(depth)})")

@@ -172,9 +172,12 @@ class _Arithmetic:
             if _is_too_long(dtype, a, b):
                 single = NUMPY["f32"]
                 return converted(OPERATORS[name](converted(a, single), converted(b, single)), dtype)
+            is_wide_float = type(a) in (np.float32, np.float64)
             a, b = converted(a, dtype), converted(b, dtype)
-            if is_term and self._fma:
+            if is_term and self._fma and name == "Mult":
                 return _Product((a, b))
+            if is_term and self._fma and is_wide_float:
+                return _Product((a, a))
         elif name in ("Div", "FloorDiv", "Mod") and b == 0:
             raise Unspecified("division by zero")
         elif _are_narrow(name, a, b):
@@ -219,10 +222,12 @@ class _Operators(ast.NodeTransformer):
         arguments = [ast.Constant(type(op).__name__)]
         is_mask = isinstance(op, ast.Mod) and ast.unparse(operands[1]) == "2 ** 64"
         rewrite = self._unlimited if is_mask or isinstance(op, _WRAPPING) else self.visit
-        for operand in operands:
-            is_product = isinstance(operand, ast.BinOp) and isinstance(operand.op, ast.Mult)
+        kinds = [type(each.op) if isinstance(each, ast.BinOp) else None for each in operands]
+        for operand, kind in zip(operands, kinds, strict=True):
+            is_square = kind is ast.Pow and ast.unparse(operand.right) == "2"
+            is_fused = is_square and isinstance(op, ast.Add) and ast.Mult not in kinds
             arguments.append(rewrite(operand))
-            if is_product and isinstance(op, ast.Add | ast.Sub):
+            if is_fused or (kind is ast.Mult and isinstance(op, ast.Add | ast.Sub)):
                 arguments[-1].args.append(ast.Constant(True))
         return _call("_operate", *arguments)
 

@@ -30,7 +30,7 @@ from kaio.dsl._python._calls import approximated, call
 from kaio.dsl._python._native import native as run_natively
 from kaio.dsl._python._replacements import is_replaced
 from kaio.dsl._rewrite._user_code import is_derived_comparison, is_traceable, is_untraced
-from kaio.dsl._scalar._fusing import add_fused, rounded, unrounded_product
+from kaio.dsl._scalar._fusing import add_fused, rounded, unrounded_product, unrounded_square
 from kaio.dsl._scalar._integers import invert
 from kaio.dsl._scalar._operators import operate, operate_unary
 from kaio.dsl._scalar._overflow import convert
@@ -109,6 +109,11 @@ def in_place(op: str, a: Any, b: Any) -> Any:
 def product(a: Any, b: Any) -> Any:
     """`a * b` as an operand of + or -."""
     return unrounded_product(a, b) or binary("mul", a, b)
+
+
+def square(a: Any, is_before_rounding: bool = False) -> Any:
+    """`a ** 2` as an operand of +."""
+    return unrounded_square(a) or (before_rounding if is_before_rounding else binary)("pow", a, 2)
 
 
 def fused(op: str, a: Any, b: Any, augmented: bool = False) -> Any:

@@ -35,6 +35,7 @@ from kaio.dsl._python._hooks import (
     product,
     raising,
     set_item,
+    square,
     static_condition,
     stored,
     truth,

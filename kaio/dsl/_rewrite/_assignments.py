@@ -155,7 +155,9 @@ class Assignments(Expressions):
         def update(old: ast.expr) -> ast.expr:
             old = hook("carried", target, old)
             if op in ("add", "sub"):
-                return hook("accumulate", node, op, True, True, old, self.term(node.value))
+                return hook(
+                    "accumulate", node, op, True, True, old, self.term(node.value, op, target)
+                )
             return hook("in_place", node, op, old, self.expression(node.value))
 
         if isinstance(target, ast.Name):

@@ -99,6 +99,17 @@ def is_product(node: ast.expr) -> bool:
     return type(node) is ast.BinOp and type(node.op) is ast.Mult
 
 
+def _is_fusable_square(node: ast.expr, op: str, other: ast.expr) -> bool:
+    """Whether `node` is `x ** 2` in a sum that has no product to fuse.
+
+    A difference is left alone, so that `a**2 - b**2` is zero for equal numbers.
+    """
+    if op != "add" or is_product(other) or type(node) is not ast.BinOp:
+        return False
+    exponent = node.right.value if type(node.right) is ast.Constant else None
+    return type(node.op) is ast.Pow and type(exponent) is int and exponent == 2
+
+
 def _may_make_a_float(node: ast.expr) -> bool:
     if type(node) is ast.Call and len(node.args) == 1 and not node.keywords:
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
@@ -183,8 +194,10 @@ class Expressions:
             return node
         return hook("unary", node, OPERATORS[type(node.op)], self.expression(node.operand))
 
-    def term(self, node: Any) -> ast.expr:
+    def term(self, node: Any, op: str, other: ast.expr) -> ast.expr:
         """Rewrite an operand of + or -. A product is kept unrounded, so that it can be fused."""
+        if _is_fusable_square(node, op, other):
+            return hook("square", node, self.expression(node.left))
         if not is_product(node):
             return self.expression(node)  # type: ignore[no-any-return]
         return hook("product", node, self.expression(node.left), self.expression(node.right))
@@ -206,13 +219,14 @@ class Expressions:
 
     def _BinOp(self, node: ast.BinOp) -> ast.expr:
         op = OPERATORS[type(node.op)]
-        if op in ("add", "sub") and any(
-            sides := [self._is_total(s) for s in (node.left, node.right)]
-        ):
-            terms = self.term(node.left), self.term(node.right)
-            return self._operation("accumulate", node, op, sides[0], False, *terms)
-        if op in ("add", "sub") and (is_product(node.left) or is_product(node.right)):
-            return self._operation("fused", node, op, self.term(node.left), self.term(node.right))
+        pairs = (node.left, node.right), (node.right, node.left)
+        if op in ("add", "sub"):
+            totals = [self._is_total(side) for side, _ in pairs]
+            terms = (self.term(side, op, other) for side, other in pairs)
+            if any(totals):
+                return self._operation("accumulate", node, op, totals[0], False, *terms)
+            if any(is_product(a) or _is_fusable_square(a, op, b) for a, b in pairs):
+                return self._operation("fused", node, op, *terms)
         operands = self.expression(node.left), self.expression(node.right)
         return self._operation("binary", node, op, *operands)
 
@@ -280,8 +294,10 @@ class Expressions:
             return hook("call_before_rounding", node, function, operand)
         assert type(node) is ast.BinOp
         op, terms = OPERATORS[type(node.op)], list[ast.expr]()
-        for side in (node.left, node.right):
-            if op in ("add", "sub") and type(side) is ast.BinOp and is_product(side):
+        for side, other in (node.left, node.right), (node.right, node.left):
+            if type(side) is ast.BinOp and _is_fusable_square(side, op, other):
+                terms.append(hook("square", side, self._to_be_rounded(side.left), True))
+            elif op in ("add", "sub") and type(side) is ast.BinOp and is_product(side):
                 factors = map(self._to_be_rounded, (side.left, side.right))
                 terms.append(hook("before_rounding", side, "product", *factors))
             else:

@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from kaio._types._dtypes import f32, f64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._traced_object import TracedNumber, is_arithmetic
-from kaio.dsl._core._value import Value
+from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._scalar import _floats as floats
 from kaio.dsl._scalar._float_operators import would_overflow
 from kaio.dsl._scalar._operators import operate
@@ -37,6 +38,11 @@ def unrounded_product(a: Any, b: Any) -> Product | None:
     if weak or would_overflow(dtype, a, b):
         return None
     return Product(typed(a, computable(dtype)), typed(b, dtype))
+
+
+def unrounded_square(a: Any) -> Product | None:
+    value = number(a) if is_number(a) else None
+    return unrounded_product(a, a) if type(value) is Value and value.dtype in (f32, f64) else None
 
 
 def add_fused(op: str, left: Any, right: Any) -> Any:

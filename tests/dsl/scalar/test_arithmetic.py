@@ -329,6 +329,17 @@ def test_an_augmented_assignment_evaluates_everything_once():
     assert [each.tolist() for each in launch(kernel, np.int32([0]), np.int32([1]))] == [[2], [6]]
 
 
+def test_a_square_is_fused_into_a_sum_that_has_no_product():
+    def kernel(x, out):
+        a, c, total = x[0], -x[1], -x[1]
+        total += a**2
+        out[:] = a**2 + c, c + a**2, total, f32(a**2 + c), a**2 - -c, a**2 + c * 1.0, a**2.0 + c
+
+    x = np.float32([1 + 2**-12, 1 + 2**-11])
+    assert launch(kernel, x, np.ones(7, np.float32))[1].tolist() == [2.0**-24] * 4 + [0] * 3
+    assert not launch(kernel, x, np.ones(7, np.float32), fma=False)[1].any()
+
+
 def test_only_a_product_written_as_an_operand_is_fused():
     def kernel(x, out):
         a, b, c = x[0], x[1], x[2]
