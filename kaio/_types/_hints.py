@@ -83,7 +83,7 @@ class Array(Generic[T]):
             """
 
         def load(
-            self, index: int | tuple[int, ...], n: int, /, *, fill: T | None = None
+            self, index: int | tuple[int, ...], n: int, /, fill: T | None = None
         ) -> tuple[T, ...]:
             """Read consecutive elements, with the widest vector load that their alignment allows.
 
@@ -106,7 +106,7 @@ class Array(Generic[T]):
             ...
 
         def store(
-            self, index: int | tuple[int, ...], values: Sequence[T], *, partial: bool = False
+            self, index: int | tuple[int, ...], values: Sequence[T], partial: bool = False
         ) -> None:
             """Write consecutive elements, with the widest vector store that their alignment allows.
 

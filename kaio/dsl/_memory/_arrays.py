@@ -286,11 +286,11 @@ class ArrayValue(TracedObject):
             )
         return _access.Pointer(self.space, self.base, self.offset, self.roots)
 
-    def load(self, index: Any, count: Any, *, fill: Any = None) -> tuple[Value, ...]:
+    def load(self, index: Any, count: Any, fill: Any = None) -> tuple[Value, ...]:
         """Return `count` consecutive elements of the last axis, with any `fill` past its end."""
         return _vectors.load(self, index, count, fill)
 
-    def store(self, index: Any, values: Any, *, partial: Any = False) -> None:
+    def store(self, index: Any, values: Any, partial: Any = False) -> None:
         """Store consecutive elements of the last axis, and if `partial`, only up to its end."""
         _vectors.store(self, index, values, partial)
 

@@ -123,6 +123,11 @@ def _filler(fill: Any, dtype: ScalarType) -> Value:
             f"fill must be an integer for an array of {dtype}, not {describe(fill)}\n"
             f"The type's limits are {dtype}.min and {dtype}.max."
         )
+    if dtype.is_integer and isinstance(fill, int) and not dtype.min <= fill <= dtype.max:
+        raise Refusal(
+            f"fill must fit an array of {dtype}, and {fill} does not\n"
+            f"The type's limits are {dtype}.min and {dtype}.max."
+        )
     return storable(fill, dtype)
 
 

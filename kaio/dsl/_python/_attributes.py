@@ -5,12 +5,15 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from kaio._types._dtypes import ScalarType, i64, scalar_type
 from kaio.dsl._core._refusal import UNSET, Refusal, usable
 from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import PYTHON
 from kaio.dsl._flow import _mutation as mutation
+from kaio.dsl._flow._reading import captured_table
 from kaio.dsl._flow._state import current
 from kaio.dsl._host._containers import kind_of
 from kaio.dsl._python._calls import call
@@ -32,6 +35,8 @@ def attribute(holder: Any, name: str) -> Any:
         return _as_in_numpy(holder, name) if value is UNSET else value
     if issubclass(cls, TracedObject):
         return holder.attribute_in_kernel(name)
+    if cls is np.ndarray and name == "load":
+        return captured_table(holder).load
     if cls is super:
         return _inherited(holder, name)
     if is_untraced(cls.__module__):

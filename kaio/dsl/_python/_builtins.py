@@ -15,7 +15,7 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._traced_object import TracedObject, sequence_length
 from kaio.dsl._core._value import Value, is_number
-from kaio.dsl._core._weak import DERIVED, CountedInt, counted_from
+from kaio.dsl._core._weak import DERIVED, FLOAT64, CountedInt, counted_from
 from kaio.dsl._flow._identity import as_key, id_
 from kaio.dsl._flow._ranges import make_range
 from kaio.dsl._flow._state import current
@@ -164,6 +164,10 @@ def _isinstance(item: Any, classes: Any) -> bool:
 
 
 def _getattr(holder: Any, name: str, *default: Any) -> Any:
+    # Code that asks what a number can do must hear the same whether or not its loop is unrolled.
+    is_pythons = type(holder) is Value and holder.weak and not holder.weak & (DERIVED | FLOAT64)
+    if default and is_pythons and not hasattr(float if holder.dtype.is_float else int, name):
+        return default[0]
     try:
         return attributes.attribute(holder, name)
     except AttributeError:

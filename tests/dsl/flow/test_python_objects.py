@@ -272,3 +272,10 @@ def test_functions_as_values(x, out):
     out[2] = halve_if_even(v=x[2])
     out[3] = functools.reduce(max, copy.copy(values))
     out[4] = isinstance(x[0], tuple) + 2 * (x[0] is None)
+
+
+@agrees([3])
+def test_a_counter_has_only_the_attributes_of_pythons_int(x, out):
+    for k in range(x[0]):
+        out[k] = hasattr(k, "dtype") + 2 * hasattr(k, "bit_length") + 4 * hasattr(x[0], "dtype")
+        out[k + 3] = getattr(k * 0.5, "itemsize", 7)

@@ -228,3 +228,24 @@ def test_refusals(use, message):
 
     with pytest.raises(kaio.CompileError, match=message):
         wrong.ptx()
+
+
+def test_a_captured_array_has_load():
+    table = np.arange(10, 16, dtype=np.int32)
+
+    @kaio.kernel
+    def copy(out):
+        i = 4 * kaio.thread_idx.x
+        out.store(i, table.load(i, 4, -1))
+
+    copy[1, 2](out := np.zeros(8, np.int32))
+    assert out.tolist() == [*table, -1, -1]
+
+
+def test_a_fill_that_does_not_fit_is_named():
+    @kaio.kernel
+    def first(out):
+        out[0] = out.load(4, 4, fill=-1)[3]
+
+    with pytest.raises(kaio.CompileError, match="fill must fit an array of u8, and -1 does not"):
+        first[1, 1](np.zeros(6, np.uint8))
