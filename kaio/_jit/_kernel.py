@@ -24,7 +24,7 @@ from kaio.ir import PtxModule, Target
 from kaio.runtime._backends._backend import Dim3
 from kaio.runtime._backends._profiling import active_probe
 from kaio.runtime._launch._arguments import Arguments
-from kaio.runtime._launch._classes import classify, smallest_classes
+from kaio.runtime._launch._classes import classify, example_classes
 from kaio.runtime._launch._config import Dims, Setup, as_block, as_cluster, as_dims, as_grid
 from kaio.runtime._launch._executable import Executable, Wrapper
 from kaio.runtime._launch._general import launch
@@ -177,7 +177,8 @@ class Kernel(Launchable):
         Args:
             target: The architecture to compile for.
             small: Give the variant that a launch gets if its sizes and integers are from 0 to
-                2**30. By default the code is right for any.
+                2**30, and its shapes are those of any example arguments. By default the code is
+                right for any.
 
         Returns:
             A module that holds this kernel. It is not yet validated.
@@ -195,7 +196,8 @@ class Kernel(Launchable):
             target: The architecture to compile for.
             annotate: Put each Python line in a comment above its instructions.
             small: Give the variant that a launch gets if its sizes and integers are from 0 to
-                2**30. By default the code is right for any.
+                2**30, and its shapes are those of any example arguments. By default the code is
+                right for any.
 
         Returns:
             Validated PTX.
@@ -266,7 +268,7 @@ class Kernel(Launchable):
                 return compiled  # another thread compiled it while this one waited
             # These classes only ever widen, so numbers that vary soon stop recompiling.
             if compiled and sizes and compiled.signature.sizes:
-                sizes = sizes.covering(compiled.signature.sizes)
+                sizes = compiled.signature.sizes.widened_for(sizes)
             traced = self._trace(
                 specs,
                 target=device._backend.info.target,
@@ -292,7 +294,7 @@ class Specialization:
         self._traced = functools.partial(
             kernel._traced_for, arguments.specs(), arguments.default_float
         )
-        self._small = None if kernel._any_size else smallest_classes(arguments)
+        self._small = None if kernel._any_size else example_classes(arguments)
 
     def ir(self, target: str = "sm_80", *, small: bool = False) -> PtxModule:
         """Compile to kaio's IR. This needs no GPU.
@@ -300,7 +302,8 @@ class Specialization:
         Args:
             target: The architecture to compile for.
             small: Give the variant that a launch gets if its sizes and integers are from 0 to
-                2**30. By default the code is right for any.
+                2**30, and its shapes are those of any example arguments. By default the code is
+                right for any.
 
         Returns:
             A module that holds this kernel. It is not yet validated.
@@ -318,7 +321,8 @@ class Specialization:
             target: The architecture to compile for.
             annotate: Put each Python line in a comment above its instructions.
             small: Give the variant that a launch gets if its sizes and integers are from 0 to
-                2**30. By default the code is right for any.
+                2**30, and its shapes are those of any example arguments. By default the code is
+                right for any.
 
         Returns:
             Validated PTX.

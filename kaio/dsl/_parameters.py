@@ -25,8 +25,7 @@ class Parameters:
         self.declared: list[ir.Param] = []
         sizes = trace.code.options.sizes
         self._small_arrays = sizes.arrays if sizes else frozenset()
-        self._short_axes = {each[:2]: each[2] for each in (sizes.short_axes if sizes else ())}
-        self._small_integers = dict(sizes.integers if sizes else ())
+        self._bounds = {each[:2]: each[2:] for each in (sizes.bounds if sizes else ())}
 
     def argument(self, path: str, spec: Spec) -> Any:
         if isinstance(spec, ConstSpec) and spec.value is ON_HOST:
@@ -40,8 +39,8 @@ class Parameters:
         if isinstance(spec, ScalarSpec):
             value = self._scalar(path, spec.dtype, "_arg")
             # The value's own interval stays whole, so that no type depends on a size class.
-            if path in self._small_integers:
-                self._trace.code.bounds[value.register.name] = self._small_integers[path], SMALL
+            if bounds := self._bounds.get((path, None)):
+                self._trace.code.bounds[value.register.name] = bounds
             return value.but(weak=_WEAKNESS[spec.untyped])
         if isinstance(spec, ArraySpec):
             self._trace.code.arguments.append(array := self._array(path, spec))
@@ -73,8 +72,7 @@ class Parameters:
             self._trace.code.large_arrays.add(path)
         for axis, extent in enumerate(shape):
             bounded(extent, 0, i64.max)
-            exact = self._short_axes.get((path, axis))
-            bounds = (exact, exact) if exact else (0, SMALL if is_small else i64.max)
+            bounds = self._bounds.get((path, axis), (0, SMALL if is_small else i64.max))
             self._trace.code.bounds[extent.register.name] = bounds
         strides: list[Any] = [
             self._scalar(f"{path}_stride{n}", i64) for n in range(spec.open_strides)
@@ -88,6 +86,16 @@ class Parameters:
                 shape[-1].zeros = row_zeros
                 self._trace.code.row_lengths[shape[-1].register] = path
             strides = list(contiguous_strides(shape))
+            self._note_exact_strides(shape, strides)
         return ArrayValue(
             path, spec.dtype, "global", base, 0, tuple(shape), tuple(strides), frozenset([path])
         )
+
+    def _note_exact_strides(self, shape: list[Value], strides: list[Any]) -> None:
+        bounds, product = self._trace.code.bounds, 1
+        for extent, stride in zip(shape[:0:-1], strides[-2::-1], strict=True):
+            least, most = bounds[extent.register.name]
+            if least != most:
+                return
+            product *= most
+            bounds[stride.register.name] = product, product

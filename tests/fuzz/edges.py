@@ -183,6 +183,9 @@ class _Writer:
         at, row = self.value("i64", 1), self.value("i64", 1)
         forms = f"long[{at} % len(long)]", f"long[-1 - {at} % len(long)]", "len(long[1::2])"
         forms += (f"wide[{row} % 6 - 3, {at} % wide.shape[1] - wide.shape[1]]",)
+        step = self.rng.choice(("", "2", "-1", "-3"))
+        forms += (f"len(long[{self.value('i32', 0)} : {row} : {step}])",)
+        forms += (f"i64(sum(i64(v) for v in data[{at} : {self.value('i32', 0)} : {step}]))",)
         return self.record(self.rng.choice(forms))
 
 
@@ -202,6 +205,7 @@ def _launches(program: EdgeProgram):
     data = np.random.default_rng(program.seed).integers(-(2**31), 2**31, (65, 64), np.int32)
     for launch in range(LAUNCHES):
         pool = SMALL if launch < 4 else SMALL + [-each for each in SMALL]
+        pool = pool if launch else [0, 1, 2, 3, 5, 9, 16, 17]
         pool = pool if launch < 6 else pool + EDGES + [-each for each in EDGES]
         sizes = SMALL[1:] if launch < 7 else [2**30, 2**30 + 1, 2**31, 2**32 + 5]
         scalars = [_conversion(TYPES[each])(rng.choice(pool)) for each in program.dtypes]
@@ -246,7 +250,7 @@ def on_device(device: kaio.Device, array: np.ndarray):
 
 def compare(program: EdgeProgram, device: str = "sim") -> Outcome:
     function = _function(program, {"kaio": kaio, **{name: getattr(kaio, name) for name in TYPES}})
-    kernel = kaio.kernel(check=program.seed % 8 == 0)(function)
+    kernel = kaio.kernel(check=program.seed % 8 == 0, any_size=program.seed % 8 == 1)(function)
     devices = [kaio.Device("sim", gpu_code=True)]
     devices += [] if device.startswith("sim") else [kaio.Device(device)]
     verdict = "unspecified"

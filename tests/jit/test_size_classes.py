@@ -42,7 +42,8 @@ def test_a_wrapper_turns_away_integers_of_another_class(device, traces, early_wr
     for a, b in [*calls, (5, -SMALL), (5, -SMALL - 1), (3, 2**33), *calls]:
         launch(out, kind(a), kind(b))
         assert out.to_host().tolist() == mixed(a, b)
-    assert [dict(each.integers) for each in traces] == [
+    assert [{each.path: each.least for each in sizes.bounds} for sizes in traces] == [
+        {"a": 7, "b": 2},
         {"a": 0, "b": 0},
         {"a": -SMALL, "b": 0},
         {"b": 0},
@@ -51,7 +52,7 @@ def test_a_wrapper_turns_away_integers_of_another_class(device, traces, early_wr
     ]
 
 
-def test_sizes_and_grids_within_a_class_share_a_variant(device, traces):
+def test_changing_sizes_grids_and_integers_compile_once_more(device, traces):
     @kaio.kernel
     def fill(x: Array[i32], by: i32):
         if (i := kaio.global_idx.x) < len(x):
@@ -60,21 +61,25 @@ def test_sizes_and_grids_within_a_class_share_a_variant(device, traces):
     for n in range(1, 200, 37):
         fill.over(n)(x := device.alloc_zeros(n, i32), n // 3 + 1)
         assert x.to_host().tolist() == [i % (n // 3 + 1) for i in range(n)]
-    assert len(traces) == 1
+    assert len(traces) == 2
 
 
-def test_a_short_axis_is_a_constant_until_it_changes(device, traces, early_wrapper):
+def test_rows_have_a_constant_length_until_one_changes(device, traces, early_wrapper):
     @kaio.kernel
-    def row_sums(x: Array2D[i64], out: Array[i64]):
-        out[kaio.thread_idx.x] = sum(x[kaio.thread_idx.x])
+    def row_sums(x: Array2D[i64], out: Array2D[i64]):
+        out[kaio.thread_idx.x, -1] = sum(x[kaio.thread_idx.x])
 
-    launch, out = row_sums[1, 2], device.alloc_zeros(2, i64)
-    for shape in (2, 3), (9, 3), (3, 3), (2, 1), (2, 3), (2, 51):
-        x = np.arange(np.prod(shape)).reshape(shape)
+    launch = row_sums[1, 2]
+    for shape, width in [((2, 9), 3), ((7, 9), 3), ((2, 11), 3), ((2**15, 5), 3), ((2, 9), 1)] * 2:
+        x, out = np.arange(np.prod(shape)).reshape(shape), device.alloc_zeros((2, width), i64)
         launch(device.alloc_from(x), out)
-        assert out.to_host().tolist() == x[:2].sum(1).tolist()
-    assert [each.short_axes for each in traces] == [{("x", 1, 3)}, set()]
-    assert "[x_size1]" not in row_sums.specialize(x=np.zeros((5, 3), "i8")).ptx(small=True)
+        assert out.to_host()[:, -1].tolist() == x[:2].sum(1).tolist()
+    assert [[str(each) for each in sizes.bounds if each.axis] for sizes in traces] == [
+        ["x.shape[1] == 9", "out.shape[1] == 3"],
+        ["out.shape[1] == 3"],
+        [],
+    ]
+    assert "[x_size1]" not in row_sums.specialize(x=np.zeros((5, 30), "i8")).ptx(small=True)
 
 
 def last_ones(out: Array[i64], x: Array2D[i32]):
@@ -89,7 +94,7 @@ def test_large_arrays_get_a_variant_of_their_own(device, traces, early_wrapper, 
         launch(out, on_device(device, np.broadcast_to(np.int32([[4], [5], [6]]), (3, n))))
         assert out.to_host().tolist() == [2 * n, (n - 1) // 3, 6, 5, n // 2]
     small = [each and each.arrays for each in traces]
-    assert small == ([None] if any_size else [{"out", "x"}, {"out"}])
+    assert small == ([None] if any_size else [{"out", "x"}] * 2 + [{"out"}] * 2)
 
 
 @pytest.mark.parametrize(
@@ -201,7 +206,7 @@ def test_a_loaded_small_variant_refuses_what_it_was_not_made_for(device, early_w
         loaded[1, 1](out, 100, 7)
     assert out.to_host().tolist() == mixed(100, 7)
     for a in -1, SMALL + 1:
-        with pytest.raises(kaio.ArgumentError, match=r"'a' is outside the range from 0 to 2\*\*30"):
+        with pytest.raises(kaio.ArgumentError, match=r"compiled for 0 <= a <= 2\*\*30"):
             loaded[1, 1](out, a, 7)
     with pytest.raises(kaio.InvalidConfigError, match=r"at most 2\*\*30 threads along x"):
         loaded[2**20 + 1, 1024](out, 1, 1)

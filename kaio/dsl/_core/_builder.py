@@ -139,6 +139,8 @@ class Builder:
         self.declared: list[DeclaredArray] = []
         #: The arrays that each memory instruction may touch, by the instruction's id.
         self.accesses: dict[int, tuple[ir.Instr, frozenset[str]]] = {}
+        #: For each of those instructions, how many low bits of its base register are clear.
+        self.alignments: dict[int, int] = {}
         #: The arrays whose alignment a vector access relies on.
         self.vectorised: set[str] = set()
         #: The row lengths that are assumed to be multiples of a vector, each with its array.

@@ -34,6 +34,8 @@ class Pointer(NamedTuple):
         code = builder()
         instr = code.emit(mnemonic, *operands, guard=self.guard)
         code.accesses[id(instr)] = instr, self.roots
+        if any(type(each) is ir.Addr and each.base is self.base.reg for each in operands):
+            code.alignments[id(instr)] = self.base.zeros
 
 
 def memory_type(dtype: ScalarType) -> str:

@@ -113,7 +113,7 @@ def _locate_in_32_bits(
     """In a small array the distance to any element fits 32 bits, so only low bits matter to it."""
     offset, varying, fixed = 0, list[tuple[Value, Number]](), list[tuple[Value, Number]]()
     for index, step in terms:
-        step = int(step.const) if isinstance(step, Value) and step.is_constant else step
+        step = _as_known(step)
         core, scale, shift = _linear(index) if isinstance(index, Value) else (None, 0, index)
         if isinstance(step, Value):
             if core is not None:
@@ -137,6 +137,14 @@ def _locate_in_32_bits(
     if distance.is_constant:
         return base, (offset + distance.const * by) * itemsize
     return advance(base, distance, by * itemsize)[0], offset * itemsize
+
+
+def _as_known(step: Number) -> Number:
+    """Return a stride as a constant if the launch's shapes fix it."""
+    if not isinstance(step, Value) or step.reg is None:
+        return int(step)
+    least, most = builder().bounds.get(step.reg.name, (0, 1))
+    return most if least == most else step
 
 
 def _low_product(a: Value, b: Number) -> Value:

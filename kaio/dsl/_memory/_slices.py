@@ -59,8 +59,13 @@ def slice_axis(key: slice, extent: Any) -> tuple[Any, Any, Any]:
         if bound is None:
             return default
         bound = _wide(bound, "a slice's bound")
-        from_end = extremum("max", bound + extent, lowest)
-        return _choose(bound < 0, from_end, extremum("min", bound, highest))
+        if typed(bound).lo >= 0:
+            return extremum("min", bound, highest)
+        if typed(bound).hi < 0:
+            return extremum("max", bound + extent, lowest)
+        # In this order the range analysis can see that each step fits 32 bits.
+        moved = _choose(bound < 0, bound + extent, bound)
+        return extremum("min", extremum("max", moved, lowest), highest)
 
     start = clamp(key.start, _choose(backwards, highest, lowest))
     stop = clamp(key.stop, _choose(backwards, lowest, highest))

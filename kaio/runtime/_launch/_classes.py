@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from kaio import ir
 from kaio._cache import make_room
 from kaio._types._divisors import Expression, reciprocal
-from kaio._types._sizes import SHORT_AXIS, SMALL, SizeClasses
+from kaio._types._sizes import SMALL, Bounds, SizeClasses, integer_bounds, shape_bounds
 from kaio.runtime._launch._arguments import Arguments, ScalarArgument
 
 _CACHED_RECIPROCALS = 1024
@@ -16,23 +16,22 @@ def _wide_integers(arguments: Arguments) -> Iterator[ScalarArgument]:
     return (each for each in scalars if each.spec.dtype.is_integer and each.spec.dtype.bits >= 32)
 
 
-def _short_axes(arguments: Arguments) -> frozenset[tuple[str, int, int]]:
-    axes = ((a.path, axis, size) for a in arguments.arrays for axis, size in enumerate(a.shape))
-    return frozenset(each for each in axes if each[1] and 0 < each[2] <= SHORT_AXIS)
+def _shapes(arguments: Arguments) -> list[Bounds]:
+    return [each for array in arguments.arrays for each in shape_bounds(array.path, array.shape)]
 
 
 def classify(arguments: Arguments, threads_along_x: int) -> SizeClasses:
-    numbers = ((each.path, int(each.value)) for each in _wide_integers(arguments))
-    integers = ((path, 0 if n >= 0 else -SMALL) for path, n in numbers if abs(n) <= SMALL)
+    scalars = _wide_integers(arguments)
+    integers = (bounds for each in scalars for bounds in integer_bounds(each.path, int(each.value)))
     arrays = frozenset(array.path for array in arguments.arrays if array.layout.is_small)
-    return SizeClasses(arrays, threads_along_x <= SMALL, tuple(integers), _short_axes(arguments))
+    return SizeClasses(arrays, threads_along_x <= SMALL, (*integers, *_shapes(arguments)))
 
 
-def smallest_classes(arguments: Arguments) -> SizeClasses:
-    """Return the classes of a launch whose numbers are all from 0 to SMALL."""
-    integers = tuple((each.path, 0) for each in _wide_integers(arguments))
+def example_classes(arguments: Arguments) -> SizeClasses:
+    """Return the classes of any launch with numbers from 0 to SMALL, and the examples' shapes."""
+    integers = (Bounds(each.path, None, 0, SMALL) for each in _wide_integers(arguments))
     arrays = frozenset(array.path for array in arguments.arrays)
-    return SizeClasses(arrays, True, integers, _short_axes(arguments))
+    return SizeClasses(arrays, True, (*integers, *_shapes(arguments)))
 
 
 class Reciprocals(dict[tuple[int, ...], tuple[int, ...]]):

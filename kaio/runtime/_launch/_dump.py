@@ -72,9 +72,7 @@ def describe_spec(spec: Spec) -> str:
 def describe_classes(sizes: SizeClasses) -> list[str]:
     small = [*sorted(sizes.arrays), *["the grid"] * sizes.grid]
     facts = [f"at most 2**30 elements or threads in {', '.join(small)}"] * bool(small)
-    facts += [f"{'-2**30' if low else 0} <= {path} <= 2**30" for path, low in sizes.integers]
-    facts += [f"{path}.shape[{axis}] == {size}" for path, axis, size in sorted(sizes.short_axes)]
-    return [f"assumes {fact}" for fact in facts]
+    return [f"assumes {fact}" for fact in (*facts, *sizes.bounds)]
 
 
 def stable_repr(value: Any) -> str:

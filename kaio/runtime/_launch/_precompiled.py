@@ -58,15 +58,8 @@ def _check_sizes(name: str, assumed: SizeClasses, found: SizeClasses) -> None:
             f"argument {path!r} spans more than the 2**30 elements that {name} was compiled "
             f"for: {advice}"
         )
-    for path, axis, size in sorted(assumed.short_axes - found.short_axes):
-        raise ArgumentError(
-            f"{name} was compiled for a size of {size} on axis {axis} of {path!r}: {advice}"
-        )
-    for path, _ in sorted({*assumed.integers} - {*assumed.covering(found).integers}):
-        raise ArgumentError(
-            f"argument {path!r} is outside the range from 0 to 2**30 that {name} was compiled "
-            f"for: {advice}"
-        )
+    for bounds in assumed.broken_by(found):
+        raise ArgumentError(f"{name} was compiled for {bounds}, which is not so: {advice}")
 
 
 def _other_difference(spec: StructSpec, argument: StructArgument) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kaio._types._signature import ArraySpec, ConstSpec, ScalarSpec, Signature, leaves
-from kaio._types._sizes import SMALL, SizeClasses
+from kaio._types._sizes import SizeClasses
 from kaio._types._structs import ON_HOST, other_slots
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._arrays._staging import Region, plan_regions
@@ -37,7 +37,7 @@ class Compiled(NamedTuple):
     def serves(self, found: SizeClasses | None) -> bool:
         """Whether it is current, and right for a launch whose numbers are in these classes."""
         assumed = self.signature.sizes
-        return (not (assumed and found) or assumed.covering(found) == assumed) and self.is_current()
+        return not (assumed and found and assumed.broken_by(found)) and self.is_current()
 
 
 def aliased_pairs(
@@ -110,7 +110,8 @@ class _TracedWriter(WrapperWriter):
         """`no_alias` is the signature that assumes no overlap, and `aliased` says there is some."""
         super().__init__(no_alias.written)
         self.sizes = sizes
-        self._integers = dict(sizes.integers if sizes else ())
+        #: The expression for each integer argument.
+        self._integers: dict[str, str] = {}
         self._assumed = dict(zip([leaf.path for leaf in arguments.leaves], assumed, strict=True))
         roots = arguments.roots
         for name, root in zip(self.source.unpack("args", len(roots)), roots, strict=True):
@@ -118,8 +119,10 @@ class _TracedWriter(WrapperWriter):
         self.arrays.finish()
         if sizes:
             self.arrays.size_classes(sizes.arrays)
-            for path, axis, size in sorted(sizes.short_axes):
-                self.source.require(f"{self._words[path][1 + axis]} == {size}")
+            for each in sizes.bounds:
+                path, axis = each.path, each.axis
+                name = self._integers[path] if axis is None else self._words[path][1 + axis]
+                self.source.require(each.condition(name))
         self.arrays.overlap(no_alias, aliased)
 
     def _argument(self, name: str, argument: Argument) -> None:
@@ -170,8 +173,7 @@ class _TracedWriter(WrapperWriter):
         if dtype.name in INTEGER_CODES:
             if not isinstance(value, int | np.integer):
                 name = self.source.let(f"int({name})")
-            if argument.path in self._integers:
-                self.source.require(f"{self._integers[argument.path]} <= {name} <= {SMALL}")
+            self._integers[argument.path] = name
             self.parameters.append((INTEGER_CODES[dtype.name], name))
         elif dtype.name in FLOAT_CODES and isinstance(value, float | np.float32 | np.float16):
             self.parameters.append((FLOAT_CODES[dtype.name], name))

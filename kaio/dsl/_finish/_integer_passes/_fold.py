@@ -82,7 +82,7 @@ class _Folder:
                 else self._settle(step.target, truth, step.loc)
             )
         if op.name == "mov" or step.target.type not in BITS:
-            return step
+            return _with_literals(step)
         if op.name == "position" and read(step.ranges[0], op.bits, signed=True)[0] >= 0:
             if op.bits == 32:
                 return step.as_copy(step.sources[0])

@@ -38,11 +38,11 @@ class Reciprocals:
 
     def of(self, divisor: Operand, bits: int) -> Reciprocal | None:
         inner = self._expression(divisor, _DEEPEST_EXPRESSION) if self._allowed else None
-        if not isinstance(inner, Expression):
+        if not isinstance(inner, Expression) or not inner.parameters():
             return None
         key = Expression("mov", False, bits, (inner,))
         if key not in self._made and len(self._made) < _MOST_DIVISORS:
-            stem = min(key.parameters(), default="divisor")
+            stem = min(key.parameters())
             self._made[key] = Reciprocal(*self._declare(stem, bits))
         return self._made.get(key)
 

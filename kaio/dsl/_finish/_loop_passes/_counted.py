@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kaio import ir
+from kaio._types._sizes import SMALL
 from kaio.dsl._finish._queries import is_a, jump_target, label_positions
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
@@ -12,6 +13,8 @@ from kaio.ir.isa import Effect
 
 _TESTS = [f"setp.{op}.{kind}{bits}" for op in ("lt", "gt") for kind in "su" for bits in (32, 64)]
 _PLAIN_EFFECTS = Effect.NONE, Effect.READS, Effect.WRITES
+#: How many instructions before a loop its counter's first value is looked for.
+_PREHEADER = 64
 _ADDS = "add.s32", "add.u32", "add.s64", "add.u64"
 
 
@@ -84,3 +87,22 @@ def as_counted(statements: Sequence[Statement]) -> CountedLoop | None:
         return None
     assert type(counter) is ir.Reg and isinstance(step, ir.Reg | ir.Imm)
     return CountedLoop(counter, step, limit, test, [each for each in trip if each is not test])
+
+
+def known_trips(loop: CountedLoop, body: Sequence[Statement], top: int) -> int | None:
+    """Return how many trips the loop at `top` makes, if its start, step and limit are constants."""
+    start = None
+    for at in reversed(range(max(top - _PREHEADER, 0), top)):
+        if type(each := body[at]) is not ir.Instr or each.guard:
+            break
+        if loop.counter in each.registers()[1]:
+            start = each.operands[1] if is_a(each, "mov") else None
+            break
+    numbers = [each.bits for each in (start, loop.limit, loop.step) if type(each) is ir.Imm]
+    lowest = -SMALL if loop.test.form.modifiers["T"][0] == "s" else 0
+    if len(numbers) < 3 or min(numbers[:2]) < lowest or max(map(abs, numbers)) >= SMALL:
+        return None
+    first, stop, step = numbers
+    if not step or (step > 0) != loop.rises or stop + step < lowest:
+        return None
+    return len(range(first, stop, step)) or None

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._loop_passes._counted import CountedLoop, as_counted
+from kaio.dsl._finish._loop_passes._counted import CountedLoop, as_counted, known_trips
 from kaio.dsl._finish._loop_passes._stepping import SteppedTrip
 from kaio.dsl._finish._queries import find_loops, instructions, is_a
 from kaio.ir._nodes import Statement
@@ -19,6 +19,8 @@ from kaio.ir.isa import Effect
 _LONGEST_TRIP = 48
 #: A trip this short does next to nothing but wait for its loads.
 _BARE_TRIP = 12
+#: A loop of known length is replaced by its copies if they have at most this many instructions.
+_LONGEST_RUN = 400
 
 
 def with_loading_loops_unrolled(code: Builder, body: Sequence[Statement]) -> list[Statement]:
@@ -33,8 +35,14 @@ def with_loading_loops_unrolled(code: Builder, body: Sequence[Statement]) -> lis
         written = (reg for each in loop.instrs for reg in each.registers()[1])
         outside: set[Operand] = {reg for reg in written if reads[reg] > inside[reg]}
         unroller, ahead = _Unroller(code, loop, outside), StatementList()
+        trips = known_trips(loop, body, top) if code.options.sizes else None
         with code.located_at(loop.test.loc), code.writing_to(ahead):
-            unroller.emit()
+            is_needed = unroller.emit(
+                trips if trips and trips * (end - top) <= _LONGEST_RUN else None
+            )
+        if not is_needed:
+            result[top : end + 1] = [ahead, *[StatementList()] * (end - top)]
+            continue
         # The loop itself stays behind the copies, for whatever they leave.
         result[top] = [ahead, body[top], *[ir.Pragma("nounroll")] * unroller.peels]
         result[end] = [body[end], *unroller.ending()]
@@ -60,16 +68,23 @@ class _Unroller:
         #: Whether the last trips are copies too, which then share their addresses.
         self.peels = code.options.sizes is not None
 
-    def emit(self) -> None:
+    def emit(self, trips: int | None) -> bool:
+        """Emit the copies, or exactly `trips` of them. Return whether the loop is still needed."""
         code, loop = self._code, self._loop
         plain = code.label("plain")
         is_tested = self._trip.emit_start(plain)
-        for copies in (16, 4) if len(loop.trip) <= _BARE_TRIP else (4,):
-            self._emit_unrolled(copies)
-        for _ in self._trip.emit_copies(3) if self.peels else ():
-            self._leave_if_done()
+        if trips:
+            list(self._trip.emit_copies(trips))
+            if is_tested:
+                code.emit("bra", self._after)
+        else:
+            for copies in (16, 4) if len(loop.trip) <= _BARE_TRIP else (4,):
+                self._emit_unrolled(copies)
+            for _ in self._trip.emit_copies(3) if self.peels else ():
+                self._leave_if_done()
         if is_tested:
             code.place(plain)
+        return is_tested or not trips
 
     def ending(self) -> list[Statement]:
         """Return what follows the loop.

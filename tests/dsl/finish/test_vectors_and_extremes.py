@@ -1,0 +1,73 @@
+"""Neighbouring accesses become vectors, and long minima and maxima take the GPU's instruction."""
+
+import re
+
+import numpy as np
+import pytest
+
+import kaio
+from kaio import Array, Array2D, f32
+from tests.dsl.finish.test_integer_passes import on_gpu_code
+from tests.dsl.oracle import assert_same
+
+
+def rows(a, b, out):
+    for i in range(len(a)):
+        x, y, z, w = a[i, 0], a[i, 1], a[i, 2], a[i, 3]
+        out[i, 0], out[i, 1], out[i, 2], out[i, 3] = w, z, y, x
+        first = b[i, 0]
+        out[i, 1] = first
+        out[i, 0] = b[i, 1]
+        out[i, 3] = out[i, 2] + b[i, 3]
+        out[i, 2] = 5
+        out[i, 2] = b[i, 2]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "u8", "i2"])
+@pytest.mark.parametrize(("width", "start"), [(4, 0), (8, 0), (6, 0), (5, 0), (8, 1), (8, 2)])
+@pytest.mark.parametrize("overlap", [False, True])
+def test_rows_of_any_alignment(device, dtype, width, start, overlap):
+    def run(function, memory):
+        a, b, out = (memory[at, :, start:] for at in (0, 2 if overlap else 1, 2))
+        function(a, b, out)
+        return memory
+
+    want = np.arange(3 * 3 * width).astype(dtype).reshape(3, 3, width)
+    got = run(kaio.kernel(rows)[1, 1], on_gpu_code(device).alloc_from(want))
+    assert np.array_equal(got.to_host(), run(rows, want))
+
+
+def test_a_row_of_four_is_one_load_and_one_store(device):
+    @kaio.kernel
+    def reverse(a: Array2D[f32], out: Array[f32]):
+        i = kaio.thread_idx.x
+        x, y, z, w = a[i]
+        out[4 * i], out[4 * i + 1], out[4 * i + 2], out[4 * i + 3] = w, z, y, x
+
+    accesses = re.findall(r"\w+\.global\S*f32", reverse.ptx(small=True))
+    assert accesses == ["ld.global.nc.v4.f32", "st.global.v4.f32"]
+    loaded = device.load_module(reverse.ir(str(device.info().target), small=True))
+    a, out = device.alloc_zeros((1, 4), f32), device.alloc_zeros(5, f32)
+    with pytest.raises(kaio.ArgumentError, match="'out' is not aligned"):
+        loaded.function("reverse")[1, 1](a, out[1:])
+
+
+@pytest.mark.parametrize("extreme", [min, max])
+@pytest.mark.parametrize("length", [9, 17, 40])
+def test_a_long_extreme_keeps_pythons_zeros_and_nans(device, extreme, length):
+    @kaio.kernel
+    def reduce(x: Array2D[f32], out: Array[f32]):
+        out[kaio.thread_idx.x] = extreme([x[kaio.thread_idx.x, k] for k in range(length)])
+
+    rng, loser = np.random.default_rng(length), 1.0 if extreme is min else -1.0
+    choices = np.float32([0.0, -0.0, np.nan, loser, loser * np.inf, -loser, -loser * 1e-45])
+    odds = [
+        [4, 4, 3, 9, 1, 0, 0],
+        [1, 1, 9, 50, 1, 0, 0],
+        [1, 1, 30, 0, 0, 0, 0],
+        [9] * 5 + [1] * 2,
+    ]
+    x = np.vstack([rng.choice(choices, (64, length), p=np.divide(p, sum(p))) for p in odds])
+    reduce.configure(1, 256, device=on_gpu_code(device))(x, out := np.zeros(256, np.float32))
+    assert_same(out, np.float32([extreme(row) for row in x]))
+    assert reduce.ptx(small=True).count(f"{extreme.__name__}.f32") > length * 0.7
