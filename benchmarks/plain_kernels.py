@@ -75,10 +75,13 @@ def check_small(case: Case) -> None:
     print(f"{case.label}: kaio and CUDA C agree with the reference")
 
 
-def measure(case: Case) -> tuple[float, float]:
+def measure(case: Case, varied: bool) -> tuple[float, float]:
     """Return the microseconds that kaio and CUDA C take, once they are seen to agree."""
     device, problem = kaio.Device(0), case.problem(small=False)
     info = device.info()
+    if varied:
+        other = case.problem(small=True)
+        case.kernel.configure(other.grid, other.block, device=device)(*other.arguments)
     with device.load_cubin(case.cubin("sm_{}{}".format(*info.compute_capability))) as twin:
         launches, out = contenders(case, problem, device, twin)
         check(case, *results(launches, out, problem.arguments[-1]), "kaio against CUDA C")
@@ -108,6 +111,9 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pattern", nargs="?", default="", help="a regex to find in group/name")
     parser.add_argument("--small", action="store_true", help="only check, on the simulator")
+    parser.add_argument(
+        "--varied", action="store_true", help="first launch each on other shapes and integers"
+    )
     options = parser.parse_args(argv)
     cases = [case for case in CASES if re.search(options.pattern, case.label)]
     if not cases:
@@ -118,7 +124,7 @@ def main(argv: list[str] | None = None) -> int:
             if options.small:
                 check_small(case)
             else:
-                times[case] = measure(case)
+                times[case] = measure(case, options.varied)
         except Exception:
             failed.append(case.label)
             print(f"\n{case.label} FAILED\n{traceback.format_exc()}")
