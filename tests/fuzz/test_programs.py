@@ -41,7 +41,7 @@ def test_programs_agree_with_python(wild, count, most_refused):
 
 def test_index_arithmetic_is_right_at_the_edges_of_the_size_classes():
     compared = 0
-    for program in map(edges.generate, range(14)):
+    for program in map(edges.generate, range(20)):
         outcome = edges.compare(program, os.environ["KAIO_DEVICE"])
         assert outcome.verdict in ("right", "unspecified"), f"{outcome}\n{program.listing()}"
         compared += outcome.verdict == "right"

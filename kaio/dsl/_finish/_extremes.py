@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._queries import instructions
+from kaio.dsl._finish._queries import find_loops, instructions
 from kaio.ir._cleanup import clean_up
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
 #: A shorter chain saves less than its test costs. A longer one needs too many registers.
 _SHORTEST, _LONGEST = 8, 16
+#: How many registers a loop may keep for loads that were moved out of it.
+_MOST_HOISTED = 96
 _OPERATIONS = {"setp.gt.f32": "max.f32", "setp.lt.f32": "min.f32"}
 
 
@@ -34,6 +36,7 @@ class _Link(NamedTuple):
 def with_extremes_shortened(code: Builder, body: Sequence[Statement]) -> list[Statement]:
     result: StatementList = list(body)
     chains = [chain for chain in _chains(body) if len(chain) >= _SHORTEST]
+    _hoist_loads(body, result, [chain[0].at for chain in chains])
     for chain in chains:
         groups = -(-len(chain) // _LONGEST)
         for number in range(groups):
@@ -43,6 +46,30 @@ def with_extremes_shortened(code: Builder, body: Sequence[Statement]) -> list[St
             with code.located_at(body[group[-1].at].loc), code.writing_to(instrs):  # type: ignore[union-attr]
                 _emit(code, group)
     return clean_up(list(flatten(result))) if chains else list(body)
+
+
+def _hoist_loads(body: Sequence[Statement], result: StatementList, starts: list[int]) -> None:
+    """Move unchanging loads out of a loop that begins with a chain.
+
+    ptxas does that for a loop's first basic block, which the chain's tests are about to split.
+    """
+    for top, end in find_loops(body) if starts else ():
+        first_block: dict[int, ir.Instr] = {}
+        for at in range(top + 1, end):
+            if type(each := body[at]) is ir.Label or (type(each) is ir.Instr and each.guard):
+                break
+            first_block |= {at: each} if type(each) is ir.Instr else {}
+        if first_block.keys().isdisjoint(starts):
+            continue
+        changed = Counter(r for e in instructions(body[top:end]).values() for r in e.registers()[1])
+        hoisted, room = StatementList(), _MOST_HOISTED
+        for at, each in first_block.items():
+            reads, writes = each.registers()
+            is_fixed = not any(map(changed.get, reads)) and all(changed[r] == 1 for r in writes)
+            if "nc" in each.form.modifiers and is_fixed and (room := room - len(writes)) >= 0:
+                hoisted.append(each)
+                result[at] = []
+        result[top] = [hoisted, body[top]]
 
 
 def _chains(body: Sequence[Statement]) -> list[list[_Link]]:

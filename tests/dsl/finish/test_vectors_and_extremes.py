@@ -71,3 +71,18 @@ def test_a_long_extreme_keeps_pythons_zeros_and_nans(device, extreme, length):
     reduce.configure(1, 256, device=on_gpu_code(device))(x, out := np.zeros(256, np.float32))
     assert_same(out, np.float32([extreme(row) for row in x]))
     assert reduce.ptx(small=True).count(f"{extreme.__name__}.f32") > length * 0.7
+
+
+def relax(costs, x, steps):
+    for step in range(steps):
+        x[step % 24] = min([x[k] + costs[k] for k in range(24)])
+
+
+def test_a_loop_round_a_long_extreme_loads_its_table_once(device):
+    costs, got, want = np.float32(range(3, 27)), *np.float32([range(96, 0, -4)] * 2)
+    relax(costs, want, 23)
+    kernel = kaio.kernel(relax)
+    kernel.configure(1, 1, device=on_gpu_code(device))(costs, got, 23)
+    assert_same(got, want)
+    text = kernel.specialize(costs=costs, x=got, steps=23).ptx(small=True)
+    assert "min.f32" in text and ".nc." not in text.partition("$for_step:")[2]
