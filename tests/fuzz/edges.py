@@ -164,6 +164,8 @@ class _Writer:
 
         body = rng.choice((f"{total} = {total} * 3 + {element()}", f"{total} += {element()}"))
         if rng.random() < 0.3:
+            body = f"{total} {rng.choice('+-')}= i64({element()}) >> {rng.randint(0, 6)}"
+        if rng.random() < 0.3:
             body += f"\nspare[t, {index()}] {rng.choice(('=', '^='))} {element()}"
         if rng.random() < 0.2:
             body += f"\nspare[t, {rng.choice(('-1', '2', f'{by} % 4 - 1'))}] ^= {element()}"
@@ -177,7 +179,7 @@ class _Writer:
         if rng.random() < 0.3:
             bounds = f"{high} % 24, {start}, -({step})"
         loop = f"for {k} in kaio.range({bounds}):\n{indented(body)}"
-        return f"{total} = i64(0)\n{loop}\n{self.record(total)}"
+        return f"{total} = i64(0)\n{loop}\n{self.record(f'{total} // 3')}"
 
     def far_element(self) -> str:
         at, row = self.value("i64", 1), self.value("i64", 1)

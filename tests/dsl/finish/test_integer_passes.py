@@ -66,6 +66,39 @@ def test_a_total_that_may_pass_32_bits_keeps_64():
     assert out.tolist() == [5 * n - 15, n * n, n]
 
 
+def sums(x, out, n, m):
+    total = best = count = 0
+    for i in range(n):
+        for j in range(m):
+            total += int(x[i + j]) * 2**14
+            count += x[j] > 9
+            best = max(best - 3, 0) + int(x[j])
+        total -= 5
+    out[:] = total // 7, count // 7, best // 7
+
+
+@pytest.mark.parametrize("counts", [(16, 16), (1, 16), (17, 40), (0, 0)])
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2"])
+def test_totals_take_32_bits_only_if_their_trips_allow(device, counts, dtype):
+    for fill in np.iinfo(dtype).min, np.iinfo(dtype).max:
+        x, (got, want) = np.full(60, fill, dtype), np.zeros((2, 3), np.int64)
+        sums(x, want, *counts)
+        kaio.kernel(sums).configure(1, 1, device=on_gpu_code(device))(x, got, *counts)
+        assert got.tolist() == want.tolist()
+
+
+def test_a_count_of_elements_takes_32_bits():
+    @kaio.kernel
+    def share(x: Array[f32]):
+        count = 0
+        for v in x:
+            if v > 0:
+                count += 1
+        x[0] = count
+
+    assert wide_arithmetic(share) == []
+
+
 def test_a_test_that_the_ranges_decide_goes_with_its_branch():
     @kaio.kernel
     def clamped(x: Array[f32], n: int):

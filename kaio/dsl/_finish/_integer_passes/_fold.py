@@ -8,6 +8,8 @@ from kaio.dsl._scalar._integers import decide
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
+_ONES = {"div.rn.f32": ir.Imm.f32(1), "div.rn.f64": ir.Imm.f64(1)}
+
 
 def folded(code: Builder, steps: Steps) -> Steps:
     folder, result = _Folder(code, steps), Steps()
@@ -57,6 +59,8 @@ class _Folder:
         if not instr.operands or type(target := instr.operands[0]) is not ir.Reg:
             return instr
         mnemonic, sources = instr.form.mnemonic, instr.operands[1:]
+        if mnemonic in _ONES and sources[0] == _ONES[mnemonic]:  # the same bits, in fewer steps
+            return ir.Instr(mnemonic.replace("div", "rcp"), (target, sources[1]), None, instr.loc)
         if target.type is not ir.Type.pred and instr.form.opcode != "selp":
             return instr
         truths = [*map(self._truth, sources)]

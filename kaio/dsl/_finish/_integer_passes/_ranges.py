@@ -1,13 +1,11 @@
 """Range analysis: finds an interval for each integer that an instruction reads or writes.
 
 Each register is a node of a graph. Where a branch has compared a register, the code under it reads
-a node of its own, with what the comparison leaves. The ranges grow until they hold for every trip
-of every loop, and are then computed once more, which takes back most of the overshoot.
+a node of its own, with what the comparison leaves.
 """
 
-import heapq
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 
 from kaio import ir
 from kaio._types._sizes import SMALL
@@ -17,6 +15,7 @@ from kaio.dsl._finish._integer_passes._conditions import Comparison, Conditions
 from kaio.dsl._finish._integer_passes._dominators import Dominators
 from kaio.dsl._finish._integer_passes._intervals import UNKNOWN, stated_ranges, whole, wrapped
 from kaio.dsl._finish._integer_passes._rounding import RoundedFloat
+from kaio.dsl._finish._integer_passes._solver import Node, grow, tighten
 from kaio.dsl._finish._integer_passes._steps import (
     BITS,
     Interval,
@@ -25,47 +24,25 @@ from kaio.dsl._finish._integer_passes._steps import (
     Steps,
     step_operation,
 )
+from kaio.dsl._finish._integer_passes._totals import bound_totals
 from kaio.ir._flow import BasicBlock
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
-#: A bound that a loop moves jumps to the next of these, so that it is settled in a few rounds.
-_UPPER_BOUNDS = 0, SMALL, 2**31 - 1, 2**32 - 1, 2**63 - 1, 2**65
-_LOWER_BOUNDS = 0, -SMALL, -(2**31), -(2**63)
+_KINDS = {"mov": "copy", "add": "add", "sub": "sub"} | dict.fromkeys(
+    ("selp", "min", "max"), "choice"
+)
 _ROUNDINGS = {f"cvt.r{way}i.s64.f{bits}" for way in "nzmp" for bits in (32, 64)}
 _NARROW_TYPES = {f"{k}{bits}": whole(bits, k == "s") for k in "su" for bits in (8, 16)}
-
-
-class _Node:
-    """A range, and how it follows from others. That of a phi is the hull of its inputs."""
-
-    __slots__ = ("bits", "inputs", "is_carried", "number", "phi", "readers", "rule", "value")
-
-    def __init__(self, bits: int, value: Interval | None = None) -> None:
-        self.bits, self.value = bits, value
-        self.rule: Callable[[list[Interval]], Interval] | None = None
-        self.inputs: list[_Node] = []
-        self.readers: list[_Node] = []
-        #: The phi that it is written to, and whether a loop takes it back to an earlier reader.
-        self.phi: _Node | None = None
-        self.is_carried = False
-        self.number = 0
-
-    @property
-    def range(self) -> Interval:
-        return self.value or whole(self.bits)
-
-    def computed(self) -> Interval:
-        if self.rule is None:
-            return self.range
-        return wrapped(*self.rule([each.range for each in self.inputs]), self.bits)
 
 
 def with_ranges(code: Builder, body: Sequence[Statement]) -> Steps:
     """Return the body with its integer instructions as steps."""
     graph = _Graph(code, body)
-    _grow(graph.nodes)
-    _tighten(graph.nodes)
+    grow(graph.nodes)
+    tighten(graph.nodes)
+    if bound_totals(graph.nodes):
+        tighten(graph.nodes)
     steps: Steps = list(body)
     for at, (op, inputs, node) in graph.steps.items():
         instr = body[at]
@@ -84,12 +61,12 @@ class _Graph:
         self._tree = tree = Dominators(body, code.mutable)
         self._conditions = Conditions(body, tree)
         #: In an order in which only a loop leads back.
-        self.nodes: list[_Node] = []
+        self.nodes: list[Node] = []
         #: For each step's position, its operation and the nodes of its sources and its result.
-        self.steps: dict[int, tuple[Operation, list[_Node], _Node]] = {}
-        self._registers: dict[str, _Node] = {}
+        self.steps: dict[int, tuple[Operation, list[Node], Node]] = {}
+        self._registers: dict[str, Node] = {}
         #: The nodes that the branches above this point have given registers, the latest last.
-        self._restricted: dict[str, list[_Node]] = {}
+        self._restricted: dict[str, list[Node]] = {}
         entered: list[list[str]] = []
         for block, is_entered in tree.walk():
             if not is_entered:
@@ -100,23 +77,25 @@ class _Graph:
                 if type(instr := body[at]) is ir.Instr:
                     self._add(instr, block, at)
 
-    def _node(self, bits: int, rule: Callable[..., Interval], inputs: list[_Node]) -> _Node:
-        node = _Node(bits)
+    def _node(
+        self, bits: int, rule: Callable[..., Interval], inputs: list[Node], kind: str = ""
+    ) -> Node:
+        node = Node(bits, kind=kind)
         node.rule, node.inputs, node.number = rule, inputs, len(self.nodes)
         for each in inputs:
             each.readers.append(node)
         self.nodes.append(node)
         return node
 
-    def _read(self, operand: Operand, bits: int, block: BasicBlock, at: int) -> _Node:
+    def _read(self, operand: Operand, bits: int, block: BasicBlock, at: int) -> Node:
         if type(operand) is ir.Imm:
-            return _Node(bits, wrapped(operand.bits, operand.bits, bits))
+            return Node(bits, wrapped(operand.bits, operand.bits, bits))
         if type(operand) is not ir.Reg or operand.type not in BITS:
-            return _Node(64, UNKNOWN)
+            return Node(64, UNKNOWN)
         known = self._restricted.get(operand.name)
         if known and self._tree.is_stable(operand.name, block, at):
             return known[-1]
-        return self._registers.get(operand.name) or _Node(BITS[operand.type])
+        return self._registers.get(operand.name) or Node(BITS[operand.type])
 
     def _assume(self, comparisons: list[Comparison], block: BasicBlock, at: int) -> list[str]:
         """Restrict registers from here on, and return their names."""
@@ -125,7 +104,7 @@ class _Graph:
             if compared_at not in self.steps or not self._tree.is_stable(reg.name, block, at):
                 continue
             inputs = [self._read(reg, op.bits, block, at), self.steps[compared_at][1][other]]
-            node = self._node(op.bits, partial(_restriction, relation, op), inputs)
+            node = self._node(op.bits, partial(_restriction, relation, op), inputs, "copy")
             self._restricted.setdefault(reg.name, []).append(node)
             names.append(reg.name)
             # What holds for a widened number holds for the number itself.
@@ -178,26 +157,28 @@ class _Graph:
         assert type(target) is ir.Reg
         inputs = self._inputs(op, sources, block, at)
         if target.type not in BITS:
-            node = _Node(64, UNKNOWN)
+            node = Node(64, UNKNOWN)
         elif op.name == "ld.param":
             node = self._fixed(target, whole(op.bits))
         elif self._counts_threads(op, sources):
             node = self._fixed(target, (0, SMALL))
         else:
-            node = self._node(BITS[target.type], partial(intervals.result, op), inputs)
+            node = self._node(
+                BITS[target.type], partial(intervals.result, op), inputs, _KINDS.get(op.name, "")
+            )
         self.steps[at] = op, inputs, node
         if target.type in BITS:
             self._write(target, node)
 
     def _inputs(
         self, op: Operation, sources: tuple[Operand, ...], block: BasicBlock, at: int
-    ) -> list[_Node]:
+    ) -> list[Node]:
         bits = 64 if op.name == "mad.wide" else op.bits
         inputs = [self._read(each, bits, block, at) for each in sources]
         if op.name == "floordiv":
             pairs = zip(inputs, stated_ranges(op, sources), strict=False)
             rule = partial(_restriction, "eq", op)
-            return [self._node(bits, rule, [node, _Node(bits, known)]) for node, known in pairs]
+            return [self._node(bits, rule, [node, Node(bits, known)]) for node, known in pairs]
         if op.name == "selp":
             for side in 0, 1:
                 names = self._assume(self._conditions.where(sources[2], not side), block, at)
@@ -207,14 +188,14 @@ class _Graph:
             inputs[0] = self._read_again(sources[0], bits, block, at)
         return inputs
 
-    def _read_again(self, operand: Operand, bits: int, block: BasicBlock, at: int) -> _Node:
+    def _read_again(self, operand: Operand, bits: int, block: BasicBlock, at: int) -> Node:
         """Read a register. A sum such as `i + 1` gains from what has since been shown of `i`."""
         node, made = self._read(operand, bits, block, at), self._definition(operand, block, at)
         if not made or made[0].name not in ("add", "sub"):
             return node
         terms = [self._read(each, bits, block, at) for each in made[1]]
         again = self._node(bits, partial(intervals.result, made[0]), terms)
-        return self._node(bits, _low, [node, again])
+        return self._node(bits, _low, [node, again], "copy")
 
     def _counts_threads(self, op: Operation, sources: tuple[Operand, ...]) -> bool:
         """Whether this is `block_idx.x * block_dim.x` or the like, in a grid known to be small."""
@@ -225,15 +206,16 @@ class _Graph:
             special("ctaid.x") in sources or special("nctaid.x") in sources
         )
 
-    def _fixed(self, reg: ir.Reg, default: Interval) -> _Node:
+    def _fixed(self, reg: ir.Reg, default: Interval) -> Node:
         value = self._code.bounds.get(reg.name, default)
         return self._node(BITS[reg.type], lambda _: value, [])
 
-    def _write(self, reg: ir.Reg, node: _Node) -> None:
+    def _write(self, reg: ir.Reg, node: Node) -> None:
         if len(self._tree.writes[reg.name]) == 1:
             self._registers[reg.name] = node
             return
-        node.phi = phi = self._registers.setdefault(reg.name, _Node(node.bits))
+        node.phi = phi = self._registers.setdefault(reg.name, Node(node.bits, kind="phi"))
+        phi.merge = None if reg.name in self._code.mutable else self._tree.merge_of(reg.name)
         node.is_carried = bool(phi.readers)
         phi.inputs.append(node)
 
@@ -262,48 +244,3 @@ def _range_by_opcode(instr: ir.Instr, bits: int) -> Interval:
     if opcode == "bfe" and type(length := instr.operands[3]) is ir.Imm and 0 < length.bits < bits:
         return whole(length.bits, words[-1][0] == "s")
     return whole(bits)
-
-
-def _grow(nodes: list[_Node]) -> None:
-    pending = list(range(len(nodes)))
-    is_pending = [True] * len(nodes)
-    while pending:
-        node = nodes[heapq.heappop(pending)]
-        is_pending[node.number] = False
-        value = node.computed()
-        if value == node.value:
-            continue
-        node.value, readers = value, node.readers
-        if (phi := node.phi) and not (phi.value and intervals.within(value, phi.value)):
-            phi.value = _widened(phi, value, node.is_carried)
-            readers = readers + phi.readers
-        for each in readers:
-            if not is_pending[each.number]:
-                is_pending[each.number] = True
-                heapq.heappush(pending, each.number)
-
-
-def _widened(phi: _Node, value: Interval, is_carried: bool) -> Interval:
-    if phi.value is None:
-        return value
-    lo, hi = intervals.hull(phi.value, value)
-    if is_carried and lo < phi.value[0]:
-        lo = next(each for each in _LOWER_BOUNDS if each <= lo)
-    if is_carried and hi > phi.value[1]:
-        hi = next(each for each in _UPPER_BOUNDS if each >= hi)
-    # The whole range is kept in both its forms, signed and not, so that it holds any other.
-    half = 1 << phi.bits - 1
-    return (lo, hi) if hi - lo < 2 * half - 1 else (-half, 4 * half)
-
-
-def _tighten(nodes: list[_Node]) -> None:
-    def merge(phi: _Node) -> None:
-        phi.value = wrapped(*reduce(intervals.hull, (each.range for each in phi.inputs)), phi.bits)
-
-    for node in nodes:
-        if node.phi and node is node.phi.inputs[-1]:
-            merge(node.phi)
-    for node in nodes:
-        node.value = node.computed()
-        if node.phi and node is node.phi.inputs[-1]:
-            merge(node.phi)
