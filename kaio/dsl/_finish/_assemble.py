@@ -22,6 +22,7 @@ from kaio._types._signature import (
 from kaio.dsl._core._builder import Builder, flatten
 from kaio.dsl._core._refusal import DoesNotFit
 from kaio.dsl._finish._addresses import with_addresses_lowered
+from kaio.dsl._finish._early_loads import with_early_loads
 from kaio.dsl._finish._extremes import with_extremes_shortened
 from kaio.dsl._finish._integer_passes import improve_integers
 from kaio.dsl._finish._loop_passes import improve_loops
@@ -78,7 +79,7 @@ def assemble(
     body, divisors = improve_integers(code, body, params)
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
     written, read_only = _use_read_only_cache(code, body, arrays)
-    body = improve_loops(code, body)
+    body = improve_loops(code, with_early_loads(body) if code.options.sizes else body)
     if code.options.sizes:
         body = with_extremes_shortened(code, body)
     body = avoid_ptxas_faults(code, with_addresses_lowered(code, body))

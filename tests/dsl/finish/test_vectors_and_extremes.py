@@ -86,3 +86,19 @@ def test_a_loop_round_a_long_extreme_loads_its_table_once(device):
     assert_same(got, want)
     text = kernel.specialize(costs=costs, x=got, steps=23).ptx(small=True)
     assert "min.f32" in text and ".nc." not in text.partition("$for_step:")[2]
+
+
+def test_read_only_loads_start_before_a_division(device):
+    def blend(x, at, out):
+        for i in range(len(out)):
+            q = 1 / x[i]
+            out[i] = q
+            out[i] += x[at[i]] + x[2 * i + 1] + x[int(q)] + out[i - 1]
+
+    x, at = np.float32([0.5, 0.25, 3, 1, 0.2, 7]), np.int32([4, -1, 0])
+    got, want = np.ones((2, 3), np.float32)
+    blend(x, at, want)
+    (kernel := kaio.kernel(blend)).configure(1, 1, device=on_gpu_code(device))(x, at, got)
+    assert_same(got, want)
+    text = kernel.specialize(x=x, at=at, out=got).ptx(small=True)
+    assert text.partition("rcp.rn.f32")[0].count("ld.global.nc") == 4
