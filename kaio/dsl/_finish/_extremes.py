@@ -17,7 +17,7 @@ from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
 #: A shorter chain saves less than its test costs. A longer one needs too many registers.
-_SHORTEST, _LONGEST = 8, 16
+_SHORTEST, _LONGEST = 8, 32
 #: How many registers a loop may keep for loads that were moved out of it.
 _MOST_HOISTED = 96
 _OPERATIONS = {"setp.gt.f32": "max.f32", "setp.lt.f32": "min.f32"}
