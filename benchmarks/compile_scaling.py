@@ -103,7 +103,7 @@ def trial(path: Path, lines: Lines, size: int, names: dict, serials=itertools.co
         kernel = runpy.run_path(str(file), names)["kernel"]
         gc.collect()
         start = time.process_time()
-        kernel.ptx()
+        kernel.ptx(small=True)
         return time.process_time() - start
 
     return run

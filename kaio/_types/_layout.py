@@ -66,7 +66,9 @@ class Layout:
         self.is_small = max(((self.high - self.low) // dtype.itemsize, *shape)) <= SMALL
         spec = _strongest_spec(dtype, shape, strides)
         #: The most specific spec of this layout: first at an aligned address, then at any other.
-        self.specs = _interned(spec), _interned(spec._replace(aligned=False))
+        self.specs = tuple(
+            _interned(each, self.is_small) for each in (spec, spec._replace(aligned=False))
+        )
 
 
 @functools.lru_cache(_CACHED_LAYOUTS)
@@ -78,9 +80,9 @@ def layout_of(dtype: ScalarType, shape: Shape, strides: Shape | None = None) -> 
 
 
 @functools.cache
-def _interned(spec: ArraySpec) -> ArraySpec:
-    """Return the first equal spec, so that launch wrappers can compare specs by identity."""
-    return spec
+def _interned(spec: ArraySpec, is_small: bool) -> ArraySpec:
+    """Return one object for each spec and size class, so that one `is` in a wrapper tests both."""
+    return spec._replace()
 
 
 def _strongest_spec(dtype: ScalarType, shape: Shape, strides: Shape) -> ArraySpec:

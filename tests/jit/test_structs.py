@@ -88,7 +88,7 @@ def test_instances_that_differ(kind, read, attributes):
 def test_attributes_for_the_host_cost_no_compilation():
     compiles = []
     kernel = storing(lambda g: compiles.append(1) or g.cells + g.spacing)
-    for n in range(4):
+    for n in range(20, 24):
         host = {"name": f"grid {n}", "data": np.zeros(n), "log": [n], "most": sys.float_info.max}
         assert launched(kernel, having(Grid(4), spacing=n, seed=2**70, **host)) == 4 + n
     assert len(compiles) == 1

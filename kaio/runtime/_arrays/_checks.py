@@ -57,7 +57,7 @@ class ArrayChecks:
         self.source, self.written, self.maybe_written = source, written, maybe_written
         #: For each array's path, a function that returns expressions for its address range.
         self._ranges: dict[str, Callable[[], list[str]]] = {}
-        #: For each array's path, an expression that is true if the array is small.
+        #: An expression that is true if an array is small, for those whose spec is not tested.
         self._is_small: dict[str, str] = {}
         #: Arrays to be checked together in `finish`, grouped by the function that checks them.
         self.batches: dict[Callable[..., None], list[ArrayVariables]] = {}
@@ -94,7 +94,6 @@ class ArrayChecks:
             else:
                 self.keeps = True
         self._ranges[array.path] = lambda: source.unpack(f"{name}.byte_range", 2)
-        self._is_small[array.path] = f"{name}.layout.is_small"
         sizes = [f"{name}.layout.shape[{axis}]" for axis in range(assumed.ndim)]
         strides = [f"{name}.layout.strides[{axis}]" for axis in range(assumed.open_strides)]
         return [f"{name}.address", *sizes, *strides]
@@ -122,7 +121,6 @@ class ArrayChecks:
             layout = source.let(f"{source.refer(layout_of)}({dtype}, {item.shape}, {strides})")
             found = f"{layout}.specs[{address} % {VECTOR_BYTES} != 0]"
             source.require(f"{found} is {source.refer(array.spec)}")
-            self._is_small[array.path] = f"{layout}.is_small"
             self._ranges[array.path] = lambda: [
                 f"{address} + {layout}.{end}" for end in ("low", "high")
             ]

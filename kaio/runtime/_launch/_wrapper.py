@@ -80,7 +80,7 @@ class WrapperWriter:
 
     def add_array(self, name: str, array: ArrayDescriptor, assumed: ArraySpec) -> list[str]:
         """Check an array, and return expressions for its address, its sizes and its strides."""
-        self.source.identities += [array.spec, array.device]
+        self.source.identities += [array.spec, array.layout.is_small, array.device]
         words = adapter_of(array.value).check(self.arrays, name, array, assumed)
         self._words[array.path] = words
         return words
