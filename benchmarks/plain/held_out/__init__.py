@@ -1,0 +1,1 @@
+"""The kernels that judge the compiler on programs it was never tuned for."""
