@@ -1,1 +1,0 @@
-"""The kernels that judge the compiler on programs it was never tuned for."""
