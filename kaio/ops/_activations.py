@@ -23,7 +23,7 @@ from kaio._operators._tracers import in_a_kernel
 from kaio._operators._views import Result, View
 from kaio.math import fma
 from kaio.ops._elementwise import common_shape
-from kaio.ops._elementwise._kernels import Work
+from kaio.ops._elementwise._kernels import Work, dtype_of
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._typing import AnyArray, ArrayT
 
@@ -111,7 +111,7 @@ def silu_gate(
 
 def _on_scalars(work: Any, *values: Any) -> Any:
     """Apply an activation to scalars in a kernel. The result has the type of their product."""
-    dtype = getattr(math.prod(values, start=1.0), "dtype", f32)
+    dtype = dtype_of(math.prod(values, start=1.0), f32)
     return dtype(work([dtype(value) for value in values], ())[0])
 
 

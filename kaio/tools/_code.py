@@ -12,7 +12,7 @@ from kaio.runtime._formats import _names, _text
 Code = Kernel | Specialization | ir.PtxModule | str
 
 
-def as_module(code: Code, target: str | None = None, small: bool = True) -> ir.PtxModule:
+def as_module(code: Code, target: str | None = None, small: bool = False) -> ir.PtxModule:
     """Return a validated module. With no target, a kernel gets sm_80 and PTX keeps its own.
 
     With `small`, a kernel gives the variant that most launches run.

@@ -55,7 +55,11 @@ class Report:
 
 
 def report(
-    subject: Code | Profile, target: str | None = None, *, name: str | None = None
+    subject: Code | Profile,
+    target: str | None = None,
+    *,
+    name: str | None = None,
+    small: bool = False,
 ) -> Report:
     """Make an HTML page with a kernel's source beside its PTX, statistics and machine code.
 
@@ -64,6 +68,7 @@ def report(
             takes.
         target: The target, as for `kaio.stats`.
         name: Which kernel, if the code has several.
+        small: For a Python kernel, show the variant for small launches, as in `Kernel.ptx`.
 
     Returns:
         The page.
@@ -83,7 +88,7 @@ def report(
         figures = stats(subject.ptx, name=subject._entry, **launch)  # type: ignore[arg-type]
         shown = Subject(subject.name, subject.ptx, subject._definition, figures, subject)
     else:
-        module = as_module(subject, target)
+        module = as_module(subject, target, small)
         kernel = find_kernel(module, name)
         ptx = (
             subject if isinstance(subject, str) and not target else emit_ptx(module, line_info=True)

@@ -162,6 +162,7 @@ def stats(
     block: Dims | None = None,
     shared_bytes: int = 0,
     device: Device | int | str | None = None,
+    small: bool = False,
 ) -> Stats:
     """Count a kernel's instructions, and find its registers, spills and occupancy.
 
@@ -177,6 +178,7 @@ def stats(
         shared_bytes: The launch's dynamic shared memory.
         device: The device to give figures for. If it is a GPU, its driver compiles the kernel in
             place of ptxas.
+        small: For a Python kernel, describe the variant for small launches, as in `Kernel.ptx`.
 
     Returns:
         The figures.
@@ -193,7 +195,7 @@ def stats(
     chosen = None if device is None else Device(device)
     if chosen and target is None and isinstance(code, Kernel | Specialization):
         target = chosen.info().target
-    module = as_module(code, target)
+    module = as_module(code, target, small)
     if chosen and module.target.sm != chosen.info().target.sm:
         if target is not None or not chosen.info().target.includes(module.target):
             raise ArgumentError(

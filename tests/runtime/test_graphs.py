@@ -57,6 +57,7 @@ def test_temporaries_pinned_copies_and_other_streams_are_captured(either):
 
 def test_a_graph_keeps_its_memory_and_its_code_until_it_is_dropped(either):
     gc.collect()
+    either.synchronize()  # memory that earlier tests lent out is freed only now
     before = either.memory().used
     x, out = either.alloc_from([1, 2], kaio.f32), either.alloc_zeros(2, kaio.f32)
     with either.load_ptx(SCALE) as module, either.capture() as graph:

@@ -42,8 +42,9 @@ def test_gpu_code_is_still_watched_for_races_and_reports_at_once():
 
 def test_gpu_code_can_be_profiled():
     x, out = AS_ON_A_GPU.alloc_zeros((2, 3), i32), AS_ON_A_GPU.alloc_zeros(1, i32)
-    profile = kaio.profile(read_row[1, 1], x, out, 1)
-    assert profile.ptx == kaio.profile(read_row[1, 1], x.to_host(), out.to_host(), 1).ptx
+    launch = kaio.kernel(read_row.__wrapped__)[1, 1]
+    profile = kaio.profile(launch, x, out, 1)
+    assert profile.ptx == kaio.profile(launch, x.to_host(), out.to_host(), 1).ptx
 
 
 @pytest.mark.parametrize("checks", [True, False])

@@ -148,3 +148,11 @@ def by_patches(work: Work, patches: Patches) -> Any:
                         out[at] = value
 
     return elementwise_transposing
+
+
+def dtype_of(value: Any, default: Any) -> Any:
+    """Unlike `getattr` with a default, this also tells the type of a Python number at run time."""
+    try:
+        return value.dtype
+    except AttributeError:
+        return default

@@ -18,7 +18,7 @@ from kaio._operators._views import Argument, Number, View
 from kaio._types._annotations import element_hint
 from kaio._types._dtypes import ScalarType, scalar_type
 from kaio._types._signature import ConstSpec, ScalarSpec, StructSpec
-from kaio.ops._elementwise._kernels import Work
+from kaio.ops._elementwise._kernels import Work, dtype_of
 from kaio.ops._elementwise._parameters import Slot
 from kaio.runtime._launch._scalars import own_type
 
@@ -211,7 +211,7 @@ def _probe(
         items, hints = _as_tuple(result), (*returned, *[None] * len(_as_tuple(result)))
         seen.is_tuple = isinstance(result, tuple | list)
         seen.items = [converted(item, hints[n]) for n, item in enumerate(items)]
-        seen.dtypes = [getattr(item, "dtype", None) for item in seen.items]
+        seen.dtypes = [dtype_of(item, None) for item in seen.items]
 
     spec = StructSpec(tuple, tuple((str(n), ScalarSpec(dtype)) for n, dtype in enumerate(types)))
     try:

@@ -58,6 +58,11 @@ def make_parser() -> argparse.ArgumentParser:
             help="give a Const its value, or an open parameter its type, as a Python expression "
             "that may use the file's names and kaio's: --set tile=32 --set 'x=Array2D[f16]'",
         )
+        added.add_argument(
+            "--small",
+            action="store_true",
+            help="take the variant for sizes and integers up to 2**30",
+        )
         return added
 
     doctor = command("doctor", "Show the driver, the devices and the tools, and run a small kernel")
@@ -66,9 +71,6 @@ def make_parser() -> argparse.ArgumentParser:
     )
 
     ptx = on_kernel("ptx", "Print a kernel's PTX")
-    ptx.add_argument(
-        "--small", action="store_true", help="print the variant for sizes and integers up to 2**30"
-    )
 
     check = command("check", "Validate files of PTX")
     check.add_argument("files", nargs="+", metavar="FILE.ptx", help="- reads standard input")

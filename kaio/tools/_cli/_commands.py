@@ -28,13 +28,13 @@ def ptx(options: argparse.Namespace) -> int:
 def stats(options: argparse.Namespace) -> int:
     code, name = _files.load(options.code, options.set, options.target)
     launch = {key: getattr(options, key) for key in ("block", "shared_bytes", "device")}
-    print(kaio.stats(code, options.target, name=name, **launch))
+    print(kaio.stats(code, options.target, name=name, small=options.small, **launch))
     return 0
 
 
 def sass(options: argparse.Namespace) -> int:
     code, name = _files.load(options.code, options.set, options.target)
-    figures = kaio.stats(code, options.target, name=name)
+    figures = kaio.stats(code, options.target, name=name, small=options.small)
     text = figures.sass(annotate=options.annotate)
     if text is None:
         advice = _programs.INSTALL
@@ -47,7 +47,7 @@ def sass(options: argparse.Namespace) -> int:
 
 def report(options: argparse.Namespace) -> int:
     code, name = _files.load(options.code, options.set, options.target)
-    page = kaio.report(code, options.target, name=name)
+    page = kaio.report(code, options.target, name=name, small=options.small)
     print(page.save(options.output or f"{file_stem(page.name)}.html"))
     return 0
 
