@@ -188,6 +188,11 @@ class _Writer:
         step = self.rng.choice(("", "2", "-1", "-3"))
         forms += (f"len(long[{self.value('i32', 0)} : {row} : {step}])",)
         forms += (f"i64(sum(i64(v) for v in data[{at} : {self.value('i32', 0)} : {step}]))",)
+        first = self.rng.choice((f"i32({at} % 150 - 75)", f"{at} % 150 - 75", at))
+        start = f"{(name := self.name())} = {first}"
+        if self.rng.random() < 0.3:
+            window = f"sum(i64(v) for v in data[{name} - 1 : {name} + 2])"
+            return f"{start}\n{self.record(window)}"
         return self.record(self.rng.choice(forms))
 
 

@@ -22,8 +22,6 @@ from kaio._types._signature import (
 from kaio.dsl._core._builder import Builder, flatten
 from kaio.dsl._core._refusal import DoesNotFit
 from kaio.dsl._finish._addresses import with_addresses_lowered
-from kaio.dsl._finish._early_loads import with_early_loads
-from kaio.dsl._finish._extremes import with_extremes_shortened
 from kaio.dsl._finish._integer_passes import improve_integers
 from kaio.dsl._finish._loop_passes import improve_loops
 from kaio.dsl._finish._naming import with_readable_names
@@ -35,7 +33,11 @@ from kaio.dsl._finish._queries import (
     register_inputs,
     sources,
 )
-from kaio.dsl._finish._vectors import with_vectors
+from kaio.dsl._finish._variant_passes._diamonds import with_arms_merged
+from kaio.dsl._finish._variant_passes._early_loads import with_early_loads
+from kaio.dsl._finish._variant_passes._extremes import with_extremes_shortened
+from kaio.dsl._finish._variant_passes._float_choices import with_native_choices
+from kaio.dsl._finish._variant_passes._vectors import with_vectors
 from kaio.dsl._memory._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._scalar._reports import emit_fault_handlers, hidden_pointer
 from kaio.ir import isa
@@ -79,9 +81,11 @@ def assemble(
     body, divisors = improve_integers(code, body, params)
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
     written, read_only = _use_read_only_cache(code, body, arrays)
-    body = improve_loops(code, with_early_loads(body) if code.options.sizes else body)
     if code.options.sizes:
-        body = with_extremes_shortened(code, body)
+        body = with_early_loads(with_arms_merged(code, body))
+    body = improve_loops(code, body)
+    if code.options.sizes:
+        body = with_native_choices(code, with_extremes_shortened(code, body))
     body = avoid_ptxas_faults(code, with_addresses_lowered(code, body))
     if any(site.kind != "print" for site in code.sites):
         from kaio.dsl._finish._waits import with_waits_ended_by_faults

@@ -5,10 +5,13 @@ from typing import Any
 
 from kaio._types._dtypes import i64, u64
 from kaio.dsl._core._value import Value
-from kaio.dsl._memory._addressing import as_index
+from kaio.dsl._memory._addressing import as_index, constant_difference
 from kaio.dsl._scalar._operators import conversion, extremum, select, size
 from kaio.dsl._scalar._promote import typed
 from kaio.dsl._scalar._reports import check
+
+#: Up to this length, a loop over a slice gains from knowing its trips.
+_LONGEST_WINDOW = 64
 
 
 def _wide(item: Any, what: str) -> Any:
@@ -76,3 +79,29 @@ def slice_axis(key: slice, extent: Any) -> tuple[Any, Any, Any]:
         first = _wide(key.start, "a slice's bound")
         start = _choose(first < 0, start, first)
     return size(start), length, step
+
+
+def as_window(key: slice, extent: Any) -> tuple[Value, int, Value] | None:
+    """For `i : i + n` with a constant n, return i, n and whether the axis has them all."""
+    if key.start is None or key.stop is None or key.step is not None:
+        return None
+    start, stop = as_index(key.start), as_index(key.stop)
+    if not (isinstance(start, Value) and isinstance(stop, Value)):
+        return None
+    length = constant_difference(stop, start)
+    if length is None or not 0 < length <= _LONGEST_WINDOW:
+        return None
+    first = _wide(start, "a slice's bound")
+    is_whole = (first >= 0) & (first < extremum("max", typed(extent, i64) - (length - 1), 0))
+    if (start.wraps or stop.wraps) and {start.dtype.bits, stop.dtype.bits} != {32}:
+        is_whole &= _wide(stop, "a slice's bound") == first + length
+    return start, length, is_whole
+
+
+def with_own_stop(key: Any) -> Any:
+    """Compute a window's end again from its start, so that the first result may go unused."""
+    start, stop = (key.start, key.stop) if type(key) is slice else (None, None)
+    if type(start) is type(stop) is Value and stop.dtype is i64 and not (start.wraps or stop.wraps):
+        length = constant_difference(stop, start)
+        return key if length is None else slice(start, conversion(start, i64) + length, key.step)
+    return key

@@ -259,6 +259,13 @@ def test_a_clamped_float_gives_a_small_integer():
     assert wide_arithmetic(nearest) == ["cvt.u32.u64"]
 
 
+@agrees(np.uint32([0x80000001, 0x12345678]), np.uint32([2**32 - 1, 5]))
+def test_rotations_and_what_looks_like_them(x, out):
+    a, b = x[0], x[1]
+    out[:4] = a << 13 | a >> 19, a >> 7 | a << 25, a << 13 | b >> 19, a << 13 | a >> 18
+    out[4] = np.int32(a) << 4 | np.int32(a) >> 28
+
+
 def _numbers(interval, bits):
     return [each % 2**bits for each in range(interval[0], interval[1] + 1)]
 

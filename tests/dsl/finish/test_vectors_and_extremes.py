@@ -102,3 +102,46 @@ def test_read_only_loads_start_before_a_division(device):
     assert_same(got, want)
     text = kernel.specialize(x=x, at=at, out=got).ptx(small=True)
     assert text.partition("rcp.rn.f32")[0].count("ld.global.nc") == 4
+
+
+def choices(x, out):
+    for i in range(len(x)):
+        a, b, c = x[i]
+        near, far = max(max(0.0, a), b), min(min(5.0, b), c)
+        out[i, 0] = near <= far
+        out[i, 1] = max(a, 0) * max(a, 0) + min(b, 0.0) ** 2
+        out[i, 2], out[i, 3] = min(a, 2.5), max(-1.0, b)
+        out[i, 4], out[i, 5] = max(c, 0), min(0.0, c)
+        out[i, 6] = min(a, c) < 1
+
+
+def test_short_extremes_give_pythons_results(device):
+    numbers = np.float32([0.0, -0.0, np.nan, 1, -3, 7, np.inf, -np.inf])
+    x = np.stack(np.meshgrid(numbers, numbers, numbers), -1).reshape(-1, 3)
+    got, want = np.zeros((2, len(x), 7), np.float32)
+    choices(x, want)
+    (kernel := kaio.kernel(choices)).configure(1, 1, device=on_gpu_code(device))(x, got)
+    assert_same(got, want)
+    text = kernel.specialize(x=x, out=got).ptx(small=True).partition("$for_i:")[2]
+    assert len(re.findall(r"(min|max)\.f32", text)) == 5 and text.count(".NaN.f32") == 3
+
+
+def pick(x, out):
+    for i in range(len(x)):
+        if x[i] % 2:
+            out[i] = out[i] + out[i - 1]
+        else:
+            out[i] = out[i]
+        if x[i] > 2:
+            out[-1] += 1
+            out[i] = out[-1]
+        else:
+            out[i] = out[-1] - out[i]
+
+
+def test_what_both_arms_load_and_store_is_done_once(device):
+    x, (got, want) = np.int32([1, 2, 3, 4, 1, 7]), np.int32([range(5, 11)] * 2)
+    pick(x, want)
+    (kernel := kaio.kernel(pick)).configure(1, 1, device=on_gpu_code(device))(x, got)
+    assert got.tolist() == want.tolist()
+    assert kernel.specialize(x=x, out=got).ptx(small=True).partition("$for_i:")[2].count("st.") == 3

@@ -296,3 +296,38 @@ def test_a_vector_access_may_rely_on_another_arrays_row_length(device):
         loaded(odd, even, flat)
     second_row[1, 1](odd, even, flat)
     assert flat[:4].to_host().tolist() == [5, 6, 7, 8]
+
+
+def windows(x, out):
+    grid = x[:12].reshape(3, 4)
+    for at in range(len(out)):
+        i, total = x[-1] + at, 0
+        for v in x[i : i + 3]:
+            if v == 7:
+                break
+            total = total * 20 + v
+        else:
+            total += 10**5
+        for row in grid[i - 1 : i + 1, at : at + 2]:
+            total += sum(row) * 10**6
+        out[at] = total
+
+
+@pytest.mark.parametrize("first", [-17, -6, 0, 7, 2**31 - 20])
+@pytest.mark.parametrize("gpu_code", [False, True])
+def test_a_loop_over_a_window_is_cut_short_at_the_ends(first, gpu_code):
+    x, (got, want) = np.int32([*range(13), first]), np.zeros((2, 12), np.int64)
+    windows(x.astype(np.int64), want)
+    kaio.kernel(windows).configure(1, 1, device=kaio.Device("sim", gpu_code=gpu_code))(x, got)
+    assert got.tolist() == want.tolist()
+
+
+def test_threads_that_work_together_take_one_path_through_a_window():
+    @kaio.kernel
+    def totals(x, out):
+        i = 2 * kaio.thread_idx.x - 5 * (kaio.thread_idx.x == 0)
+        for v in x[i : i + 2]:
+            out[kaio.thread_idx.x] += kaio.block.sum(v)
+
+    totals[1, 2](np.arange(8), out := np.zeros(2, np.int64))
+    assert out.tolist() == [3 + 4 + 2 + 3] * 2

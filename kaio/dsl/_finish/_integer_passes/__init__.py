@@ -12,6 +12,7 @@ from kaio.dsl._finish._integer_passes._fold import folded
 from kaio.dsl._finish._integer_passes._narrow import narrowed
 from kaio.dsl._finish._integer_passes._ranges import with_ranges
 from kaio.dsl._finish._integer_passes._reciprocals import DivisorParams, Reciprocals
+from kaio.dsl._finish._integer_passes._rotations import with_rotations
 from kaio.dsl._finish._integer_passes._steps import Step, Steps
 from kaio.dsl._finish._integer_passes._threading import with_jumps_threaded
 from kaio.ir._cleanup import clean_up
@@ -29,7 +30,7 @@ def improve_integers(
     copies = {each.target.name for each in steps if type(each) is Step and each.is_new_copy}
     reciprocals = Reciprocals(code, steps, params)
     body = _statements(with_divisions_lowered(code, steps, reciprocals))
-    body = clean_up(without_copies(code, [*reciprocals.loads(), *body], copies))
+    body = clean_up(with_rotations(without_copies(code, [*reciprocals.loads(), *body], copies)))
     return body, reciprocals.used_in(body)
 
 
