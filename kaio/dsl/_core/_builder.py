@@ -1,6 +1,6 @@
 """Collects a kernel's instructions, and knows which earlier results may still be used."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -141,6 +141,8 @@ class Builder:
         self.accesses: dict[int, tuple[ir.Instr, frozenset[str]]] = {}
         #: For each of those instructions, how many low bits of its base register are clear.
         self.alignments: dict[int, int] = {}
+        #: The 64-bit indices that an access shows to be valid for a small array, by its id.
+        self.valid_indices: dict[int, Sequence[ir.Reg]] = {}
         #: The arrays whose alignment a vector access relies on.
         self.vectorised: set[str] = set()
         #: The row lengths that are assumed to be multiples of a vector, each with its array.

@@ -22,6 +22,8 @@ class Pointer(NamedTuple):
     roots: frozenset[str]
     #: Where this is false, a store does nothing and a load gives its `fill`, or zero.
     guard: ir.Reg | None = None
+    #: The 64-bit indices that it was reached by, if its array is small.
+    indices: Sequence[ir.Reg] = ()
 
     def operand(self, extra: int = 0) -> ir.Addr:
         base, offset = self.base, int(self.base.dtype.cast(self.offset + extra))
@@ -34,6 +36,7 @@ class Pointer(NamedTuple):
         code = builder()
         instr = code.emit(mnemonic, *operands, guard=self.guard)
         code.accesses[id(instr)] = instr, self.roots
+        code.valid_indices[id(instr)] = self.indices
         if any(type(each) is ir.Addr and each.base is self.base.reg for each in operands):
             code.alignments[id(instr)] = self.base.zeros
 

@@ -235,17 +235,24 @@ class ArrayValue(TracedObject):
             view = attrs.evolve(view, holds_python_floats=False)
         if view.shape:
             return view
-        (value,) = _access.load(view.pointer(), self.dtype)
+        (value,) = _access.load(self._with_indices(view.pointer(), key), self.dtype)
         return value.but(weak=PYTHON | FLOAT64) if view.holds_python_floats else value
 
     def __setitem__(self, key: Any, item: Any) -> None:
         view = self._view(key)
         if not view.shape:
-            _access.store(view.pointer(writing=True), [storable(item, self.dtype)])
+            pointer = self._with_indices(view.pointer(writing=True), key)
+            _access.store(pointer, [storable(item, self.dtype)])
         elif is_number(usable(item)):
             _fill(view, item)
         else:
             view._assign(item)
+
+    def _with_indices(self, pointer: _access.Pointer, key: Any) -> _access.Pointer:
+        """Only valid indices are accessed, which tells range analysis that they are small."""
+        keys = (key if isinstance(key, tuple) else [key]) if self.is_small else []
+        wide = [k.reg for k in keys if type(k) is Value and k.reg and k.dtype.bits == 64]
+        return pointer._replace(indices=wide)
 
     def _assign(self, items: Any) -> None:
         """Assign a sequence, which is broadcast as in NumPy."""

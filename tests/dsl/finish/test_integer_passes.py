@@ -87,6 +87,23 @@ def test_totals_take_32_bits_only_if_their_trips_allow(device, counts, dtype):
         assert got.tolist() == want.tolist()
 
 
+def test_a_cursor_that_indexes_an_array_takes_32_bits():
+    @kaio.kernel
+    def walk(children: Array[i32], out: Array[i32]):
+        stack, top = kaio.local(i32, 8), 1
+        stack[0] = out[0] = 0
+        while top > 0:
+            top -= 1
+            node = stack[top]
+            out[0] = out[0] * 10 + node
+            if children[node] >= 0:
+                stack[top], stack[top + 1] = children[node] + 1, children[node]
+                top += 2
+
+    walk[1, 1](np.int32([1, 3, -1, -1, -1]), out := np.zeros(1, np.int32))
+    assert out[0] == 1342 and wide_arithmetic(walk) == []
+
+
 def test_a_count_of_elements_takes_32_bits():
     @kaio.kernel
     def share(x: Array[f32]):

@@ -76,6 +76,7 @@ class _Graph:
             for at in tree.positions[block]:
                 if type(instr := body[at]) is ir.Instr:
                     self._add(instr, block, at)
+                    entered[-1] += self._assume_valid(instr, block, at)
 
     def _node(
         self, bits: int, rule: Callable[..., Interval], inputs: list[Node], kind: str = ""
@@ -113,6 +114,19 @@ class _Graph:
                 inputs = [self._read(small := made[1][0], 32, block, at), node]
                 self._restricted.setdefault(small.name, []).append(self._node(32, _low, inputs))
                 names.append(small.name)
+        return names
+
+    def _assume_valid(self, access: ir.Instr, block: BasicBlock, at: int) -> list[str]:
+        """Restrict the indices of an access from here on, and return their names."""
+        names = []
+        for reg in self._code.valid_indices.get(id(access), ()):
+            if reg.name in self._registers and self._tree.is_stable(reg.name, block, at):
+                inputs = [self._read(reg, 64, block, at), Node(64, (-SMALL, SMALL))]
+                rule = partial(_restriction, "eq", Operation("setp.eq", "s", 64))
+                self._restricted.setdefault(reg.name, []).append(
+                    self._node(64, rule, inputs, "copy")
+                )
+                names.append(reg.name)
         return names
 
     def _forget(self, names: list[str]) -> None:
