@@ -98,6 +98,7 @@ class _Writer:
 
     def statement(self, depth: int) -> str:
         kinds = [self.define, self.define, self.assign, self.assign, self.sweep, self.far_element]
+        kinds.append(self.windows)
         if depth:
             kinds += [lambda: self.branch(depth - 1)] * 3 + [lambda: self.loop(depth - 1)] * 3
         return self.rng.choice(kinds)()
@@ -188,12 +189,36 @@ class _Writer:
         step = self.rng.choice(("", "2", "-1", "-3"))
         forms += (f"len(long[{self.value('i32', 0)} : {row} : {step}])",)
         forms += (f"i64(sum(i64(v) for v in data[{at} : {self.value('i32', 0)} : {step}]))",)
-        first = self.rng.choice((f"i32({at} % 150 - 75)", f"{at} % 150 - 75", at))
-        start = f"{(name := self.name())} = {first}"
-        if self.rng.random() < 0.3:
-            window = f"sum(i64(v) for v in data[{name} - 1 : {name} + 2])"
-            return f"{start}\n{self.record(window)}"
         return self.record(self.rng.choice(forms))
+
+    def windows(self) -> str:
+        """Slices of constant length, which may slide, and may reach past either end."""
+        rng, total, k, at = self.rng, self.name(), self.name(), self.value("i64", 1)
+        near = rng.choice(("-3", "0", "1", "20", "55", "60"))
+        first = rng.choice((f"i32({at} % 150 - 75)", f"{at} % 150 - 75", at, f"{near} + t"))
+        start, slides = self.name(), rng.random() < 0.6
+
+        def window() -> str:
+            i = rng.choice((f"{start} + {k}", f"{start} - {k}", start, k) if slides else [start])
+            return f"{i} - {rng.randint(0, 2)} : {i} + {rng.randint(1, 3)}"
+
+        def use() -> str:
+            forms = (
+                "{0} += sum(i64(v) for v in data[{1}])",
+                "{0} += sum(i64(v) ^ i64(w) for v, w in zip(data[{1}], table[5, {2}]))",
+                "{0} = {0} * 3 + sum(sum(i64(v) for v in row) for row in table[{1}, {2}])",
+                "for v in spare[t, {1}]:\n    {0} = {0} * 3 + i64(v)\n    if v > 0:\n        break",
+                "spare[t, {1}] = i32({0} + 1)",
+                "{0} += len(data[{1}])",
+            )
+            return rng.choice(forms).format(total, window(), window())
+
+        body = "\n".join(use() for _ in range(rng.randint(1, 3)))
+        if slides:
+            bounds = rng.choice(("{} % 9", "{} % 9, 0, -1", "2, {} % 12"))
+            head = f"for {k} in kaio.range({bounds.format(self.value('i64', 0))}):"
+            body = f"{head}\n{indented(body)}"
+        return f"{start}, {total} = {first}, i64(0)\n{body}\n{self.record(total)}"
 
 
 def generate(seed: int) -> EdgeProgram:

@@ -143,6 +143,8 @@ class Builder:
         self.alignments: dict[int, int] = {}
         #: The 64-bit indices that an access shows to be valid for a small array, by its id.
         self.valid_indices: dict[int, Sequence[ir.Reg]] = {}
+        #: The labels in code that so seldom runs that it is not worth making larger.
+        self.rare_labels: set[Statement] = set()
         #: The arrays whose alignment a vector access relies on.
         self.vectorised: set[str] = set()
         #: The row lengths that are assumed to be multiples of a vector, each with its array.

@@ -15,6 +15,8 @@ _OPERANDS = {
     "mod": ">$T $T $T $T",
     # A valid index and the size of a small axis give a position, counted from the axis's start.
     "position": ">s32 $T s32",
+    # Either false or a copy of its operand, which is expected to be true.
+    "likely": ">$T $T",
 }
 
 

@@ -38,6 +38,7 @@ from kaio.dsl._finish._variant_passes._early_loads import with_early_loads
 from kaio.dsl._finish._variant_passes._extremes import with_extremes_shortened
 from kaio.dsl._finish._variant_passes._float_choices import with_native_choices
 from kaio.dsl._finish._variant_passes._vectors import with_vectors
+from kaio.dsl._finish._variant_passes._whole_floats import with_whole_floats
 from kaio.dsl._memory._allocate import RESERVED_SHARED, dynamic_shared_variable
 from kaio.dsl._scalar._reports import emit_fault_handlers, hidden_pointer
 from kaio.ir import isa
@@ -82,7 +83,7 @@ def assemble(
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
     written, read_only = _use_read_only_cache(code, body, arrays)
     if code.options.sizes:
-        body = with_early_loads(with_arms_merged(code, body))
+        body = with_early_loads(with_arms_merged(code, with_whole_floats(code, body)))
     body = improve_loops(code, body)
     if code.options.sizes:
         body = with_native_choices(code, with_extremes_shortened(code, body))

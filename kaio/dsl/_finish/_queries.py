@@ -7,6 +7,9 @@ from kaio import ir
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
+#: The instructions that ptxas expands into code with a branch.
+WITH_BRANCHES = {f"{op}.rn.f{bits}" for op in ("div", "sqrt", "rcp") for bits in (32, 64)}
+
 
 class Span(NamedTuple):
     """The positions of a loop's label and of the jump back to it."""

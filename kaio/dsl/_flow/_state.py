@@ -69,8 +69,6 @@ class Trace:
         self.loop_notes: list[LoopNotes] = []
         #: Whether that point is in a loop that is a run-time one only because of its size.
         self.is_rolling = False
-        #: Whether that point is in the rare version of a loop over a slice, where it is cut short.
-        self.is_in_partial_window = False
         #: The code in which inner loops may defer their next pass, and how many have done so.
         self.deferring_in: StatementList | None = None
         self.deferred = 0

@@ -20,7 +20,7 @@ from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import FLOAT64, PYTHON
 from kaio.dsl._memory import _access, _vectors
 from kaio.dsl._memory._addressing import as_index, locate, position
-from kaio.dsl._memory._slices import as_window, slice_axis, with_own_stop
+from kaio.dsl._memory._slices import slice_axis, slice_or_window
 from kaio.dsl._scalar._promote import Number, describe, is_typed, storable, typed
 from kaio.dsl._scalar._reports import check
 
@@ -91,8 +91,6 @@ class ArrayValue(TracedObject):
     holds_python_floats: bool = False
     #: None if `is` can't tell which array this is.
     identity: Identity | None = attrs.field(init=False, factory=_new_identity)
-    #: For a view that slicing made, the array and the key.
-    sliced: "tuple[ArrayValue, list[Any]] | None" = attrs.field(init=False, default=None)
 
     @property
     def ndim(self) -> int:
@@ -303,26 +301,7 @@ class ArrayValue(TracedObject):
         """Store consecutive elements of the last axis, and if `partial`, only up to its end."""
         _vectors.store(self, index, values, partial)
 
-    def as_whole_window(self) -> "tuple[Value, ArrayValue] | None":
-        """For a slice such as `a[i : i + 3]`, return when it is whole, and what it then is."""
-        if self.sliced is None or not self.is_small:
-            return None
-        (array, keys), tests = self.sliced, list[Value]()
-        whole = array._view(tuple(keys), tests)
-        return (functools.reduce(operator.and_, tests), whole) if tests else None
-
-    def sliced_again(self) -> "ArrayValue":
-        """Return this slice with its own instructions, so that other paths need none of them."""
-        assert self.sliced is not None
-        code, (array, keys) = builder(), self.sliced
-        known, code.computed = code.computed, {}
-        try:
-            return array._view(tuple(map(with_own_stop, keys)))
-        finally:
-            code.computed = known
-
-    def _view(self, key: Any, whole_if: list[Value] | None = None) -> "ArrayValue":
-        """With `whole_if`, take each window to be whole, and add the test of that to the list."""
+    def _view(self, key: Any) -> "ArrayValue":
         keys = list(key) if isinstance(key, tuple) else [key]
         used = sum(each is not None and each is not Ellipsis for each in keys)
         if used > self.ndim or sum(each is Ellipsis for each in keys) > 1:
@@ -340,15 +319,9 @@ class ArrayValue(TracedObject):
                 axis = end
                 continue
             extent, step = self.shape[axis], self.steps[axis]
-            window = isinstance(each, slice) and whole_if is not None and as_window(each, extent)
-            if window and whole_if is not None:
-                index, length, is_whole = window
-                whole_if.append(is_whole)
-                # It stays a run-time size, so that loops over it are traced in the same way.
-                shape.append(constant(length, i64))
-                steps.append(step)
-            elif isinstance(each, slice):
-                index, length, stride = slice_axis(each, extent)
+            if isinstance(each, slice):
+                take = slice_or_window if is_small and builder().options.sizes else slice_axis
+                index, length, stride = take(each, extent)
                 shape.append(length)
                 steps.append(step * stride)
             else:
@@ -357,10 +330,7 @@ class ArrayValue(TracedObject):
             axis += 1
         base, moved = locate(self.base, terms, self.dtype.itemsize, is_small)
         sizes, strides = (*shape, *self.shape[axis:]), (*steps, *self.steps[axis:])
-        view = attrs.evolve(self, base=base, offset=self.offset + moved, shape=sizes, steps=strides)
-        if slice in map(type, keys):
-            object.__setattr__(view, "sliced", (self, keys))
-        return view
+        return attrs.evolve(self, base=base, offset=self.offset + moved, shape=sizes, steps=strides)
 
     def __len__(self) -> int:
         if isinstance(self.shape[0], Value):

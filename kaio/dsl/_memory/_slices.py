@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from kaio._types._dtypes import i64, u64
-from kaio.dsl._core._value import Value
+from kaio._types._dtypes import boolean, i64, u64
+from kaio.dsl._core._value import Value, compute, emit_into, fresh
 from kaio.dsl._memory._addressing import as_index, constant_difference
 from kaio.dsl._scalar._operators import conversion, extremum, select, size
 from kaio.dsl._scalar._promote import typed
@@ -81,27 +81,36 @@ def slice_axis(key: slice, extent: Any) -> tuple[Any, Any, Any]:
     return size(start), length, step
 
 
-def as_window(key: slice, extent: Any) -> tuple[Value, int, Value] | None:
+def slice_or_window(key: slice, extent: Any) -> tuple[Any, Any, Any]:
+    """Like `slice_axis`. The final passes may assume that the axis has all of an `i : i + n`."""
+    window = _as_window(key, extent)
+    if window is None:
+        return slice_axis(key, extent)
+    first, count, is_whole = window
+    assumed = emit_into(fresh(boolean), "likely.pred", compute(boolean, "mov.pred", is_whole))
+
+    def either(whole: Any, usual: Any) -> Any:
+        if type(usual) is not Value:
+            return usual
+        chosen = emit_into(fresh(i64), "selp.b64", whole, usual, assumed)
+        return usual.but(reg=chosen.reg, block=chosen.block, origin=None)
+
+    index, length, step = slice_axis(key, extent)
+    return either(first, index), either(count, length), step
+
+
+def _as_window(key: slice, extent: Any) -> tuple[Value, int, Value] | None:
     """For `i : i + n` with a constant n, return i, n and whether the axis has them all."""
     if key.start is None or key.stop is None or key.step is not None:
         return None
-    start, stop = as_index(key.start), as_index(key.stop)
+    start, stop = (as_index(each, "a slice's bound") for each in (key.start, key.stop))
     if not (isinstance(start, Value) and isinstance(stop, Value)):
         return None
-    length = constant_difference(stop, start)
-    if length is None or not 0 < length <= _LONGEST_WINDOW:
+    count = constant_difference(stop, start)
+    if count is None or not 0 < count <= _LONGEST_WINDOW:
         return None
     first = _wide(start, "a slice's bound")
-    is_whole = (first >= 0) & (first < extremum("max", typed(extent, i64) - (length - 1), 0))
+    is_whole = (first >= 0) & (first < extremum("max", typed(extent, i64) - (count - 1), 0))
     if (start.wraps or stop.wraps) and {start.dtype.bits, stop.dtype.bits} != {32}:
-        is_whole &= _wide(stop, "a slice's bound") == first + length
-    return start, length, is_whole
-
-
-def with_own_stop(key: Any) -> Any:
-    """Compute a window's end again from its start, so that the first result may go unused."""
-    start, stop = (key.start, key.stop) if type(key) is slice else (None, None)
-    if type(start) is type(stop) is Value and stop.dtype is i64 and not (start.wraps or stop.wraps):
-        length = constant_difference(stop, start)
-        return key if length is None else slice(start, conversion(start, i64) + length, key.step)
-    return key
+        is_whole &= _wide(stop, "a slice's bound") == first + count
+    return first, count, is_whole

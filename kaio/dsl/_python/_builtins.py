@@ -31,6 +31,7 @@ from kaio.dsl._python._comparisons import compare
 from kaio.dsl._python._native import evaluate, native
 from kaio.dsl._python._replacements import BY_TYPE, Function, register
 from kaio.dsl._scalar._casts import to_integer
+from kaio.dsl._scalar._fusing import rounded
 from kaio.dsl._scalar._integers import COMPARISONS
 from kaio.dsl._scalar._operators import conversion, divide_with_remainder
 from kaio.dsl._scalar._overflow import convert
@@ -334,7 +335,7 @@ def fold(function: Any, items: Any, keep: Any, element: Any, /, *args: Any, **kw
         if function is builtin:
             return loop(items, keep, element, *args, **kwargs)
     if keep is None and any(function is each for each in (min, max, math.prod)):
-        return call(function, iteration.map_(element, items), *args, **kwargs)
+        return call(function, iteration.map_(lambda x: rounded(element(x)), items), *args, **kwargs)
     place = "the filter of a comprehension"
     kept = (x for x in hooks.iterate(items) if not keep or hooks.static_condition(keep(x), place))
-    return call(function, map(element, kept), *args, **kwargs)
+    return call(function, (rounded(element(x)) for x in kept), *args, **kwargs)

@@ -25,7 +25,6 @@ from kaio.dsl._python._loop_statement import (
     StopUnrolling,
     go_on,
 )
-from kaio.dsl._python._windows import loop_over_window
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._operators import extremum, select
 from kaio.dsl._scalar._promote import interval, promote, typed
@@ -39,16 +38,6 @@ _SAMPLED_SHARE, _PROJECTED_LIMIT = 0.05, 2.5
 
 
 def for_(
-    frame: Frame,
-    items: Any,
-    body: Callable[[Any], Signal],
-    otherwise: Body | None,
-    assigned: Sequence[str],
-) -> Signal:
-    return loop_over_window(frame, items, lambda each: _for(frame, each, body, otherwise, assigned))
-
-
-def _for(
     frame: Frame,
     items: Any,
     body: Callable[[Any], Signal],

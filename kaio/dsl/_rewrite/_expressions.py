@@ -322,7 +322,9 @@ class Expressions:
             ast.BoolOp(ast.And(), clause.ifs, **at) if clause.ifs[1:] else [*clause.ifs, None][0]
         )
         keep = of_item(self.test(condition)) if condition else None
-        element = of_item(self.expression(source.elt))
+        is_sum = getattr(node.func, "id", None) == "sum"
+        term = self.term(source.elt, "add", node) if is_sum else self.expression(source.elt)
+        element = of_item(term)
         function, items, *rest = map(self.expression, (node.func, clause.iter, *node.args[1:]))
         return hook("fold", node, function, items, keep, element, *rest)
 

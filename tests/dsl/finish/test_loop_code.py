@@ -1,5 +1,6 @@
 """Loops reach ptxas in the form that it makes fast, and still mean the same."""
 
+import math
 import re
 
 import numpy as np
@@ -104,3 +105,26 @@ def test_an_unrolled_loop_ends_rightly_at_the_top_of_its_type(dtype):
     visit[1, len(cases)](np.array(cases, dtype.dtype), np.zeros(11, dtype.dtype), seen)
     assert seen.tolist() == [[*range(*case), *[0] * 11][:11] for case in cases]
     assert "_unrolled:" in visit.ptx()
+
+
+def test_a_division_that_no_trip_changes_is_made_before_the_loop():
+    @kaio.kernel
+    def smooth(x: Array[f32], sigma: f32, n: i32):
+        for j in range(len(x)):
+            if x[j] > 0:
+                x[j] *= math.sqrt(n) / (2 * sigma * sigma)
+
+    before, _, loop = smooth.ptx(small=True).partition("ld.global")
+    assert "div.rn" in before and "sqrt.rn" in before and not re.search("div|sqrt.rn", loop)
+
+
+def test_sliding_windows_are_tested_once_and_unrolled_whole():
+    @kaio.kernel
+    def match(image: Array2D[f32], patch: Array2D[f32], out: Array[f32]):
+        y = kaio.global_idx.x
+        for x in range(len(out)):
+            rows = zip(image[y : y + 3, x : x + 3], patch[y : y + 3, y : y + 3], strict=False)
+            out[x] = sum(sum(p * q for p, q in zip(a, b, strict=False)) for a, b in rows)
+
+    loop = re.search(r"vote.*?\$for_x:(.*?)bra \$for_x;", match.ptx(small=True), re.DOTALL)[1]
+    assert loop.count("fma.rn.f32") == 9 and "bra" not in loop

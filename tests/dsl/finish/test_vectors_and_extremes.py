@@ -1,5 +1,6 @@
 """Neighbouring accesses become vectors, and long minima and maxima take the GPU's instruction."""
 
+import math
 import re
 
 import numpy as np
@@ -124,6 +125,39 @@ def test_short_extremes_give_pythons_results(device):
     assert_same(got, want)
     text = kernel.specialize(x=x, out=got).ptx(small=True).partition("$for_i:")[2]
     assert len(re.findall(r"(min|max)\.f32", text)) == 5 and text.count(".NaN.f32") == 3
+
+
+def slabs(x, out):
+    for i in range(len(x)):
+        a, b, c, d, e, f = x[i]
+        enter = max(min(a, b), min(c, d), min(e, f))
+        leave = min(max(a, b), max(c, d), max(e, f))
+        out[i] = (leave >= enter) + 2 * (enter < 1) + 4 * (leave > -3)
+
+
+def test_many_choices_share_one_test_for_nan(device):
+    numbers = np.float32([0.0, -0.0, np.nan, 1, -3, 7, np.inf, -np.inf])
+    x, (got, want) = np.random.default_rng(0).choice(numbers, (600, 6)), np.zeros((2, 600), int)
+    slabs(x, want)
+    (kernel := kaio.kernel(slabs)).configure(1, 1, device=on_gpu_code(device))(x, got)
+    assert got.tolist() == want.tolist()
+    text = kernel.specialize(x=x, out=got).ptx(small=True).partition("$for_i:")[2]
+    assert len(re.findall(r"(min|max)\.f32", text)) == 10 and text.count("setp.nan") == 2
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("rounding", [round, int, math.floor, math.ceil])
+def test_a_rounded_float_that_is_used_as_a_float_is_converted_once(device, target, rounding):
+    @kaio.kernel
+    def there_and_back(x: Array[f32]):
+        x[kaio.thread_idx.x] = rounding(x[kaio.thread_idx.x])
+
+    finite = [0.0, -0.0, -0.3, 0.5, 1.5, -2.5, 1e-45, 8388607.5, -3e18]
+    x = np.float32([*finite, np.nan, 1e30, -np.inf])
+    where = kaio.Device(f"sim:{target}") if str(device).startswith("sim") else device
+    there_and_back.configure(1, len(x), device=where)(x)
+    assert_same(x, np.float32([*map(rounding, np.float32(finite)), 0, 2**63, -(2**63)]))
+    assert there_and_back.ptx(target, small=True).count("cvt.r") == 1
 
 
 def pick(x, out):

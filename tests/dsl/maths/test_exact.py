@@ -95,6 +95,15 @@ def test_remainders(dtype):
     check([np.fmod, np.divmod, lambda a, b: a // b, lambda a, b: a % b], floats(dtype, 2))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_remainders_by_one_and_near_one_period(dtype):
+    a, b = floats(dtype, 2)
+    check([lambda a: np.divmod(a, 1), lambda a: a % 1.0, lambda a: a // 1], [a])
+    periods = np.resize(dtype([-1, -0.999, -1e-4, -0.0, 0, 0.5, 1, 1.999, 2]), len(b))
+    with np.errstate(all="ignore"):
+        check([np.divmod], [periods * b, b])
+
+
 def test_remainders_of_bf16():
     inputs = [each.astype(ml_dtypes.bfloat16) for each in floats(np.float32, 2)]
 

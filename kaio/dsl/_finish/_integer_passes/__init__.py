@@ -15,6 +15,7 @@ from kaio.dsl._finish._integer_passes._reciprocals import DivisorParams, Recipro
 from kaio.dsl._finish._integer_passes._rotations import with_rotations
 from kaio.dsl._finish._integer_passes._steps import Step, Steps
 from kaio.dsl._finish._integer_passes._threading import with_jumps_threaded
+from kaio.dsl._finish._integer_passes._whole_windows import with_whole_windows
 from kaio.ir._cleanup import clean_up
 from kaio.ir._nodes import Statement
 
@@ -25,7 +26,8 @@ def improve_integers(
     """Return the better body, and the parameters that it needs for reciprocals."""
     if code.options.sizes is None:  # with nothing known of the launch there is little to find
         return _statements(with_divisions_lowered(code, [*body], None)), {}
-    steps = with_bounds_tests_merged(with_ranges(code, with_jumps_threaded(code, body)))
+    body = with_jumps_threaded(code, with_whole_windows(code, body))
+    steps = with_bounds_tests_merged(with_ranges(code, body))
     steps = narrowed(code, folded(code, steps))
     copies = {each.target.name for each in steps if type(each) is Step and each.is_new_copy}
     reciprocals = Reciprocals(code, steps, params)

@@ -8,6 +8,7 @@ from kaio.dsl._core._builder import Builder
 from kaio.dsl._finish._loop_passes._back_edge import with_conditional_back_edges
 from kaio.dsl._finish._loop_passes._hoist import with_invariants_hoisted
 from kaio.dsl._finish._loop_passes._promote import with_elements_promoted
+from kaio.dsl._finish._loop_passes._sliding import with_window_tests_hoisted
 from kaio.dsl._finish._loop_passes._unroll import with_loading_loops_unrolled
 from kaio.dsl._finish._queries import find_loops
 from kaio.ir._nodes import Statement
@@ -16,7 +17,7 @@ from kaio.ir._nodes import Statement
 def improve_loops(code: Builder, body: list[Statement]) -> list[Statement]:
     if not find_loops(body):
         return body
-    body = with_conditional_back_edges(with_invariants_hoisted(body), code.mutable)
+    body = with_conditional_back_edges(with_invariants_hoisted(code, body), code.mutable)
     if code.options.sizes:
-        body = with_elements_promoted(code, body)
+        body = with_elements_promoted(code, with_window_tests_hoisted(code, body))
     return with_loading_loops_unrolled(code, body)

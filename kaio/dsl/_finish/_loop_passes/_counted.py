@@ -1,4 +1,4 @@
-"""Recognises a counted loop that has no way out but its test, and no barrier or atomic in it."""
+"""Recognises a loop that counts, and the plain kind that most loop passes need."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class CountedLoop(NamedTuple):
     step: ir.Reg | ir.Imm
     limit: Operand
     test: ir.Instr
-    #: Everything else but the jump back. Any branch in it goes forward to a label in it.
+    #: Everything else but the jump back.
     trip: list[ir.Instr | ir.Label]
 
     @property
@@ -49,28 +49,34 @@ class CountedLoop(NamedTuple):
         return found
 
 
+def as_plain(statements: Sequence[Statement]) -> CountedLoop | None:
+    """Accept a counted loop only if it has no other way out, inner loop, barrier or atomic."""
+    labels = label_positions(statements)
+    for at, each in enumerate(statements[:-1]):
+        if is_a(each, "bra"):
+            if labels.get(jump_target(each), -1) < at:
+                return None
+        elif type(each) is ir.Instr and (
+            each.guard or not each.operands or each.form.effect not in _PLAIN_EFFECTS
+        ):
+            return None
+    return as_counted(statements)
+
+
 def as_counted(statements: Sequence[Statement]) -> CountedLoop | None:
     """`statements` are those after a loop's label, up to and including its jump back."""
     *body, back = statements
     trip = [each for each in body if isinstance(each, ir.Instr | ir.Label)]
-    labels = label_positions(trip)
     if len(trip) < len(body) or type(back) is not ir.Instr:
         return None
     instrs = {at: each for at, each in enumerate(trip) if type(each) is ir.Instr}
-    for at, each in instrs.items():
-        if is_a(each, "bra"):
-            if labels.get(jump_target(each), -1) < at:
-                return None
-        elif each.guard or not each.operands or each.form.effect not in _PLAIN_EFFECTS:
-            return None
-
     written = [(reg, at) for at, each in instrs.items() for reg in each.registers()[1]]
     writes = Counter[Operand](reg for reg, _ in written)
     positions: dict[object, int] = {reg: at for reg, at in written if writes[reg] == 1}
 
     def writer(reg: object, *mnemonics: str) -> ir.Instr | None:
         found = instrs[positions[reg]] if reg in positions else None
-        return found if found and found.form.mnemonic in mnemonics else None
+        return found if found and not found.guard and found.form.mnemonic in mnemonics else None
 
     test = writer(back.guard, *_TESTS)
     add = test and writer(test.operands[1], *_ADDS)
@@ -83,21 +89,26 @@ def as_counted(statements: Sequence[Statement]) -> CountedLoop | None:
         return None
     if any(back.guard in each.registers()[0] for each in instrs.values()):
         return None
-    if positions[counter] < max(labels.values(), default=0):
+    if positions[counter] < max(label_positions(trip).values(), default=0):
         return None
     assert type(counter) is ir.Reg and isinstance(step, ir.Reg | ir.Imm)
     return CountedLoop(counter, step, limit, test, [each for each in trip if each is not test])
 
 
-def known_trips(loop: CountedLoop, body: Sequence[Statement], top: int) -> int | None:
-    """Return how many trips the loop at `top` makes, if its start, step and limit are constants."""
-    start = None
+def constant_start(loop: CountedLoop, body: Sequence[Statement], top: int) -> ir.Imm | None:
+    """Return the counter's first value in the loop at `top`, if that is a constant."""
     for at in reversed(range(max(top - _PREHEADER, 0), top)):
         if type(each := body[at]) is not ir.Instr or each.guard:
             break
         if loop.counter in each.registers()[1]:
-            start = each.operands[1] if is_a(each, "mov") else None
-            break
+            start = each.operands[1]
+            return start if is_a(each, "mov") and type(start) is ir.Imm else None
+    return None
+
+
+def known_trips(loop: CountedLoop, body: Sequence[Statement], top: int) -> int | None:
+    """Return how many trips the loop at `top` makes, if its start, step and limit are constants."""
+    start = constant_start(loop, body, top)
     numbers = [each.bits for each in (start, loop.limit, loop.step) if type(each) is ir.Imm]
     lowest = -SMALL if loop.test.form.modifiers["T"][0] == "s" else 0
     if len(numbers) < 3 or min(numbers[:2]) < lowest or max(map(abs, numbers)) >= SMALL:

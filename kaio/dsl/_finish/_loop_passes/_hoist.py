@@ -1,24 +1,25 @@
-"""Moves address arithmetic out of the loops that don't change its inputs.
+"""Moves arithmetic out of the loops that don't change its inputs.
 
 ptxas does so only after unrolling, too late to see that the copies of an access share a base, and
-not at all for arithmetic inside a branch.
+not at all for arithmetic in or after a branch. It gives a division or a root a branch of its own.
 """
 
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypeGuard
 
 from kaio import ir
+from kaio.dsl._core._builder import Builder
 from kaio.dsl._finish._queries import Span, find_loops, is_a
 from kaio.ir._nodes import Statement
 
 #: What addresses are made of. None can fault, so one may run even if its branch is never taken.
 _ADDRESS_OPCODES = frozenset(["add", "sub", "mul", "mad", "shl", "cvt", "position"])
+_ARITHMETIC = {*_ADDRESS_OPCODES, "fma", "neg", "abs", "min", "max", "div", "sqrt", "rcp"}
 _INTEGER_REGISTERS = frozenset(["b32", "b64"])
 
 
-def with_invariants_hoisted(body: Sequence[Statement]) -> list[Statement]:
+def with_invariants_hoisted(code: Builder, body: Sequence[Statement]) -> list[Statement]:
     # Around a wgmma registers are scarce, and ptxas keeps descriptors in uniform ones only if it
     # moves them itself.
     products = [at for at, each in enumerate(body) if is_a(each, "wgmma.mma_async")]
@@ -41,7 +42,7 @@ def with_invariants_hoisted(body: Sequence[Statement]) -> list[Statement]:
         enclosing = [loop for loop in enclosing if at < loop.end]
         if at in starting:
             enclosing.append(starting[at])
-        if not enclosing or not _is_address_arithmetic(each):
+        if not enclosing or type(each) is not ir.Instr or not _may_move(code, each):
             continue
         inputs, (result,) = each.registers()
         for loop in enclosing if len(writes[result.name]) == 1 else ():
@@ -52,10 +53,11 @@ def with_invariants_hoisted(body: Sequence[Statement]) -> list[Statement]:
     return [each for place in places for each in place]
 
 
-def _is_address_arithmetic(statement: Statement) -> TypeGuard[ir.Instr]:
-    return (
-        type(statement) is ir.Instr
-        and statement.form.opcode in _ADDRESS_OPCODES
-        and not statement.guard
-        and all(reg.type in _INTEGER_REGISTERS for regs in statement.registers() for reg in regs)
-    )
+def _may_move(code: Builder, instr: ir.Instr) -> bool:
+    """Code for any size, such as the ops', has registers to spare only for addresses."""
+    if instr.guard or instr.form.opcode not in _ARITHMETIC:
+        return False
+    types = {reg.type for regs in instr.registers() for reg in regs}
+    if code.options.sizes and not types.isdisjoint(("f32", "f64")):
+        return True
+    return instr.form.opcode in _ADDRESS_OPCODES and types <= _INTEGER_REGISTERS

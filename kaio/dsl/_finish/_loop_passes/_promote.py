@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._loop_passes._counted import CountedLoop, as_counted
+from kaio.dsl._finish._loop_passes._counted import CountedLoop, as_plain
 from kaio.dsl._finish._queries import find_loops, is_a
 from kaio.ir import isa
 from kaio.ir._nodes import Statement
@@ -22,7 +22,7 @@ _PLAIN_MODIFIERS = {"space", "vec", "T"}
 def with_elements_promoted(code: Builder, body: Sequence[Statement]) -> list[Statement]:
     result: StatementList = list(body)
     for top, end in find_loops(body):
-        loop = as_counted(body[top + 1 : end + 1])
+        loop = as_plain(body[top + 1 : end + 1])
         if loop is None or not (addresses := _accesses_to_promote(code, loop)):
             continue
         elements = _Elements(code)

@@ -8,38 +8,60 @@ from collections.abc import Iterable, Sequence
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._loop_passes._counted import CountedLoop, as_counted, known_trips
+from kaio.dsl._finish._loop_passes._counted import CountedLoop, as_plain, known_trips
 from kaio.dsl._finish._loop_passes._stepping import SteppedTrip
-from kaio.dsl._finish._queries import find_loops, instructions, is_a
+from kaio.dsl._finish._queries import WITH_BRANCHES, Span, find_loops, instructions, is_a
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 from kaio.ir.isa import Effect
 
-#: A longer trip has enough work of its own to hide its loads.
-_LONGEST_TRIP = 48
 #: A trip this short does next to nothing but wait for its loads.
 _BARE_TRIP = 12
+#: A longer trip has enough work of its own to hide its loads,
+_LONGEST_TRIP = 46
+#: unless it is straight code of up to this length, with up to this many loads.
+_LONGEST_STRAIGHT_TRIP, _FEW_LOADS = 96, 4
 #: A loop of known length is replaced by its copies if they have at most this many instructions.
 _LONGEST_RUN = 400
 
 
 def with_loading_loops_unrolled(code: Builder, body: Sequence[Statement]) -> list[Statement]:
+    """Where a loop is replaced by its copies, the one around it gets its turn."""
+    seen: set[Statement] = set()
+    while (loops := _new_innermost(body, seen)) and (code.options.sizes or not seen):
+        seen.update(body[top] for top, _ in loops)
+        body = _with_unrolled(code, body, loops)
+    return list(body)
+
+
+def _new_innermost(body: Sequence[Statement], seen: set[Statement]) -> list[Span]:
+    loops = find_loops(body)
+    ends = [-1, *(loop.end for loop in loops)]
+    return [
+        Span(top, end)
+        for (top, end), previous in zip(loops, ends, strict=False)
+        if previous < top and end - top <= _LONGEST_RUN and body[top] not in seen
+    ]
+
+
+def _with_unrolled(code: Builder, body: Sequence[Statement], loops: list[Span]) -> list[Statement]:
     result: StatementList = list(body)
-    loops = [(top, end) for top, end in find_loops(body) if end - top <= _LONGEST_TRIP]
-    reads = _count_reads(instructions(body).values() if loops else ())
+    reads = _count_reads(instructions(body).values())
     for top, end in loops:
-        loop = as_counted(body[top + 1 : end + 1])
-        if loop is None or not _gains(code, loop):
+        loop = as_plain(body[top + 1 : end + 1])
+        copies = loop and _copies(code, loop)
+        if loop is None or copies is None or body[top] in code.rare_labels:
+            continue
+        trips = known_trips(loop, body, top) if code.options.sizes else None
+        trips = trips if trips and trips * (end - top) <= _LONGEST_RUN else None
+        if not (copies or trips):
             continue
         inside = _count_reads([*loop.instrs, loop.test])
         written = (reg for each in loop.instrs for reg in each.registers()[1])
         outside: set[Operand] = {reg for reg in written if reads[reg] > inside[reg]}
         unroller, ahead = _Unroller(code, loop, outside), StatementList()
-        trips = known_trips(loop, body, top) if code.options.sizes else None
         with code.located_at(loop.test.loc), code.writing_to(ahead):
-            is_needed = unroller.emit(
-                trips if trips and trips * (end - top) <= _LONGEST_RUN else None
-            )
+            is_needed = unroller.emit(trips, copies)
         if not is_needed:
             result[top : end + 1] = [ahead, *[StatementList()] * (end - top)]
             continue
@@ -53,12 +75,33 @@ def _count_reads(instrs: Iterable[ir.Instr]) -> Counter[ir.Reg]:
     return Counter(reg for each in instrs for reg in each.registers()[0])
 
 
-def _gains(code: Builder, loop: CountedLoop) -> bool:
-    """A trip that branches gains only by its stepped addresses, and those need small arrays."""
-    if not code.options.sizes and (len(loop.instrs) < len(loop.trip) or not loop.rises):
-        return False
-    forms = (each.form for each in loop.instrs)
-    return any(form.effect is Effect.READS and form.space == "global" for form in forms)
+def _changing(code: Builder, loop: CountedLoop) -> list[ir.Instr]:
+    """Return the instructions of a trip, but for those that ptxas can move out of a small loop."""
+    changed = Counter(reg for each in loop.instrs for reg in each.registers()[1])
+    found = []
+    for each in loop.instrs:
+        reads, writes = each.registers()
+        is_pure = each.form.effect is Effect.NONE or "nc" in each.form.modifiers
+        is_fixed = not any(changed[r] for r in reads) and all(changed[r] == 1 for r in writes)
+        if code.options.sizes and is_pure and is_fixed:
+            changed.subtract(writes)
+        else:
+            found.append(each)
+    return found
+
+
+def _copies(code: Builder, loop: CountedLoop) -> tuple[int, ...] | None:
+    """Return how many trips to run at a time, or None if not even stepped addresses would gain."""
+    instrs, labels = _changing(code, loop), len(loop.trip) - len(loop.instrs)
+    loads = sum(e.form.effect is Effect.READS and e.form.space == "global" for e in instrs)
+    # A trip that branches gains only by its stepped addresses, and those need small arrays.
+    if not loads or not (code.options.sizes or (loop.rises and not labels)):
+        return None
+    if (size := len(instrs) + labels) <= _LONGEST_TRIP:
+        return (16, 4) if size <= _BARE_TRIP else (4,)
+    is_straight = not labels and not any(each.form.mnemonic in WITH_BRANCHES for each in instrs)
+    is_waiting = is_straight and size <= _LONGEST_STRAIGHT_TRIP and loads <= _FEW_LOADS
+    return (2,) if is_waiting and code.options.sizes else ()
 
 
 class _Unroller:
@@ -68,9 +111,9 @@ class _Unroller:
         #: Whether the last trips are copies too, which then share their addresses.
         self.peels = code.options.sizes is not None
 
-    def emit(self, trips: int | None) -> bool:
+    def emit(self, trips: int | None, groups: tuple[int, ...]) -> bool:
         """Emit the copies, or exactly `trips` of them. Return whether the loop is still needed."""
-        code, loop = self._code, self._loop
+        code = self._code
         plain = code.label("plain")
         is_tested = self._trip.emit_start(plain)
         if trips:
@@ -78,9 +121,9 @@ class _Unroller:
             if is_tested:
                 code.emit("bra", self._after)
         else:
-            for copies in (16, 4) if len(loop.trip) <= _BARE_TRIP else (4,):
+            for copies in groups:
                 self._emit_unrolled(copies)
-            for _ in self._trip.emit_copies(3) if self.peels else ():
+            for _ in self._trip.emit_copies(groups[-1] - 1) if self.peels else ():
                 self._leave_if_done()
         if is_tested:
             code.place(plain)

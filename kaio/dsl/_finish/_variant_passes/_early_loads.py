@@ -8,11 +8,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kaio import ir
-from kaio.dsl._finish._queries import instructions
+from kaio.dsl._finish._queries import WITH_BRANCHES, instructions
 from kaio.ir._nodes import Statement
 from kaio.ir.isa import Effect
 
-_BRANCHING = {f"{op}.rn.f{bits}" for op in ("div", "sqrt", "rcp") for bits in (32, 64)}
 _ADDRESS_OPCODES = "add", "sub", "mul", "mad", "shl", "position"
 #: How many registers may hold early loads, in one stretch of straight code.
 _MOST_REGISTERS = 8
@@ -20,7 +19,7 @@ _MOST_REGISTERS = 8
 
 def with_early_loads(body: Sequence[Statement]) -> list[Statement]:
     instrs = instructions(body).values()
-    if not any(each.form.mnemonic in _BRANCHING for each in instrs):
+    if not any(each.form.mnemonic in WITH_BRANCHES for each in instrs):
         return list(body)
     writes = Counter(reg for each in instrs for reg in each.registers()[1])
     result: list[Statement] = []
@@ -32,7 +31,7 @@ def with_early_loads(body: Sequence[Statement]) -> list[Statement]:
         if type(each) is not ir.Instr or _ends_a_stretch(each, writes):
             result += [*late.values(), each]
             late, writers = {}, {}
-        elif not late and each.form.mnemonic not in _BRANCHING:
+        elif not late and each.form.mnemonic not in WITH_BRANCHES:
             result.append(each)
         else:
             room = room if late else _MOST_REGISTERS
