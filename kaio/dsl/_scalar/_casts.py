@@ -75,6 +75,8 @@ def to_integer(value: Value, dtype: ScalarType, rounding: str) -> Value:
         is_nan = compute(boolean, f"setp.nan.{value.dtype}", value, value)
         value = integers.select(is_nan, constant(0, value.dtype), value)
     result = compute(wide, f"cvt.{rounding}.{ptx_type(wide)}.{value.dtype}", value)
+    if wide is dtype:
+        return result
     result = integers.extremum("max", result, constant(dtype.min, wide))
     return integers.resize(integers.extremum("min", result, constant(dtype.max, wide)), dtype)
 

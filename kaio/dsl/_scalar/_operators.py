@@ -49,6 +49,10 @@ def operate(op: str, a: Any, b: Any) -> Value:
         return float_arithmetic(op, a, b)
     if op == "matmul":
         raise Refusal("@ is not defined for integers")
+    are_typed = type(a) is type(b) is Value and not (a.weak or b.weak)
+    if op == "mod" and are_typed and typed(a).dtype is u64 and typed(b).dtype.is_signed:
+        # No type holds both, but the divisor's holds the result.
+        return convert(python_ints.arithmetic(op, typed(a), typed(b)), typed(b).dtype)
     promoted = _integer_type(op, a, b)
     if promoted.dtype is boolean:
         if op not in ("and", "or", "xor", "mul"):

@@ -1,6 +1,7 @@
 """What range analysis does to the variant for small launches, and that it means the same."""
 
 import itertools
+import math
 import re
 
 import numpy as np
@@ -325,3 +326,57 @@ def test_every_interval_of_three_bits(name, kind):
             found = _intervals.wrapped(*_intervals.result(op, (a, b)), 3)
             results = [meaning(x, y) for x, y in pairs if y or name not in ("floordiv", "mod")]
         assert {each % 8 for each in results} <= {*_numbers(found, 3)}, (a, b)
+
+
+def test_a_cell_that_is_only_tested_or_clamped_is_rounded_to_32_bits(device):
+    @kaio.kernel
+    def look_up(x: Array[f32], table: Array[i32], out: Array2D[i32]):
+        t = kaio.global_idx.x
+        cell, nearest = math.floor(x[t]), round(x[t])
+        out[t, 0] = table[cell] if 0 <= cell < len(table) else -1 - (cell > 0)
+        out[t, 1] = table[min(max(nearest, 0), len(table) - 1)]
+
+    @kaio.kernel
+    def periodic(x: Array[f32], out: Array[i64]):
+        t = kaio.global_idx.x
+        cell = math.floor(x[t])
+        out[t] = (cell > 2**31) + 2 * (cell % 7)
+
+    x = np.float32([1.7, -0.2, 3, 2**31, 2**32, 2**32 + 512, -(2**32), np.nan, np.inf, -np.inf])
+    shape = {"grid": 1, "block": len(x), "device": on_gpu_code(device)}
+    look_up.configure(**shape)(x, np.int32([5, 6, 7]), out := np.zeros((len(x), 2), np.int32))
+    assert out[:, 0].tolist() == [6, -1, -2, -2, -2, -2, -1, 5, -2, -1]
+    assert out[:, 1].tolist() == [7, 5, 7, 7, 7, 7, 5, 5, 7, 5]
+    assert wide_arithmetic(look_up) == [] and "s64.f32" not in look_up.ptx(small=True)
+    periodic.configure(**shape)(x, out := np.zeros(len(x), np.int64))
+    assert out[:7].tolist() == [(c > 2**31) + 2 * (c % 7) for c in map(math.floor, x[:7])]
+
+
+@pytest.mark.parametrize(("dtype", "is_one_step"), [(np.int16, True), (np.int32, False)])
+def test_a_distance_is_one_instruction_unless_its_difference_may_wrap(device, dtype, is_one_step):
+    @kaio.kernel
+    def distances(a, b, out):
+        out[kaio.thread_idx.x] = abs(a[kaio.thread_idx.x] - b[kaio.thread_idx.x])
+
+    ends = np.iinfo(dtype)
+    a, out = np.array([ends.min, ends.max, -3, 5], dtype), np.zeros(4, np.int32)
+    distances.configure(1, 4, device=on_gpu_code(device))(a, b := a[::-1].copy(), out)
+    assert out.tolist() == abs(a.astype(np.int32) - b).tolist()
+    assert ("sad.s32" in distances.specialize(a=a, b=b, out=out).ptx(small=True)) == is_one_step
+
+
+@pytest.mark.parametrize("largest", [9, 2**29, 2**40])
+def test_scores_from_a_table_take_32_bits_only_if_its_numbers_allow(device, largest):
+    scores = np.array([largest, -3, 1, -largest])
+
+    def best_run(text, out):
+        best = run = 0
+        for at in kaio.range(40):
+            run = max(0, run + scores[text[at]])
+            best = max(best, run)
+        out[0] = best == 38 * largest - 3
+
+    text, kernel = np.uint8([3, *[0] * 30, 1, *[0] * 8]), kaio.kernel(best_run)
+    kernel.configure(1, 1, device=on_gpu_code(device))(text, out := np.zeros(1, np.int32))
+    wide = "max.s64" in kernel.specialize(text=text, out=out).ptx(small=True)
+    assert out[0] == 1 and wide == (largest > 9)

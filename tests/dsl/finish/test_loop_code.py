@@ -128,3 +128,29 @@ def test_sliding_windows_are_tested_once_and_unrolled_whole():
 
     loop = re.search(r"vote.*?\$for_x:(.*?)bra \$for_x;", match.ptx(small=True), re.DOTALL)[1]
     assert loop.count("fma.rn.f32") == 9 and "bra" not in loop
+
+
+def ramps(x, first, stop, dt):
+    for k in range(first, stop):
+        x[k - first] += (k + 0.5) * dt
+    for k in range(stop, first, -1):
+        if k % 3:
+            x[stop - k] *= k * 0.3
+
+
+@pytest.mark.parametrize(("first", "count"), [(0, 9), (-4, 6), (2**31 - 9, 8), (2**53 - 4, 9)])
+def test_a_counter_that_becomes_a_float_keeps_its_value(device, first, count):
+    got, want = np.ones((2, count))
+    ramps(want, first, first + count, 0.125)
+    kernel = kaio.kernel(ramps, fma=False)
+    kernel.configure(1, 1, device=device)(got, first, first + count, 0.125)
+    assert got.tolist() == want.tolist()
+
+
+def test_a_counter_in_f64_is_not_converted_in_the_loop():
+    @kaio.kernel
+    def sample(x: Array[f32], dt: float):
+        for j in range(len(x)):
+            x[j] = j * dt
+
+    assert "cvt.rn.f64" not in sample.ptx(small=True).partition("$for_j:")[2]

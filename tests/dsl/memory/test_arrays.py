@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -320,6 +321,21 @@ def test_a_loop_over_a_window_is_cut_short_at_the_ends(first, gpu_code):
     windows(x.astype(np.int64), want)
     kaio.kernel(windows).configure(1, 1, device=kaio.Device("sim", gpu_code=gpu_code))(x, got)
     assert got.tolist() == want.tolist()
+
+
+@pytest.mark.parametrize("check", [False, True])
+@pytest.mark.parametrize("at", [1, 4])
+def test_a_window_among_checks_and_rare_paths(device, at, check):
+    def waves(x, at, out):
+        piece = x[at : at + 3]
+        for v in piece:
+            out[0] += math.sin(v)
+        out[1] = piece[len(piece) - 1] + x[len(piece)]
+
+    x, (got, want) = np.float64([1, 2, 3, 4, 1e22, 6]), np.zeros((2, 2))
+    waves(x, at, want)
+    kaio.kernel(waves, check=check).configure(1, 1, device=device)(x, at, got)
+    assert np.allclose(got, want, 1e-14)
 
 
 def test_threads_that_work_together_take_one_path_through_a_window():

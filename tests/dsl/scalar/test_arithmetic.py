@@ -329,6 +329,20 @@ def test_an_augmented_assignment_evaluates_everything_once():
     assert [each.tolist() for each in launch(kernel, np.int32([0]), np.int32([1]))] == [[2], [6]]
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_a_hash_can_be_reduced_by_a_signed_number(dtype):
+    def kernel(hashes, sizes, out):
+        for i, h in enumerate(hashes):
+            out[i, -1] = h % len(sizes)
+            for j, size in enumerate(sizes):
+                out[i, j] = h % size
+
+    hashes, ends = [0, 5, 2**63, 2**64 - 1], np.iinfo(dtype)
+    sizes = [1, 7, -7, ends.min, ends.max]
+    got = launch(kernel, np.uint64(hashes), dtype(sizes), np.zeros((4, 6), np.int64))[2]
+    assert got.tolist() == [[h % size for size in (*sizes, 5)] for h in hashes]
+
+
 def test_a_square_is_fused_into_a_sum_that_has_no_product():
     def kernel(x, out):
         a, c, total = x[0], -x[1], -x[1]
@@ -338,6 +352,24 @@ def test_a_square_is_fused_into_a_sum_that_has_no_product():
     x = np.float32([1 + 2**-12, 1 + 2**-11])
     assert launch(kernel, x, np.ones(7, np.float32))[1].tolist() == [2.0**-24] * 4 + [0] * 3
     assert not launch(kernel, x, np.ones(7, np.float32), fma=False)[1].any()
+
+
+def test_the_products_that_sum_takes_from_a_generator_are_fused():
+    def kernel(x, out):
+        c, sum_ = -x[1], sum
+        out[0], out[1] = sum((v * v for v in x[:1]), c), sum((v**2 for v in (x[0],)), start=c)
+        out[2], out[3] = sum([v * v for v in (x[0],)], c), sum_((v * v for v in (x[0],)), c)
+
+    def shadowed(x, out):
+        def sum(items):
+            return max(items) - x[1]
+
+        out[0] = sum(v * v for v in (x[0], x[0]))
+
+    x = np.float32([1 + 2**-12, 1 + 2**-11])
+    assert launch(kernel, x, np.ones(4, np.float32))[1].tolist() == [2.0**-24] * 2 + [0] * 2
+    assert not launch(kernel, x, np.ones(4, np.float32), fma=False)[1].any()
+    assert not launch(shadowed, x, np.ones(1, np.float32))[1].any()
 
 
 def test_only_a_product_written_as_an_operand_is_fused():

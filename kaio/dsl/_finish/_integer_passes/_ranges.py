@@ -7,6 +7,8 @@ a node of its own, with what the comparison leaves.
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from kaio import ir
 from kaio._types._sizes import SMALL
 from kaio.dsl._core._builder import Builder
@@ -32,7 +34,8 @@ from kaio.ir._operands import Operand
 _KINDS = {"mov": "copy", "add": "add", "sub": "sub"} | dict.fromkeys(
     ("selp", "min", "max"), "choice"
 )
-_ROUNDINGS = {f"cvt.r{way}i.s64.f{bits}" for way in "nzmp" for bits in (32, 64)}
+_ROUNDINGS = {f"cvt.r{way}i.{pair}" for way in "nzmp" for pair in ("s32.f32", "s64.f32", "s64.f64")}
+_TABLE_TYPES = {"s32": "<i4", "u32": "<u4", "s64": "<i8", "u64": "<u8"}
 _NARROW_TYPES = {f"{k}{bits}": whole(bits, k == "s") for k in "su" for bits in (8, 16)}
 
 
@@ -67,6 +70,8 @@ class _Graph:
         self._registers: dict[str, Node] = {}
         #: The nodes that the branches above this point have given registers, the latest last.
         self._restricted: dict[str, list[Node]] = {}
+        self._tables = {name: content for content, name in code.tables.items()}
+        self._extremes: dict[tuple[str, ...], Interval | None] = {}
         entered: list[list[str]] = []
         for block, is_entered in tree.walk():
             if not is_entered:
@@ -158,14 +163,16 @@ class _Graph:
     def _add(self, instr: ir.Instr, block: BasicBlock, at: int) -> None:
         op = step_operation(instr)
         if instr.form.mnemonic in _ROUNDINGS and not instr.guard:
-            rounded = RoundedFloat(instr.operands[1], self._only_write)
+            (result,) = instr.registers()[1]
+            rounded = RoundedFloat(instr.operands[1], bits := BITS[result.type], self._only_write)
             inputs = [self.steps[each][1][0] for each in rounded.conversions]
-            self._write(instr.registers()[1][0], self._node(64, rounded.range, inputs))
+            self._write(result, self._node(bits, rounded.range, inputs))
             return
         if op is None:
             for reg in instr.registers()[1]:
                 if reg.type in BITS:
-                    self._write(reg, self._fixed(reg, _range_by_opcode(instr, BITS[reg.type])))
+                    known = self._in_table(instr) or _range_by_opcode(instr, BITS[reg.type])
+                    self._write(reg, self._fixed(reg, known))
             return
         target, sources = instr.operands[0], instr.operands[1:]
         assert type(target) is ir.Reg
@@ -183,6 +190,18 @@ class _Graph:
         self.steps[at] = op, inputs, node
         if target.type in BITS:
             self._write(target, node)
+
+    def _in_table(self, load: ir.Instr) -> Interval | None:
+        """Return the least and the most that a load from a captured table can give."""
+        _, roots = self._code.accesses.get(id(load), (None, ()))
+        type_ = load.form.modifiers.get("T", "")
+        if len(roots) != 1 or load.guard or type_ not in _TABLE_TYPES:
+            return None
+        if (key := (*roots, type_)) not in self._extremes:
+            content = self._tables.get(key[0], b"")
+            items = np.frombuffer(content, _TABLE_TYPES[type_], len(content) * 8 // int(type_[1:]))
+            self._extremes[key] = (int(items.min()), int(items.max())) if items.size else None
+        return self._extremes[key]
 
     def _inputs(
         self, op: Operation, sources: tuple[Operand, ...], block: BasicBlock, at: int

@@ -27,18 +27,22 @@ class _Float(NamedTuple):
 
 
 class RoundedFloat:
-    """The range of what a `cvt` to a 64-bit integer gives. It depends on those of `conversions`."""
+    """The range of what a `cvt` to a signed integer gives. It depends on those of `conversions`."""
 
-    def __init__(self, source: Operand, writer: Writer) -> None:
-        self._writer = writer
+    def __init__(self, source: Operand, bits: int, writer: Writer) -> None:
+        self._bits, self._writer = bits, writer
         #: The positions of the instructions that turn an integer into one of the limits.
         self.conversions: list[int] = []
         self._source = self._float(source, _DEEPEST)
 
     def range(self, ranges: list[Interval]) -> Interval:
         lo, hi = self._source.bounds(dict(zip(self.conversions, ranges, strict=True)))
-        if self._source.can_be_nan or not -(2.0**62) < lo <= hi < 2.0**62:
+        if self._source.can_be_nan and self._bits == 32:  # an f32 that is NaN then gives 0
+            lo, hi = min(lo, 0), max(hi, 0)
+        elif self._source.can_be_nan:
             return whole(64)
+        if not max(-lo, hi) < 2.0 ** (self._bits - 2) or lo > hi:
+            return whole(self._bits)
         return math.floor(lo), math.ceil(hi)
 
     def _float(self, operand: Operand, depth: int) -> _Float:

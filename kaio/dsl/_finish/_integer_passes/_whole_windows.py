@@ -66,7 +66,8 @@ def _stretch(code: Builder, body: list[Statement], start: int) -> tuple[list[Sta
     end, inner_end, is_used, has_effects = start, start, False, False
     for at, each in enumerate(body[start:limit], start):
         if type(each) is ir.Label:
-            if not all(start < source < limit for source in jumps_to[each.name]):
+            is_handler = each.name.startswith(("$fault", "$report"))
+            if is_handler or not all(start < source < limit for source in jumps_to[each.name]):
                 break
             inner_end = max(inner_end, *jumps_to[each.name], start)
         elif type(each) is ir.Instr:

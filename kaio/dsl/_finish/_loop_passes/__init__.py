@@ -6,6 +6,7 @@ registers have just been set, and has one jump back.
 
 from kaio.dsl._core._builder import Builder
 from kaio.dsl._finish._loop_passes._back_edge import with_conditional_back_edges
+from kaio.dsl._finish._loop_passes._float_counters import with_float_counters
 from kaio.dsl._finish._loop_passes._hoist import with_invariants_hoisted
 from kaio.dsl._finish._loop_passes._promote import with_elements_promoted
 from kaio.dsl._finish._loop_passes._sliding import with_window_tests_hoisted
@@ -19,5 +20,6 @@ def improve_loops(code: Builder, body: list[Statement]) -> list[Statement]:
         return body
     body = with_conditional_back_edges(with_invariants_hoisted(code, body), code.mutable)
     if code.options.sizes:
-        body = with_elements_promoted(code, with_window_tests_hoisted(code, body))
+        body = with_float_counters(code, with_window_tests_hoisted(code, body))
+        body = with_elements_promoted(code, body)
     return with_loading_loops_unrolled(code, body)
