@@ -23,6 +23,7 @@ from kaio.dsl._core._builder import Builder, flatten
 from kaio.dsl._core._refusal import DoesNotFit
 from kaio.dsl._finish._addresses import with_addresses_lowered
 from kaio.dsl._finish._integer_passes import improve_integers
+from kaio.dsl._finish._integer_passes._copies import without_repeated_loads
 from kaio.dsl._finish._loop_passes import improve_loops
 from kaio.dsl._finish._naming import with_readable_names
 from kaio.dsl._finish._ptxas_faults import avoid_ptxas_faults
@@ -83,7 +84,8 @@ def assemble(
     arrays = {p for each in arguments for p, spec in leaves(*each) if isinstance(spec, ArraySpec)}
     written, read_only = _use_read_only_cache(code, body, arrays)
     if code.options.sizes:
-        body = with_early_loads(with_arms_merged(code, with_whole_floats(code, body)))
+        body = with_whole_floats(code, without_repeated_loads(code, body))
+        body = with_early_loads(with_arms_merged(code, body))
     body = improve_loops(code, body)
     if code.options.sizes:
         body = with_native_choices(code, with_extremes_shortened(code, body))

@@ -61,20 +61,21 @@ def floor_divmod(a: Value, b: Value) -> tuple[Value, Value]:
         whole = integral(a, "rmi")
         # As in NumPy, both are NaN for an infinity.
         return select(abs(a) < math.inf, whole, math.nan), a - whole
-    return _by_distance(a, b)  # type: ignore[no-any-return]
+    return _by_size(a, b)  # type: ignore[no-any-return]
 
 
 @device_function
-def _by_distance(a: Any, b: Any) -> Any:
-    """A coordinate that is wrapped round has seldom gone further than one period."""
-    if (-b < a) & (a < b + b):
-        is_below, is_above = a < 0, a >= b
-        quotient = select(is_below, -1.0, select(is_above, 1.0, a * 0))
-        return quotient, select(is_below, a + b, select(is_above, a - b, abs(a)))
-    return _at_any_distance(a, b)
+def _by_size(a: Any, b: Any) -> Any:
+    """Most quotients are well within the precision, and most divisors are positive."""
+    if (abs(a) < b * 2.0 ** (FORMATS[a.dtype].precision - 2)) & (b < math.inf):
+        guess = integral(a / b, "rmi")
+        # The division may have rounded up to a whole number.
+        quotient = select(fma(-guess, b, a) < 0, guess - 1, guess)
+        return quotient, fma(-quotient, b, a)
+    return _of_any_size(a, b)
 
 
-def _at_any_distance(a: Value, b: Value) -> tuple[Value, Value]:
+def _of_any_size(a: Value, b: Value) -> tuple[Value, Value]:
     zero, r = constant(0, a.dtype), fmod(a, b)
     quotient = select(b == 0, a, a - r) / b
     wrong_side = (r != 0) & ((b < 0) ^ (r < 0))

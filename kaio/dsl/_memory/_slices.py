@@ -90,7 +90,7 @@ def slice_or_window(key: slice, extent: Any) -> tuple[Any, Any, Any]:
     assumed = emit_into(fresh(boolean), "likely.pred", compute(boolean, "mov.pred", is_whole))
 
     def either(whole: Any, usual: Any) -> Any:
-        if type(usual) is not Value:
+        if type(usual) is not Value or usual.reg is getattr(whole, "reg", None):
             return usual
         chosen = emit_into(fresh(i64), "selp.b64", whole, usual, assumed)
         return usual.but(reg=chosen.reg, block=chosen.block, origin=None)

@@ -154,3 +154,15 @@ def test_a_counter_in_f64_is_not_converted_in_the_loop():
             x[j] = j * dt
 
     assert "cvt.rn.f64" not in sample.ptx(small=True).partition("$for_j:")[2]
+
+
+def test_a_link_that_is_tested_and_followed_is_loaded_once(device):
+    @kaio.kernel
+    def roots(parent: Array[i32], out: Array[i32]):
+        j = i32(kaio.thread_idx.x)
+        while parent[j] != j:
+            j = parent[j]
+        out[kaio.thread_idx.x] = j
+
+    roots.configure(1, 5, device=device)(np.int32([0, 0, 1, 3, -3]), out := np.ones(5, np.int32))
+    assert out.tolist() == [0, 0, 0, 3, 0] and roots.ptx(small=True).count("ld.global") == 1

@@ -96,10 +96,10 @@ def test_remainders(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_remainders_by_one_and_near_one_period(dtype):
+def test_remainders_by_one_and_near_whole_periods(dtype):
     a, b = floats(dtype, 2)
     check([lambda a: np.divmod(a, 1), lambda a: a % 1.0, lambda a: a // 1], [a])
-    periods = np.resize(dtype([-1, -0.999, -1e-4, -0.0, 0, 0.5, 1, 1.999, 2]), len(b))
+    periods = np.resize(dtype([-77, -1, -0.999, -1e-4, -0.0, 0, 0.5, 1, 1.999, 3, 499]), len(b))
     with np.errstate(all="ignore"):
         check([np.divmod], [periods * b, b])
 

@@ -5,14 +5,19 @@ ptxas would too, but the PTX is for people to read, and the loop passes need to 
 
 from collections.abc import Sequence, Set
 from functools import partial
+from typing import TypeGuard
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder
 from kaio.dsl._finish._integer_passes._dominators import Dominators
 from kaio.dsl._finish._integer_passes._steps import step_operation
+from kaio.dsl._finish._queries import find_loops, is_a
+from kaio.ir._cleanup import clean_up
 from kaio.ir._flow import BasicBlock
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import with_registers
+
+_SHORT_LOOP = 64
 
 
 def without_copies(code: Builder, body: Sequence[Statement], copies: Set[str]) -> list[Statement]:
@@ -38,7 +43,8 @@ def without_copies(code: Builder, body: Sequence[Statement], copies: Set[str]) -
                 guard = instr.guard and rename(instr.guard)
                 result[at] = instr = code.with_operands(instr, map(rename, instr.operands), guard)  # type: ignore[arg-type]
                 reads = instr.registers()[0]
-            if not _is_arithmetic(instr) or len(tree.writes[writes[0].name]) > 1:
+            is_repeatable = _is_arithmetic(instr) or _is_cached_load(instr)
+            if not is_repeatable or len(tree.writes[writes[0].name]) > 1:
                 continue
             target, source = writes[0], instr.operands[1]
             if not all(tree.is_stable(reg.name, block, at) for reg in (target, *reads)):
@@ -57,6 +63,23 @@ def without_copies(code: Builder, body: Sequence[Statement], copies: Set[str]) -
                     code.name_register(source, *variable)
     reachable = sorted(tree.parent, key=lambda block: block.start)
     return [result[at] for block in reachable for at in tree.positions[block]]
+
+
+def without_repeated_loads(code: Builder, body: list[Statement]) -> list[Statement]:
+    """Make one of the read-only loads in `while parent[v] != v: v = parent[v]`.
+
+    ptxas would, if it did not first move the test to the end of the loop.
+    """
+    for top, end in find_loops(body):
+        loads = [each for each in body[top : min(end, top + _SHORT_LOOP)] if _is_cached_load(each)]
+        if len({(each.form, each.operands[1]) for each in loads}) < len(loads):
+            return clean_up(without_copies(code, body, set()))
+    return body
+
+
+def _is_cached_load(each: Statement) -> TypeGuard[ir.Instr]:
+    is_plain = is_a(each, "ld") and not each.guard and type(each.operands[0]) is ir.Reg
+    return is_plain and "nc" in each.form.modifiers  # type: ignore[union-attr]
 
 
 def _is_arithmetic(instr: ir.Instr) -> bool:
