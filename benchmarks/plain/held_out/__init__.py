@@ -1,0 +1,1 @@
+"""These kernels were written after the compiler was last tuned."""
