@@ -87,7 +87,7 @@ def test_it_counts_the_code_that_a_gpu_would_run_over_many_waves():
     for _ in range(3):  # so that the launcher has a wrapper, for code with checks
         scale[256, 256](x)
     profile = kaio.profile(scale[256, 256], x)
-    assert profile.instructions == kaio.stats(scale).instructions * (1 << 16) // 32
+    assert profile.instructions == kaio.stats(scale, small=True).instructions * (1 << 16) // 32
     with pytest.raises(kaio.OutOfBoundsError, match="axis 0"):
         scale[257, 256](x)
 
