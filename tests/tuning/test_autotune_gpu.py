@@ -59,7 +59,7 @@ def test_close_configurations_take_turns_and_the_fastest_wins(driver, monkeypatc
 
 def test_too_many_registers_are_skipped(gpu, monkeypatch):
     @kaio.autotune({"block": [1024, 64]})
-    @kaio.kernel
+    @kaio.kernel(any_size=True)  # or a single round would need no loop, and few registers
     def hungry(y: Array[f32], rounds: i32):
         if kaio.global_idx.x == 0:
             values = [y[i] for i in range(100)]
