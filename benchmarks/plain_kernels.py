@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import kaio
-from benchmarks.harness import compare_on_gpu, record
+from benchmarks.harness import compare_on_gpu
 from benchmarks.plain import CASES
 from benchmarks.plain.case import Case, Problem, compile_cuda
 
@@ -102,9 +102,6 @@ def summarise(times: dict[Case, tuple[float, float]]) -> None:
             f"{group} ({len(speeds)}): geometric mean {mean:.3f},"
             f" slowest {speeds[slowest]:.3f} ({slowest})"
         )
-    if len(times) == len(CASES):  # The mean of a part would mislead in the chart.
-        mean = statistics.geometric_mean(groups["all"].values())
-        record(f"{len(times)} plain kernels / CUDA C", mean)
 
 
 def main(argv: list[str] | None = None) -> int:
