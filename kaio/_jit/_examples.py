@@ -20,6 +20,7 @@ from kaio._types._annotations import (
 from kaio._types._dtypes import ScalarType, scalar_type
 from kaio._types._hints import RANKS
 from kaio._types._signature import field_path
+from kaio._types._sizes import Axis
 from kaio._types._structs import field_names
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._launch._arguments import Argument, Arguments, StructArgument
@@ -62,6 +63,11 @@ class _Examples(Arguments):
         self._function = function
         self._decided = {variable: dtype for variable, (dtype, _) in decided.items()}
         super().__init__(given, field_rules, default_float)
+
+    def size_of(self, axis: Axis) -> int | None:
+        """An array that stands for a type is empty, and has no sizes to compile for."""
+        is_empty = any(array.path == axis[0] and not any(array.shape) for array in self.arrays)
+        return None if is_empty else super().size_of(axis)
 
     def _bind(self, path: str, rule: Rule, value: Any, depth: int) -> Argument:
         if value is _NOT_GIVEN:

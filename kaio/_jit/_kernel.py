@@ -10,12 +10,12 @@ from typing import Any, overload
 
 from numpy.typing import DTypeLike
 
-from kaio._cache import BoundedDict
 from kaio._errors import ArgumentError, CompileError, InvalidConfigError
+from kaio._jit._variants import VariantCache
 from kaio._types._annotations import Annotations, Rule
 from kaio._types._dtypes import ScalarType, f32, f64, scalar_type
-from kaio._types._signature import Signature, Spec
-from kaio._types._sizes import SizeClasses
+from kaio._types._signature import Spec
+from kaio._types._sizes import SizeClasses, SizeOf
 from kaio.dsl._core._builder import Options
 from kaio.dsl._rewrite._source import remember_source
 from kaio.dsl._trace import Traced, are_traced, trace
@@ -84,8 +84,8 @@ class Kernel(Launchable):
         self._min_blocks = min_blocks
         self._any_size = any_size
         self._options = block, default_float, fma, check, cluster, min_blocks, any_size
-        self._compiled = BoundedDict[Any, Compiled](_CACHED_SPECIALISATIONS)
-        self._traced = BoundedDict[Any, Traced](_CACHED_SPECIALISATIONS)
+        self._compiled = VariantCache[Compiled](_CACHED_SPECIALISATIONS)
+        self._traced = VariantCache[Traced](_CACHED_SPECIALISATIONS)
 
     def __repr__(self) -> str:
         return f"<kernel {self._function.__qualname__}>"
@@ -212,25 +212,27 @@ class Kernel(Launchable):
     def _rules(self) -> list[Rule]:
         return [self._annotations.of_parameter(p) for p in self.__signature__.parameters.values()]
 
-    def _trace(self, specs: Specs, **options: Any) -> Traced:
+    def _trace(self, specs: Specs, size_of: SizeOf, **options: Any) -> Traced:
         with _compile_lock:
             options.update(cluster=self._cluster, min_blocks=self._min_blocks)
             settings = Options(block=self._block, fma=self._fma, **options)
-            return trace(self._function, specs, settings, self.__signature__)
+            return trace(self._function, specs, settings, self.__signature__, size_of)
 
     def _traced_for(
         self,
         specs: Specs,
         default_float: ScalarType,
+        size_of: SizeOf,
         target: str,
         numpy_types: bool = False,
         sizes: SizeClasses | None = None,
     ) -> Traced:
         key = specs, default_float, Target(target), numpy_types, sizes
-        traced = self._traced.get(key)
-        if traced is None or not traced.unchanged():
+        traced = next((t for t in self._traced.matches(key, size_of) if t.unchanged()), None)
+        if traced is None:
             options = {"default_float": default_float, "numpy_types": numpy_types, "sizes": sizes}
-            traced = self._traced[key] = self._trace(specs, target=key[2], **options)
+            traced = self._trace(specs, size_of, target=key[2], **options)
+            self._traced.add(key, traced.signature, traced)
         return traced
 
     def _arguments(self, values: tuple[Any, ...]) -> Arguments:
@@ -261,16 +263,21 @@ class Kernel(Launchable):
         sizes = None if self._any_size else classify(arguments, threads_along_x)
         large = sizes and (sizes.arrays, sizes.grid)
         key = specs, arguments.default_float, device, checked, distinct, large
-        if (compiled := self._compiled.get(key)) and compiled.serves(sizes):
-            return compiled
+        for compiled in self._compiled.matches(key, arguments.size_of):
+            if compiled.serves(sizes):
+                return compiled
         with _compile_lock:
-            if (compiled := self._compiled.get(key)) and compiled.serves(sizes):
-                return compiled  # another thread compiled it while this one waited
+            earlier = None
+            for compiled in self._compiled.matches(key, arguments.size_of):
+                if compiled.serves(sizes):
+                    return compiled  # another thread compiled it while this one waited
+                earlier = compiled.signature.sizes
             # These classes only ever widen, so numbers that vary soon stop recompiling.
-            if compiled and sizes and compiled.signature.sizes:
-                sizes = compiled.signature.sizes.widened_for(sizes)
+            if earlier and sizes:
+                sizes = earlier.widened_for(sizes)
             traced = self._trace(
                 specs,
+                arguments.size_of,
                 target=device._backend.info.target,
                 default_float=arguments.default_float,
                 checked=checked,
@@ -280,10 +287,9 @@ class Kernel(Launchable):
             traced.module.validate()
             image = device._cached_image(emit_ptx(traced.module, line_info=True))
             (entry,) = traced.module.kernels
-            assert isinstance(entry.interface, Signature)
             executable = Executable(device, image, entry, traced.module, checked)
-            compiled = Compiled(executable, entry.interface, traced.unchanged)
-            self._compiled[key] = compiled
+            compiled = Compiled(executable, traced.signature, traced.unchanged)
+            self._compiled.add(key, traced.signature, compiled)
             return compiled
 
 
@@ -292,7 +298,7 @@ class Specialization:
 
     def __init__(self, kernel: Kernel, arguments: Arguments) -> None:
         self._traced = functools.partial(
-            kernel._traced_for, arguments.specs(), arguments.default_float
+            kernel._traced_for, arguments.specs(), arguments.default_float, arguments.size_of
         )
         self._small = None if kernel._any_size else example_classes(arguments)
 

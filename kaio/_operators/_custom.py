@@ -17,8 +17,8 @@ from kaio._tuning._autotune._fit import Misfit, fitting
 from kaio._tuning._autotune._tuned import TunedKernel
 from kaio._tuning._autotune._variants import Names
 from kaio._types._binder import Binder
-from kaio._types._signature import VECTOR_BYTES, ConstSpec, Signature
-from kaio.ir import Target
+from kaio._types._signature import VECTOR_BYTES, ConstSpec
+from kaio._types._sizes import Axis, SizeOf, capped
 from kaio.runtime._launch._config import Dims
 from kaio.runtime._launch._launchable import is_plain
 
@@ -43,6 +43,8 @@ class _Traced(NamedTuple):
     effects: Effects
     #: Returns False once a value that the kernel captured has changed.
     is_current: Callable[[], bool]
+    #: The sizes that the kernel was compiled for.
+    fixed_sizes: dict[Axis, int]
 
 
 class KernelOperator(Operator):
@@ -140,6 +142,9 @@ class KernelOperator(Operator):
         # A TypeError is an unhashable constant, which tracing explains.
         except (KeyError, TypeError):
             traced = None
+        if traced and traced.fixed_sizes:
+            size_of = _sizes(dict(zip(paths(skeleton), leaves, strict=True)), framework)
+            traced = traced if all(size_of(k) == n for k, n in traced.fixed_sizes.items()) else None
         if traced is None or not traced.is_current():
             found = dict(zip(paths(skeleton), leaves, strict=True))
             traced = self._trace(skeleton, found, framework)
@@ -159,13 +164,16 @@ class KernelOperator(Operator):
         for kernel, values in self._variants(unflatten(skeleton, stand_ins.values())):
             try:
                 with contextlib.nullcontext() if kernel is self.kernel else fitting():
-                    found.append(_written(kernel, values, target))
+                    arguments = kernel._arguments(values)
+                    kinds = arguments.specs(), arguments.default_float
+                    found.append(kernel._traced_for(*kinds, _sizes(leaves, framework), target))
             except Misfit as misfit:
                 misfits.append(misfit)
         if not found:
             raise InvalidConfigError(f"no configuration of {self.name} fits: {misfits[0]}")
-        written = frozenset[str]().union(*(paths for paths, _ in found))
-        return _Traced(Effects(written, constant), found[0][1])
+        written = frozenset[str]().union(*(each.signature.written for each in found))
+        fixed = dict(size for each in found for size in each.signature.fixed_sizes)
+        return _Traced(Effects(written, constant), found[0].unchanged, fixed)
 
     def _stand_in(self, path: str, leaf: Any, framework: Framework) -> Any:
         """Return a concrete value of a tracer's type, for tracing the kernel."""
@@ -208,14 +216,14 @@ class KernelOperator(Operator):
         )
 
 
-def _written(
-    kernel: Kernel, values: tuple[Any, ...], target: Target
-) -> tuple[frozenset[str], Callable[[], bool]]:
-    arguments = kernel._arguments(values)
-    traced = kernel._traced_for(arguments.specs(), arguments.default_float, target)
-    interface = traced.module.kernels[0].interface
-    assert isinstance(interface, Signature)
-    return interface.written, traced.unchanged
+def _sizes(leaves: Named, framework: Framework) -> SizeOf:
+    """Return the real sizes of the arrays that stand-ins replace. Asking fixes a symbolic one."""
+
+    def size_of(axis: Axis) -> int | None:
+        view = framework.view(0, leaves.get(axis[0]), axis[0])
+        return capped(view.shape[axis[1]]) if view and axis[1] < len(view.shape) else None
+
+    return size_of
 
 
 class BaseCustomOp:

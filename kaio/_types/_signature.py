@@ -19,7 +19,7 @@ import numpy as np
 
 from kaio._types._divisors import Expression
 from kaio._types._dtypes import ScalarType
-from kaio._types._sizes import SizeClasses
+from kaio._types._sizes import Axis, SizeClasses
 from kaio._types._structs import is_numeric, is_simple, non_field_attributes
 from kaio.ir import Loc
 
@@ -220,3 +220,5 @@ class Signature(NamedTuple):
     sizes: SizeClasses | None = None
     #: The divisors whose reciprocals it takes as parameters.
     divisors: tuple[Expression, ...] = ()
+    #: The sizes that the kernel needed as constants, as `capped` gives them.
+    fixed_sizes: tuple[tuple[Axis, int], ...] = ()

@@ -5,7 +5,7 @@ they get a variant that takes 32 bits wherever that gives the same result. Many 
 lengths and radii from launch to launch, so those are constants until they are seen to change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 #: The largest small number. It leaves a 32-bit integer room for the sum of two.
@@ -16,6 +16,22 @@ TINY = 2**15
 _LARGEST_SETTING = 16
 #: An axis up to this long mostly holds coordinates or colours, whatever the other sizes do.
 _SHORT_AXIS = 4
+#: A kernel that needs an axis's size as a constant is compiled for each size up to this.
+LONGEST_FIXED = 64
+
+#: An argument's path, and one of its axes.
+Axis = tuple[str, int]
+#: Returns the size of an axis as `capped` does, or None if it is not known.
+SizeOf = Callable[[Axis], int | None]
+
+
+def capped(size: int) -> int:
+    """All sizes past the longest that can be fixed count as one."""
+    return LONGEST_FIXED + 1 if size > LONGEST_FIXED else int(size)
+
+
+def fixed_condition(name: str, size: int) -> str:
+    return f"{name} >= {size}" if size > LONGEST_FIXED else f"{name} == {size}"
 
 
 class Bounds(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 from kaio import ir
 from kaio._types._dtypes import ScalarType, boolean, i64, u8, u64
 from kaio._types._signature import VECTOR_BYTES, ArraySpec, ConstSpec, ScalarSpec, Spec, field_path
-from kaio._types._sizes import SMALL
+from kaio._types._sizes import LONGEST_FIXED, SMALL
 from kaio._types._structs import ON_HOST, rebuild
 from kaio.dsl._core._refusal import Poison
 from kaio.dsl._core._value import Value, compute, register_type, trailing_zeros
@@ -24,6 +24,7 @@ class Parameters:
         self._trace = trace
         self.declared: list[ir.Param] = []
         sizes = trace.code.options.sizes
+        self._fixed = dict(trace.code.options.fixed_sizes)
         self._small_arrays = sizes.arrays if sizes else frozenset()
         self._bounds = {each[:2]: each[2:] for each in (sizes.bounds if sizes else ())}
 
@@ -66,12 +67,15 @@ class Parameters:
         self._trace.code.name_register(base.register, path)
         base.zeros = trailing_zeros(VECTOR_BYTES if spec.aligned else itemsize)
         row_zeros = trailing_zeros(VECTOR_BYTES // itemsize) if spec.aligned else 0
-        shape = [self._scalar(f"{path}_size{axis}", i64) for axis in range(spec.ndim)]
+        shape: list[Any] = [self._scalar(f"{path}_size{axis}", i64) for axis in range(spec.ndim)]
         is_small = path in self._small_arrays
         if not is_small:
             self._trace.code.large_arrays.add(path)
         for axis, extent in enumerate(shape):
-            bounded(extent, 0, i64.max)
+            fixed = self._fixed.get((path, axis))
+            bounded(extent, fixed or 0, i64.max)
+            self._trace.code.axes[extent.register] = path, axis
+            shape[axis] = extent if fixed is None or fixed > LONGEST_FIXED else fixed
             bounds = self._bounds.get((path, axis), (0, SMALL if is_small else i64.max))
             self._trace.code.bounds[extent.register.name] = bounds
         strides: list[Any] = [
@@ -82,7 +86,7 @@ class Parameters:
         if spec.layout == "rows":
             strides.append(1)
         elif spec.layout == "contiguous" and shape:
-            if row_zeros and spec.ndim > 1:
+            if row_zeros and spec.ndim > 1 and isinstance(shape[-1], Value):
                 shape[-1].zeros = row_zeros
                 self._trace.code.row_lengths[shape[-1].register] = path
             strides = list(contiguous_strides(shape))
@@ -91,11 +95,12 @@ class Parameters:
             path, spec.dtype, "global", base, 0, tuple(shape), tuple(strides), frozenset([path])
         )
 
-    def _note_exact_strides(self, shape: list[Value], strides: list[Any]) -> None:
+    def _note_exact_strides(self, shape: list[Any], strides: list[Any]) -> None:
         bounds, product = self._trace.code.bounds, 1
         for extent, stride in zip(shape[:0:-1], strides[-2::-1], strict=True):
-            least, most = bounds[extent.register.name]
+            least, most = bounds[extent.register.name] if type(extent) is Value else [extent] * 2
             if least != most:
                 return
             product *= most
-            bounds[stride.register.name] = product, product
+            if type(stride) is Value and stride.reg:
+                bounds[stride.register.name] = product, product

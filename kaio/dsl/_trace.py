@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from kaio import ir
 from kaio._errors import CompileError
 from kaio._types._dtypes import device_conversion
-from kaio._types._signature import Spec
+from kaio._types._signature import Signature, Spec
+from kaio._types._sizes import LONGEST_FIXED, Axis, SizeOf
 from kaio.dsl import _semantics
 from kaio.dsl._core._builder import Builder, Options, active_builder
 from kaio.dsl._core._refusal import Refusal
@@ -34,6 +35,12 @@ class Traced(NamedTuple):
     #: Whether all that the kernel read from outside itself is still as it was.
     unchanged: Callable[[], bool]
 
+    @property
+    def signature(self) -> Signature:
+        interface = self.module.kernels[0].interface
+        assert isinstance(interface, Signature)
+        return interface
+
 
 def are_traced(values: Any) -> bool:
     """Whether these come from a kernel that is being traced."""
@@ -45,6 +52,7 @@ def trace(
     arguments: Sequence[tuple[str, Spec]],
     options: Options,
     signature: inspect.Signature,
+    size_of: SizeOf,
 ) -> Traced:
     """Compile `function` for arguments of these kinds. The module is not yet validated."""
     if type(function) is not FunctionType:
@@ -55,7 +63,7 @@ def trace(
     gc.disable()
     try:
         return _trace_repeatably(
-            functools.partial(_trace_with_retries, function, arguments, options, signature)
+            functools.partial(_trace_with_cures, function, arguments, options, signature, size_of)
         )
     except (Exception, Refusal) as error:
         failure = compile_error(error, function)
@@ -91,6 +99,44 @@ def _trace_repeatably(attempt: Callable[[], tuple[ir.PtxModule, Captures]]) -> T
         for slot in changed:
             captures.accept(slot)
     return Traced(module, captures.checker())
+
+
+def _trace_with_cures(
+    function: FunctionType,
+    arguments: Sequence[tuple[str, Spec]],
+    options: Options,
+    signature: inspect.Signature,
+    size_of: SizeOf,
+) -> tuple[ir.PtxModule, Captures]:
+    """Trace, and again for as long as a refusal names something that the next trace can change."""
+    while True:
+        try:
+            return _trace_with_retries(function, arguments, options, signature)
+        except Refusal as refusal:
+            options = _cured(options, refusal, size_of)
+
+
+def _cured(options: Options, refusal: Refusal, size_of: SizeOf) -> Options:
+    """Return the options for another trace, or raise the refusal if none would do better."""
+    if not refusal.array_makers <= options.array_makers:
+        return options._replace(array_makers=options.array_makers | refusal.array_makers)
+    fixed, new = dict(options.fixed_sizes), list[tuple[Axis, int]]()
+    for path, axis in sorted(refusal.axes - fixed.keys()):
+        if (size := size_of((path, axis))) is None:
+            refusal.explain(
+                f"A launch would compile it for {path}.shape[{axis}]. Without one, give "
+                "specialize(...) an example array."
+            )
+            raise refusal
+        new.append(((path, axis), size))
+    if new:
+        return options._replace(fixed_sizes=(*options.fixed_sizes, *new))
+    for path, axis in sorted(refusal.axes):
+        refusal.explain(
+            f"A kernel is compiled for a size of up to {LONGEST_FIXED}, and "
+            f"{path}.shape[{axis}] is larger."
+        )
+    raise refusal
 
 
 def _trace_with_retries(*job: Any) -> tuple[ir.PtxModule, Captures]:

@@ -88,14 +88,14 @@ class Search:
         arguments = variant.arguments(self._args)
         target = str(self._device.info().target)
         with fitting():
-            module, unchanged = kernel._traced_for(
-                arguments.specs(), arguments.default_float, target
+            module, unchanged = traced = kernel._traced_for(
+                arguments.specs(), arguments.default_float, arguments.size_of, target
             )
             module.validate()
         shared_bytes = None if callable(request.shared_bytes) else setup.shared_bytes
         identity = [emit_ptx(module), kernel._asks_for_checks()]
         launch = [setup.block, setup.cluster, shared_bytes, setup.cooperative]
-        written = module.kernels[0].interface.written  # type: ignore[attr-defined]
+        written = traced.signature.written
         self.candidates[index] = Candidate(
             variant, grid, setup, written, unchanged, [*identity, *launch]
         )

@@ -9,7 +9,7 @@ from kaio import ir
 from kaio._errors import CompileError
 from kaio._types._dtypes import ScalarType, f32
 from kaio._types._signature import DeclaredArray, Site, TensorMapSpec
-from kaio._types._sizes import SizeClasses
+from kaio._types._sizes import Axis, SizeClasses
 from kaio.dsl._core import _pseudo
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._semantics import Semantics
@@ -44,6 +44,10 @@ class Options(NamedTuple):
     numpy_types: bool = False
     #: Which numbers of the launch are small. With None, the code is right for any.
     sizes: SizeClasses | None = None
+    #: The sizes that an earlier trace needed as constants, as `capped` gives them.
+    fixed_sizes: tuple[tuple[Axis, int], ...] = ()
+    #: The calls whose NumPy arrays an earlier trace needed to hold run-time values.
+    array_makers: frozenset[Hashable] = frozenset()
 
 
 class BasicBlock:
@@ -124,11 +128,15 @@ class Builder:
         self.special_registers: dict[str, ir.Reg] = {}
         #: The least and the most that the parameters and special registers hold, by register name.
         self.bounds: dict[str, tuple[int, int]] = {}
+        #: The axis whose size each parameter's register holds.
+        self.axes: dict[Operand, Axis] = {}
         #: The arguments that may be too large for 32-bit indices.
         self.large_arrays: set[str] = set()
         self.dynamic_shared: ir.Variable | None = None
         #: The names of the constant tables in global memory, by their contents.
         self.tables: dict[bytes, str] = {}
+        #: The calls in the kernel that made each of those, if any did.
+        self.table_makers: dict[frozenset[str], set[Hashable]] = {}
         self.setup: KernelSetup | None = None
         #: The instructions after which a thread must exit if another has reported a fault, by id.
         self.fault_exits: dict[int, ir.Instr] = {}

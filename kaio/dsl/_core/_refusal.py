@@ -1,10 +1,16 @@
 """The exceptions that reject a kernel, and the markers for unusable variables."""
 
+from collections.abc import Hashable
 from typing import Any, NoReturn
 
 
 class Refusal(BaseException):
     """Becomes a CompileError. It is no Exception, so a kernel's own `except` can't hide it."""
+
+    #: Another trace may succeed with the sizes of these axes as constants,
+    axes: frozenset[tuple[str, int]] = frozenset()
+    #: or with run-time values in the NumPy arrays that these calls make.
+    array_makers: frozenset[Hashable] = frozenset()
 
     def explain(self, note: str) -> None:
         """Add a note about the context, unless code nearer to the cause has added one."""
@@ -30,13 +36,16 @@ UNSET = Unset()
 class Poison:
     """What a variable holds after a merge of paths whose values conflict. Using it is an error."""
 
-    __slots__ = ("_reason",)
+    __slots__ = ("_array_makers", "_reason")
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, array_makers: frozenset[Hashable] = frozenset()) -> None:
         object.__setattr__(self, "_reason", reason)
+        object.__setattr__(self, "_array_makers", array_makers)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise Refusal(self._reason)
+        refusal = Refusal(self._reason)
+        refusal.array_makers = self._array_makers
+        raise refusal
 
     def __getattr__(self, name: str) -> NoReturn:
         self._refuse()

@@ -8,8 +8,9 @@ import numpy as np
 
 from kaio import ir
 from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType, bf16, boolean, f16, f32, f64, i64, u64
+from kaio.dsl._core._axes import needs_constants
 from kaio.dsl._core._builder import BasicBlock, active_builder, builder
-from kaio.dsl._core._refusal import NeedsConstant, Refusal
+from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._semantics import Semantics
 from kaio.dsl._core._weak import TYPED
 from kaio.ir._operands import Operand
@@ -182,11 +183,12 @@ class Value:
 
     def _known(self, use: str) -> Any:
         if not self.is_constant:
-            raise NeedsConstant(
+            raise needs_constants(
                 f"Python needs {use} here at compile time, but this {self.dtype} is known only "
                 "when the kernel runs\n"
                 "Pass the value as a kaio.Const, or unroll the loop it comes from with "
-                "kaio.unroll(...)."
+                "kaio.unroll(...).",
+                [self.reg] if self.reg else [],
             )
         return self.const
 

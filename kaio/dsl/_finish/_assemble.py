@@ -112,6 +112,7 @@ def assemble(
         or any(is_a(each, "wgmma.mma_async") or can_wait_for_exited_warp(each) for each in body),
         code.options.sizes,
         tuple(divisors),
+        code.options.fixed_sizes,
     )
     inside = [v for v in variables if v.space != "global" and not v.extern]
     kernel = ir.Kernel(

@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kaio._types._dtypes import ScalarType, f64
 from kaio.dsl._core._origins import PendingAddress, PendingEstimate
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
 from kaio.dsl._core._traced_object import Name, TracedObject
 from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import CountedInt, counted_from
+from kaio.dsl._flow._made_arrays import makers_of, needs_registers
 from kaio.dsl._flow._snapshots import Group, Saved, Snapshot
 from kaio.dsl._flow._state import Trace
 from kaio.dsl._flow._variable_names import named
@@ -121,11 +124,12 @@ class Merge:
         merged = self._contents(container, versions, lambda: self._name(container))
         if merged is None:
             how = "length or keys" if first.kind.mergeable else "contents"
-            raise Refusal(
+            raise needs_registers(
                 f"the {how} of {self._name(container)}, a Python {type(container).__name__}, would "
                 "depend on what happens when the kernel runs\n"
                 "Give it a fixed size before the branch or loop and assign to its items, or use a "
-                "kaio.local(...) array with a count."
+                "kaio.local(...) array with a count.",
+                container,
             )
         return merged
 
@@ -257,9 +261,11 @@ class Merge:
             advice = "Give it a value before the branch or loop."
         elif all(map(is_number, items)):
             advice = "Convert it to one type on every path, with f32(...), i32(...) or the like."
+        elif all(_is_array(item) for item in items):
+            advice = "Give it one dtype and shape, and take .copy() of a view or a captured array."
         else:
             advice = "Only numbers, array views and containers of them can vary at run time."
-        return Poison(f"{name} can't be used here: it is {story}\n{advice}")
+        return Poison(f"{name} can't be used here: it is {story}\n{advice}", makers_of(items))
 
     def alias_pairs(self) -> Iterator[tuple[Any, Any]]:
         """Yield each copy with every surviving container that it may be on some path."""
@@ -281,6 +287,10 @@ class Merge:
         for copy, other in list(self.alias_pairs()):
             self.trace.aliases.setdefault(id(copy), {})[id(other)] = other
             self.trace.aliases.setdefault(id(other), {})[id(copy)] = copy
+
+
+def _is_array(item: Any) -> bool:
+    return (item.python_type() if isinstance(item, TracedObject) else type(item)) is np.ndarray
 
 
 def _estimated(item: Number) -> Value:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kaio.dsl._core._value import Value
+from kaio.dsl._flow._made_arrays import makers_of
 from kaio.dsl._flow._state import Trace, active_trace, current
 from kaio.dsl._flow._untracked import check_position
 from kaio.dsl._host._reach import Reach
@@ -71,4 +72,6 @@ def captured_table(data: np.ndarray[Any, Any]) -> ArrayValue:
     if id(data) in trace.captures.outside:  # the kernel can't write to it
         trace.table_bytes[id(data)] = content
     trace.captures.buffers.read(data)
-    return table(data, content)
+    view = table(data, content)
+    trace.code.table_makers.setdefault(view.roots, set()).update(makers_of([data]))
+    return view

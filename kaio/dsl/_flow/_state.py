@@ -78,6 +78,8 @@ class Trace:
         self.declared: dict[int, Any] = {}
         #: The contents of the captured tables, by id, so that each use need not copy one.
         self.table_bytes: dict[int, bytes] = {}
+        #: A `MadeArray` for each NumPy array that the kernel has made, by its id.
+        self.made_arrays: dict[int, Any] = {}
         self._steps = 0
 
     def step(self, count: int = 1) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 import attrs
 
 from kaio._types._dtypes import i64, u64
-from kaio.dsl._core._refusal import NeedsConstant, Refusal
+from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import COUNTED, DERIVED, PYTHON, CountedInt
+from kaio.dsl._memory._arrays import constant_sizes
 from kaio.dsl._memory._slices import range_length
 from kaio.dsl._scalar._integers import bounded
 from kaio.dsl._scalar._operators import conversion
@@ -78,9 +79,7 @@ class Steps:
     def __iter__(self) -> Iterator[Any]:
         known = self.constant_range()
         if known is None:
-            raise NeedsConstant(
-                "the length of this sequence is known only when the kernel runs, and Python needs "
-                "it here\nLoop over it with a `for` statement, or make its bounds constants."
-            )
+            bounds = self.start, self.stop, self.step
+            known = range(*constant_sizes(bounds, "the length of this sequence"))
         counters = map(CountedInt, known)
         return map(self.item, counters) if self.item else counters

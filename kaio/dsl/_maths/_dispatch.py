@@ -16,6 +16,7 @@ from kaio.dsl._python._calls import has_traced_values
 from kaio.dsl._python._hooks import iterate
 from kaio.dsl._scalar._operators import operate, operate_unary
 from kaio.dsl._scalar._promote import describe, number, with_weakness
+from kaio.dsl._thread_arrays._operands import elementwise, is_operand
 
 Function = Callable[..., Any]
 
@@ -100,7 +101,6 @@ _INSTEAD = {
     "lcm": "Write abs(a // math.gcd(a, b) * b).",
     "float_power": "Write f64(x) ** y.",
     "logaddexp": "Write max(a, b) + math.log1p(math.exp(-abs(a - b))).",
-    "matmul": "Write the sum of products as a loop.",
 }
 _OTHERWISE = "Write it as a Python function, or index a NumPy array of its values as a table."
 
@@ -116,6 +116,9 @@ def call_maths(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     for each in (each for each in args if isinstance(each, TracedObject)):
         if (result := each.apply_maths(function, *args, **kwargs)) is not NotImplemented:
             return result
+    given = [each for each in (*args, *kwargs.values()) if each is not None]
+    if not from_math and all(map(is_operand, given)) and not all(map(_is_scalar, given)):
+        return _on_each(function, args, kwargs)
     # Other libraries make ufuncs too, and theirs may share a name but not a meaning.
     is_numpys = getattr(np, name, None) is function
     label = f"math.{name}()" if from_math else f"np.{name}()" if is_numpys else f"{name}()"
@@ -142,6 +145,25 @@ def call_maths(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return value if name == "where" or value.weak else with_weakness(value, *given)
 
     return tuple(map(finished, result)) if type(result) is tuple else finished(result)
+
+
+def _is_scalar(item: Any) -> bool:
+    return is_number(item) or (isinstance(item, np.ndarray) and not item.ndim)
+
+
+def _on_each(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Apply a function of NumPy's to each element of its operands."""
+    _check_call(function, f"np.{function.__name__}()", len(args), kwargs)
+    slots = [*args, *kwargs.values()]
+
+    def on_scalars(*scalars: Any) -> Any:
+        rest = iter(scalars)
+        given = [each if each is None else next(rest) for each in slots]
+        named = dict(zip(kwargs, given[len(args) :], strict=True))
+        result = call_maths(function, *given[: len(args)], **named)
+        return result[()] if type(result) is np.ndarray else result
+
+    return elementwise(on_scalars, *(each for each in slots if each is not None))
 
 
 def _check_call(function: Any, label: str, count: int, kwargs: dict[str, Any]) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 from kaio import ir
 from kaio._types._dtypes import ScalarType, f64, i32, i64, scalar_type
 from kaio._types._signature import VECTOR_BYTES, DeclaredArray
+from kaio.dsl._core._axes import needs_constants
 from kaio.dsl._core._builder import builder
-from kaio.dsl._core._refusal import NeedsConstant, Refusal
+from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, compute, trailing_zeros
 from kaio.dsl._memory._addressing import as_index
 from kaio.dsl._memory._arrays import ArrayValue, contiguous_strides
@@ -112,10 +113,11 @@ def constant_shape(shape: Any) -> tuple[int, ...]:
     for extent in shape if isinstance(shape, tuple | list) else (shape,):
         extent = as_index(extent, "a size")
         if isinstance(extent, Value):
-            raise NeedsConstant(
+            raise needs_constants(
                 "the shape of this array must be known at compile time\n"
                 "Use a constant or a kaio.Const parameter, fix the block with "
-                "@kaio.kernel(block=...), or use kaio.dynamic_shared."
+                "@kaio.kernel(block=...), or use kaio.dynamic_shared.",
+                [extent.register],
             )
         sizes.append(extent)
     if not sizes or min(sizes) < 0:

@@ -11,10 +11,11 @@ import numpy as np
 
 from kaio._types._dtypes import ScalarType, boolean, i64, u32
 from kaio._types._hints import RANKS, Array
+from kaio.dsl._core._axes import needs_constants
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._origins import PendingAddress
-from kaio.dsl._core._refusal import UNSET, NeedsConstant, Poison, Refusal, usable
+from kaio.dsl._core._refusal import UNSET, Poison, Refusal, usable
 from kaio.dsl._core._traced_object import LoopMerger, Merger, Name, TracedObject
 from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import FLOAT64, PYTHON
@@ -32,6 +33,17 @@ def contiguous_strides(shape: Sequence[Any]) -> Extents:
     for extent in reversed(shape[1:]):
         strides.insert(0, strides[0] * extent)
     return tuple(strides)
+
+
+def constant_sizes(sizes: Sequence[Any], what: str) -> tuple[int, ...]:
+    """Return integers that must be known now. `what` names them for the error."""
+    if unknown := [each.register for each in sizes if type(each) is Value and each.reg]:
+        raise needs_constants(
+            f"{what} is known only when the kernel runs, and Python needs it here\nLoop over it "
+            "with a `for` statement, index it, or unpack it as in `x, y, z = a[i]`.",
+            unknown,
+        )
+    return tuple(map(operator.index, sizes))
 
 
 def _is_sequence(item: Any) -> bool:
@@ -116,8 +128,7 @@ class ArrayValue(TracedObject):
         value = self.dtype.itemsize if name == "itemsize" else getattr(self, name, UNSET)
         if value is UNSET:
             raise AttributeError(
-                f"an array has no attribute {name!r} in a kernel\nA kernel works on one element at "
-                "a time: use a loop, or a built-in function such as sum(a) or max(a)."
+                f"an array has no attribute {name!r} in a kernel\nWrite it as a loop."
             )
         return value
 
@@ -277,6 +288,13 @@ class ArrayValue(TracedObject):
         for at, each in enumerate(items):
             self[at] = each
 
+    def is_at(self, key: Any, view: "ArrayValue") -> bool:
+        """Whether `self[key]` is certain to be this very view."""
+        own = self._view(key)
+        ours, theirs = ((e.dtype, e.space, e.ndim, e.offset) for e in (own, view))
+        numbers = ((e.base, *e.shape, *e.steps) for e in (own, view))
+        return ours == theirs and all(map(_same, *numbers))
+
     def element(self, key: Any, writing: bool = False) -> _access.Pointer:
         """Return the address of one element."""
         view = self._view(key)
@@ -287,10 +305,12 @@ class ArrayValue(TracedObject):
     def pointer(self, writing: bool = False) -> _access.Pointer:
         """Return the address of the first element."""
         if writing and not self.writable:
-            raise Refusal(
+            refusal = Refusal(
                 f"{self.name} is a NumPy array that the kernel captured, so it is read-only\n"
                 "Pass it as an argument to write to it."
             )
+            refusal.array_makers = frozenset(builder().table_makers.get(self.roots, ()))
+            raise refusal
         return _access.Pointer(self.space, self.base, self.offset, self.roots)
 
     def load(self, index: Any, count: Any, fill: Any = None) -> tuple[Value, ...]:
@@ -333,20 +353,18 @@ class ArrayValue(TracedObject):
         return attrs.evolve(self, base=base, offset=self.offset + moved, shape=sizes, steps=strides)
 
     def __len__(self) -> int:
-        if isinstance(self.shape[0], Value):
-            raise NeedsConstant(
-                f"the length of {self.name} is known only when the kernel runs, and Python needs "
-                "it here\nLoop over it with a `for` statement, or take a slice of a fixed length "
-                "with .load(index, count)."
-            )
-        return int(self.shape[0])
+        return self.constant_shape(1)[0]
+
+    def constant_shape(self, axes: int | None = None) -> tuple[int, ...]:
+        """Return the sizes of the first few axes, or of all, for code that must know them."""
+        return constant_sizes(self.shape[:axes], f"the shape of this part of {self.name}")
 
     def __iter__(self) -> Iterator[Any]:
         return (self[at] for at in range(len(self)))
 
     def _not_a_number(self, *_: Any, **__: Any) -> NoReturn:
         raise Refusal(
-            f"{self.name} is a whole array, and a kernel computes one element at a time\n"
+            f"{self.name} is a whole array, and one number is needed here\n"
             f"Index it, as in {self.name}[i]."
         )
 
@@ -362,7 +380,7 @@ class ArrayValue(TracedObject):
 
     def __copy__(self) -> NoReturn:
         raise Refusal(
-            f"{self.name} can't be copied whole\nCopy its elements to a kaio.local array."
+            f"{self.name} can't be copied whole\nUse its method .copy(), or a kaio.local array."
         )
 
     def __deepcopy__(self, memo: Any) -> NoReturn:

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from kaio._types._dtypes import boolean, i64, u64
-from kaio.dsl._core._value import Value, compute, emit_into, fresh
+from kaio.dsl._core._value import Value, compute
 from kaio.dsl._memory._addressing import as_index, constant_difference
 from kaio.dsl._scalar._operators import conversion, extremum, select, size
 from kaio.dsl._scalar._promote import typed
@@ -87,12 +87,12 @@ def slice_or_window(key: slice, extent: Any) -> tuple[Any, Any, Any]:
     if window is None:
         return slice_axis(key, extent)
     first, count, is_whole = window
-    assumed = emit_into(fresh(boolean), "likely.pred", compute(boolean, "mov.pred", is_whole))
+    assumed = compute(boolean, "likely.pred", compute(boolean, "mov.pred", is_whole))
 
     def either(whole: Any, usual: Any) -> Any:
         if type(usual) is not Value or usual.reg is getattr(whole, "reg", None):
             return usual
-        chosen = emit_into(fresh(i64), "selp.b64", whole, usual, assumed)
+        chosen = compute(i64, "selp.b64", whole, usual, assumed)
         return usual.but(reg=chosen.reg, block=chosen.block, origin=None)
 
     index, length, step = slice_axis(key, extent)

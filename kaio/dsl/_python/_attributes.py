@@ -20,6 +20,7 @@ from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import class_attribute, special
 from kaio.dsl._rewrite._user_code import is_traceable, is_untraced
 from kaio.dsl._scalar._promote import typed
+from kaio.dsl._thread_arrays._operands import is_array
 
 _OWN = {Value, ScalarType}
 _PYTHON_TYPES = {"f": float, "b": bool}
@@ -33,6 +34,10 @@ def attribute(holder: Any, name: str) -> Any:
     if cls in _OWN:
         value = getattr(holder, name, UNSET)
         return _as_in_numpy(holder, name) if value is UNSET else value
+    if is_array(holder) and name not in cls.public:
+        from kaio.dsl._thread_arrays._functions import method_of  # few kernels need it
+
+        return method_of(holder, name) or holder.attribute_in_kernel(name)
     if issubclass(cls, TracedObject):
         return holder.attribute_in_kernel(name)
     if cls is np.ndarray and name == "load":

@@ -25,19 +25,20 @@ from kaio.dsl._python import _attributes as attributes
 from kaio.dsl._python import _hooks as hooks
 from kaio.dsl._python import _iteration as iteration
 from kaio.dsl._python import _library as library
+from kaio.dsl._python import _operators as operators
 from kaio.dsl._python import _text as text
 from kaio.dsl._python._calls import call, has_traced_values
 from kaio.dsl._python._comparisons import compare
 from kaio.dsl._python._native import evaluate, native
 from kaio.dsl._python._replacements import BY_TYPE, Function, register
 from kaio.dsl._scalar._casts import to_integer
-from kaio.dsl._scalar._fusing import rounded
 from kaio.dsl._scalar._integers import COMPARISONS
 from kaio.dsl._scalar._operators import conversion, divide_with_remainder
 from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import SYMBOLS, Promoted, number, promote_all, typed, with_weakness
 from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._reports import check
+from kaio.dsl._thread_arrays._operands import are_arrays, elementwise
 
 _STANDS_FOR: dict[type, type] = {CountedInt: int, Steps: range}
 
@@ -92,14 +93,16 @@ def _float(value: Value) -> Value:
 
 
 def _divmod(a: Any, b: Any) -> Any:
-    if not hooks.are_typed_numbers(a, b):
-        return hooks.dispatch("__divmod__", "__rdivmod__", a, b, divmod)
+    if are_arrays(a, b):
+        return elementwise(_divmod, a, b)
+    if not operators.are_typed_numbers(a, b):
+        return operators.dispatch("__divmod__", "__rdivmod__", a, b, divmod)
     return divide_with_remainder(number(a), number(b))
 
 
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
-        return hooks.binary("pow", base, exp)
+        return operators.binary("pow", base, exp)
     if has_traced_values((base, exp, mod)):
         raise Refusal(
             "pow() with a modulus takes no run-time values\nSquare and multiply in a loop."
@@ -203,14 +206,14 @@ def _collect_keys(kind: type, *items: Any) -> Any:
     return kind(*(map(as_key, hooks.unpackable(each)) for each in items))
 
 
-def _operators() -> dict[Any, Function]:
+def _operator_functions() -> dict[Any, Function]:
     table: dict[Any, Function] = {}
     for op in SYMBOLS:
-        table[getattr(operator, f"__{op}__")] = functools.partial(hooks.binary, op)
+        table[getattr(operator, f"__{op}__")] = functools.partial(operators.binary, op)
     for op in COMPARISONS:
         table[getattr(operator, op)] = functools.partial(compare, op)
     for op in ("neg", "pos", "invert", "abs"):
-        table[getattr(operator, op)] = functools.partial(hooks.unary, op)
+        table[getattr(operator, op)] = functools.partial(operators.unary, op)
     table[operator.is_] = functools.partial(compare, "is")
     table[operator.is_not] = functools.partial(compare, "is not")
     table[operator.not_] = lambda item: hooks.negation(hooks.truth(item))
@@ -241,10 +244,10 @@ def _whole(rounder: Function) -> Function:
 
 
 _REPLACEMENTS: dict[Any, Function] = {
-    **_operators(),
+    **_operator_functions(),
     **{dtype.type: scalar for dtype, scalar in NUMPY_OWN_TYPES.items() if scalar is not f64},
     np.float64: _on_values(np.float64, "__float__", f64),
-    abs: functools.partial(hooks.unary, "abs"),
+    abs: functools.partial(operators.unary, "abs"),
     all: library.all_,
     any: library.any_,
     bool: lambda item=False: hooks.python_bool(hooks.truth(item)),
@@ -334,8 +337,12 @@ def fold(function: Any, items: Any, keep: Any, element: Any, /, *args: Any, **kw
     for builtin, loop in ((sum, library.sum_), (any, library.any_), (all, library.all_)):
         if function is builtin:
             return loop(items, keep, element, *args, **kwargs)
+
+    def whole(item: Any) -> Any:
+        return operators.multiplied_out(element(item))
+
     if keep is None and any(function is each for each in (min, max, math.prod)):
-        return call(function, iteration.map_(lambda x: rounded(element(x)), items), *args, **kwargs)
+        return call(function, iteration.map_(whole, items), *args, **kwargs)
     place = "the filter of a comprehension"
     kept = (x for x in hooks.iterate(items) if not keep or hooks.static_condition(keep(x), place))
-    return call(function, (rounded(element(x)) for x in kept), *args, **kwargs)
+    return call(function, map(whole, kept), *args, **kwargs)

@@ -1,7 +1,8 @@
 """Every call in a kernel comes here, and is traced inline, replaced, or run as it is."""
 
 import functools
-from types import FunctionType, MethodType
+import operator
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, get_origin
 
 import numpy as np
@@ -25,10 +26,17 @@ from kaio.dsl._rewrite._user_code import (
     is_unrelated_library,
 )
 from kaio.dsl._scalar._reports import Text
+from kaio.dsl._thread_arrays._made import made_by
+from kaio.dsl._thread_arrays._operands import is_operand
+
+_NUMPY_KINDS = {FunctionType, BuiltinFunctionType, type(np.sum)}
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = _call(function, args, kwargs)
+    if type(result) is np.ndarray:
+        given = *args, *kwargs.values(), getattr(function, "__self__", None)
+        return made_by(getattr(function, "__name__", ""), result, given)
     # Untraced functions such as abs() return a plain int for a CountedInt, so mark it again.
     if type(result) in (int, tuple) and not is_traceable(getattr(function, "__func__", function)):
         given = *args, getattr(function, "__self__", None)
@@ -43,6 +51,8 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kind = type(function)
     if kind is MethodType:
         return call(function.__func__, function.__self__, *args, **kwargs)
+    if replacement := _for_run_time_arrays(function, args, kwargs):
+        return replacement(*args, **kwargs)
     if kind is FunctionType:
         if HOOKS_NAME in function.__code__.co_freevars:
             return function(*args, **kwargs)
@@ -84,6 +94,28 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     elif hasattr(function, "cache_info") and has_traced_values((args, kwargs)):
         return call(function.__wrapped__, *args, **kwargs)
     return native(function, *args, **kwargs)
+
+
+def _for_run_time_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Return the replacement for a function or a method of NumPy that is given run-time values."""
+    owner = function.__self__ if type(function) is BuiltinFunctionType else None
+    is_method = type(owner) is np.ndarray
+    if not is_method and not _is_numpys(function):
+        return None
+    if not (all(map(is_operand, args[:1])) and has_traced_values((args, kwargs))):
+        return None
+    from kaio.dsl._thread_arrays import _functions  # few kernels need it
+
+    if is_method and function.__name__ == "fill":
+        return functools.partial(semantics().call, operator.setitem, owner, ...)
+    if is_method:
+        return _functions.method_of(owner, function.__name__)
+    return _functions.function_for(function)
+
+
+def _is_numpys(function: Any) -> bool:
+    module = getattr(function, "__module__", None) if type(function) in _NUMPY_KINDS else None
+    return function is np.matmul or module in ("numpy", "numpy.linalg")
 
 
 def approximated(result: Any) -> Any:

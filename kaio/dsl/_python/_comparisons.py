@@ -4,7 +4,10 @@ import dataclasses
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator, KeysView, ValuesView
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from kaio.dsl._core._refusal import usable
 from kaio.dsl._core._value import Value, is_number
@@ -12,15 +15,19 @@ from kaio.dsl._flow._frame import Frame
 from kaio.dsl._flow._identity import as_key, identical, uses_default
 from kaio.dsl._flow._ranges import as_steps
 from kaio.dsl._flow._state import current
+from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python import _library as library
 from kaio.dsl._python._attributes import attribute
 from kaio.dsl._python._calls import call
-from kaio.dsl._python._hooks import are_typed_numbers, dispatch, negation, special, truth
+from kaio.dsl._python._hooks import negation, special, truth
 from kaio.dsl._python._native import native
+from kaio.dsl._python._operators import are_typed_numbers, dispatch
 from kaio.dsl._python._short_circuit import short_circuit
 from kaio.dsl._rewrite._user_code import is_generated
 from kaio.dsl._scalar._floats import MIRRORED
 from kaio.dsl._scalar._operators import operate
+from kaio.dsl._thread_arrays._array import ThreadArray
+from kaio.dsl._thread_arrays._operands import are_arrays, elementwise
 
 _SEARCHED_BY_VALUE = set, frozenset, dict, bytes, deque, KeysView, ValuesView, Iterator
 
@@ -35,6 +42,8 @@ def compare(op: str, a: Any, b: Any) -> Any:
         return operate(op, a, b)
     if is_number(a) and is_number(b):
         return getattr(operator, op)(a, b)
+    if are_arrays(a, b):
+        return elementwise(partial(compare, op), a, b)
     by_identity = uses_default(a, "__eq__") and uses_default(b, "__eq__")
     if by_identity and (op == "eq" or (op == "ne" and not special(a, "__ne__"))):
         return compare("is" if op == "eq" else "is not", a, b)
@@ -68,6 +77,8 @@ def chain(frame: Frame, left: Any, *links: tuple[str, Callable[[], Any]]) -> Any
 def _contains(needle: Any, items: Any) -> Any:
     if method := special(items, "__contains__"):
         return truth(call(method, items, needle))
+    if type(items) is ThreadArray or (type(items) is ArrayValue and items.ndim > 1):
+        return truth(call(np.any, compare("eq", items, needle)))
     if type(needle) is Value and isinstance(items, range):
         return library.in_range(needle, items if items.step > 0 else items[::-1])
     by_value = type(needle) is Value and isinstance(items, _SEARCHED_BY_VALUE)

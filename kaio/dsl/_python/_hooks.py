@@ -1,8 +1,8 @@
-"""What rewritten expressions call: Python's operators, with users' special methods traced."""
+"""What rewritten expressions call for truth, items and iteration, with special methods traced."""
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count, repeat
@@ -14,32 +14,36 @@ import numpy as np
 from kaio._types._dtypes import boolean
 from kaio.dsl._core._refusal import NeedsConstant, Refusal, usable
 from kaio.dsl._core._traced_object import TracedObject, sequence_length
-from kaio.dsl._core._value import Value, is_number
+from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import PYTHON, CountedInt
 from kaio.dsl._flow import _mutation as mutation
 from kaio.dsl._flow._declared import kept
 from kaio.dsl._flow._identity import as_key
+from kaio.dsl._flow._made_arrays import holds_only_constants
 from kaio.dsl._flow._reading import after_item, before_use, captured_table, read_buffers
 from kaio.dsl._flow._state import MAX_STEPS, Trace, current
 from kaio.dsl._flow._steps import Steps
 from kaio.dsl._flow._untracked import advance
 from kaio.dsl._flow._variable_names import named
-from kaio.dsl._host._buffers import is_buffer
 from kaio.dsl._host._containers import DICT, LIST, kind_of
-from kaio.dsl._python._calls import approximated, call
+from kaio.dsl._memory._arrays import ArrayValue
+from kaio.dsl._python._calls import call
 from kaio.dsl._python._native import native as run_natively
-from kaio.dsl._python._replacements import is_replaced
 from kaio.dsl._rewrite._user_code import is_derived_comparison, is_traceable, is_untraced
-from kaio.dsl._scalar._fusing import add_fused, rounded, unrounded_product, unrounded_square
 from kaio.dsl._scalar._integers import invert
-from kaio.dsl._scalar._operators import operate, operate_unary
 from kaio.dsl._scalar._overflow import convert
-from kaio.dsl._scalar._promote import as_python_floats, describe, is_float, is_typed, number
+from kaio.dsl._scalar._promote import describe
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._scalar._totals import as_counter, as_total
+from kaio.dsl._scalar._totals import as_counter
+from kaio.dsl._thread_arrays._array import ThreadArray
+from kaio.dsl._thread_arrays._made import made_by
+from kaio.dsl._thread_arrays._operands import (
+    is_array,
+)
+from kaio.dsl._thread_arrays._stores import holds_arrays, store
 
-_PYTHON_NUMBERS = {int, float, bool, CountedInt}
-_NUMBERS = {Value, *_PYTHON_NUMBERS}
+PYTHON_NUMBERS = {int, float, bool, CountedInt}
+NUMBERS = {Value, *PYTHON_NUMBERS}
 
 
 def class_attribute(cls: type, name: str) -> Any:
@@ -62,97 +66,6 @@ def special(item: Any, name: str) -> Any:
     return method
 
 
-def are_typed_numbers(a: Any, b: Any) -> bool:
-    """Whether both are scalars, and at least one has a type of its own."""
-    if type(a) in _NUMBERS and type(b) in _NUMBERS:
-        return type(a) is Value or type(b) is Value
-    return is_number(a) and is_number(b) and Value in (type(number(a)), type(number(b)))
-
-
-def dispatch(forward: str, backward: str, a: Any, b: Any, native: Callable[..., Any]) -> Any:
-    """Apply a binary operator by Python's protocol."""
-    if not special(a, forward) and not special(b, backward):
-        return native(a, b)
-    attempts = [(a, forward, b), (b, backward, a)]
-    if type(a) is not type(b) and isinstance(b, type(a)):
-        attempts.reverse()
-    for this, name, other in attempts:
-        method = class_attribute(type(this), name)
-        result = NotImplemented if method is None else call(method, this, other)
-        if result is not NotImplemented:
-            return result
-    return native(a, b)
-
-
-def binary(op: str, a: Any, b: Any) -> Any:
-    if are_typed_numbers(a, b):
-        return approximated(operate(op, a, b)) if op == "pow" else operate(op, a, b)
-    native = getattr(operator, f"__{op}__")
-    if type(a) in _PYTHON_NUMBERS and type(b) in _PYTHON_NUMBERS:
-        return native(a, b)
-    return dispatch(f"__{op}__", f"__r{op}__", usable(a), usable(b), native)
-
-
-def in_place(op: str, a: Any, b: Any) -> Any:
-    name = f"__i{op}__"
-    if type(a) not in _NUMBERS and hasattr(type(a), name):
-        method = special(a, name)
-        if is_buffer(a):
-            mutation.before_store(current(), a, b)
-        if method is None:
-            return run_natively(getattr(operator, name), a, b)
-        if (result := call(method, a, b)) is not NotImplemented:
-            return result
-    return binary(op, a, b)
-
-
-def product(a: Any, b: Any) -> Any:
-    """`a * b` as an operand of + or -."""
-    return unrounded_product(a, b) or binary("mul", a, b)
-
-
-def square(a: Any, is_before_rounding: bool = False) -> Any:
-    """`a ** 2` as an operand of +."""
-    return unrounded_square(a) or (before_rounding if is_before_rounding else binary)("pow", a, 2)
-
-
-def fused(op: str, a: Any, b: Any, augmented: bool = False) -> Any:
-    """`a + b` or `a - b`, where at least one is written as a product."""
-    if (total := add_fused(op, a, b)) is not None:
-        return total
-    a, b = rounded(a), rounded(b)
-    return in_place(op, a, b) if augmented else binary(op, a, b)
-
-
-def _with_wide_total(total_is_left: bool, a: Any, b: Any) -> tuple[Any, Any]:
-    return (as_total(a, b), b) if total_is_left else (a, as_total(b, a))
-
-
-def accumulate(op: str, total_is_left: bool, augmented: bool, a: Any, b: Any) -> Any:
-    """`a + b` or `a - b`, where one is a total that the statement is about to replace."""
-    return fused(op, *_with_wide_total(total_is_left, a, b), augmented)
-
-
-def before_rounding(op: str, a: Any, b: Any) -> Any:
-    """Apply an operator, or make a "product", in f64, as the result becomes an integer."""
-    numbers = [number(each) for each in (a, b) if is_number(each)]
-    if (op == "truediv" or any(map(is_float, numbers))) and any(map(is_typed, numbers)):
-        a, b = as_python_floats(a, b)
-    if op == "product":
-        return product(a, b)
-    return fused(op, a, b) if op in ("add", "sub") else binary(op, a, b)
-
-
-def accumulate_before_rounding(op: str, total_is_left: bool, a: Any, b: Any) -> Any:
-    """Both `accumulate` and `before_rounding`, as in `x = round(x + 0.5 * step)`."""
-    return before_rounding(op, *_with_wide_total(total_is_left, a, b))
-
-
-def call_before_rounding(function: Any, item: Any) -> Any:
-    """As `before_rounding`, for a function such as `math.sqrt`."""
-    return call(function, *(as_python_floats(item) if is_replaced(function) else (item,)))
-
-
 def stored(value: Any, name: str) -> Any:
     """Return what a variable is about to be assigned, with its registers named after it."""
     frames = current().frames
@@ -166,13 +79,6 @@ def stored(value: Any, name: str) -> Any:
 def carried(item: Any) -> Any:
     """Read the item or attribute that a statement reassigns. In a loop, an integer is a counter."""
     return as_counter(item) if any(frame.loops for frame in current().frames) else item
-
-
-def unary(op: str, a: Any) -> Any:
-    if is_number(a) and isinstance(value := number(a), Value):
-        return operate_unary(op, value)
-    method = special(a, f"__{op}__")
-    return call(method, a) if method else getattr(operator, op)(a)
 
 
 def truth(item: Any) -> Value | bool:
@@ -210,6 +116,12 @@ def _is_runtime(key: Any) -> bool:
     return type(key) is Value and not key.is_constant
 
 
+def _has_run_time_part(item: Any) -> bool:
+    if isinstance(item, tuple | list):
+        return any(map(_has_run_time_part, item))
+    return is_array(item) or _is_runtime(item)
+
+
 def _python_key(holder: Any, key: Any) -> Any:
     if _is_runtime(key) and (
         isinstance(holder, tuple | str | range) or kind_of(type(holder)) in (LIST, DICT)
@@ -223,7 +135,7 @@ def _python_key(holder: Any, key: Any) -> Any:
 
 
 def _array_key(key: Any) -> Any:
-    if type(key) in _NUMBERS:
+    if type(key) in NUMBERS:
         return key
     if type(key) is tuple:
         return tuple(map(_array_key, key))
@@ -253,13 +165,17 @@ def item(holder: Any, key: Any) -> Any:
         return call(method, holder, key)
     value = usable(holder[_python_key(holder, key)])
     after_item(current(), holder, key, value)
-    return value
+    is_copy = type(value) is type(holder) is np.ndarray
+    return made_by("item", value, [holder]) if is_copy else value
 
 
 def set_item(holder: Any, key: Any, value: Any) -> None:
     if isinstance(usable(holder), TracedObject):
         read_buffers(current(), (value,))
-        holder[_array_key(key)] = value
+        if type(holder) is ThreadArray or (type(holder) is ArrayValue and holds_arrays(value)):
+            store(holder, _array_key(key), value)
+        else:
+            holder[_array_key(key)] = value
         return
     _refuse_foreign_array(holder)
     if method := special(holder, "__setitem__"):
@@ -271,11 +187,8 @@ def set_item(holder: Any, key: Any, value: Any) -> None:
     else:
         trace, key = current(), _python_key(holder, key)
         mutation.before_store(trace, holder, value)
-        if isinstance(holder, np.ndarray) and (_is_runtime(key) or _is_runtime(value)):
-            raise Refusal(
-                "a NumPy array can't hold or be written at a run-time value\n"
-                "Use kaio.local(dtype, shape)."
-            )
+        if isinstance(holder, np.ndarray) and _has_run_time_part((key, value)):
+            raise holds_only_constants(holder)
         holder[key] = value
         mutation.after_store(trace, holder, key)
 

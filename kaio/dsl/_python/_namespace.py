@@ -18,33 +18,35 @@ from kaio.dsl._python._builtins import fold
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._comparisons import chain, compare
 from kaio.dsl._python._hooks import (
-    accumulate,
-    accumulate_before_rounding,
     assign,
-    before_rounding,
-    binary,
-    call_before_rounding,
     carried,
     caught,
     delete,
-    fused,
-    in_place,
     item,
     iterate,
     negation,
-    product,
     raising,
     set_item,
-    square,
     static_condition,
     stored,
     truth,
-    unary,
     unpackable,
     unsupported,
 )
 from kaio.dsl._python._iteration import looped_over
 from kaio.dsl._python._loops import for_, while_
+from kaio.dsl._python._operators import (
+    accumulate,
+    accumulate_before_rounding,
+    before_rounding,
+    binary,
+    call_before_rounding,
+    fused,
+    in_place,
+    product,
+    square,
+    unary,
+)
 from kaio.dsl._python._patterns import match_
 from kaio.dsl._python._short_circuit import short_circuit
 from kaio.dsl._python._text import assert_, formatted, join

@@ -216,7 +216,7 @@ def _probe(
     spec = StructSpec(tuple, tuple((str(n), ScalarSpec(dtype)) for n, dtype in enumerate(types)))
     try:
         traced = elementwise._traced_for(
-            (("values", spec),), default_float, _TARGET, numpy_types=True
+            (("values", spec),), default_float, lambda _: None, _TARGET, numpy_types=True
         )
     except kaio.CompileError as error:
         if not str(error).startswith(__file__):

@@ -17,6 +17,7 @@ from kaio._types._annotations import (
 )
 from kaio._types._dtypes import ScalarType, f32, f64
 from kaio._types._signature import ConstSpec, ScalarSpec, Spec, StructSpec, field_path
+from kaio._types._sizes import Axis, capped
 from kaio._types._structs import field_names, other_attributes
 from kaio.runtime._arrays._adapters import describe_array, not_an_array
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
@@ -82,6 +83,10 @@ class Arguments:
 
     def specs(self) -> tuple[tuple[str, Spec], ...]:
         return tuple([(root.path, root.spec) for root in self.roots])
+
+    def size_of(self, axis: Axis) -> int | None:
+        shape = next((array.shape for array in self.arrays if array.path == axis[0]), ())
+        return capped(shape[axis[1]]) if axis[1] < len(shape) else None
 
     def _bind(self, path: str, rule: Rule, value: Any, depth: int) -> Argument:
         if isinstance(rule, ConstRule):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kaio._types._signature import ArraySpec, ConstSpec, ScalarSpec, Signature, leaves
-from kaio._types._sizes import SizeClasses
+from kaio._types._sizes import SizeClasses, fixed_condition
 from kaio._types._structs import ON_HOST, other_slots
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
 from kaio.runtime._arrays._staging import Region, plan_regions
@@ -71,7 +71,7 @@ class TracedBinding(Binding):
         if self._aliased or regions:
             compiled = self._compile_for(device, not self._aliased)
         self._executable, signature, self.is_current = compiled
-        self._sizes = signature.sizes
+        self._signature = signature
         self.written = self.reported = signature.written
         self._assumed = [spec for argument in signature.arguments for _, spec in leaves(*argument)]
         return self._executable, regions
@@ -92,7 +92,7 @@ class TracedBinding(Binding):
 
     def wrapper_writer(self) -> WrapperWriter:
         return _TracedWriter(
-            self._arguments, self._assumed, self._no_alias, self._aliased, self._sizes
+            self._arguments, self._assumed, self._no_alias, self._aliased, self._signature
         )
 
 
@@ -105,11 +105,11 @@ class _TracedWriter(WrapperWriter):
         assumed: list[ScalarSpec | ArraySpec],
         no_alias: Signature,
         aliased: bool,
-        sizes: SizeClasses | None,
+        signature: Signature,
     ) -> None:
         """`no_alias` is the signature that assumes no overlap, and `aliased` says there is some."""
         super().__init__(no_alias.written)
-        self.sizes = sizes
+        self.sizes = sizes = signature.sizes
         #: The expression for each integer argument.
         self._integers: dict[str, str] = {}
         self._assumed = dict(zip([leaf.path for leaf in arguments.leaves], assumed, strict=True))
@@ -123,6 +123,9 @@ class _TracedWriter(WrapperWriter):
                 path, axis = each.path, each.axis
                 name = self._integers[path] if axis is None else self._words[path][1 + axis]
                 self.source.require(each.condition(name))
+        for (path, axis), size in signature.fixed_sizes:
+            self.source.require(fixed_condition(self._words[path][1 + axis], size))
+            self.source.identities.append(size)
         self.arrays.overlap(no_alias, aliased)
 
     def _argument(self, name: str, argument: Argument) -> None:
