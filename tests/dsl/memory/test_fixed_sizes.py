@@ -17,10 +17,14 @@ class Vector(NamedTuple):
     z: float = 100
 
 
-def sums(points, out):
-    for i in range(len(out)):
+def add_up(points, out, first=0, step=1):
+    for i in range(first, len(out), step):
         out[i] = sum(Vector(*points[i]))
         out[i] += sum([p - c for p, c in zip(points[i], CENTRE, strict=False)])
+
+
+def sums(points, out):
+    add_up(points, out, kaio.global_idx.x, kaio.global_dim.x)
 
 
 @pytest.mark.parametrize("any_size", [False, True])
@@ -28,7 +32,7 @@ def test_each_size_gets_its_own_code(device, any_size):
     kernel = kaio.kernel(any_size=any_size)(sums)
     for count, width in [(5, 2), (5, 3), (90, 2), (7, 3)] * 3:
         points = np.arange(count * width, dtype=np.float32).reshape(count, width)
-        sums(points, want := np.zeros(count, np.float32))
+        add_up(points, want := np.zeros(count, np.float32))
         got = device.alloc_zeros(count, f32)
         for _ in range(3):  # the last launches take the wrapper
             kernel[1, 1](device.alloc_from(points), got)
@@ -88,6 +92,6 @@ def test_a_length_that_depends_on_data_is_refused():
 def test_a_tuned_kernel():
     tuned = kaio.autotune({"block": [32, 64]})(kaio.kernel(sums))
     for width in 2, 3:
-        sums(points := np.ones((4, width)), want := np.zeros(4))
+        add_up(points := np.ones((4, width)), want := np.zeros(4))
         tuned[1](points, got := np.zeros(4))
         assert got.tolist() == want.tolist()

@@ -87,20 +87,16 @@ def test_as_in_numpy(function, dtype, tolerance):
     agree(function, u, v, m, tolerance=tolerance)
 
 
-def reductions(x, y):
+def reductions(x):
     extremes = x.min(), np.max(x), x.argmin(), np.argmax(x)
-    return *extremes, x.sum(), x.mean(), x.std(), np.linalg.norm(x), np.count_nonzero(x), x.all(), y
+    return *extremes, x.sum(), x.mean(), x.std(), np.linalg.norm(x), np.count_nonzero(x), x.all()
 
 
 @pytest.mark.parametrize("shape", [(1,), (128,), (129,), (1000,), (3, 200), (2, 70, 3)])
 @pytest.mark.parametrize("dtype", ["f4", "u1", "i8"])
 def test_a_view_of_any_size_is_reduced_by_a_loop(shape, dtype):
     x = (np.random.default_rng(0).random(shape) * 250).astype(dtype)
-    agree(
-        lambda x: reductions(x, np.dot(x.reshape(-1), x.reshape(-1)[::-1]) > 0)[:-1],
-        x,
-        tolerance=2e-6,
-    )
+    agree(reductions, x, tolerance=2e-6)
 
 
 def test_one_variant_reduces_every_length():
@@ -119,7 +115,7 @@ def test_one_variant_reduces_every_length():
 
 def test_a_nan_is_the_extreme():
     x = np.float32([2, np.nan, -5, np.nan, 9])
-    agree(lambda x: (*reductions(x, 0), *reductions(x + 0, 0)), x, tolerance=1e-6)
+    agree(lambda x: (*reductions(x), *reductions(x + 0)), x, tolerance=1e-6)
 
 
 def test_an_empty_view_has_no_extreme():

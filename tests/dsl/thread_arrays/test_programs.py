@@ -52,7 +52,7 @@ def test_run_time_indices(x, out):
 def test_a_large_array_is_in_local_memory(x, out):
     counts, squares = np.zeros((10, 10), np.int32), np.arange(100) ** 2
     for v in x:
-        counts[v, -v] += 1
+        counts[v % 10, -v % 10 - 10] += 1
         squares[v] -= 1
     counts[3] *= 2
     out[:4] = counts.sum(), counts.argmax(), squares.sum(), squares[x[0]]
@@ -88,7 +88,8 @@ def test_helpers_change_their_callers_arrays(x, out):
 
     a, b = np.full(2, x[0]), np.empty(2, np.int32)
     b.fill(x[1])
-    while a.sum() < 20 and b.max() > -9:
+    trips = 0
+    while a.sum() < 20 and b.max() > -9 and (trips := trips + 1) < 6:
         out[4:6] = bump(a, x[2])
         a, b = b + 2 * x[3], a.copy()
     out[:2], out[2:4] = a, b
