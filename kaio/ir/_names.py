@@ -1,6 +1,7 @@
 """What PTX allows as a name."""
 
 import re
+from functools import lru_cache
 
 from kaio.ir.isa import SPECIAL_REGISTERS
 
@@ -9,6 +10,7 @@ _RESERVED = {"WARP_SZ", "function_name", "inlined_at"}
 _RESERVED |= {name.partition(".")[0] for name in SPECIAL_REGISTERS}
 
 
+@lru_cache(4096)
 def is_identifier(name: str) -> bool:
     return IDENTIFIER.fullmatch(name) is not None and name not in _RESERVED
 

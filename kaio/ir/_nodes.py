@@ -1,5 +1,6 @@
 """Statements, kernels and modules."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from attrs import field, frozen
@@ -36,11 +37,7 @@ class Loc(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-def _form(mnemonic: isa.Form | str) -> isa.Form:
-    return isa.form(mnemonic) if isinstance(mnemonic, str) else mnemonic
-
-
-@frozen
+@frozen(init=False)
 class Instr:
     """An instruction.
 
@@ -52,11 +49,25 @@ class Instr:
         loc: Where it came from.
     """
 
-    form: isa.Form = field(converter=_form)
-    operands: tuple[Operand, ...] = field(default=(), converter=tuple[Operand, ...])
+    form: isa.Form
+    operands: tuple[Operand, ...] = ()
     guard: Reg | Not | None = None
     loc: Loc | None = field(default=None, eq=False, repr=False)
     _registers: "_Registers | None" = field(default=None, init=False, eq=False, repr=False)
+
+    # A compilation makes each instruction several times, and attrs' own takes twice as long.
+    def __init__(
+        self,
+        form: isa.Form | str,
+        operands: Iterable[Operand] = (),
+        guard: Reg | Not | None = None,
+        loc: Loc | None = None,
+    ) -> None:
+        _set_form(self, isa.form(form) if isinstance(form, str) else form)
+        _set_operands(self, tuple(operands))
+        _set_guard(self, guard)
+        _set_loc(self, loc)
+        _set_registers(self, None)
 
     @classmethod
     def of(
@@ -100,18 +111,25 @@ class Instr:
         """
         if self._registers is not None:
             return self._registers
+        form, operands = self.form, self.operands
         reads = () if self.guard is None else registers(self.guard)
-        if self.form.reads_carry:
+        if form.reads_carry:
             reads += (CARRY,)
-        writes: tuple[Reg, ...] = (CARRY,) if self.form.writes_carry else ()
-        for spec, operand in zip(self.specs(), self.operands, strict=False):
-            named = (operand,) if type(operand) is Reg else registers(operand)
-            if spec.reads:
-                reads += named
-            if spec.writes:
-                writes += named
-        object.__setattr__(self, "_registers", (reads, writes))
-        return reads, writes
+        writes: tuple[Reg, ...] = (CARRY,) if form.writes_carry else ()
+        for spec, operand in zip(form.specs(operands), operands):  # noqa: B905 (that is slower)
+            if type(operand) is not Imm:
+                named = (operand,) if type(operand) is Reg else registers(operand)
+                if spec.reads:
+                    reads += named
+                if spec.writes:
+                    writes += named
+        _set_registers(self, both := (reads, writes))
+        return both
+
+
+_set_form, _set_operands, _set_guard, _set_loc, _set_registers = (
+    vars(Instr)[name].__set__ for name in ("form", "operands", "guard", "loc", "_registers")
+)
 
 
 @frozen

@@ -16,7 +16,7 @@ def _type(name: Type | str) -> Type:
 _TYPES: dict[str, Type] = {each: each for each in Type}
 
 
-@frozen
+@frozen(init=False)
 class Reg:
     """A virtual register. Using it declares it.
 
@@ -26,8 +26,18 @@ class Reg:
     """
 
     name: str
-    type: Type = field(converter=_type)
+    type: Type
 
+    # These two are among the commonest calls of a compilation, and attrs' own are slower.
+    def __init__(self, name: str, type: Type | str) -> None:
+        _set_name(self, name)
+        _set_type(self, _TYPES.get(type) or Type(type))
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+_set_name, _set_type = (vars(Reg)[name].__set__ for name in ("name", "type"))
 
 #: The flag that `add.cc` writes and `addc` reads, treated as a register. No operand names it, and
 #: the spaces keep its name apart from any in PTX.
@@ -210,9 +220,11 @@ def registers(operand: Operand) -> tuple[Reg, ...]:
 
 def with_registers(operand: Operand, replace: Callable[[Reg], Reg]) -> Operand:
     """Return an operand with each of its registers replaced."""
+    if type(operand) is Reg:
+        return replace(operand)
+    if type(operand) is Imm or type(operand) is Special:
+        return operand
     match operand:
-        case Reg():
-            return replace(operand)
         case Not(reg):
             return Not(replace(reg))
         case Addr(base, offset) if type(base) is not Reg and not operand.coordinates:
