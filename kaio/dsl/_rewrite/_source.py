@@ -181,10 +181,25 @@ def _compiles_to(
     if "@pytest_ar" in _names(code):
         node, imports = _as_pytest_rewrites(node, code, lines), [*imports, *_PYTEST_IMPORTS]
     try:
-        rebuilt = compile_function(code, node, code.co_freevars, imports)
+        rebuilt = compile_function(code, _bare(node), code.co_freevars, imports)
     except SyntaxError:
         return False
     return _fingerprint(rebuilt) == _fingerprint(code)
+
+
+def _bare(node: Definition) -> Definition:
+    """Leave out the annotations, defaults and decorators, which are outside a function's code."""
+    if isinstance(node, ast.Lambda) or getattr(node, "type_params", None):
+        return node
+    at: dict[str, Any] = {"lineno": node.lineno, "col_offset": 0}
+    given = node.args
+    positional, either, keywords = (
+        [ast.arg(each.arg, **at) for each in group]
+        for group in (given.posonlyargs, given.args, given.kwonlyargs)
+    )
+    defaults: list[ast.expr | None] = [None] * len(keywords)
+    names = ast.arguments(positional, either, given.vararg, keywords, defaults, given.kwarg, [])
+    return ast.FunctionDef(node.name, names, node.body, [], **at)
 
 
 def _as_pytest_rewrites(node: Any, code: CodeType, lines: Sequence[str]) -> Any:

@@ -108,7 +108,7 @@ class CallChecker:
             elif name in self._outputs:
                 if Effect.READS in form.effect:
                     yield f"{form.mnemonic} can't read the result {name}"
-            elif Effect.WRITES in form.effect:
+            elif not form.removable and Effect.WRITES in form.effect:
                 yield f"{form.mnemonic} can't write to the parameter {name}"
 
     def switch(self, switch: Switch) -> Iterator[str]:

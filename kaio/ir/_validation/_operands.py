@@ -14,6 +14,17 @@ Symbols = Mapping[str, str]
 _ONCE_NARROW = ("%tid", "%ntid", "%ctaid", "%nctaid", "%gridid")
 
 
+def is_plain(instr: Instr) -> bool:
+    """Whether it has only registers of the right types, and no rule could object to those."""
+    form, operands = instr.form, instr.operands
+    if instr.guard is not None or not form._is_simple:
+        return False
+    for spec, operand in zip(form.operands, operands):  # noqa: B905 (that is slower)
+        if type(operand) is not Reg or operand.type not in spec.registers:
+            return False
+    return len(operands) == len(form.operands)
+
+
 def operand_problems(instr: Instr, symbols: Symbols) -> Iterator[str]:
     form, specs = instr.form, instr.specs()
     guard = instr.guard.reg if type(instr.guard) is Not else instr.guard

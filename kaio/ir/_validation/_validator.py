@@ -10,6 +10,7 @@
 
 from collections import ChainMap
 from collections.abc import Container, Iterable, Iterator
+from functools import lru_cache
 
 from kaio._errors import ValidationError
 from kaio.ir import isa
@@ -35,7 +36,7 @@ from kaio.ir._validation._declarations import (
     own_variable_problems,
     variable_problems,
 )
-from kaio.ir._validation._operands import operand_problems
+from kaio.ir._validation._operands import is_plain, operand_problems
 
 _Action = Instr | Call | Switch
 
@@ -107,12 +108,16 @@ def _routine_problems(index: Index, routine: Routine, outer: dict[str, str]) -> 
     # Copying the module's names for each of many kernels would take quadratic time.
     symbols = outer | own if len(outer) < 100 else ChainMap(own, outer)
     calls = CallChecker(index, routine, symbols)
-    supported: set[isa.Form] = set()
+    module = index.module
+    supported = _supported_forms(module.target, module.old_sm, module.declared_version)
     actions: list[_Action] = []
     for statement in routine.body:
         if type(statement) is Instr:
+            if statement.form in supported and is_plain(statement):
+                actions.append(statement)
+                continue
             problems = [*operand_problems(statement, symbols), *calls.instruction(statement)]
-            problems += _features(index.module, statement, supported)
+            problems += _features(module, statement, supported)
         elif type(statement) is Call:
             problems = [*calls.call(statement)]
         elif type(statement) is Switch:
@@ -140,6 +145,12 @@ def _lack(module: ModuleData, feature: str, needs: isa.Needs) -> str | None:
     if declared and declared < first and (old_sm or declared >= target.first_ptx):
         return f"{feature} requires .version {dotted(first)}, and this is {dotted(declared)}"
     return None
+
+
+@lru_cache(64)
+def _supported_forms(*target_and_version: object) -> set[isa.Form]:
+    """Return the set of the forms that have passed so far, which grows with each module."""
+    return set()
 
 
 def _features(module: ModuleData, instr: Instr, supported: set[isa.Form]) -> Iterator[str]:

@@ -229,6 +229,10 @@ class Form:
             roles = {"_", *(spec.role for specs in self.signatures for spec in specs)}
             self._operand_needs = {key: row.extra[key] for key in roles & row.extra.keys()}
         self.needs = tuple(needs)
+        #: Whether its one signature is all that there is to check of its operands.
+        self._is_simple = len(self.signatures) == 1 and not (
+            row.reject_operands or self._operand_needs
+        )
         self.first_ptx = max(need.ptx for _, need in needs)
 
     def specs(self, operands: Sequence[Operand]) -> Signature:
