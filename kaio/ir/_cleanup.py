@@ -10,18 +10,17 @@ from kaio.ir._operands import Not, Reg
 
 def clean_up(body: Sequence[Statement]) -> list[Statement]:
     """Return a body without unused results, unreachable code, or jumps that change nothing."""
-    cleaned = _without_dead_code(body)
-    while True:
-        simpler = _with_simpler_jumps(cleaned)
-        if len(simpler) == len(cleaned):
-            break
+    cleaned = alive = _without_dead_code(body)
+    while len(simpler := _with_simpler_jumps(cleaned)) < len(cleaned):
         cleaned = simpler
     # A removed jump may have been the last reader of its condition, which is then dead too.
-    return _without_dead_code(cleaned) if _count_guards(cleaned) < _count_guards(body) else cleaned
+    if cleaned is not alive and _count_guards(cleaned) < _count_guards(body):
+        return _without_dead_code(cleaned)
+    return cleaned
 
 
 def _count_guards(body: Sequence[Statement]) -> int:
-    return sum(type(s) is Instr and s.guard is not None for s in body)
+    return len([s for s in body if type(s) is Instr and s.guard is not None])
 
 
 def _without_dead_code(body: Sequence[Statement]) -> list[Statement]:
@@ -48,14 +47,19 @@ def _without_dead_code(body: Sequence[Statement]) -> list[Statement]:
 
 
 def _with_simpler_jumps(body: list[Statement]) -> list[Statement]:
-    targets = {jump_target(statement) for statement in body}
+    # Only an instruction that has an effect can jump or exit, and most have none.
+    effects = [each for each in body if type(each) is Instr and not each.form.removable]
+    targets, leaving = set(map(jump_target, effects)), set(map(id, filter(always_leaves, effects)))
     kept: list[Statement] = []
+    is_reached = True
     for statement in body:
         if type(statement) is not Label:
-            if not (kept and always_leaves(kept[-1])):
+            if is_reached:
                 kept.append(statement)
+                is_reached = id(statement) not in leaving
         elif statement.name in targets:
             _arrive(kept, statement)
+            is_reached = True
     return kept
 
 

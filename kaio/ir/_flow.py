@@ -69,6 +69,13 @@ class ControlFlow:
                 successor.predecessors.append(block)
 
 
+def unlink(blocks: Iterable[BasicBlock]) -> None:
+    """Break the cycles among blocks that are done with, which spares the garbage collector."""
+    for block in blocks:
+        block.following = block.target = None
+        block.predecessors.clear()
+
+
 def jump_target(statement: Statement) -> str | None:
     """Return the label that a statement jumps to, if it is a jump."""
     if type(statement) is Instr and statement.form.effect is Effect.BRANCHES:
@@ -112,7 +119,8 @@ class Liveness:
                 for reg in reads:
                     if reg.name not in written:
                         self.before[block] |= 1 << positions.setdefault(reg.name, len(positions))
-                written.update(reg.name for reg in writes)
+                for reg in writes:
+                    written.add(reg.name)
         self.names = list(positions)
         pending = dict.fromkeys(overwritten)
         while pending:

@@ -7,7 +7,7 @@ import bisect
 import sys
 from collections.abc import Iterator, Sequence
 
-from kaio.ir._flow import BasicBlock, ControlFlow, Liveness, set_bits
+from kaio.ir._flow import BasicBlock, ControlFlow, Liveness, set_bits, unlink
 from kaio.ir._nodes import Instr, Statement
 
 Range = tuple[int, int]
@@ -40,7 +40,8 @@ class LiveRanges:
                 if form.opcode == "mma" and form.modifiers["A"] in _EMULATED:
                     for reg in reads:
                         self._ends.setdefault(reg.name, []).append(2 * at + 2)
-        self._find_edges(ControlFlow(body).blocks)
+        self._find_edges(blocks := ControlFlow(body).blocks)
+        unlink(blocks)
 
     def _find_edges(self, blocks: Sequence[BasicBlock]) -> None:
         """Note the registers that are live on only one side of where two blocks meet."""

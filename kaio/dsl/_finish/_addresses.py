@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 
 from kaio import ir
-from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._queries import is_a
+from kaio.dsl._core._builder import Builder
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
 
 def with_addresses_lowered(code: Builder, body: Sequence[Statement]) -> list[Statement]:
-    result: StatementList = list(body)
+    result: list[Statement] = []
     steps: dict[str, tuple[Operand, ...]]
-    for at, each in enumerate(body):
-        if is_a(each, "position"):
+    for each in body:
+        if type(each) is not ir.Instr:
+            result.append(each)
+            continue
+        if each.form.opcode == "position":
             # As an unsigned number a negative index is huge, so the smaller is the position.
             (target, index, size), partial = each.operands, code.register("b32")
             steps = {}
@@ -21,13 +23,14 @@ def with_addresses_lowered(code: Builder, body: Sequence[Statement]) -> list[Sta
                 steps["cvt.u32.u64"] = (low := code.register("b32"), index)
                 index = low
             steps |= {"add.s32": (partial, index, size), "min.u32": (target, index, partial)}
-        elif code.options.sizes and is_a(each, "mad") and each.form.mnemonic == "mad.wide.s32":
+        elif code.options.sizes and each.form.mnemonic == "mad.wide.s32":
             # ptxas makes one machine instruction of this pair, and often two of a `mad.wide`.
             (target, index, scale, base), partial = each.operands, code.register("b64")
             steps = {"mul.wide.s32": (partial, index, scale), "add.s64": (target, base, partial)}
         else:
+            result.append(each)
             continue
-        result[at] = [
+        result += [
             ir.Instr(form, operands, each.guard, each.loc) for form, operands in steps.items()
         ]
-    return list(flatten(result))
+    return result

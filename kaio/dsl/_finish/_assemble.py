@@ -94,7 +94,8 @@ def assemble(
         from kaio.dsl._finish._waits import with_waits_ended_by_faults
 
         body = with_waits_ended_by_faults(code, body)
-    used = symbols_used(ir.Kernel(name, body=body))
+    has_variables = code.variables or code.dynamic_shared
+    used = symbols_used(ir.Kernel(name, body=body)) if has_variables else set()
     variables, reserved = _place_shared(code, body, used)
     hidden = [kind for kind in ("log", "grid") if kind in code.hidden_params]
     hidden = [kind for kind in hidden if kind != "log" or code.sites]
@@ -157,7 +158,7 @@ def _use_read_only_cache(
         is_plain = instr.form.space == "global" and instr.form.modifiers.keys() <= _PLAIN_MODIFIERS
         if is_plain and not roots & volatile and (code.options.distinct or not roots & arguments):
             form = instr.form.mnemonic.replace("ld.global", "ld.global.nc")
-            body[at] = cached = attrs.evolve(instr, form=form)
+            body[at] = cached = ir.Instr(form, instr.operands, instr.guard, instr.loc)
             code.accesses[id(cached)] = cached, roots
             read_only |= roots
     return written & arguments, read_only & arguments

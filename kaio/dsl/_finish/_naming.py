@@ -40,8 +40,6 @@ def with_readable_names(code: Builder, body: list[Statement]) -> list[Statement]
     renamed = _assign(regs, _stems(code, body, regs, live), _unshared(instrs), live)
 
     def rename(operand: Operand) -> Operand:
-        if type(operand) is ir.Reg:
-            return renamed[operand.name]
         if type(operand) is ir.Symbol:
             return labels.get(operand.name, operand)
         return with_registers(operand, lambda reg: renamed[reg.name])
@@ -49,7 +47,7 @@ def with_readable_names(code: Builder, body: list[Statement]) -> list[Statement]
     named: list[Statement] = []
     for each in body:
         if type(each) is ir.Instr:
-            operands = tuple(map(rename, each.operands))
+            operands = [renamed[o.name] if type(o) is ir.Reg else rename(o) for o in each.operands]
             if each.form.opcode != "mov" or operands[0] != operands[1]:
                 guard = each.guard and rename(each.guard)
                 named.append(ir.Instr(each.form, operands, guard, each.loc))  # type: ignore[arg-type]
@@ -59,16 +57,21 @@ def with_readable_names(code: Builder, body: list[Statement]) -> list[Statement]
 
 
 @functools.lru_cache(4096)
+def _is_scratch(name: str) -> bool:
+    return _SCRATCH.fullmatch(name) is not None
+
+
+@functools.lru_cache(4096)
 def _register_name(variable: str) -> str:
     name = "%" + (mangle(f"x{variable}")[1:].rstrip("_") or "unnamed")
-    return name if is_identifier(name) and not _SCRATCH.fullmatch(name) else f"{name}_"
+    return name if is_identifier(name) and not _is_scratch(name) else f"{name}_"
 
 
 def _stems(
     code: Builder, body: list[Statement], regs: dict[str, ir.Reg], live: LiveRanges
 ) -> dict[str, str]:
     """Return the name that each register would like. A scratch register's has no number yet."""
-    stems = {name: name for name in regs if not _SCRATCH.fullmatch(name)}
+    stems = {name: name for name in regs if not _is_scratch(name)}
     stems |= {name: _register_name(own.name) for name, own in code.variables_of.items()}
     for each in reversed(body):  # a register that is copied to a variable takes its name
         if type(each) is ir.Instr and each.form.opcode == "mov":
@@ -109,7 +112,7 @@ def _unshared(instrs: Sequence[ir.Instr]) -> set[str]:
 
 
 def _names_from(stem: str, other_stems: Container[str]) -> Iterator[str]:
-    if _SCRATCH.fullmatch(stem):
+    if _is_scratch(stem):
         return (f"{stem}{number}" for number in itertools.count(1))
     numbered = (f"{stem}_{number}" for number in itertools.count(2))
     return itertools.chain([stem], (name for name in numbered if name not in other_stems))
@@ -123,10 +126,11 @@ def _assign(
         by_stem.setdefault(stems[name], []).append(reg)
     renamed = {}
     for stem, members in by_stem.items():
-        names = _names_from(stem, by_stem)
         if len(members) == 1:
-            renamed[members[0].name] = ir.Reg(next(names), members[0].type)
+            name = f"{stem}1" if _is_scratch(stem) else stem
+            renamed[members[0].name] = ir.Reg(name, members[0].type)
             continue
+        names = _names_from(stem, by_stem)
         slots: list[_Slot] = []
         for reg in members:
             ranges = [] if reg.name in unshared else list(live.of(reg.name))

@@ -40,12 +40,21 @@ Rewrites = Iterator[tuple[int, Replacement]]
 
 def avoid_ptxas_faults(code: Builder, body: list[Statement]) -> list[Statement]:
     instrs = instructions(body)
+    if not any(map(_is_suspect, instrs.values())):
+        return body
     result: StatementList = list(body)
     for at, steps in itertools.chain(
         _signs(code, instrs, body), _inversions(code, instrs), _high_halves(code, instrs)
     ):
         result[at] = [attrs.evolve(instrs[at], form=form, operands=each) for form, each in steps]
     return list(flatten(result))
+
+
+def _is_suspect(instr: ir.Instr) -> bool:
+    """Whether one of the rewrites below could apply to it."""
+    if instr.form.mnemonic.startswith(("sub", "mul.lo", "mad.lo", "xor")):
+        return ir.Imm in map(type, instr.operands)
+    return instr.form.mnemonic.startswith(("neg", "abs", "not", "mul.hi.u32"))
 
 
 def _signs(code: Builder, instrs: dict[int, ir.Instr], body: list[Statement]) -> Rewrites:

@@ -1,6 +1,6 @@
 """Finds the instructions, labels and run-time loops in a finished body."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple, TypeGuard
 
 from kaio import ir
@@ -22,6 +22,14 @@ def is_a(statement: Statement, opcode: str) -> TypeGuard[ir.Instr]:
     return type(statement) is ir.Instr and statement.form.opcode == opcode
 
 
+def has_any(body: Sequence[Statement], mnemonics: Container[str]) -> bool:
+    """Whether it has one of these instructions. Most passes find nothing to do in most kernels."""
+    for each in body:  # noqa: SIM110 (a loop is quicker)
+        if type(each) is ir.Instr and each.form.mnemonic in mnemonics:
+            return True
+    return False
+
+
 def jump_target(jump: ir.Instr) -> str:
     label = jump.operands[0]
     assert type(label) is ir.Symbol
@@ -34,6 +42,8 @@ def label_positions(body: Sequence[Statement]) -> dict[str, int]:
 
 def find_loops(body: Sequence[Statement]) -> list[Span]:
     labels = label_positions(body)
+    if not any(name.startswith("$loop") for name in labels):
+        return []
     jumps = ((at, jump_target(each)) for at, each in enumerate(body) if is_a(each, "bra"))
     return [Span(labels[label], at) for at, label in jumps if label.startswith("$loop")]
 

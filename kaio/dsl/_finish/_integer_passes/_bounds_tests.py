@@ -11,6 +11,7 @@ from kaio.ir._operands import Operand
 
 #: How many `and`s or `or`s deep the two halves are looked for.
 _DEEPEST = 6
+_JOINS = "and.pred", "or.pred"
 
 
 class _Half(NamedTuple):
@@ -20,6 +21,8 @@ class _Half(NamedTuple):
 
 
 def with_bounds_tests_merged(steps: Steps) -> Steps:
+    if not any(type(each) is ir.Instr and each.form.mnemonic in _JOINS for each in steps):
+        return steps
     result, writes = list(steps), count_writes(steps)
     reads = Counter[Operand](each for step in steps if type(step) is Step for each in step.sources)
     reads.update(reg for each in steps if type(each) is ir.Instr for reg in each.registers()[0])
@@ -37,7 +40,7 @@ def with_bounds_tests_merged(steps: Steps) -> Steps:
     for at, each in enumerate(steps):
         if type(each) is Step and each.op.name.startswith("setp"):
             target: Operand = each.target
-        elif type(each) is ir.Instr and each.form.mnemonic in ("and.pred", "or.pred"):
+        elif type(each) is ir.Instr and each.form.mnemonic in _JOINS:
             mnemonic, (target, *sides) = each.form.mnemonic, each.operands
             found = [half for side in sides for half in halves(side, mnemonic, _DEEPEST)]
             uppers = {half.tested: half.at for half in found if not half.is_lower}

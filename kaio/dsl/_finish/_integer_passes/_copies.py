@@ -13,7 +13,7 @@ from kaio.dsl._finish._integer_passes._dominators import Dominators
 from kaio.dsl._finish._integer_passes._steps import step_operation
 from kaio.dsl._finish._queries import find_loops, is_a
 from kaio.ir._cleanup import clean_up
-from kaio.ir._flow import BasicBlock
+from kaio.ir._flow import BasicBlock, unlink
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import with_registers
 
@@ -28,6 +28,7 @@ def without_copies(code: Builder, body: Sequence[Statement], copies: Set[str]) -
     tree, result = Dominators(body, code.mutable), list(body)
     same: dict[str, ir.Reg] = {}
     computed: dict[object, tuple[ir.Reg, BasicBlock]] = {}
+    can_change = not tree.is_single_assignment
 
     def original(block: BasicBlock, at: int, reg: ir.Reg) -> ir.Reg:
         found = same.get(reg.name)
@@ -38,7 +39,7 @@ def without_copies(code: Builder, body: Sequence[Statement], copies: Set[str]) -
             if type(instr := body[at]) is not ir.Instr:
                 continue
             reads, writes = instr.registers()
-            if any(reg.name in same for reg in reads):
+            if same and not same.keys().isdisjoint([reg.name for reg in reads]):
                 rename = partial(with_registers, replace=partial(original, block, at))
                 guard = instr.guard and rename(instr.guard)
                 result[at] = instr = code.with_operands(instr, map(rename, instr.operands), guard)  # type: ignore[arg-type]
@@ -47,7 +48,7 @@ def without_copies(code: Builder, body: Sequence[Statement], copies: Set[str]) -
             if not is_repeatable or len(tree.writes[writes[0].name]) > 1:
                 continue
             target, source = writes[0], instr.operands[1]
-            if not all(tree.is_stable(reg.name, block, at) for reg in (target, *reads)):
+            if can_change and not all(tree.is_stable(r.name, block, at) for r in (target, *reads)):
                 continue
             if instr.form.opcode != "mov":
                 key = instr.form, instr.operands[1:]
@@ -61,6 +62,7 @@ def without_copies(code: Builder, body: Sequence[Statement], copies: Set[str]) -
                 same[target.name] = source
                 if variable := code.variables_of.get(target.name):
                     code.name_register(source, *variable)
+    unlink(tree.positions)
     reachable = sorted(tree.parent, key=lambda block: block.start)
     return [result[at] for block in reachable for at in tree.positions[block]]
 

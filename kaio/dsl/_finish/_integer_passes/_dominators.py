@@ -25,9 +25,10 @@ class Dominators:
         self._children: defaultdict[BasicBlock, list[BasicBlock]] = defaultdict(list)
         for block in self._order[1:]:
             self._children[self.parent[block]].append(block)
+        self._steps = list(self._walk())
         self._entered: dict[BasicBlock, int] = {}
         self._left: dict[BasicBlock, int] = {}
-        for time, (block, is_entered) in enumerate(self.walk()):
+        for time, (block, is_entered) in enumerate(self._steps):
             (self._entered if is_entered else self._left)[block] = time
         #: The block and the position of each write to a register.
         self.writes: defaultdict[str, list[tuple[BasicBlock, int]]] = defaultdict(list)
@@ -36,18 +37,23 @@ class Dominators:
                 if type(instr := body[at]) is ir.Instr:
                     for reg in instr.registers()[1]:
                         self.writes[reg.name].append((block, at))
+        #: Whether no register is written twice, as in a kernel that has no loop and merges nothing.
+        self.is_single_assignment = not mutable and all(len(w) == 1 for w in self.writes.values())
         self._mutable = mutable
         self._phis: dict[str, tuple[BasicBlock | None, dict[BasicBlock, int]]] = {}
 
     def walk(self) -> Iterator[tuple[BasicBlock, bool]]:
         """Yield each block with True, then those that it dominates, then itself with False."""
+        return iter(self._steps)
+
+    def _walk(self) -> Iterator[tuple[BasicBlock, bool]]:
         pending = [(self._order[0], True)]
         while pending:
             block, is_entered = pending.pop()
             yield block, is_entered
             if is_entered:
                 pending.append((block, False))
-                pending += ((child, True) for child in reversed(self._children[block]))
+                pending += [(child, True) for child in reversed(self._children[block])]
 
     def dominates(self, first: BasicBlock, second: BasicBlock) -> bool:
         return self._entered[first] <= self._entered.get(second, -1) < self._left[first]
@@ -87,7 +93,7 @@ def _reverse_postorder(entry: BasicBlock) -> list[BasicBlock]:
         elif block not in seen:
             seen.add(block)
             pending.append((block, True))
-            pending += ((b, False) for b in sorted(block.successors(), key=lambda b: b.start))
+            pending += [(b, False) for b in sorted(block.successors(), key=lambda b: b.start)]
     return order[::-1]
 
 
@@ -96,6 +102,9 @@ def _immediate_dominators(order: list[BasicBlock]) -> dict[BasicBlock, BasicBloc
     rank = {block: number for number, block in enumerate(order)}
     parent = {order[0]: order[0]}
     for block in order[1:]:
+        if len(block.predecessors) == 1:
+            parent[block] = block.predecessors[0]
+            continue
         # Taking the latest first keeps this linear where many branches lead to one block.
         common, *others = sorted(filter(parent.get, block.predecessors), key=lambda b: -rank[b])
         for other in others:

@@ -25,11 +25,11 @@ def folded(code: Builder, steps: Steps) -> Steps:
 
 def _with_literals(step: Step) -> Step:
     """Put in the number wherever a source can have only one."""
-    sources = list(step.sources)
-    for at, (source, (lo, hi)) in enumerate(zip(step.sources, step.ranges, strict=True)):
-        if lo == hi and type(source) is ir.Reg and step.op.name != "cvt":
-            sources[at] = ir.Imm(read((lo, hi), BITS[source.type], step.op.kind != "u")[0])
-    return step._replace(sources=tuple(sources))
+    for at, (lo, hi) in enumerate(step.ranges):
+        if lo == hi and type(source := step.sources[at]) is ir.Reg and step.op.name != "cvt":
+            number = ir.Imm(read((lo, hi), BITS[source.type], step.op.kind != "u")[0])
+            step = step._replace(sources=(*step.sources[:at], number, *step.sources[at + 1 :]))
+    return step
 
 
 class _Folder:

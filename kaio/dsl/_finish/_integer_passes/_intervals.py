@@ -1,6 +1,7 @@
 """Interval arithmetic on registers, which wrap, and have no sign until they are read."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from kaio import ir
 from kaio.dsl._finish._integer_passes._steps import Interval, Operation
@@ -10,12 +11,15 @@ from kaio.ir._operands import Operand
 UNKNOWN = -(2**63), 2**63 - 1
 
 
+@cache
 def whole(bits: int, signed: bool = True) -> Interval:
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
 
 
 def wrapped(lo: int, hi: int, bits: int) -> Interval:
     """Return the usual form of an interval, in which the lower end is a signed number."""
+    if 0 <= lo <= hi < 2**31:  # as most are, and this needs no long arithmetic
+        return lo, hi
     half = 1 << bits - 1
     if hi - lo >= 2 * half - 1:
         return -half, half - 1

@@ -5,11 +5,11 @@ write the twin alone, and the twin is extended for the readers that need all 64 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from functools import reduce
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder
-from kaio.dsl._finish._integer_passes._intervals import hull, operands, read, whole, within, wrapped
+from kaio.dsl._finish._integer_passes._intervals import hull, operands, read, whole, wrapped
 from kaio.dsl._finish._integer_passes._steps import (
     TRUNCATE,
     Interval,
@@ -33,10 +33,10 @@ def narrowed(code: Builder, steps: Steps) -> Steps:
 
 def _kind_that_holds(*ranges: Interval) -> str | None:
     """Return "s" or "u" if those 32-bit integers include all these numbers."""
-    for kind in "su":
-        if all(within(each, whole(32, kind == "s")) for each in ranges):
-            return kind
-    return None
+    lo, hi = reduce(hull, ranges)
+    if lo >= -(2**31) and hi < 2**31:
+        return "s"
+    return "u" if lo >= 0 and hi < 2**32 else None
 
 
 def _in_32_bits(step: Step) -> Operation | None:
@@ -73,8 +73,8 @@ def _widening(step: Step) -> Step | None:
     return step._replace(op=wide, sources=sources, ranges=ranges)
 
 
-def _wide_registers(sources: tuple[Operand, ...]) -> Iterator[ir.Reg]:
-    return (each for each in sources if type(each) is ir.Reg and each.type is _WIDE)
+def _wide_registers(sources: tuple[Operand, ...]) -> list[ir.Reg]:
+    return [each for each in sources if type(each) is ir.Reg and each.type is _WIDE]
 
 
 class _Narrowing:
@@ -136,11 +136,12 @@ class _Narrowing:
             else:
                 self._piece.append(each)
         # Only now is it known which of the registers that stay wide need a twin.
-        for piece in pieces:
+        twinned = self._kept & self._twins.keys()
+        for piece in pieces if twinned else ():
             last = piece[-1]
             if isinstance(last, Step | ir.Instr):
                 for reg in [last.target] if isinstance(last, Step) else last.registers()[1]:
-                    if reg.name in self._kept and reg.name in self._twins:
+                    if reg.name in twinned:
                         piece.append(_truncation(reg, self._twins[reg.name], last.loc))
         return [each for piece in pieces for each in piece]
 
@@ -165,8 +166,8 @@ class _Narrowing:
             self._piece.append(wide._replace(sources=tuple(sources)))
             return
         twin = self._twin(target) if target.type is _WIDE else target
-        lows = tuple(self._low(each, op) for each in step.sources)
-        *ranges, result = (wrapped(*each, 32) for each in (*step.ranges, step.result))
+        lows = tuple([self._low(each, op) for each in step.sources])
+        *ranges, result = [wrapped(lo, hi, 32) for lo, hi in (*step.ranges, step.result)]
         is_copy = step.is_new_copy or (op.name == "mov" and step.op.name != "mov")
         low = Step(op, twin, lows, tuple(ranges), result, step.loc, is_copy)
         keeps_all_bits = op.name == "and" and lows[1] == ir.Imm(-1)

@@ -27,7 +27,7 @@ from kaio.dsl._finish._integer_passes._steps import (
     step_operation,
 )
 from kaio.dsl._finish._integer_passes._totals import bound_totals
-from kaio.ir._flow import BasicBlock
+from kaio.ir._flow import BasicBlock, unlink
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
@@ -43,18 +43,20 @@ def with_ranges(code: Builder, body: Sequence[Statement]) -> Steps:
     """Return the body with its integer instructions as steps."""
     graph = _Graph(code, body)
     grow(graph.nodes)
-    tighten(graph.nodes)
-    if bound_totals(graph.nodes):
+    if graph.has_phis:  # without any, the first sweep is exact
         tighten(graph.nodes)
+        if bound_totals(graph.nodes):
+            tighten(graph.nodes)
     steps: Steps = list(body)
     for at, (op, inputs, node) in graph.steps.items():
         instr = body[at]
         assert type(instr) is ir.Instr
         (target,) = instr.registers()[1]
-        ranges = tuple(each.range for each in inputs)
+        ranges = tuple([each.range for each in inputs])
         steps[at] = Step(
             op, target, instr.operands[1 : len(ranges) + 1], ranges, node.range, instr.loc
         )
+    graph.unlink()
     return steps
 
 
@@ -67,6 +69,7 @@ class _Graph:
         self.nodes: list[Node] = []
         #: For each step's position, its operation and the nodes of its sources and its result.
         self.steps: dict[int, tuple[Operation, list[Node], Node]] = {}
+        self.has_phis = False
         self._registers: dict[str, Node] = {}
         #: The nodes that the branches above this point have given registers, the latest last.
         self._restricted: dict[str, list[Node]] = {}
@@ -81,7 +84,15 @@ class _Graph:
             for at in tree.positions[block]:
                 if type(instr := body[at]) is ir.Instr:
                     self._add(instr, block, at)
-                    entered[-1] += self._assume_valid(instr, block, at)
+                    if id(instr) in code.valid_indices:
+                        entered[-1] += self._assume_valid(instr, block, at)
+
+    def unlink(self) -> None:
+        """Break its cycles once the ranges have been read, which spares the garbage collector."""
+        unlink(self._tree.positions)
+        for node in self.nodes:
+            node.inputs = []
+            node.phi = None
 
     def _node(
         self, bits: int, rule: Callable[..., Interval], inputs: list[Node], kind: str = ""
@@ -124,7 +135,7 @@ class _Graph:
     def _assume_valid(self, access: ir.Instr, block: BasicBlock, at: int) -> list[str]:
         """Restrict the indices of an access from here on, and return their names."""
         names = []
-        for reg in self._code.valid_indices.get(id(access), ()):
+        for reg in self._code.valid_indices[id(access)]:
             if reg.name in self._registers and self._tree.is_stable(reg.name, block, at):
                 inputs = [self._read(reg, 64, block, at), Node(64, (-SMALL, SMALL))]
                 rule = partial(_restriction, "eq", Operation("setp.eq", "s", 64))
@@ -247,6 +258,7 @@ class _Graph:
         if len(self._tree.writes[reg.name]) == 1:
             self._registers[reg.name] = node
             return
+        self.has_phis = True
         node.phi = phi = self._registers.setdefault(reg.name, Node(node.bits, kind="phi"))
         phi.merge = None if reg.name in self._code.mutable else self._tree.merge_of(reg.name)
         node.is_carried = bool(phi.readers)

@@ -1,12 +1,14 @@
 """Makes one instruction of `x << n | x >> 32 - n`, which hashes are full of."""
 
 from kaio import ir
-from kaio.dsl._finish._queries import instructions
+from kaio.dsl._finish._queries import has_any, instructions
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
 
 def with_rotations(body: list[Statement]) -> list[Statement]:
+    if not has_any(body, ("or.b32",)):
+        return body
     result = list(body)
     #: The shifts by a constant since the last label or move, either of which may change a phi.
     shifts: dict[Operand, ir.Instr] = {}

@@ -11,7 +11,7 @@ from kaio._types._sizes import SMALL
 from kaio.dsl._core._builder import Builder, StatementList, flatten
 from kaio.dsl._finish._integer_passes._intervals import read, within
 from kaio.dsl._finish._integer_passes._steps import Interval, Step, Steps, count_writes
-from kaio.dsl._finish._queries import instructions
+from kaio.dsl._finish._queries import has_any, instructions
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
@@ -25,9 +25,9 @@ def with_saturating_roundings(
     code: Builder, body: list[Statement], steps: Steps
 ) -> list[Statement] | None:
     """`steps` are the body with its ranges. Return the changed body, or None if nothing changes."""
-    roundings = {at: e for at, e in instructions(body).items() if e.form.mnemonic in _ROUNDINGS}
-    if not roundings:
+    if not has_any(body, _ROUNDINGS):
         return None
+    roundings = {at: e for at, e in instructions(body).items() if e.form.mnemonic in _ROUNDINGS}
     uses, result, is_changed = _Uses(steps), StatementList(body), False
     for at, each in roundings.items():
         if not each.guard and uses.are_blind(target := each.registers()[1][0]):

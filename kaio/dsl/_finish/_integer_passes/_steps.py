@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kaio import ir
 from kaio.dsl._core import _pseudo
+from kaio.ir import isa
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
 
@@ -74,17 +75,21 @@ class Step(NamedTuple):
         return Step(op, self.target, (source,), (self.result,), self.result, self.loc, True)
 
     def instr(self) -> ir.Instr:
-        form = _pseudo.form(self.op.mnemonic)
-        return ir.Instr(form, (self.target, *self.sources), None, self.loc)
+        return ir.Instr(_form(self.op), (self.target, *self.sources), None, self.loc)
+
+
+@cache
+def _form(op: Operation) -> isa.Form:
+    return _pseudo.form(op.mnemonic)
 
 
 Steps = list[Step | Statement]
 
 
 def count_writes(steps: Steps) -> Counter[str]:
-    writes = Counter(each.target.name for each in steps if type(each) is Step)
-    writes.update(r.name for each in steps if type(each) is ir.Instr for r in each.registers()[1])
-    return writes
+    names = [each.target.name for each in steps if type(each) is Step]
+    names += [r.name for each in steps if type(each) is ir.Instr for r in each.registers()[1]]
+    return Counter(names)
 
 
 def step_operation(instr: ir.Instr) -> Operation | None:

@@ -8,7 +8,7 @@ from collections import Counter
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._queries import instructions, is_a, jump_target, label_positions
+from kaio.dsl._finish._queries import has_any, instructions, is_a, jump_target, label_positions
 from kaio.ir._cleanup import clean_up
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
@@ -18,6 +18,8 @@ _LONGEST_PATH = 32
 
 
 def with_jumps_threaded(code: Builder, body: list[Statement]) -> list[Statement]:
+    if not has_any(body, ("mov.pred",)):
+        return body
     instrs = instructions(body)
     flags = {at: each for at, each in instrs.items() if _is_flag_move(each)}
     settled = {at: each for at, each in flags.items() if type(each.operands[1]) is ir.Imm}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._queries import instructions, is_a, jump_target
+from kaio.dsl._finish._queries import instructions, is_a, jump_target, label_positions
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand, with_registers
 from kaio.ir.isa import Effect
@@ -27,9 +27,10 @@ class _Diamond(NamedTuple):
 
 
 def with_arms_merged(code: Builder, body: Sequence[Statement]) -> list[Statement]:
+    if len(label_positions(body)) < 2 or not (diamonds := list(_diamonds(body))):
+        return list(body)
     result: StatementList = list(body)
-    diamonds = list(_diamonds(body))
-    instrs = instructions(body).values() if diamonds else ()
+    instrs = instructions(body).values()
     writes = Counter[Operand](reg for each in instrs for reg in each.registers()[1])
     for branch, middle, end in diamonds:
         first = list(instructions(body[branch + 1 : middle - 1]).values())

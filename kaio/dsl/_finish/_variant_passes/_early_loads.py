@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kaio import ir
-from kaio.dsl._finish._queries import WITH_BRANCHES, instructions
+from kaio.dsl._finish._queries import WITH_BRANCHES, has_any, instructions
 from kaio.ir._nodes import Statement
 from kaio.ir.isa import Effect
 
@@ -18,9 +18,9 @@ _MOST_REGISTERS = 8
 
 
 def with_early_loads(body: Sequence[Statement]) -> list[Statement]:
-    instrs = instructions(body).values()
-    if not any(each.form.mnemonic in WITH_BRANCHES for each in instrs):
+    if not has_any(body, WITH_BRANCHES):
         return list(body)
+    instrs = instructions(body).values()
     writes = Counter(reg for each in instrs for reg in each.registers()[1])
     result: list[Statement] = []
     #: The instructions from the first that branches on, and which of them writes each register.

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._queries import instructions
+from kaio.dsl._finish._queries import has_any, instructions
 from kaio.ir._cleanup import clean_up
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
@@ -24,9 +24,9 @@ _COST_OF_A_BRANCH = 6
 
 
 def with_native_choices(code: Builder, body: list[Statement]) -> list[Statement]:
-    instrs = instructions(body)
-    if not any(each.form.mnemonic == "selp.f32" for each in instrs.values()):
+    if not has_any(body, ("selp.f32",)):
         return body
+    instrs = instructions(body)
     choices = {at: name for at in instrs if (name := _choice(at, instrs))}
     if not choices:
         return body

@@ -13,12 +13,16 @@ from kaio.ir.isa import Effect
 
 _TYPES = "f32", "s32", "u32", "f64", "s64", "u64"
 _BYTES = {f"{op}.global.{type_}": int(type_[1:]) // 8 for op in ("ld", "st") for type_ in _TYPES}
+#: The narrowest vector has 8 bytes, so this many low bits of its address are clear.
+_FEWEST_BITS = 3
 
 #: The accesses of one kind to one base register, by their offsets, each with its position.
 _Run = dict[int, tuple[int, ir.Instr]]
 
 
 def with_vectors(code: Builder, body: Sequence[Statement]) -> list[Statement]:
+    if max(code.alignments.values(), default=0) < _FEWEST_BITS:
+        return list(body)
     result: StatementList = list(body)
     for run in _runs(code, body):
         _, first = next(iter(run.values()))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, flatten
-from kaio.dsl._finish._queries import instructions
+from kaio.dsl._finish._queries import has_any, instructions
 from kaio.ir._nodes import Statement
 
 _ROUNDINGS = {f"cvt.r{way}i.s64.f32": f"cvt.r{way}i.f32.f32" for way in "nzmp"}
@@ -17,9 +17,11 @@ _LARGEST = 2.0**63
 
 
 def with_whole_floats(code: Builder, body: Sequence[Statement]) -> list[Statement]:
+    if not has_any(body, _ROUNDINGS):
+        return list(body)
     instrs = instructions(body)
     made = {e.operands[0]: at for at, e in instrs.items() if e.form.mnemonic in _ROUNDINGS}
-    sides = (side for each in instrs.values() for side in each.registers()) if made else ()
+    sides = (side for each in instrs.values() for side in each.registers())
     uses = Counter(reg for side in sides for reg in side)
     result: StatementList = list(body)
     for at, back in instrs.items():
