@@ -1,0 +1,1 @@
+"""The kaio side of each pair."""

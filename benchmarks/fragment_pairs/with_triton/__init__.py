@@ -1,0 +1,1 @@
+"""The Triton side of each pair. All arrays are contiguous."""
