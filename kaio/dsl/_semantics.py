@@ -10,6 +10,7 @@ from kaio.dsl._python._calls import call as call
 from kaio.dsl._python._functions import traceable as traceable
 from kaio.dsl._scalar._operators import operate as operate
 from kaio.dsl._scalar._operators import operate_unary as operate_unary
+from kaio.dsl._thread_arrays._merging import merge_arrays as merge_arrays
 
 
 def count_bits(method: str, value: Value) -> Value:

@@ -15,9 +15,10 @@ _KEEP_A_FLAG = "Keep a flag that says which one was chosen."
 def identical(a: Any, b: Any) -> Value | bool:
     if Value in (type(a), type(b)) and is_number(a) and is_number(b):
         raise Refusal("`is` can't compare numbers in a kernel\nUse ==, or test the value itself.")
-    if a is b or type(a) is not type(b):
+    if a is b or _python_type(a) is not _python_type(b):
         return a is b
-    if isinstance(a, TracedObject) and (same := a.is_same_object(b)) is not None:
+    is_comparable = isinstance(a, TracedObject) and type(a) is type(b)
+    if is_comparable and (same := a.is_same_object(b)) is not None:
         return bool(same.const) if same.is_constant else same.but(weak=PYTHON)
     trace = current()
     is_mutable = id(a) in trace.aliases or id(b) in trace.aliases
@@ -29,6 +30,10 @@ def identical(a: Any, b: Any) -> Value | bool:
             + _KEEP_A_FLAG
         )
     return False
+
+
+def _python_type(item: Any) -> type:
+    return item.python_type() if isinstance(item, TracedObject) else type(item)
 
 
 def uses_default(item: Any, method: str) -> bool:

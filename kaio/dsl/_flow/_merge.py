@@ -16,13 +16,13 @@ from kaio._types._dtypes import ScalarType, f64
 from kaio.dsl._core._origins import PendingAddress, PendingEstimate
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
 from kaio.dsl._core._traced_object import Name, TracedObject
-from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
+from kaio.dsl._core._value import Value, constant, is_number, semantics, trailing_zeros
 from kaio.dsl._core._weak import CountedInt, counted_from
 from kaio.dsl._flow._made_arrays import makers_of, needs_registers
 from kaio.dsl._flow._snapshots import Group, Saved, Snapshot
 from kaio.dsl._flow._state import Trace
 from kaio.dsl._flow._variable_names import named
-from kaio.dsl._host._containers import VARIABLES, kind_of
+from kaio.dsl._host._containers import LIST, VARIABLES, kind_of
 from kaio.dsl._host._reach import Reach
 from kaio.dsl._host._slots import same_constant
 from kaio.dsl._scalar._integers import fits
@@ -97,6 +97,8 @@ class Merge:
         self.copies: list[tuple[Any, Sequence[Any]]] = []
         self._combine = combine
         self._merged: dict[tuple[int, ...], Any] = {}
+        #: Keeps the items whose ids are keys of `_merged`, as some are made only for this merge.
+        self._items: list[Sequence[Any]] = []
         first, *others = (path.state for path in paths)
         for key, saved in first.items():
             versions = [state.get(key) for state in others]
@@ -111,7 +113,7 @@ class Merge:
             return ""
         for saved in self.paths[0].state.values():
             if saved.kind is VARIABLES:
-                for key in compress(saved.keys, map(operator.is_, saved.values, repeat(container))):
+                for key in compress(saved.keys, map(_holds, saved.values, repeat(container))):
                     if key.isidentifier():
                         return str(key)
         return f"the {type(container).__name__}"
@@ -159,6 +161,7 @@ class Merge:
             return first
         key = tuple(map(id, items))
         if key not in self._merged:
+            self._items.append(items)
             merged = self._differing(items, name)
             if merged is UNSET:  # poison is not cached, as its message names one variable
                 self._merged.pop(key, None)
@@ -177,7 +180,10 @@ class Merge:
             return first
         if all(map(is_number, items)):
             return self.scalar([number(item) for item in items])
-        if any(type(item) is not type(first) for item in items):
+        is_mixed = any(type(item) is not type(first) for item in items)
+        if any(map(_is_array, items)) and (is_mixed or not _are_laid_out_alike(items)):
+            return semantics().merge_arrays(items, self, name)  # type: ignore[attr-defined]
+        if is_mixed:
             return UNSET
         if isinstance(first, TracedObject):
             return self._traced_object(items, name)
@@ -247,6 +253,20 @@ class Merge:
         self.copies.append((copy, items))
         return copy
 
+    def contents(self, items: list[Any], path: int) -> list[Any]:
+        """Return what a list holds on one of the paths."""
+        saved = self.paths[path].state.get(id(items))
+        return items if saved is None else saved.values
+
+    def new_list(self, rows: list[list[Any]], sources: list[Any], name: Name) -> list[Any]:
+        """Merge a row of items from each path into a list, which may be any of `sources`."""
+        copy = rows[0].copy()
+        merged = self._contents(copy, [Saved(copy, LIST, range(len(copy)), r) for r in rows], name)
+        assert merged is not None
+        self.state[id(copy)] = merged
+        self.copies.append((copy, sources))
+        return copy
+
     def _poison(self, items: Sequence[Any], name: str) -> Poison:
         for item in items:
             if type(item) is Poison:
@@ -262,7 +282,9 @@ class Merge:
         elif all(map(is_number, items)):
             advice = "Convert it to one type on every path, with f32(...), i32(...) or the like."
         elif all(_is_array(item) for item in items):
-            advice = "Give it one dtype and shape, and take .copy() of a view or a captured array."
+            advice = "Give it one shape and one dtype, with .astype(...) or .copy()."
+        elif all(_is_array(item) or is_number(item) for item in items):
+            advice = "Make it an array on every path, as with np.full(3, value)."
         else:
             advice = "Only numbers, array views and containers of them can vary at run time."
         return Poison(f"{name} can't be used here: it is {story}\n{advice}", makers_of(items))
@@ -287,6 +309,18 @@ class Merge:
         for copy, other in list(self.alias_pairs()):
             self.trace.aliases.setdefault(id(copy), {})[id(other)] = other
             self.trace.aliases.setdefault(id(other), {})[id(copy)] = copy
+
+
+def _holds(item: Any, container: Any) -> bool:
+    inner = item.containers() if issubclass(type(item), TracedObject) else ()
+    return item is container or any(each is container for each in inner)
+
+
+def _are_laid_out_alike(arrays: Sequence[Any]) -> bool:
+    first = arrays[0]
+    if type(first) is np.ndarray:
+        return False
+    return not first.containers() or all(map(first.can_merge_with, arrays))
 
 
 def _is_array(item: Any) -> bool:

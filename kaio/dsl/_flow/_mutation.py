@@ -56,6 +56,22 @@ def after_store(trace: Trace, target: Any, key: Any) -> None:
         _poison_aliases(trace, target, None if isinstance(key, slice) else key)
 
 
+def after_array_store(trace: Trace, storage: list[Any]) -> None:
+    """Call after writing to a thread's array. Those that it may be can have other layouts."""
+    if not (known := trace.aliases.get(id(storage))):
+        return
+    advice = "Take .copy() of the array where it is chosen, or assign to it with `a[:] = b`."
+    if not trace.captures.outside.keys().isdisjoint(known):
+        raise Refusal(f"this may be a captured NumPy array, which is read-only\n{advice}")
+    loc = trace.code.loc()
+    poison = Poison(
+        f"this array may or may not have been changed on line {loc.line if loc else '?'}, "
+        f"through one that is the same array only on some run-time paths\n{advice}"
+    )
+    for other in known.values():
+        other[:] = [poison] * len(other)
+
+
 def _poison_aliases(trace: Trace, target: Any, changed: Any = None) -> None:
     """Poison one slot, or else all, of every container that `target` may be at run time.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from kaio._types._dtypes import ScalarType, boolean, i64, u32
 from kaio._types._hints import RANKS, Array
+from kaio._types._sizes import Axis
 from kaio.dsl._core._axes import needs_constants
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._device_function import device_function
@@ -21,9 +22,9 @@ from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import FLOAT64, PYTHON
 from kaio.dsl._memory import _access, _vectors
 from kaio.dsl._memory._addressing import as_index, locate, position
-from kaio.dsl._memory._slices import slice_axis, slice_or_window
+from kaio.dsl._memory._slices import slice_axis, slice_or_window, whole_length
 from kaio.dsl._scalar._promote import Number, describe, is_typed, storable, typed
-from kaio.dsl._scalar._reports import check
+from kaio.dsl._scalar._reports import check, fail_if
 
 Extents = tuple[Any, ...]
 
@@ -37,7 +38,7 @@ def contiguous_strides(shape: Sequence[Any]) -> Extents:
 
 def constant_sizes(sizes: Sequence[Any], what: str) -> tuple[int, ...]:
     """Return integers that must be known now. `what` names them for the error."""
-    if unknown := [each.register for each in sizes if type(each) is Value and each.reg]:
+    if unknown := [each.reg for each in sizes if type(each) is Value and each.reg]:
         raise needs_constants(
             f"{what} is known only when the kernel runs, and Python needs it here\nLoop over it "
             "with a `for` statement, index it, or unpack it as in `x, y, z = a[i]`.",
@@ -101,6 +102,11 @@ class ArrayValue(TracedObject):
     #: It is a captured table of f64. At a Python integer index, an element is then weakly typed,
     #: as the `np.float64` is that an unrolled loop reads on the host.
     holds_python_floats: bool = False
+    #: The run-time sizes that come from slices such as `i : i + 3`, each with the length asked for.
+    windows: tuple[tuple[Value, int], ...] = ()
+    #: The run-time sizes that were chosen or cut from others, each with the arguments' axes that
+    #: decide it.
+    deciders: tuple[tuple[Value, frozenset[Axis]], ...] = ()
     #: None if `is` can't tell which array this is.
     identity: Identity | None = attrs.field(init=False, factory=_new_identity)
 
@@ -179,14 +185,22 @@ class ArrayValue(TracedObject):
 
         # Constant offsets go into the address, so that moving a view costs one register.
         shifted = any(each.offset != self.offset for each in versions)
+        shape = extents(each.shape for each in versions)
+        deciders = tuple(
+            (size, frozenset[Axis]().union(*(e._axes_of(e.shape[at]) for e in versions)))
+            for at, size in enumerate(shape)
+            if type(size) is Value
+        )
         merged = attrs.evolve(
             self,
+            deciders=deciders,
             name=self.name if all(each.name == self.name for each in versions) else name(),
             base=merger.scalar([_shifted(each) if shifted else each.base for each in versions]),
             offset=0 if shifted else self.offset,
-            shape=extents(each.shape for each in versions),
+            shape=shape,
             steps=extents(each.steps for each in versions),
             roots=frozenset().union(*(each.roots for each in versions)),
+            windows=self.windows if all(e.windows is self.windows for e in versions) else (),
             writable=all(each.writable for each in versions),
             holds_python_floats=all(each.holds_python_floats for each in versions),
         )
@@ -222,7 +236,7 @@ class ArrayValue(TracedObject):
         if not all(map(_same, self.steps, contiguous_strides(self.shape))):
             raise Refusal(
                 f"{self.name} is not known to be contiguous, so it can't be reshaped in place\n"
-                "Index it with its own axes, or pass a contiguous array."
+                "Index it with its own axes, pass a contiguous array, or copy it with .flatten()."
             )
         sizes: list[Any] = [as_index(extent, "a size") for extent in shape]
         sizes = [typed(extent, i64) if isinstance(extent, Value) else extent for extent in sizes]
@@ -237,6 +251,21 @@ class ArrayValue(TracedObject):
             raise Refusal(f"can't reshape {self.name} of size {total} to a size of {wanted}")
         check(differs, "fault", f"can't reshape {self.name} of size ", total, " to ", wanted)
         return attrs.evolve(self, shape=tuple(sizes), steps=contiguous_strides(sizes))
+
+    def rearranged(self, indices: Sequence[np.ndarray[Any, Any]]) -> Any:
+        """Return the view with these evenly spaced indices, given as an array for each axis."""
+        shape, first = indices[0].shape, tuple(int(each.flat[0]) for each in indices)
+        if not shape:
+            return self[first]
+
+        def step(axis: int) -> Any:
+            seconds = (int(each.take(min(1, shape[axis] - 1), axis).flat[0]) for each in indices)
+            terms = zip(first, seconds, self.steps, strict=True)
+            return sum((b - a) * stride for a, b, stride in terms if a != b)
+
+        return attrs.evolve(
+            self._view(first), shape=shape, steps=tuple(map(step, range(len(shape))))
+        )
 
     def __getitem__(self, key: Any) -> Any:
         view = self._view(key)
@@ -326,7 +355,7 @@ class ArrayValue(TracedObject):
         used = sum(each is not None and each is not Ellipsis for each in keys)
         if used > self.ndim or sum(each is Ellipsis for each in keys) > 1:
             raise Refusal(f"too many indices: {self.name} is {self.describe_in_kernel()}")
-        axis, is_small = 0, self.is_small
+        axis, is_small, windows, deciders = 0, self.is_small, self.windows, self.deciders
         terms: list[tuple[Value | int, Number]] = []
         index: Value | int
         shape: list[Any] = []
@@ -343,6 +372,10 @@ class ArrayValue(TracedObject):
                 take = slice_or_window if is_small and builder().options.sizes else slice_axis
                 index, length, stride = take(each, extent)
                 shape.append(length)
+                if type(length) is Value and (whole := whole_length(each)):
+                    windows += ((length, whole),)
+                elif type(length) is Value and Value not in map(type, (each.start, each.stop)):
+                    deciders += ((length, self._axes_of(extent)),)
                 steps.append(step * stride)
             else:
                 index = position(self.name, axis, as_index(each), extent, is_small=is_small)
@@ -350,14 +383,43 @@ class ArrayValue(TracedObject):
             axis += 1
         base, moved = locate(self.base, terms, self.dtype.itemsize, is_small)
         sizes, strides = (*shape, *self.shape[axis:]), (*steps, *self.steps[axis:])
-        return attrs.evolve(self, base=base, offset=self.offset + moved, shape=sizes, steps=strides)
+        offset = self.offset + moved
+        return attrs.evolve(
+            self,
+            base=base,
+            offset=offset,
+            shape=sizes,
+            steps=strides,
+            windows=windows,
+            deciders=deciders,
+        )
 
     def __len__(self) -> int:
         return self.constant_shape(1)[0]
 
     def constant_shape(self, axes: int | None = None) -> tuple[int, ...]:
         """Return the sizes of the first few axes, or of all, for code that must know them."""
-        return constant_sizes(self.shape[:axes], f"the shape of this part of {self.name}")
+        sizes = [*map(self._whole, self.shape[:axes])]
+        try:
+            return constant_sizes(sizes, f"the shape of this part of {self.name}")
+        except Refusal as refusal:
+            refusal.axes = refusal.axes or frozenset[Axis]().union(*map(self._axes_of, sizes))
+            raise
+
+    def _axes_of(self, size: Any) -> frozenset[Axis]:
+        if type(size) is Value and size.reg and (axis := builder().axes.get(size.reg)):
+            return frozenset([axis])
+        return next((axes for each, axes in self.deciders if each is size), frozenset())
+
+    def _whole(self, size: Any) -> Any:
+        """Take a window to have its full length. Another would give a wrong result, so test it."""
+        whole = next((count for length, count in self.windows if length is size), None)
+        if whole is None:
+            return size
+        builder().note_inexact("window")
+        message = f"this slice of {self.name} must have all {whole} of its elements, and has "
+        fail_if(size != whole, "fault", message, size)
+        return whole
 
     def __iter__(self) -> Iterator[Any]:
         return (self[at] for at in range(len(self)))
@@ -368,7 +430,13 @@ class ArrayValue(TracedObject):
             f"Index it, as in {self.name}[i]."
         )
 
-    __bool__ = __float__ = __index__ = __neg__ = __abs__ = __array__ = _not_a_number
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise Refusal(
+            f"this function is not available for {self.name}, whose elements are known only when "
+            "the kernel runs\nWrite it as a loop."
+        )
+
+    __bool__ = __float__ = __index__ = __neg__ = __abs__ = _not_a_number
     __array_ufunc__ = _not_a_number
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = _not_a_number
     __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __matmul__ = __contains__ = _not_a_number

@@ -99,16 +99,20 @@ def slice_or_window(key: slice, extent: Any) -> tuple[Any, Any, Any]:
     return either(first, index), either(count, length), step
 
 
-def _as_window(key: slice, extent: Any) -> tuple[Value, int, Value] | None:
-    """For `i : i + n` with a constant n, return i, n and whether the axis has them all."""
+def whole_length(key: slice) -> int | None:
+    """For `i : i + n` with a small constant n, return n."""
     if key.start is None or key.stop is None or key.step is not None:
         return None
     start, stop = (as_index(each, "a slice's bound") for each in (key.start, key.stop))
-    if not (isinstance(start, Value) and isinstance(stop, Value)):
+    count = constant_difference(stop, start) if type(start) is type(stop) is Value else None
+    return count if count is not None and 0 < count <= _LONGEST_WINDOW else None
+
+
+def _as_window(key: slice, extent: Any) -> tuple[Value, int, Value] | None:
+    """For `i : i + n` with a constant n, return i, n and whether the axis has them all."""
+    if (count := whole_length(key)) is None:
         return None
-    count = constant_difference(stop, start)
-    if count is None or not 0 < count <= _LONGEST_WINDOW:
-        return None
+    start, stop = key.start, key.stop
     first = _wide(start, "a slice's bound")
     is_whole = (first >= 0) & (first < extremum("max", typed(extent, i64) - (count - 1), 0))
     if (start.wraps or stop.wraps) and {start.dtype.bits, stop.dtype.bits} != {32}:

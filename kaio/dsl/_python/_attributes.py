@@ -1,6 +1,6 @@
 """Reads and sets attributes by Python's protocol, with the user's parts of it traced."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -117,7 +117,10 @@ def _as_in_numpy(holder: Any, name: str) -> Any:
         return holder if name == "type" else getattr(holder.dtype, name)
     if name == "itemsize":
         return attribute(holder, "dtype").itemsize
+    if name in ("all", "any", "clip", "max", "mean", "min", "round", "sum"):
+        return partial(call, getattr(np, name), holder)
     known = {
+        "copy": lambda: holder,
         "astype": lambda dtype: scalar_type(dtype)(holder),
         "item": lambda: call(_PYTHON_TYPES.get(holder.dtype.kind, int), holder),
         "real": holder,

@@ -206,6 +206,14 @@ def _collect_keys(kind: type, *items: Any) -> Any:
     return kind(*(map(as_key, hooks.unpackable(each)) for each in items))
 
 
+def _einsum(*args: Any, **kwargs: Any) -> Any:
+    if not has_traced_values(args):
+        return native(np.einsum, *args, **kwargs)
+    from kaio.dsl._thread_arrays._linear_algebra import einsum  # few kernels need it
+
+    return einsum(*args, **kwargs)
+
+
 def _operator_functions() -> dict[Any, Function]:
     table: dict[Any, Function] = {}
     for op in SYMBOLS:
@@ -289,6 +297,7 @@ _REPLACEMENTS: dict[Any, Function] = {
     object.__getattribute__: attributes.default_attribute,
     object.__setattr__: attributes.default_set_attribute,
     functools.reduce: iteration.reduce_,
+    np.einsum: _einsum,
     np.isscalar: lambda item: type(usable(item)) is Value or np.isscalar(item),
     np.round: _on_values(np.round, "__round__", lambda v, decimals=0: _round(v, decimals)),
     math.ceil: _rounder(math.ceil, "rpi"),

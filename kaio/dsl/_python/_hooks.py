@@ -19,7 +19,7 @@ from kaio.dsl._core._weak import PYTHON, CountedInt
 from kaio.dsl._flow import _mutation as mutation
 from kaio.dsl._flow._declared import kept
 from kaio.dsl._flow._identity import as_key
-from kaio.dsl._flow._made_arrays import holds_only_constants
+from kaio.dsl._flow._made_arrays import check_views, holds_only_constants, note_view
 from kaio.dsl._flow._reading import after_item, before_use, captured_table, read_buffers
 from kaio.dsl._flow._state import MAX_STEPS, Trace, current
 from kaio.dsl._flow._steps import Steps
@@ -37,9 +37,8 @@ from kaio.dsl._scalar._reports import check
 from kaio.dsl._scalar._totals import as_counter
 from kaio.dsl._thread_arrays._array import ThreadArray
 from kaio.dsl._thread_arrays._made import made_by
-from kaio.dsl._thread_arrays._operands import (
-    is_array,
-)
+from kaio.dsl._thread_arrays._operands import is_array
+from kaio.dsl._thread_arrays._picking import gather, picks, scatter
 from kaio.dsl._thread_arrays._stores import holds_arrays, store
 
 PYTHON_NUMBERS = {int, float, bool, CountedInt}
@@ -155,11 +154,15 @@ def _refuse_foreign_array(holder: Any) -> None:
 
 
 def item(holder: Any, key: Any) -> Any:
+    if type(key) not in NUMBERS and picks(holder, key, _has_run_time_part):
+        return gather(holder, key, item)
     if isinstance(holder, TracedObject):
         return holder[_array_key(key)]
     if _is_runtime(key):
         if isinstance(holder, np.ndarray):
-            return captured_table(holder)[key]
+            if type(found := captured_table(holder)[key]) is ArrayValue:
+                note_view(holder)
+            return found
         _refuse_foreign_array(holder)
     if method := special(holder, "__getitem__"):
         return call(method, holder, key)
@@ -170,6 +173,8 @@ def item(holder: Any, key: Any) -> Any:
 
 
 def set_item(holder: Any, key: Any, value: Any) -> None:
+    if type(key) not in NUMBERS and picks(holder, key, _has_run_time_part):
+        return scatter(holder, key, value, set_item)
     if isinstance(usable(holder), TracedObject):
         read_buffers(current(), (value,))
         if type(holder) is ThreadArray or (type(holder) is ArrayValue and holds_arrays(value)):
@@ -190,6 +195,7 @@ def set_item(holder: Any, key: Any, value: Any) -> None:
         if isinstance(holder, np.ndarray) and _has_run_time_part((key, value)):
             raise holds_only_constants(holder)
         holder[key] = value
+        check_views(trace)
         mutation.after_store(trace, holder, key)
 
 

@@ -22,6 +22,7 @@ import numpy as np
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import semantics
 from kaio.dsl._flow import _mutation as mutation
+from kaio.dsl._flow._made_arrays import check_views
 from kaio.dsl._flow._state import Trace, current
 from kaio.dsl._flow._untracked import advance
 from kaio.dsl._host import _impure as impure
@@ -80,7 +81,9 @@ def native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             return mutation.watching(trace, given[:1] if subject is not None else (), action)
         if hasattr(function, "cache_info") and function.cache_info().maxsize != 0:
             return _cached(trace, function, given, action)
-        return run_untraced(trace, function, given, action, subject=subject)
+        result = run_untraced(trace, function, given, action, subject=subject)
+        check_views(trace)
+        return result
     except Refusal as refusal:
         if "can't branch" in str(refusal):
             refusal.explain(f"{name}() is not traced, and neither is the code that it calls.")

@@ -4,21 +4,24 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import attrs
 import numpy as np
 
 from kaio._types._dtypes import ScalarType, boolean, i32
+from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._refusal import NeedsConstant, Refusal, usable
 from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value, constant, semantics
-from kaio.dsl._flow._mutation import after_store
+from kaio.dsl._flow._mutation import after_array_store
 from kaio.dsl._flow._state import current
 from kaio.dsl._memory._addressing import as_index, position
+from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._operators import conversion
-from kaio.dsl._scalar._promote import storable
+from kaio.dsl._scalar._promote import storable, typed
+from kaio.dsl._scalar._reports import fail_if
 
 #: A thread has 255 registers, and an operation needs some for its operands and its result.
 MOST_ELEMENTS = 64
@@ -32,10 +35,10 @@ def grid_of(items: Iterable[Any], shape: tuple[int, ...]) -> Grid:
 
 
 def check_size(shape: tuple[int, ...]) -> None:
-    if not 0 < math.prod(shape) <= MOST_ELEMENTS:
+    if math.prod(shape) > MOST_ELEMENTS:
         raise Refusal(
-            f"a thread computes on arrays of 1 to {MOST_ELEMENTS} elements, and this has the shape "
-            f"{shape}\nLoop over its elements."
+            f"a thread computes on arrays of up to {MOST_ELEMENTS} elements, and this has the "
+            f"shape {shape}\nLoop over its elements."
         )
 
 
@@ -45,6 +48,16 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     return lambda a, b: semantics().call(function, *((b, a) if reflected else (a, b)))
 
 
+class Memory(NamedTuple):
+    """What an array is on the paths where it is a view of memory."""
+
+    view: ArrayValue
+    #: Whether this is such a path.
+    is_view: Value
+    #: The shape that the view must have. Its elements then match those of the array's storage.
+    shape: tuple[int, ...]
+
+
 @attrs.frozen(eq=False, repr=False)
 class ThreadArray(TracedObject):
     """A view of `storage`. As a list, that is carried through branches and loops, aliases and all.
@@ -52,7 +65,7 @@ class ThreadArray(TracedObject):
     The items of `storage` have one dtype, and none is weakly typed.
     """
 
-    varying = ("storage", "choice")
+    varying = ("storage", "choice", "memory")
     public = ("T", "dtype", "itemsize", "ndim", "shape", "size")
 
     storage: list[Any]
@@ -61,11 +74,13 @@ class ThreadArray(TracedObject):
     #: value that `choice` can have.
     places: tuple[int, ...]
     choice: Value | None = None
+    memory: Memory | None = None
 
     @classmethod
-    def of(cls, values: Grid) -> "ThreadArray":
+    def of(cls, values: Grid, dtype: ScalarType) -> "ThreadArray":
         check_size(values.shape)
-        return cls(values.ravel().tolist(), values.shape, tuple(range(values.size)))
+        storage = values.ravel().tolist() or [constant(0, dtype)]  # an empty one has a dtype too
+        return cls(storage, values.shape, tuple(range(values.size)))
 
     @property
     def dtype(self) -> ScalarType:
@@ -88,52 +103,74 @@ class ThreadArray(TracedObject):
     def T(self) -> "ThreadArray":
         return self.viewed(np.transpose)  # type: ignore[no-any-return]
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has all of its storage, in order."""
+        is_shaped = self.memory is None or self.memory.shape == self.shape
+        return is_shaped and self.places == tuple(range(len(self.storage)))
+
+    def can_merge_with(self, other: "ThreadArray") -> bool:
+        ours, theirs = (
+            (e.shape, e.places, len(e.storage), e.choice is None, e.memory and e.memory.shape)
+            for e in (self, other)
+        )
+        return ours == theirs
+
     def _runs(self) -> Grid:
-        return np.reshape(self.places, (-1, *self.shape))
+        return np.array(self.places, int).reshape(-1 if self.size else 1, *self.shape)
 
     def viewed(self, rearrange: Callable[[Grid], Any]) -> Any:
         """Apply a function that only moves elements. The result is a view if NumPy's would be."""
         runs = self._runs()
         # NumPy decides by the strides whether it can make a view, so give it the real ones.
-        first = _with_strides(runs[0])
+        first = _with_strides(runs[0]) if self.size else runs[0]
         moved = [rearrange(each) for each in (first, *runs[1:])]
-        view = ThreadArray(
-            self.storage, np.shape(moved[0]), (*np.ravel(moved).tolist(),), self.choice
-        )
+        view = attrs.evolve(self, shape=np.shape(moved[0]), places=(*np.ravel(moved).tolist(),))
         if not view.shape:
             return view.values()[()]
         check_size(view.shape)
-        return view if np.may_share_memory(moved[0], first) else ThreadArray.of(view.values())
+        return view if np.may_share_memory(moved[0], first) else view.__copy__()
 
     def values(self) -> Grid:
         """Return the elements as they are now."""
-        columns = np.reshape(self.places, (-1, self.size)).T.tolist()
-        return grid_of(map(self._read, columns), self.shape)
+        held = self._held()
+        return grid_of((self._chosen(held[at :: self.size]) for at in range(self.size)), self.shape)
 
-    def _read(self, places: list[int]) -> Any:
-        value = usable(self.storage[places[0]])
-        for number, place in enumerate(places[1:], 1):
-            value = integers.select(self._is_chosen(number), usable(self.storage[place]), value)
+    def _held(self) -> tuple[Any, ...]:
+        """Return what is at each of `places`."""
+        own = tuple(usable(self.storage[place]) for place in self.places)
+        return _loaded(self.memory, self._keys(), own) if self.memory else own
+
+    def _keys(self) -> tuple[Any, ...]:
+        assert self.memory is not None
+        keys = [*np.ndindex(self.memory.shape)]
+        return tuple(keys[place % len(keys)] for place in self.places)
+
+    def _chosen(self, options: tuple[Any, ...]) -> Any:
+        value = options[0]
+        for number, option in enumerate(options[1:], 1):
+            value = integers.select(self._is_chosen(number), option, value)
         return value
 
     def _is_chosen(self, number: int) -> Value:
         assert self.choice is not None
         return integers.compare("eq", self.choice, constant(number, i32))
 
-    def assign(self, values: Grid, where: Grid | None = None) -> None:
-        """Write values, which are broadcast. `where` has a run-time truth for each element."""
+    def assign(self, values: Grid) -> None:
+        """Write values, which are broadcast."""
         while values.ndim > self.ndim and len(values) == 1:
             values = values[0, ...]
-        dtype, trace = self.dtype, current()
+        dtype = self.dtype
         items = [storable(each, dtype) for each in np.broadcast_to(values, self.shape).flat]
-        if where is not None:
-            items = [*map(integers.select, where.flat, items, self.values().flat)]
         for at, place in enumerate(self.places):
             number, item = at // self.size, items[at % self.size]
+            is_chosen = constant(True, boolean) if self.choice is None else self._is_chosen(number)
+            if self.memory:
+                _store_if(self.memory.is_view & is_chosen, self.memory, self._keys()[at], item)
             if self.choice is not None:
-                item = integers.select(self._is_chosen(number), item, usable(self.storage[place]))
+                item = integers.select(is_chosen, item, usable(self.storage[place]))
             self.storage[place] = item
-            after_store(trace, self.storage, place)
+        after_array_store(current(), self.storage)
 
     def _indexed(self, key: Any) -> "tuple[ThreadArray, bool]":
         """Return the elements that a key names, and whether NumPy would copy them."""
@@ -141,7 +178,7 @@ class ThreadArray(TracedObject):
         choice, options = self.choice, list[Iterable[Any]]()
         for at, part in enumerate(parts):
             if type(part) is not Value or part.is_constant:
-                options.append([_constant_key(part)])
+                options.append([self._constant_key(part)])
                 continue
             axis = sum(_axes_taken(each, parts, self.ndim) for each in parts[:at])
             if axis >= self.ndim:
@@ -154,22 +191,32 @@ class ThreadArray(TracedObject):
         runs = [run[each] for run in self._runs() for each in keys]
         is_copy = any(isinstance(each, list | tuple | np.ndarray | bool) for each in keys[0])
         places = (*np.ravel(runs).tolist(),)
-        return ThreadArray(self.storage, np.shape(runs[0]), places, choice), is_copy
+        return attrs.evolve(self, shape=np.shape(runs[0]), places=places, choice=choice), is_copy
+
+    def _constant_key(self, part: Any) -> Any:
+        if type(part) is slice:
+            return slice(*map(self._constant_key, (part.start, part.stop, part.step)))
+        if type(part) is Value and part.is_constant:
+            return part.const
+        if isinstance(part, Value | TracedObject):
+            refusal = NeedsConstant(
+                "this array is in registers, so it takes no run-time slices\n"
+                "Copy it into np.empty(shape) or kaio.local(dtype, shape), or choose with np.where."
+            )
+            made = current().made_arrays.get(id(self.storage))
+            refusal.array_makers = frozenset([made.maker] if made else [])
+            raise refusal
+        return part
 
     def __getitem__(self, key: Any) -> Any:
         part, is_copy = self._indexed(key)
         if not part.shape:
             return part.values()[()]
         check_size(part.shape)
-        return ThreadArray.of(part.values()) if is_copy else part
+        return part.__copy__() if is_copy else part
 
     def set(self, key: Any, values: Grid) -> None:
-        if type(key) is ThreadArray and key.dtype is boolean and values.size == 1:
-            if key.shape != self.shape:
-                raise IndexError(f"a mask of the shape {key.shape} can't index one of {self.shape}")
-            self.assign(values, key.values())
-        elif (part := self._indexed(key)[0]).size:
-            part.assign(values)
+        self._indexed(key)[0].assign(values)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -214,10 +261,31 @@ class ThreadArray(TracedObject):
     __hash__ = None  # type: ignore[assignment]
 
     def __copy__(self) -> "ThreadArray":
-        return ThreadArray.of(self.values())
+        return ThreadArray.of(self.values(), self.dtype)
 
     def __deepcopy__(self, memo: Any) -> "ThreadArray":
         return self.__copy__()
+
+
+def _tested_view(memory: Memory) -> ArrayValue:
+    for size, wanted in zip(memory.view.shape, memory.shape, strict=True):
+        message = f"this array has the shape {memory.shape} on other paths, and here a size of "
+        fail_if(typed(size) != wanted, "fault", message, typed(size))
+    return memory.view
+
+
+@device_function
+def _loaded(memory: Any, keys: Any, own: Any) -> Any:
+    if memory.is_view:
+        view = _tested_view(memory)
+        return tuple([conversion(view[key], own[0].dtype) for key in keys])
+    return own
+
+
+@device_function
+def _store_if(condition: Any, memory: Any, key: Any, item: Any) -> None:
+    if condition:
+        _tested_view(memory)[key] = item
 
 
 def _with_strides(places: Grid) -> Grid:
@@ -230,19 +298,6 @@ def _with_strides(places: Grid) -> Grid:
     memory = np.arange(places.max() + 1)
     strides = [step * memory.itemsize for step in steps]
     return np.lib.stride_tricks.as_strided(memory[first:], places.shape, strides)
-
-
-def _constant_key(part: Any) -> Any:
-    if type(part) is slice:
-        return slice(*map(_constant_key, (part.start, part.stop, part.step)))
-    if type(part) is Value and part.is_constant:
-        return part.const
-    if isinstance(part, Value | TracedObject):
-        raise NeedsConstant(
-            "a thread's array takes run-time integers as indices, but no run-time slices or "
-            "arrays\nIndex one element at a time, or choose with np.where."
-        )
-    return part
 
 
 def _axes_taken(part: Any, parts: list[Any], ndim: int) -> int:

@@ -12,16 +12,19 @@ import numpy as np
 from kaio._types._dtypes import ScalarType, scalar_type
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import is_number, semantics
+from kaio.dsl._flow._made_arrays import holds_only_constants
 from kaio.dsl._memory._allocate import local
 from kaio.dsl._memory._arrays import ArrayValue, constant_sizes
 from kaio.dsl._scalar._operators import conversion
+from kaio.dsl._thread_arrays import _derived as derived
 from kaio.dsl._thread_arrays import _linear_algebra as algebra
 from kaio.dsl._thread_arrays import _reductions as reductions
+from kaio.dsl._thread_arrays import _sorting as sorting
 from kaio.dsl._thread_arrays._array import MOST_ELEMENTS, Grid, ThreadArray, grid_of
 from kaio.dsl._thread_arrays._made import made_by
 from kaio.dsl._thread_arrays._operands import as_array, elements, elementwise, is_array
 from kaio.dsl._thread_arrays._reductions import array_of, reduce
-from kaio.dsl._thread_arrays._stores import store
+from kaio.dsl._thread_arrays._stores import copy_each, store
 
 Function = Callable[..., Any]
 
@@ -33,6 +36,10 @@ def _dtype(stated: Any) -> ScalarType | None:
 def _array(object: Any, dtype: Any = None) -> Any:
     if is_array(object) and dtype is None:
         dtype = object.dtype
+    is_local = type(object) is ArrayValue and object.space == "local"
+    if is_local and math.prod(shape := object.constant_shape()) > MOST_ELEMENTS:
+        copy_each(result := local(dtype, shape), object)
+        return result
     return as_array(elements(object), _dtype(dtype))
 
 
@@ -63,6 +70,20 @@ def _eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Any:
     return _on_host(eye, (N, N if M is None else M), dtype)
 
 
+def _arange(*bounds: Any, dtype: Any = None) -> Any:
+    options: dict[str, Any] = {} if dtype is None else {"dtype": scalar_type(dtype).dtype}
+    found = np.array(range(*constant_sizes(bounds, "the length of this range")), **options)
+    return made_by("arange", found, options.values())
+
+
+def _fill_diagonal(a: Any, val: Any) -> None:
+    if type(a) is np.ndarray:
+        raise holds_only_constants(a)
+    if a.ndim != 2:
+        raise Refusal("np.fill_diagonal() takes a matrix here")
+    store(_diag(a), ..., val)
+
+
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     sizes, value = _shape(shape), _array(fill_value, dtype)
     if math.prod(sizes) <= MOST_ELEMENTS:
@@ -82,12 +103,10 @@ def _moving(function: Function) -> Function:
         array = array_of(a)
         if isinstance(array, ThreadArray):
             return array.viewed(rearrange)
-        sample = np.empty(array.constant_shape(), bool)
-        if np.may_share_memory(rearrange(sample), sample):
-            raise Refusal(
-                f"{function.__name__}() can't make a view of {array.name}\n"
-                "Use a slice, .T or .reshape(...) for a view, or .copy() first for new elements."
-            )
+        indices = np.indices(array.constant_shape())
+        results = [*map(rearrange, indices)]
+        if results[0].size and np.may_share_memory(results[0], indices):
+            return array.rearranged(results)
         return as_array(rearrange(elements(array)), array.dtype)
 
     return moved
@@ -113,9 +132,15 @@ def _transpose(a: Any, *axes: Any) -> Any:
 
 
 def _diag(v: Any, k: int = 0) -> Any:
-    array = array_of(v)
+    if (array := array_of(v)).ndim == 2:
+        return _moving(np.diagonal)(array, k)
     values = np.diag(elements(array), k)  # an array of objects is padded with Python's 0
     return as_array(values, array.dtype)
+
+
+def _triangle(function: Function, m: Any, k: int = 0) -> Any:
+    values = elements(array := array_of(m))
+    return as_array(np.where(function(np.ones(values.shape, bool), k), values, 0), array.dtype)
 
 
 def _reducing(reduction: reductions.Reduction, *options: Any) -> Function:
@@ -143,11 +168,11 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return reduce(reductions.norm, array, axis, keepdims, ord)
 
 
-def _cumsum(a: Any, axis: int | None = None) -> Any:
+def _running(function: Function, a: Any, axis: int | None = None) -> Any:
     array = array_of(a)
     wide, values = reductions.total_type(array.dtype), elements(array)
     terms = grid_of((conversion(each, wide) for each in values.flat), values.shape)
-    return as_array(np.cumsum(terms, axis), array.dtype if array.dtype.is_float else wide)
+    return as_array(function(terms, axis), array.dtype if array.dtype.is_float else wide)
 
 
 def _array_equal(a1: Any, a2: Any) -> Any:
@@ -179,7 +204,8 @@ _REDUCTIONS: dict[str, Function] = {
     "argmax": _reducing(reductions.position_of_extreme, True),
     "any": _reducing(reductions.any_),
     "all": _reducing(reductions.all_),
-    "cumsum": _cumsum,
+    "cumsum": partial(_running, np.cumsum),
+    "cumprod": partial(_running, np.cumprod),
     "trace": lambda a: _sum(as_array(np.diagonal(elements(a))), -1),
 }
 #: Both functions of NumPy and methods of an array.
@@ -192,14 +218,18 @@ _SHARED: dict[str, Function] = {
     "ravel": lambda a: _reshape(a, -1) if type(a) is ArrayValue else _moving(np.ravel)(a),
     **{name: _moving(getattr(np, name)) for name in ("repeat", "squeeze", "swapaxes")},
     "round": _round,
+    "diagonal": _moving(np.diagonal),
+    "argsort": sorting.argsort,
+    "take": derived.take,
 }
 _METHODS: dict[str, Function] = {
     **_SHARED,
-    "astype": lambda a, dtype: _array(a, scalar_type(dtype)),
+    "astype": lambda a, dtype, *, copy=True: (_array if copy else _as_it_is)(a, scalar_type(dtype)),
     "clip": lambda a, min=None, max=None: semantics().call(np.clip, a, min, max),
     "fill": lambda a, value: store(a, ..., value),
     "flatten": lambda a: as_array(elements(a).ravel(), a.dtype),
     "item": _item,
+    "sort": lambda a, axis=-1, kind=None: store(a, ..., sorting.sort(a, axis)),
     "tolist": lambda a: elements(a).tolist(),
 }
 _FUNCTIONS: dict[str, Function] = {
@@ -217,7 +247,31 @@ _FUNCTIONS: dict[str, Function] = {
     "eye": _eye,
     "identity": lambda n, dtype=None: _eye(n, dtype=dtype),
     "diag": _diag,
-    **{name: _moving(getattr(np, name)) for name in ("roll", "flip", "tile", "expand_dims")},
+    **{name: partial(_triangle, getattr(np, name)) for name in ("tril", "triu")},
+    **{
+        name: getattr(derived, name)
+        for name in (
+            "allclose",
+            "append",
+            "diff",
+            "inner",
+            "isclose",
+            "ix_",
+            "linspace",
+            "matrix_power",
+            "ptp",
+            "vdot",
+        )
+    },
+    "sort": sorting.sort,
+    "median": sorting.median,
+    "around": _round,
+    **{
+        name: _moving(getattr(np, name))
+        for name in ("roll", "flip", "tile", "expand_dims", "moveaxis", "broadcast_to")
+    },
+    "arange": _arange,
+    "fill_diagonal": _fill_diagonal,
     **{
         name: _joining(getattr(np, name))
         for name in ("concatenate", "stack", "hstack", "vstack", "column_stack")
@@ -247,8 +301,10 @@ def _checked(label: str, function: Function, /, *args: Any, **kwargs: Any) -> An
 def function_for(original: Any) -> Function | None:
     """Return what a kernel runs in place of a function of `numpy` or `numpy.linalg`."""
     name = getattr(original, "__name__", "")
-    home = np.linalg if name in ("norm", "det", "inv", "solve") else np
-    is_known = name in _FUNCTIONS and getattr(home, name) is original
+    home = np if getattr(np, name, None) is original else np.linalg
+    # The other functions of np.linalg differ from their namesakes.
+    is_same = home is np or not hasattr(np, name) or name in ("cross", "matmul")
+    is_known = is_same and name in _FUNCTIONS and getattr(home, name, None) is original
     return partial(_checked, f"{home.__name__}.{name}()", _FUNCTIONS[name]) if is_known else None
 
 

@@ -45,6 +45,9 @@ def matmul(a: Any, b: Any) -> Any:
             f"can't multiply matrices of the shapes {x.shape} and {y.shape}\n"
             "The rows of the first must be as long as the columns of the second."
         )
+    if not (x.size and y.size):
+        zeros = np.zeros(x.shape, int) @ np.zeros(y.shape, int)
+        return as_array(elements(zeros), typed(0.0).dtype) if zeros.ndim else 0
     dtype, rows, columns = _common_type(x, y), _lines(x), _lines(y.mT if y.ndim > 1 else y)
     if min(x.ndim, y.ndim) > 1:
         rows, columns = rows[..., None], columns[..., None, :]
@@ -61,6 +64,30 @@ def dot(a: Any, b: Any) -> Any:
     if ranks[1] > 2:
         raise Refusal("np.dot() takes up to two axes on its right here\nUse @ for a stack.")
     return matmul(a, b) if all(ranks) else elementwise(_times, a, b)
+
+
+def einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Any:
+    grids = [*map(elements, operands)]
+    dtype = _common_type(*grids)
+    wide = [applied(lambda each: conversion(each, total_type(dtype)), grid) for grid in grids]
+    found = np.asarray(np.einsum(subscripts, *(applied(_Term, grid) for grid in wide)), object)
+    is_kept = dtype.is_float or dtype is boolean
+    return as_array(applied(lambda term: term.value, found), dtype if is_kept else None)
+
+
+class _Term:
+    """Lets NumPy's own `einsum` add and multiply, without asking a run-time value for its truth."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __add__(self, other: Any) -> "_Term":
+        return _Term(self.value + other.value) if type(other) is _Term else self
+
+    def __mul__(self, other: "_Term") -> "_Term":
+        return _Term(self.value * other.value)
+
+    __radd__ = __add__
 
 
 def outer(a: Any, b: Any) -> Any:

@@ -29,8 +29,11 @@ def made_by(name: str, array: np.ndarray[Any, Any], given: Iterable[Any]) -> Any
         array = np.zeros_like(array)
     if dtype is f64 and not is_stated:
         dtype = trace.code.options.default_float
-    if array.size <= MOST_ELEMENTS:
-        return as_array(elements(array), dtype)
+    # A run-time slice needs memory, so its refusal asks for that.
+    if array.size <= MOST_ELEMENTS and (maker, "local") not in trace.code.options.array_makers:
+        own = as_array(elements(array), dtype)
+        trace.made_arrays[id(own.storage)] = MadeArray(own.storage, (maker, "local"), is_stated)
+        return own
     result = local(dtype, array.shape)
     if len(set(np.frombuffer(array.tobytes(), f"V{array.itemsize}").tolist())) == 1:
         result[...] = array.flat[0]

@@ -56,7 +56,7 @@ def elements(item: Any) -> Grid:
     rows = [*map(elements, item)]
     if len({each.shape for each in rows}) > 1:
         raise ValueError("the items of an array must all have one shape")
-    return np.stack(rows)
+    return np.stack(rows) if rows else grid_of([], (0,))
 
 
 def as_array(values: Grid, dtype: ScalarType | None = None) -> Any:
@@ -66,14 +66,16 @@ def as_array(values: Grid, dtype: ScalarType | None = None) -> Any:
         return items[0]
     if not any(map(is_typed, items)):
         builder().note_inexact("array")  # in an unrolled loop, NumPy would have made this one
-    if dtype is None:
+    if dtype is None and not items:
+        dtype = builder().options.default_float
+    elif dtype is None:
         dtype, weak = promote_all(items)
         if weak and dtype is not boolean:
             is_huge = dtype.is_integer and dtype.max > i64.max
             dtype = builder().options.default_float if dtype.is_float else dtype if is_huge else i64
         items = [typed(each, dtype) for each in items]
     values = grid_of((conversion(each, dtype) for each in items), values.shape)
-    return ThreadArray.of(values) if values.shape else values[()]
+    return ThreadArray.of(values, dtype) if values.shape else values[()]
 
 
 def applied(function: Callable[..., Any], *operands: Grid) -> Grid:
@@ -93,7 +95,7 @@ def applied(function: Callable[..., Any], *operands: Grid) -> Grid:
 def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     """Like `applied`, from operands to an array, or to several if the function gives a tuple."""
     results = applied(function, *map(elements, operands))
-    if type(first := results.flat[0]) is not tuple:
+    if not results.size or type(first := results.flat[0]) is not tuple:
         return as_array(results)
     parts = (
         grid_of((each[at] for each in results.flat), results.shape) for at in range(len(first))

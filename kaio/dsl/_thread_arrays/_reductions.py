@@ -43,11 +43,15 @@ def reduce(reduction: Reduction, item: Any, axis: Any, keepdims: bool, *options:
         range(values.ndim) if axis is None else axis, values.ndim
     )
     kept = [at for at in range(values.ndim) if at not in axes]
-    lines = values.transpose(*kept, *sorted(axes)).reshape(*(values.shape[at] for at in kept), -1)
+    length = math.prod(values.shape[at] for at in axes)
+    lines = values.transpose(*kept, *sorted(axes))
+    lines = lines.reshape(*(values.shape[at] for at in kept), length)
     results = (
-        reduction([typed(each, array.dtype) for each in line], array.dtype, *options)
-        for line in lines.reshape(-1, lines.shape[-1]).tolist()
+        reduction([typed(each, array.dtype) for each in lines[at]], array.dtype, *options)
+        for at in np.ndindex(lines.shape[:-1])
     )
+    if not length:  # no element tells the type, and a Python number takes that of what it meets
+        results = (each.const if each.const in (0, 1) else each for each in results)
     shape = tuple(1 if at in axes else n for at, n in enumerate(values.shape))
     return as_array(grid_of(results, shape if keepdims else lines.shape[:-1]))
 
@@ -172,6 +176,8 @@ def norm(items: Any, dtype: ScalarType, order: Any) -> Any:
 
 
 def _first(items: Any, dtype: ScalarType) -> Any:
+    if type(items) is list and not items:
+        raise ValueError("an empty array has no least or greatest element")
     check(typed(_count(items)) == 0, "fault", "an empty array has no least or greatest element")
     return typed(items[(0,) * items.ndim] if isinstance(items, ArrayValue) else items[0], dtype)
 

@@ -6,6 +6,7 @@ from typing import Any
 from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._memory._arrays import ArrayValue
+from kaio.dsl._scalar._operators import conversion
 from kaio.dsl._thread_arrays._array import Grid, ThreadArray
 from kaio.dsl._thread_arrays._operands import applied, elements, is_array
 
@@ -52,4 +53,7 @@ def _update_each(view: Any, function: Any) -> Any:
 @device_function
 def copy_each(target: Any, source: Any) -> None:
     for at in range(len(target)):
-        target[at] = source[at]
+        if target.ndim > 1:
+            copy_each(target[at], source[at])
+        else:
+            target[at] = conversion(source[at], target.dtype)

@@ -95,6 +95,93 @@ def test_helpers_change_their_callers_arrays(x, out):
     out[:2], out[2:4] = a, b
 
 
+@agrees(*NUMBERS)
+def test_a_row_of_constants_sees_later_writes(x, out):
+    m, other = np.eye(3, dtype=int), np.eye(3, dtype=int)
+    row, column = m[x[0] % 3], other[:, x[1] % 3]
+    m[:, 1] = 9
+    other.fill(4)
+    out[:3], out[3:6] = row, column
+
+
+@agrees(*NUMBERS)
+def test_functions_give_views_where_numpys_do(x, out):
+    m, own = x[:9].reshape(3, 3), x[:9].reshape(3, 3) + 1
+    diagonal, own_diagonal, flipped = np.diag(m), np.diag(own), np.flip(m, 1)
+    np.fill_diagonal(own, x[3])
+    flipped[0] = 20, 21, 22
+    out[:3], out[3:6], out[6:9] = diagonal, own_diagonal, m[0]
+
+
+@agrees(*NUMBERS)
+def test_masks_and_index_arrays_as_targets(x, out):
+    m, flags = x.reshape(4, 3), np.zeros(3, int)
+    flags[m[0] > 0] = 5
+    m[m[:, 1] < 0] = 1, 2, 3
+    x[x > 4] = 4
+    m[[0, 2]] = m[[2, 0]]
+    m[:, x[:2] % 3] += np.array([10, 20])
+    out[:] = x
+    out[[0, 1, 2]] += flags
+
+
+@agrees(*NUMBERS)
+def test_run_time_slices_move_an_array_to_memory(x, out):
+    kept, count = np.zeros(12, int), 0
+    for v in x:
+        if v > 2:
+            kept[count] = v
+            count += 1
+    kept[count:] = -1
+    out[:] = kept * kept[:count].sum()
+
+
+@agrees(*NUMBERS)
+def test_a_large_array_is_copied(x, out):
+    first = np.zeros((9, 9), int)
+    first[x[0] % 9, 1] = 3
+    second = first.copy()
+    second[8, 8] = 4
+    out[:2] = first.sum(), second.sum()
+
+
+@agrees(*NUMBERS, out="int32")
+def test_a_view_of_one_argument_or_another(x, out):
+    out[:] = 1
+    source, target = x, out
+    for _ in range(x[2] % 3):
+        target[:] = source * 2 + source[::-1]
+        source, target = target, source
+    out[:] = source - 1
+
+
+@agrees(*NUMBERS)
+def test_vectors_in_a_flat_array(x, out):
+    for i in range(len(x) // 3):
+        p = x[3 * i : 3 * i + 3]
+        if p[0] > 0:
+            p = p * 2
+        p += 1
+        out[3 * i : 3 * i + 3] = p + x[3 * i : 3 * i + 3]
+
+
+def test_a_window_that_is_cut_short_is_reported():
+    def kernel(x):
+        for i in range(0, len(x), 4):
+            x[i] = (x[i : i + 4] * 2).sum()
+
+    with pytest.raises(kaio.KernelError, match="must have all 4 of its elements, and has 2"):
+        launch(kernel, np.ones(102))
+
+
+def test_a_chosen_view_of_another_shape_is_reported():
+    def kernel(x):
+        x[0] = (x if x[0] > 0 else x[0] + np.ones(3)).sum()
+
+    with pytest.raises(kaio.KernelError, match=r"\(3,\) on other paths, and here a size of 5"):
+        launch(kernel, np.ones(5))
+
+
 @agrees([1.5, -2, 4, 0.25, 8, -3], out="float32")
 def test_an_integrator(x, out):
     position, velocity = x[:3].copy(), x[3:] + 0
@@ -173,10 +260,10 @@ def test_vectors_cost_no_more_than_their_components():
     assert vectors.instructions <= scalars.instructions
 
 
-def view_or_value(x):
-    p = x[:2]
+def number_or_array(x):
+    p = 1.0
     for _ in range(int(x[0])):
-        p = p + 1
+        p = p * x[:2]
     x[:2] = p
 
 
@@ -192,6 +279,16 @@ def captured(x):
     v += x[:3]
 
 
+def maybe_captured(x):
+    v = GRAVITY if x[0] > 0 else x[:3] + 1
+    v[0] = 1
+
+
+def maybe_the_view(x):
+    chosen = x if x[0] > 0 else x * 2
+    x[0] = chosen is x
+
+
 def fraction(x):
     v = np.zeros(2, int)
     v += x[:2]
@@ -205,9 +302,11 @@ def grows(x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (view_or_value, r"p can't be used here(?s:.*)take \.copy\(\) of a view"),
+        (number_or_array, r"p can't be used here(?s:.*)np\.full"),
         (stale_alias, "may or may not have been changed"),
         (captured, "read-only"),
+        (maybe_captured, "may be a captured NumPy array"),
+        (maybe_the_view, "whether these are the same object"),
         (fraction, "would drop its fraction"),
         (grows, r"the shape \(2,\) can't replace an array of \(1,\) in place"),
     ],
