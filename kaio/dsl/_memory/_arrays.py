@@ -15,7 +15,7 @@ from kaio._types._sizes import Axis
 from kaio.dsl._core._axes import needs_constants
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._device_function import device_function
-from kaio.dsl._core._origins import PendingAddress
+from kaio.dsl._core._origins import Multiply, PendingAddress
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal, usable
 from kaio.dsl._core._traced_object import LoopMerger, Merger, Name, TracedObject
 from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
@@ -59,6 +59,8 @@ def _is_typed(key: Any) -> bool:
 
 def _same(a: Number, b: Number) -> bool:
     if isinstance(a, Value) and isinstance(b, Value):
+        if type(a.origin) is Multiply and type(b.origin) is Multiply and a.reg != b.reg:
+            return all(map(_same, a.origin, b.origin))  # as an argument's stride, worked out again
         return a.reg == b.reg and a.const == b.const
     return not isinstance(a, Value) and not isinstance(b, Value) and a == b
 
@@ -122,6 +124,11 @@ class ArrayValue(TracedObject):
     def is_small(self) -> bool:
         """Whether 32 bits hold each size, and the distance between any two elements."""
         return builder().large_arrays.isdisjoint(self.roots)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether it is known to be in C order, with no gaps."""
+        return all(map(_same, self.steps, contiguous_strides(self.shape)))
 
     @property
     def T(self) -> "ArrayValue":
@@ -233,7 +240,7 @@ class ArrayValue(TracedObject):
         """View a contiguous array in another shape of the same size. One size may be -1."""
         if len(shape) == 1 and isinstance(shape[0], tuple | list):
             shape = tuple(shape[0])
-        if not all(map(_same, self.steps, contiguous_strides(self.shape))):
+        if not self.is_contiguous:
             raise Refusal(
                 f"{self.name} is not known to be contiguous, so it can't be reshaped in place\n"
                 "Index it with its own axes, pass a contiguous array, or copy it with .flatten()."
