@@ -51,6 +51,8 @@ from kaio._types._hints import Array, Array2D, Array3D, Array4D, Const
 from kaio.dsl._compound._packed import bf16x2, f16x2
 from kaio.dsl._flow._ranges import range as range
 from kaio.dsl._flow._ranges import unroll
+from kaio.dsl._fragments._fragment import Fragment as Fragment
+from kaio.dsl._fragments._fragment import dot as dot
 from kaio.dsl._intrinsics._asm import asm
 from kaio.dsl._intrinsics._numbers import bitcast, cdiv
 from kaio.dsl._intrinsics._ordering import fence

@@ -4,6 +4,32 @@ Every thread of the block must make the call. One that has no work passes a neut
 are no substitute for `kaio.barrier()`, since a block of one warp may get no barrier from them.
 """
 
+from kaio.dsl._fragments._team import BLOCK as _TEAM
 from kaio.dsl._intrinsics._block import all, any, count, cumsum, max, min, reduce, scan, sum
 
-__all__ = ["all", "any", "count", "cumsum", "max", "min", "reduce", "scan", "sum"]
+arange = _TEAM.arange
+from_threads = _TEAM.from_threads
+full = _TEAM.full
+gather = _TEAM.gather
+load = _TEAM.load
+uniform = _TEAM.uniform
+zeros = _TEAM.zeros
+
+__all__ = [
+    "all",
+    "any",
+    "arange",
+    "count",
+    "cumsum",
+    "from_threads",
+    "full",
+    "gather",
+    "load",
+    "max",
+    "min",
+    "reduce",
+    "scan",
+    "sum",
+    "uniform",
+    "zeros",
+]

@@ -3,6 +3,7 @@
 Every thread of the warp must make the call. One that has no work passes a neutral value.
 """
 
+from kaio.dsl._fragments._team import WARP as _TEAM
 from kaio.dsl._intrinsics._warp import (
     all,
     any,
@@ -24,14 +25,27 @@ from kaio.dsl._intrinsics._warp import (
 from kaio.dsl._tensor_cores._warpgroups import warp_elect as elect
 from kaio.dsl._tensor_cores._warpgroups import warp_index as index
 
+arange = _TEAM.arange
+from_threads = _TEAM.from_threads
+full = _TEAM.full
+gather = _TEAM.gather
+load = _TEAM.load
+uniform = _TEAM.uniform
+zeros = _TEAM.zeros
+
 __all__ = [
     "all",
     "any",
+    "arange",
     "ballot",
     "cumsum",
     "elect",
+    "from_threads",
+    "full",
+    "gather",
     "index",
     "lane",
+    "load",
     "max",
     "min",
     "reduce",
@@ -43,4 +57,6 @@ __all__ = [
     "size",
     "sum",
     "sync",
+    "uniform",
+    "zeros",
 ]

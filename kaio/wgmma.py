@@ -1,5 +1,5 @@
 """A warpgroup's asynchronous matrix multiplications. They need sm_90a."""
 
-from kaio.dsl._tensor_cores._wgmma import Accumulator, accumulator, wait
+from kaio.dsl._fragments._wgmma import Accumulator, accumulator, wait
 
 __all__ = ["Accumulator", "accumulator", "wait"]

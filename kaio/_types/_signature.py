@@ -176,6 +176,14 @@ class DeclaredArray(NamedTuple):
     swizzle: int = 0
 
 
+class FragmentNote(NamedTuple):
+    """Something that was decided about the fragments of one line."""
+
+    loc: Loc | None
+    kind: Literal["layout", "conversion", "product", "pipeline"]
+    text: str
+
+
 class TensorMapSpec(NamedTuple):
     """A parameter that describes an array argument to TMA, for boxes of one shape."""
 
@@ -186,6 +194,8 @@ class TensorMapSpec(NamedTuple):
     stores: bool
     #: Loads round f32 to tf32.
     tf32: bool = False
+    #: The array may have no elements, since the kernel then loads only from outside it.
+    may_be_empty: bool = False
 
     @property
     def swizzle(self) -> int:
@@ -222,3 +232,4 @@ class Signature(NamedTuple):
     divisors: tuple[Expression, ...] = ()
     #: The sizes that the kernel needed as constants, as `capped` gives them.
     fixed_sizes: tuple[tuple[Axis, int], ...] = ()
+    fragment_notes: tuple[FragmentNote, ...] = ()

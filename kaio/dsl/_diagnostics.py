@@ -99,6 +99,11 @@ def compile_error(error: BaseException, kernel: FunctionType) -> CompileError:
     places = _places(traceback)
     if isinstance(error, Refusal) and error.__cause__ is not None:
         places[-1:] = _places(error.__cause__.__traceback__) or places[-1:]
+    loc = error.loc if isinstance(error, Refusal) else None
+    places = [] if loc else places
+    while loc:
+        places.insert(0, _Place(loc.file, loc.line, loc.text))
+        loc = loc.caller
     if not places:
         code = kernel.__code__
         text = linecache.getline(code.co_filename, code.co_firstlineno).rstrip()

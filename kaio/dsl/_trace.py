@@ -16,7 +16,7 @@ from kaio._types._signature import Signature, Spec
 from kaio._types._sizes import LONGEST_FIXED, Axis, SizeOf
 from kaio.dsl import _semantics
 from kaio.dsl._core._builder import Builder, Options, active_builder
-from kaio.dsl._core._refusal import Refusal
+from kaio.dsl._core._refusal import Refusal, Retrace
 from kaio.dsl._diagnostics import compile_error
 from kaio.dsl._finish._assemble import assemble
 from kaio.dsl._flow._state import Trace, active_trace
@@ -143,11 +143,22 @@ def _trace_with_retries(*job: Any) -> tuple[ir.PtxModule, Captures]:
     """Trace, and retry if a random generator moved, since another thread may have drawn from it."""
     for _ in range(_RETRIES):
         with contextlib.suppress(RandomStateChanged):
-            return _trace_with_fallback(*job)
-    return _trace_with_fallback(*job)
+            return _trace_in_phases(*job)
+    return _trace_in_phases(*job)
+
+
+def _trace_in_phases(*job: Any) -> tuple[ir.PtxModule, Captures]:
+    """A kernel with fragments is traced to survey them, and then to follow the plan."""
+    fragments: Callable[[], Any] = lambda: None  # noqa: E731
+    while True:
+        try:
+            return _trace_with_fallback(fragments, *job)
+        except Retrace as request:
+            fragments = request.fragments
 
 
 def _trace_with_fallback(
+    fragments: Callable[[], Any],
     function: FunctionType,
     arguments: Sequence[tuple[str, Spec]],
     options: Options,
@@ -157,13 +168,13 @@ def _trace_with_fallback(
 
     For example, the code after a large loop may need as a constant what the loop counted.
     """
-    state = Trace(Builder(options, _semantics), may_speculate=True)
+    state = Trace(Builder(options, _semantics), fragments(), may_speculate=True)
     try:
         return contextvars.copy_context().run(_trace, state, function, arguments, signature)
     except (Exception, Refusal):
         if not state.has_speculated:
             raise
-    state = Trace(Builder(options, _semantics), may_speculate=False)
+    state = Trace(Builder(options, _semantics), fragments(), may_speculate=False)
     return contextvars.copy_context().run(_trace, state, function, arguments, signature)
 
 
@@ -186,6 +197,11 @@ def _trace(
         )
         bound = inspect.BoundArguments(signature, values)
         traceable(function)(*bound.args, **bound.kwargs)
+        if state.fragments:
+            from kaio.dsl._finish._divergence import refuse_divergent_teams
+
+            refuse_divergent_teams(code)
+            state.fragments.finish()
         module = assemble(code, function, bound.signature, name, parameters.declared, arguments)
     finally:
         # Values that leak out of the kernel must not work in another.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from kaio import ir
 from kaio._errors import CompileError
 from kaio._types._dtypes import ScalarType, f32
-from kaio._types._signature import DeclaredArray, Site, TensorMapSpec
+from kaio._types._signature import DeclaredArray, FragmentNote, Site, TensorMapSpec
 from kaio._types._sizes import Axis, SizeClasses
 from kaio.dsl._core import _pseudo
 from kaio.dsl._core._refusal import Refusal
@@ -97,6 +97,8 @@ class KernelSetup(Protocol):
 
     #: For each pipeline, the variable of its "full" barriers, by that of its "empty" ones.
     rings: dict[str, str]
+    #: The variables that TMA fills only after a fence of their own, or a pipeline's release.
+    fenced: set[str]
 
     def finish(self) -> dict[TensorMapSpec, ir.Param]:
         """Emit the code, and return the parameters of the tensor maps."""
@@ -159,6 +161,9 @@ class Builder:
         self.row_lengths: dict[ir.Reg, str] = {}
         #: The registers whose alignment the tensor-core functions rely on.
         self.multiples: set[ir.Reg] = set()
+        #: The arrays that fragments take to overlap no written one, which the launch checks.
+        self.read_only: set[str] = set()
+        self.fragment_notes: tuple[FragmentNote, ...] = ()
         #: The array arguments, so that TMA can tell a whole argument from a view.
         self.arguments: list[object] = []
         self.arrays_made = 0
@@ -166,7 +171,7 @@ class Builder:
         self.has_guarded_collective = False
         #: A `TripCounter` for each run-time loop around the point being traced.
         self.loops: list[TripCounter] = []
-        #: The results that are uniform across a "warp" or "block", by their register's id.
+        #: The results that are uniform in a "warp", "warpgroup" or "block", by register id.
         self.uniform: dict[int, tuple[ir.Reg, str]] = {}
         #: Registers that are changed in place, unlike those of values.
         self.mutable: set[str] = set()
@@ -225,7 +230,9 @@ class Builder:
     def register(self, type_: str) -> ir.Reg:
         prefix = REGISTER_PREFIX[type_]
         name = f"%{prefix}{self._next(prefix)}"
-        self.variables_of.pop(name, None)  # of a register that was rolled back
+        # A register that was rolled back may have had this name.
+        self.variables_of.pop(name, None)
+        self.mutable.discard(name)
         return ir.Reg(name, type_)
 
     def name_register(self, reg: ir.Reg, name: str, depth: int = 0) -> None:

@@ -1,7 +1,9 @@
 """The exceptions that reject a kernel, and the markers for unusable variables."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
+
+from kaio import ir
 
 
 class Refusal(BaseException):
@@ -11,6 +13,8 @@ class Refusal(BaseException):
     axes: frozenset[tuple[str, int]] = frozenset()
     #: or with run-time values in the NumPy arrays that these calls make.
     array_makers: frozenset[Hashable] = frozenset()
+    #: The line to blame, if that is not the one being traced.
+    loc: ir.Loc | None = None
 
     def explain(self, note: str) -> None:
         """Add a note about the context, unless code nearer to the cause has added one."""
@@ -24,6 +28,13 @@ class NeedsConstant(Refusal):
 
 class DoesNotFit(Refusal):
     """The kernel fails with these constants, so the autotuner skips them and tries others."""
+
+
+class Retrace(BaseException):
+    """Starts the trace again. `fragments` makes what will survey or emit the kernel's fragments."""
+
+    def __init__(self, fragments: Callable[[], Any]) -> None:
+        self.fragments = fragments
 
 
 class Unset:

@@ -190,3 +190,25 @@ def is_arithmetic(item: Any) -> bool:
 def sequence_length(item: Any) -> Any:
     """Return the length of a traced object that a run-time loop can index, and else None."""
     return item.sequence_length() if isinstance(item, TracedObject) else None
+
+
+class TracedArray(TracedObject):
+    """A traced object to which the functions of scalars apply, element by element.
+
+    NumPy's other functions reach it through `__array_function__`.
+    """
+
+    __slots__ = ()
+
+    def elementwise(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """Apply a pure function of scalars to some operands, of which this is one."""
+        raise NotImplementedError
+
+    def add_product(self, a: Any, b: Any) -> Any:
+        """Return `self + a @ b`."""
+        raise NotImplementedError
+
+
+def traced_array(items: Iterable[Any]) -> TracedArray | None:
+    """Return the first of these that is a `TracedArray`."""
+    return next((each for each in items if isinstance(each, TracedArray)), None)

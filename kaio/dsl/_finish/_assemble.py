@@ -76,7 +76,7 @@ def assemble(
     if code.setup:
         from kaio.dsl._finish._refill_fences import with_refill_fences
 
-        body = with_refill_fences(body, code.setup.rings)
+        body = with_refill_fences(body, code.setup)
     if code.options.sizes:
         body = with_vectors(code, body)
     aligned = _arrays_needing_alignment(code, body)
@@ -103,7 +103,7 @@ def assemble(
         python,
         tuple((path, _with_needed_alignment(aligned, path, spec)) for path, spec in arguments),
         frozenset(written),
-        frozenset(read_only),
+        frozenset(read_only | code.read_only & arrays),
         reserved,
         tuple(code.sites),
         "grid" in hidden,
@@ -114,6 +114,7 @@ def assemble(
         code.options.sizes,
         tuple(divisors),
         code.options.fixed_sizes,
+        code.fragment_notes,
     )
     inside = [v for v in variables if v.space != "global" and not v.extern]
     kernel = ir.Kernel(

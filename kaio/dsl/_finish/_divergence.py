@@ -1,17 +1,20 @@
 """Divergence analysis: finds the collectives that only some threads of a warp or block may reach.
 
 Such a collective would quietly give garbage, so it gets a run-time check even outside checked
-mode. All other collectives get none.
+mode. All other collectives get none. An operation on fragments is refused instead.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder, StatementList, TripCounter
+from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._finish._queries import instructions, is_a, jump_target, label_positions
-from kaio.dsl._intrinsics._collectives import CollectiveCheck
+from kaio.dsl._intrinsics._collectives import CollectiveCheck, TeamCheck
+from kaio.dsl._tensor_cores._warpgroups import WARP_INDEX, WARPGROUP
 from kaio.ir._targets import WARP_SIZE
 from kaio.ir.isa import Effect
 
@@ -40,7 +43,7 @@ def check_divergent_collectives(code: Builder) -> None:
     body = list(_walk([code.prologue, code.body]))
     checks = {at: each for at, each in enumerate(body) if type(each) is CollectiveCheck}
     for team in {each.team for each in checks.values()}:
-        parted = _divergent_positions(code, body, team)
+        parted = _divergence(code, body, team).parted
         for check in (each for at, each in checks.items() if each.team == team and at in parted):
             check.clear()
             code.computed.clear()  # it holds results that come later in the same block
@@ -48,8 +51,44 @@ def check_divergent_collectives(code: Builder) -> None:
                 check.emit_check([_trip_number(code, loop) for loop in check.loops])
 
 
-def _divergent_positions(code: Builder, body: Sequence[Any], team: str) -> set[int]:
-    """Return the positions that only some threads of a team may reach."""
+def refuse_divergent_teams(code: Builder) -> None:
+    body = list(_walk([code.prologue, code.body]))
+    checks = {at: each for at, each in enumerate(body) if type(each) is TeamCheck}
+    found = {team: _divergence(code, body, team) for team in {e.team for e in checks.values()}}
+    for at, check in checks.items():
+        team, (parted, varying) = check.team, found[check.team]
+        source = next((varying[reg] for reg in check.scalars if reg in varying), None)
+        if at in parted:
+            text = (
+                f"the whole {team} must do this together, but its threads may part at "
+                f"{_line(parted[at])}\nMove it out of that branch, or choose with np.where or "
+                f"mask=. If all threads do agree, test kaio.{team}.uniform(...)."
+            )
+        elif source:
+            text = (
+                f"the whole {team} must pass the same numbers here, but one from {_line(source)} "
+                f"may differ between threads\nMake a fragment of it with kaio.{team}"
+                f".from_threads(...). If all threads do agree, pass kaio.{team}.uniform(...)."
+            )
+        else:
+            continue
+        refusal = Refusal(text)
+        refusal.loc = check.loc
+        raise refusal
+
+
+def _line(instr: ir.Instr) -> str:
+    return f"line {instr.loc.line} (`{instr.loc.text}`)" if instr.loc else "the thread's index"
+
+
+class _Divergence(NamedTuple):
+    #: The positions that only some threads of a team may reach, each with the branch to blame.
+    parted: dict[int, ir.Instr]
+    #: The registers that may differ between its threads, each with an instruction that sets it.
+    varying: dict[ir.Reg, ir.Instr]
+
+
+def _divergence(code: Builder, body: Sequence[Any], team: str) -> _Divergence:
     labels = label_positions(body)
     instrs = instructions(body)
     readers: defaultdict[ir.Reg, list[int]] = defaultdict(list)
@@ -59,7 +98,7 @@ def _divergent_positions(code: Builder, body: Sequence[Any], team: str) -> set[i
     # A jump to a fault's report has no label here. It leaves no thread behind, as the launch fails.
     jumps = {at: labels.get(jump_target(i)) for at, i in instrs.items() if is_a(i, "bra")}
     targets = {at: target for at, target in jumps.items() if target is not None}
-    parted: set[int] = set()
+    parted: dict[int, ir.Instr] = {}
     varying: set[int] = set()
     pending = [at for at, each in instrs.items() if _is_divergent(each)]
     while pending:
@@ -71,8 +110,9 @@ def _divergent_positions(code: Builder, body: Sequence[Any], team: str) -> set[i
         if at in targets and instrs[at].guard and at not in parted:
             region = _skipped_by(at, body, targets)
             pending += [n for n in region if n not in parted and n not in targets]
-            parted.update(region)
-    return parted
+            parted |= {n: instrs[at] for n in region if n not in parted}
+    written = ((reg, instrs[at]) for at in varying for reg in instrs[at].registers()[1])
+    return _Divergence(parted, dict(written))
 
 
 def _is_divergent(instr: ir.Instr) -> bool:
@@ -85,9 +125,15 @@ def _is_divergent(instr: ir.Instr) -> bool:
 
 def _is_uniform_in(code: Builder, team: str, instr: ir.Instr) -> bool:
     teams = [code.uniform[id(reg)][1] for reg in instr.registers()[1] if id(reg) in code.uniform]
-    if instr.form.opcode == "bar" or "block" in teams or team in teams:
+    threads = _threads(code, team)
+    if instr.form.opcode == "bar" or any(_threads(code, each) >= threads for each in teams):
         return True
-    return team == "warp" and (_is_broadcast(instr) or _is_warp_index_test(code, instr))
+    return (threads <= WARP_SIZE and _is_broadcast(instr)) or _is_team_index(code, instr, threads)
+
+
+def _threads(code: Builder, team: str) -> int:
+    block = math.prod(code.options.block or code.target.max_block)
+    return min(block, {"warp": WARP_SIZE, "warpgroup": WARPGROUP}.get(team, block))
 
 
 def _is_broadcast(instr: ir.Instr) -> bool:
@@ -100,17 +146,19 @@ def _is_broadcast(instr: ir.Instr) -> bool:
     )
 
 
-def _is_warp_index_test(code: Builder, instr: ir.Instr) -> bool:
-    """Whether this is `thread_idx.x // 32` or `thread_idx.x < 32`, or their like."""
-    thread, (width, *_) = code.special_registers.get("tid.x"), code.options.block or (WARP_SIZE,)
-    if thread is None or width % WARP_SIZE or instr.operands[1:2] != (thread,):
+def _is_team_index(code: Builder, instr: ir.Instr, threads: int) -> bool:
+    """Whether this is `thread_idx.x // threads` or `thread_idx.x < threads`, or their like."""
+    source, bound = instr.operands[1:2], instr.operands[-1] if instr.operands else None
+    width = code.options.block[0] if code.options.block else WARP_SIZE
+    if source == (WARP_INDEX,):
+        threads //= WARP_SIZE
+    elif source != (code.special_registers.get("tid.x"),) or width % threads:
         return False
-    bound = instr.operands[-1]
-    if type(bound) is not ir.Imm:
+    if type(bound) is not ir.Imm or threads < 1:
         return False
     if instr.form.opcode == "shr":
-        return 1 << bound.bits >= WARP_SIZE
-    return instr.form.mnemonic.startswith(("setp.lt", "setp.ge")) and bound.bits % WARP_SIZE == 0
+        return (1 << bound.bits) % threads == 0
+    return instr.form.mnemonic.startswith(("setp.lt", "setp.ge")) and bound.bits % threads == 0
 
 
 def _skipped_by(jump: int, body: Sequence[Any], targets: dict[int, int]) -> range:

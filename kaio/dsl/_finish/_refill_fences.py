@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from kaio import ir
-from kaio.dsl._core._builder import StatementList, flatten
+from kaio.dsl._core._builder import KernelSetup, StatementList, flatten
 from kaio.dsl._finish._queries import instructions, is_a, jump_target, label_positions
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import registers
@@ -20,9 +20,8 @@ _LEAVES = Effect.BRANCHES | Effect.EXITS
 _BULK = ("cp.async.bulk", "cp.reduce.async.bulk")
 
 
-def with_refill_fences(body: list[Statement], rings: dict[str, str]) -> list[Statement]:
-    """`rings` has the variable of each ring's full barriers, by that of its empty ones."""
-    instrs = instructions(body)
+def with_refill_fences(body: list[Statement], setup: KernelSetup) -> list[Statement]:
+    instrs, rings = instructions(body), setup.rings
     copies = {at: i for at, i in instrs.items() if i.form.opcode.startswith(_BULK)}
     copies = {at: i for at, i in copies.items() if i.form.position("mbar", i.operands) is not None}
     if not copies:
@@ -55,7 +54,7 @@ def with_refill_fences(body: list[Statement], rings: dict[str, str]) -> list[Sta
         for at in releases & _reachable(body, readers, _is_fence):
             # Every lane fences before the warp meets, and one of them then arrives.
             fenced.add(next(n for n in range(at, 0, -1) if is_a(body[n], "bar")))
-    filled = {name for copy in copies.values() for name in variables(copy, "dst")}
+    filled = {name for copy in copies.values() for name in variables(copy, "dst")} - setup.fenced
     readers = [at for at, names in touched.items() if names & filled]
     # The first barrier's fence serves the later ones too.
     reached = _reachable(body, readers, lambda each: _is_fence(each) or _is_barrier(each))

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import attrs
 import numpy as np
 
+from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._traced_object import sequence_length
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import CountedInt
@@ -14,9 +15,11 @@ from kaio.dsl._flow._iterators import Cursor
 from kaio.dsl._flow._reading import captured_table
 from kaio.dsl._flow._steps import Steps
 from kaio.dsl._memory._addressing import as_index
+from kaio.dsl._scalar._promote import describe
 
 #: A loop with constant bounds is unrolled if it has at most this many trips.
 UNROLL_LIMIT = 256
+_MOST_STAGES = 16
 T = TypeVar("T")
 
 
@@ -41,25 +44,30 @@ def make_range(*bounds: Any) -> builtins.range | Steps:
     return steps
 
 
-def range(*bounds: int, unroll: bool = True) -> builtins.range:
+def range(*bounds: int, unroll: bool = True, stages: int | None = None) -> builtins.range:
     """Like Python's `range`, but a `for` over it is always a run-time loop.
 
     Args:
         *bounds: `stop`, or `start, stop`, or `start, stop, step`: integers, which may be run-time
             values.
         unroll: False keeps even the later passes and ptxas from unrolling the loop.
+        stages: A constant from 1 to 16. The loop's loads of fragments are fetched this many trips
+            early, less one. The default is as many as fit, up to 4, for loads that feed a product.
 
     Returns:
         The range to loop over.
 
     Raises:
-        CompileError: If a bound is not an integer, or the step is the constant 0.
+        CompileError: If a bound is not an integer, the step is the constant 0, or `stages` is above
+            1 and no load can be fetched early.
     """
     steps = as_steps(make_range(*bounds))
     assert steps is not None
-    return cast(
-        builtins.range, attrs.evolve(steps, rolled=True, pragma=None if unroll else "nounroll")
-    )
+    depth = None if stages is None else as_index(stages, "stages")
+    if isinstance(depth, Value) or not (depth is None or 1 <= depth <= _MOST_STAGES):
+        raise Refusal(f"stages must be a constant from 1 to {_MOST_STAGES}, not {describe(depth)}")
+    pragma = None if unroll else "nounroll"
+    return cast(builtins.range, attrs.evolve(steps, rolled=True, pragma=pragma, stages=depth))
 
 
 def unroll(items: Iterable[T]) -> Iterable[T]:

@@ -34,6 +34,7 @@ class CallFrame(Protocol):
     roots: list[Any]
     loops: list[Any]
     returns: int
+    exit: Any
 
     @property
     def borrowed(self) -> list[Any]: ...
@@ -44,8 +45,10 @@ class CallFrame(Protocol):
 class Trace:
     """The state of one kernel's tracing, besides its instructions."""
 
-    def __init__(self, code: Builder, may_speculate: bool) -> None:
+    def __init__(self, code: Builder, fragments: Any, may_speculate: bool) -> None:
         self.code = code
+        #: The `Survey` or the `Emission` of the kernel's fragments, if their layouts need a plan.
+        self.fragments = fragments
         #: Whether shortcuts may be taken that a few kernels fail with, and whether one was.
         self.may_speculate, self.has_speculated = may_speculate, False
         self.captures = Captures()

@@ -1,7 +1,7 @@
 """The one kind of sequence that a run-time loop counts through."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import attrs
 
@@ -28,6 +28,8 @@ class Steps:
     #: Set by `kaio.range`: it is never unrolled here, and `pragma` may forbid ptxas to as well.
     rolled: bool = False
     pragma: str | None = None
+    #: The depth of the pipeline that its loads must go through, if it asks for one.
+    stages: int | None = None
 
     def describe_in_kernel(self) -> str:
         return "a run-time range"
@@ -83,3 +85,20 @@ class Steps:
             known = range(*constant_sizes(bounds, "the length of this sequence"))
         counters = map(CountedInt, known)
         return map(self.item, counters) if self.item else counters
+
+
+class CountedLoop(NamedTuple):
+    """A run-time `for` loop that is about to be traced, and that has at least one trip."""
+
+    counter: Value
+    start: Value
+    stop: Value
+    step: Value
+    stages: int | None
+
+
+class LoopWatcher(Protocol):
+    """Is told of each pass over the body of a run-time `for` loop."""
+
+    def begin_trip(self) -> None: ...
+    def end_trip(self) -> None: ...

@@ -170,6 +170,17 @@ def _extremum(name: str, element: _Element, item: Any) -> Value:
     return _update(element, lambda old: extreme(name, old, rival))
 
 
+def reduce_into(name: str, pointer: Pointer, value: Value) -> None:
+    """Apply "add", "min" or "max" to the element at an address, in the default order and scope."""
+    is_shared = pointer.space != "global"
+    scope = (
+        ptx_scope("device") if not is_shared else "cluster" if builder().options.cluster else "cta"
+    )
+    (_add if name == "add" else _extremum)(
+        name, _Element(pointer, value.dtype, "relaxed", scope), value
+    )
+
+
 def _bitwise(name: str, element: _Element, item: Any) -> Value:
     dtype, op = element.dtype, name.rstrip("_")
     _require_type(name, element, not dtype.is_float, "Keep the bits in an integer array.")

@@ -44,6 +44,14 @@ class CollectiveCheck(list[Any]):
         self.loops: list[TripCounter] = list(code.loops)
 
 
+class TeamCheck(list[Any]):
+    """Marks an operation on fragments. All its team must reach it, with the same `scalars`."""
+
+    def __init__(self, team: str, scalars: list[ir.Reg]) -> None:
+        super().__init__()
+        self.team, self.scalars, self.loc = team, scalars, builder().loc()
+
+
 def scalar(item: Any, caller: str) -> Value:
     """Return an argument as a typed value."""
     builder()
@@ -107,7 +115,7 @@ def block_count(votes: Value) -> Value:
 
 
 def mark_uniform(result: T, team: str) -> T:
-    """Note a result that is the same in all threads of a "warp" or "block"."""
+    """Note a result that is the same in all threads of a "warp", "warpgroup" or "block"."""
     for value in leaves(result).values():
         if value.reg is not None:
             builder().uniform[id(value.reg)] = value.reg, team

@@ -35,16 +35,16 @@ def as_index(item: Any, what: str = "an index") -> Value | int:
     raise Refusal(f"{what} must be an integer, not {describe(item)}{hint}")
 
 
-def _linear(index: Value, depth: int = _LOOK_BACK) -> tuple[Value, int, int]:
+def linear(index: Value, depth: int = _LOOK_BACK) -> tuple[Value, int, int]:
     """Write `index` as core * scale + offset, so that the constants can go into the address."""
     if index.origin is None or not depth or (index.wraps and index.dtype not in (i32, i64)):
         return index, 1, 0
     op, (a, b) = type(index.origin), index.origin
     if op is Widened:
-        return _linear(a, depth - 1)
+        return linear(a, depth - 1)
     if not b.is_constant or op not in (Add, Subtract, Multiply):
         return index, 1, 0
-    core, scale, offset = _linear(a, depth - 1)
+    core, scale, offset = linear(a, depth - 1)
     if op is Multiply:
         return core, scale * b.const, offset * b.const
     return core, scale, offset + b.const if op is Add else offset - b.const
@@ -56,7 +56,7 @@ def constant_difference(a: Value | int, b: Value | int) -> int | None:
         return a - b if isinstance(a, int) and isinstance(b, int) else None
     if type(a.origin) is Add and a.origin.a.reg is b.reg and a.origin.b.is_constant:
         return int(a.origin.b.const)
-    (core, scale, offset), (other, other_scale, other_offset) = _linear(a), _linear(b)
+    (core, scale, offset), (other, other_scale, other_offset) = linear(a), linear(b)
     return offset - other_offset if (core.reg, scale) == (other.reg, other_scale) else None
 
 
@@ -67,7 +67,7 @@ def advance(base: Value, index: Value | int, step: Number) -> tuple[Value, int]:
         if not isinstance(index, Value):
             return base + typed(step, pointer) * constant(index, pointer), 0
         step = typed(step, pointer)
-        core, scale, offset = _linear(index)
+        core, scale, offset = linear(index)
         if offset and scale == 1:  # rows i - 1, i and i + 1 then share one multiplication
             row = advance(base, core, step)[0]
             return row - step if offset == -1 else row + step * constant(offset, pointer), 0
@@ -77,7 +77,7 @@ def advance(base: Value, index: Value | int, step: Number) -> tuple[Value, int]:
     step = int(step)
     if not isinstance(index, Value):
         return base, index * step
-    core, scale, offset = _linear(index)
+    core, scale, offset = linear(index)
     scale *= step
     if pointer is i64 and core.dtype.bits <= 32 and abs(scale) <= i32.max and core.hi <= i32.max:
         moved = compute(pointer, "mad.wide.s32", core, scale, base)
@@ -114,7 +114,7 @@ def _locate_in_32_bits(
     offset, varying, fixed = 0, list[tuple[Value, Number]](), list[tuple[Value, Number]]()
     for index, step in terms:
         step = _as_known(step)
-        core, scale, shift = _linear(index) if isinstance(index, Value) else (None, 0, index)
+        core, scale, shift = linear(index) if isinstance(index, Value) else (None, 0, index)
         if isinstance(step, Value):
             if core is not None:
                 varying.append((_low_product(core, scale), step))
@@ -156,15 +156,15 @@ def _with_zeros(address: Value, zeros: int) -> Value:
     return integers.bounded(address, address.dtype.min, address.dtype.max, zeros)
 
 
-def _unwrapped(index: Value, depth: int = _LOOK_BACK) -> Value:
+def unwrapped(index: Value, depth: int = _LOOK_BACK) -> Value:
     """Redo an index's own arithmetic in 64 bits, to see whether it overflowed."""
     if not index.wraps or index.origin is None or not depth:
         return typed(index, i64)
     op, (a, b) = type(index.origin), index.origin
     if op is Widened:
-        return _unwrapped(a, depth)
+        return unwrapped(a, depth)
     redo = {Add: integers.add, Subtract: integers.sub, Multiply: integers.mul}[op]
-    return redo(_unwrapped(a, depth - 1), _unwrapped(b, depth - 1))
+    return redo(unwrapped(a, depth - 1), unwrapped(b, depth - 1))
 
 
 def check_bounds(
@@ -176,7 +176,7 @@ def check_bounds(
     index, size = typed(index), typed(size, i64)
     overflowed = constant(False, boolean)
     if index.wraps:
-        exact = _unwrapped(index)
+        exact = unwrapped(index)
         overflowed, index = exact != index, exact
     outside = (index < lowest) | (index > size - count)
     which = ("index ", index, " is") if count == 1 else (f"{count} elements from ", index, " are")

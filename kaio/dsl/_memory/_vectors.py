@@ -59,7 +59,7 @@ def load(array: View, key: Any, count: Any, fill: Any) -> tuple[Value, ...]:
         if run.width:
             return tuple(_access.load(run.view.pointer(), dtype, count, run.width))
         return tuple(run.view[at] for at in range(count))
-    filler = _filler(fill, dtype)
+    filler = checked_fill(fill, dtype)
 
     def one_by_one(has: Callable[[int], Value]) -> list[Value]:
         return [
@@ -115,7 +115,7 @@ def _either(condition: Value, first: Callable[[], Any], second: Callable[[], Any
     return first() if condition else second()
 
 
-def _filler(fill: Any, dtype: ScalarType) -> Value:
+def checked_fill(fill: Any, dtype: ScalarType) -> Value:
     if not is_number(usable(fill)):
         raise Refusal(f"fill must be one number, not {describe(fill)}")
     if dtype.is_integer and is_float(number(fill)):

@@ -9,7 +9,7 @@ import numpy as np
 
 from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType
 from kaio.dsl._core._refusal import usable
-from kaio.dsl._core._traced_object import TracedObject
+from kaio.dsl._core._traced_object import TracedObject, traced_array
 from kaio.dsl._core._value import Value, semantics
 from kaio.dsl._core._weak import DERIVED, CountedInt, counted_from
 from kaio.dsl._flow._reading import read_buffers
@@ -30,6 +30,8 @@ from kaio.dsl._thread_arrays._made import made_by
 from kaio.dsl._thread_arrays._operands import is_operand
 
 _NUMPY_KINDS = {FunctionType, BuiltinFunctionType, type(np.sum)}
+#: The modules whose functions take scalars, and so apply to each element of a fragment.
+_OF_SCALARS = ("kaio.dsl._maths.", "kaio.dsl._intrinsics._bits", "kaio.dsl._intrinsics._numbers")
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -57,6 +59,11 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if HOOKS_NAME in function.__code__.co_freevars:
             return function(*args, **kwargs)
         if is_internal(function.__module__):
+            if (
+                function.__module__.startswith(_OF_SCALARS)
+                and (owner := traced_array(args)) is not None
+            ):
+                return owner.apply_maths(function, *args, **kwargs)
             read_buffers(current(), (*args, *kwargs.values()))
             return function(*args, **kwargs)
         if is_traceable(function) and (
@@ -66,6 +73,8 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_derived_comparison(function):
             return semantics().traceable(function, library=True)(*args, **kwargs)
     if kind is ScalarType:
+        if (owner := traced_array(args)) is not None:
+            return owner.apply_maths(function, *args, **kwargs)
         return function(*args, **kwargs)
     if replacement := BY_IDENTITY.get(id(function)):
         return replacement(*args, **kwargs)
@@ -102,6 +111,13 @@ def _for_run_time_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str,
     is_method = type(owner) is np.ndarray
     if not is_method and not _is_numpys(function):
         return None
+    listed = args[0] if args and type(args[0]) in (list, tuple) else ()
+    if (
+        not is_method
+        and not is_maths(function)
+        and (found := traced_array((*args, *listed))) is not None
+    ):
+        return lambda *args, **kwargs: found.__array_function__(function, (), args, kwargs)  # type: ignore[attr-defined]
     if not (all(map(is_operand, args[:1])) and has_traced_values((args, kwargs))):
         return None
     from kaio.dsl._thread_arrays import _functions  # few kernels need it

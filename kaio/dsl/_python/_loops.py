@@ -1,7 +1,7 @@
 """`for` and `while`: unrolled where their trips are known and small, else run-time loops."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import attrs
@@ -16,7 +16,7 @@ from kaio.dsl._flow._frame import Body, Frame, Jump, Signal, Test
 from kaio.dsl._flow._iterators import Cursor, UsedInItsLoop
 from kaio.dsl._flow._ranges import UNROLL_LIMIT, Unrolled, as_steps, needs_run_time_loop
 from kaio.dsl._flow._state import MAX_STEPS
-from kaio.dsl._flow._steps import Steps
+from kaio.dsl._flow._steps import CountedLoop, LoopWatcher, Steps
 from kaio.dsl._python._hooks import iterate
 from kaio.dsl._python._loop_statement import (
     NEST_LIMIT,
@@ -218,7 +218,9 @@ def _counted(statement: LoopStatement, steps: Steps, body: Callable[[Any], Signa
     counter.non_negative = directions == [True] and never_negative(start, code.block.facts)
     copy_in_parallel(code, [(counter, start)])
 
-    def trip() -> Moves | None:
+    def trip(watcher: LoopWatcher | None = None) -> Moves | None:
+        if watcher:
+            watcher.begin_trip()
         # The counter's register changes, so each pass must see it as a value of its own.
         index = counter.but(block=code.block)
         if len(directions) == 1:
@@ -228,6 +230,8 @@ def _counted(statement: LoopStatement, steps: Steps, body: Callable[[Any], Signa
         visible = as_python_int(index, steps.weak)
         if not statement.end_run_time_trip(body(steps.item(visible) if steps.item else visible)):
             return None
+        if watcher:
+            watcher.end_trip()
         following = index + stride
         if spare_bit:
             more = compute(boolean, f"setp.lt.u{max(counting.bits, 32)}", following, limit)
@@ -236,4 +240,15 @@ def _counted(statement: LoopStatement, steps: Steps, body: Callable[[Any], Signa
             more = by_direction(lambda upwards: before(upwards, tested, limit))
         return [(counter, following)] if statement.leave_if(~more, "after a trip of") else None
 
-    return RunTimeLoop(statement.frame, statement.assigned, trip, steps.pragma).emit()
+    frame, fragments = statement.frame, statement.trace.fragments
+    if fragments and frame.origin:
+        with fragments.watching(CountedLoop(counter, start, stop, stride, steps.stages)) as watcher:
+            return RunTimeLoop(
+                frame, statement.assigned, partial(trip, watcher), steps.pragma
+            ).emit()
+    signal = RunTimeLoop(frame, statement.assigned, trip, steps.pragma).emit()
+    if (steps.stages or 1) > 1:
+        raise Refusal(
+            f"this loop can't have {steps.stages} stages: it loads no fragment\nLeave out stages=."
+        )
+    return signal

@@ -43,6 +43,7 @@ from kaio.dsl._python._operators import (
     call_before_rounding,
     fused,
     in_place,
+    matrix_product,
     product,
     square,
     unary,

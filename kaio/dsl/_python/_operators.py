@@ -8,8 +8,9 @@ from typing import Any
 import attrs
 import numpy as np
 
+from kaio._types._dtypes import f32, f64
 from kaio.dsl._core._refusal import usable
-from kaio.dsl._core._traced_object import TracedObject
+from kaio.dsl._core._traced_object import TracedArray, TracedObject, traced_array
 from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._flow import _mutation as mutation
 from kaio.dsl._flow._made_arrays import holds_only_constants
@@ -49,6 +50,15 @@ class _Products(TracedObject):
     """A product of arrays that is an operand of + or -, and is not rounded yet."""
 
     terms: Grid
+
+
+@attrs.frozen(eq=False)
+class _Deferred(TracedObject):
+    """A "mul" or "matmul" of fragments that is an operand of + or -, and may be fused with it."""
+
+    op: str
+    a: Any
+    b: Any
 
 
 _PRODUCTS = {Product, _Products}
@@ -118,13 +128,57 @@ def in_place(op: str, a: Any, b: Any) -> Any:
 
 def product(a: Any, b: Any) -> Any:
     """`a * b` as an operand of + or -."""
+    if isinstance(a, TracedArray) or isinstance(b, TracedArray):
+        return _Deferred("mul", a, b) if _are_for_fragments(a, b) else binary("mul", a, b)
     if are_arrays(a, b):
         return _Products(applied(product, elements(a), elements(b)))
     return unrounded_product(a, b) or binary("mul", a, b)
 
 
+def matrix_product(a: Any, b: Any) -> Any:
+    """`a @ b` as an operand of + or -."""
+    are_fragments = isinstance(a, TracedArray) and isinstance(b, TracedArray)
+    return _Deferred("matmul", a, b) if are_fragments else binary("matmul", a, b)
+
+
+def _are_for_fragments(*items: Any) -> bool:
+    return all(isinstance(each, TracedArray) or is_number(each) for each in items)
+
+
+def _may_fuse(*terms: tuple[Any, ...]) -> bool:
+    """Whether one of these is a product of floats."""
+    factors = (each for term in terms if term[1:] for each in term)
+    return any(
+        e.dtype.is_float if hasattr(e, "describe_in_kernel") else is_float(number(e))
+        for e in factors
+    )
+
+
+def _fused_fragments(op: str, a: Any, b: Any) -> Any:
+    """Fuse a sum that has a `_Deferred`, or a fragment and a product of scalars."""
+    for term, other in (b, a), (a, b):
+        if type(term) is _Deferred and term.op == "matmul":
+            is_sum = op == "add" and isinstance(other := multiplied_out(other), TracedArray)
+            if is_sum:
+                return other.add_product(term.a, term.b)
+            sides = multiplied_out(term), other
+            return fused(op, *(sides if term is a else sides[::-1]))
+    left, right = ((e.a, e.b) if type(e) in (_Deferred, Product) else (e,) for e in (a, b))
+    owner = traced_array((*left, *right))
+    if owner is None or not _are_for_fragments(*left, *right) or not _may_fuse(left, right):
+        return binary(op, multiplied_out(a), multiplied_out(b))
+
+    def of_scalars(*scalars: Any) -> Any:
+        terms = scalars[: len(left)], scalars[len(left) :]
+        return fused(op, *(product(*each) if each[1:] else each[0] for each in terms))
+
+    return owner.elementwise(of_scalars, *left, *right)
+
+
 def multiplied_out(item: Any) -> Any:
     """Round what `product` gave, and leave anything else as it is."""
+    if type(item) is _Deferred:
+        return binary(item.op, item.a, item.b)
     return as_array(applied(rounded, item.terms)) if type(item) is _Products else rounded(item)
 
 
@@ -136,11 +190,15 @@ def _terms(item: Any) -> Grid:
 
 def square(a: Any, is_before_rounding: bool = False) -> Any:
     """`a ** 2` as an operand of +."""
+    if isinstance(a, TracedArray) and a.dtype in (f32, f64):  # type: ignore[attr-defined]
+        return product(a, a)
     return unrounded_square(a) or (before_rounding if is_before_rounding else binary)("pow", a, 2)
 
 
 def fused(op: str, a: Any, b: Any, augmented: bool = False) -> Any:
     """`a + b` or `a - b`, where at least one is written as a product."""
+    if isinstance(a, _Deferred | TracedArray) or isinstance(b, _Deferred | TracedArray):
+        return _fused_fragments(op, a, b)
     if not _ARRAYS.isdisjoint((type(a), type(b))):
         if augmented and _updates_an_array(a, b):
             update(a, partial(fused, op), _terms(b))

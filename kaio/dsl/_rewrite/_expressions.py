@@ -99,6 +99,10 @@ def is_product(node: ast.expr) -> bool:
     return type(node) is ast.BinOp and type(node.op) is ast.Mult
 
 
+def _is_matrix_product(node: ast.expr) -> bool:
+    return type(node) is ast.BinOp and type(node.op) is ast.MatMult
+
+
 def _is_fusable_square(node: ast.expr, op: str, other: ast.expr) -> bool:
     """Whether `node` is `x ** 2` in a sum that has no product to fuse.
 
@@ -198,9 +202,10 @@ class Expressions:
         """Rewrite an operand of + or -. A product is kept unrounded, so that it can be fused."""
         if _is_fusable_square(node, op, other):
             return hook("square", node, self.expression(node.left))
-        if not is_product(node):
+        if not is_product(node) and not _is_matrix_product(node):
             return self.expression(node)  # type: ignore[no-any-return]
-        return hook("product", node, self.expression(node.left), self.expression(node.right))
+        name = "product" if is_product(node) else "matrix_product"
+        return hook(name, node, self.expression(node.left), self.expression(node.right))
 
     def _is_target(self, node: ast.expr) -> bool:
         kinds = ast.Name, ast.Attribute, ast.Subscript
@@ -225,7 +230,10 @@ class Expressions:
             terms = (self.term(side, op, other) for side, other in pairs)
             if any(totals):
                 return self._operation("accumulate", node, op, totals[0], False, *terms)
-            if any(is_product(a) or _is_fusable_square(a, op, b) for a, b in pairs):
+            if any(
+                is_product(a) or _is_matrix_product(a) or _is_fusable_square(a, op, b)
+                for a, b in pairs
+            ):
                 return self._operation("fused", node, op, *terms)
         operands = self.expression(node.left), self.expression(node.right)
         return self._operation("binary", node, op, *operands)

@@ -16,7 +16,7 @@ from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._operators import extremum
 from kaio.dsl._scalar._promote import describe
-from kaio.dsl._tensor_cores._cooperative_copies import CooperativeCopy, Piece
+from kaio.dsl._tensor_cores._cooperative_copies import CooperativeCopy, Piece, checked_copy
 from kaio.dsl._tensor_cores._mbarrier import MBarrier, one_mbarrier
 from kaio.dsl._tensor_cores._requirements import require_target, whole_number
 from kaio.dsl._tensor_cores._tile import matrix_tile
@@ -50,9 +50,14 @@ def load(target: Any, array: Any, at: Any, *, threads: int | None = None) -> Non
     _require_cp_async()
     if type(usable(target)) is not ArrayValue:
         target = matrix_tile(target, "the shared end of a copy")
-    copy = CooperativeCopy(target, array, at, threads, whole=False)
+    copy = checked_copy(target, array, at, threads, whole=False)
     if array.space != "global":
         raise Refusal(f"the source of this copy must be global, and is {describe(array)}")
+    start_copy(copy)
+
+
+def start_copy(copy: CooperativeCopy) -> None:
+    """Emit a copy into shared memory. Before sm_80 it is made of ordinary loads and stores."""
     is_inside = copy.lies_inside()
     with only_if(is_inside):
         for piece in copy.own_pieces():
@@ -71,16 +76,16 @@ def _copy_at_an_edge(copy: Any) -> None:
 
 def _copy(piece: Piece, count: int, clips: bool) -> None:
     target, source, down = piece
-    dtype = source.matrix.dtype
+    dtype, at = source.array.dtype, (down, 0)
     nbytes = count * dtype.itemsize
-    if nbytes < _LEAST_BYTES:
-        element = source.pointer(down, 0)._replace(guard=target.guard)
-        element = source.guarded(down, 0, also=target.guard) if clips else element
-        return _access.store(target, _access.load(element, dtype))
-    operands: list[Operand] = [target.operand(), source.pointer(down, 0).operand(), ir.Imm(nbytes)]
+    if nbytes < _LEAST_BYTES or builder().target.sm < 80:
+        first = source.pointer(at)._replace(guard=target.guard)
+        first = source.guarded(at, also=target.guard) if clips else first
+        return _access.store(target, _access.load(first, dtype, count, nbytes), nbytes)
+    operands: list[Operand] = [target.operand(), source.pointer(at).operand(), ir.Imm(nbytes)]
     if clips:
-        present = extremum("min", extremum("max", source.left[1], 0), count) * dtype.itemsize
-        operands.append(integers.select(source.left[0] > down, present, constant(0, i32)).operand)
+        present = extremum("min", source.bounds.left[1], count) * dtype.itemsize
+        operands.append(integers.select(source.bounds.has(at), present, constant(0, i32)).operand)
     target.emit(f"cp.async.{'cg' if nbytes == VECTOR_BYTES else 'ca'}.shared.global", *operands)
 
 

@@ -120,11 +120,14 @@ def one_mbarrier(item: Any) -> MBarrier:
     return cast(MBarrier, item)
 
 
+def require_static() -> None:
+    current().require_static("making an mbarrier", "Make it at the top of the kernel.")
+
+
 def declare_mbarriers(
     name: str, count: int | None, arrivals: int, is_cluster_wide: bool
 ) -> MBarrier:
     require_target("an mbarrier", 80)
-    current().require_static("making an mbarrier", "Make it at the top of the kernel.")
     variable, base = declare("mbarrier", name, MBARRIER_BYTES, () if count is None else (count,))
     setup().mbarriers.append((variable, count or 1, arrivals, builder().loc()))
     setup().is_cluster_wide |= is_cluster_wide
@@ -155,4 +158,5 @@ def mbarrier(
     length = None if count is None else whole_number(count, "count", 1, 1024)
     expected = whole_number(arrivals, "arrivals", 1, MOST_PENDING)
     name = assigned_name("mbarrier") or "the mbarrier"
+    require_static()
     return declare_mbarriers(name, length, expected, is_cluster_wide)

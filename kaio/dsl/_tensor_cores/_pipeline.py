@@ -13,7 +13,12 @@ from kaio.dsl._intrinsics._collectives import ALL_LANES, lane
 from kaio.dsl._memory._allocate import assigned_name
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._promote import typed
-from kaio.dsl._tensor_cores._mbarrier import MOST_PENDING, MBarrier, declare_mbarriers
+from kaio.dsl._tensor_cores._mbarrier import (
+    MOST_PENDING,
+    MBarrier,
+    declare_mbarriers,
+    require_static,
+)
 from kaio.dsl._tensor_cores._requirements import (
     declared_cluster,
     flag,
@@ -155,10 +160,17 @@ def pipeline(
     count = whole_number(stages, "stages", 1, _MOST_STAGES)
     name = assigned_name("pipeline") or "ring"
     blocks = declared_cluster("a multicast") if flag(multicast, "multicast") else 1
-    arrivals = whole_number(producers, "producers", 1, MOST_PENDING)
-    full = declare_mbarriers(f"{name}.full", count, arrivals, False)
-    arrivals = whole_number(consumers, "consumers, a number of warps,", 1, WARP_SIZE) * blocks
-    empty = declare_mbarriers(f"{name}.empty", count, arrivals, False)
+    threads = whole_number(producers, "producers", 1, MOST_PENDING)
+    warps = whole_number(consumers, "consumers, a number of warps,", 1, WARP_SIZE)
+    require_static()
+    return declare_pipeline(name, count, threads, warps, blocks)
+
+
+def declare_pipeline(
+    name: str, count: int, producers: int, warps: int, blocks: int = 1
+) -> Pipeline:
+    full = declare_mbarriers(f"{name}.full", count, producers, False)
+    empty = declare_mbarriers(f"{name}.empty", count, warps * blocks, False)
     (full_variable, *_), (empty_variable, *_) = setup().mbarriers[-2:]
     setup().rings[empty_variable] = full_variable
     setup().is_cluster_wide |= blocks > 1

@@ -17,6 +17,7 @@ class Setup:
         self.mbarriers: list[tuple[str, int, int, ir.Loc | None]] = []
         #: For each pipeline, the variable of its full barriers by that of its empty ones.
         self.rings: dict[str, str] = {}
+        self.fenced: set[str] = set()
         #: Other blocks use this one's mbarriers or shared memory, so all must wait for the set-up.
         self.is_cluster_wide = False
         self._maps: dict[TensorMapSpec, ir.Param] = {}

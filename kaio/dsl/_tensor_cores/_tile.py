@@ -14,19 +14,19 @@ import attrs
 from kaio._types._dtypes import ScalarType, boolean, scalar_type
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._traced_object import TracedObject
+from kaio.dsl._core._traced_object import TracedArray, TracedObject
 from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._memory import _access
 from kaio.dsl._memory._addressing import as_index, constant_difference
 from kaio.dsl._memory._allocate import assigned_name, constant_shape, declare
 from kaio.dsl._scalar._promote import describe, storable, typed
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._tensor_cores._cooperative_copies import copy_out
+from kaio.dsl._tensor_cores._cooperative_copies import checked_copy, copy_out
 from kaio.dsl._tensor_cores._requirements import Index, index_within, is_multiple, whole_number
 
 #: The pattern repeats after this many rows.
 CORE_ROWS = 8
-_SPANS = (128, 64, 32)
+LEAST_SPAN, _WIDEST_SPAN = 32, 128
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -130,6 +130,12 @@ class Tile(TracedObject):
             )
         _access.store(view.pointer(*element), [storable(item, self.dtype)])
 
+    def element(self, key: Any, writing: bool = False) -> _access.Pointer:
+        """Return the address of the element that a key with an index for each axis names."""
+        view, element = self._select(key)
+        assert element
+        return view.pointer(*element)
+
     def load(self, index: tuple[int, ...], count: int) -> tuple[Any, ...]:
         """Read consecutive elements of a row, as vectors.
 
@@ -161,7 +167,7 @@ class Tile(TracedObject):
             CompileError: If `values` is no such sequence, an index is missing, or a constant one is
                 out of bounds or not such a multiple.
         """
-        if is_number(usable(values)) or not _is_iterable(values):
+        if is_number(usable(values)) or isinstance(values, TracedArray) or not _is_iterable(values):
             raise Refusal(
                 f"a tile's store takes a sequence of numbers, not {describe(values)}\n"
                 "Assign to one element, and write a fragment with fragment.store(tile)."
@@ -185,7 +191,8 @@ class Tile(TracedObject):
             CompileError: If the tile has stages or is transposed, the types differ, or the kernel
                 declares no `block=`.
         """
-        copy_out(matrix_tile(self, "the shared end of a copy"), array, at, threads)
+        tile = matrix_tile(self, "the shared end of a copy")
+        copy_out(checked_copy(tile, array, at, threads, whole=True))
 
     def _run(self, key: Any, count: int) -> tuple[list[_access.Pointer], int]:
         """Return the addresses of the accesses that move a run, and how many elements each has."""
@@ -277,21 +284,30 @@ def tile(dtype: Any, shape: Any, *, over: Tile | None = None) -> Tile:
     element, sizes = scalar_type(dtype), constant_shape(shape)
     if element is boolean or len(sizes) < 2 or 0 in sizes:
         raise Refusal(f"a tile is a matrix of numbers, which {element} in the shape {sizes} is not")
-    *stages, rows, columns = sizes
-    row_bytes, least = columns * element.itemsize, _SPANS[-1] // element.itemsize
+    rows, columns, least = *sizes[-2:], LEAST_SPAN // element.itemsize
     if rows % CORE_ROWS or columns % least:
         raise Refusal(
             f"a tile of {element} needs a multiple of {CORE_ROWS} rows and of {least} columns, "
             f"and the shape is {sizes}"
         )
-    span = next(span for span in _SPANS if row_bytes % span == 0)
+    span = _span(columns * element.itemsize)
     name = assigned_name("tile") or "the tile"
     if over is None:
         base = declare("tile", name, element.itemsize, sizes, swizzle=span)[1]
     else:
         base = _reused(over, math.prod(sizes) * element.itemsize, span)
-    layout = span, rows * span, rows * row_bytes
-    return Tile(name, element, base, 0, tuple(stages), rows, columns, *layout)
+    return tile_at(base, name, element, sizes)
+
+
+def _span(row_bytes: int) -> int:
+    return math.gcd(row_bytes, _WIDEST_SPAN)
+
+
+def tile_at(base: Value, name: str, dtype: ScalarType, shape: tuple[int, ...]) -> Tile:
+    *stages, rows, columns = shape
+    row_bytes = columns * dtype.itemsize
+    layout = _span(row_bytes), rows * _span(row_bytes), rows * row_bytes
+    return Tile(name, dtype, base, 0, tuple(stages), rows, columns, *layout)
 
 
 def _is_iterable(item: Any) -> bool:

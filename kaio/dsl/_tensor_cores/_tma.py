@@ -30,7 +30,7 @@ from kaio.ir._operands import Operand
 
 Eviction = Literal["normal", "first", "last"]
 
-_MOST_AXES, _MOST_ROWS = 5, 256
+MOST_AXES, _MOST_ROWS = 5, 256
 #: From this SM on, ptxas turns a load that could go to another block into a call to the driver.
 #: Earlier ones keep `.shared::cluster`, since `.shared::cta` needs PTX 8.6 and so a newer driver.
 _FIRST_WITHOUT_REMOTE_LOADS = 120
@@ -53,8 +53,8 @@ def _ends(tile: Any, array: Any, at: Any) -> tuple[Tile, list[Value]]:
             f"{'a view or ' * hasattr(array, 'space')}{describe(array)}\n"
             "Pass the argument itself, and say where in it with the tuple of indices."
         )
-    if not 2 <= array.ndim <= _MOST_AXES:
-        raise Refusal(f"kaio.tma takes arrays of 2 to {_MOST_AXES} axes, and this has {array.ndim}")
+    if not 2 <= array.ndim <= MOST_AXES:
+        raise Refusal(f"kaio.tma takes arrays of 2 to {MOST_AXES} axes, and this has {array.ndim}")
     if array.dtype is not found.dtype:
         raise Refusal(
             f"a copy can't convert, and {array.name} is of {array.dtype} but {found.name} of "
@@ -84,12 +84,12 @@ def _ends(tile: Any, array: Any, at: Any) -> tuple[Tile, list[Value]]:
 
 
 def _boxes(
-    tile: Tile, array: Any, place: list[Value], stores: bool, tf32: bool = False
+    tile: Tile, array: Any, place: list[Value], stores: bool, **options: bool
 ) -> Iterator[tuple[Pointer, ir.Addr]]:
     """Yield both ends of each box that a copy is made of."""
     wide = tile.span // tile.dtype.itemsize
     high = max(n for n in range(CORE_ROWS, _MOST_ROWS + 1, CORE_ROWS) if tile.rows % n == 0)
-    spec = TensorMapSpec(array.name, array.dtype, (high, wide), stores, tf32)
+    spec = TensorMapSpec(array.name, array.dtype, (high, wide), stores, **options)
     address, (*outer, row, column) = setup().tensor_map(spec), place
     for i in range(0, tile.rows, high):
         for j in range(0, tile.columns, wide):
@@ -154,9 +154,22 @@ def load(
             other strides are multiples of 16 bytes.
     """
     target, place = _ends(tile, array, at)
-    signal, (hint, policy) = ir.Addr(one_mbarrier(barrier).base.register), _policy(evict)
     if flag(tf32, "tf32") and array.dtype is not f32:
         raise Refusal(f"tf32=True is for arrays of f32, and {array.name} is of {array.dtype}")
+    start_load(target, array, place, barrier, multicast, evict, tf32=tf32)
+
+
+def start_load(
+    target: Tile,
+    array: Any,
+    place: list[Value],
+    barrier: MBarrier,
+    multicast: Any = False,
+    evict: Eviction = "normal",
+    **options: bool,
+) -> None:
+    """Emit a `load` whose ends have been checked. The `options` are those of its tensor map."""
+    signal, (hint, policy) = ir.Addr(one_mbarrier(barrier).base.register), _policy(evict)
     mask: list[Operand] = []
     blocks, own, bits = cluster.receivers(usable(multicast))
     # Without the hardware for a multicast, each block fetches the whole tile for itself.
@@ -171,7 +184,7 @@ def load(
         f"{'.multicast::cluster' * len(mask)}{hint}"
     )
     setup().fence_array(array.roots)
-    for shared, box in _boxes(target, array, place, False, tf32):
+    for shared, box in _boxes(target, array, place, False, **options):
         builder().emit(mnemonic, shared.operand(), box, signal, *mask, *policy)
 
 

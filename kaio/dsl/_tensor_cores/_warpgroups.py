@@ -15,6 +15,7 @@ from kaio.ir._targets import WARP_SIZE
 
 WARPS_PER_GROUP = 4
 WARPGROUP = WARPS_PER_GROUP * WARP_SIZE
+WARP_INDEX = ir.Reg("%warp_index", "b32")
 _REGISTERS_PER_MULTIPROCESSOR = 1 << 16
 _LEAST_REGISTERS, _MOST_REGISTERS, _REGISTER_UNIT = 24, 256, 8
 
@@ -29,7 +30,7 @@ def warp_index() -> int:
     def read() -> Value:
         code, own = builder(), thread_rank() // WARP_SIZE
         # After a shuffle ptxas knows that the lanes agree, and keeps it in a uniform register.
-        agreed = Value(i32, ir.Reg("%warp_index", "b32"), code.entry)
+        agreed = Value(i32, WARP_INDEX, code.entry)
         emit_into(agreed, "shfl.sync.idx.b32", own.register, 0, WARP_SIZE - 1, ALL_LANES)
         return integers.bounded(agreed, 0, max(own.hi, 1))
 

@@ -27,6 +27,8 @@ def encoders(
         @functools.lru_cache(_CACHED_MAPS)
         def encode(address: int, *words: int) -> bytes:
             shape, given = words[: array.ndim], words[array.ndim :]
+            if spec.may_be_empty and 0 in shape:
+                address, shape = VECTOR_BYTES, (*[1] * (array.ndim - 1), VECTOR_BYTES)
             strides = given + contiguous_strides(shape)[len(given) :]
             in_bytes = tuple(stride * spec.dtype.itemsize for stride in strides)
             if problem := _tma_problem(spec, address, shape, in_bytes):

@@ -2,46 +2,66 @@
 
 from typing import Any
 
-import attrs
-
-from kaio import ir
 from kaio._types._dtypes import scalar_type
 from kaio.dsl._compound._packed import Packed
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import DoesNotFit, NeedsConstant, Refusal, usable
-from kaio.dsl._core._value import Value, fresh
+from kaio.dsl._core._value import Value
+from kaio.dsl._fragments import _moves as moves
+from kaio.dsl._fragments._conversions import whole
+from kaio.dsl._fragments._distributed import Distributed
+from kaio.dsl._fragments._fragment import Fragment
+from kaio.dsl._fragments._operation import demanded, fixed, team_of
+from kaio.dsl._fragments._planning._layout import Layout
+from kaio.dsl._fragments._planning._tilings import (
+    GROUPS,
+    LANES_PER_GROUP,
+    SUMS_RUN,
+    WARP_ROWS,
+    matrix_layout,
+)
 from kaio.dsl._memory._allocate import constant_shape
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar._promote import describe, storable
+from kaio.dsl._tensor_cores import _instructions as instructions
 from kaio.dsl._tensor_cores import _operands as operands
-from kaio.dsl._tensor_cores._fragment import Fragment
-from kaio.dsl._tensor_cores._fragment_moves import load_array, load_tile
-from kaio.dsl._tensor_cores._layout import GROUPS, ONE_COLUMN, SUMS_RUN, WARP_ROWS, Columns, Rows
 from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
 from kaio.dsl._tensor_cores._tile import matrix_tile
+from kaio.dsl._thread_arrays._array import grid_of
 from kaio.ir._targets import WARP_SIZE
 
 #: The most elements for one thread. It has only 255 registers, but some spilling is allowed.
 _MOST_ELEMENTS = 1024
 
 
-def _rows(size: int, warps: Any) -> Rows:
-    warps = whole_number(warps, "warps")
+def _layout(
+    shape: tuple[int, ...], count: Any, run: int = SUMS_RUN, turned: bool = False
+) -> Layout:
+    """Return the tensor cores' layout of a shape. A `turned` one is laid out as its transpose."""
+    warps: int = whole_number(count, "warps")
     if warps not in (1, 4):
         raise Refusal(f"a fragment is spread over 1 warp or the 4 of a warpgroup, not {warps}")
     if warps > 1:
         declared_threads("a warpgroup's fragment", warps * WARP_SIZE)
     elif builder().options.block:
         declared_threads("a warp's fragment", WARP_SIZE)
-    return Rows(size, warps)
-
-
-def _require_shape(rows: Rows, columns: Columns, shape: tuple[int, ...], turned: bool) -> None:
-    if any(axis.size % axis.unit for axis in (rows, columns) if axis.size != 1):
-        units = (rows.unit, columns.unit)[:: -1 if turned else 1]
+    order = slice(None, None, -1 if turned else 1)
+    units = tuple([WARP_ROWS * warps if warps > 1 else GROUPS, LANES_PER_GROUP * run][order])
+    if any(size % unit for size, unit in zip(shape, units, strict=True) if size != 1):
         raise Refusal(f"the sizes of this fragment must be multiples of {units}, and are {shape}")
-    if 0 in shape or rows.size * columns.size > _MOST_ELEMENTS * WARP_SIZE * rows.warps:
+    if 0 in shape or shape[0] * shape[1] > _MOST_ELEMENTS * WARP_SIZE * warps:
         raise DoesNotFit(f"a fragment can't have the shape {shape}\nIt must fit in registers.")
+    layout = matrix_layout(warps, shape[order], run)
+    return layout.T if turned else layout
+
+
+def operand(matrix: Fragment, turned: bool = False) -> instructions.Words:
+    """Return a left operand's registers, or if it is `turned` those of a right one."""
+    if 1 in matrix.shape:
+        raise Refusal(f"an operand of the tensor cores can't have the shape {matrix.shape}")
+    warps, run = matrix.data.threads // WARP_SIZE, 4 // matrix.dtype.itemsize
+    words = demanded(matrix.data, _layout(matrix.shape, warps, run, turned)).words()
+    return matrix.dtype, words.T if turned else words
 
 
 def fragment(dtype: Any, shape: Any, fill: Any = 0, *, warps: int = 1) -> Fragment:
@@ -64,11 +84,7 @@ def fragment(dtype: Any, shape: Any, fill: Any = 0, *, warps: int = 1) -> Fragme
     sizes, element = constant_shape(shape), storable(fill, scalar_type(dtype))
     if len(sizes) != 2:
         raise Refusal(f"a fragment has two axes, so its shape can't be {sizes}")
-    rows = _rows(sizes[0], warps)
-    columns = Columns(sizes[1], SUMS_RUN) if sizes[1] != 1 else ONE_COLUMN
-    _require_shape(rows, columns, sizes, turned=False)
-    count = len(rows.offsets()) * len(columns.offsets())
-    return Fragment.of(rows, columns, [element] * count)
+    return Fragment(fixed(Distributed.of(_layout(sizes, warps), grid_of([element], ()))))
 
 
 def from_pairs(rows: Any, *, warps: int = 1) -> Fragment:
@@ -97,10 +113,9 @@ def from_pairs(rows: Any, *, warps: int = 1) -> Fragment:
             "from_pairs takes a list of equally long lists, all of kaio.f16x2 or all of "
             f"kaio.bf16x2, and this is {describe(rows)}"
         )
-    down = _rows(len(rows) * GROUPS * whole_number(warps, "warps"), warps)
-    across = Columns(len(rows[0]) * GROUPS, SUMS_RUN)
-    _require_shape(down, across, (down.size, across.size), turned=False)
-    return Fragment(pairs[0].dtype, down, across, tuple(pair.packed_bits for pair in pairs))
+    shape = len(rows) * GROUPS * whole_number(warps, "warps"), len(rows[0]) * GROUPS
+    words = tuple(pair.packed_bits for pair in pairs)
+    return Fragment(fixed(Distributed(pairs[0].dtype, _layout(shape, warps), words)))
 
 
 def _load(source: Any, name: str, warps: Any) -> Fragment:
@@ -112,17 +127,10 @@ def _load(source: Any, name: str, warps: Any) -> Fragment:
             f"{describe(source)}\nCopy that part to a kaio.tile first."
         )
     operands.require_element(source.dtype)
-    shape, source = source.shape, source.T if name == "b" else source
-    rows = _rows(source.shape[0], warps)
-    columns = Columns(source.shape[1], 4 // source.dtype.itemsize)
-    if 1 in shape:
-        raise Refusal(f"an operand of the tensor cores can't have the shape {shape}")
-    _require_shape(rows, columns, shape, turned=name == "b")
-    if type(source) is ArrayValue:
-        held = load_array((source, 0, 0), rows, columns)
-    else:
-        held = load_tile(source, rows, columns, down_first=name == "a")
-    return Fragment(source.dtype, rows, columns, held)
+    if 1 in source.shape:
+        raise Refusal(f"an operand of the tensor cores can't have the shape {source.shape}")
+    layout = _layout(source.shape, warps, 4 // source.dtype.itemsize, turned=name == "b")
+    return Fragment(fixed(moves.read(whole(source), layout)))
 
 
 def load_a(source: Any, *, warps: int = 1) -> Fragment:
@@ -155,7 +163,7 @@ def load_b(source: Any) -> Fragment:
         CompileError: If the tensor cores don't take the source's type, or its shape is not constant
             or doesn't fit the layout.
     """
-    return _load(source, "b", 1).T
+    return _load(source, "b", 1)
 
 
 def multiply(a: Fragment, b: Fragment, sums: Fragment, *, tf32: bool = False) -> Fragment:
@@ -173,7 +181,7 @@ def multiply(a: Fragment, b: Fragment, sums: Fragment, *, tf32: bool = False) ->
         `a @ b + sums`.
 
     Raises:
-        CompileError: If the types, shapes or layouts don't fit, or the target is older than sm_80
+        CompileError: If the types, shapes or teams don't fit, or the target is older than sm_80
             (sm_89 for fp8).
     """
     for name, each in (("a", a), ("b", b), ("sums", sums)):
@@ -182,31 +190,16 @@ def multiply(a: Fragment, b: Fragment, sums: Fragment, *, tf32: bool = False) ->
                 f"{name} must be a fragment, not {describe(each)}\n"
                 "Make one with kaio.mma.load_a, load_b or fragment."
             )
+        if each.ndim != 2:
+            raise Refusal(f"{name} must have two axes, and is {describe(each)}")
     is_fp8 = a.dtype.is_float and a.dtype.bits == 8
     require_target(f"kaio.mma.multiply{' of fp8' * is_fp8}", 89 if is_fp8 else 80)
-    types = operands.product_types(a, b, sums, tf32)
-    operands.require_operand_layout(a, "a", transposed=False)
-    operands.require_operand_layout(b, "b", transposed=True)
-    if sums.transposed or sums.columns.run != SUMS_RUN or (sums.rows, b.rows.warps) != (a.rows, 1):
-        raise Refusal(f"{describe(sums)} is not spread over the threads as these sums must be")
-    if a.rows.size % WARP_ROWS:
-        raise Refusal(f"operand a needs a multiple of {WARP_ROWS} rows, not {a.rows.size}")
-    left, right, grid = operands.registers_of(a), operands.registers_of(b), sums.registers()
-    depth = operands.STEP_BYTES // a.dtype.itemsize
-    mnemonic = f"mma.sync.aligned.m16n8k{depth}.row.col.{types}.{types[:3]}"
-    for k in range(a.shape[1] // depth):
-        for m in range(len(left) // 2):
-            # Going back and forth lets each instruction reuse an operand of the one before.
-            for n in range(b.shape[1] // GROUPS)[:: -1 if m % 2 else 1]:
-                places = [(2 * m + i, 2 * n + j) for i in range(2) for j in range(2)]
-                before = ir.Vec([grid[i][j].register for i, j in places])
-                for i, j in places:
-                    grid[i][j] = fresh(sums.dtype)
-                builder().emit(
-                    mnemonic,
-                    ir.Vec([grid[i][j].register for i, j in places]),
-                    ir.Vec(operands.a_registers(left, m, k)),
-                    ir.Vec(right[n][2 * k : 2 * k + 2]),
-                    before,
-                )
-    return attrs.evolve(sums, held=tuple(each for row in grid for each in row))
+    operands.check_product(a, b, sums, tf32)
+    threads = team_of([a.data, sums.data])
+    if b.data.threads != WARP_SIZE:
+        raise Refusal(f"operand b must be a warp's, and is {describe(b)}\nOr write a @ b.")
+    if a.shape[0] % WARP_ROWS:
+        raise Refusal(f"operand a needs a multiple of {WARP_ROWS} rows, not {a.shape[0]}")
+    layout = _layout(sums.shape, threads // WARP_SIZE)
+    grid = instructions.mma(operand(a), operand(b, True), demanded(sums.data, layout).elements())
+    return Fragment(fixed(Distributed.of(layout, grid)))
