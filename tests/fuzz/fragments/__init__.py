@@ -1,0 +1,1 @@
+"""Random programs of fragments, run as kernels and on NumPy arrays."""
