@@ -58,6 +58,7 @@ nav:
       - changelog.md
   - Tutorials:
       - tutorials/first-kernel.md
+      - tutorials/from-triton.md
       - tutorials/custom-op.md
       - tutorials/matmul.md
       - examples/index.md
@@ -66,6 +67,7 @@ nav:
       - guides/language.md
       - guides/maths.md
       - guides/parallel.md
+      - guides/fragments.md
       - guides/tensor-cores.md
       - guides/ops.md
       - guides/runtime.md
@@ -90,6 +92,7 @@ nav:
       - reference/language.md
       - reference/maths.md
       - reference/parallel.md
+      - reference/fragments.md
       - reference/tensor-cores.md
       - reference/ops.md
       - reference/runtime.md
