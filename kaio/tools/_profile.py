@@ -16,6 +16,7 @@ from kaio.runtime._function import Function
 from kaio.runtime._launch._launchable import Launchable
 from kaio.runtime._launch._launcher import Launcher
 from kaio.tools._counts import HEADINGS, Counts, Line, cells
+from kaio.tools._decisions import Decision, decisions_of
 from kaio.tools._sources import Place, Sources, definition_of, place_of
 
 _WIDEST_SOURCE = 60
@@ -47,6 +48,7 @@ class Profile(Counts):
     _entry: str
     _dynamic_shared: int
     _definition: Place | None
+    _fragments: tuple[Decision, ...] | None
     _sources: Sources = field(eq=False)
 
     def __getitem__(self, which: str | int) -> Counts:
@@ -150,6 +152,7 @@ def profile(launcher: Callable[..., None], /, *args: Any, **kwargs: Any) -> Prof
         entry=probe.entry,
         dynamic_shared=probe.dynamic_shared,
         definition=definition,
+        fragments=decisions_of(probe.signature),
         sources=sources,
     )
 

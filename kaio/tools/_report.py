@@ -4,6 +4,8 @@ import html
 import os
 from pathlib import Path
 
+import attrs
+
 from kaio._errors import ArgumentError
 from kaio.emit import emit_ptx
 from kaio.tools._code import Code, as_module, find_kernel
@@ -63,6 +65,8 @@ def report(
 ) -> Report:
     """Make an HTML page with a kernel's source beside its PTX, statistics and machine code.
 
+    Under each line that has fragments, it shows their layouts, conversions, products and pipelines.
+
     Args:
         subject: A `Profile`, whose counts the page then shows too, or any code that `kaio.stats`
             takes.
@@ -86,6 +90,7 @@ def report(
             )
         launch = {"block": subject.block, "shared_bytes": subject._dynamic_shared}
         figures = stats(subject.ptx, name=subject._entry, **launch)  # type: ignore[arg-type]
+        figures = attrs.evolve(figures, fragments=subject._fragments)
         shown = Subject(subject.name, subject.ptx, subject._definition, figures, subject)
     else:
         module = as_module(subject, target, small)

@@ -20,6 +20,7 @@ from kaio.runtime import Device
 from kaio.runtime._launch._config import Dims, as_block, as_shared_bytes
 from kaio.tools import _assembly, _mix, _programs, _sass
 from kaio.tools._code import Code, as_module, find_kernel
+from kaio.tools._decisions import Decision, decisions_of, table_rows
 from kaio.tools._mix import FrozenCounts
 
 _WIDTH = 100
@@ -42,6 +43,10 @@ class Stats:
         shared_bytes: Shared memory per block, static and dynamic together.
         local_bytes: Local arrays per thread, as the PTX declares them. The compiler may move some
             to registers.
+        fragments: What the compiler chose for each source line's fragments, ordered by file and
+            line. An entry has `file`, `line`, `kind`, `text` and `repeats`, which is how often the
+            code has it. The kinds are `"layout"`, `"conversion"`, `"product"` and `"pipeline"`. It
+            is `None` for code that was not traced from Python, such as PTX text.
         compiler: The ptxas or driver that gave the remaining figures.
         registers: Registers per thread.
         spill_stores: The bytes that the code stores to local memory for lack of registers.
@@ -59,6 +64,7 @@ class Stats:
     opcodes: Mapping[str, int]
     shared_bytes: int
     local_bytes: int
+    fragments: tuple[Decision, ...] | None = field(default=None, eq=False)
     compiler: str | None = None
     registers: int | None = None
     spill_stores: int | None = None
@@ -69,6 +75,16 @@ class Stats:
     _mnemonics: Mapping[str, int]
     _module: ir.PtxModule = field(eq=False)
     _cubin: bytes | None = field(default=None, eq=False)
+
+    @property
+    def conversions(self) -> int | None:
+        """How many times the code moves a fragment between threads, to change its layout.
+
+        Each place in the code counts once, however often it runs. It is `None` if `fragments` is.
+        """
+        if self.fragments is None:
+            return None
+        return sum(each.repeats for each in self.fragments if each.kind == "conversion")
 
     def count(self, pattern: str) -> int:
         """Count the instructions that have an opcode and some modifiers.
@@ -114,8 +130,12 @@ class Stats:
         """Return the table that printing shows.
 
         Returns:
-            A label and a text for each row.
+            A label and a text for each row. The label is empty if the row is about the same source
+            line as the one before.
         """
+        return self._figures() + table_rows(self.fragments or ())
+
+    def _figures(self) -> list[tuple[str, str]]:
         mix = sorted(self.mix.items(), key=lambda item: -item[1])
         rows = [
             ("kernel", self.name),
@@ -125,6 +145,8 @@ class Stats:
             ("shared memory", f"{self.shared_bytes:,} bytes a block"),
             ("local arrays", f"{self.local_bytes:,} bytes a thread"),
         ]
+        if self.fragments:
+            rows.append(("conversions", f"{self.conversions} between layouts"))
         if self.compiler is None:
             advice = (
                 f"unknown, as are spills and occupancy. They need a ptxas that knows "
@@ -166,7 +188,8 @@ def stats(
 ) -> Stats:
     """Count a kernel's instructions, and find its registers, spills and occupancy.
 
-    It runs nothing, and needs no GPU.
+    For a kernel with fragments, it also lists each line's layouts, conversions, products and
+    pipelines. It runs nothing, and needs no GPU.
 
     Args:
         code: A kernel, a specialization, a `kaio.ir.PtxModule` or PTX text.
@@ -231,6 +254,7 @@ def stats(
         opcodes=FrozenCounts(opcodes.most_common()),
         shared_bytes=shared,
         local_bytes=declared("local"),
+        fragments=decisions_of(kernel.interface),
         mnemonics=FrozenCounts(mnemonics.items()),
         module=module,
         **compiled,

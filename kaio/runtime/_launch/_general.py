@@ -99,6 +99,8 @@ def launch(binding: Binding, setup: Setup, grid: Dim3) -> Wrapper | None:
 
     accesses, foreign = dependencies((array, array.path in binding.written) for array in arrays)
     executable.submit(work, setup.stream, accesses, [*foreign, Foreign(executable, None)])
+    if probe := active_probe.get():
+        probe.signature = executable.signature
     # Generate no wrapper at the first launch, since many kernels run only once.
     is_first, executable.has_run = not executable.has_run, True
     # Nor if neither the launch nor an array names the device, since the default may change.

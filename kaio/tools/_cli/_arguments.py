@@ -76,7 +76,7 @@ def make_parser() -> argparse.ArgumentParser:
     check.add_argument("files", nargs="+", metavar="FILE.ptx", help="- reads standard input")
     check.add_argument("--target", type=_target, help="check for this in place of the file's own")
 
-    stats = on_kernel("stats", "Print a kernel's instruction mix, registers, spills and occupancy")
+    stats = on_kernel("stats", "Print a kernel's instruction mix, registers, occupancy and layouts")
     stats.add_argument("--block", type=_block, help="the launch's block, such as 256 or 16,16")
     stats.add_argument(
         "--shared-bytes",

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from kaio.ir._queries import routines
 from kaio.parse import parse_ptx
 from kaio.tools._counts import HEADINGS, Counts, cells
+from kaio.tools._decisions import Decision, by_line
 from kaio.tools._page._colours import coloured_lines
 from kaio.tools._profile import Profile
 from kaio.tools._sources import PTX_ITSELF, Place, Sources, excerpt, place_of
@@ -19,6 +20,7 @@ from kaio.tools._stats import Stats
 _LINE_INFO = re.compile(r"\s*\.(loc|file)\s[^;]*$")
 _LONGEST_LINE, _LONG_FIGURE = 400, 40
 _HUES = 8
+_IN_THE_TITLE = "kernel", "target"
 _CUDA_SUFFIXES = ".cu", ".cuh", ".h", ".hpp"
 #: A line that uses less than this fraction of its sectors is highlighted.
 _POOR_SECTOR_USE = 0.5
@@ -101,7 +103,7 @@ def _issues(counts: Counts) -> dict[str, bool]:
 
 
 def _figures(subject: Subject) -> Iterator[str]:
-    figures = [(*row, False) for row in subject.stats.rows() if row[0] not in ("kernel", "target")]
+    figures = [(*row, False) for row in subject.stats._figures() if row[0] not in _IN_THE_TITLE]
     if profile := subject.profile:
         issues, split = _issues(profile), f"{profile.divergent_branches:,} of {profile.branches:,}"
         figures[:0] = [
@@ -141,7 +143,8 @@ def _source_rows(subject: Subject, keys: dict[Place, int]) -> Iterator[str]:
     profile, used = subject.profile, defaultdict[str, list[int]](list)
     counts = {(line.file, line.line): line for line in profile.lines} if profile else {}
     most = max((line.instructions for line in counts.values()), default=1)
-    for file, number in keys:
+    decisions = by_line(subject.stats.fragments or ())
+    for file, number in (*keys, *decisions):  # a line may have a layout and no instruction
         used[file].append(number)
     sources = profile._sources if profile else Sources(subject.ptx)
     own = subject.definition and subject.definition[0]
@@ -156,7 +159,13 @@ def _source_rows(subject: Subject, keys: dict[Place, int]) -> Iterator[str]:
             if number > before + 1:
                 yield _row(None, "⋮", "<td></td>" * width, "")
             code = coloured[number - 1] if 0 < number <= len(lines) else "<i>not found</i>"
+            code += "".join(map(_remark, decisions.get((file, number), ())))
             yield _row(keys.get((file, number)), number, columns, code, focusable=True)
+
+
+def _remark(decision: Decision) -> str:
+    classes = "decision" + " poor" * (decision.kind == "conversion")
+    return f'<div class="{classes}">{escape(str(decision))}</div>'
 
 
 def _columns(counts: Counts, most: int) -> str:
