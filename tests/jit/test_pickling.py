@@ -8,10 +8,12 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 
 import kaio
 from kaio import ArgumentError, Array, f32, i32
+from tests.fragment_kernels import matmul
 from tests.runtime.support import ROOT, add, run_python
 
 SCRIPT = """
@@ -164,3 +166,14 @@ def test_each_rank_of_torchrun_launches_on_its_tensors_gpu(tmp_path):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def test_a_kernel_with_fragments_goes_by_value_after_it_has_run(environment):
+    a, c = np.ones((64, 64), np.float16), np.zeros((64, 64), np.float32)
+    matmul[1, 128](a, a, c)
+    call = """
+        a, c = np.ones((64, 128), np.float16), np.zeros((64, 64), np.float32)
+        sent[1, 128](a, a.T.copy(), c)
+        print(c.min(), c.max())
+    """
+    assert run_elsewhere(pickle.dumps(matmul), call, environment) == "128.0 128.0\n"

@@ -18,7 +18,8 @@ def autotune(
     Put it above `@kaio.kernel`, or above a function that takes a configuration's values and returns
     a kernel. The first launch times each configuration on copies of the arrays, and the result is
     cached on disk. Tuning is redone for each device, for other dtypes, ranks, layouts and
-    constants, and for each value of the key.
+    constants, and for each value of the key. A configuration that needs too many threads or
+    registers, or too much shared memory, is skipped.
 
     Args:
         configs: A list of dicts, or a dict of lists to try in every combination. They give values
