@@ -315,6 +315,14 @@ class Builder:
                 self.body, self.block, self.loc, self.computed = saved
         return self._made_once[key]  # type: ignore[no-any-return]
 
+    def recall(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what `make` gives, emitting its code again only where the last result is lost."""
+        block, found = self.computed.get((key,), (None, None))
+        if block is None or not block.active:
+            found = make()
+            self.computed[key,] = self.block, found
+        return found  # type: ignore[no-any-return]
+
     def checkpoint(self) -> CodePosition:
         sizes = len(self.body), len(self.cold), len(self.sites), self.size, len(self.inexact)
         point = CodePosition(self.block, *sizes, dict(self._counts))

@@ -85,6 +85,10 @@ class TracedObject:
         leaves = [merger.slot(column, name) for column in columns]
         return UNSET if Poison in map(type, leaves) else self.rebuild(leaves)
 
+    def another(self) -> Self:
+        """Stand for what a loop that assigns to its variable may make of it, to save a pass."""
+        return self
+
     def carry(self, versions: Sequence[Self], loop: LoopMerger, name: Name) -> Any:
         """Like `merge`, for the top of a run-time loop."""
         return self.merge(versions, loop, name)

@@ -35,6 +35,8 @@ def first_guess(
     def guessed(name: str, value: Any) -> Any:
         if type(value) is Value:
             return another_like(value)
+        if isinstance(value, TracedObject):
+            return value.another()
         if value is UNSET:
             return Poison(
                 f"{name} can't be used here: it is not set before the loop on line {frame.line}, "

@@ -1,9 +1,10 @@
 """A team's loads, stores, gathers and scatters, which happen in the order of the program."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -20,6 +21,7 @@ from kaio.dsl._fragments._conversions import in_layout
 from kaio.dsl._fragments._distributed import Distributed, InTile
 from kaio.dsl._fragments._operation import Operation
 from kaio.dsl._fragments._planning import _teams as teams
+from kaio.dsl._fragments._planning._barriers import barrier_after, mark_access
 from kaio.dsl._fragments._planning._emission import emission, note
 from kaio.dsl._fragments._planning._layout import Layout, Shape, blocked
 from kaio.dsl._fragments._planning._pipelines import Fetch, commit_copies, wait_for_copies
@@ -73,20 +75,37 @@ def _numbers(array: Any) -> list[Any]:
     return [*array.leaves()] if type(array) is Tile else [array.base, *array.shape, *array.steps]
 
 
+class _Access(NamedTuple):
+    roots: frozenset[str]
+    is_global: bool
+    #: "load", "store", or the operation of an atomic store.
+    kind: str
+
+    def conflicts(self, written: frozenset[str] | None, other: Any) -> bool:
+        if type(other) is not _Access or self.is_global != other.is_global:
+            return False
+        # A launch makes sure only that no array that is just read overlaps one that is written.
+        may_be_one = written is None or all(each.roots & written for each in (self, other))
+        overlaps = bool(self.roots & other.roots) or (self.is_global and may_be_one)
+        return overlaps and (self.kind != other.kind or self.kind == "store")
+
+
 def _in_order(operation: Operation, array: Any, kind: str) -> None:
-    """Keep an access after the team's earlier ones to the same memory."""
-    is_global = type(array) is ArrayValue and array.space == "global"
-    roots = frozenset(["the tiles"]) if type(array) is Tile else array.roots
-    if operation.survey:
-        operation.survey.access(operation.site, roots, is_global, kind)
-        if kind != "load" and type(array) is ArrayValue:
-            pointer = array.pointer(writing=True)  # so that the survey sees the array written
-            _access.store(pointer, [typed(0)])
-    elif operation.plan:
-        if operation.site not in operation.plan.unordered:
-            teams.barrier(operation.threads)
-        if is_global and operation.plan.written is not None:
-            builder().read_only |= roots - operation.plan.written
+    """Keep an access after the team's earlier ones to the same memory. Call it right before."""
+    if operation.survey and kind != "load" and type(array) is ArrayValue:
+        _access.store(array.pointer(writing=True), [typed(0)])  # the survey must see it written
+    if operation.plan:
+        is_global, written = (
+            type(array) is ArrayValue and array.space == "global",
+            operation.plan.written,
+        )
+        access = _Access(
+            frozenset(["the tiles"]) if type(array) is Tile else array.roots, is_global, kind
+        )
+        barrier_after(operation.threads, functools.partial(access.conflicts, written))
+        mark_access(access)
+        if is_global and written is not None:
+            builder().read_only |= array.roots - written
 
 
 def _best_layout(threads: int, shape: Shape, place: Place) -> Layout:
@@ -214,19 +233,20 @@ def store(data: Distributed, array: Any, at: Any, mask: Any, reduce: Any) -> Non
     operation, place = call.operation, place_in(array, at, len(data.shape))
     if call.shape != data.shape:
         raise Refusal(f"a mask of the shape {mask.shape} doesn't fit {describe(data)}")
-    _in_order(operation, array, kind)
     if operation.survey:
+        _in_order(operation, array, kind)
         operation.node.wishes.append(_wish(operation, place))
         call.surveyed(lambda *_: None, is_exact=False)
         return
     layout = call.layout
     if operation.plan and _wastes_sectors(layout, place):
         layout = _best_layout(data.threads, data.shape, place)
-    data = in_layout(data, layout)
+    data, flags = in_layout(data, layout), call.grid(mask, layout)
+    _in_order(operation, array, kind)
     if kind == "store" and type(mask) is Value:
         moves.write(place, data, mask)
     else:
-        moves.each_element(place, data, call.grid(mask, layout), lambda *e: _put(kind, *e))
+        moves.each_element(place, data, flags, lambda *e: _put(kind, *e))
 
 
 def _put(kind: str, pointer: _access.Pointer, value: Value) -> None:
@@ -272,10 +292,10 @@ def gather(threads: int, array: Any, indices: Sequence[Any], mask: Any, fill: An
             "Index the array to read one element."
         )
     call = elementwise.Call("gather", [*operands, filler, *_numbers(array)])
-    _in_order(call.operation, array, "load")
     if call.operation.survey:
         return call.surveyed(lambda *_: filler, is_exact=False)  # type: ignore[no-any-return]
     wanted, *grids = (call.grid(each, call.layout) for each in operands)
+    _in_order(call.operation, array, "load")
     return gathered(call, array, grids, wanted, filler)
 
 
@@ -296,6 +316,8 @@ def scatter(data: Distributed, array: Any, indices: Sequence[Any], mask: Any, re
     check_indices(array.name, array.ndim, indices)
     kind, data = _kind(reduce), _as_stored(data, array.dtype)
     call = elementwise.Call("scatter", [data, _checked_mask(mask), *indices, *_numbers(array)])
+    if not call.operation.survey:
+        call.grids()  # the barriers of any conversions come before this access, not after it
     _in_order(call.operation, array, kind)
 
     def write(value: Value, wanted: Value, *at: Any) -> None:

@@ -13,6 +13,7 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._fragments import _moves as moves
 from kaio.dsl._fragments._distributed import Distributed, InTile
 from kaio.dsl._fragments._planning import _teams as teams
+from kaio.dsl._fragments._planning._arena import SMALL_BYTES
 from kaio.dsl._fragments._planning._emission import emission, note
 from kaio.dsl._fragments._planning._layout import Layout, Shape, axis_order, blocked
 from kaio.dsl._memory._arrays import ArrayValue
@@ -106,7 +107,7 @@ def buffer(
         steps[at], size = size, size * shape[at]
         if pads and at == order[0] and size * dtype.itemsize % _BANK_PERIOD == 0 and order[1:]:
             size += (VECTOR_BYTES << (dtype.itemsize >= 4)) // dtype.itemsize
-    arena = emission().arena(threads)
+    arena = emission().arena(threads, is_small=size * dtype.itemsize <= SMALL_BYTES * threads)
     with arena.borrowing(size * dtype.itemsize) as base:
         roots = frozenset([arena.variable])
         yield ArrayValue("the fragment", dtype, "shared", base, 0, shape, tuple(steps), roots)

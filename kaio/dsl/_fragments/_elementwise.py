@@ -177,7 +177,7 @@ class Call:
     """A function's operands, of which some are fragments and the others are numbers."""
 
     def __init__(self, name: str, operands: Sequence[Any], is_uniform: bool = True) -> None:
-        self.operands = operands
+        self.operands, self._grids = operands, list[Grid]()
         self.fragments = [each for each in operands if type(each) is Distributed]
         self.shape = broadcast_shape(self.fragments)
         shapes = tuple(each.shape for each in self.fragments)
@@ -192,7 +192,8 @@ class Call:
         return self.operation.layout(_joined_layout(self.fragments, self.shape))
 
     def grids(self) -> list[Any]:
-        return [self.grid(each, self.layout) for each in self.operands]
+        self._grids = self._grids or [self.grid(each, self.layout) for each in self.operands]
+        return list(self._grids)
 
     def grid(self, operand: Any, layout: Layout) -> Grid:
         """Return this thread's elements of an operand, which broadcast to a layout's."""

@@ -12,6 +12,7 @@ from kaio._types._dtypes import ScalarType, scalar_type
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._value import is_number
+from kaio.dsl._flow._guesses import another_like
 from kaio.dsl._flow._reading import captured_table
 from kaio.dsl._fragments import _accesses as accesses
 from kaio.dsl._fragments import _elementwise as elementwise
@@ -115,6 +116,10 @@ class Fragment(Reductions):
 
     def describe_in_kernel(self) -> str:
         return self.data.describe_in_kernel()
+
+    def another(self) -> "Fragment":
+        held = tuple(map(another_like, self.data.held))
+        return Fragment(attrs.evolve(self.data, held=held)) if held else self
 
     def printed(self) -> NoReturn:
         raise Refusal(

@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from kaio._types._dtypes import ScalarType, boolean, f64, i64, u32, u64
+from kaio._types._dtypes import ScalarType, boolean, f32, f64, i32, i64, u32, u64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, constant, semantics
@@ -42,6 +42,8 @@ _GROWING_IF_SIGNED = (*_GROWING, "abs", "floordiv")
 
 def operate(op: str, a: Any, b: Any) -> Value:
     """Apply a binary operator or a comparison, named as in the `operator` module."""
+    if type(a) is Value and not a.weak and (quick := _of_one_type(op, a, b)) is not None:
+        return quick
     if op in integers.COMPARISONS:
         return with_weakness(compare_numbers(op, a, b), number(a), number(b))
     a, b = number(a), number(b)
@@ -86,6 +88,23 @@ def operate(op: str, a: Any, b: Any) -> Value:
     if op in ("floordiv", "mod"):
         return divide(x, y)[op == "mod"]
     return _INTEGER[op](x, y) if op in _INTEGER else integers.bitwise(op, x, y)
+
+
+def _of_one_type(op: str, a: Value, b: Any) -> Value | None:
+    """Do the commonest arithmetic, which needs no promotion, without looking for one."""
+    dtype = a.dtype
+    is_signed = dtype is i32 or dtype is i64
+    if is_signed and type(b) is int and dtype.min <= b <= dtype.max:
+        b = constant(b, dtype)
+    if type(b) is not Value or b.dtype is not dtype or b.weak:
+        return None
+    if dtype is f32 and op in ("add", "sub", "mul"):
+        return floats.arithmetic(op, a, b)
+    if is_signed and op in ("floordiv", "mod"):
+        return divide(a, b)[op == "mod"]
+    if is_signed and op in ("and", "or", "xor"):
+        return integers.bitwise(op, a, b)
+    return _INTEGER[op](a, b) if is_signed and op in _INTEGER else None
 
 
 def _python_integer(item: Number, op: str) -> Value:

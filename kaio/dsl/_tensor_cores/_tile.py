@@ -13,6 +13,7 @@ import attrs
 
 from kaio._types._dtypes import ScalarType, boolean, scalar_type
 from kaio._types._signature import VECTOR_BYTES
+from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._traced_object import TracedArray, TracedObject
 from kaio.dsl._core._value import Value, is_number
@@ -107,12 +108,17 @@ class Tile(TracedObject):
             column = column + self.column
         itemsize, span = self.dtype.itemsize, self.span
         panels, shift = divmod(columns * itemsize, span)
-        across, down = column * itemsize + shift, (row + rows % CORE_ROWS) * span
-        in_one_panel = isinstance(across, Value) and 0 <= across.lo <= across.hi < span
-        panel, across = (0, across) if in_one_panel else (across // span, across % span)
-        place = (down + across) ^ (down >> 3 & span - VECTOR_BYTES)
-        place += panel * self.panel_bytes
         offset = panels * self.panel_bytes + rows // CORE_ROWS * CORE_ROWS * span
+
+        def find() -> Index:
+            across, down = column * itemsize + shift, (row + rows % CORE_ROWS) * span
+            in_one_panel = isinstance(across, Value) and 0 <= across.lo <= across.hi < span
+            panel, across = (0, across) if in_one_panel else (across // span, across % span)
+            return ((down + across) ^ (down >> 3 & span - VECTOR_BYTES)) + panel * self.panel_bytes
+
+        indices = (e if isinstance(e, int) else (e.reg, e.const) for e in (row, column))
+        key = *indices, rows % CORE_ROWS, shift, itemsize, span, self.panel_bytes
+        place = builder().recall(key, find)
         if isinstance(place, int):
             return _access.Pointer("shared", self.base, offset + place, frozenset())
         return _access.Pointer("shared", self.base + place, offset, frozenset())

@@ -11,11 +11,15 @@ from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import BasicBlock, StatementList, builder
 from kaio.dsl._core._value import Value, compute, fresh, trailing_zeros
 from kaio.dsl._fragments._planning import _teams as teams
+from kaio.dsl._fragments._planning._barriers import barrier_after, mark_access
 from kaio.dsl._fragments._planning._tilings import rounded_up
 from kaio.dsl._memory._allocate import declare
 from kaio.dsl._scalar._integers import bounded
 from kaio.dsl._tensor_cores import _tma as tma
 from kaio.dsl._tensor_cores._setup import setup
+
+#: An exchange of up to this many bytes for each thread is small. Those take turns at a few slots.
+SMALL_BYTES, _SMALL_SLOTS = 4, 2
 
 
 @attrs.define(eq=False)
@@ -62,6 +66,13 @@ class Arena:
             if for_tma:
                 tma.fence()
             teams.barrier(self.threads)
+        self._allocations.append(
+            Allocation(self._at(start, nbytes, alignment), start + nbytes, code.block)
+        )
+        return self._allocations[-1]
+
+    def _at(self, start: int, nbytes: int, alignment: int) -> Value:
+        code = builder()
         if start + nbytes > self.size:
             self.fullest_at = code.loc()
         self.size, self._alignment = max(self.size, start + nbytes), max(self._alignment, alignment)
@@ -69,9 +80,7 @@ class Arena:
         if self.count > 1:
             index = teams.team_index(self.threads)
             base = compute(i32, "mad.lo.s32", index, self._stride_register, base)
-        base = bounded(base, i32.min, i32.max, trailing_zeros(alignment))
-        self._allocations.append(Allocation(base + start, start + nbytes, code.block))
-        return self._allocations[-1]
+        return bounded(base, i32.min, i32.max, trailing_zeros(alignment)) + start
 
     @contextmanager
     def borrowing(self, nbytes: int, alignment: int = VECTOR_BYTES) -> Iterator[Value]:
@@ -97,3 +106,18 @@ class Arena:
             for each in code.declared
         ]
         return nbytes
+
+
+class SmallArena(Arena):
+    """Gives each exchange other memory than the last, whose barrier then serves for both."""
+
+    _next = 0
+
+    @contextmanager
+    def borrowing(self, nbytes: int, alignment: int = VECTOR_BYTES) -> Iterator[Value]:
+        fits = self._next + nbytes <= SMALL_BYTES * _SMALL_SLOTS * self.threads
+        start = self._next if fits else 0
+        end = self._next = start + rounded_up(nbytes, VECTOR_BYTES)
+        barrier_after(self.threads, lambda e: e[0] is self and e[1] < end and start < e[2])
+        yield self._at(start, nbytes, alignment)
+        mark_access((self, start, end))

@@ -14,7 +14,8 @@ from kaio.dsl._core._refusal import DoesNotFit, Retrace
 from kaio.dsl._flow._state import current
 from kaio.dsl._flow._steps import CountedLoop, LoopWatcher
 from kaio.dsl._fragments._planning import _teams as teams
-from kaio.dsl._fragments._planning._arena import Arena
+from kaio.dsl._fragments._planning._arena import Arena, SmallArena
+from kaio.dsl._fragments._planning._barriers import drop_needless_barriers
 from kaio.dsl._fragments._planning._pipelines import (
     CopyRing,
     NotKnownEarly,
@@ -73,7 +74,7 @@ class Emission:
         self.plan = plan
         #: The pipeline of each `for` loop around the point being traced, if it has one.
         self._rings: list[Ring | None] = []
-        self._arenas: dict[int, Arena] = {}
+        self._arenas: dict[tuple[int, bool], Arena] = {}
         #: The most stages that a loop was given without asking for them.
         self._deepest = 1
 
@@ -81,10 +82,11 @@ class Emission:
     def ring(self) -> Ring | None:
         return self._rings[-1] if self._rings else None
 
-    def arena(self, threads: int) -> Arena:
-        if threads not in self._arenas:
-            self._arenas[threads] = Arena(threads)
-        return self._arenas[threads]
+    def arena(self, threads: int, is_small: bool = False) -> Arena:
+        """Return a team's memory. Small exchanges have their own, which needs fewer barriers."""
+        if (threads, is_small) not in self._arenas:
+            self._arenas[threads, is_small] = (SmallArena if is_small else Arena)(threads)
+        return self._arenas[threads, is_small]
 
     def _depth(self, loop: PlannedLoop) -> int:
         """Return as many stages as fit. Three will do if a second block then fits too."""
@@ -128,6 +130,7 @@ class Emission:
 
     def finish(self) -> None:
         code = builder()
+        drop_needless_barriers()
         code.fragment_notes = tuple(_notes(code.body))
         nbytes = sum(arena.finish() for arena in self._arenas.values())
         if nbytes + self.plan.declared_bytes + _SPARE_BYTES <= code.target.max_shared or not nbytes:

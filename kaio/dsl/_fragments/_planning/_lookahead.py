@@ -49,6 +49,16 @@ class Lookahead:
     def can_find(self, numbers: Iterable[Any]) -> bool:
         return all(self._is_known(each.reg) for each in numbers if type(each) is Value and each.reg)
 
+    def loads_for(self, counter: Value) -> list[ir.Instr]:
+        """Return the loads of one number whose place changes with the counter."""
+        changing, found = {counter.reg}, []
+        for instr in self._steps:
+            reads, writes = instr.registers()
+            if not changing.isdisjoint(reads):
+                changing.update(writes)
+                found += [instr] * (instr.form.space == "global" and len(writes) == 1)
+        return found
+
     def emit(self, numbers: Iterable[Any], counter: Value, later: Value) -> Callable[[Any], Any]:
         """Emit the steps to these numbers for a `later` counter. Return what looks them up."""
         code, is_safe = builder(), constant(True, boolean)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from kaio._types._dtypes import i32, i64
+from kaio import ir
+from kaio._types._dtypes import f16, f32, f64, i32, i64
 from kaio._types._signature import VECTOR_BYTES
 from kaio._types._sizes import SMALL
 from kaio.dsl._core._builder import BasicBlock, StatementList, builder, flatten
@@ -35,6 +36,7 @@ from kaio.dsl._tensor_cores._tile import tile_at
 from kaio.dsl._tensor_cores._window import Place, exact, place_in
 from kaio.ir._targets import WARP_SIZE
 
+_HELD_IN = {"b16": f16, "b32": i32, "b64": i64, "f32": f32, "f64": f64}
 _RING = frozenset(["the ring"])
 
 
@@ -116,18 +118,42 @@ class _Slot(NamedTuple):
             yield
 
 
-class _Counter:
-    """A register that is changed in place, and so keeps its value from one loop to the next."""
+class _Variable:
+    """A register that is changed in place, and so keeps its value from one trip to the next."""
 
-    def __init__(self) -> None:
-        self._value = emit_into(fresh(i32), "mov.b32", 0)
+    def __init__(self, value: Value) -> None:
+        self._value = fresh(value.dtype)
         builder().mutable.add(self._value.register.name)
+        self.write(value)
 
-    def read(self, limit: int) -> Value:
-        return bounded(emit_into(fresh(i32), "mov.b32", self._value), 0, limit - 1)
+    def read(self, limit: int | None = None) -> Value:
+        """Return a copy of its number, which is an index below any `limit`."""
+        copy = emit_into(fresh(self._value.dtype), f"mov.{self._value.reg.type}", self._value.reg)  # type: ignore[union-attr, arg-type]
+        return copy if limit is None else bounded(copy, 0, limit - 1)
 
     def write(self, value: Value) -> None:
-        emit_into(self._value, "mov.b32", value)
+        assert self._value.reg
+        builder().emit(f"mov.{self._value.reg.type}", self._value.reg, value.operand)
+
+
+def _loaded(ahead: Lookahead, load: ir.Instr, counter: Value, later: Value) -> Value:
+    """Return what one of a trip's loads gives in another trip."""
+    (result,) = load.registers()[1]
+    value = Value(_HELD_IN[result.type], result, None)
+    return ahead.emit([value], counter, later)(value)  # type: ignore[no-any-return]
+
+
+def _repeat(count: int, body: Callable[[Value], None]) -> None:
+    """Emit a loop of at least one trip. Its code is not worth unrolling."""
+    if count == 1:
+        return body(constant(0, i32))
+    code, done = builder(), _Variable(constant(0, i32))
+    code.place(top := code.label("fill"))
+    code.body.append(ir.Pragma("nounroll"))
+    with code.writing_to(code.body):
+        body(trips := done.read(count))
+        done.write(trips + 1)
+        code.emit("bra", top, guard=(trips < count - 1).register)
 
 
 class Ring:
@@ -159,7 +185,7 @@ class Ring:
         raise NotImplementedError
 
     def _fetch(
-        self, wanted: Value, find: Callable[[], dict[int, Fetch]], first: int | None
+        self, wanted: Value, find: Callable[[], dict[int, Fetch]], first: Value | None
     ) -> None:
         """Fetch for a later trip, if that is `wanted`. Before the loop, `first` is its number."""
         raise NotImplementedError
@@ -173,6 +199,7 @@ class Ring:
 
     def begin_trip(self) -> None:
         self._top, self._path, self._fetches = len(builder().body), Path.now(), {}
+        self._scalars = _Slot.here()
         self._stage = self._begin()
 
     def _base(self, number: int, stage: Value) -> Value:
@@ -197,24 +224,51 @@ class Ring:
             if not ahead.can_find(each.numbers()):
                 raise NotKnownEarly(each.load)
 
-        def fetch(index: Value, trips: int, first: int | None) -> None:
-            later = typed(index, i64) + typed(loop.step, i64) * trips
-            wanted = select(loop.step > 0, later < loop.stop, later > loop.stop)
+        def fetch(index: Value, trips: Any, first: Value | None) -> None:
+            wanted, later = self._later(index, trips)
 
             def find() -> dict[int, Fetch]:
                 numbers = (n for each in self._fetches.values() for n in each.numbers())
-                look_up = ahead.emit(numbers, loop.counter, conversion(later, loop.counter.dtype))
+                look_up = ahead.emit(numbers, loop.counter, later)
                 return {at: each.changed(look_up) for at, each in self._fetches.items()}
 
-            self._fetch(wanted if trips else teams.TRUE, find, first)
+            self._fetch(wanted, find, first)
 
         with code.located_at(self._loc):
             with self._prologue.rewritten():
-                for trips in range(self.stages - 1):
-                    fetch(loop.start, trips, trips)
+                _repeat(self.stages - 1, lambda trips: fetch(loop.start, trips, trips))
+                scalars = [
+                    (each, _Variable(_loaded(ahead, each, loop.counter, loop.start)))
+                    for each in ahead.loads_for(loop.counter)
+                ]
             with self._refill.rewritten():
                 fetch(loop.counter.but(block=code.block), self.stages - 1, None)
+            self._load_a_trip_early(ahead, scalars)
             self._end()
+
+    def _later(self, index: Value, trips: Any) -> tuple[Value, Value]:
+        """Return whether the loop has a trip so much later, and its counter."""
+        loop = self._loop
+        later = typed(index, i64) + typed(loop.step, i64) * trips
+        exists = select(loop.step > 0, later < loop.stop, later > loop.stop)
+        return exists, conversion(later, loop.counter.dtype)
+
+    def _load_a_trip_early(self, ahead: Lookahead, loads: list[tuple[ir.Instr, _Variable]]) -> None:
+        """Have each trip take its own numbers from the last, or every trip would wait for them."""
+        code, counter = builder(), self._loop.counter
+        body = code.body
+        positions = {id(each): at for at, each in enumerate(body[self._top :], self._top)}
+        with self._scalars.rewritten():
+            for instr, variable in loads:
+                if id(instr) in positions:
+                    result = instr.registers()[1][0]
+                    copy = result, variable.read().register
+                    body[positions[id(instr)]] = ir.Instr(f"mov.{result.type}", copy, loc=instr.loc)
+            exists, later = self._later(counter.but(block=code.block), 1)
+            # Past the end it loads this trip's again, so that no branch makes a thread wait.
+            later = select(exists, later, counter.but(block=code.block))
+            for instr, variable in loads:
+                variable.write(_loaded(ahead, instr, counter, later))
 
     def close(self) -> None:
         self._memory.freed = self._memory.made
@@ -224,7 +278,7 @@ class CopyRing(Ring):
     """All threads copy, and meet at one barrier in each trip."""
 
     def __init__(self, *arguments: Any) -> None:
-        self._position = _Counter()
+        self._position = _Variable(constant(0, i32))
         super().__init__(*arguments)
 
     def _begin(self) -> Value:
@@ -238,13 +292,13 @@ class CopyRing(Ring):
         self._position.write(select(is_last, constant(0, i32), self._stage + 1))
 
     def _fetch(
-        self, wanted: Value, find: Callable[[], dict[int, Fetch]], first: int | None
+        self, wanted: Value, find: Callable[[], dict[int, Fetch]], first: Value | None
     ) -> None:
         with only_if(wanted):
             if first is None:
                 stage = select(self._stage == 0, constant(self.stages - 1, i32), self._stage - 1)
             else:
-                stage = constant(first, i32)
+                stage = first
             for number, each in find().items():
                 each.start(self._base(number, stage))
         commit_copies()
@@ -260,9 +314,9 @@ class TmaRing(Ring):
         self._is_hidden = False
         self._pipeline, self._counters = builder().once((site, self.stages), self._declare)
 
-    def _declare(self) -> tuple[Pipeline, dict[str, _Counter]]:
+    def _declare(self) -> tuple[Pipeline, dict[str, _Variable]]:
         made = declare_pipeline("ring", self.stages, 1, self.loads[0].threads // WARP_SIZE)
-        return made, {name: _Counter() for name in made.containers()[0]}
+        return made, {name: _Variable(constant(0, i32)) for name in made.containers()[0]}
 
     @contextmanager
     def _acting(self, role: str) -> Iterator[Pipeline]:
@@ -289,7 +343,7 @@ class TmaRing(Ring):
             pipeline.release()
 
     def _fetch(
-        self, wanted: Value, find: Callable[[], dict[int, Fetch]], first: int | None
+        self, wanted: Value, find: Callable[[], dict[int, Fetch]], first: Value | None
     ) -> None:
         with only_if(wanted & (warpgroups.warp_index() == 0)):
             fetches = find()

@@ -1,4 +1,4 @@
-"""Turns a survey into decisions: layouts, which loads go through tiles, pipelines and barriers.
+"""Turns a survey into decisions: layouts, which loads go through tiles, and pipelines.
 
 A poor plan only costs time. The code that follows it converts whatever is not laid out as needed.
 """
@@ -16,7 +16,6 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._fragments._planning._layout import Layout, Shape, blocked
 from kaio.dsl._fragments._planning._survey import (
-    Access,
     Derive,
     Node,
     Site,
@@ -65,8 +64,6 @@ class Plan:
     merged: set[Site]
     staged: dict[Site, Staged]
     loops: dict[Site, PlannedLoop]
-    #: The accesses that conflict with no earlier one.
-    unordered: set[Site]
     #: The arrays that the kernel writes, or None if any may change while it runs.
     written: frozenset[str] | None
     #: The bytes of shared memory that the kernel's own arrays take.
@@ -99,7 +96,6 @@ def make_plan(survey: Survey, written: frozenset[str] | None) -> Plan:
         {source.site for node in graph.merges for source in node.sources},
         staged,
         {site: _planned(loop, staged, written) for site, loop in survey.loops.items()},
-        _unordered(survey.accesses, written),
         written,
         sum(sizes),
     )
@@ -143,24 +139,6 @@ def checked(loop: PlannedLoop) -> PlannedLoop:
         refusal.loc = loop.loc
         raise refusal
     return loop
-
-
-def _unordered(accesses: list[Access], written: frozenset[str] | None) -> set[Site]:
-    def conflict(a: Access, b: Access) -> bool:
-        if a.is_global != b.is_global or a.kind == b.kind != "store":
-            return False
-        # A launch makes sure only that no array that is just read overlaps one that is written.
-        may_be_one = a.is_global and (written is None or all(e.roots & written for e in (a, b)))
-        return may_be_one or bool(a.roots & b.roots)
-
-    in_loops = {each._replace(site=None) for each in accesses if each.is_in_loop}
-    earlier, ordered = set[Access](), set[Site]()
-    for each in accesses:
-        others = earlier | in_loops if each.is_in_loop else earlier
-        if any(conflict(each, other) for other in others):
-            ordered.add(each.site)
-        earlier.add(each._replace(site=None))
-    return {each.site for each in accesses} - ordered
 
 
 def _reachable(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> list[Node]:

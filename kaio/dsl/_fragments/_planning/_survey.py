@@ -132,15 +132,6 @@ class Instance:
     is_used: bool = False
 
 
-class Access(NamedTuple):
-    site: Site
-    roots: frozenset[str]
-    is_global: bool
-    #: "load", "store", or the operation of an atomic store.
-    kind: str
-    is_in_loop: bool
-
-
 class Path(NamedTuple):
     """While this stays the same, every thread that started a trip is still on the way."""
 
@@ -178,7 +169,6 @@ class Survey:
     def __init__(self, finish: "Callable[[Survey], None]") -> None:
         self.nodes: dict[Site, Node] = {}
         self.merges: list[Node] = []
-        self.accesses: list[Access] = []
         self.loops: dict[Site, SurveyedLoop] = {}
         self._open: list[SurveyedLoop] = []
         self._finish = finish
@@ -214,9 +204,6 @@ class Survey:
     def frequency(self) -> int:
         """Return roughly how often the code being traced runs."""
         return int(_TRIPS ** len(builder().loops))
-
-    def access(self, site: Site, roots: frozenset[str], is_global: bool, kind: str) -> None:
-        self.accesses.append(Access(site, roots, is_global, kind, bool(builder().loops)))
 
     def loaded(self, node: Node, load: Load) -> None:
         if node.load:

@@ -10,7 +10,7 @@ from kaio import ir
 from kaio._types._dtypes import boolean, i32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, constant
-from kaio.dsl._fragments._planning._layout import Axis, Layout, levels
+from kaio.dsl._fragments._planning._layout import Axis, Digit, Layout, levels
 from kaio.dsl._intrinsics._collectives import ALL_LANES, lane, thread_rank
 from kaio.dsl._scalar._promote import typed
 from kaio.dsl._tensor_cores import _warpgroups as warpgroups
@@ -57,9 +57,13 @@ def thread_digit(stride: int, size: int) -> Value:
 
 def first(axis: Axis, least_stride: int = 1) -> Index:
     """Return this thread's first index. With a `least_stride` of 32, that of its warp's first."""
+    counted = tuple(each for each in axis.digits if each.stride >= least_stride)
+    return builder().recall(counted, lambda: _first(counted))
+
+
+def _first(counted: tuple[Digit, ...]) -> Index:
     index: Index = 0
     weight = 1
-    counted = tuple(each for each in axis.digits if each.stride >= least_stride)
     for _, size, stride in levels(Axis(0, counted)):
         if stride:
             index = index + thread_digit(stride, size) * weight
