@@ -15,7 +15,7 @@ import numpy as np
 from kaio._types._dtypes import ScalarType, f64
 from kaio.dsl._core._origins import PendingAddress, PendingEstimate
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
-from kaio.dsl._core._traced_object import Name, TracedObject
+from kaio.dsl._core._traced_object import Name, TracedArray, TracedObject
 from kaio.dsl._core._value import Value, constant, is_number, semantics, trailing_zeros
 from kaio.dsl._core._weak import CountedInt, counted_from
 from kaio.dsl._flow._made_arrays import makers_of, needs_registers
@@ -285,6 +285,8 @@ class Merge:
             advice = "Give it one shape and one dtype, with .astype(...) or .copy()."
         elif all(_is_array(item) or is_number(item) for item in items):
             advice = "Make it an array on every path, as with np.full(3, value)."
+        elif any(isinstance(item, TracedArray) for item in items):
+            advice = "Make it a fragment of one team, type and shape on every path."
         else:
             advice = "Only numbers, array views and containers of them can vary at run time."
         return Poison(f"{name} can't be used here: it is {story}\n{advice}", makers_of(items))

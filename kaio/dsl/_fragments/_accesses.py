@@ -17,6 +17,7 @@ from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._flow._reading import captured_table
 from kaio.dsl._fragments import _elementwise as elementwise
 from kaio.dsl._fragments import _moves as moves
+from kaio.dsl._fragments import _odd_rows as odd_rows
 from kaio.dsl._fragments._conversions import in_layout
 from kaio.dsl._fragments._distributed import Distributed, InTile
 from kaio.dsl._fragments._operation import Operation
@@ -81,6 +82,12 @@ class _Access(NamedTuple):
     #: "load", "store", or the operation of an atomic store.
     kind: str
 
+    @classmethod
+    def of(cls, array: Any, kind: str) -> "_Access":
+        if type(array) is Tile:
+            return cls(frozenset(["the tiles"]), False, kind)
+        return cls(array.roots, array.space == "global", kind)
+
     def conflicts(self, written: frozenset[str] | None, other: Any) -> bool:
         if type(other) is not _Access or self.is_global != other.is_global:
             return False
@@ -95,17 +102,11 @@ def _in_order(operation: Operation, array: Any, kind: str) -> None:
     if operation.survey and kind != "load" and type(array) is ArrayValue:
         _access.store(array.pointer(writing=True), [typed(0)])  # the survey must see it written
     if operation.plan:
-        is_global, written = (
-            type(array) is ArrayValue and array.space == "global",
-            operation.plan.written,
-        )
-        access = _Access(
-            frozenset(["the tiles"]) if type(array) is Tile else array.roots, is_global, kind
-        )
+        access, written = _Access.of(array, kind), operation.plan.written
         barrier_after(operation.threads, functools.partial(access.conflicts, written))
         mark_access(access)
-        if is_global and written is not None:
-            builder().read_only |= array.roots - written
+        if access.is_global and written is not None:
+            builder().read_only |= access.roots - written
 
 
 def _best_layout(threads: int, shape: Shape, place: Place) -> Layout:
@@ -144,6 +145,8 @@ def load(
         return operation.placeholder(dtype, [(like, axes)] if like else [])
     layout = operation.layout(like.layout.resized(shape) if like else None)
     operation.announce(layout, dtype)
+    if operation.plan and not like and odd_rows.are_odd(place, layout):
+        return odd_rows.read(place, layout, filler)
     return moves.read(place, layout, filler)
 
 
@@ -239,11 +242,16 @@ def store(data: Distributed, array: Any, at: Any, mask: Any, reduce: Any) -> Non
         call.surveyed(lambda *_: None, is_exact=False)
         return
     layout = call.layout
-    if operation.plan and _wastes_sectors(layout, place):
+    is_plain = kind == "store" and type(mask) is Value
+    is_odd = bool(operation.plan) and is_plain and mask.const and odd_rows.are_odd(place, layout)
+    if operation.plan and not is_odd and _wastes_sectors(layout, place):
         layout = _best_layout(data.threads, data.shape, place)
     data, flags = in_layout(data, layout), call.grid(mask, layout)
     _in_order(operation, array, kind)
-    if kind == "store" and type(mask) is Value:
+    if is_odd:
+        odd_rows.write(place, data)
+        mark_access(_Access.of(array, kind))  # it ends after a barrier of its own
+    elif is_plain:
         moves.write(place, data, mask)
     else:
         moves.each_element(place, data, flags, lambda *e: _put(kind, *e))

@@ -8,10 +8,10 @@ import attrs
 import numpy as np
 
 from kaio import ir
-from kaio._types._dtypes import ScalarType, boolean
+from kaio._types._dtypes import ScalarType, boolean, i64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import UNSET, DoesNotFit, Poison
-from kaio.dsl._core._traced_object import Merger, Name, TracedObject
+from kaio.dsl._core._traced_object import LoopMerger, Merger, Name, TracedObject
 from kaio.dsl._core._value import Value, emit_into, fresh
 from kaio.dsl._flow._state import current
 from kaio.dsl._fragments._planning._arena import Allocation
@@ -19,6 +19,7 @@ from kaio.dsl._fragments._planning._layout import Layout, Shape
 from kaio.dsl._fragments._planning._survey import Instance
 from kaio.dsl._fragments._planning._teams import team_name
 from kaio.dsl._memory import _access
+from kaio.dsl._scalar._promote import typed
 from kaio.dsl._thread_arrays._array import Grid, grid_of
 
 
@@ -28,7 +29,7 @@ class Formula(NamedTuple):
     evaluate: Callable[[Sequence[Grid]], Grid]
     #: Roughly the instructions for one element.
     cost: int = 0
-    #: For index arithmetic: a number to add to what it evaluates, and the size of the latter.
+    #: For index arithmetic, which evaluates to `Linear`s: a number to add, and the size of those.
     start: Value | None = None
     reach: int | None = None
 
@@ -36,7 +37,8 @@ class Formula(NamedTuple):
         grid = self.evaluate(indices)
         if self.start is None:
             return grid
-        return grid_of((each + self.start for each in grid.flat), grid.shape)
+        values = (typed(each.varying() + each.offset, i64) + self.start for each in grid.flat)
+        return grid_of(values, grid.shape)
 
 
 class InTile(NamedTuple):
@@ -115,6 +117,13 @@ class Distributed(TracedObject):
         instance = current().fragments.merged(instances) if instances else None
         dtype = self.dtype if self.dtype.itemsize < 4 else held[0].dtype
         return Distributed(dtype, self.layout, held, instance=instance)
+
+    def carry(self, versions: Sequence["Distributed"], loop: LoopMerger, name: Name) -> Any:
+        merged, (entry, old, new) = self.merge(versions, loop, name), versions
+        # The last pass over a body uses the old merge, which the end of the trip flows into too.
+        if merged is not UNSET and old.instance and new.instance and old is not entry:
+            old.instance.node.sources.append(new.instance.node)
+        return merged
 
 
 def unknown(dtype: ScalarType) -> Value:

@@ -8,12 +8,14 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kaio._types._dtypes import boolean, i32, i64, u64
 from kaio.dsl._core._value import Value, constant
 from kaio.dsl._fragments._distributed import Distributed, Formula
-from kaio.dsl._fragments._elementwise import Call, applied
-from kaio.dsl._memory._addressing import linear
-from kaio.dsl._scalar._integers import COMPARISONS, fits, select
+from kaio.dsl._fragments._elementwise import Call
+from kaio.dsl._fragments._linear import Linear
+from kaio.dsl._scalar._integers import COMPARISONS, compare, fits, select
 from kaio.dsl._scalar._operators import extremum, operate
 from kaio.dsl._scalar._promote import interval, is_boolean, is_float, typed
 from kaio.dsl._tensor_cores._window import exact
@@ -21,6 +23,7 @@ from kaio.dsl._thread_arrays._array import Grid, grid_of
 
 #: The most that an element may differ from its start. Padding may go some times as far.
 _FARTHEST = 1 << 22
+_COSTLIEST = 16
 _CLAMP = 1 << 29
 
 
@@ -31,7 +34,7 @@ def _as_formula(item: Any) -> Formula | None:
     if is_float(item) or is_boolean(item) or is_unsigned or not fits(*interval(item), i64):
         return None
     start = exact(item) if type(item) is Value else item
-    return Formula(lambda at: grid_of([constant(0, i64)], ()), 0, typed(start, i64), 0)
+    return Formula(lambda at: grid_of([Linear()], ()), 0, typed(start, i64), 0)
 
 
 def operated(op: str, a: Any, b: Any) -> Distributed | None:
@@ -45,8 +48,8 @@ def operated(op: str, a: Any, b: Any) -> Distributed | None:
     is_linear = op in ("add", "sub") or (op == "mul" and factor is not None)
     if reach > _FARTHEST or not (is_linear or op in COMPARISONS):
         return None
-    call, cost = Call("operator", [a, b]), max(left.cost, right.cost) + 1
-    starts = [constant(0, i64) if e.start is None else e.start for e in (left, right)]
+    call, cost = Call("operator", [a, b]), left.cost + right.cost + 1
+    starts = [typed(each.start) for each in (left, right)]
 
     def parts(indices: Sequence[Grid]) -> list[Grid]:
         pairs = (a, left), (b, right)
@@ -55,16 +58,18 @@ def operated(op: str, a: Any, b: Any) -> Distributed | None:
     if op in COMPARISONS:
 
         def compared(indices: Sequence[Grid]) -> Grid:
-            room = _difference(*starts[::-1])
-            return applied(lambda x, y: _compared(op, x, y, room), parts(indices), False)  # type: ignore[no-any-return]
+            room, (x, y) = _difference(*starts[::-1]), parts(indices)
+            gaps = np.asarray(y - x)
+            tests = (compare(op, constant(-e.offset, i32), e.varying(room)) for e in gaps.flat)
+            return grid_of(tests, gaps.shape)
 
         return call.operation.formula(boolean, Formula(compared, cost))
-    if cost > 8 and left.cost and right.cost:  # each level would double the work of evaluating it
+    if cost > _COSTLIEST:
         return None
 
     def combined(indices: Sequence[Grid]) -> Grid:
         x, y = parts(indices)
-        return applied(getattr(operator, op), [x + y, factor] if op == "mul" else [x, y], False)  # type: ignore[no-any-return]
+        return np.asarray((x + y) * factor if op == "mul" else getattr(operator, op)(x, y))
 
     return call.operation.formula(i64, Formula(combined, cost, operate(op, *starts), reach))
 
@@ -76,13 +81,3 @@ def _difference(a: Value, b: Value) -> Value:
         far = select(a < b, constant(-_CLAMP, i64), constant(_CLAMP, i64))
         wrapped = select((a < b) != (wrapped < 0), far, wrapped)
     return typed(extremum("max", extremum("min", wrapped, _CLAMP), -_CLAMP), i32)
-
-
-def _compared(op: str, x: Value, y: Value, room: Value) -> Value:
-    """Compare `x` with `y + room`, with the constants of both on one side."""
-    offset = 0
-    for sign, each in (-1, x), (1, y):
-        core, scale, shift = (None, 0, each.const) if each.is_constant else linear(each)
-        offset -= sign * shift
-        room = room if core is None else room + typed(core, i32) * (sign * scale)
-    return operate(op, constant(offset, i32), room)

@@ -87,10 +87,12 @@ def read(place: Place, layout: Layout, fill: Value | None = None) -> Distributed
     dtype = place.array.dtype
     if (found := _read_matrices(place, layout)) is not None:
         return found
-    way, filler = route(place, layout), constant(0, dtype) if fill is None else fill
+    return read_by(route(place, layout), layout, constant(0, dtype) if fill is None else fill)
 
+
+def read_by(way: Route, layout: Layout, fill: Value) -> Distributed:
     def by(way: Route) -> tuple[Value, ...]:
-        values = [each for at in way.runs(layout) for each in _load(way, at, filler)]
+        values = [each for at in way.runs(layout) for each in _load(way, at, fill)]
         counts = list(layout.counts)
         counts.append(counts.pop(way.axis))
         return Distributed.of(
@@ -100,7 +102,7 @@ def read(place: Place, layout: Layout, fill: Value | None = None) -> Distributed
     held = current_frame().choose(
         truth(way.cuts), lambda: by(way._replace(length=1)), lambda: by(way)
     )
-    return Distributed(dtype, layout, held)
+    return Distributed(fill.dtype, layout, held)
 
 
 def _load(way: Route, at: tuple[int, ...], fill: Value) -> list[Value]:
@@ -124,10 +126,12 @@ def _is_in_words(dtype: ScalarType, width: int) -> bool:
 
 def write(place: Place, data: Distributed, wanted: Value = teams.TRUE) -> None:
     """Store each element once, as far as the array goes, if the team finds that `wanted`."""
-    layout = data.layout
-    if wanted.const and _write_matrices(place, data):
-        return
-    way, width = route(place, layout), data.dtype.itemsize
+    if not (wanted.const and _write_matrices(place, data)):
+        write_by(route(place, data.layout), data, wanted)
+
+
+def write_by(way: Route, data: Distributed, wanted: Value) -> None:
+    layout, width = data.layout, data.dtype.itemsize
     elements = np.moveaxis(data.elements(), way.axis, -1)
 
     def by(way: Route) -> None:

@@ -17,6 +17,7 @@ from kaio.dsl._fragments import _products as products
 from kaio.dsl._fragments import _rearranging as rearranging
 from kaio.dsl._fragments._distributed import Distributed, Formula
 from kaio.dsl._fragments._elementwise import Call, converted, pure
+from kaio.dsl._fragments._linear import Linear
 from kaio.dsl._fragments._operation import Operation, as_scalar, team_of
 from kaio.dsl._fragments._planning import _teams as teams
 from kaio.dsl._fragments._planning._emission import phase
@@ -29,7 +30,7 @@ from kaio.dsl._python._operators import binary
 from kaio.dsl._scalar._operators import conversion
 from kaio.dsl._scalar._promote import describe, promote, storable
 from kaio.dsl._tensor_cores._requirements import flag, whole_number
-from kaio.dsl._thread_arrays._array import grid_of
+from kaio.dsl._thread_arrays._array import Grid, grid_of
 
 #: No team has the registers for more elements than this.
 _MOST_ELEMENTS = 1 << 18
@@ -54,9 +55,12 @@ def full(threads: int, shape: Shape, value: Value) -> Distributed:
 def counting(threads: int, shape: Shape, axis: int) -> Distributed:
     """Return each element's index along an axis."""
     phase()
-    return Operation(threads, shape, "arange", axis).formula(
-        i64, Formula(lambda at: at[axis], reach=shape[axis])
-    )
+
+    def evaluate(at: Sequence[Grid]) -> Grid:
+        return grid_of(map(Linear.of, at[axis].flat), at[axis].shape)
+
+    formula = Formula(evaluate, 0, constant(0, i64), shape[axis])
+    return Operation(threads, shape, "arange", axis).formula(i64, formula)
 
 
 def _axis(a: Distributed, axis: Any, extra: int = 0) -> int:

@@ -142,7 +142,10 @@ def _operands(a: Distributed, b: Distributed, tiling: Tiling, stack: ExitStack) 
         (a, b), wanted, takes_registers or (False, False), strict=True
     ):
         own = layout.resized(data.shape)
-        if data.in_tile and data.shape == layout.shape:
+        # Operands of one byte are read by words along K, so only K can be contiguous in a tile.
+        turns = None if data.dtype.itemsize > 1 or not takes_registers else bool(found)
+        lies_right = data.in_tile and turns in (None, data.in_tile.tile.transposed)
+        if data.in_tile and lies_right and data.shape == layout.shape:
             found.append(data.in_tile.tile)
         elif is_taken and (data.formula or (data.held and data.layout == own)):
             found.append(_padded(in_layout(data, own), layout, clears=True))
@@ -150,7 +153,7 @@ def _operands(a: Distributed, b: Distributed, tiling: Tiling, stack: ExitStack) 
             source = attrs.evolve(
                 data, in_tile=data.in_tile and data.in_tile._replace(single_use=None)
             )
-            found.append(stack.enter_context(_as_tile(in_registers(source), layout.shape)))
+            found.append(stack.enter_context(_as_tile(in_registers(source), layout.shape, turns)))
             is_written = True
     if is_written:
         if tiling.method == "wgmma":
@@ -160,11 +163,11 @@ def _operands(a: Distributed, b: Distributed, tiling: Tiling, stack: ExitStack) 
 
 
 @contextmanager
-def _as_tile(data: Distributed, shape: Shape) -> Iterator[Tile]:
-    """Borrow a tile that holds a matrix, with zeros up to `shape`."""
+def _as_tile(data: Distributed, shape: Shape, turns: bool | None) -> Iterator[Tile]:
+    """Borrow a tile of a matrix with zeros up to `shape`, or if it `turns` the transpose."""
     note_conversion(data)
     down, across = (axis.run if axis.digits else 1 for axis in data.layout.axes)
-    is_turned = down > across and data.dtype.itemsize == 2
+    is_turned = down > across and data.dtype.itemsize == 2 if turns is None else turns
     rows, columns = shape[::-1] if is_turned else shape
     stored = rounded_up(rows, CORE_ROWS), rounded_up(columns, LEAST_SPAN // data.dtype.itemsize)
     nbytes = stored[0] * stored[1] * data.dtype.itemsize

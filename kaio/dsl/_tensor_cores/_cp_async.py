@@ -89,6 +89,13 @@ def _copy(piece: Piece, count: int, clips: bool) -> None:
     target.emit(f"cp.async.{'cg' if nbytes == VECTOR_BYTES else 'ca'}.shared.global", *operands)
 
 
+def copy_vector(source: _access.Pointer, target: _access.Pointer) -> None:
+    """Start to copy 16 aligned bytes, where the target's guard holds."""
+    target.emit(
+        "cp.async.cg.shared.global", target.operand(), source.operand(), ir.Imm(VECTOR_BYTES)
+    )
+
+
 def commit() -> None:
     """Make a group of the copies that this thread has started since its last. It may be empty.
 

@@ -112,6 +112,14 @@ class Bounds:
         tests = [left > offset for left, offset in zip(self.left, offsets, strict=True)]
         return _all([*tests, *(before <= offsets[at] for at, before in self._before.items())])
 
+    def span(self, offsets: Sequence[int]) -> tuple[Any, Any]:
+        """Return the offsets on the last axis from and up to which the array has this row."""
+        last = len(offsets)
+        tests = [left > offset for left, offset in zip(self.left, offsets, strict=False)]
+        tests += [before <= offsets[at] for at, before in self._before.items() if at < last]
+        start = extremum("max", self._before.get(last, 0), 0)
+        return start, select(_all(tests), self.left[last], constant(-1, i32))
+
 
 def guarded(pointer: Pointer, inside: Value) -> Pointer:
     return pointer if inside.const is True else pointer._replace(guard=inside.register)

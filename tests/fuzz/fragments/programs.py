@@ -73,7 +73,7 @@ class Writer:
     def shape(self, rank=None):
         rank = rank or self.random.choice([1, 2, 2, 2, 3])
         while True:
-            sizes = SIZES if rank > 1 else (*SIZES, 100, 256, 500, 1000, 1024)
+            sizes = (*SIZES, 130, 256) if rank > 1 else (*SIZES, 100, 256, 500, 1000, 1024)
             if self.fits(shape := tuple(self.random.choices(sizes, k=rank))):
                 return shape
 

@@ -88,8 +88,9 @@ def _divisors(number: int) -> list[int]:
 
 
 def _for_warpgroups(product: Product) -> Layout | None:
-    # wgmma adds up fp8 with too few bits, and can't transpose or round any operand but 16-bit ones.
-    if product.dtype.itemsize != 2 or product.threads % WARPGROUP or product.m <= 48:
+    # wgmma adds up fp8 with too few bits, and truncates an f32 in shared memory.
+    is_exact = product.dtype.itemsize == 2 or product.dtype.is_integer
+    if not is_exact or product.threads % WARPGROUP or product.m <= 48:
         return None
     rows, groups = rounded_up(product.m, WARPGROUP_ROWS), product.threads // WARPGROUP
     down = math.gcd(rows // WARPGROUP_ROWS, groups)
