@@ -193,7 +193,7 @@ def run_time_filter(x, y):
 
 @mistake
 def run_time_comprehension(x, y):
-    y[0] = [v for v in x][0]  # noqa: RUF015
+    y[0] = [v for v in x[: int(x[0])]][0]  # noqa: RUF015
 
 
 def positives(x):
@@ -244,13 +244,13 @@ def value_in_a_percent_format(x, y):
 
 
 @mistake
-def whole_array_arithmetic(x, y):
-    y += x
+def too_many_elements(x, y):
+    y[0] = (x[0] + np.arange(100)).max()
 
 
 @mistake
 def numpy_on_an_array(x, y):
-    y[0] = np.sum(x)
+    y[0] = np.percentile(x, 5)
 
 
 @mistake

@@ -2,6 +2,8 @@
 
 from typing import assert_type
 
+import numpy as np
+
 import kaio
 from kaio import Array, Array2D, f16, f32, i32, u32
 from kaio.mma import Fragment
@@ -27,6 +29,20 @@ def scalars(x: Array[f32], counts: Array[i32]) -> None:
     assert_type(kaio.random.bits(1, (i, 0), size=4), tuple[int, ...])
     lo, hi = (kaio.f16x2(x[0], x[1]) * 2 + 1).max(0)
     x[i] = lo + hi
+
+
+@kaio.kernel
+def vectors(pos: Array2D[f32], corners: Array2D[i32], out: Array2D[f32]) -> None:
+    i, total = kaio.global_idx.x, np.zeros(3)
+    for other in pos[corners[i]]:
+        d = other - pos[i]
+        total += d / np.linalg.norm(d) + np.cross(pos[i], pos[0])
+    p = assert_type(2 * -pos[i].copy(), Array[f32])
+    assert_type(p.sum() + pos.max(), float)
+    p = p + pos.T @ pos[:, 0]
+    if (p > 0).any() and np.dot(p, p) < 1:
+        out[i] += p * total
+    out[i], out[0] = pos[i], pos.mean(axis=0)
 
 
 def doubled(sums: Fragment) -> Fragment:

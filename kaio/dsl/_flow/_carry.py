@@ -91,7 +91,9 @@ class RunTimeLoop:
                 self._start_afresh()
             self._fixed_point(())
         except NeedsConstant as refusal:
-            refusal.explain(f"This is inside the loop on line {self._line}, which is not unrolled.")
+            if not refusal.axes:  # a size is no matter of the loop's, and gets a note of its own
+                line = self._line
+                refusal.explain(f"This is inside the loop on line {line}, which is not unrolled.")
             raise
         except (ArithmeticError, ValueError, Refusal) as error:
             # `total / count` may divide by the 0 that count has only before the first trip.

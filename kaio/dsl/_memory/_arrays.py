@@ -11,7 +11,7 @@ import numpy as np
 
 from kaio._types._dtypes import ScalarType, boolean, i64, u32
 from kaio._types._hints import RANKS, Array
-from kaio._types._sizes import Axis
+from kaio._types._sizes import LONGEST_FIXED, Axis
 from kaio.dsl._core._axes import needs_constants
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._device_function import device_function
@@ -148,8 +148,10 @@ class ArrayValue(TracedObject):
     def named_leaves(self, name: str) -> Iterable[tuple[str, Any]]:
         return [(name, self.base)]
 
-    def printed(self) -> NoReturn:
-        raise Refusal(f"can't print the whole of {self.name}\nPrint its elements in a loop.")
+    def printed(self) -> Any:
+        if math.prod(self.constant_shape()) > LONGEST_FIXED:
+            raise Refusal(f"can't print the whole of {self.name}\nPrint its elements in a loop.")
+        return tuple(each.printed() if self.ndim > 1 else each for each in self)
 
     def sequence_length(self) -> Any:
         return self.shape[0]

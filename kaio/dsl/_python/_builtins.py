@@ -38,7 +38,7 @@ from kaio.dsl._scalar._overflow import convert
 from kaio.dsl._scalar._promote import SYMBOLS, Promoted, number, promote_all, typed, with_weakness
 from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._reports import check
-from kaio.dsl._thread_arrays._operands import are_arrays, elementwise
+from kaio.dsl._thread_arrays._operands import are_arrays, elementwise, is_operand
 
 _STANDS_FOR: dict[type, type] = {CountedInt: int, Steps: range}
 
@@ -206,6 +206,18 @@ def _collect_keys(kind: type, *items: Any) -> Any:
     return kind(*(map(as_key, hooks.unpackable(each)) for each in items))
 
 
+def _numpy_type(original: type, scalar: ScalarType) -> Function:
+    """`np.float32` and its like convert a number, or make an array."""
+    of_number = _on_values(original, "__float__", f64) if scalar is f64 else scalar
+
+    def replacement(*args: Any) -> Any:
+        is_many = len(args) == 1 and is_operand(args[0]) and not is_number(args[0])
+        is_many = is_many and getattr(args[0], "ndim", 1) > 0
+        return call(np.asarray, args[0], original) if is_many else of_number(*args)
+
+    return replacement
+
+
 def _einsum(*args: Any, **kwargs: Any) -> Any:
     if not has_traced_values(args):
         return native(np.einsum, *args, **kwargs)
@@ -253,8 +265,7 @@ def _whole(rounder: Function) -> Function:
 
 _REPLACEMENTS: dict[Any, Function] = {
     **_operator_functions(),
-    **{dtype.type: scalar for dtype, scalar in NUMPY_OWN_TYPES.items() if scalar is not f64},
-    np.float64: _on_values(np.float64, "__float__", f64),
+    **{dtype.type: _numpy_type(dtype.type, scalar) for dtype, scalar in NUMPY_OWN_TYPES.items()},
     abs: functools.partial(operators.unary, "abs"),
     all: library.all_,
     any: library.any_,

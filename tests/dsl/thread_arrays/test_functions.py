@@ -68,6 +68,12 @@ EXPRESSIONS = [
     lambda u, v, m: (np.linspace(u[0], 2, 4), np.linspace(u, v, 2, False), np.arange(len(u))),
     lambda u, v, m: (np.linalg.matrix_power(m, 3), m[np.ix_(u.argsort(), [1, 0])], m.diagonal(1)),
     lambda u, v, m: ((u @ v).sum(), u[0].clip(0, 1), (u[1] > 0).any(), np.linalg.cross(u, v)),
+    lambda u, v, m: (
+        np.float32([u[0], 1]),
+        np.float32([0.5, 1, 2]) + v,
+        np.int32(m),
+        np.float64(u),
+    ),
     lambda u, v, m: (sum(k * row for k, row in zip(u, m, strict=True)), math.prod([u, v])),
 ]
 

@@ -226,10 +226,10 @@ def test_an_array_of_constants_stays_numpys():
 def test_it_prints_and_says_what_it_is(capsys):
     def kernel(m):
         v = m * 2
-        print(v, v[0].dtype, v.shape, isinstance(v, np.ndarray), len(v))
+        print(m[0], v, v[0].dtype, v.shape, isinstance(v, np.ndarray), len(v))
 
     launch(kernel, np.int32([[1, 2]]))
-    assert capsys.readouterr().out == "((2, 4),) i32 (1, 2) True 1\n"
+    assert capsys.readouterr().out == "(1, 2) ((2, 4),) i32 (1, 2) True 1\n"
 
 
 @kaio.kernel
