@@ -19,9 +19,9 @@ def traces(monkeypatch):
     """The size classes of each compilation."""
     seen, trace = [], _kernel.trace
 
-    def recording(function, specs, options, signature):
+    def recording(function, specs, options, signature, *rest):
         seen.append(options.sizes)
-        return trace(function, specs, options, signature)
+        return trace(function, specs, options, signature, *rest)
 
     monkeypatch.setattr(_kernel, "trace", recording)
     return seen
