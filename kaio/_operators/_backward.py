@@ -12,11 +12,16 @@ class Backward:
     """An operator's backward function.
 
     It takes a gradient for each output, then the call's options, and then any of the arguments and
-    outputs by name.
+    outputs by name. With `takes_wanted`, its last parameter gets the paths that need a gradient.
     """
 
     def __init__(
-        self, name: str, function: Callable[..., Any], outputs: Collection[str], options: int = 0
+        self,
+        name: str,
+        function: Callable[..., Any],
+        outputs: Collection[str],
+        options: int = 0,
+        takes_wanted: bool = False,
     ) -> None:
         self._name, self.function, self.outputs = name, function, [*outputs]
         if not outputs:
@@ -32,6 +37,7 @@ class Backward:
                 f"the backward of {name} must first take a gradient for each of "
                 + ", ".join(outputs)
             )
+        self._wanted = parameters.pop() if takes_wanted else None
         self._gradients = parameters[: len(outputs)]
         #: The arguments and outputs to save for it.
         self._needs = parameters[len(outputs) + options :]
@@ -62,7 +68,8 @@ class Backward:
         wanted: Mapping[str, Any],
     ) -> list[Any]:
         """Return a gradient, or None for zero, for each path in `wanted`, which has the shapes."""
-        result = self.function(*gradients, *options, **saved)
+        extra = {self._wanted: frozenset(wanted)} if self._wanted else {}
+        result = self.function(*gradients, *options, **saved, **extra)
         what = f"the backward of {self._name}"
         if not isinstance(result, Mapping):
             raise ArgumentError(
