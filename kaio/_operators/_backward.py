@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from kaio._errors import ArgumentError
+from kaio._operators._arrays import Outline
 from kaio._operators._trees import by_path
 
 
@@ -13,6 +14,10 @@ class Backward:
 
     It takes a gradient for each output, then the call's options, and then any of the arguments and
     outputs by name. With `takes_wanted`, its last parameter gets the paths that need a gradient.
+    A `**` parameter gets the arguments that it doesn't name, such as "operands[0]".
+
+    `reads(wanted, *options)` returns the names of the arrays whose values it needs for those paths.
+    The others are then not saved, and it gets an `Outline` of each.
     """
 
     def __init__(
@@ -22,6 +27,7 @@ class Backward:
         outputs: Collection[str],
         options: int = 0,
         takes_wanted: bool = False,
+        reads: Callable[..., Collection[str]] | None = None,
     ) -> None:
         self._name, self.function, self.outputs = name, function, [*outputs]
         if not outputs:
@@ -31,7 +37,9 @@ class Backward:
             )
         if not callable(function):
             raise ArgumentError(f"{name}: backward must be a function, not {function!r}")
-        parameters = [*inspect.signature(function).parameters]
+        declared = inspect.signature(function).parameters.values()
+        parameters = [each.name for each in declared if each.kind is not each.VAR_KEYWORD]
+        self._takes_rest, self._reads = len(parameters) < len(declared), reads
         if len(parameters) < len(outputs):
             raise ArgumentError(
                 f"the backward of {name} must first take a gradient for each of "
@@ -42,8 +50,18 @@ class Backward:
         #: The arguments and outputs to save for it.
         self._needs = parameters[len(outputs) + options :]
 
-    def saved(self, named: dict[str, Any]) -> dict[str, Any]:
-        return {name: named[name] for name in self._needs}
+    def saved(
+        self, named: dict[str, Any], options: Sequence[Any], wanted: Collection[str]
+    ) -> dict[str, Any]:
+        rest = [name for name in named if name not in self.outputs] if self._takes_rest else []
+        saved = {name: named[name] for name in (*rest, *self._needs)}
+        if self._reads is None:
+            return saved
+        read = self._reads(frozenset(wanted), *options)
+        return {
+            name: x if name in read or not getattr(x, "ndim", 0) else Outline(x)
+            for name, x in saved.items()
+        }
 
     def check_names(self, known: Sequence[str]) -> None:
         for name, output in zip(self._gradients, self.outputs, strict=True):

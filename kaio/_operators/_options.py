@@ -10,14 +10,18 @@ from kaio._torch_hooks import imported, is_imported
 from kaio._types._dtypes import bf16, f16, f32, scalar_type
 
 
-def float_type(dtype: Any) -> Any:
-    """Return f16, bf16 or f32, given a dtype of kaio, NumPy or torch."""
+def named_type(dtype: Any) -> Any:
+    """Return kaio's type for a dtype of kaio, NumPy or torch, or None if it has none."""
     is_torchs = is_imported("torch") and isinstance(dtype, imported.torch.dtype)
     try:
-        found = scalar_type(str(dtype).removeprefix("torch.") if is_torchs else dtype)
+        return scalar_type(str(dtype).removeprefix("torch.") if is_torchs else dtype)
     except ArgumentError:
-        found = None
-    if found not in (f16, bf16, f32):
+        return None
+
+
+def float_type(dtype: Any) -> Any:
+    """Return f16, bf16 or f32, given a dtype of kaio, NumPy or torch."""
+    if (found := named_type(dtype)) not in (f16, bf16, f32):
         raise ArgumentError(f"dtype must be f16, bf16 or f32, not {dtype!r}")
     return found
 

@@ -17,7 +17,9 @@ import numpy as np
 
 import kaio
 from kaio import f32, f64, i32, i64, u64
-from kaio._operators._options import as_flag, plain
+from kaio._operators._arrays import astype, broadcast_to, namespace, widened
+from kaio._operators._backward import Backward
+from kaio._operators._options import as_flag, named_type, plain
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import VECTOR_BYTES, Result, View
@@ -74,8 +76,19 @@ def sum(
         >>> kaio.ops.sum(x, axis=1).tolist()
         [200, 3]
     """
-    total = SUM({"x": x}, out, as_axes("sum", axis), as_flag("sum", "keepdims", keepdims))
+    total = SUM({"x": x}, out, as_axes("sum", axis), as_flag("sum", "keepdims", keepdims), None)
     return unsigned_if_narrowed(total, x)
+
+
+def sum_to_shape(x: Any, shape: Sequence[int], dtype: Any) -> Any:
+    """Sum a gradient down to the shape of an input that was broadcast, in at least `f32`.
+
+    `x` is an array of torch or JAX, and `dtype` is that framework's. Each sum is rounded once.
+    """
+    sizes = (1,) * (x.ndim - len(shape)) + tuple(shape)
+    axes = tuple(axis for axis, size in enumerate(sizes) if size == 1 and x.shape[axis] != 1)
+    total = SUM({"x": x}, None, axes, True, dtype) if axes else astype(x, dtype)
+    return total.reshape(shape)
 
 
 def unsigned_if_narrowed(total: Any, x: Any) -> Any:
@@ -113,7 +126,7 @@ def max(
         >>> kaio.ops.max(np.array([[1, 7], [5, 2]]), axis=1, keepdims=True).tolist()
         [[7], [5]]
     """
-    return MAX({"x": x}, out, as_axes("max", axis), as_flag("max", "keepdims", keepdims))
+    return MAX({"x": x}, out, as_axes("max", axis), as_flag("max", "keepdims", keepdims), None)
 
 
 def as_axes(op: str, axis: Any) -> tuple[int, ...] | None:
@@ -284,7 +297,9 @@ def _zero(elements: Any, numbers: Any) -> tuple[int]:
     return (0,)
 
 
-def _results(op: str, arguments: tuple[View], axes: Any, keepdims: bool) -> list[Result]:
+def _results(
+    op: str, arguments: tuple[View], axes: Any, keepdims: bool, dtype: Any
+) -> list[Result]:
     (x,) = arguments
     reduced = checked_axes(x, axes)
     if op == "max" and any(x.shape[axis] == 0 for axis in reduced):
@@ -293,13 +308,11 @@ def _results(op: str, arguments: tuple[View], axes: Any, keepdims: bool) -> list
         )
     sizes = [1 if n in reduced else size for n, size in enumerate(x.shape)]
     shape = tuple(size for n, size in enumerate(sizes) if keepdims or n not in reduced)
-    return [Result(result_type(op, x.dtype), shape)]
+    return [Result(result_type(op, x.dtype) if dtype is None else named_type(dtype), shape)]
 
 
-def _plan(
-    op: str, plan: Plan, arguments: tuple[View], outputs: tuple[View], axes: Any, keepdims: bool
-) -> None:
-    (x,), (out,) = arguments, outputs
+def _plan(op: str, plan: Plan, arguments: tuple[View], outputs: tuple[View], *options: Any) -> None:
+    (x,), (out,), (axes, keepdims, _) = arguments, outputs, options
     if 0 in x.shape:
         return add_elementwise(plan, Work(_zero), (), outputs)
     gone = checked_axes(x, axes)
@@ -309,9 +322,29 @@ def _plan(
     _add_launches(plan, op, kept, reduced, out, splits=True)
 
 
-SUM, MAX = (
-    PlannedOperator(
-        op, functools.partial(_results, op), functools.partial(_plan, op), ("x",), no_overlap=("x",)
-    )
-    for op in ("sum", "max")
-)
+def _with_kept_axes(reduced: Any, x: Any, axes: Any) -> Any:
+    gone = checked_axes(x, axes)
+    return reduced.reshape([1 if axis in gone else size for axis, size in enumerate(x.shape)])
+
+
+def _sum_backward(grad: Any, axes: Any, keepdims: bool, dtype: Any, x: Any) -> dict[str, Any]:
+    return {"x": broadcast_to(_with_kept_axes(astype(grad, x.dtype), x, axes), x.shape)}
+
+
+def _max_backward(grad: Any, axes: Any, keepdims: bool, dtype: Any, x: Any, out: Any) -> Any:
+    """Share the gradient equally among ties, as torch's `amax` and JAX do."""
+    grad, out = _with_kept_axes(grad, x, axes), _with_kept_axes(out, x, axes)
+    is_largest = x == out
+    share = astype(widened(grad) / sum(is_largest, axes, keepdims=True), x.dtype)
+    # No element equals a maximum of NaN, and then each gets NaN.
+    where = namespace(x).where
+    return {"x": where(is_largest, share, where(out == out, 0, out))}
+
+
+def _operator(op: str, backward: Backward) -> PlannedOperator:
+    results, plan = functools.partial(_results, op), functools.partial(_plan, op)
+    return PlannedOperator(op, results, plan, ("x",), no_overlap=("x",), backward=backward)
+
+
+SUM = _operator("sum", Backward("sum", _sum_backward, ["out"], options=3, reads=lambda *_: ()))
+MAX = _operator("max", Backward("max", _max_backward, ["out"], options=3))

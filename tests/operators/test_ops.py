@@ -210,7 +210,7 @@ def test_compiled_calls_are_checked(tensors, compiled):
         with pytest.raises(Exception, match=message):
             compiled(call)()
     with pytest.raises(Exception, match="needs a gradient, and this op has no backward"):
-        compiled(lambda a: ops.matmul(a, b.T))(a.requires_grad_())
+        compiled(lambda a: ops.quantize(a, 4))(a.requires_grad_())
 
 
 def test_an_op_in_a_compiled_backward(tensors, compiled):
@@ -242,8 +242,8 @@ def test_what_jax_cannot_do_is_refused(jax_device):
     import jax
 
     a = jax.numpy.ones((4, 4))
-    with pytest.raises(kaio.ArgumentError, match="matmul has no backward"):
-        jax.grad(lambda a: ops.matmul(a, a).sum())(a)
+    with pytest.raises(kaio.ArgumentError, match="quantize has no backward"):
+        jax.grad(lambda a: ops.quantize(a, 4).scales.sum())(a)
     with pytest.raises(kaio.ArgumentError, match="leave out 'out'"):
         jax.jit(lambda a: ops.matmul(a, a, out=a + 1))(a)
     with pytest.raises(kaio.ArgumentError, match="inner sizes"):

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from kaio import bf16, f16, f32, f64
+from kaio import ArgumentError, bf16, f16, f32, f64
 from kaio.ops import matmul
 from tests.ops.products import (
     DENSE,
@@ -210,3 +210,19 @@ def test_larger_random_shapes_and_layouts(device, seed):
 )
 def test_large_products(device, shapes, layout):
     check_product(device, bf16, *shapes, (DENSE, layout, DENSE))
+
+
+@pytest.mark.parametrize("sizes", [(70, 72, 40), (3, 40, 1100)], ids=["tiles", "split"])
+def test_an_f32_result_keeps_the_whole_sum(each_target, sizes):
+    m, n, k = sizes
+    a, b = integers((m, k), 1), integers((k, n), 2)
+    result = matmul(each_target.alloc_from(a, f16), each_target.alloc_from(b, f16), dtype=f32)
+    assert result.dtype == np.float32
+    assert_same(result, a @ b)
+
+
+@pytest.mark.parametrize(("given", "asked"), [(f32, f16), (f16, bf16), (f64, f32), (f16, "real")])
+def test_other_dtypes_of_the_result_are_refused(given, asked):
+    a = np.ones((2, 2), given.dtype)
+    with pytest.raises(ArgumentError, match=f"dtype must be {given}"):
+        matmul(a, a, dtype=asked)

@@ -168,10 +168,9 @@ def test_a_cpu_tensor_after_a_numpy_array_gives_a_cpu_tensor(torch):
     assert matmul(np.ones((2, 2), np.float32), torch.ones(2, 2)).eq(2).all()
 
 
-def test_tensors_that_need_a_gradient_are_refused(torch):
+def test_tensors_that_need_a_gradient_are_followed(torch):
     a = torch.tensor(A, requires_grad=True)
-    with pytest.raises(kaio.ArgumentError, match="'a' needs a gradient"):
-        matmul(a, torch.tensor(B))
+    assert matmul(a, torch.tensor(B)).requires_grad
     with torch.no_grad():
         assert_same(matmul(a, torch.tensor(B)).numpy(), PRODUCT)
 

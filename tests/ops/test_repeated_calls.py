@@ -55,8 +55,7 @@ def test_it_finds_a_tensor_that_needs_a_gradient(device):
     with torch.no_grad():
         for _ in range(3):
             assert matmul(weight, weight).eq(8).all()
-    with pytest.raises(kaio.ArgumentError, match="needs a gradient"):
-        matmul(weight, weight)
+    assert matmul(weight, weight).requires_grad
 
 
 @pytest.fixture

@@ -102,9 +102,9 @@ def _differentiable(
         # Use the differentiable form here too, so that second derivatives work.
         made = _differentiable(operator, options, rebuild, paths, needs_grad=True)(values)
         outputs = dict(zip(backward.outputs, made, strict=False))
-        skeleton, saved = by_path(backward.saved(rebuild(values) | outputs))
-        arrays = {path: each for path, each in saved.items() if is_array(each)}
         wanted = {path: jax.typeof(x.value) for path, x in primals.items() if x.perturbed}
+        skeleton, saved = by_path(backward.saved(rebuild(values) | outputs, options, wanted))
+        arrays = {path: each for path, each in saved.items() if is_array(each)}
         finish = functools.partial(pull_back, skeleton, saved | dict.fromkeys(arrays), wanted)
         return made, jax.tree_util.Partial(lambda *rest: finish(*rest), arrays)
 

@@ -23,7 +23,7 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc,unused-ignor
         """Call `run` for the outputs. `wanted` are the tensors at `paths` that need gradients."""
         outputs = run()
         named, leaves = given | outputs, list[Any]()
-        ctx.skeleton = flatten(backward.saved(named), leaves)
+        ctx.skeleton = flatten(backward.saved(named, options, paths), leaves)
         ctx.save_for_backward(*[x if isinstance(x, torch.Tensor) else None for x in leaves])
         ctx.others = [None if isinstance(x, torch.Tensor) else x for x in leaves]
         ctx.function, ctx.options = backward, options

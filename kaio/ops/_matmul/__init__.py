@@ -2,19 +2,28 @@
 
 # mypy: disable-error-code="no-any-return"
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import kaio
+from kaio import f32
+from kaio._operators._backward import Backward
 from kaio._operators._functions import first_like
-from kaio._operators._options import as_flag
+from kaio._operators._options import as_flag, named_type
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View
+from kaio.ops._matmul._gradients import operand_gradients
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, check_dtypes, result_shape
 from kaio.ops._typing import AnyArray, ArrayT
+
+#: For a and for b, whether it is given as its transpose. Only the backward sets these flags, as JAX
+#: would copy a transposed array.
+Transposed = tuple[bool, bool]
+_AS_GIVEN = False, False
 
 
 def matmul(
@@ -25,6 +34,7 @@ def matmul(
     epilogue: Callable[..., Any] | None = None,
     operands: tuple[Any, ...] = (),
     tf32: bool = False,
+    dtype: Any = None,
 ) -> ArrayT:
     """Compute `a @ b` as NumPy defines it, with an optional fused epilogue.
 
@@ -39,9 +49,11 @@ def matmul(
         operands: The epilogue's further arguments: numbers, or arrays that broadcast to the result.
         tf32: Whether the tensor cores may multiply `f32` inputs, which they round to 11 bits. It
             has no effect on other dtypes, or before sm_80.
+        dtype: The result's dtype, in kaio's, NumPy's or torch's spelling: that of the inputs, which
+            is the default, or `f32` for inputs of 16 bits.
 
     Returns:
-        An array with the inputs' dtype and the shape that NumPy gives `a @ b`.
+        An array of `dtype`, with the shape that NumPy gives `a @ b`.
 
     Raises:
         ArgumentError: If the shapes or dtypes don't go together, the epilogue can't take the
@@ -68,10 +80,10 @@ def matmul(
         raise kaio.ArgumentError(f"matmul: epilogue must be a function, not {epilogue!r}")
     arguments, tf32 = {"a": a, "b": b}, as_flag("matmul", "tf32", tf32)
     if epilogue is None:
-        return MATMUL(arguments, out, None, tf32)
+        return MATMUL(arguments, out, None, tf32, dtype, _AS_GIVEN)
     arguments |= {f"operands[{n}]": each for n, each in enumerate(operands)}
     try:
-        return MATMUL(arguments, out, first_like(epilogue), tf32)
+        return MATMUL(arguments, out, first_like(epilogue), tf32, dtype, _AS_GIVEN)
     except kaio.ArgumentError as error:
         # A number's range is checked at launch, where the kernel calls the operands `extras`.
         # Report the error under the name that the caller used.
@@ -81,8 +93,14 @@ def matmul(
         raise
 
 
-def _results(arguments: tuple[Any, ...], epilogue: Any, tf32: bool) -> list[Result]:
-    a, b, *operands = arguments
+def _factors(arguments: tuple[Any, ...], transposed: Transposed) -> list[Any]:
+    return [x.T if turns else x for x, turns in zip(arguments, transposed, strict=False)]
+
+
+def _results(
+    arguments: tuple[Any, ...], epilogue: Any, tf32: bool, dtype: Any, transposed: Transposed
+) -> list[Result]:
+    (a, b), operands = _factors(arguments, transposed), arguments[2:]
     if None in operands:
         raise kaio.ArgumentError(
             f"argument 'operands[{operands.index(None)}]' must be an array or a number, not None"
@@ -90,7 +108,11 @@ def _results(arguments: tuple[Any, ...], epilogue: Any, tf32: bool) -> list[Resu
     if epilogue is not None:
         _check_arity(epilogue, len(operands))
     check_dtypes(a, b)
-    return [Result(a.dtype, result_shape(a, b, *(x for x in operands if type(x) is View)))]
+    result = a.dtype if dtype is None else named_type(dtype)
+    if result is not a.dtype and not (result is f32 and a.dtype.bits == 16):
+        allowed = f"{a.dtype} or f32" if a.dtype.bits == 16 else a.dtype
+        raise kaio.ArgumentError(f"dtype must be {allowed} for inputs of {a.dtype}, not {dtype!r}")
+    return [Result(result, result_shape(a, b, *(x for x in operands if type(x) is View)))]
 
 
 def _check_arity(epilogue: Callable[..., Any], operands: int) -> None:
@@ -106,12 +128,45 @@ def _check_arity(epilogue: Callable[..., Any], operands: int) -> None:
 
 
 def _plan_product(
-    plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View], epilogue: Any, tf32: bool
+    plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View], *options: Any
 ) -> None:
-    a, b, *operands = arguments
-    add_launches(plan, as_product(a, b, outputs[0], tuple(operands)), epilogue, tf32)
+    epilogue, tf32, _, transposed = options
+    a, b = _factors(arguments, transposed)
+    add_launches(plan, as_product(a, b, outputs[0], arguments[2:]), epilogue, tf32)
+
+
+def product(
+    a: Any, b: Any, transposed: Transposed, is_wide: bool = False, tf32: bool = False
+) -> Any:
+    """Multiply matrices of torch or JAX, or their transposes. `is_wide` widens 16 bits to f32."""
+    dtype = f32 if is_wide and a.dtype.itemsize == 2 else None
+    return MATMUL({"a": a, "b": b}, None, None, tf32, dtype, transposed)
+
+
+def _backward(
+    grad: Any,
+    epilogue: Any,
+    tf32: bool,
+    dtype: Any,
+    transposed: Transposed,
+    a: Any,
+    b: Any,
+    wanted: frozenset[str],
+) -> dict[str, Any]:
+    return operand_gradients(functools.partial(product, tf32=tf32), grad, a, b, transposed, wanted)
+
+
+def _reads(wanted: frozenset[str], epilogue: Any, *_: Any) -> list[str]:
+    if epilogue is not None:
+        raise kaio.ArgumentError("matmul: a gradient can't pass through an epilogue")
+    return [other for name, other in ("ab", "ba") if name in wanted]
 
 
 MATMUL = PlannedOperator(
-    "matmul", _results, _plan_product, arrays=("a", "b"), no_overlap=("a", "b")
+    "matmul",
+    _results,
+    _plan_product,
+    arrays=("a", "b"),
+    no_overlap=("a", "b"),
+    backward=Backward("matmul", _backward, ["out"], options=4, takes_wanted=True, reads=_reads),
 )

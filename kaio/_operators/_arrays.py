@@ -1,0 +1,48 @@
+"""What a backward needs of an array where torch and JAX spell it differently.
+
+Each function uses the framework's own operations, which it can differentiate and fuse.
+"""
+
+from typing import Any
+
+from kaio._torch_hooks import imported, is_imported
+from kaio.runtime._queue._libraries import is_tensor
+
+
+class Outline:
+    """Stands in for an array whose values a backward doesn't read, so that they can be freed."""
+
+    def __init__(self, array: Any) -> None:
+        self.shape, self.ndim, self.dtype = tuple(array.shape), len(array.shape), array.dtype
+        self.is_transposed = is_transposed(array)
+
+
+def is_transposed(array: Any) -> bool:
+    """Whether matrices are stored by columns. JAX's arrays never are."""
+    if type(array) is Outline:
+        return array.is_transposed
+    if not is_tensor(array) or array.ndim < 2:
+        return False
+    return bool(array.stride(-2) == 1 and array.stride(-1) > 1)
+
+
+def astype(array: Any, dtype: Any) -> Any:
+    """Convert to a dtype of the array's own framework. It is not copied if it has that dtype."""
+    return array.to(dtype) if is_tensor(array) else array.astype(dtype)
+
+
+def widened(array: Any) -> Any:
+    """Convert floats of fewer than 32 bits to `f32`."""
+    if array.dtype.itemsize >= 4:
+        return array
+    return array.float() if is_tensor(array) else array.astype("float32")
+
+
+def broadcast_to(array: Any, shape: tuple[int, ...]) -> Any:
+    return array.expand(shape) if is_tensor(array) else namespace(array).broadcast_to(array, shape)
+
+
+def namespace(array: Any) -> Any:
+    """Return `torch` or `jax.numpy`, for the functions that they share, such as `where`."""
+    is_torchs = is_tensor(array) or not is_imported("jax")
+    return imported.torch if is_torchs else imported.jax.numpy

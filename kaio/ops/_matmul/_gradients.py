@@ -1,0 +1,70 @@
+"""The gradients of a product, which are products themselves."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+from kaio._operators._arrays import astype, is_transposed
+from kaio.ops._reduce import sum_to_shape
+
+#: `multiply(a, b, transposed, is_wide)`. `transposed` has a flag for each operand, and `is_wide`
+#: asks for the sums before they are rounded to 16 bits.
+Multiply = Callable[[Any, Any, tuple[bool, bool], bool], Any]
+
+
+def operand_gradients(
+    multiply: Multiply,
+    grad: Any,
+    a: Any,
+    b: Any,
+    transposed: tuple[bool, bool],
+    wanted: Collection[str],
+) -> dict[str, Any]:
+    """Return the wanted gradients of "a" and "b". Each reads only the other operand's values."""
+    grad, found = astype(grad, a.dtype), {}
+    if b.ndim == 1:
+        grad = grad[..., None]
+    if a.ndim == 1:
+        grad = grad[..., None, :]
+    if "a" in wanted:
+        other = b[:, None] if b.ndim == 1 else b
+        factors = (grad, False), (other, not transposed[1])
+        found["a"] = _gradient(multiply, factors, a, transposed[0])
+    if "b" in wanted:
+        other = a[None] if a.ndim == 1 else a
+        factors = (other, not transposed[0]), (grad, False)
+        found["b"] = _gradient(multiply, factors, b, transposed[1])
+    return found
+
+
+def _gradient(multiply: Multiply, factors: Any, of: Any, was_transposed: bool) -> Any:
+    """Multiply two factors, each an array and a flag that transposes it, into the shape of `of`."""
+    (left, turns_left), (right, turns_right) = factors
+    # Store the gradient as the operand is stored. Autograd would copy it otherwise, as it would
+    # for the `weight.T` of every linear layer.
+    by_columns = is_transposed(of)
+    if by_columns != was_transposed:
+        (left, turns_left), (right, turns_right) = (right, not turns_right), (left, not turns_left)
+    if turns_left and not turns_right and left.shape[:-2] == right.shape[:-2]:
+        left, right = _with_batch_in_rows(left, right, of.shape[:-2])
+    is_summed = math.prod(_common_batch(left, right)) != math.prod(of.shape[:-2])
+    product = multiply(left, right, (turns_left, turns_right), is_summed)
+    if is_summed:
+        product = sum_to_shape(product, (*of.shape[:-2], *product.shape[-2:]), of.dtype)
+    return (product.swapaxes(-1, -2) if by_columns else product).reshape(of.shape)
+
+
+def _common_batch(left: Any, right: Any) -> tuple[int, ...]:
+    rank = max(left.ndim, right.ndim)
+    first, second = ((1,) * (rank - x.ndim) + tuple(x.shape[:-2]) for x in (left, right))
+    return tuple(m if n == 1 else n for n, m in zip(first, second, strict=True))
+
+
+def _with_batch_in_rows(left: Any, right: Any, kept: tuple[int, ...]) -> tuple[Any, Any]:
+    """Merge the last batch axes that are not in `kept` into the rows, which the product sums."""
+    batch = tuple(left.shape[:-2])
+    kept, at = (1,) * (len(batch) - len(kept)) + tuple(kept), len(batch)
+    while at and kept[at - 1] == 1:
+        at -= 1
+    outer = (*batch[:at], *(1,) * (len(batch) - at), math.prod(left.shape[at:-1]))
+    return left.reshape(*outer, left.shape[-1]), right.reshape(*outer, right.shape[-1])

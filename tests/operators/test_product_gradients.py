@@ -1,0 +1,67 @@
+"""The gradients of matmul, and of the scaled and quantised products."""
+
+import weakref
+
+import pytest
+
+import kaio
+from kaio import ops
+from tests.operators.gradients import check_in_jax, check_in_torch, randoms, torch
+
+SHAPES = [
+    ((5, 7), (7, 3)),
+    ((7,), (7,)),
+    ((7,), (2, 7, 3)),
+    ((2, 5, 7), (7,)),
+    ((2, 3, 5, 7), (7, 3)),
+    ((5, 7), (2, 7, 3)),
+    ((2, 3, 5, 7), (2, 1, 7, 3)),
+    ((2, 1, 5, 7), (3, 7, 3)),
+    ((0, 7), (7, 3)),
+    ((5, 0), (0, 3)),
+    ((0, 5, 7), (7, 3)),
+    ((5, 7), (0, 7, 3)),
+]
+
+
+@pytest.mark.parametrize("shapes", SHAPES, ids=str)
+def test_shapes(shapes, place):
+    check_in_torch(ops.matmul, torch.matmul, randoms(shapes, place=place))
+
+
+@pytest.mark.parametrize("shapes", [SHAPES[n] for n in (2, 4, 7, 8)], ids=str)
+def test_shapes_in_jax(shapes, jax_device):
+    check_in_jax(ops.matmul, torch.matmul, randoms(shapes, torch.float32))
+
+
+def test_a_gradient_is_stored_as_its_operand_is(place):
+    a, b = randoms([(2, 7, 5), (3, 7)], place=place)
+    found = check_in_torch(ops.matmul, torch.matmul, [a.mT, b.T])
+    assert [each.mT.is_contiguous() for each in found] == [True, True]
+
+
+@pytest.mark.parametrize("dtype", [None, torch.float32])
+def test_16_bits(dtype, place):
+    inputs = randoms([(2, 1, 9, 24), (2, 24, 8)], torch.bfloat16, place)
+    check_in_torch(lambda a, b: ops.matmul(a, b, dtype=dtype), torch.matmul, inputs)
+
+
+def test_second_derivatives(place):
+    inputs = [x.requires_grad_() for x in randoms([(2, 1, 2), (2, 3)], place=place)]
+    assert torch.autograd.gradgradcheck(ops.matmul, inputs, fast_mode=True)
+
+
+def test_the_input_of_a_frozen_layer_is_not_kept(place):
+    x, weight = randoms([(5, 7), (7, 3)], place=place)
+    hidden = x.requires_grad_() + 1
+    y, gone = ops.matmul(hidden, weight), weakref.ref(hidden)
+    del hidden
+    assert gone() is None
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, weight.sum(1).expand(5, 7))
+
+
+def test_no_gradient_passes_through_an_epilogue(place):
+    a, b = randoms([(5, 7), (7, 3)], place=place)
+    with pytest.raises(kaio.ArgumentError, match="through an epilogue"):
+        ops.matmul(a.requires_grad_(), b, epilogue=abs)
