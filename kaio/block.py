@@ -2,6 +2,9 @@
 
 Every thread of the block must make the call. One that has no work passes a neutral value. They
 are no substitute for `kaio.barrier()`, since a block of one warp may get no barrier from them.
+
+`load`, `gather`, `zeros`, `full`, `arange` and `from_threads` make a `kaio.Fragment` that the
+block holds.
 """
 
 from kaio.dsl._fragments._team import BLOCK as _TEAM

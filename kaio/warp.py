@@ -1,6 +1,9 @@
 """Operations that the threads of a warp do together.
 
 Every thread of the warp must make the call. One that has no work passes a neutral value.
+
+`load`, `gather`, `zeros`, `full`, `arange` and `from_threads` make a `kaio.Fragment` that the
+warp holds.
 """
 
 from kaio.dsl._fragments._team import WARP as _TEAM

@@ -1,4 +1,8 @@
-"""Warpgroups: teams of four warps, which can take different roles in a block."""
+"""Warpgroups: teams of four warps, which can take different roles in a block.
+
+`load`, `gather`, `zeros`, `full`, `arange` and `from_threads` make a `kaio.Fragment` that the
+warpgroup holds.
+"""
 
 from kaio.dsl._fragments._team import WARPGROUP as _TEAM
 from kaio.dsl._tensor_cores._warpgroups import barrier, elect, index, set_registers

@@ -299,7 +299,8 @@ class Fragment(Reductions):
             reduce: `"add"`, `"min"` or `"max"` combines each element atomically with the one there.
 
         Raises:
-            CompileError: If the target has too few axes, or floats would be stored as integers.
+            CompileError: If the target has too few axes, floats would be stored as integers, or
+                `at` has a negative constant on an axis that the fragment doesn't span.
         """
         array = accesses.memory(target, "the target")
         accesses.store(self.data, array, unwrapped(at), unwrapped(mask), reduce)
