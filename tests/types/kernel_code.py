@@ -59,3 +59,23 @@ def products(a: Array2D[f16], c: Array2D[f32]) -> None:
     sums.multiply(tiles[ring.wait()], tiles[0].T)
     kaio.wgmma.wait()
     doubled(sums.read()).store(c, (0, 0))
+
+
+@kaio.kernel(block=128)
+def fragments(a: Array2D[f16], rows: Array[i32], c: Array2D[f32]) -> None:
+    top = assert_type(kaio.block.uniform(rows[0]), int)
+    sums = assert_type(kaio.block.zeros((64, 64), f32), kaio.Fragment)
+    for k in kaio.range(0, a.shape[1], 16, stages=2):
+        part = assert_type(kaio.block.load(a, (top, k), (64, 16)), kaio.Fragment)
+        sums = kaio.dot(part, part.T, sums) + part @ part.T
+    columns = assert_type(kaio.block.arange(64), kaio.Fragment)
+    assert_type(2 * columns + 1, kaio.Fragment)
+    assert_type(-columns.reshape(8, 8).T.cumsum(0), kaio.Fragment)
+    assert_type(columns.shape, tuple[int, ...])
+    mask = assert_type((columns < 9) & (columns != 3), kaio.Fragment)
+    found = assert_type(kaio.block.gather(c, (top, columns), mask), kaio.Fragment)
+    found.scatter(c, (0, columns), mask, reduce="add")
+    np.exp(sums - sums.max(1, keepdims=True)).store(c, (top, 0))
+    found.clip(0, 1).astype(f16).store(a, (top, 0))
+    assert_type(kaio.warp.from_threads(c[0, 0]), kaio.Fragment)
+    assert_type(kaio.warpgroup.full(4, 1.5), kaio.Fragment)
