@@ -14,7 +14,7 @@ from kaio._errors import ArgumentError, CompileError, InvalidConfigError
 from kaio._jit._variants import VariantCache
 from kaio._types._annotations import Annotations, Rule
 from kaio._types._dtypes import ScalarType, f32, f64, scalar_type
-from kaio._types._signature import Spec
+from kaio._types._signature import Overlap, Spec
 from kaio._types._sizes import SizeClasses, SizeOf
 from kaio.dsl._core._builder import Options
 from kaio.dsl._rewrite._source import remember_source
@@ -254,7 +254,7 @@ class Kernel(Launchable):
         return self._check or os.environ.get("KAIO_CHECK", "") not in ("", "0")
 
     def _compile(
-        self, arguments: Arguments, threads_along_x: int, device: DeviceState, distinct: bool
+        self, arguments: Arguments, threads_along_x: int, device: DeviceState, overlap: Overlap
     ) -> Compiled:
         checked = self._asks_for_checks() or (
             device._backend.stops_at_faults and active_probe.get() is None
@@ -262,7 +262,7 @@ class Kernel(Launchable):
         specs = arguments.specs()
         sizes = None if self._any_size else classify(arguments, threads_along_x)
         large = sizes and (sizes.arrays, sizes.grid)
-        key = specs, arguments.default_float, device, checked, distinct, large
+        key = specs, arguments.default_float, device, checked, overlap, large
         for compiled in self._compiled.matches(key, arguments.size_of):
             if compiled.serves(sizes):
                 return compiled
@@ -281,7 +281,7 @@ class Kernel(Launchable):
                 target=device._backend.info.target,
                 default_float=arguments.default_float,
                 checked=checked,
-                distinct=distinct,
+                overlap=overlap,
                 sizes=sizes,
             )
             traced.module.validate()

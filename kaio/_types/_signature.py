@@ -11,6 +11,7 @@ After them come its `tensor_maps`, a multiplier and a shift for each of its `div
 of the log, if the kernel has `sites`, and that of the grid barrier's word, if it is `cooperative`.
 """
 
+import enum
 import inspect
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
@@ -30,6 +31,15 @@ TENSOR_MAP_BYTES = 128
 
 #: "contiguous" is C order, "rows" has a last stride of 1, and "strided" promises nothing.
 Layout = Literal["contiguous", "rows", "strided"]
+
+
+class Overlap(enum.IntEnum):
+    """Which arrays a variant of a kernel lets a written one overlap. The first is the fastest."""
+
+    NONE = 0
+    #: Any but those that its fragments fetch into tiles.
+    UNSTAGED = 1
+    ANY = 2
 
 
 class ScalarSpec(NamedTuple):

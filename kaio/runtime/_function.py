@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 from kaio import ir
 from kaio._errors import ArgumentError, InvalidConfigError
+from kaio._types._signature import Overlap
 from kaio.ir._targets import WARP_SIZE
 from kaio.runtime._backends._backend import Dim3
 from kaio.runtime._formats._names import source_name
@@ -163,9 +164,13 @@ class Function(Launchable):
             return launch(foreign, setup, grid)
         arguments = bind_precompiled(signature, values)
 
-        def only_version(device: DeviceState, distinct: bool) -> Compiled:
+        def only_version(device: DeviceState, overlap: Overlap) -> Compiled:
             check_assumptions(
-                self.__name__, signature, arguments, grid[0] * setup.block[0], distinct
+                self.__name__,
+                signature,
+                arguments,
+                grid[0] * setup.block[0],
+                overlap is Overlap.NONE,
             )
             return Compiled(executable, signature, module._is_open)
 

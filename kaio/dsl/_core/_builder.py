@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from kaio import ir
 from kaio._errors import CompileError
 from kaio._types._dtypes import ScalarType, f32
-from kaio._types._signature import DeclaredArray, FragmentNote, Site, TensorMapSpec
+from kaio._types._signature import DeclaredArray, FragmentNote, Overlap, Site, TensorMapSpec
 from kaio._types._sizes import Axis, SizeClasses
 from kaio.dsl._core import _pseudo
 from kaio.dsl._core._refusal import Refusal
@@ -35,8 +35,7 @@ class Options(NamedTuple):
     fma: bool = True
     #: Check indices and divisors at run time.
     checked: bool = False
-    #: No array that the kernel only reads overlaps one that it writes.
-    distinct: bool = True
+    overlap: Overlap = Overlap.NONE
     cluster: tuple[int, int, int] | None = None
     #: How many blocks a multiprocessor must have registers for.
     min_blocks: int | None = None

@@ -157,7 +157,7 @@ def _use_read_only_cache(
     read_only: set[str] = set()
     for at, instr, roots in touches:
         is_plain = instr.form.space == "global" and instr.form.modifiers.keys() <= _PLAIN_MODIFIERS
-        if is_plain and not roots & volatile and (code.options.distinct or not roots & arguments):
+        if is_plain and not roots & volatile and not (code.options.overlap and roots & arguments):
             form = instr.form.mnemonic.replace("ld.global", "ld.global.nc")
             body[at] = cached = ir.Instr(form, instr.operands, instr.guard, instr.loc)
             code.accesses[id(cached)] = cached, roots

@@ -62,7 +62,7 @@ def _start(array: Any, at: Any, rank: int) -> tuple[Any, ...]:
             f"a fragment of {rank} {'axis' if rank == 1 else 'axes'} doesn't fit {array.name}, "
             f"which is {describe(array)}\nAdd or drop axes of size 1, as in f[:, 0] or a[:, None]."
         )
-    at = (0,) * array.ndim if at is None else (at,) if is_number(usable(at)) else at
+    at = (0,) * array.ndim if at is None else (at,) if is_number(at) and array.ndim == 1 else at
     if not isinstance(at, tuple | list) or len(at) != array.ndim:
         raise Refusal(
             f"{array.name} has {array.ndim} axes, so a place in it is a tuple of {array.ndim}, "
@@ -103,6 +103,8 @@ def _in_order(operation: Operation, array: Any, kind: str) -> None:
         _access.store(array.pointer(writing=True), [typed(0)])  # the survey must see it written
     if operation.plan:
         access, written = _Access.of(array, kind), operation.plan.written
+        if builder().options.overlap and operation.site not in operation.plan.staged:
+            written = None
         barrier_after(operation.threads, functools.partial(access.conflicts, written))
         mark_access(access)
         if access.is_global and written is not None:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, overload
 
 import attrs
 import numpy as np
@@ -244,6 +244,10 @@ class Fragment(Reductions):
         """
         return self.apply_maths(np.clip, self, min, max)  # type: ignore[no-any-return]
 
+    @overload
+    def map(self, function: Callable[..., float], *others: Any) -> "Fragment": ...
+    @overload
+    def map(self, function: Callable[..., Any], *others: Any) -> Any: ...
     def map(self, function: Callable[..., Any], *others: Any) -> Any:
         """Apply a function to each element. It is per-thread code, and may branch and loop.
 

@@ -33,18 +33,23 @@ from kaio.dsl._scalar._promote import describe, promote, typed
 from kaio.dsl._tensor_cores._window import Place
 from kaio.dsl._thread_arrays._array import Grid, grid_of
 
+_LONGEST_RUN = 16
+
 
 def _positions(data: Distributed, start: int = 0) -> Grid:
     return np.arange(start, start + math.prod(data.shape)).reshape(data.shape)
 
 
 @contextmanager
-def in_shared_memory(data: Distributed, pads: bool = True) -> Iterator[ArrayValue]:
-    """Borrow an array that holds a fragment."""
-    data = in_registers(data)
-    with buffer(data.threads, data.dtype, data.shape, pads=pads) as memory:
+def in_shared_memory(
+    data: Distributed, pads: bool = True, box: Sequence[range] = ()
+) -> Iterator[ArrayValue]:
+    """Borrow an array that holds a fragment, or a box of it."""
+    data, box = in_registers(data), box or [*map(range, data.shape)]
+    starts = tuple(-each.start for each in box)
+    with buffer(data.threads, data.dtype, tuple(map(len, box)), pads=pads) as memory:
         note_conversion(data)
-        moves.write(whole(memory), data)
+        moves.write(Place(memory, starts, frozenset(at for at, e in enumerate(starts) if e)), data)
         teams.barrier(data.threads)
         yield memory
 
@@ -139,8 +144,25 @@ def indexed(data: Distributed, key: Any) -> tuple[Distributed, bool]:
     layout = operation.layout(data.layout.picked(inverse(axes, len(shape)), shape))
     if is_constant and (found := renamed([data], _positions(data)[plain], layout)):
         return found, is_element
-    with in_shared_memory(data) as memory:
-        return moves.read(whole(memory[plain]), layout), is_element
+    box = [_box(each, size) for (_, each), size in zip(taken, data.shape, strict=True)]
+    starts = iter(each.start for each in box)
+    inside = tuple(
+        each if each is None else _as_slice(_moved(each, -next(starts))) for each in parts
+    )
+    with in_shared_memory(data, box=box) as memory:
+        return moves.read(whole(memory[inside]), layout), is_element
+
+
+def _box(part: Any, size: int) -> range:
+    """Return the part of an axis that an index or a slice lies in. Its start keeps runs aligned."""
+    if type(part) is Value:
+        return range(size)
+    ends = (part[0], part[-1]) if type(part) is range else (part, part)
+    return range(min(ends) & -_LONGEST_RUN, min(max(ends) + _LONGEST_RUN & -_LONGEST_RUN, size))
+
+
+def _moved(part: Any, by: int) -> Any:
+    return range(part.start + by, part.stop + by, part.step) if type(part) is range else part + by
 
 
 def reshaped(data: Distributed, shape: Shape) -> Distributed:

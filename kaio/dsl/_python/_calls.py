@@ -7,7 +7,7 @@ from typing import Any, get_origin
 
 import numpy as np
 
-from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType
+from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType, scalar_type
 from kaio.dsl._core._refusal import usable
 from kaio.dsl._core._traced_object import TracedObject, traced_array
 from kaio.dsl._core._value import Value, semantics
@@ -76,6 +76,9 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (owner := traced_array(args)) is not None:
             return owner.apply_maths(function, *args, **kwargs)
         return function(*args, **kwargs)
+    is_numpy_type = kind is type and issubclass(function, np.generic)
+    if is_numpy_type and (owner := traced_array(args)) is not None:
+        return owner.apply_maths(scalar_type(function), *args, **kwargs)
     if replacement := BY_IDENTITY.get(id(function)):
         return replacement(*args, **kwargs)
     if is_maths(function):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kaio._types._signature import ArraySpec, ConstSpec, ScalarSpec, Signature, leaves
+from kaio._types._signature import ArraySpec, ConstSpec, Overlap, ScalarSpec, Signature, leaves
 from kaio._types._sizes import SizeClasses, fixed_condition
 from kaio._types._structs import ON_HOST, other_slots
 from kaio.runtime._arrays._descriptor import ArrayDescriptor
@@ -52,24 +52,27 @@ def aliased_pairs(
 class TracedBinding(Binding):
     """The arguments of a traced kernel.
 
-    `compile_for(device, distinct)` returns the code for the arguments' current specs. With
-    `distinct`, that code assumes that no read-only array overlaps a written one.
+    `compile_for(device, overlap)` returns the code for the arguments' current specs, which assumes
+    that none of its read-only arrays overlaps a written one.
     """
 
     def __init__(
-        self, arguments: Arguments, compile_for: Callable[[DeviceState, bool], Compiled]
+        self, arguments: Arguments, compile_for: Callable[[DeviceState, Overlap], Compiled]
     ) -> None:
         self.arrays, self._arguments, self._compile_for = arguments.arrays, arguments, compile_for
 
     def resolve(self, device: DeviceState) -> tuple[Executable, list[Region]]:
-        compiled = self._compile_for(device, True)
+        compiled = self._compile_for(device, Overlap.NONE)
         # Staging depends on which arrays are written, which only tracing tells. It can change the
         # arrays' layouts, and then the kernel is compiled again.
         regions = plan_regions(self.arrays, compiled.signature.written)
-        self._no_alias = compiled.signature
-        self._aliased = bool(aliased_pairs(self.arrays, compiled.signature))
-        if self._aliased or regions:
-            compiled = self._compile_for(device, not self._aliased)
+        #: The signatures of the faster variants, which these arrays overlap too much for.
+        self._passed_over: list[Signature] = []
+        while aliased_pairs(self.arrays, compiled.signature):
+            self._passed_over.append(compiled.signature)
+            compiled = self._compile_for(device, Overlap(len(self._passed_over)))
+        if regions:
+            compiled = self._compile_for(device, Overlap(len(self._passed_over)))
         self._executable, signature, self.is_current = compiled
         self._signature = signature
         self.written = self.reported = signature.written
@@ -91,9 +94,7 @@ class TracedBinding(Binding):
         return parameters
 
     def wrapper_writer(self) -> WrapperWriter:
-        return _TracedWriter(
-            self._arguments, self._assumed, self._no_alias, self._aliased, self._signature
-        )
+        return _TracedWriter(self._arguments, self._assumed, self._passed_over, self._signature)
 
 
 class _TracedWriter(WrapperWriter):
@@ -103,12 +104,10 @@ class _TracedWriter(WrapperWriter):
         self,
         arguments: Arguments,
         assumed: list[ScalarSpec | ArraySpec],
-        no_alias: Signature,
-        aliased: bool,
+        passed_over: list[Signature],
         signature: Signature,
     ) -> None:
-        """`no_alias` is the signature that assumes no overlap, and `aliased` says there is some."""
-        super().__init__(no_alias.written)
+        super().__init__(signature.written)
         self.sizes = sizes = signature.sizes
         #: The expression for each integer argument.
         self._integers: dict[str, str] = {}
@@ -126,7 +125,9 @@ class _TracedWriter(WrapperWriter):
         for (path, axis), size in signature.fixed_sizes:
             self.source.require(fixed_condition(self._words[path][1 + axis], size))
             self.source.identities.append(size)
-        self.arrays.overlap(no_alias, aliased)
+        for faster in passed_over:
+            self.arrays.overlap(faster, aliased=True)
+        self.arrays.overlap(signature, aliased=False)
 
     def _argument(self, name: str, argument: Argument) -> None:
         if isinstance(argument, ConstArgument):

@@ -81,6 +81,7 @@ class Lookahead:
                     f"mov.{reg.type}", reg, ir.Imm(0, reg.type if reg.type[0] == "f" else "s64")
                 )
             code.body.append(code.with_operands(instr, operands, guard))
+            code.read_only |= code.accesses[id(instr)][1] if id(instr) in code.accesses else set()
 
         def look_up(number: Any) -> Any:
             if type(number) is not Value or number.reg not in renamed:

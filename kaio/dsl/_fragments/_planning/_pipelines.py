@@ -240,6 +240,7 @@ class Ring:
                 scalars = [
                     (each, _Variable(_loaded(ahead, each, loop.counter, loop.start)))
                     for each in ahead.loads_for(loop.counter)
+                    if not code.options.overlap
                 ]
             with self._refill.rewritten():
                 fetch(loop.counter.but(block=code.block), self.stages - 1, None)

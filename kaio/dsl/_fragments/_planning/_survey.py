@@ -16,6 +16,7 @@ import attrs
 
 from kaio import ir
 from kaio._types._dtypes import ScalarType
+from kaio._types._signature import Overlap
 from kaio.dsl._core._builder import builder, flatten
 from kaio.dsl._flow._state import current
 from kaio.dsl._flow._steps import CountedLoop, LoopWatcher
@@ -231,7 +232,7 @@ def written_arrays() -> frozenset[str] | None:
     touches = [(i, roots) for i, roots in code.accesses.values() if i.form.space != "shared"]
     written = frozenset().union(*(roots for i, roots in touches if not i.form.removable))
     # What a kernel acquires may have been written by another kernel or by the host as it runs.
-    if any(map(_acquires, flatten(code.body))) or (written and not code.options.distinct):
+    if any(map(_acquires, flatten(code.body))) or (written and code.options.overlap is Overlap.ANY):
         return None
     return written
 

@@ -77,7 +77,8 @@ def choose_tiling(target: ir.Target, product: Product, is_chained: bool) -> Tili
     """With `is_chained`, the result feeds another product, which is best if warps keep rows."""
     depth = rounded_up(product.k, max(STEP_BYTES // product.dtype.itemsize, GROUPS))
     if not uses_tensor_cores(target, product.dtype, product.tf32):
-        return Tiling("multiply-adds", _for_threads(product), depth)
+        unit = max(VECTOR_BYTES // product.dtype.itemsize, GROUPS)
+        return Tiling("multiply-adds", _for_threads(product), rounded_up(product.k, unit))
     if target == "sm_90a" and (sums := _for_warpgroups(product)):
         return Tiling("wgmma", sums, depth)
     return Tiling("mma.sync", _for_warps(product, is_chained), depth)
