@@ -3,19 +3,23 @@
 # mypy: disable-error-code="no-any-return"
 
 import math
-from typing import Any
+from typing import Any, Literal, overload
 
 import kaio
 from kaio import bf16, f16, f32, f64
+from kaio._operators._backward import Backward
 from kaio._operators._options import as_flag, as_float
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._tracers import is_traced_by_jax
 from kaio._operators._views import Result
+from kaio.ops._attention._backward import gradients
 from kaio.ops._attention._launches import add_launches
 from kaio.ops._typing import AnyArray, ArrayT
 
 _MAX_HEAD_DIM, _MAX_LENGTH = 256, 2**30
 
 
+@overload
 def attention(
     q: AnyArray[ArrayT],
     k: AnyArray[ArrayT],
@@ -23,11 +27,36 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
     *,
+    return_lse: Literal[False] = False,
+    deterministic: bool = True,
     out: AnyArray[ArrayT] | None = None,
-) -> ArrayT:
+) -> ArrayT: ...
+@overload
+def attention(
+    q: AnyArray[ArrayT],
+    k: AnyArray[ArrayT],
+    v: AnyArray[ArrayT],
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    return_lse: Literal[True],
+    deterministic: bool = True,
+    out: tuple[AnyArray[ArrayT], AnyArray[ArrayT]] | None = None,
+) -> tuple[ArrayT, ArrayT]: ...
+def attention(
+    q: AnyArray[ArrayT],
+    k: AnyArray[ArrayT],
+    v: AnyArray[ArrayT],
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    return_lse: bool = False,
+    deterministic: bool = True,
+    out: Any = None,
+) -> Any:
     """Compute scaled dot-product attention, `softmax(q @ k.T * scale) @ v`.
 
-    This is the forward pass alone. Its memory use is linear in the lengths.
+    torch and JAX can differentiate it once. The memory use of both passes is linear in the lengths.
 
     Args:
         q: Queries of shape `(batch, heads, queries, dim)`, of `f16`, `bf16`, `f32` or `f64`.
@@ -37,11 +66,15 @@ def attention(
         causal: Whether to mask later keys. The last query sees every key, and each earlier query
             one key fewer. torch's `is_causal` is the same only for equal lengths.
         scale: The factor of the scores. The default is `1 / sqrt(dim)`.
-        out: The array for the result. It must not overlap an input.
+        return_lse: Whether to return the log-sum-exp of each query's scaled scores too. Gradients
+            pass through it.
+        deterministic: If False, the last bits of the gradient of `q` may differ from run to run.
+        out: The array for the result, or a pair with `return_lse`. It must not overlap an input.
 
     Returns:
         An array of shape `(batch, heads, queries, value_dim)` with the inputs' dtype. A query that
-        sees no key gives zeros.
+        sees no key gives zeros. With `return_lse`, a pair of that and an array of shape
+        `(batch, heads, queries)`, of `f32`, or of `f64` for `f64`. It has `-inf` for such a query.
 
     Raises:
         ArgumentError: If the shapes or dtypes are not as above, `dim` or `value_dim` exceeds 256, a
@@ -56,6 +89,9 @@ def attention(
         >>> v = np.array([2, 4, 9], np.float32).reshape(1, 1, 3, 1)
         >>> kaio.ops.attention(q, k, v, causal=True).ravel().round(3)
         array([2., 3., 5.], dtype=float32)
+        >>> _, lse = kaio.ops.attention(q, k, v, causal=True, return_lse=True)
+        >>> np.exp(lse).ravel().round(3)
+        array([1., 2., 3.], dtype=float32)
     """
     causal = as_flag("attention", "causal", causal)
     binary_scale = (
@@ -64,7 +100,24 @@ def attention(
     # The kernel can apply the scale after masking and taking the maximum only if scaling keeps the
     # scores' order, so it must be positive and neither tiny nor huge.
     keeps_order = binary_scale is None or 2.0**-60 < binary_scale < 2.0**60
-    return ATTENTION({"q": q, "k": k, "v": v, "scale": binary_scale}, out, causal, keeps_order)
+    if deterministic is not True:
+        deterministic = as_flag("attention", "deterministic", deterministic)
+    arguments = {"q": q, "k": k, "v": v, "scale": binary_scale}
+    if return_lse is not False and as_flag("attention", "return_lse", return_lse):
+        return ATTENTION_WITH_LSE(arguments, out, causal, keeps_order, deterministic)
+    if out is None and _expects_backward(q, k, v):
+        return ATTENTION_WITH_LSE(arguments, None, causal, keeps_order, deterministic)[0]
+    return ATTENTION(arguments, out, causal, keeps_order, deterministic)
+
+
+def _expects_backward(q: Any, k: Any, v: Any) -> bool:
+    """Whether to keep the log-sum-exp for a backward. A wrong guess only costs time."""
+    return (
+        getattr(q, "requires_grad", False)
+        or getattr(k, "requires_grad", False)
+        or getattr(v, "requires_grad", False)
+        or is_traced_by_jax([q, k, v])
+    )
 
 
 def _results(arguments: tuple[Any, ...], *_: Any) -> list[Result]:
@@ -82,6 +135,11 @@ def _results(arguments: tuple[Any, ...], *_: Any) -> list[Result]:
     return [Result(q.dtype, (*q.shape[:3], v.shape[3]))]
 
 
+def _results_with_lse(arguments: tuple[Any, ...], *_: Any) -> list[Result]:
+    (out,) = _results(arguments)
+    return [out, Result(f64 if out.dtype is f64 else f32, out.shape[:3])]
+
+
 def _mismatch(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> str | None:
     if not len(q) == len(k) == len(v) == 4:
         return "each must be [batch, heads, length, dim]"
@@ -96,6 +154,29 @@ def _mismatch(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> str
     return f"a length can be at most {_MAX_LENGTH}" if max(q[2], k[2]) > _MAX_LENGTH else None
 
 
+def _gradients_afresh(
+    grad: Any, causal: bool, order: bool, deterministic: bool, q: Any, k: Any, v: Any, scale: Any
+) -> dict[str, Any]:
+    """The backward of a call that kept no log-sum-exp, which runs the forward again."""
+    arguments = {"q": q, "k": k, "v": v, "scale": scale}
+    out, lse = ATTENTION_WITH_LSE(arguments, None, causal, order, deterministic)
+    return gradients(grad, None, causal, order, deterministic, q, k, v, scale, out, lse)
+
+
+_ARRAYS = ("q", "k", "v")
 ATTENTION = PlannedOperator(
-    "attention", _results, add_launches, arrays=("q", "k", "v"), no_overlap=("q", "k", "v")
+    "attention",
+    _results,
+    add_launches,
+    arrays=_ARRAYS,
+    no_overlap=_ARRAYS,
+    backward=Backward("attention", _gradients_afresh, ["out"], options=3),
+)
+ATTENTION_WITH_LSE = PlannedOperator(
+    "attention",
+    _results_with_lse,
+    add_launches,
+    arrays=_ARRAYS,
+    no_overlap=_ARRAYS,
+    backward=Backward("attention", gradients, ["out", "lse"], options=3),
 )

@@ -9,7 +9,7 @@ from kaio._operators._plan import Plan
 from kaio._operators._views import VECTOR_BYTES, View
 from kaio.ops._attention import _ampere, _hopper, _plain
 from kaio.ops._attention._combine import attention_combine
-from kaio.ops._attention._work import Form
+from kaio.ops._attention._work import Form, default_scale
 
 #: With at most this many queries, the heads that share keys are packed into one tile.
 _FEW_QUERIES = 64
@@ -19,16 +19,22 @@ _KERNELS = {module.Config: module.kernel for module in (_hopper, _ampere, _plain
 
 
 def add_launches(
-    plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View], causal: bool, keeps_order: bool
+    plan: Plan,
+    arguments: tuple[Any, ...],
+    outputs: tuple[View, ...],
+    causal: bool,
+    keeps_order: bool,
+    _deterministic: bool,
 ) -> None:
-    (q, k, v, scale), (whole,) = arguments, outputs
-    if scale is None:
-        scale = math.log2(math.e) / math.sqrt(q.shape[3] or 1)
+    """`outputs` has the result, and perhaps the log-sum-exp."""
+    (q, k, v, scale), (whole, lse) = arguments, (*outputs, None)[:2]
+    scale = default_scale(q) if scale is None else scale
     queries, group, out = q.shape[2], q.shape[1] // k.shape[1], whole
-    packed_q, packed_out = _packed(q, group), _packed(out, group)
-    is_packed = group > 1 and queries <= _FEW_QUERIES and bool(packed_q and packed_out)
+    logs = lse and lse.with_new_axis(0)
+    packed = [_packed(each, group) for each in (q, out, logs) if each]
+    is_packed = group > 1 and queries <= _FEW_QUERIES and all(packed)
     if is_packed:
-        q, out = packed_q, packed_out
+        q, out, logs = (*packed, None)[:3]
     q, k, v, out = (each.tidied() for each in (q, k, v, out))
     # A single query sees every key, so it needs no causal mask.
     form = Form(causal and queries > 1, is_packed, False, keeps_order)
@@ -38,7 +44,7 @@ def add_launches(
     room = plan.info.multiprocessors * (1 if type(config) is _hopper.Config else 2)
     blocks = cdiv(k.shape[2], config.keys)
     wanted = min(room // tiles, k.shape[2] // _MIN_PART_KEYS)
-    parts = cdiv(blocks, cdiv(blocks, wanted)) if wanted > 1 else 1
+    parts = cdiv(blocks, cdiv(blocks, wanted)) if wanted > 1 and v.shape[3] else 1
     grid = tiles * parts
     if type(config) is _hopper.Config:
         config = config._replace(stages_result=config.stages_result and parts == 1)
@@ -48,16 +54,16 @@ def add_launches(
         grid = cdiv(items, cdiv(items, room))
     kernel = _KERNELS[type(config)](config, form._replace(split=parts > 1))
     if parts == 1:
-        return plan.launch(kernel, grid, q, k, v, out, None, scale, queries)
+        return plan.launch(kernel, grid, q, k, v, out, logs, scale, queries)
 
     dtype = f64 if q.dtype is f64 else f32
-    sums, logs = (plan.temporary(dtype, (parts, *out.shape[:3], n)) for n in (out.shape[3], 2))
+    sums, logs = (plan.temporary(dtype, (parts, *out.shape[:3], n)) for n in (out.shape[3], 3))
     plan.launch(kernel, grid, q, k, v, sums, logs, scale, queries)
     sums, logs = (
         View.dense(x.slot, dtype, (parts, *whole.shape[:3], x.shape[4])) for x in (sums, logs)
     )
     rows = math.prod(whole.shape[:3]), cdiv(whole.shape[3], kaio.warp.size)
-    plan.launch(attention_combine, rows, sums, logs, whole)
+    plan.launch(attention_combine, rows, sums, logs, whole, lse)
 
 
 def _packed(view: View, group: int) -> Any:
@@ -71,7 +77,7 @@ def _packed(view: View, group: int) -> Any:
 
 def choose(info: Any, q: View, k: View, v: View, out: View, form: Form) -> Any:
     sizes, rows = (q.shape[3], v.shape[3]), q.shape[2]
-    if info.target.sm < 80 or q.dtype.itemsize != 2 or 0 in k.shape:
+    if info.target.sm < 80 or q.dtype.itemsize != 2 or 0 in k.shape + v.shape:
         return _plain.Config(cdiv(sizes[1], _plain.COLUMNS) * _plain.COLUMNS)
     if info.target != "sm_90a" or not all(each.has_aligned_rows for each in (q, k, v)):
         dim, value_dim = (cdiv(size, 32) * 32 for size in sizes)

@@ -103,8 +103,10 @@ def kernel(config: Config, form: Form) -> Any:
         for i in own:
             row, total = place.row + top + i, kaio.warp.sum(totals[i])
             if row < len(result):
-                if logs is not None and lane < 2:
-                    logs[(*place.matrix, row, lane)] = total if lane else shifts[i]
+                if logs is not None and lane < logs.shape[-1]:
+                    lse = (shifts[i] + math.log2(total)) * math.log(2)
+                    entry = lse if lane == 0 else shifts[i] if lane == 1 else total
+                    logs[(*place.matrix, row, lane)] = entry
                 inverse = dtype(0) if total == 0 else 1 / total
                 for n, value in enumerate(sums[i]):
                     if (column := n // 2 * COLUMNS + 2 * lane + n % 2) < result.shape[1]:

@@ -23,7 +23,7 @@ class Softmax:
         # in rows with huge scores, where the scores' own rounding decides the result.
         bits = kaio.bitcast(self.scale, u32) + 0x7FFFFF & 0xFF800000
         self.exact_scale, self.huge = kaio.bitcast(bits, f32), _HUGE / self.scale
-        self.rows, self.warps = rows, warps
+        self.rows, self.warps, self.is_split = rows, warps, form.split
         self.restart()
 
     def restart(self) -> None:
@@ -51,11 +51,17 @@ class Softmax:
         return weights, factors
 
     def normalised(self, sums: Any, logs: Any, place: Place) -> Any:
-        """Divide the sums by their rows' totals. Store the shifts and totals to any `logs`."""
+        """Divide the sums by their rows' totals, and fill in any `logs`.
+
+        They take each row's log-sum-exp and then, if the keys are split, its shift and total.
+        """
         totals = self.totals.reduce_rows(operator.add)
         if logs is not None:
             at = (*place.matrix, place.row)
-            self.shifts.store(logs, (*at, 0))
-            totals.store(logs, (*at, 1))
+            lse = self.maxima.map(lambda m, total: m * self.scale + kaio.fast.log2(total), totals)
+            (lse * math.log(2)).store(logs, (*at, 0))
+            if self.is_split:
+                self.shifts.store(logs, (*at, 1))
+                totals.store(logs, (*at, 2))
         inverses = totals.map(lambda total: 0.0 if total == 0 else kaio.fast.rcp(total))
         return sums.map(operator.mul, inverses)

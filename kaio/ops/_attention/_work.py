@@ -1,9 +1,15 @@
 """Which queries and keys each tile of attention has, and which keys each query sees."""
 
+import math
 from typing import Any, NamedTuple
 
 import kaio
 from kaio import i32, u32
+
+
+def default_scale(q: Any) -> float:
+    """Return `1 / sqrt(dim)` as the kernels take a scale: for powers of 2, and not of e."""
+    return math.log2(math.e) / math.sqrt(q.shape[3] or 1)
 
 
 class Form(NamedTuple):

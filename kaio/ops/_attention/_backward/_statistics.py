@@ -1,0 +1,33 @@
+"""The first pass of attention's backward, which finds two statistics of each query."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+import kaio
+from kaio import block, i32, u32
+
+#: The rows of a head's statistics. A weight is `2 ** (score * scale - shift)`.
+SHIFT, DELTA = 0, 1
+ROWS = 32
+
+
+@functools.lru_cache(64)
+def kernel(value_dim: int) -> Any:
+    @kaio.kernel(block=128, any_size=True)
+    def attention_statistics(out: Any, lse: Any, grad: Any, grad_lse: Any, statistics: Any) -> None:
+        rest, tile = divmod(u32(kaio.block_idx.x), u32(kaio.cdiv(out.shape[2], ROWS)))
+        head, top, dtype = divmod(rest, u32(out.shape[1])), i32(tile) * ROWS, statistics.dtype
+        a, b = (block.load(x, (*head, top, 0), (ROWS, value_dim)).astype(dtype) for x in (out, grad))
+        deltas = (a * b).sum(1)
+        if grad_lse is not None:
+            deltas -= block.load(grad_lse, (*head, top), ROWS)
+        deltas.store(statistics, (*head, DELTA, top))
+        # A query that sees no key has weights of 0, which only an infinite shift gives.
+        logs = block.load(lse, (*head, top), ROWS)
+        shifts = np.where(logs == -math.inf, math.inf, logs * math.log2(math.e))
+        shifts.store(statistics, (*head, SHIFT, top))
+
+    return attention_statistics

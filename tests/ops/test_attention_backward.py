@@ -1,0 +1,108 @@
+"""Attention's log-sum-exp and gradients agree with torch's in f64, on each of its kernels."""
+
+import numpy as np
+import pytest
+
+import kaio
+from kaio import bf16, f16, f32, f64
+from kaio.ops import attention
+from kaio.ops._attention._backward import gradients
+from tests.ops.compiled import assert_compiles_cleanly
+from tests.ops.products import DENSE, LAYOUTS, PADDED, Placed, rounded, to_f64
+from tests.ops.test_attention import inputs, processors  # noqa: F401
+
+torch = pytest.importorskip("torch")
+
+#: Of the largest element of a gradient.
+TOLERANCES = {f16: 3e-3, bf16: 2e-2, f32: 2e-5, f64: 1e-13}
+
+
+def reference(q, k, v, causal=False, scale=None):
+    """Return the result and the log-sum-exp, of tensors."""
+    k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
+    scores = q @ k.mT * ((q.shape[3] or 1) ** -0.5 if scale is None else scale)
+    queries, keys = scores.shape[2:]
+    is_seen = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries if causal else keys)
+    sees_any = is_seen.any(1, keepdim=True)
+    scores = scores.masked_fill(~is_seen & sees_any, -np.inf)
+    lse = scores.logsumexp(3).masked_fill(~sees_any[:, 0], -np.inf)
+    return scores.softmax(3) * sees_any @ v, lse
+
+
+def expected_gradients(values, upstream, *options):
+    """Return the log-sum-exp, and the gradients of q, k and v."""
+    leaves = [torch.tensor(each, requires_grad=True) for each in values]
+    made = reference(*leaves, *options)
+    found = torch.autograd.grad(made[: len(upstream)], leaves, [*map(torch.tensor, upstream)])
+    return made[1].detach().numpy(), [each.numpy() for each in found]
+
+
+def upstream_for(values, dtype):
+    rng, shape = np.random.default_rng(1), (*values[0].shape[:3], values[2].shape[3])
+    return [rounded(rng.standard_normal(each), dtype) for each in (shape, shape[:3])]
+
+
+def assert_close(found, expected, dtype):
+    for name, each, exact in zip("qkv", found, expected, strict=True):
+        bound = TOLERANCES[dtype] * np.abs(exact).max(initial=1)
+        np.testing.assert_allclose(each, exact, rtol=0, atol=bound, err_msg=name, strict=True)
+
+
+def check(device, dtype, values, causal=False, scale=None, layout=DENSE, deterministic=True):
+    """Run both passes on a device's buffers, and return the gradients."""
+    upstream, wide = upstream_for(values, dtype), f64 if dtype is f64 else f32
+    expected_lse, expected = expected_gradients(values, upstream, causal, scale)
+    q, k, v, grad = (Placed(device, x, dtype, layout).buffer for x in (*values, upstream[0]))
+    out, lse = attention(q, k, v, causal, scale, return_lse=True)
+    assert lse.dtype.itemsize == wide.itemsize
+    np.testing.assert_allclose(to_f64(lse), expected_lse, TOLERANCES[wide], TOLERANCES[wide])
+    grad_lse = Placed(device, upstream[1], wide, layout).buffer
+    binary_scale = None if scale is None else float(scale * np.log2(np.e))
+    made = gradients(grad, grad_lse, causal, True, deterministic, q, k, v, binary_scale, out, lse)
+    assert_close(found := [to_f64(made[name]) for name in "qkv"], expected, dtype)
+    return found
+
+
+def test_grouped_heads_under_a_causal_mask(each_target):
+    check(each_target, f16, inputs(f16, 1, 2, 1, 67, 85, 24, 40), True, layout=PADDED)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "causal"),
+    [(bf16, "reversed", False), (f32, "transposed", True), (f64, "strided", True)],
+)
+def test_any_layout_and_head_size(device, dtype, layout, causal):
+    check(device, dtype, inputs(dtype, 2, 2, 1, 37, 19, 13, 7), causal, -0.3, LAYOUTS[layout])
+
+
+def test_the_widest_head(device):
+    check(device, bf16, inputs(bf16, 1, 1, 1, 19, 21, 256), True)
+
+
+@pytest.mark.parametrize("dtype", [bf16, f32])
+def test_the_lse_of_split_keys_and_packed_heads(device, dtype):
+    values = inputs(dtype, 1, 2, 1, 3, 515, 8)
+    values[0][0, 0, 0] *= 2**24
+    lse = attention(*[device.alloc_from(x, dtype) for x in values], True, return_lse=True)[1]
+    np.testing.assert_allclose(to_f64(lse), reference(*map(torch.tensor, values), True)[1], 1e-5)
+
+
+@pytest.mark.parametrize("axis", range(6))
+def test_empty_inputs(device, axis):
+    batch, heads, queries, keys, dim, value_dim = (0 if n == axis else 8 for n in range(6))
+    shapes = [(heads // 4, queries, dim), (1, keys, dim), (1, keys, value_dim)]
+    rng = np.random.default_rng(0)
+    check(device, f16, [rounded(rng.standard_normal((batch // 8, *x)), f16) for x in shapes])
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "dim", "causal"),
+    [("sm_80", bf16, 128, True), ("sm_86", f16, 256, False), ("sm_75", f64, 256, True)],
+)
+def test_no_kernel_spills_or_draws_a_note(target, dtype, dim, causal):
+    def call(empty):
+        q, k = (empty((2, heads, 4096, dim), dtype) for heads in (32, 8))
+        lse = empty(q.shape[:3], f64 if dtype is f64 else f32)
+        gradients(q, lse, causal, True, True, q, k, k, None, q, lse)
+
+    assert_compiles_cleanly(target, call, spill_bytes=128)
