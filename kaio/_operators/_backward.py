@@ -18,6 +18,10 @@ class Backward:
 
     `reads(wanted, *options)` returns the names of the arrays whose values it needs for those paths.
     The others are then not saved, and it gets an `Outline` of each.
+
+    `forward(arguments, wanted, *options)` runs in place of the operator when gradients are wanted.
+    It calls other operators, and returns a dict of the outputs and of *residuals*: further arrays
+    that the backward takes by name, and that users never see.
     """
 
     def __init__(
@@ -28,8 +32,10 @@ class Backward:
         options: int = 0,
         takes_wanted: bool = False,
         reads: Callable[..., Collection[str]] | None = None,
+        forward: Callable[..., dict[str, Any]] | None = None,
     ) -> None:
         self._name, self.function, self.outputs = name, function, [*outputs]
+        self.forward = forward
         if not outputs:
             raise ArgumentError(
                 f"{name} has a backward but no outputs, and a gradient can't pass through an "

@@ -5,7 +5,7 @@ import pytest
 
 import kaio
 from kaio import f32
-from kaio.ops import _attention, attention
+from kaio.ops import attention
 from tests.ops.test_attention import inputs
 from tests.ops.test_attention_backward import assert_close, expected_gradients, torch, upstream_for
 
@@ -24,14 +24,10 @@ def tensors(values, place):
     return [torch.tensor(each, dtype=torch.float32, device=place) for each in values]
 
 
-@pytest.mark.parametrize(
-    ("outputs", "mode"), [(1, "eager"), (2, "eager"), (1, "compiled"), (1, "no lse kept")]
-)
-def test_torch(place, compiled, monkeypatch, outputs, mode):
-    if mode == "no lse kept":
-        monkeypatch.setattr(_attention, "_expects_backward", lambda *_: False)
+@pytest.mark.parametrize(("outputs", "is_compiled"), [(1, False), (2, False), (1, True)])
+def test_torch(place, compiled, outputs, is_compiled):
     leaves = [each.requires_grad_() for each in tensors(VALUES, place)]
-    function = compiled(loss) if mode == "compiled" else loss
+    function = compiled(loss) if is_compiled else loss
     function(*leaves, tensors(UPSTREAM[:outputs], place)).backward()
     expected = expected_gradients(VALUES, UPSTREAM[:outputs], True, 0.4)[1]
     assert_close([each.grad.double().cpu().numpy() for each in leaves], expected, f32)
@@ -50,5 +46,11 @@ def test_jax(jax_device, outputs):
 def test_a_second_derivative_is_refused(place):
     q, k, v = tensors(VALUES, place)
     total = loss(q.requires_grad_(), k, v, tensors(UPSTREAM, place))
-    with pytest.raises(kaio.ArgumentError, match="attention_backward.* has no backward"):
+    with pytest.raises(kaio.ArgumentError, match=r"attention_backward.* has no backward"):
         torch.autograd.grad(torch.autograd.grad(total, q, create_graph=True)[0].sum(), q)
+
+
+def test_no_gradient_passes_through_out(place):
+    q, k, v = tensors(VALUES, place)
+    with pytest.raises(kaio.ArgumentError, match="writes into 'out'"):
+        attention(q.requires_grad_(), k, v, out=torch.empty_like(q))

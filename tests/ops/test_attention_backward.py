@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import kaio
 from kaio import bf16, f16, f32, f64
 from kaio.ops import attention
 from kaio.ops._attention._backward import gradients

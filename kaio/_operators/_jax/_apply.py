@@ -99,10 +99,14 @@ def _differentiable(
 
     def forward(primals: Named) -> Any:
         values = {path: each.value for path, each in primals.items()}
-        # Use the differentiable form here too, so that second derivatives work.
-        made = _differentiable(operator, options, rebuild, paths, needs_grad=True)(values)
-        outputs = dict(zip(backward.outputs, made, strict=False))
         wanted = {path: jax.typeof(x.value) for path, x in primals.items() if x.perturbed}
+        if backward.forward:
+            outputs = backward.forward(rebuild(values), frozenset(wanted), *options)
+            made = [outputs[name] for name in backward.outputs]
+        else:
+            # Use the differentiable form here too, so that second derivatives work.
+            made = _differentiable(operator, options, rebuild, paths, needs_grad=True)(values)
+            outputs = dict(zip(backward.outputs, made, strict=False))
         skeleton, saved = by_path(backward.saved(rebuild(values) | outputs, options, wanted))
         arrays = {path: each for path, each in saved.items() if is_array(each)}
         finish = functools.partial(pull_back, skeleton, saved | dict.fromkeys(arrays), wanted)

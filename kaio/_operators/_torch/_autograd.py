@@ -21,14 +21,14 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc,unused-ignor
         *wanted: Any,
     ) -> tuple[Any, ...]:
         """Call `run` for the outputs. `wanted` are the tensors at `paths` that need gradients."""
-        outputs = run()
-        named, leaves = given | outputs, list[Any]()
+        made = backward.forward(given, frozenset(paths), *options) if backward.forward else run()
+        named, leaves = given | made, list[Any]()
         ctx.skeleton = flatten(backward.saved(named, options, paths), leaves)
         ctx.save_for_backward(*[x if isinstance(x, torch.Tensor) else None for x in leaves])
         ctx.others = [None if isinstance(x, torch.Tensor) else x for x in leaves]
         ctx.function, ctx.options = backward, options
         ctx.wanted = {path: x.shape for path, x in zip(paths, wanted, strict=True)}
-        return tuple(outputs.values())
+        return tuple([made[name] for name in (backward.outputs if backward.forward else made)])
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:

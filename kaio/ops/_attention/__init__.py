@@ -10,9 +10,8 @@ from kaio import bf16, f16, f32, f64
 from kaio._operators._backward import Backward
 from kaio._operators._options import as_flag, as_float
 from kaio._operators._planned import PlannedOperator
-from kaio._operators._tracers import is_traced_by_jax
 from kaio._operators._views import Result
-from kaio.ops._attention._backward import gradients
+from kaio.ops._attention._backward import gradients, gradients_of_result
 from kaio.ops._attention._launches import add_launches
 from kaio.ops._typing import AnyArray, ArrayT
 
@@ -102,21 +101,9 @@ def attention(
     keeps_order = binary_scale is None or 2.0**-60 < binary_scale < 2.0**60
     if deterministic is not True:
         deterministic = as_flag("attention", "deterministic", deterministic)
-    arguments = {"q": q, "k": k, "v": v, "scale": binary_scale}
-    if return_lse is not False and as_flag("attention", "return_lse", return_lse):
-        return ATTENTION_WITH_LSE(arguments, out, causal, keeps_order, deterministic)
-    if out is None and _expects_backward(q, k, v):
-        return ATTENTION_WITH_LSE(arguments, None, causal, keeps_order, deterministic)[0]
-    return ATTENTION(arguments, out, causal, keeps_order, deterministic)
-
-
-def _expects_backward(q: Any, k: Any, v: Any) -> bool:
-    """Whether to keep the log-sum-exp for a backward. A wrong guess only costs time."""
-    return (
-        getattr(q, "requires_grad", False)
-        or getattr(k, "requires_grad", False)
-        or getattr(v, "requires_grad", False)
-        or is_traced_by_jax([q, k, v])
+    with_lse = return_lse is not False and as_flag("attention", "return_lse", return_lse)
+    return (ATTENTION_WITH_LSE if with_lse else ATTENTION)(
+        {"q": q, "k": k, "v": v, "scale": binary_scale}, out, causal, keeps_order, deterministic
     )
 
 
@@ -154,29 +141,18 @@ def _mismatch(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> str
     return f"a length can be at most {_MAX_LENGTH}" if max(q[2], k[2]) > _MAX_LENGTH else None
 
 
-def _gradients_afresh(
-    grad: Any, causal: bool, order: bool, deterministic: bool, q: Any, k: Any, v: Any, scale: Any
-) -> dict[str, Any]:
-    """The backward of a call that kept no log-sum-exp, which runs the forward again."""
-    arguments = {"q": q, "k": k, "v": v, "scale": scale}
-    out, lse = ATTENTION_WITH_LSE(arguments, None, causal, order, deterministic)
-    return gradients(grad, None, causal, order, deterministic, q, k, v, scale, out, lse)
+def _keeping_lse(arguments: dict[str, Any], _wanted: Any, *options: Any) -> dict[str, Any]:
+    """The forward of a call that will be differentiated."""
+    if "out" in arguments or "out[0]" in arguments:
+        raise ATTENTION.in_place_error("out")
+    return dict(zip(("out", "lse"), ATTENTION_WITH_LSE(arguments, None, *options), strict=True))
 
 
-_ARRAYS = ("q", "k", "v")
-ATTENTION = PlannedOperator(
-    "attention",
-    _results,
-    add_launches,
-    arrays=_ARRAYS,
-    no_overlap=_ARRAYS,
-    backward=Backward("attention", _gradients_afresh, ["out"], options=3),
-)
-ATTENTION_WITH_LSE = PlannedOperator(
-    "attention",
-    _results_with_lse,
-    add_launches,
-    arrays=_ARRAYS,
-    no_overlap=_ARRAYS,
-    backward=Backward("attention", gradients, ["out", "lse"], options=3),
-)
+def _operator(results: Any, backward: Any, outputs: list[str]) -> PlannedOperator:
+    arrays = ("q", "k", "v")
+    derivative = Backward("attention", backward, outputs, options=3, forward=_keeping_lse)
+    return PlannedOperator("attention", results, add_launches, arrays, arrays, derivative)
+
+
+ATTENTION = _operator(_results, gradients_of_result, ["out"])
+ATTENTION_WITH_LSE = _operator(_results_with_lse, gradients, ["out", "lse"])

@@ -31,6 +31,21 @@ def gradients(
     return dict(zip("qkv", ATTENTION_BACKWARD(arguments, None, causal, deterministic), strict=True))
 
 
+def gradients_of_result(
+    grad: Any,
+    causal: bool,
+    keeps_order: bool,
+    deterministic: bool,
+    q: Any,
+    k: Any,
+    v: Any,
+    scale: Any,
+    out: Any,
+    lse: Any,
+) -> dict[str, Any]:
+    return gradients(grad, None, causal, keeps_order, deterministic, q, k, v, scale, out, lse)
+
+
 def _results(arguments: tuple[Any, ...], *_: Any) -> list[Result]:
     return [Result(each.dtype, each.shape) for each in arguments[:3]]
 

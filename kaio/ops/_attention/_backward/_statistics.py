@@ -20,7 +20,9 @@ def kernel(value_dim: int) -> Any:
     def attention_statistics(out: Any, lse: Any, grad: Any, grad_lse: Any, statistics: Any) -> None:
         rest, tile = divmod(u32(kaio.block_idx.x), u32(kaio.cdiv(out.shape[2], ROWS)))
         head, top, dtype = divmod(rest, u32(out.shape[1])), i32(tile) * ROWS, statistics.dtype
-        a, b = (block.load(x, (*head, top, 0), (ROWS, value_dim)).astype(dtype) for x in (out, grad))
+        a, b = (
+            block.load(x, (*head, top, 0), (ROWS, value_dim)).astype(dtype) for x in (out, grad)
+        )
         deltas = (a * b).sum(1)
         if grad_lse is not None:
             deltas -= block.load(grad_lse, (*head, top), ROWS)
