@@ -23,6 +23,9 @@ from kaio.dsl._scalar._promote import number
 from kaio.dsl._thread_arrays._array import MOST_ELEMENTS, Memory, ThreadArray
 from kaio.dsl._thread_arrays._operands import elements
 
+#: Stands for any captured array. A view of one is a new object in each pass over a loop.
+_CAPTURED = object()
+
 
 def _is_zero(item: Any) -> bool:
     """Any other number would sum otherwise than an array of it does."""
@@ -97,7 +100,10 @@ def _source(item: Any) -> Any:
     """Return what a write through the merged array would have to change as well."""
     if type(item) is ThreadArray:
         return item.storage
-    return item if _is_captured(item) else object()
+    if not _is_captured(item):
+        return object()
+    current().captures.add(_CAPTURED)
+    return _CAPTURED
 
 
 def _memory(items: Sequence[Any], shape: tuple[int, ...], merger: Merge, name: Name) -> Any:

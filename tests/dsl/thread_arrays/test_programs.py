@@ -165,6 +165,15 @@ def test_vectors_in_a_flat_array(x, out):
         out[3 * i : 3 * i + 3] = p + x[3 * i : 3 * i + 3]
 
 
+@agrees(*NUMBERS, out="float32")
+def test_a_loop_chooses_a_view_of_a_captured_array(x, out):
+    chosen = x[:3].astype(np.float32)
+    for v in x:
+        if v > 8:
+            chosen = GRAVITY[::-1]
+    out[:3] = chosen
+
+
 def test_a_window_that_is_cut_short_is_reported():
     def kernel(x):
         for i in range(0, len(x), 4):
