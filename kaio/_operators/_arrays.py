@@ -12,8 +12,9 @@ from kaio.runtime._queue._libraries import is_tensor
 class Outline:
     """Stands in for an array whose values a backward doesn't read, so that they can be freed."""
 
-    def __init__(self, array: Any) -> None:
-        self.shape, self.ndim, self.dtype = tuple(array.shape), len(array.shape), array.dtype
+    def __init__(self, array: Any, dtype: Any = None) -> None:
+        self.shape, self.ndim = tuple(array.shape), len(array.shape)
+        self.dtype = array.dtype if dtype is None else dtype
         self.is_transposed = is_transposed(array)
 
 

@@ -17,7 +17,8 @@ class Backward:
     A `**` parameter gets the arguments that it doesn't name, such as "operands[0]".
 
     `reads(wanted, *options)` returns the names of the arrays whose values it needs for those paths.
-    The others are then not saved, and it gets an `Outline` of each.
+    The others are then not saved, and it gets an `Outline` of each. It raises for a path that it
+    has no gradient for, so that the forward call is refused.
 
     `forward(arguments, wanted, *options)` runs in place of the operator when gradients are wanted.
     It calls other operators, and returns a dict of the outputs and of *residuals*: further arrays

@@ -4,6 +4,8 @@ A *line* is the elements along the scanned axis, and is cut into tiles. Each blo
 publishes its total on a *board* in global memory, and adds the totals of the earlier tiles. The
 totals form a fixed 32-ary tree: the last tile of each 32 also publishes the total of all 32. So the
 order of additions doesn't depend on the blocks' timing, and no block waits on a long chain.
+
+The backward is the same scan in reverse, in which tiles, warps and lanes take mirrored places.
 """
 
 # mypy: disable-error-code="no-any-return"
@@ -16,6 +18,7 @@ import numpy as np
 
 import kaio
 from kaio import Array, i32, i64, u32, u64
+from kaio._operators._backward import Backward
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import VECTOR_BYTES, Result, View
@@ -69,7 +72,7 @@ def cumsum(
     """
     if isinstance(axis, tuple | list):
         raise kaio.ArgumentError(f"cumsum: axis must be one integer or None, not {axis!r}")
-    return unsigned_if_narrowed(CUMSUM({"x": x}, out, as_axes("cumsum", axis)), x)
+    return unsigned_if_narrowed(CUMSUM({"x": x}, out, as_axes("cumsum", axis), False), x)
 
 
 class _Tiles(NamedTuple):
@@ -83,12 +86,14 @@ class _Tiles(NamedTuple):
     #: Each block prefetches into L2 the tile this many ahead of its own. 0 turns that off.
     lead: int
     min_blocks: int
+    reverse: bool = False
 
 
-def _prefetch(x: Any, index: Any, size: int) -> None:
+def _prefetch(x: Any, index: Any, size: int, reverse: bool) -> None:
     """Prefetch a tile into L2, so that memory stays busy while blocks wait in the look-back."""
     *line, tile = index
-    source, first = x[tuple(line)], i64(tile) * size
+    source = x[tuple(line)]
+    first = (kaio.cdiv(len(source), size) - 1 - i64(tile) if reverse else i64(tile)) * size
     if kaio.thread_idx.x == 0 and first + size <= len(source):
         kaio.asm("cp.async.bulk.prefetch.L2.global", source[first:], u32(size * x.dtype.itemsize))
 
@@ -137,9 +142,13 @@ def _look_back(board: Any, tile: Any, tiles: Any, total: Any, levels: int) -> An
     return before
 
 
+def _in_scan_order(values: list[list[Any]], reverse: bool) -> list[list[Any]]:
+    return [run[::-1] for run in values[::-1]] if reverse else values
+
+
 @functools.lru_cache(256)
 def _by_tiles(config: _Tiles) -> Any:
-    threads, runs, width, levels, lead, min_blocks = config
+    threads, runs, width, levels, lead, min_blocks, reverse = config
     warps = threads // _WARP
 
     @kaio.kernel(block=threads, min_blocks=min_blocks, any_size=True)
@@ -148,7 +157,7 @@ def _by_tiles(config: _Tiles) -> Any:
         wide, number = working_type("sum", x.dtype), i64(kaio.block_idx.x)
         warp, lane = divmod(kaio.thread_idx.x, _WARP)
         if lead and number + lead < kaio.grid_dim.x:
-            _prefetch(x, unravel(number + lead, inner), threads * runs * width)
+            _prefetch(x, unravel(number + lead, inner), threads * runs * width, reverse)
         if levels:
             # Blocks take tile numbers in the order in which they start. A block then waits only for
             # blocks that are already running, which rules out deadlock.
@@ -159,8 +168,14 @@ def _by_tiles(config: _Tiles) -> Any:
             number = ticket[0]
         *line, tile = unravel(number, inner)
         source, target, tile = x[tuple(line)], out[tuple(line)], i64(tile)
-        first = ((tile * warps + warp) * runs * _WARP + lane) * width
         starts, length = [run * _WARP * width for run in range(runs)], len(source)
+        if reverse:
+            mirrored = kaio.cdiv(length, threads * runs * width) - 1 - tile
+            first = (
+                (mirrored * warps + warps - 1 - warp) * runs * _WARP + _WARP - 1 - lane
+            ) * width
+        else:
+            first = ((tile * warps + warp) * runs * _WARP + lane) * width
         reach = starts[-1] + width
         left = i32(min(length - first, reach))
         if left == reach:
@@ -171,7 +186,7 @@ def _by_tiles(config: _Tiles) -> Any:
                 [wide(rest[at + n] if at + n < left else 0) for n in range(width)] for at in starts
             ]
 
-        total = wide(0)
+        total, values = wide(0), _in_scan_order(values, reverse)
         for run in values:
             for n in range(1, width):
                 run[n] += run[n - 1]
@@ -199,6 +214,7 @@ def _by_tiles(config: _Tiles) -> Any:
             kaio.barrier()
             before = totals[warp]
 
+        values = _in_scan_order(values, reverse)
         if left == reach:
             for at, run in zip(starts, values, strict=True):
                 target.store(first + at, [before + each for each in run])
@@ -248,15 +264,21 @@ def _choose_tiles(info: Any, x: View, out: View) -> _Tiles:
     return _Tiles(threads, runs, width, levels, lead, min_blocks)
 
 
-def _add_launch(plan: Plan, x: View, out: View) -> None:
+def _reversed(view: View) -> View:
+    *outer, (length, step) = view.axes()
+    return view.sliced(-1, length - 1, length).with_axes([*outer, (length, -step)])
+
+
+def _add_launch(plan: Plan, x: View, out: View, reverse: bool) -> None:
     """Scan along the last axis."""
     *outer, length = x.shape
     lines = math.prod(outer)
     is_strided = bool(outer) and any(abs(v.strides[-2]) < abs(v.strides[-1]) for v in (x, out))
     if outer and (length <= _SHORT_LINE or (is_strided and lines >= _MANY_LINES)):
         grid = kaio.cdiv(lines, _LINE_THREADS)
+        x, out = (_reversed(each) if reverse else each for each in (x, out))
         return plan.launch(cumsum_lines, grid, x, out, divisors(tuple(outer)), lines)
-    config = _choose_tiles(plan.info, x, out)
+    config = _choose_tiles(plan.info, x, out)._replace(reverse=reverse)
     tiles = kaio.cdiv(length, config.threads * config.runs * config.width)
     nodes = sum(kaio.cdiv(tiles, _WARP**n) for n in range(config.levels))
     words = nodes * working_type("sum", x.dtype).bits // 32
@@ -268,13 +290,15 @@ def _copy(elements: Any, numbers: Any) -> Any:
     return elements
 
 
-def _results(arguments: tuple[View], axes: Any) -> list[Result]:
+def _results(arguments: tuple[View], axes: Any, reverse: bool) -> list[Result]:
     (x,) = arguments
     checked_axes(x, axes)
     return [Result(result_type("sum", x.dtype), (math.prod(x.shape),) if axes is None else x.shape)]
 
 
-def _plan(plan: Plan, arguments: tuple[View], outputs: tuple[View], axes: Any) -> None:
+def _plan(
+    plan: Plan, arguments: tuple[View], outputs: tuple[View], axes: Any, reverse: bool
+) -> None:
     (x,), (out,) = arguments, outputs
     if axes is None or not x.shape or math.prod(x.shape) == x.shape[axes[0]]:
         (flat,), (out,) = merge_axes([x]), merge_axes([out])
@@ -283,7 +307,7 @@ def _plan(plan: Plan, arguments: tuple[View], outputs: tuple[View], axes: Any) -
             shaped = out.with_axes([(size, step * out.strides[0]) for size, step in dense])
             add_elementwise(plan, Work(_copy), [x], [shaped])
             flat = out
-        return _add_launch(plan, flat, out)
+        return _add_launch(plan, flat, out, reverse)
     (axis,) = checked_axes(x, axes)
     others = [n for n in range(len(x.shape)) if n != axis]
     lines = in_memory_order([select_axes(x, others), select_axes(out, others)])
@@ -291,7 +315,17 @@ def _plan(plan: Plan, arguments: tuple[View], outputs: tuple[View], axes: Any) -
         v.with_axes([*v.axes(), whole.axes()[axis]])
         for v, whole in zip(lines, (x, out), strict=True)
     )
-    _add_launch(plan, x, out)
+    _add_launch(plan, x, out, reverse)
 
 
-CUMSUM = PlannedOperator("cumsum", _results, _plan, arrays=("x",))
+def _backward(grad: Any, axes: Any, reverse: bool, x: Any) -> dict[str, Any]:
+    return {"x": CUMSUM({"x": grad}, None, axes, not reverse).reshape(x.shape)}
+
+
+CUMSUM = PlannedOperator(
+    "cumsum",
+    _results,
+    _plan,
+    arrays=("x",),
+    backward=Backward("cumsum", _backward, ["out"], options=2, reads=lambda *_: ()),
+)

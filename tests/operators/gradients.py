@@ -7,6 +7,7 @@ torch = pytest.importorskip("torch")
 
 #: The error allowed in each dtype, as a share of a gradient's largest element.
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
+TOLERANCES[torch.float8_e4m3fn] = 7e-2
 
 
 def randoms(shapes, dtype=torch.float64, place="cpu"):
@@ -18,15 +19,18 @@ def several(made):
     return made if isinstance(made, tuple) else (made,)
 
 
-def assert_close(made, expected, dtype):
+def assert_close(made, expected, *dtypes):
     assert made.shape == expected.shape
-    limit = TOLERANCES[dtype] * (expected.abs().max().item() if expected.numel() else 0)
+    largest = expected.abs().max().item() if expected.numel() else 0
+    limit = max(map(TOLERANCES.get, dtypes)) * largest
     torch.testing.assert_close(made.double().cpu(), expected.cpu(), rtol=0, atol=limit)
 
 
 def expected_gradients(reference, inputs, upstream):
     exact = [x.detach().double().requires_grad_() for x in inputs]
-    return torch.autograd.grad(several(reference(*exact)), exact, [g.double() for g in upstream])
+    return torch.autograd.grad(
+        several(reference(*exact)), exact, [g.to(exact[0]) for g in upstream]
+    )
 
 
 def check_in_torch(op, reference, inputs):
@@ -35,12 +39,11 @@ def check_in_torch(op, reference, inputs):
     made = several(op(*inputs))
     upstream = randoms([each.shape for each in made], made[0].dtype, made[0].device)
     found = torch.autograd.grad(made, inputs, upstream)
-    coarsest = max((x.dtype for x in (*inputs, *made)), key=TOLERANCES.get)
     for x, own, expected in zip(
         inputs, found, expected_gradients(reference, inputs, upstream), strict=True
     ):
         assert own.dtype == x.dtype
-        assert_close(own, expected, coarsest)
+        assert_close(own, expected, x.dtype, upstream[0].dtype)
     return found
 
 
@@ -62,9 +65,8 @@ def check_in_jax(op, reference, inputs):
     upstream = randoms([each.shape for each in made], getattr(torch, str(made[0].dtype)))
     pull_back = jax.jit(lambda x, g: jax.vjp(lambda *x: several(op(*x)), *x)[1](g))
     found = pull_back(arrays, tuple(map(to_jax, upstream)))
-    coarsest = max((x.dtype for x in (*inputs, *upstream)), key=TOLERANCES.get)
     for x, own, expected in zip(
-        arrays, found, expected_gradients(reference, inputs, upstream), strict=True
+        inputs, found, expected_gradients(reference, inputs, upstream), strict=True
     ):
-        assert own.dtype == x.dtype
-        assert_close(from_jax(own), expected, coarsest)
+        assert f"torch.{own.dtype}" == str(x.dtype)
+        assert_close(from_jax(own), expected, x.dtype, upstream[0].dtype)

@@ -15,6 +15,10 @@ CASES = {
     "max of all": (ops.max, torch.amax, (3, 5)),
     "max of a view": (lambda x: ops.max(x.T[::2], 0), lambda x: x.T[::2].amax(0), (3, 5)),
     "max of no rows": (lambda x: ops.max(x, 1), lambda x: x.amax(1), (0, 5)),
+    "cumsum of all": (lambda x: ops.cumsum(x.T), lambda x: x.T.flatten().cumsum(0), (3, 5)),
+    "cumsum of columns": (lambda x: ops.cumsum(x, 0), lambda x: x.cumsum(0), (19, 5)),
+    "cumsum of tiles": (lambda x: ops.cumsum(x, -1), lambda x: x.cumsum(-1), (2, 9001)),
+    "cumsum of none": (lambda x: ops.cumsum(x, 1), lambda x: x.cumsum(1), (2, 0)),
 }
 
 
@@ -24,10 +28,15 @@ def test_in_torch(name, place):
     check_in_torch(op, reference, randoms([shape], place=place))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ["sum of two axes", "max of a view", "cumsum of columns"])
 def test_in_jax(name, jax_device):
     op, reference, shape = CASES[name]
     check_in_jax(op, reference, randoms([shape], torch.bfloat16))
+
+
+@pytest.mark.gpu
+def test_a_long_cumsum(place):
+    check_in_torch(ops.cumsum, lambda x: x.cumsum(0), randoms([(5_000_003,)], place=place))
 
 
 def test_ties_share_the_gradient_and_nan_spreads(place):

@@ -6,12 +6,17 @@ from typing import Any
 
 import kaio
 from kaio import bf16, f8e4m3, f8e5m2, f16, f32, i8
+from kaio._operators._arrays import Outline, astype, namespace, widened
+from kaio._operators._backward import Backward
 from kaio._operators._options import as_flag, float_type
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View, broadcast_shape
+from kaio.ops._matmul import product
+from kaio.ops._matmul._gradients import operand_gradients
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, result_shape
+from kaio.ops._reduce import sum_to_shape
 from kaio.ops._typing import AnyArray, ArrayT
 
 #: The sum of this many products of -128 and -128 would overflow an i32.
@@ -114,6 +119,39 @@ def _plan(plan: Plan, given: tuple[Any, ...], outputs: tuple[View], dtype: Any, 
     add_launches(plan, as_product(a, b, outputs[0], tuple(extras)), _scaled, fast=fast)
 
 
+def _backward(
+    grad: Any,
+    dtype: Any,
+    fast: bool,
+    a: Any,
+    b: Any,
+    a_scale: Any,
+    b_scale: Any,
+    bias: Any,
+    wanted: frozenset[str],
+) -> dict[str, Any]:
+    found = {"bias": sum_to_shape(grad, bias.shape, bias.dtype)} if "bias" in wanted else {}
+    if wanted & {"a", "b"}:
+        # bf16 holds every 8-bit value, and has the range that a scaled gradient needs.
+        half = namespace(grad).bfloat16
+        left = astype(a, half) if "b" in wanted else Outline(a, half)
+        right = astype(b, half) if "a" in wanted else Outline(b, half)
+        scaled = widened(grad) * a_scale * b_scale
+        made = operand_gradients(product, scaled, left, right, (False, False), wanted)
+        found |= {name: astype(x, (a if name == "a" else b).dtype) for name, x in made.items()}
+    if wanted & {"a_scale", "b_scale"}:
+        terms = grad * scaled_matmul(a, b, 1.0, 1.0, dtype=f32, fast=fast)
+        for name, own, other in ("a_scale", a_scale, b_scale), ("b_scale", b_scale, a_scale):
+            if name in wanted:
+                found[name] = sum_to_shape(terms * other, own.shape, own.dtype)
+    return found
+
+
 SCALED_MATMUL = PlannedOperator(
-    "scaled_matmul", _results, _plan, arrays=("a", "b"), no_overlap=("a", "b", "a_scale", "b_scale")
+    "scaled_matmul",
+    _results,
+    _plan,
+    arrays=("a", "b"),
+    no_overlap=("a", "b", "a_scale", "b_scale"),
+    backward=Backward("scaled_matmul", _backward, ["out"], options=2, takes_wanted=True),
 )

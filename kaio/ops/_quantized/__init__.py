@@ -10,6 +10,7 @@ from kaio import bf16, f16
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View
+from kaio.ops._quantized._gradients import backward_of
 from kaio.ops._quantized._launches import Projection, add_launches
 from kaio.ops._quantized._weight import (
     FLOATS,
@@ -140,7 +141,8 @@ def _op(name: str, biases: dict[str, str]) -> PlannedOperator:
     """Make an operator. `biases` maps each weight's argument name to that of its bias."""
     arrays = ["x", *(f"{each}.{part}" for each in biases for part in ("values", "scales"))]
     kept = [*arrays, *(f"{each}.zeros" for each in biases), *biases.values()]
-    return PlannedOperator(name, functools.partial(_results, biases), _plan, arrays, kept)
+    results = functools.partial(_results, biases)
+    return PlannedOperator(name, results, _plan, arrays, kept, backward_of(name, biases))
 
 
 QUANTIZED_MATMUL = _op("quantized_matmul", {"weight": "bias"})
