@@ -293,6 +293,11 @@ def _add_launches(plan: Plan, op: str, kept: View, reduced: View, out: View, spl
     _add_launches(plan, op, kept, reduced, out, splits=False)
 
 
+def add_sum_of_parts(plan: Plan, parts: View, out: View) -> None:
+    """Add the launches that sum the rows of a matrix into a vector of any float type."""
+    _add_launches(plan, "sum", select_axes(parts, [1]), select_axes(parts, [0]), out, splits=True)
+
+
 def _zero(elements: Any, numbers: Any) -> tuple[int]:
     return (0,)
 

@@ -6,10 +6,11 @@ import functools
 from typing import Any
 
 import kaio
-from kaio import bf16, f16, f32, f64
 from kaio._operators._options import as_float
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Number, Result
+from kaio.ops._checks import check_floats
+from kaio.ops._rows._backward import BACKWARDS
 from kaio.ops._rows._formulas import Formula, LayerNorm, RmsNorm, Softmax
 from kaio.ops._rows._launches import add_launches
 from kaio.ops._typing import AnyArray, ArrayT
@@ -119,11 +120,8 @@ def _results(arguments: tuple[Any, ...]) -> list[Result]:
     for name, each in zip(("x", *_PARAMETERS), arguments, strict=False):
         if type(each) is Number:
             raise kaio.ArgumentError(f"argument {name!r} must be an array or None, not a number")
-        if each is not None and each.dtype not in (f16, bf16, f32, f64):
-            raise kaio.ArgumentError(
-                f"argument {name!r} must be of f16, bf16, f32 or f64, but is of {each.dtype}: "
-                "convert it first"
-            )
+        if each is not None:
+            check_floats(name, each)
         if name != "x" and each is not None and each.shape != x.shape[-1:]:
             raise kaio.ArgumentError(
                 f"argument {name!r} must have the shape {x.shape[-1:]}, that of the last axis of "
@@ -134,7 +132,9 @@ def _results(arguments: tuple[Any, ...]) -> list[Result]:
 
 def _op(name: str, formula: type[Formula]) -> PlannedOperator:
     plan = functools.partial(add_launches, formula)
-    return PlannedOperator(name, _results, plan, arrays=("x",), no_overlap=_PARAMETERS)
+    return PlannedOperator(
+        name, _results, plan, arrays=("x",), no_overlap=_PARAMETERS, backward=BACKWARDS[name]
+    )
 
 
 SOFTMAX = _op("softmax", Softmax)

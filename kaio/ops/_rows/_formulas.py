@@ -35,16 +35,18 @@ class Formula(abc.ABC):
         """Return the function that turns an element into its result."""
 
 
+def exp_for(stored: Any) -> Callable[[Any], Any]:
+    """Return the quickest exponential that is accurate enough for arrays of a dtype."""
+    return kaio.fast.exp if stored.itemsize == 2 else math.exp
+
+
 class Softmax(Formula):
     summary_size = 2
-
-    def _exp(self, x: Any) -> Any:
-        return kaio.fast.exp(x) if self._stored.itemsize == 2 else math.exp(x)
 
     def summarise(self, row: Any) -> Summary:
         # Starting from a finite maximum gives a part that is all -inf the total 0, and not NaN.
         top = row.max(kaio.math.fmax, float(np.finfo(row.dtype.dtype).min))
-        return top, row.sum(lambda total, x: total + self._exp(x - top))
+        return top, row.sum(lambda total, x: total + exp_for(self._stored)(x - top))
 
     def merge(self, parts: Any) -> Summary:
         top = parts.max(lambda most, count, own, total: kaio.math.fmax(most, own), -math.inf)
@@ -55,7 +57,7 @@ class Softmax(Formula):
     def finisher(self, summary: Summary) -> Callable[[Any], Any]:
         top, total = summary
         scale = 1 / total
-        return lambda x: self._exp(x - top) * scale
+        return lambda x: exp_for(self._stored)(x - top) * scale
 
 
 class RmsNorm(Formula):
@@ -89,21 +91,21 @@ class LayerNorm(Formula):
                 lambda total, x: total + (x - guess),
                 lambda total, x: total + (x - guess) * (x - guess),
             )
-            return _centred(count, guess, rest, squares)
+            return centred(count, guess, rest, squares)
         # For 16-bit inputs with a large mean, a thread's f32 sum is exact, and threads are combined
         # in f64. That gives the sum of differences without another pass.
         (total,) = row.team.sums((f64(*row.fold([operator.add], 0.0)),))
         guess = f32(total) * (1 / count)
-        centre, rest, _ = _centred(count, guess, f32(total - f64(count) * guess), 0)
+        centre, rest, _ = centred(count, guess, f32(total - f64(count) * guess), 0)
         return centre, rest, row.sum(lambda total, x: total + (x - centre) * (x - centre))
 
     def merge(self, parts: Any) -> Summary:
         guess = parts.sum(lambda total, count, own, *_: total + count * own) / self._length
         rest, squares = parts.sums(
-            lambda total, *part: total + _moved(guess, *part)[1],
-            lambda total, *part: total + _moved(guess, *part)[2],
+            lambda total, *part: total + moved(guess, *part)[1],
+            lambda total, *part: total + moved(guess, *part)[2],
         )
-        return _centred(self._length, guess, rest, squares)
+        return centred(self._length, guess, rest, squares)
 
     def finisher(self, summary: Summary) -> Callable[[Any], Any]:
         centre, rest, squares = summary
@@ -114,11 +116,11 @@ class LayerNorm(Formula):
         return lambda x: (x - centre) * scale - shift
 
 
-def _moved(to: Any, count: Any, centre: Any, rest: Any, squares: Any) -> Summary:
+def moved(to: Any, count: Any, centre: Any, rest: Any, squares: Any) -> Summary:
     """Return the same summary about another centre."""
     step = centre - to
     return to, rest + count * step, squares + step * (2 * rest + count * step)
 
 
-def _centred(count: Any, guess: Any, rest: Any, squares: Any) -> Summary:
-    return _moved(guess + rest * (1 / count), count, guess, rest, squares)
+def centred(count: Any, guess: Any, rest: Any, squares: Any) -> Summary:
+    return moved(guess + rest * (1 / count), count, guess, rest, squares)

@@ -5,12 +5,12 @@ from typing import Any
 
 import kaio
 from kaio._operators._plan import Plan
-from kaio._operators._views import VECTOR_BYTES, View
+from kaio._operators._views import View
 from kaio.ops._axes import merge_leading_axes
 from kaio.ops._rows import _on_chip, _streaming
 from kaio.ops._rows._formulas import Formula
 from kaio.ops._rows._rules import Work, choose
-from kaio.ops._rows._shares import working_type
+from kaio.ops._rows._shares import run_width, working_type
 
 
 def add_launches(
@@ -20,9 +20,7 @@ def add_launches(
     x, out = merge_leading_axes([arguments[0], *outputs])
     parameters = [each for each in (weight, bias) if each is not None]
     rows, length, itemsize = math.prod(x.shape[:-1]), x.shape[-1], x.dtype.itemsize
-    width = VECTOR_BYTES // itemsize
-    if length % width or not all(each.has_aligned_rows for each in (x, out, *parameters)):
-        width = 1
+    width = run_width(x, [out, *parameters])
     parameter_bytes = sum(each.dtype.itemsize for each in parameters)
     choice = choose(plan.info, Work(rows, length // width, width, itemsize, parameter_bytes))
     common = x, out, weight, bias, eps
@@ -50,7 +48,7 @@ def _add_streaming(
     dtype, parts = working_type(x.dtype), kaio.cdiv(x.shape[-1], _streaming.part_length(width))
     records = plan.temporary(dtype, (rows, parts, 1 + formula.summary_size))
     summaries = plan.temporary(dtype, (rows, formula.summary_size))
-    summarise, merge, finish = _streaming.kernels(formula, width)
+    summarise, finish = _streaming.kernels(formula, width)
     plan.launch(summarise, rows * parts, x, records)
-    plan.launch(merge, rows, records, summaries, x.shape[-1])
+    plan.launch(_streaming.merger(formula), rows, records, summaries, x.shape[-1])
     plan.launch(finish, rows * parts, *common, summaries)

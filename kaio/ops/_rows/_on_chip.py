@@ -25,7 +25,7 @@ def in_registers(formula: type[Formula], team: Team, width: int, runs: int) -> A
         present = length
         if team.per_block > 1:
             # A team past the last row has no elements, but must still join its warp's shuffles.
-            number = number * team.per_block + kaio.thread_idx.x // team.lanes
+            number = number * team.per_block + team.within_block()
             number, present = min(number, rows - 1), length if number < rows else 0
         share = InRegisters(Places(team, width, runs, 0, present), row_of(x, number), length)
         op = formula(x.dtype, length, eps)

@@ -8,9 +8,9 @@ from kaio.ops._rows._team import Team
 from kaio.runtime import DeviceInfo
 
 #: Larger clusters don't run on every device that has clusters, unless their blocks are small.
-_PORTABLE_CLUSTER = 8
+PORTABLE_CLUSTER = 8
 #: The shared memory that a block needs besides its arrays.
-_RESERVE = 2048
+RESERVE = 2048
 
 
 class Work(NamedTuple):
@@ -56,13 +56,13 @@ def _in_turn(info: DeviceInfo, work: Work, has_few_rows: bool) -> Choice | None:
         team = Team(min(power_of_two(work.runs), 512))
     elif info.max_cluster:
         # Small blocks are best: while some wait for their cluster, others have work.
-        blocks = min(power_of_two(kaio.cdiv(work.runs, 512)), _PORTABLE_CLUSTER)
+        blocks = min(power_of_two(kaio.cdiv(work.runs, 512)), PORTABLE_CLUSTER)
         team = Team(128 if work.runs <= 4096 else 256, blocks)
     else:
         team = Team(min(power_of_two(kaio.cdiv(work.runs, 4)), 1024))
     runs = kaio.cdiv(work.runs, team.lanes * team.blocks)
     nbytes = runs * team.lanes * work.width * (work.itemsize + work.parameter_bytes)
-    if runs > (8 if team.lanes <= 256 else 4) or nbytes + _RESERVE > info.max_shared:
+    if runs > (8 if team.lanes <= 256 else 4) or nbytes + RESERVE > info.max_shared:
         return None
     # More rows per team would save more loads of the weights, but leave multiprocessors idle for
     # longer at the end of the launch.
@@ -74,9 +74,9 @@ def _in_turn(info: DeviceInfo, work: Work, has_few_rows: bool) -> Choice | None:
 def _in_shared(info: DeviceInfo, work: Work) -> Choice | None:
     def fits(team: Team, per_multiprocessor: int) -> bool:
         count: int = kaio.cdiv(work.runs, team.lanes * team.blocks) * team.lanes * work.width
-        return count * work.itemsize + _RESERVE <= info.max_shared // per_multiprocessor
+        return count * work.itemsize + RESERVE <= info.max_shared // per_multiprocessor
 
-    most = max(1, min(info.max_cluster, _PORTABLE_CLUSTER))
+    most = max(1, min(info.max_cluster, PORTABLE_CLUSTER))
     # With few rows, larger clusters put more multiprocessors to work.
     useful = min(info.multiprocessors // work.rows, work.runs // 2048)
     sizes = [n for n in (1, 2, 4, 8) if n == most or useful < 2 * n <= most]

@@ -14,7 +14,7 @@ import numpy as np
 
 import kaio
 from kaio import bf16, f16, f32, f64, i32, i64, u32
-from kaio._operators._views import VECTOR_BYTES
+from kaio._operators._views import VECTOR_BYTES, View
 from kaio.ops._rows._team import Spread, Step, Team
 
 _PAIRS: dict[Any, Any] = {f16: kaio.f16x2, bf16: kaio.bf16x2}
@@ -22,6 +22,13 @@ _PAIRS: dict[Any, Any] = {f16: kaio.f16x2, bf16: kaio.bf16x2}
 
 def working_type(dtype: Any) -> Any:
     return f64 if dtype is f64 else f32
+
+
+def run_width(x: View, others: Sequence[View]) -> int:
+    """Return the elements in a run: those of a vector of `x`, if all these arrays allow it."""
+    width: int = VECTOR_BYTES // x.dtype.itemsize
+    is_aligned = all(each.has_aligned_rows for each in (x, *others))
+    return width if is_aligned and x.shape[-1] % width == 0 else 1
 
 
 def row_of(array: Any, number: Any) -> Any:
@@ -78,6 +85,12 @@ class Places:
 
     def start_copy(self, copy: Any, row: Any, is_asynchronous: bool = True) -> None:
         """Bring this thread's runs to shared memory. `kaio.cp_async.wait` may have to follow."""
+        self.copy(copy, row, is_asynchronous)
+        if is_asynchronous:
+            kaio.cp_async.commit()
+
+    def copy(self, copy: Any, row: Any, is_asynchronous: bool = True) -> None:
+        """Like `start_copy`, but leave the group of asynchronous copies open."""
         piece = VECTOR_BYTES // row.dtype.itemsize
         for run in self.numbers():
             slot, column = self.slot(run), self.column(run)
@@ -88,8 +101,6 @@ class Places:
                         kaio.asm("cp.async.cg.shared.global", *ends, VECTOR_BYTES)
                 else:
                     copy.store(slot, row.load(column, self.width))
-        if is_asynchronous:
-            kaio.cp_async.commit()
 
 
 class Share(Spread):
@@ -99,12 +110,12 @@ class Share(Spread):
         self.length = self.dtype(length)
 
     @abc.abstractmethod
-    def _values(self, run: Any) -> list[Any]: ...
+    def values(self, run: Any) -> list[Any]: ...
 
     def fold(self, steps: Sequence[Step], initial: float) -> tuple[Any, ...]:
         totals = [self.dtype(initial)] * len(steps)
         for run in self._places.numbers():
-            values, counts = self._values(run), self._places.has(run)
+            values, counts = self.values(run), self._places.has(run)
             # A select, unlike a branch, lets ptxas reuse these values in later passes over the row.
             totals = [
                 np.where(counts, functools.reduce(step, values, total), total)
@@ -116,7 +127,7 @@ class Share(Spread):
         """Store `finish(x) * weight + bias`. With `copies`, both hold only this block's stretch."""
         places = self._places
         for run in places.numbers():
-            results = [finish(x) for x in self._values(run)]
+            results = [finish(x) for x in self.values(run)]
             if places.has(run):
                 at = places.slot(run) if copies else places.column(run)
                 w, b = self._parameters(weight, at), self._parameters(bias, at)
@@ -139,7 +150,7 @@ class InRegisters(Share):
         runs = [_load(source, place(n), places.width, places.has(n)) for n in places.numbers()]
         self._runs = [_widened(run, source.dtype, self.dtype) for run in runs]
 
-    def _values(self, run: Any) -> list[Any]:
+    def values(self, run: Any) -> list[Any]:
         return list(self._runs[run])
 
 
@@ -148,6 +159,6 @@ class InShared(Share):
         super().__init__(places, copy.dtype, length)
         self._copy = copy
 
-    def _values(self, run: Any) -> list[Any]:
+    def values(self, run: Any) -> list[Any]:
         stored = _load(self._copy, self._places.slot(run), self._places.width)
         return _widened(stored, self._copy.dtype, self.dtype)

@@ -44,20 +44,13 @@ class _Parts(Spread):
 
 
 @functools.cache
-def kernels(formula: type[Formula], width: int) -> tuple[Any, Any, Any]:
+def kernels(formula: type[Formula], width: int) -> tuple[Any, Any]:
     @kaio.kernel(block=TEAM.lanes, any_size=True)
     def rows_summarise(x: Any, records: Any) -> None:
         row, part, share = _load_part(x, width, kaio.block_idx.x)
         summary = formula(x.dtype, x.shape[-1]).summarise(share)
         if TEAM.lane() == 0:
             records[row, part] = share.length, *summary
-
-    @kaio.kernel(block=TEAM.lanes, any_size=True)
-    def rows_merge(records: Any, summaries: Any, length: i64) -> None:
-        parts = _Parts(records[kaio.block_idx.x], 1 + formula.summary_size)
-        summary = formula(records.dtype, length).merge(parts)
-        if TEAM.lane() == 0:
-            summaries[kaio.block_idx.x] = summary
 
     @kaio.kernel(block=TEAM.lanes, any_size=True)
     def rows_finish(x: Any, out: Any, weight: Any, bias: Any, eps: Any, summaries: Any) -> None:
@@ -67,4 +60,18 @@ def kernels(formula: type[Formula], width: int) -> tuple[Any, Any, Any]:
         finish = formula(x.dtype, x.shape[-1], eps).finisher(summary)
         share.write(row_of(out, row), finish, weight, bias)
 
-    return rows_summarise, rows_merge, rows_finish
+    return rows_summarise, rows_finish
+
+
+@functools.cache
+def merger(formula: Any) -> Any:
+    """Return the second kernel, for the formula of a forward or of a backward."""
+
+    @kaio.kernel(block=TEAM.lanes, any_size=True)
+    def rows_merge(records: Any, summaries: Any, length: i64) -> None:
+        parts = _Parts(records[kaio.block_idx.x], 1 + formula.summary_size)
+        summary = formula(records.dtype, length).merge(parts)
+        if TEAM.lane() == 0:
+            summaries[kaio.block_idx.x] = summary
+
+    return rows_merge

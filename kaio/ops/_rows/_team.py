@@ -26,6 +26,10 @@ class Team(NamedTuple):
     def lane(self) -> Any:
         return kaio.thread_idx.x % self.lanes
 
+    def within_block(self) -> Any:
+        """Return the number of this thread's team among those of its block."""
+        return kaio.thread_idx.x // self.lanes if self.per_block > 1 else 0
+
     def sums(self, values: tuple[Any, ...]) -> Any:
         if self.lanes <= kaio.warp.size:
             return tuple(self._within_warp(operator.add, value) for value in values)

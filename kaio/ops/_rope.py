@@ -1,0 +1,228 @@
+"""`kaio.ops.rope`."""
+
+# mypy: disable-error-code="no-any-return"
+
+import functools
+import math
+from typing import Any
+
+import kaio
+from kaio import i64
+from kaio._operators._backward import Backward
+from kaio._operators._options import as_flag
+from kaio._operators._plan import Plan
+from kaio._operators._planned import PlannedOperator
+from kaio._operators._views import Number, Result, View, broadcast_shape
+from kaio.ops._axes import divisors, unravel
+from kaio.ops._checks import check_floats, check_indices, check_integers
+from kaio.ops._rows._shares import run_width, working_type
+from kaio.ops._typing import AnyArray, ArrayT
+
+_THREADS = 128
+_TABLES = "cos", "sin"
+
+
+def rope(
+    q: AnyArray[ArrayT],
+    k: AnyArray[ArrayT],
+    cos: Any,
+    sin: Any,
+    *,
+    v: AnyArray[ArrayT] | None = None,
+    positions: Any = None,
+    interleaved: bool = False,
+    out: tuple[AnyArray[ArrayT], ...] | None = None,
+) -> tuple[ArrayT, ...]:
+    """Apply rotary position embeddings to queries and keys, in one launch.
+
+    Each pair `x, y` of a head's elements becomes `x * cos - y * sin, y * cos + x * sin`. It
+    computes in `f32`, or in `f64` for `f64`, and rounds once.
+
+    Args:
+        q: The queries, `[batch, heads, tokens, dim]`, of `f16`, `bf16`, `f32` or `f64`.
+        k: The keys, like `q` but with any number of heads.
+        cos: The cosines, `[positions, pairs]`, of any of those dtypes. Only the first `2 * pairs`
+            elements of a head are turned, and the rest are copied. It gets no gradient.
+        sin: The sines, with the shape of `cos`.
+        v: Values like `k`, which are copied as a third result, so that `out` can fill a cache.
+        positions: Each token's row of `cos` and `sin`, as integers that broadcast to
+            `[batch, tokens]`, or `None` to count from 0. A position with no row gives NaN.
+        interleaved: Whether pair `i` is the elements `2 * i` and `2 * i + 1`. Otherwise it is `i`
+            and `pairs + i`.
+        out: A tuple of arrays for the results. They must not overlap the inputs.
+
+    Returns:
+        A tuple of the turned `q` and `k`, and then `v` if it was given.
+
+    Raises:
+        ArgumentError: If a shape or dtype is not as above, `positions` is a NumPy array with a
+            position that has no row, or `out` doesn't match the results or overlaps an input.
+
+    Examples:
+        >>> import numpy as np
+        >>> import kaio
+        >>> x = np.array([[[[1.0, 2.0, 3.0], [1.0, 2.0, 3.0]]]])
+        >>> cos, sin = np.array([[1.0], [0.0]]), np.array([[0.0], [1.0]])
+        >>> q, k = kaio.ops.rope(x, x, cos, sin)
+        >>> q.tolist()
+        [[[[1.0, 2.0, 3.0], [-2.0, 1.0, 3.0]]]]
+    """
+    interleaved = as_flag("rope", "interleaved", interleaved)
+    if positions is not None and len(shape := getattr(cos, "shape", ())):
+        check_indices("rope", "positions", positions, shape[0])
+    arrays = {"q": q, "k": k} if v is None else {"q": q, "k": k, "v": v}
+    return _rotate(arrays, cos, sin, positions, out, interleaved, False)
+
+
+def _rotate(arrays: dict[str, Any], cos: Any, sin: Any, positions: Any, *rest: Any) -> Any:
+    op = ROPE_WITH_VALUES if "v" in arrays else ROPE
+    return op(arrays | {"cos": cos, "sin": sin, "positions": positions}, *rest)
+
+
+def _results(arguments: tuple[Any, ...], interleaved: bool, is_inverse: bool) -> list[Result]:
+    *arrays, cos, sin, positions = arguments
+    q, k, *values = arrays
+    for name, each in (("q", q), ("cos", cos), ("sin", sin)):
+        check_floats(name, each)
+    if len(q.shape) != 4:
+        raise kaio.ArgumentError(
+            f"argument 'q' must have the axes [batch, heads, tokens, dim], but has {q.shape}"
+        )
+    batch, _, tokens, dim = q.shape
+    if k.dtype is not q.dtype or (*k.shape[:1], *k.shape[2:]) != (batch, tokens, dim):
+        raise kaio.ArgumentError(
+            f"argument 'k' must be of {q.dtype} with the shape ({batch}, heads, {tokens}, {dim}), "
+            f"to match 'q', but is of {k.dtype} with {k.shape}"
+        )
+    for v in values:
+        if v.dtype is not k.dtype or v.shape != k.shape:
+            raise kaio.ArgumentError(
+                f"argument 'v' must be of {k.dtype} with the shape {k.shape}, as 'k' is, but is of "
+                f"{v.dtype} with {v.shape}"
+            )
+    if len(cos.shape) != 2 or sin.shape != cos.shape or 2 * cos.shape[1] > dim:
+        raise kaio.ArgumentError(
+            f"arguments 'cos' and 'sin' must have one shape [positions, pairs], with at most "
+            f"{dim // 2} pairs, but have {cos.shape} and {sin.shape}"
+        )
+    _check_positions(positions, batch, tokens, cos.shape[0])
+    return [Result(each.dtype, each.shape) for each in arrays]
+
+
+def _check_positions(positions: Any, batch: int, tokens: int, rows: int) -> None:
+    if type(positions) is Number:
+        raise kaio.ArgumentError(
+            "argument 'positions' must be an array or None: to start at a position, pass "
+            "cos[start:] and sin[start:]"
+        )
+    if positions is None:
+        if rows < tokens:
+            raise kaio.ArgumentError(f"'cos' and 'sin' have {rows} rows, for {tokens} tokens")
+        return
+    check_integers("positions", positions)
+    if broadcast_shape(positions.shape, (batch, tokens)) != (batch, tokens):
+        raise kaio.ArgumentError(
+            f"argument 'positions' has the shape {positions.shape}, which doesn't broadcast to "
+            f"[batch, tokens], {(batch, tokens)}"
+        )
+
+
+@functools.cache
+def _kernel(width: int, interleaved: bool, is_inverse: bool) -> Any:
+    @kaio.kernel(block=_THREADS, any_size=True)
+    def rotate(
+        sources: Any, targets: Any, cos: Any, sin: Any, positions: Any, inner: Any, count: i64
+    ) -> None:
+        """A thread takes two runs of `width` elements of one head. A token's heads are together."""
+        if kaio.global_idx.x >= count:
+            return
+        batch, token, head, unit = map(i64, unravel(kaio.global_idx.x, inner))
+        dtype, pairs, dim = working_type(sources[0].dtype), cos.shape[1], sources[0].shape[3]
+        heads, key_heads = sources[0].shape[1], sources[1].shape[1]
+        pair, turns = unit * width, head < heads + key_heads
+        if head < heads:
+            source, target = sources[0][batch, head, token], targets[0][batch, head, token]
+        elif len(sources) == 2 or turns:
+            at = batch, head - heads, token
+            source, target = sources[1][at], targets[1][at]
+        else:
+            at = batch, head - heads - key_heads, token
+            source, target = sources[2][at], targets[2][at]
+        first, second = 2 * pair, 2 * pair + width
+        if not (turns and pair < pairs):
+            target.store(first, source.load(first, width))
+            if second < dim:
+                target.store(second, source.load(second, width))
+            return
+        if not interleaved:
+            first, second = pair, pairs // width * width + pair
+        values = [dtype(x) for x in (*source.load(first, width), *source.load(second, width))]
+        position = token if positions is None else i64(positions[batch, token])
+        cs = ss = [dtype(math.nan)] * width
+        if positions is None or 0 <= position < len(cos):
+            cs, ss = ([dtype(x) for x in t.load((position, pair), width)] for t in (cos, sin))
+        for n in kaio.unroll(range(width)):
+            i, j = (2 * n, 2 * n + 1) if interleaved else (n, width + n)
+            x, y, c, s = values[i], values[j], cs[n], -ss[n] if is_inverse else ss[n]
+            values[i], values[j] = x * c - y * s, y * c + x * s
+        target.store(first, values[:width])
+        target.store(second, values[width:])
+
+    return rotate
+
+
+def _plan(
+    plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View, ...], *options: bool
+) -> None:
+    *arrays, cos, sin, positions = arguments
+    sources, targets = (tuple(each.tidied() for each in group) for group in (arrays, outputs))
+    (batch, _, tokens, dim), heads = sources[0].shape, sum(each.shape[1] for each in sources)
+    width = run_width(sources[0], [*sources, *targets])
+    width = 1 if cos.shape[1] % width else width
+    shape = batch, tokens, heads, kaio.cdiv(dim, 2 * width)
+    tables = cos.tidied(), sin.tidied(), positions and positions.broadcast_to((batch, tokens))
+    grid, walk = kaio.cdiv(math.prod(shape), _THREADS), (divisors(shape), math.prod(shape))
+    plan.launch(_kernel(width, *options), grid, sources, targets, *tables, *walk)
+
+
+def _backward(
+    dq: Any,
+    dk: Any,
+    interleaved: bool,
+    inverse: bool,
+    cos: Any,
+    sin: Any,
+    positions: Any,
+    wanted: Any,
+) -> dict[str, Any]:
+    """Turn the gradients the other way. That is `rope` again, so it has a backward of its own."""
+    for name in sorted(wanted.intersection(_TABLES)):
+        raise kaio.ArgumentError(
+            f"rope has no gradient for {name!r}: pass {name}.detach(), or in JAX "
+            f"jax.lax.stop_gradient({name})"
+        )
+    dq, dk = _rotate({"q": dq, "k": dk}, cos, sin, positions, None, interleaved, not inverse)
+    return {"q": dq, "k": dk}
+
+
+def _backward_with_values(
+    dq: Any,
+    dk: Any,
+    dv: Any,
+    interleaved: bool,
+    inverse: bool,
+    cos: Any,
+    sin: Any,
+    positions: Any,
+    wanted: Any,
+) -> dict[str, Any]:
+    return _backward(dq, dk, interleaved, inverse, cos, sin, positions, wanted) | {"v": dv}
+
+
+def _op(inputs: str, function: Any) -> PlannedOperator:
+    outputs, arrays = [f"out[{n}]" for n in range(len(inputs))], (*inputs, *_TABLES)
+    backward = Backward("rope", function, outputs, options=2, takes_wanted=True)
+    return PlannedOperator("rope", _results, _plan, arrays, (*arrays, "positions"), backward)
+
+
+ROPE, ROPE_WITH_VALUES = _op("qk", _backward), _op("qkv", _backward_with_values)
