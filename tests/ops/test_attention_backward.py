@@ -105,3 +105,16 @@ def test_no_kernel_spills_or_draws_a_note(target, dtype, dim, causal):
         gradients(q, lse, causal, True, True, q, k, k, None, q, lse)
 
     assert_compiles_cleanly(target, call, spill_bytes=128)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "causal", "deterministic"),
+    [
+        pytest.param((1, 2, 1, 70, 150, 72), True, True, id="grouped heads, fewer queries"),
+        pytest.param((1, 1, 1, 270, 130, 16, 40), True, True, id="queries that see no key"),
+        pytest.param((1, 2, 2, 9, 131, 8), False, False, id="unordered"),
+    ],
+)
+def test_several_tiles_of_keys_add_to_each_query(device, processors, sizes, causal, deterministic):
+    processors(device, 2)
+    check(device, bf16, inputs(bf16, *sizes), causal, deterministic=deterministic)

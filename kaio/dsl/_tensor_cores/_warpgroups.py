@@ -10,7 +10,12 @@ from kaio.dsl._core._value import Value, emit_into, fresh
 from kaio.dsl._intrinsics._collectives import ALL_LANES, lane, thread_rank
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._promote import typed
-from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
+from kaio.dsl._tensor_cores._requirements import (
+    declared_threads,
+    flag,
+    require_target,
+    whole_number,
+)
 from kaio.ir._targets import WARP_SIZE
 
 WARPS_PER_GROUP = 4
@@ -18,6 +23,8 @@ WARPGROUP = WARPS_PER_GROUP * WARP_SIZE
 WARP_INDEX = ir.Reg("%warp_index", "b32")
 _REGISTERS_PER_MULTIPROCESSOR = 1 << 16
 _LEAST_REGISTERS, _MOST_REGISTERS, _REGISTER_UNIT = 24, 256, 8
+#: Of a block's 16 barriers, 0 is its own, and up to 8 warpgroups and 4 pairs take the next.
+_FIRST_BARRIER, _FIRST_PAIR_BARRIER = 1, 9
 
 
 def warp_index() -> int:
@@ -68,14 +75,22 @@ def elect() -> bool:
     return warp_elect() & (warp_index() % WARPS_PER_GROUP == 0)
 
 
-def barrier() -> None:
+def barrier(*, pair: bool = False) -> None:
     """Wait for the 128 threads of this warpgroup, and see what they have stored.
 
+    Args:
+        pair: Wait for the 256 threads of two warpgroups: 0 and 1, or 2 and 3, and so on. Both make
+            the call, and the rest of the block goes on.
+
     Raises:
-        CompileError: Unless the kernel declares a block of 128 threads or more, in whole warps.
+        CompileError: Unless the kernel declares a block of that many threads or more, in whole
+            warps.
     """
-    declared_threads("kaio.warpgroup.barrier", WARPGROUP)
-    builder().emit("bar.sync", typed(index() + 1).operand, ir.Imm(WARPGROUP))  # 0 is the block's
+    is_pair = flag(pair, "pair")
+    threads = 2 * WARPGROUP if is_pair else WARPGROUP
+    declared_threads("kaio.warpgroup.barrier", threads)
+    number = index() // 2 + _FIRST_PAIR_BARRIER if is_pair else index() + _FIRST_BARRIER
+    builder().emit("bar.sync", typed(number).operand, ir.Imm(threads))
 
 
 def set_registers(count: int) -> None:

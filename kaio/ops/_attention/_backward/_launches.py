@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from kaio import cdiv
+from kaio import cdiv, f32, i32
 from kaio._operators._plan import Plan
 from kaio._operators._views import VECTOR_BYTES, View
-from kaio.ops._attention._backward import _portable, _statistics
+from kaio.ops._attention._backward import _hopper, _portable, _statistics
 from kaio.ops._attention._work import default_scale
 from kaio.ops._axes import power_of_two
+
+_BAND = 8
 
 
 def add_launches(
@@ -26,7 +28,41 @@ def add_launches(
     if grid := _tiles(q, _statistics.ROWS):
         kernel = _statistics.kernel(_padded(v))
         plan.launch(kernel, grid, out, lse, grad, grad_lse, statistics)
-    _add_portable(plan, (q, k, v, grad, statistics), outputs, scale, causal)
+    inputs = q, k, v, grad, statistics
+    if config := choose(plan.info, inputs, outputs, causal, deterministic):
+        _add_hopper(plan, config, inputs, outputs, scale)
+    else:
+        _add_portable(plan, inputs, outputs, scale, causal)
+
+
+def choose(
+    info: Any, inputs: tuple[View, ...], outputs: tuple[View, ...], causal: bool, ordered: bool
+) -> _hopper.Config | None:
+    """Return the configuration of Hopper's own kernel, or None if it can't take the call."""
+    q, k, v, *_ = inputs
+    widest = max(k.shape[3], v.shape[3])
+    if info.target != "sm_90a" or q.dtype.itemsize != 2 or widest > 128:
+        return None
+    if not all(each.has_aligned_rows and 0 not in each.shape for each in (*inputs, *outputs)):
+        return None
+    return _hopper.Config(64 if widest <= 64 else 128, causal, ordered)
+
+
+def _add_hopper(
+    plan: Plan,
+    config: _hopper.Config,
+    inputs: tuple[View, ...],
+    outputs: tuple[View, ...],
+    scale: Any,
+) -> None:
+    (q, k, *_), (dq, dk, dv) = inputs, outputs
+    slots = _tiles(q, config.rows)
+    sums = plan.temporary(f32, (slots, *_hopper.PART), zeroed=not config.ordered)
+    counters = plan.temporary(i32, (1 + slots * config.ordered,), zeroed=True)
+    grid = min(_tiles(k, _hopper.KEYS), plan.info.multiprocessors)
+    band = min(_BAND, k.shape[0] * k.shape[1])
+    plan.launch(_hopper.kernel(config), grid, *inputs, sums, dk, dv, counters, scale, band)
+    plan.launch(_hopper.finishing_kernel(config.dim), slots, sums, dq, scale)
 
 
 def _tiles(view: View, rows: int) -> int:
