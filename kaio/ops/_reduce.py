@@ -294,8 +294,9 @@ def _add_launches(plan: Plan, op: str, kept: View, reduced: View, out: View, spl
 
 
 def add_sum_of_parts(plan: Plan, parts: View, out: View) -> None:
-    """Add the launches that sum the rows of a matrix into a vector of any float type."""
-    _add_launches(plan, "sum", select_axes(parts, [1]), select_axes(parts, [0]), out, splits=True)
+    """Add the launches that sum along the first axis, into an array of any float type."""
+    kept, out = in_memory_order([select_axes(parts, range(1, len(parts.shape))), out])
+    _add_launches(plan, "sum", kept, select_axes(parts, [0]), out, splits=True)
 
 
 def _zero(elements: Any, numbers: Any) -> tuple[int]:

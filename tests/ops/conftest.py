@@ -20,3 +20,13 @@ def force(monkeypatch):
 
     yield patch
     forget_plans()
+
+
+@pytest.fixture
+def processors(force):
+    """Have a device seem small, so that small shapes take the configurations of large ones."""
+
+    def pretend(device, count):
+        force(device._backend, "info", device.info()._replace(multiprocessors=count))
+
+    return pretend

@@ -55,16 +55,6 @@ def check(device, dtype, values, layout=DENSE, slack=1, **options):
     out.assert_holds(found, f"guard of {UNTOUCHED}")
 
 
-@pytest.fixture
-def processors(force):
-    """Have a device seem small, so that small shapes take the configurations of large ones."""
-
-    def pretend(device, count):
-        force(device._backend, "info", device.info()._replace(multiprocessors=count))
-
-    return pretend
-
-
 def test_grouped_heads_under_a_causal_mask(each_target, processors):
     processors(each_target, 2)
     check(each_target, f16, inputs(f16, 1, 2, 1, 131, 150, 72), PADDED, causal=True)

@@ -8,7 +8,7 @@ from kaio.ops import attention
 from kaio.ops._attention._backward import gradients
 from tests.ops.compiled import assert_compiles_cleanly
 from tests.ops.products import DENSE, LAYOUTS, PADDED, Placed, rounded, to_f64
-from tests.ops.test_attention import inputs, processors  # noqa: F401
+from tests.ops.test_attention import inputs
 
 torch = pytest.importorskip("torch")
 
@@ -118,3 +118,40 @@ def test_no_kernel_spills_or_draws_a_note(target, dtype, dim, causal):
 def test_several_tiles_of_keys_add_to_each_query(device, processors, sizes, causal, deterministic):
     processors(device, 2)
     check(device, bf16, inputs(bf16, *sizes), causal, deterministic=deterministic)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(32))
+def test_random_shapes(device, seed):
+    rng = np.random.default_rng(seed)
+    dtype = [f16, bf16, bf16, f16, bf16, f16, f32, f64][seed % 8]
+    dim = rng.choice([64, 128, 64, 128, 80, 32, 192, 256, 36])
+    queries, keys = rng.choice([1, 64, 200, 777, 1100]), rng.choice([2, 127, 128, 700, 1025])
+    key_heads, group = rng.choice([1, 3]), rng.choice([1, 4])
+    sizes = map(int, (seed % 2 + 1, key_heads * group, key_heads, queries, keys, dim))
+    layout = LAYOUTS["strided"] if seed % 7 == 0 else DENSE
+    check(device, dtype, inputs(dtype, *sizes), seed % 5 < 3, None, layout, seed % 3 > 0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dim", "causal"), [(64, True), (128, False)])
+def test_gradients_repeat_with_heads_innermost_and_in_a_graph(device, dim, causal):
+    def run():
+        leaves = [x.requires_grad_() for x in stored.transpose(1, 2).split([16, 8, 8], 1)]
+        return torch.autograd.grad(attention(*leaves, causal).sum(), leaves)
+
+    stored = torch.randn(3, 2100, 32, dim, device=str(device), dtype=torch.bfloat16)
+    first = run()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        again = run()
+    for _ in range(20):
+        graph.replay()
+        assert all(map(torch.equal, first, again))
+    last = [
+        x[-1:, -n:]
+        for x, n in zip(stored.transpose(1, 2).split([16, 8, 8], 1), (2, 1, 1), strict=True)
+    ]
+    values = [x.double().cpu().numpy() for x in last]
+    expected = expected_gradients(values, [np.ones_like(values[0])], causal)[1]
+    found = [x[-1:, -n:].double().cpu().numpy() for x, n in zip(first, (2, 1, 1), strict=True)]
+    assert_close(found, expected, bf16)

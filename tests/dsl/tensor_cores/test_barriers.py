@@ -30,6 +30,20 @@ def test_the_numbers_and_leaders_of_teams(device):
     assert out[3].reshape(2, 128).sum(1).tolist() == [1] * 2
 
 
+def test_pairs_of_warpgroups_meet_apart_from_the_rest(device):
+    @kaio.kernel(block=640)
+    def swap(out):
+        own, notes = kaio.thread_idx.x, kaio.shared(i32, 512)
+        if kaio.warpgroup.index() < 4:
+            notes[own] = own
+            kaio.warpgroup.barrier(pair=True)
+            out[own] = notes[own ^ 255]
+
+    out = np.zeros(512, np.int32)
+    swap.over(1)(out)
+    same(out, np.arange(512) ^ 255)
+
+
 @also_on_sm_80
 def test_two_warps_take_turns_at_mbarriers(where):
     @kaio.kernel(block=64)

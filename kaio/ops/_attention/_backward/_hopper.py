@@ -3,6 +3,7 @@
 A persistent block keeps a tile of keys and values in shared memory, and streams the queries that
 see them. Each of two warpgroups has 64 of the keys. It computes the scores transposed, so that the
 weights and their gradients are left operands in its registers, where `dk` and `dv` stay too.
+It starts a product before it works on the result of the one before, so the tensor cores keep busy.
 
 Each step also gives a part of `dq`, which spare warps add to `f32` sums in global memory. To make
 those repeatable, the tiles of keys take turns, in ascending order.
@@ -10,7 +11,6 @@ those repeatable, the tiles of keys take turns, in ascending order.
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +19,15 @@ import kaio
 from kaio import f32, i32, u32
 from kaio.ops._attention._backward._statistics import DELTA, SHIFT
 
-KEYS, _OWN = 128, 64
-_THREADS, _WARPS, _ADDERS = 256, 8, 3
+KEYS, _OWN, _WARPGROUP = 128, 64, 128
+#: The threads and warps of both consumers, and the spare warps that add parts of `dq`.
+_THREADS, _WARPS, _ADDERS = 2 * _WARPGROUP, 8, 3
+_STAGES = 2
 #: A step's part of `dq` has a row for each consumer thread, with its registers in their order.
-PART = (_THREADS, 32)
+PART = (_THREADS, _OWN * _OWN // _WARPGROUP)
+#: The rows of 64 by 64 sums are warps, registers and lanes, and their columns are registers, lanes
+#: and registers. `_BY_THREAD` puts the warps and lanes first.
+_FACTORS, _BY_THREAD = (4, 2, 8, 8, 4, 2), (0, 2, 4, 3, 1, 5)
 
 
 class Config(NamedTuple):
@@ -31,10 +36,6 @@ class Config(NamedTuple):
     causal: bool
     #: The parts of `dq` are added in a fixed order.
     ordered: bool
-    order: str = "early"
-    rotated: bool = True
-    registers: tuple[int, int] = (24, 240)
-    stages: int = 2
 
     @property
     def rows(self) -> int:
@@ -54,10 +55,11 @@ class Task(NamedTuple):
 class Block:
     """A block's shared memory and barriers, and the work of its spare warps."""
 
-    def __init__(self, config: Config, q: Any, k: Any) -> None:
-        self.config, dim, rows, stages = config, config.dim, config.rows, config.stages
+    def __init__(self, config: Config, q: Any, k: Any, dk: Any) -> None:
+        self.config, dim, rows = config, config.dim, config.rows
         self.q, self.k = q, k
-        self.group = u32(q.shape[1]) // u32(k.shape[1])
+        #: `dk` may have several heads for each of `k`, which share out its group of query heads.
+        self.heads, self.group = u32(dk.shape[1]), u32(q.shape[1]) // u32(dk.shape[1])
         self.query_tiles = i32(kaio.cdiv(q.shape[2], rows))
         #: Under a causal mask, query `i` sees the keys up to `i + offset`.
         self.offset = i32(k.shape[2]) - i32(q.shape[2])
@@ -67,10 +69,10 @@ class Block:
         keys, values = kaio.tile(q.dtype, (KEYS, dim)), kaio.tile(q.dtype, (KEYS, dim))
         key_ring = kaio.pipeline(1, consumers=_WARPS)
         self.keys, self.values, self.key_ring = keys, values, key_ring
-        queries = kaio.tile(q.dtype, (stages, rows, dim))
-        grads = kaio.tile(q.dtype, (stages, rows, dim))
-        statistics = kaio.tile(f32, (stages, 8, rows))  # a copy has at least 8 rows
-        ring = kaio.pipeline(stages, consumers=_WARPS)
+        queries = kaio.tile(q.dtype, (_STAGES, rows, dim))
+        grads = kaio.tile(q.dtype, (_STAGES, rows, dim))
+        statistics = kaio.tile(f32, (_STAGES, 8, rows))  # a copy has at least 8 rows
+        ring = kaio.pipeline(_STAGES, consumers=_WARPS)
         self.queries, self.grads, self.statistics, self.ring = queries, grads, statistics, ring
         part = kaio.tile(f32, PART)
         # A waiter must see every phase of an mbarrier, so each adder has one of its own.
@@ -83,7 +85,7 @@ class Block:
         A band of heads takes its first tiles of keys, then its second, and so on. So long tasks
         start first, and a task starts well after the one whose turn comes before its own.
         """
-        heads, tiles = u32(self.k.shape[1]), u32(kaio.cdiv(self.k.shape[2], KEYS))
+        heads, tiles = self.heads, u32(kaio.cdiv(self.k.shape[2], KEYS))
         matrices = u32(self.k.shape[0]) * heads
         first = min(ticket // (band * tiles), matrices // band - 1) * band
         width = band if first + 2 * band <= matrices else matrices - first
@@ -94,7 +96,7 @@ class Block:
         steps = count * i32(self.group) if tile < tiles else 0
         return Task(*map(i32, (*divmod(first + matrix, heads), tile, steps)))
 
-    def _place(self, task: Task, step: Any) -> tuple[Any, Any]:
+    def place(self, task: Task, step: Any) -> tuple[Any, Any]:
         """Return the head of a step, and its tile of queries."""
         back, member = divmod(u32(step), self.group)
         return task.key_head * i32(self.group) + i32(member), self.query_tiles - 1 - i32(back)
@@ -112,19 +114,21 @@ class Block:
             if task.steps == 0:
                 break
             for step in kaio.range(task.steps, unroll=False):
-                head, tile = self._place(task, step)
+                head, tile = self.place(task, step)
                 stage = self.ring.acquire(2 * self.queries[0].nbytes + self.statistics[0].nbytes)
                 at, full = (task.batch, head, tile * self.config.rows, 0), self.ring.full[stage]
                 kaio.tma.load(self.queries[stage], self.q, at, full)
                 kaio.tma.load(self.statistics[stage], statistics, (*at[:2], 0, at[2]), full)
                 kaio.tma.load(self.grads[stage], grad, at, full)
-                if step == 0:  # the last task holds its keys for longer than its queries
+                if step == 0:  # the task before frees a stage sooner than it frees its keys
                     full = self.key_ring.full[self.key_ring.acquire(2 * self.keys.nbytes)]
-                    at = task.batch, task.key_head, task.tile * KEYS, 0
+                    key_head = u32(task.key_head) // (self.heads // u32(self.k.shape[1]))
+                    at = task.batch, key_head, task.tile * KEYS, 0
                     kaio.tma.load(self.keys, self.k, at, full, evict="first")
                     kaio.tma.load(self.values, v, at, full, evict="first")
 
     def next_task(self) -> Task:
+        """In a whole warp, get the next task. The shuffle tells ptxas that the lanes agree."""
         stage = self.task_ring.wait()
         task = Task(*[kaio.warp.shuffle(each, 0) for each in self.tasks.load((stage, 0), 4)])
         self.task_ring.release()
@@ -136,12 +140,9 @@ class Block:
         Waiting for a turn, adding, and passing the turn on take longer together than a step does.
         """
         step, phase = i32(adder), i32(0)
-        while True:
-            task = self.next_task()
-            if task.steps == 0:
-                break
+        while (task := self.next_task()).steps > 0:
             while step < task.steps:
-                head, tile = self._place(task, step)
+                head, tile = self.place(task, step)
                 slot = (task.batch * i32(self.q.shape[1]) + head) * self.query_tiles + tile
                 if kaio.warp.elect():
                     self._add_part(self.part_full[adder], phase, sums, counters, slot, task.tile)
@@ -175,93 +176,84 @@ class Consumer:
 
     def __init__(self, block: Block, index: Any, scale: Any) -> None:
         config, dtype = block.config, block.q.dtype
-        self.block, self.index, self.top, self.scale = block, index, index * _OWN, scale
-        # The warpgroups exchange the scores' gradients, since `dq` needs those of all the keys.
+        self.block, self.index, self.scale = block, index, scale
+        self.own = slice(index * _OWN, index * _OWN + _OWN)
+        # The warpgroups exchange their `ds`, since `dq` needs that of all the keys.
         exchange = kaio.tile(dtype, (2, KEYS, config.rows))
         results = kaio.tile(dtype, (2, _OWN, _OWN))
         self.exchange, self.buffer = exchange, results[index]
-        #: How many parts have been handed over, and which adder takes the next.
-        self.count, self.adder = i32(0), i32(0)
+        scores, dp = (kaio.wgmma.accumulator(f32, (_OWN, config.rows)) for _ in range(2))
+        self.scores, self.dp, self.part = scores, dp, kaio.wgmma.accumulator(f32, (_OWN, _OWN))
+        #: The parity of the number of parts handed over, and the adder that takes the next.
+        self.parity, self.adder = i32(0), i32(0)
 
     def run(self, dk: Any, dv: Any) -> None:
-        while True:
-            task = self.block.next_task()
-            if task.steps == 0:
-                break
-            self.work(task, dk, dv)
+        while (task := self.block.next_task()).steps > 0:
+            self._work(task, dk, dv)
         if kaio.warpgroup.elect():
             kaio.tma.wait_stores()
 
-    def work(self, task: Task, dk: Any, dv: Any) -> None:
-        """Each product starts before the last one's result is used, so that one is always running."""
-        block, config = self.block, self.block.config
-        keys, values = (each[self.top : self.top + _OWN] for each in (block.keys, block.values))
-        key_sums, value_sums = (kaio.wgmma.accumulator(f32, (_OWN, config.dim)) for _ in range(2))
-        scores, slopes = (kaio.wgmma.accumulator(f32, (_OWN, config.rows)) for _ in range(2))
-        part = kaio.wgmma.accumulator(f32, (_OWN, _OWN))
-        first_key = task.tile * KEYS + self.top
+    def _work(self, task: Task, dk: Any, dv: Any) -> None:
+        """The last step is apart, since ptxas serialises a loop that is left during a product."""
+        block, first_key = self.block, task.tile * KEYS + self.own.start
+        sums = [kaio.wgmma.accumulator(f32, (_OWN, block.config.dim)) for _ in range(2)]
         unmasked = self._unmasked_steps(task, first_key)
 
-        def start_scores() -> Any:
-            stage = block.ring.wait()
-            scores.multiply(keys, block.queries[stage].T, add=False)
-            return stage
-
         def take_step(step: Any, stage: Any) -> None:
-            slopes.multiply(values, block.grads[stage].T, add=False)
-            if not config.rotated:
-                kaio.wgmma.wait(1)
-            weights = scores.read()
-            columns = weights.indices()[1]
-            shifts = columns.load_like(block.statistics[stage], (SHIFT, 0))
-            weights = weights.map(lambda s, shift: kaio.fast.exp2(s * self.scale - shift), shifts)
+            self.dp.multiply(block.values[self.own], block.grads[stage].T, add=False)
+            weights = self._weights(stage)
             if step >= unmasked:
                 weights = self._masked(weights, task, first_key, step)
-            if config.order != "late":
-                rounded = weights.astype(keys.dtype)
-                value_sums.multiply(rounded, block.grads[stage])
-            if config.order == "packed":
-                weights = rounded.astype(f32)
-            deltas = columns.load_like(block.statistics[stage], (DELTA, 0))
-            kaio.wgmma.wait(0 if config.order == "late" else 1)
-            ds = (weights * (slopes.read() - deltas)).astype(keys.dtype)
-            if config.order == "late":
-                value_sums.multiply(weights.astype(keys.dtype), block.grads[stage])
-            exchanged = self.exchange[self.count & 1]
-            ds.store(exchanged[self.top : self.top + _OWN])
-            key_sums.multiply(ds, block.queries[stage])
-            kaio.tma.fence()
-            kaio.warpgroup.barrier(pair=True)
-            if config.rows == _OWN:
-                part.multiply(exchanged.T, block.keys[:, self.top : self.top + _OWN], add=False)
-            else:
-                part.multiply(exchanged[:, self.top : self.top + _OWN].T, block.keys, add=False)
-            kaio.wgmma.wait(1)
-            block.ring.release()
+            self._start_gradients(weights.astype(block.q.dtype), stage, *sums)
 
         block.key_ring.wait()
-        if config.rotated:
-            stage = start_scores()
+        stage = self._start_scores()
+        kaio.wgmma.wait()
+        for step in kaio.range(task.steps - 1, unroll=False):
+            take_step(step, stage)
+            stage = self._start_scores()
+            kaio.wgmma.wait(1)
+            self._hand_over()
             kaio.wgmma.wait()
-            for step in kaio.range(task.steps - 1, unroll=False):
-                take_step(step, stage)
-                stage = start_scores()
-                kaio.wgmma.wait(1)
-                self._hand_over(part.read())
-                kaio.wgmma.wait()
-            take_step(task.steps - 1, stage)
-            kaio.wgmma.wait()
-            block.key_ring.release()
-            self._hand_over(part.read())
-        else:
-            for step in kaio.range(task.steps, unroll=False):
-                take_step(step, start_scores())
-                kaio.wgmma.wait()
-                self._hand_over(part.read())
-            block.key_ring.release()
+        take_step(task.steps - 1, stage)
+        kaio.wgmma.wait()
+        block.key_ring.release()
+        self._hand_over()
         at = task.batch, task.key_head, first_key
-        self._write(value_sums.read(), dv, at)
-        self._write(key_sums.read() * (self.scale * math.log(2)), dk, at)
+        self._write(sums[0].read() * (self.scale * math.log(2)), dk, at)
+        self._write(sums[1].read(), dv, at)
+
+    def _start_scores(self) -> Any:
+        block, stage = self.block, self.block.ring.wait()
+        self.scores.multiply(block.keys[self.own], block.queries[stage].T, add=False)
+        return stage
+
+    def _statistic(self, like: Any, stage: Any, row: int) -> Any:
+        return like.indices()[1].load_like(self.block.statistics[stage], (row, 0))
+
+    def _weights(self, stage: Any) -> Any:
+        scores = self.scores.read()
+        shifts = self._statistic(scores, stage, SHIFT)
+        return scores.map(lambda score, shift: kaio.fast.exp2(score * self.scale - shift), shifts)
+
+    def _start_gradients(self, weights: Any, stage: Any, key_sums: Any, value_sums: Any) -> None:
+        """Start a step's last three products. That of `dq` is still running afterwards."""
+        block, exchanged = self.block, self.exchange[self.parity]
+        value_sums.multiply(weights, block.grads[stage])
+        deltas = self._statistic(weights, stage, DELTA)
+        kaio.wgmma.wait(1)
+        # The registers can't hold the weights as they were before rounding, too.
+        ds = (weights.astype(f32) * (self.dp.read() - deltas)).astype(weights.dtype)
+        ds.store(exchanged[self.own])
+        key_sums.multiply(ds, block.queries[stage])
+        kaio.tma.fence()
+        kaio.warpgroup.barrier(pair=True)
+        if block.config.rows == _OWN:
+            self.part.multiply(exchanged.T, block.keys[:, self.own], add=False)
+        else:
+            self.part.multiply(exchanged[:, self.own].T, block.keys, add=False)
+        kaio.wgmma.wait(1)
+        block.ring.release()
 
     def _unmasked_steps(self, task: Task, first_key: Any) -> Any:
         block = self.block
@@ -275,17 +267,18 @@ class Consumer:
         block, (keys, queries) = self.block, weights.indices()
         if not block.config.causal:
             return np.where(keys < i32(block.k.shape[2]) - first_key, weights, 0)
-        first_query = block._place(task, step)[1] * block.config.rows
+        first_query = block.place(task, step)[1] * block.config.rows
         return np.where(keys + (first_key - first_query - block.offset) <= queries, weights, 0)
 
-    def _hand_over(self, part: Any) -> None:
-        block, first = self.block, self.index * (_THREADS // 2)
-        block.part_free.wait(self.count + 1 & 1)
-        by_thread = part.reshape(4, 2, 8, 8, 4, 2).transpose(0, 2, 4, 3, 1, 5).reshape(-1, PART[1])
-        by_thread.store(block.part[first : first + _THREADS // 2])
+    def _hand_over(self) -> None:
+        """Give a part of `dq` to an adder. In the order of the registers, no banks conflict."""
+        block, first = self.block, self.index * _WARPGROUP
+        by_thread = self.part.read().reshape(_FACTORS).transpose(_BY_THREAD).reshape(_WARPGROUP, -1)
+        block.part_free.wait(self.parity ^ 1)
+        by_thread.store(block.part[first : first + _WARPGROUP])
         kaio.tma.fence()
         block.part_full[self.adder].arrive()
-        self.count, self.adder = self.count + 1, 0 if self.adder == _ADDERS - 1 else self.adder + 1
+        self.parity, self.adder = self.parity ^ 1, (self.adder + 1) % _ADDERS
 
     def _write(self, result: Any, out: Any, at: tuple[Any, ...]) -> None:
         is_leader = kaio.warpgroup.elect()
@@ -302,7 +295,7 @@ class Consumer:
 
 @functools.lru_cache(64)
 def kernel(config: Config) -> Any:
-    @kaio.kernel(block=_THREADS + 128, any_size=True)
+    @kaio.kernel(block=_THREADS + _WARPGROUP, any_size=True)
     def attention_backward_hopper(
         q: Any,
         k: Any,
@@ -317,34 +310,34 @@ def kernel(config: Config) -> Any:
         band: i32,
     ) -> None:
         """`counters` starts as zeros: the next task, and then the turn of each of the `sums`."""
-        block, role = Block(config, q, k), kaio.warpgroup.index()
+        block, role = Block(config, q, k, dk), kaio.warpgroup.index()
         if role == 2:
-            kaio.warpgroup.set_registers(config.registers[0])
+            kaio.warpgroup.set_registers(24)
             warp = kaio.warp.index() - _WARPS
             if warp < _ADDERS:
                 block.add_parts(warp, sums, counters)
             elif kaio.warp.elect():
                 block.produce(v, grad, statistics, counters, band)
         else:
-            kaio.warpgroup.set_registers(config.registers[1])
+            kaio.warpgroup.set_registers(240)
             Consumer(block, role, scale).run(dk, dv)
 
     return attention_backward_hopper
 
 
-@functools.lru_cache(2)
-def finishing_kernel(dim: int) -> Any:
-    rows = 2 * _OWN * _OWN // dim
-
+@functools.lru_cache(64)
+def finishing_kernel(config: Config) -> Any:
     @kaio.kernel(block=_THREADS, any_size=True)
     def attention_backward_finish(sums: Any, dq: Any, scale: f32) -> None:
         """Scale and round one slot of the sums, and put its elements back in order."""
         slot = kaio.grid_dim.x - 1 - kaio.block_idx.x  # the last slots are still in L2
-        rest, tile = divmod(u32(slot), u32(kaio.cdiv(dq.shape[2], rows)))
-        by_thread = kaio.block.load(sums, (slot, 0, 0), PART) * (scale * math.log(2))
-        halves = by_thread.astype(dq.dtype).reshape(2, 4, 8, 4, 8, 2, 2)
-        order = (1, 5, 2, 0, 4, 3, 6) if rows == _OWN else (0, 1, 5, 2, 4, 3, 6)
-        at = (*divmod(rest, u32(dq.shape[1])), i32(tile) * rows, 0)
-        halves.transpose(order).reshape(rows, dim).store(dq, at)
+        rest, tile = divmod(u32(slot), u32(kaio.cdiv(dq.shape[2], config.rows)))
+        part = (kaio.block.load(sums, (slot, 0, 0), PART) * (scale * math.log(2))).astype(dq.dtype)
+        # The warpgroups' halves lie side by side, or one above the other.
+        axes = [1 + _BY_THREAD.index(n) for n in range(len(_FACTORS))]
+        axes.insert(3 if config.rows == _OWN else 0, 0)
+        part = part.reshape(2, *[_FACTORS[n] for n in _BY_THREAD]).transpose(axes)
+        at = (*divmod(rest, u32(dq.shape[1])), i32(tile) * config.rows, 0)
+        part.reshape(config.rows, config.dim).store(dq, at)
 
     return attention_backward_finish

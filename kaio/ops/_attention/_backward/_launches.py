@@ -8,8 +8,15 @@ from kaio._operators._views import VECTOR_BYTES, View
 from kaio.ops._attention._backward import _hopper, _portable, _statistics
 from kaio.ops._attention._work import default_scale
 from kaio.ops._axes import power_of_two
+from kaio.ops._elementwise._kernels import Work
+from kaio.ops._elementwise._launches import add_elementwise
+from kaio.ops._reduce import add_sum_of_parts
 
-_BAND = 8
+#: How many steps a task should start after the one whose turn comes before its own. With fewer it
+#: waits for its turns, and with more the sums leave L2 between them.
+_LAG = 4
+#: With fewer tiles of keys for each multiprocessor, the query heads of a group are shared out.
+_MIN_WAVES = 1.9
 
 
 def add_launches(
@@ -19,50 +26,50 @@ def add_launches(
     causal: bool,
     deterministic: bool,
 ) -> None:
-    q, k, v, out, lse, grad, grad_lse, scale = arguments
+    (q, k, v, out, lse, grad, grad_lse, scale), (dq, *whole) = arguments, outputs
     q, k, v, out, grad = (each.tidied() for each in (q, k, v, out, grad))
     scale = default_scale(q) if scale is None else scale
     unit = VECTOR_BYTES // lse.dtype.itemsize
     statistics = plan.temporary(lse.dtype, (*q.shape[:2], 2, cdiv(q.shape[2], unit) * unit))
     statistics = statistics.sliced(3, 0, q.shape[2])
     if grid := _tiles(q, _statistics.ROWS):
-        kernel = _statistics.kernel(_padded(v))
-        plan.launch(kernel, grid, out, lse, grad, grad_lse, statistics)
-    inputs = q, k, v, grad, statistics
-    if config := choose(plan.info, inputs, outputs, causal, deterministic):
-        _add_hopper(plan, config, inputs, outputs, scale)
-    else:
-        _add_portable(plan, inputs, outputs, scale, causal)
+        plan.launch(_statistics.kernel(_padded(v)), grid, out, lse, grad, grad_lse, statistics)
+
+    config = choose(plan.info, q, k, v, causal, deterministic)
+    is_hoppers = type(config) is _hopper.Config
+    shares = _shares(plan.info, q, k, _hopper.KEYS if is_hoppers else config.own)
+    dk, dv = (
+        plan.temporary(x.dtype, (x.shape[0], x.shape[1] * shares, *x.shape[2:]))
+        if shares > 1
+        else x
+        for x in whole
+    )
+    add = _add_hopper if is_hoppers else _add_portable
+    add(plan, config, (q, k, v, grad, statistics), (dq, dk, dv), scale)
+    for parts, total in zip((dk, dv), whole, strict=True) if shares > 1 else ():
+        batch, (heads, step), *matrix = parts.axes()
+        axes = [(shares, step), batch, (heads // shares, step * shares), *matrix]
+        if 0 not in total.shape:
+            add_sum_of_parts(plan, parts.with_axes(axes), total)
 
 
-def choose(
-    info: Any, inputs: tuple[View, ...], outputs: tuple[View, ...], causal: bool, ordered: bool
-) -> _hopper.Config | None:
-    """Return the configuration of Hopper's own kernel, or None if it can't take the call."""
-    q, k, v, *_ = inputs
-    widest = max(k.shape[3], v.shape[3])
-    if info.target != "sm_90a" or q.dtype.itemsize != 2 or widest > 128:
-        return None
-    if not all(each.has_aligned_rows and 0 not in each.shape for each in (*inputs, *outputs)):
-        return None
-    return _hopper.Config(64 if widest <= 64 else 128, causal, ordered)
+def choose(info: Any, q: View, k: View, v: View, causal: bool, deterministic: bool) -> Any:
+    dims = _padded(k), _padded(v)
+    if info.target.sm < 80 or q.dtype.itemsize != 2:
+        rows = min(32, 2**13 // (max(dims) * max(q.dtype.itemsize, 4)))
+        return _portable.Config(rows, rows, dims, causal)
+    suits_tma = all(0 not in x.shape and x.shape[3] % (VECTOR_BYTES // 2) == 0 for x in (q, k, v))
+    if info.target == "sm_90a" and max(dims) <= 128 and suits_tma:
+        return _hopper.Config(max(*dims, 64), causal, deterministic)
+    return _portable.Config(64, min(64, 4096 // max(dims)), dims, causal)
 
 
-def _add_hopper(
-    plan: Plan,
-    config: _hopper.Config,
-    inputs: tuple[View, ...],
-    outputs: tuple[View, ...],
-    scale: Any,
-) -> None:
-    (q, k, *_), (dq, dk, dv) = inputs, outputs
-    slots = _tiles(q, config.rows)
-    sums = plan.temporary(f32, (slots, *_hopper.PART), zeroed=not config.ordered)
-    counters = plan.temporary(i32, (1 + slots * config.ordered,), zeroed=True)
-    grid = min(_tiles(k, _hopper.KEYS), plan.info.multiprocessors)
-    band = min(_BAND, k.shape[0] * k.shape[1])
-    plan.launch(_hopper.kernel(config), grid, *inputs, sums, dk, dv, counters, scale, band)
-    plan.launch(_hopper.finishing_kernel(config.dim), slots, sums, dq, scale)
+def _shares(info: Any, q: View, k: View, keys: int) -> int:
+    """Return how many blocks share out each group of query heads."""
+    if 0 in q.shape + k.shape:
+        return 1
+    group, wanted = q.shape[1] // k.shape[1], _MIN_WAVES * info.multiprocessors / _tiles(k, keys)
+    return next((n for n in range(1, group) if group % n == 0 and n >= wanted), group)
 
 
 def _tiles(view: View, rows: int) -> int:
@@ -73,20 +80,41 @@ def _padded(view: View) -> int:
     return max(power_of_two(view.shape[3]), 16)
 
 
-def _add_portable(
-    plan: Plan, inputs: tuple[View, ...], outputs: tuple[View, ...], scale: Any, causal: bool
+def _copy(elements: Any, numbers: Any) -> Any:
+    return elements
+
+
+def _with_aligned_rows(plan: Plan, view: View) -> View:
+    """Copy an array that TMA can't read, such as the broadcast gradient of a sum."""
+    if view.has_aligned_rows:
+        return view
+    add_elementwise(plan, Work(_copy), [view], [copy := plan.temporary(view.dtype, view.shape)])
+    return copy
+
+
+def _add_hopper(
+    plan: Plan, config: Any, inputs: tuple[View, ...], outputs: tuple[View, ...], scale: Any
 ) -> None:
-    (q, k, v, *_), (dq, dk, dv) = inputs, outputs
-    dims = _padded(k), _padded(v)
-    widest, targets = max(dims), [(dk, dv)]
-    if plan.info.target.sm >= 80 and q.dtype.itemsize == 2:
-        config = _portable.Config(64, 64 if widest <= 64 else 32, dims, causal)
-        if sum(dims) > 256:
-            config, targets = config._replace(step=16), [(dk, None), (None, dv)]
-    else:
-        rows = min(32, 2**13 // (widest * max(q.dtype.itemsize, 4)))
-        config = _portable.Config(rows, rows, dims, causal)
-    if grid := _tiles(q, config.own):
+    (dq, dk, dv), processors = outputs, plan.info.multiprocessors
+    inputs, slots = tuple(_with_aligned_rows(plan, x) for x in inputs), _tiles(dq, config.rows)
+    sums = plan.temporary(f32, (slots, *_hopper.PART), zeroed=not config.ordered)
+    counters = plan.temporary(i32, (1 + slots * config.ordered,), zeroed=True)
+    # A task ends every `steps / processors` steps, and a band's next tiles are `band` tasks later.
+    matrices = dk.shape[0] * dk.shape[1]
+    steps = cdiv(slots // matrices, 1 + config.causal)
+    band = min(cdiv(_LAG * processors, steps), matrices)
+    grid = min(_tiles(dk, _hopper.KEYS), processors)
+    plan.launch(_hopper.kernel(config), grid, *inputs, sums, dk, dv, counters, scale, band)
+    plan.launch(_hopper.finishing_kernel(config), slots, sums, dq, scale)
+
+
+def _add_portable(
+    plan: Plan, config: Any, inputs: tuple[View, ...], outputs: tuple[View, ...], scale: Any
+) -> None:
+    dq, dk, dv = outputs
+    if grid := _tiles(dq, config.own):
         plan.launch(_portable.queries_kernel(config), grid, *inputs, dq, scale)
-    for each in targets if (grid := _tiles(k, config.own)) else ():
-        plan.launch(_portable.keys_kernel(config), grid, *inputs, *each, scale)
+    if grid := _tiles(dk, config.own):
+        both_fit = config.own * sum(config.dims) // config.threads <= 128
+        for each in [(dk, dv)] if both_fit else [(dk, None), (None, dv)]:
+            plan.launch(_portable.keys_kernel(config), grid, *inputs, *each, scale)

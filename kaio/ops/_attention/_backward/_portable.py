@@ -82,15 +82,20 @@ def keys_kernel(config: Config) -> Any:
     def attention_backward_keys(
         q: Any, k: Any, v: Any, grad: Any, statistics: Any, dk: Any, dv: Any, scale: f64
     ) -> None:
-        """`dk` or `dv` may be None, for heads so wide that the registers can't hold both."""
-        batch, key_head, tile = _tile(k, own)
-        top, group, length = tile * own, i32(q.shape[1] // k.shape[1]), i32(q.shape[2])
+        """`dk` or `dv` may be None, for heads so wide that the registers can't hold both.
+
+        They may have several heads for each of `k`, which share out its group of query heads.
+        """
+        out = dv if dk is None else dk
+        (batch, share, tile), shares = _tile(out, own), u32(out.shape[1])
+        key_head, group = share // (shares // u32(k.shape[1])), i32(u32(q.shape[1]) // shares)
+        top, length = tile * own, i32(q.shape[2])
         start = max(top + length - i32(k.shape[2]), 0) // step * step if causal else 0
         keys = block.load(k, (batch, key_head, top, 0), (own, dim))
         values = block.load(v, (batch, key_head, top, 0), (own, value_dim))
         key_sums, value_sums = (block.zeros((own, n), statistics.dtype) for n in (dim, value_dim))
         rows = top + block.arange(own, dtype=i32)[:, None]
-        for head in kaio.range(i32(key_head) * group, i32(key_head + 1) * group, unroll=False):
+        for head in kaio.range(i32(share) * group, i32(share + 1) * group, unroll=False):
             for at in kaio.range(start, length, step):
                 queries = block.load(q, (batch, head, at, 0), (step, dim))
                 grads = block.load(grad, (batch, head, at, 0), (step, value_dim))
@@ -105,8 +110,8 @@ def keys_kernel(config: Config) -> Any:
                     deltas = block.load(statistics, (batch, head, DELTA, at), step)
                     key_sums += (weights * (values @ grads.T - deltas)).astype(q.dtype) @ queries
         if dk is not None:
-            (key_sums * key_sums.dtype(scale * math.log(2))).store(dk, (batch, key_head, top, 0))
+            (key_sums * key_sums.dtype(scale * math.log(2))).store(dk, (batch, share, top, 0))
         if dv is not None:
-            value_sums.store(dv, (batch, key_head, top, 0))
+            value_sums.store(dv, (batch, share, top, 0))
 
     return attention_backward_keys
