@@ -39,6 +39,7 @@ from kaio._errors import (
 from kaio._jit._kernel import Kernel as Kernel
 from kaio._jit._kernel import Specialization as Specialization
 from kaio._jit._kernel import kernel
+from kaio._operators._checking import check_gradient as check_gradient
 from kaio._tuning._autotune import autotune
 from kaio._tuning._autotune._results import Trial as Trial
 from kaio._tuning._autotune._results import Tuning as Tuning
@@ -53,6 +54,10 @@ from kaio.dsl._flow._ranges import range as range
 from kaio.dsl._flow._ranges import unroll
 from kaio.dsl._fragments._fragment import Fragment as Fragment
 from kaio.dsl._fragments._fragment import dot as dot
+from kaio.dsl._gradients._functions import derivative as derivative
+from kaio.dsl._gradients._functions import grad as grad
+from kaio.dsl._gradients._functions import stop_gradient as stop_gradient
+from kaio.dsl._gradients._functions import vjp as vjp
 from kaio.dsl._intrinsics._asm import asm
 from kaio.dsl._intrinsics._numbers import bitcast, cdiv
 from kaio.dsl._intrinsics._ordering import fence

@@ -1,7 +1,7 @@
 """Kernels as PyTorch operators."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 try:
     import torch as _torch
@@ -60,7 +60,8 @@ def custom_op(
     shared_bytes: int | Callable[[Any], int] | None = None,
     cooperative: bool = False,
     outputs: Outputs | None = None,
-    backward: Callable[..., Any] | None = None,
+    backward: Callable[..., Any] | Literal["auto"] | None = None,
+    deterministic: bool = False,
 ) -> CustomOp:
     """Make a kernel a function of tensors, which autograd, torch.compile and CUDA graphs follow.
 
@@ -77,6 +78,8 @@ def custom_op(
             the name of the argument that it is like, or to a function that makes the tensor.
         backward: Takes a gradient for each output, in that order, and then any arguments and
             outputs by name. It returns a dict of gradients by argument, with None for zero.
+            `"auto"` derives it from the kernel.
+        deterministic: With `"auto"`, refuse a backward whose sums could differ from run to run.
 
     Returns:
         A function of the kernel's other arguments.
@@ -87,4 +90,4 @@ def custom_op(
             or `over` is given with other launch settings.
     """
     launch = Launch(over, grid, block, cluster, shared_bytes, cooperative)
-    return CustomOp(KernelOperator(kernel, launch, outputs, backward))
+    return CustomOp(KernelOperator(kernel, launch, outputs, backward, deterministic))

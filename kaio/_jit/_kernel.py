@@ -37,7 +37,7 @@ Specs = tuple[tuple[str, Spec], ...]
 
 #: The default block of `over`, for one, two and three axes. With 256 threads, a block fits on a
 #: multiprocessor however many registers the kernel uses.
-_COVERING_BLOCKS = ((256, 1, 1), (32, 8, 1), (32, 4, 2))
+COVERING_BLOCKS = ((256, 1, 1), (32, 8, 1), (32, 4, 2))
 _CACHED_SPECIALISATIONS = 2048
 
 # One trace runs at a time, since tracing saves and restores the Python objects that a kernel can
@@ -141,7 +141,7 @@ class Kernel(Launchable):
         launcher = self._launchers.get((n,)) if plain else None
         if launcher is None:
             x, y, z = as_dims(n, "number of threads")
-            block = self._block or _COVERING_BLOCKS[len(n) - 1 if isinstance(n, tuple) else 0]
+            block = self._block or COVERING_BLOCKS[len(n) - 1 if isinstance(n, tuple) else 0]
             axes = zip((x, y, z), block, self._cluster or (1, 1, 1), strict=True)
             grid = as_grid(tuple([-(-n // (size * group)) * group for n, size, group in axes]))
             launcher = self._launcher(grid, Setup(block), (n,) if plain else None)

@@ -47,3 +47,26 @@ def namespace(array: Any) -> Any:
     """Return `torch` or `jax.numpy`, for the functions that they share, such as `where`."""
     is_torchs = is_tensor(array) or not is_imported("jax")
     return imported.torch if is_torchs else imported.jax.numpy
+
+
+def is_float(array: Any) -> bool:
+    """JAX's gradient of an integer has a dtype of its own, which is no float."""
+    name = str(getattr(array, "dtype", ""))
+    return "float" in name and "float0" not in name
+
+
+def contiguous(array: Any) -> Any:
+    return array.contiguous() if is_tensor(array) else array
+
+
+def wide_zeros(array: Any) -> Any:
+    """Return contiguous zeros like a contiguous array of floats, in at least `f32`."""
+    library = namespace(array)
+    return library.zeros_like(
+        array, dtype=array.dtype if array.dtype.itemsize >= 4 else library.float32
+    )
+
+
+def copied(array: Any) -> Any:
+    """JAX copies an array by itself if a kernel writes one that is still needed."""
+    return array.clone() if is_tensor(array) else array

@@ -25,6 +25,8 @@ class Backward:
     that the backward takes by name, and that users never see.
     """
 
+    forward: Callable[..., dict[str, Any]] | None = None
+
     def __init__(
         self,
         name: str,

@@ -11,6 +11,7 @@ from kaio._cache import BoundedDict
 from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._jit._kernel import Kernel
 from kaio._operators._backward import Backward
+from kaio._operators._derived import DerivedBackward
 from kaio._operators._operator import Effects, Framework, Named, Operator, Options
 from kaio._operators._trees import Skeleton, flatten, paths, unflatten
 from kaio._tuning._autotune._fit import Misfit, fitting
@@ -48,21 +49,22 @@ class _Traced(NamedTuple):
 
 
 class KernelOperator(Operator):
-    backward_advice = "give custom_op a backward=, or "
+    backward_advice = 'give custom_op a backward=, such as "auto", or '
 
     def __init__(
         self,
         kernel: Any,
         launch: Launch,
         outputs: Outputs | None,
-        backward: Callable[..., Any] | None,
+        backward: Callable[..., Any] | str | None,
+        deterministic: bool = False,
     ) -> None:
         if not isinstance(kernel, Kernel | TunedKernel):
             raise ArgumentError(
                 f"custom_op takes a function made by @kaio.kernel or @kaio.autotune, not {kernel!r}"
             )
         super().__init__(kernel.__name__, None)
-        self.kernel, self._launch = kernel, launch
+        self.kernel, self.launch = kernel, launch
         whole = kernel.__signature__ if isinstance(kernel, Kernel) else kernel._tuner.signature
         self._parameters = [*whole.parameters]
         self._keywords = [p.name for p in whole.parameters.values() if p.kind is p.KEYWORD_ONLY]
@@ -80,16 +82,31 @@ class KernelOperator(Operator):
         #: For each kind of call, the positions of the leaves that are compile-time constants.
         self._constant_places = BoundedDict[Any, list[int]](_CACHED_CALLS)
         self._traces = BoundedDict[Any, _Traced](_CACHED_CALLS)
-        if backward is not None:
+        self._deterministic = deterministic
+        if backward == "auto":
+            self.backward = DerivedBackward(self, deterministic)
+        elif deterministic:
+            raise ArgumentError(f'{self.name}: deterministic= goes with backward="auto"')
+        elif isinstance(backward, str):
+            raise ArgumentError(
+                f'{self.name}: backward must be a function or "auto", not {backward!r}'
+            )
+        elif backward is not None:
             self.backward = Backward(self.name, backward, self.outputs)
             self.backward.check_names(self._parameters)
 
     def __reduce__(self) -> tuple[Any, ...]:
         backward = self.backward and self.backward.function
-        return KernelOperator, (self.kernel, self._launch, self.outputs, backward)
+        return KernelOperator, (
+            self.kernel,
+            self.launch,
+            self.outputs,
+            backward,
+            self._deterministic,
+        )
 
     def _check_launch(self) -> None:
-        over, grid, block, cluster, shared_bytes, cooperative = self._launch
+        over, grid, block, cluster, shared_bytes, cooperative = self.launch
         if (over is None) == (grid is None):
             raise InvalidConfigError(
                 f"{self.name} needs either over=, a number of threads, or grid=, a number of "
@@ -191,7 +208,7 @@ class KernelOperator(Operator):
         return [(each.kernel, each.values(values)) for each in self.kernel._tuner._made]
 
     def run(self, named: Named, options: Options) -> None:
-        over, grid, _, _, shared_bytes, _ = self._launch
+        over, grid, _, _, shared_bytes, _ = self.launch
         size: Any = grid if over is None else over
         if isinstance(self.kernel, TunedKernel):  # a tuned launcher calls the size functions itself
             key: Any = ()
@@ -207,7 +224,7 @@ class KernelOperator(Operator):
         launcher(*[named[name] for name in self._positional], **keywords)
 
     def _launcher(self, size: Any, shared_bytes: Any) -> Callable[..., None]:
-        over, _, block, cluster, _, cooperative = self._launch
+        over, _, block, cluster, _, cooperative = self.launch
         if over is not None:
             return self.kernel.over(size)
         settings = {} if shared_bytes is None else {"shared_bytes": shared_bytes}
@@ -232,6 +249,27 @@ class BaseCustomOp:
     def __init__(self, operator: KernelOperator) -> None:
         self.__name__, self.__doc__ = operator.name, operator.kernel.__doc__
         self.__signature__, self._operator = operator.signature, operator
+
+    def backward_ptx(self, /, *args: Any, target: str = "sm_80", **kwargs: Any) -> str:
+        """Return the PTX of the derived backward, with each line of Python above its instructions.
+
+        Args:
+            *args: Example arguments of the op. Every array of floats among them gets a gradient.
+            target: The architecture to compile for.
+            **kwargs: More of the op's arguments.
+
+        Returns:
+            Validated PTX. Its parameters are the kernel's, then an array of zeros for each of those
+            gradients, and then the gradient of each output of floats.
+
+        Raises:
+            ArgumentError: If the op was not made with `backward="auto"`.
+            CompileError: If no backward can be derived.
+        """
+        operator = self._operator
+        if not isinstance(operator.backward, DerivedBackward):
+            raise ArgumentError(f'{operator.name} was not made with backward="auto"')
+        return operator.backward.ptx(operator.bind(args, kwargs), target)
 
     def __repr__(self) -> str:
         return f"<{type(self).__module__} op {self.__name__}>"

@@ -3,8 +3,10 @@
 The maths library and the bit operations are imported on first use, to keep start-up short.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value
 from kaio.dsl._python._calls import call as call
 from kaio.dsl._python._functions import traceable as traceable
@@ -28,10 +30,24 @@ def call_maths(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     from kaio.dsl._maths._arguments import apply
 
-    return apply("_remainder.floor_divmod", a, b)  # type: ignore[no-any-return]
+    return _with_rule("divmod", lambda: apply("_remainder.floor_divmod", a, b), a, b)  # type: ignore[no-any-return]
 
 
 def float_power(base: Value, exponent: Value) -> Value:
     from kaio.dsl._maths._arguments import apply
 
-    return apply("_pow.power", base, exponent)  # type: ignore[no-any-return]
+    return _with_rule("pow", lambda: apply("_pow.power", base, exponent), base, exponent)  # type: ignore[no-any-return]
+
+
+def _with_rule(name: str, compute: Callable[[], Any], *arguments: Value) -> Any:
+    if not builder().records_links:
+        return compute()
+    from kaio.dsl._gradients._rules import by_name
+
+    return by_name(name, compute, arguments)
+
+
+def call_with_rule(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from kaio.dsl._gradients import _rules
+
+    return _rules.call_with_rule(function, args, kwargs)

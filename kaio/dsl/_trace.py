@@ -195,6 +195,12 @@ def _trace(
         values = code.once(
             "arguments", lambda: {n: parameters.argument(n, s) for n, s in arguments}
         )
+        if code.options.gradient:
+            from kaio.dsl._gradients import _kernels as backward
+
+            *_, (last, _) = arguments
+            values, gradients = {n: v for n, v in values.items() if n != last}, values[last]
+            twins = code.once("twins", lambda: backward.argument_twins(code, gradients))
         bound = inspect.BoundArguments(signature, values)
         traceable(function)(*bound.args, **bound.kwargs)
         if state.fragments:
@@ -202,6 +208,8 @@ def _trace(
 
             refuse_divergent_teams(code)
             state.fragments.finish()
+        if code.options.gradient:
+            backward.derive(code, twins, [each.name for each in gradients])
         module = assemble(code, function, bound.signature, name, parameters.declared, arguments)
     finally:
         # Values that leak out of the kernel must not work in another.

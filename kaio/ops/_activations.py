@@ -9,7 +9,7 @@ GELU keeps the argument as a double-word *pair*: a float (`head`) and its roundi
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -23,6 +23,7 @@ from kaio._operators._tracers import in_a_kernel
 from kaio._operators._views import Result, View
 from kaio.math import fma
 from kaio.ops._elementwise import common_shape
+from kaio.ops._elementwise._gradients import ElementwiseBackward
 from kaio.ops._elementwise._kernels import Work, dtype_of
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._typing import AnyArray, ArrayT
@@ -190,11 +191,47 @@ def _gelu_by_tanh(elements: Any, numbers: Any) -> tuple[Any]:
     return (_tanh_gelu(_widened(x), x.dtype.bits == 16),)
 
 
+def _silu(x: Any, is_half: bool) -> Any:
+    root = kaio.fast.exp2(abs(x) * -_HALF_LOG2_E) if is_half else math.exp(abs(x) * -0.5)
+    return _times_sigmoid(x, root)
+
+
 def _silu_gate(elements: Any, numbers: Any) -> tuple[Any]:
     gate, up = map(_widened, elements)
-    if elements[0].dtype.bits == 16:
-        return (_times_sigmoid(gate, kaio.fast.exp2(abs(gate) * -_HALF_LOG2_E)) * up,)
-    return (_times_sigmoid(gate, math.exp(abs(gate) * -0.5)) * up,)
+    return (_silu(gate, elements[0].dtype.bits == 16) * up,)
+
+
+def _gated_slope(z: Any, change: Any, is_half: bool) -> Any:
+    """Return the derivative of `x * sigmoid(z)`, where `change` is `x * dz/dx`."""
+    small = kaio.fast.exp2(abs(z) * (-2 * _HALF_LOG2_E)) if is_half else math.exp(-abs(z))
+    large = kaio.fast.rcp(small + 1)
+    return large * (np.where(z < 0, small, 1) + change * small * large)
+
+
+@kaio.derivative(_silu)
+def _silu_slope(x: Any, is_half: bool) -> Any:
+    return _gated_slope(x, x, is_half), None
+
+
+@kaio.derivative(_tanh_gelu)
+def _tanh_gelu_slope(x: Any, is_half: bool) -> Any:
+    x = kaio.math.fmax(kaio.math.fmin(x, _DOUBLE_TAIL_END), -_DOUBLE_TAIL_END) if x == x else x
+    linear, cubic = x * float(_LINEAR), x * x * x * float(_CUBIC)
+    return _gated_slope(linear + cubic, linear + 3 * cubic, is_half), None
+
+
+@kaio.derivative(_exact_gelu)
+def _exact_gelu_slope(x: Any, is_half: bool) -> Any:
+    below: Any
+    if is_half:
+        root = kaio.fast.exp2(_polynomial(kaio.math.fmin(abs(x), _TAIL_END), _HALF_LOG_TAIL))
+        below, bell = (
+            np.where(x < 0, root * root, 1 - root * root),
+            kaio.fast.exp2(x * x * -_HALF_LOG2_E),
+        )
+    else:
+        below, bell = 0.5 * math.erfc(x * -float(_SQRT_HALF)), math.exp(-0.5 * x * x)
+    return below + x * bell * (1 / math.sqrt(2 * math.pi)), None
 
 
 def _results(names: tuple[str, ...], arguments: tuple[View, ...], *options: Any) -> list[Result]:
@@ -212,17 +249,17 @@ def _results(names: tuple[str, ...], arguments: tuple[View, ...], *options: Any)
     return [Result(dtype, common_shape(names, arguments))]
 
 
-def _plan_gelu(plan: Plan, arguments: tuple[View], outputs: tuple[View], approximate: str) -> None:
-    add_elementwise(
-        plan, Work(_gelu if approximate == "none" else _gelu_by_tanh), arguments, outputs
-    )
+def _gelu_work(arguments: tuple[View], approximate: str) -> Work:
+    return Work(_gelu if approximate == "none" else _gelu_by_tanh)
 
 
-def _plan_silu_gate(plan: Plan, arguments: tuple[View, View], outputs: tuple[View]) -> None:
-    add_elementwise(plan, Work(_silu_gate), arguments, outputs)
+def _op(name: str, names: tuple[str, ...], work_for: Callable[..., Work]) -> PlannedOperator:
+    def add_launch(plan: Plan, arguments: Any, outputs: tuple[View], *options: Any) -> None:
+        add_elementwise(plan, work_for(arguments, *options), arguments, outputs)
+
+    results, backward = functools.partial(_results, names), ElementwiseBackward(name, work_for)
+    return PlannedOperator(name, results, add_launch, arrays=names, backward=backward)
 
 
-GELU = PlannedOperator("gelu", functools.partial(_results, ("x",)), _plan_gelu, arrays=("x",))
-SILU_GATE = PlannedOperator(
-    "silu_gate", functools.partial(_results, ("gate", "up")), _plan_silu_gate, arrays=("gate", "up")
-)
+GELU = _op("gelu", ("x",), _gelu_work)
+SILU_GATE = _op("silu_gate", ("gate", "up"), lambda _: Work(_silu_gate))

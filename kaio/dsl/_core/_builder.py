@@ -26,6 +26,17 @@ T = TypeVar("T")
 REGISTER_PREFIX = {"pred": "p", "b16": "h", "b32": "r", "b64": "rd", "f32": "f", "f64": "fd"}
 
 
+class Gradient(NamedTuple):
+    """Asks for the backward of a kernel. Its last parameter has the arrays for the gradients."""
+
+    #: The paths of the arrays whose gradients it adds to, and of those whose gradients it is given.
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    #: Its grid and its block have only one axis.
+    is_flat: bool
+    is_deterministic: bool
+
+
 class Options(NamedTuple):
     """Everything but the arguments that decides what code a kernel becomes."""
 
@@ -47,6 +58,7 @@ class Options(NamedTuple):
     fixed_sizes: tuple[tuple[Axis, int], ...] = ()
     #: The calls whose NumPy arrays an earlier trace needed to hold run-time values.
     array_makers: frozenset[Hashable] = frozenset()
+    gradient: Gradient | None = None
 
 
 class BasicBlock:
@@ -163,6 +175,14 @@ class Builder:
         #: The arrays that fragments take to overlap no written one, which the launch checks.
         self.read_only: set[str] = set()
         self.fragment_notes: tuple[FragmentNote, ...] = ()
+        #: Whether gradients are wanted of what is being traced, and the links noted, by id.
+        self.records_links = options.gradient is not None
+        self.links: dict[int, tuple[ir.Instr, Any]] = {}
+        #: The registers that hold `global_idx.x`, and the accesses to rows at that index, by id.
+        self.global_indices: list[ir.Reg | None] = []
+        self.own_rows: set[int] = set()
+        #: The shared variables whose contents matter only within one operation.
+        self.scratch: set[str] = set()
         #: The array arguments, so that TMA can tell a whole argument from a view.
         self.arguments: list[object] = []
         self.arrays_made = 0
@@ -196,6 +216,10 @@ class Builder:
         instr = ir.Instr(_pseudo.form(mnemonic), operands, guard, self.loc())
         self.body.append(instr)
         return instr
+
+    def packs(self, dtype: ScalarType) -> bool:
+        """Whether several elements may share a register. A backward follows each one alone."""
+        return dtype.itemsize >= 4 or self.options.gradient is None
 
     @property
     def size(self) -> int:

@@ -4,7 +4,7 @@ A `Value` has operators, and scalar code calls maths functions and traces loops,
 are built on top of it. The tracer therefore hands the builder an object that provides them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 #: Stands for `Value`, which is defined above the builder.
@@ -34,6 +34,12 @@ class Semantics(Protocol[V]):
 
     def call_maths(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a function of `math`, or one of NumPy's for single numbers."""
+
+    def merge_arrays(self, items: Sequence[Any], merger: Any, name: Any) -> Any:
+        """Merge a thread's arrays, and zeros that meet them, where paths join."""
+
+    def call_with_rule(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call a function and record its derivative, or return NotImplemented if it needs none."""
 
     def traceable(self, function: Any, library: bool = False) -> Callable[..., Any]:
         """Return a function that traces `function`. kaio's own are `library`."""

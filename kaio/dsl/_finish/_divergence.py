@@ -43,7 +43,7 @@ def check_divergent_collectives(code: Builder) -> None:
     body = list(_walk([code.prologue, code.body]))
     checks = {at: each for at, each in enumerate(body) if type(each) is CollectiveCheck}
     for team in {each.team for each in checks.values()}:
-        parted = _divergence(code, body, team).parted
+        parted = divergence(code, body, team).parted
         for check in (each for at, each in checks.items() if each.team == team and at in parted):
             check.clear()
             code.computed.clear()  # it holds results that come later in the same block
@@ -54,7 +54,7 @@ def check_divergent_collectives(code: Builder) -> None:
 def refuse_divergent_teams(code: Builder) -> None:
     body = list(_walk([code.prologue, code.body]))
     checks = {at: each for at, each in enumerate(body) if type(each) is TeamCheck}
-    found = {team: _divergence(code, body, team) for team in {e.team for e in checks.values()}}
+    found = {team: divergence(code, body, team) for team in {e.team for e in checks.values()}}
     for at, check in checks.items():
         team, (parted, varying) = check.team, found[check.team]
         source = next((varying[reg] for reg in check.scalars if reg in varying), None)
@@ -81,14 +81,14 @@ def _line(instr: ir.Instr) -> str:
     return f"line {instr.loc.line} (`{instr.loc.text}`)" if instr.loc else "the thread's index"
 
 
-class _Divergence(NamedTuple):
+class Divergence(NamedTuple):
     #: The positions that only some threads of a team may reach, each with the branch to blame.
     parted: dict[int, ir.Instr]
     #: The registers that may differ between its threads, each with an instruction that sets it.
     varying: dict[ir.Reg, ir.Instr]
 
 
-def _divergence(code: Builder, body: Sequence[Any], team: str) -> _Divergence:
+def divergence(code: Builder, body: Sequence[Any], team: str) -> Divergence:
     labels = label_positions(body)
     instrs = instructions(body)
     readers: defaultdict[ir.Reg, list[int]] = defaultdict(list)
@@ -112,7 +112,7 @@ def _divergence(code: Builder, body: Sequence[Any], team: str) -> _Divergence:
             pending += [n for n in region if n not in parted and n not in targets]
             parted |= {n: instrs[at] for n in region if n not in parted}
     written = ((reg, instrs[at]) for at in varying for reg in instrs[at].registers()[1])
-    return _Divergence(parted, dict(written))
+    return Divergence(parted, dict(written))
 
 
 def _is_divergent(instr: ir.Instr) -> bool:

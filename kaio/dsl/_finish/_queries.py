@@ -1,11 +1,13 @@
 """Finds the instructions, labels and run-time loops in a finished body."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple, TypeGuard
 
 from kaio import ir
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import Operand
+from kaio.ir.isa import Effect
 
 #: The instructions that ptxas expands into code with a branch.
 WITH_BRANCHES = {f"{op}.rn.f{bits}" for op in ("div", "sqrt", "rcp") for bits in (32, 64)}
@@ -80,3 +82,23 @@ def can_wait_for_exited_warp(statement: Statement) -> bool:
     if is_a(statement, "bar") or is_a(statement, "barrier"):
         return statement.form.position("threads", statement.operands) is not None
     return is_a(statement, "setmaxnreg")
+
+
+def variables_behind(instrs: Iterable[ir.Instr]) -> dict[ir.Reg, set[str]]:
+    """Return the variables from whose addresses each register may be computed."""
+    results: defaultdict[ir.Reg, list[ir.Reg]] = defaultdict(list)
+    pending: list[tuple[ir.Reg, str]] = []
+    for instr in instrs:
+        if not instr.form.effect & (Effect.READS | Effect.WRITES):
+            reads, writes = instr.registers()
+            for reg in reads:
+                results[reg] += writes
+            names = [each.name for each in instr.operands if type(each) is ir.Symbol]
+            pending += [(reg, name) for reg in writes for name in names]
+    origins: defaultdict[ir.Reg, set[str]] = defaultdict(set)
+    while pending:
+        reg, name = pending.pop()
+        if name not in origins[reg]:
+            origins[reg].add(name)
+            pending += [(result, name) for result in results[reg]]
+    return origins

@@ -5,12 +5,17 @@ One therefore needs a fence if it can follow an ordinary access to a tile that T
 known only once the whole kernel has been traced.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from kaio import ir
 from kaio.dsl._core._builder import KernelSetup, StatementList, flatten
-from kaio.dsl._finish._queries import instructions, is_a, jump_target, label_positions
+from kaio.dsl._finish._queries import (
+    instructions,
+    is_a,
+    jump_target,
+    label_positions,
+    variables_behind,
+)
 from kaio.ir._nodes import Statement
 from kaio.ir._operands import registers
 from kaio.ir.isa import Effect
@@ -26,7 +31,7 @@ def with_refill_fences(body: list[Statement], setup: KernelSetup) -> list[Statem
     copies = {at: i for at, i in copies.items() if i.form.position("mbar", i.operands) is not None}
     if not copies:
         return body
-    origins = _variables_behind(instrs.values())
+    origins = variables_behind(instrs.values())
 
     def variables(instr: ir.Instr, role: str | None = None) -> set[str]:
         at = instr.form.position(role, instr.operands) if role else None
@@ -73,26 +78,6 @@ def _is_barrier(instr: ir.Instr) -> bool:
 def _is_fence(instr: ir.Instr) -> bool:
     modifiers = instr.form.modifiers
     return modifiers.get("proxy") == "async" and modifiers.get("space") != "global"
-
-
-def _variables_behind(instrs: Iterable[ir.Instr]) -> dict[ir.Reg, set[str]]:
-    """Return the variables from whose addresses each register may be computed."""
-    results: defaultdict[ir.Reg, list[ir.Reg]] = defaultdict(list)
-    pending: list[tuple[ir.Reg, str]] = []
-    for instr in instrs:
-        if not instr.form.effect & _ACCESSES:
-            reads, writes = instr.registers()
-            for reg in reads:
-                results[reg] += writes
-            names = [each.name for each in instr.operands if type(each) is ir.Symbol]
-            pending += [(reg, name) for reg in writes for name in names]
-    origins: defaultdict[ir.Reg, set[str]] = defaultdict(set)
-    while pending:
-        reg, name = pending.pop()
-        if name not in origins[reg]:
-            origins[reg].add(name)
-            pending += [(result, name) for result in results[reg]]
-    return origins
 
 
 def _reachable(

@@ -182,7 +182,7 @@ class Merge:
             return self.scalar([number(item) for item in items])
         is_mixed = any(type(item) is not type(first) for item in items)
         if any(map(_is_array, items)) and (is_mixed or not _are_laid_out_alike(items)):
-            return semantics().merge_arrays(items, self, name)  # type: ignore[attr-defined]
+            return semantics().merge_arrays(items, self, name)
         if is_mixed:
             return UNSET
         if isinstance(first, TracedObject):

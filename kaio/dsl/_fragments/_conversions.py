@@ -107,7 +107,9 @@ def buffer(
         steps[at], size = size, size * shape[at]
         if pads and at == order[0] and size * dtype.itemsize % _BANK_PERIOD == 0 and order[1:]:
             size += (VECTOR_BYTES << (dtype.itemsize >= 4)) // dtype.itemsize
-    arena = emission().arena(threads, is_small=size * dtype.itemsize <= SMALL_BYTES * threads)
+    arena = emission().arena(
+        threads, is_small=size * dtype.itemsize <= SMALL_BYTES * threads, use=dtype
+    )
     with arena.borrowing(size * dtype.itemsize) as base:
         roots = frozenset([arena.variable])
         yield ArrayValue("the fragment", dtype, "shared", base, 0, shape, tuple(steps), roots)

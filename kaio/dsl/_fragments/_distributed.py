@@ -143,7 +143,7 @@ def check_size(layout: Layout, dtype: ScalarType) -> None:
 
 
 def _packed_axis(dtype: ScalarType, layout: Layout) -> int | None:
-    if dtype.itemsize >= 4 or dtype is boolean:
+    if dtype.itemsize >= 4 or dtype is boolean or not builder().packs(dtype):
         return None
     fitting = (at for at, axis in enumerate(layout.axes) if axis.run * dtype.itemsize % 4 == 0)
     return max(fitting, default=None)

@@ -261,7 +261,7 @@ def converted(data: Distributed, dtype: ScalarType) -> Distributed:
         return pure(lambda each: conversion(each, dtype), [data], "astype")  # type: ignore[no-any-return]
     call = Call("astype", [data])
     (elements,), layout = call.grids(), call.layout
-    if layout.axes[-1].run % 2:
+    if layout.axes[-1].run % 2 or not builder().packs(dtype):
         return call.finished(applied(lambda e: conversion(e, dtype), [elements], True))  # type: ignore[no-any-return]
     pair = f16x2 if dtype is f16 else bf16x2  # one instruction converts two
     return Distributed(dtype, layout, tuple(pair(*e).packed_bits for e in elements.reshape(-1, 2)))

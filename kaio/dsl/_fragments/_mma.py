@@ -25,7 +25,12 @@ from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar._promote import describe, storable
 from kaio.dsl._tensor_cores import _instructions as instructions
 from kaio.dsl._tensor_cores import _operands as operands
-from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
+from kaio.dsl._tensor_cores._requirements import (
+    declared_threads,
+    require_no_backward,
+    require_target,
+    whole_number,
+)
 from kaio.dsl._tensor_cores._tile import matrix_tile
 from kaio.dsl._thread_arrays._array import grid_of
 from kaio.ir._targets import WARP_SIZE
@@ -38,6 +43,7 @@ def _layout(
     shape: tuple[int, ...], count: Any, run: int = SUMS_RUN, turned: bool = False
 ) -> Layout:
     """Return the tensor cores' layout of a shape. A `turned` one is laid out as its transpose."""
+    require_no_backward("kaio.mma")
     warps: int = whole_number(count, "warps")
     if warps not in (1, 4):
         raise Refusal(f"a fragment is spread over 1 warp or the 4 of a warpgroup, not {warps}")

@@ -3,7 +3,10 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from kaio._types._dtypes import ScalarType, boolean, f32, i32, i64
 from kaio.dsl._core._refusal import Refusal
@@ -11,14 +14,18 @@ from kaio.dsl._core._value import Value, constant
 from kaio.dsl._fragments._elementwise import probe
 from kaio.dsl._fragments._reductions import Monoid
 from kaio.dsl._intrinsics._combiners import Terms
-from kaio.dsl._maths._elementary import maximum, minimum
 from kaio.dsl._python._calls import call
 from kaio.dsl._scalar._integers import select
 from kaio.dsl._scalar._operators import conversion
 from kaio.dsl._scalar._promote import describe, promote
 from kaio.dsl._thread_arrays._reductions import total_type
 
-_FUNCTIONS = {"sum": operator.add, "prod": operator.mul, "max": maximum, "min": minimum}
+_FUNCTIONS: dict[str, Any] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "max": partial(call, np.maximum),
+    "min": partial(call, np.minimum),
+}
 _FUNCTIONS |= {"any": operator.or_, "all": operator.and_}
 #: A user's function may widen its operands' types this often.
 _MOST_WIDENINGS = 4

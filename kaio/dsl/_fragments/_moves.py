@@ -64,6 +64,7 @@ def route(place: Place, layout: Layout) -> Route:
     own = [teams.first(each) for each in layout.axes]
     sizes = [each.size if each.is_padded else None for each in layout.axes]
     count = math.gcd(layout.axes[axis].run, VECTOR_BYTES // array.dtype.itemsize)
+    count = count if builder().packs(array.dtype) else 1
     start, extent = place.start[axis], array.shape[axis]
     if isinstance(array, Tile):
         while not (is_multiple(start, count) and extent % count == 0):
@@ -163,6 +164,8 @@ def _suits_matrix_moves(place: Place, layout: Layout, first_sm: int) -> bool:
     """Whether `ldmatrix` or `stmatrix` can move the box, in this orientation."""
     tile = place.array
     if not isinstance(tile, Tile) or builder().target.sm < first_sm or tile.dtype.itemsize > 4:
+        return False
+    if builder().options.gradient:  # a backward can follow only plain accesses
         return False
     rows, columns = layout.axes
     lanes = column_lanes(4 // tile.dtype.itemsize)

@@ -44,6 +44,7 @@ def are_odd(place: Place, layout: Layout) -> bool:
         and shape[-1] * itemsize >= _LEAST_ROW_BYTES
         and math.prod(shape) * itemsize <= _MOST_BYTES_PER_THREAD * layout.threads
         and itemsize < 4
+        and builder().packs(array.dtype)
         and not Window(place, (0,) * len(shape)).takes_vectors(len(shape) - 1, 4 // itemsize, False)
     )
 

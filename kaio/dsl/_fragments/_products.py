@@ -171,7 +171,7 @@ def _as_tile(data: Distributed, shape: Shape, turns: bool | None) -> Iterator[Ti
     rows, columns = shape[::-1] if is_turned else shape
     stored = rounded_up(rows, CORE_ROWS), rounded_up(columns, LEAST_SPAN // data.dtype.itemsize)
     nbytes = stored[0] * stored[1] * data.dtype.itemsize
-    with emission().arena(data.threads).borrowing(nbytes, TILE_ALIGNMENT) as base:
+    with emission().arena(data.threads, use=object()).borrowing(nbytes, TILE_ALIGNMENT) as base:
         tile = tile_at(base, "the operand", data.dtype, stored)[:rows, :columns]
         tile = tile.T if is_turned else tile
         axes = tuple(e._replace(size=n) for e, n in zip(data.layout.axes, shape, strict=True))

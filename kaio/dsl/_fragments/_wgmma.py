@@ -22,13 +22,19 @@ from kaio.dsl._tensor_cores import _instructions as instructions
 from kaio.dsl._tensor_cores._descriptors import check_operand
 from kaio.dsl._tensor_cores._instructions import WGMMA_COLUMNS, WGMMA_ROWS, copy_registers
 from kaio.dsl._tensor_cores._operands import MOST_SUMS, check_product
-from kaio.dsl._tensor_cores._requirements import declared_threads, require_target, whole_number
+from kaio.dsl._tensor_cores._requirements import (
+    declared_threads,
+    require_no_backward,
+    require_target,
+    whole_number,
+)
 from kaio.dsl._tensor_cores._tile import Tile, matrix_tile
 from kaio.dsl._tensor_cores._warpgroups import WARPGROUP, WARPS_PER_GROUP
 
 
 def _require_wgmma() -> None:
     require_target("kaio.wgmma", "sm_90a", "Other targets from sm_80 on have kaio.mma.")
+    require_no_backward("kaio.wgmma")
     declared_threads("kaio.wgmma", WARPGROUP)
 
 

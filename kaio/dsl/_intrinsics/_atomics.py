@@ -154,11 +154,13 @@ def _add(name: str, element: _Element, item: Any) -> Value:
     _require_type(name, element, dtype is not boolean, "Count in an integer array, or use or_.")
     term = _operand(name, element, item)
     term = -term if name == "sub" else term
-    if dtype is f32 and element.pointer.space == "global":
+    # A backward never runs a global addition, and needs it as one instruction.
+    is_undone = builder().options.gradient is not None and element.pointer.space == "global"
+    if dtype is f32 and element.pointer.space == "global" and not is_undone:
         return _add_keeping_subnormals(element, term)  # type: ignore[no-any-return]
     if dtype.bits >= 32:
         return element.atom(f"add.{dtype.name if dtype.is_float else f'u{dtype.bits}'}", term)
-    if dtype is f16 or (dtype is bf16 and builder().target.sm >= 90):
+    if dtype is f16 or (dtype is bf16 and (builder().target.sm >= 90 or is_undone)):
         return element.atom(f"add.noftz.{dtype}", term)
     return _update(element, lambda old: old + term)
 

@@ -22,6 +22,7 @@ from kaio.dsl._intrinsics._threads import barrier
 from kaio.dsl._intrinsics._user_combiner import UserCombiner, for_scan
 from kaio.dsl._memory import _access as access
 from kaio.dsl._memory._addressing import advance
+from kaio.dsl._memory._allocate import declare
 from kaio.dsl._scalar import _integers as integers
 from kaio.ir._targets import WARP_SIZE
 
@@ -53,18 +54,24 @@ class _Slots:
         # Each term has a column of its own, so that one vector load reads it from several slots.
         sizes = (_column_bytes(dtype.itemsize) for dtype in self.dtypes)
         *self._columns, needed = itertools.accumulate(sizes, initial=0)
+        if code.options.gradient:  # a backward replays rounds, and so can't keep turns
+            name, self._start = declare("shared", "block_scratch", 1, (needed,))
+            self._roots = frozenset([name])
+            code.scratch.add(name)
+            code.emit("bar.sync", ir.Imm(0))
+            return
         half = builtins.max(needed, usual)
         stem = "kaio_scratch" if half == usual else f"kaio_scratch_{half}"
         # Kept at run time, as a loop or a branch may hold an odd number of rounds.
         turn = ir.Reg(f"%{stem}_turn", "b32")
 
-        def declare() -> str:
+        def make() -> str:
             name = code.name(stem)
             code.variables.append(ir.Variable(name, "shared", "b32", half // 2, VECTOR_BYTES))
             code.emit("mov.b32", turn, ir.Imm(0))
             return name
 
-        name = code.once(("block scratch", half), declare)
+        name = code.once(("block scratch", half), make)
         code.emit("xor.b32", turn, turn, ir.Imm(half))
         start = emit_into(fresh(i32), "add.s32", compute(i32, "mov.u32", ir.Symbol(name)), turn)
         self._start, self._roots = start, frozenset([name])
@@ -89,8 +96,9 @@ class _Slots:
         return self.load(integers.extremum("min", collectives.lane(), _warps() - 1))
 
     def load_all(self, count: int) -> list[Terms]:
+        widest = VECTOR_BYTES if builtins.all(map(builder().packs, self.dtypes)) else 0
         columns = [
-            access.load(pointer, dtype, count, math.gcd(count * dtype.itemsize, VECTOR_BYTES))
+            access.load(pointer, dtype, count, widest and math.gcd(count * dtype.itemsize, widest))
             for pointer, dtype in self._pointers(0)
         ]
         return list(zip(*columns, strict=True))

@@ -5,6 +5,7 @@ from typing import Any
 from kaio import ir
 from kaio._types._dtypes import boolean, u16, u32
 from kaio.dsl._core._builder import builder
+from kaio.dsl._core._links import Shuffle, linked, recording
 from kaio.dsl._core._value import (
     Value,
     as_operand,
@@ -24,6 +25,10 @@ from kaio.ir._targets import WARP_SIZE
 def move(mode: str, value: Value, amount: Value | int, limit: Value | int) -> tuple[Value, Value]:
     """Return another lane's value and true, or this lane's and false if that is past `limit`."""
     code, dtype = builder(), value.dtype
+    if code.records_links and dtype.is_float and value.reg:
+        with recording(False):
+            moved, found = move(mode, value, amount, limit)
+        return linked(moved, Shuffle(value.reg, mode, as_operand(amount), as_operand(limit))), found
     if dtype is boolean or register_type(dtype) == "b16":
         word = convert(value if dtype is boolean else bitcast(value, u16), u32)
         word, found = move(mode, word, amount, limit)

@@ -89,6 +89,13 @@ def block_index(axis: int) -> Value:
     return special(f"ctaid.{'xyz'[axis]}", 0, builder().target.max_grid[axis] - 1)
 
 
+def _global_index(axis: int) -> Value:
+    index: Value = i64(block_index(axis)) * block_size(axis) + thread_index(axis)
+    if builder().options.gradient and axis == 0:
+        builder().global_indices.append(index.reg)
+    return index
+
+
 thread_idx = Axes("thread_idx", thread_index)
 """This thread's index in its block: `.x`, `.y` and `.z`, each an `i32`."""
 block_idx = Axes("block_idx", block_index)
@@ -97,7 +104,7 @@ block_dim = Axes("block_dim", block_size)
 """The threads of a block along each axis, as `i32`. A declared `block=` makes them constants."""
 grid_dim = Axes("grid_dim", grid_size)
 """The blocks of the grid along each axis, as `i32`."""
-global_idx = Axes("global_idx", lambda n: i64(block_index(n)) * block_size(n) + thread_index(n))
+global_idx = Axes("global_idx", _global_index)
 """This thread's index in the grid, `block_idx * block_dim + thread_idx`, as `i64` on each axis."""
 global_dim = Axes("global_dim", lambda n: i64(grid_size(n)) * block_size(n))
 """The threads of the grid along each axis, `grid_dim * block_dim`, as `i64`."""

@@ -12,7 +12,7 @@ from kaio.dsl._core._traced_object import TracedObject, sequence_length
 from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._core._weak import PYTHON, TYPED
 from kaio.dsl._maths._arguments import apply, load
-from kaio.dsl._python._calls import has_traced_values
+from kaio.dsl._python._calls import call, has_traced_values
 from kaio.dsl._python._hooks import iterate
 from kaio.dsl._scalar._operators import operate, operate_unary
 from kaio.dsl._scalar._promote import describe, number, with_weakness
@@ -160,7 +160,7 @@ def _on_each(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         rest = iter(scalars)
         given = [each if each is None else next(rest) for each in slots]
         named = dict(zip(kwargs, given[len(args) :], strict=True))
-        result = call_maths(function, *given[: len(args)], **named)
+        result = call(function, *given[: len(args)], **named)
         return result[()] if type(result) is np.ndarray else result
 
     return elementwise(on_scalars, *(each for each in slots if each is not None))

@@ -24,6 +24,8 @@ class Pointer(NamedTuple):
     guard: ir.Reg | None = None
     #: The 64-bit indices that it was reached by, if its array is small.
     indices: Sequence[ir.Reg] = ()
+    #: It lies in the row of an argument whose index is `global_idx.x`.
+    is_own: bool = False
 
     def operand(self, extra: int = 0) -> ir.Addr:
         base, offset = self.base, int(self.base.dtype.cast(self.offset + extra))
@@ -36,6 +38,8 @@ class Pointer(NamedTuple):
         code = builder()
         instr = code.emit(mnemonic, *operands, guard=self.guard)
         code.accesses[id(instr)] = instr, self.roots
+        if self.is_own:
+            code.own_rows.add(id(instr))
         code.valid_indices[id(instr)] = self.indices
         if any(type(each) is ir.Addr and each.base is self.base.reg for each in operands):
             code.alignments[id(instr)] = self.base.zeros

@@ -109,6 +109,8 @@ class ArrayValue(TracedObject):
     #: The run-time sizes that were chosen or cut from others, each with the arguments' axes that
     #: decide it.
     deciders: tuple[tuple[Value, frozenset[Axis]], ...] = ()
+    #: It lies in the row of an argument whose index is `global_idx.x`. Only a backward looks.
+    is_own: bool = False
     #: None if `is` can't tell which array this is.
     identity: Identity | None = attrs.field(init=False, factory=_new_identity)
 
@@ -211,6 +213,7 @@ class ArrayValue(TracedObject):
             roots=frozenset().union(*(each.roots for each in versions)),
             windows=self.windows if all(e.windows is self.windows for e in versions) else (),
             writable=all(each.writable for each in versions),
+            is_own=all(each.is_own for each in versions),
             holds_python_floats=all(each.holds_python_floats for each in versions),
         )
         identity, known = None, [each.identity for each in versions if each.identity]
@@ -234,6 +237,7 @@ class ArrayValue(TracedObject):
         if merged is not UNSET:
             loop.changed |= not tracked and old.identity is not None
             loop.changed |= (merged.roots, merged.writable) != (old.roots, old.writable)
+            loop.changed |= merged.is_own != old.is_own
             # The last pass may have kept a constant offset that has now moved into the address.
             loop.changed |= merged.offset != old.offset
         return merged
@@ -349,7 +353,7 @@ class ArrayValue(TracedObject):
             )
             refusal.array_makers = frozenset(builder().table_makers.get(self.roots, ()))
             raise refusal
-        return _access.Pointer(self.space, self.base, self.offset, self.roots)
+        return _access.Pointer(self.space, self.base, self.offset, self.roots, is_own=self.is_own)
 
     def load(self, index: Any, count: Any, fill: Any = None) -> tuple[Value, ...]:
         """Return `count` consecutive elements of the last axis, with any `fill` past its end."""
@@ -401,7 +405,15 @@ class ArrayValue(TracedObject):
             steps=strides,
             windows=windows,
             deciders=deciders,
+            is_own=self.is_own or (bool(keys) and self._is_own_row(keys[0])),
         )
+
+    def _is_own_row(self, index: Any) -> bool:
+        code = builder()
+        if not code.global_indices or type(index) is not Value:
+            return False
+        is_global = any(index.reg is each for each in code.global_indices)
+        return is_global and any(self is each for each in code.arguments)
 
     def __len__(self) -> int:
         return self.constant_shape(1)[0]

@@ -147,7 +147,12 @@ def _locate(array: View, key: Any, count: int, is_partial: bool) -> _Run:
     view = attrs.evolve(row, base=base, offset=row.offset + offset, shape=(count,))
     zeros = min(row.base.zeros, trailing_zeros(row.offset), trailing_zeros(count * itemsize))
     width = min(1 << zeros, VECTOR_BYTES)
-    if isinstance(step, Value) or step != 1 or width <= itemsize:
+    if (
+        isinstance(step, Value)
+        or step != 1
+        or width <= itemsize
+        or not builder().packs(array.dtype)
+    ):
         width = 0
     else:
         builder().vectorised |= array.roots

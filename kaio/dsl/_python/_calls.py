@@ -8,6 +8,7 @@ from typing import Any, get_origin
 import numpy as np
 
 from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType, scalar_type
+from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import usable
 from kaio.dsl._core._traced_object import TracedObject, traced_array
 from kaio.dsl._core._value import Value, semantics
@@ -53,6 +54,10 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kind = type(function)
     if kind is MethodType:
         return call(function.__func__, function.__self__, *args, **kwargs)
+    if builder().records_links:
+        result = semantics().call_with_rule(function, args, kwargs)
+        if result is not NotImplemented:
+            return result
     if replacement := _for_run_time_arrays(function, args, kwargs):
         return replacement(*args, **kwargs)
     if kind is FunctionType:

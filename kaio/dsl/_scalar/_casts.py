@@ -25,6 +25,7 @@ from kaio._types._dtypes import (
     u64,
 )
 from kaio.dsl._core._builder import builder
+from kaio.dsl._core._links import Opaque, linked, recording, with_partials
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, compute, constant, ptx_type, register_type
 from kaio.dsl._core._weak import TYPED
@@ -41,6 +42,10 @@ def cast_to(value: Value, dtype: ScalarType) -> Value:
         return value.but(weak=TYPED) if value.weak else value
     if value.is_constant:
         return constant(value.const, dtype)
+    if builder().records_links and source.is_float:
+        with recording(False):
+            result = cast_to(value, dtype)
+        return with_partials(result, [(value, None)] * dtype.is_float)
     if value.choice and dtype.is_float:  # f64 is slow on most GPUs, and constants convert for free
         condition, *sides = value.choice
         key = "converted", value.reg, dtype
@@ -130,6 +135,10 @@ def bitcast(value: Value, dtype: ScalarType) -> Value:
         )
     if source is dtype or (source.is_integer and dtype.is_integer):
         return cast_to(value, dtype)
+    if builder().records_links and value.reg and source.is_float:
+        with recording(False):
+            result = bitcast(value, dtype)
+        return linked(result, Opaque((value.reg,), "the bits of a float"))
     if value.is_constant:
         number = source.dtype.type(value.const).view(dtype.dtype).item()
         if number == number and value.const == value.const:  # a Python float may alter a NaN's bits

@@ -2,11 +2,13 @@
 
 import math
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
 from kaio._types._dtypes import ScalarType, bf16, boolean, f16, f32, f64, i32
 from kaio.dsl._core._builder import builder
+from kaio.dsl._core._links import recording, with_partials
 from kaio.dsl._core._origins import NeverSubnormal
 from kaio.dsl._core._value import Value, compute, constant, ptx_type
 from kaio.dsl._scalar import _integers as integers
@@ -51,7 +53,10 @@ def may_be_subnormal(value: Value) -> bool:
 def fused(a: Value, b: Value, c: Value) -> Value:
     """`a * b + c`, rounded once."""
     if a.dtype is bf16 and builder().target.sm < 80:
-        return cast_to(round_to_odd("fma.{}.f32", *(cast_to(v, f32) for v in (a, b, c))), bf16)
+        x, y, z = (cast_to(v, f32) for v in (a, b, c))
+        with recording(False):
+            total = round_to_odd("fma.{}.f32", x, y, z)
+        return cast_to(_linked(total, lambda: [(x, y), (y, x), (z, None)]), bf16)
     return _mark_if_never_subnormal(compute(a.dtype, f"fma.rn.{a.dtype}", a, b, c), c)
 
 
@@ -59,16 +64,28 @@ def negate(a: Value) -> Value:
     if a.is_constant:
         return constant(-a.const, a.dtype)
     if a.dtype is bf16:
-        return compute(bf16, "xor.b16", a, 0x8000)
+        return _linked(compute(bf16, "xor.b16", a, 0x8000), lambda: [(a, constant(-1, f32))])
     return compute(a.dtype, f"neg.{a.dtype}", a)
 
 
 def absolute(a: Value) -> Value:
     if a.is_constant:
         return constant(abs(a.const), a.dtype)
-    if a.dtype in (f16, bf16):
-        return compute(a.dtype, "and.b16", a, 0x7FFF)
-    return compute(a.dtype, f"abs.{a.dtype}", a)
+    is_half = a.dtype in (f16, bf16)
+    result = (
+        compute(a.dtype, "and.b16", a, 0x7FFF) if is_half else compute(a.dtype, f"abs.{a.dtype}", a)
+    )
+
+    def slope() -> Value:
+        one, zero = (constant(n, f32 if is_half else a.dtype) for n in (1, 0))
+        signs = (compare(op, a, constant(0, a.dtype)) for op in ("gt", "lt"))
+        return integers.select(next(signs), one, integers.select(next(signs), negate(one), zero))
+
+    return _linked(result, lambda: [(a, slope())])
+
+
+def _linked(result: Value, partials: Callable[[], list[tuple[Value, Value | None]]]) -> Value:
+    return with_partials(result, partials()) if builder().records_links else result
 
 
 def compare(op: str, a: Value, b: Value) -> Value:

@@ -96,6 +96,8 @@ def fail_if(failed: Value, kind: Literal["fault", "bounds"], *parts: Part) -> No
 
 def print_parts(*parts: Part) -> None:
     """Append a record to the log, if there is one with room."""
+    if builder().options.gradient:  # the forward launch has printed
+        return
     code, log = builder(), _log()
     done = code.label("printed")
     code.emit("bra", done, guard=(log == 0).register)

@@ -24,6 +24,14 @@ def require_target(what: str, sm: int | str, otherwise: str = "") -> None:
         raise DoesNotFit(f"{what} needs {needed}, and the target is {target}\n{otherwise}".strip())
 
 
+def require_no_backward(what: str) -> None:
+    if builder().options.gradient:
+        raise Refusal(
+            f"no backward can be derived through {what}\n"
+            "Multiply a team's fragments with @, or write the backward by hand."
+        )
+
+
 def declared_threads(what: str, team: int = 1) -> int:
     """Return the threads of the declared block, which must be whole warps and hold a `team`."""
     block = builder().options.block

@@ -212,7 +212,11 @@ class Tile(TracedObject):
         if misplaced.const:
             raise Refusal(f"index {element[1]}{text}")
         check(misplaced, "fault", "index ", typed(element[1]), text)
-        each = math.gcd(count, VECTOR_BYTES // self.dtype.itemsize)
+        each = (
+            math.gcd(count, VECTOR_BYTES // self.dtype.itemsize)
+            if builder().packs(self.dtype)
+            else 1
+        )
         return [view.pointer(*element, columns=n) for n in range(0, count, each)], each
 
     def _select(self, key: Any, count: int = 1) -> tuple["Tile", tuple[Index, Index] | None]:

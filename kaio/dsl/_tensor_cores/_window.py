@@ -159,6 +159,8 @@ class Window:
 
     def takes_vectors(self, axis: int, count: int, whole: bool) -> bool:
         """Whether runs of `count` are aligned. If `whole`, none may straddle the array's end."""
+        if not builder().packs(self.array.dtype):
+            return False
         itemsize, steps = self.array.dtype.itemsize, list(self._steps)
         if not isinstance(step := steps.pop(axis), int) or step != itemsize:
             return False

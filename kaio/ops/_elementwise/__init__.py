@@ -17,6 +17,8 @@ from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Number, Result, Shape, View, broadcast_shape
 from kaio._types._dtypes import ScalarType, device_conversion
 from kaio._types._signature import ConstSpec
+from kaio.ops._elementwise._gradients import ElementwiseBackward
+from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._elementwise._parameters import Binding, Parameters
 from kaio.ops._elementwise._types import Form, Typed, converted, infer, kinds_of
@@ -118,7 +120,9 @@ class Elementwise:
         # Wrapping in a partial makes any callable hashable, by identity, for the caches.
         self._function = function if type(function) is FunctionType else functools.partial(function)
         self._parameters = Parameters(function, self.__name__)
-        self._op = _Operator(self.__name__, _results, _plan)
+        self._op = _Operator(
+            self.__name__, _results, _plan, backward=ElementwiseBackward(self.__name__, _work)
+        )
         self._bindings: dict[Any, Binding] = {}
         self._usages = BoundedDict[Any, _Usage](_CACHED_USAGES)
 
@@ -246,7 +250,11 @@ def _results(arguments: tuple[Any, ...], usage: _Usage) -> list[Result]:
     return [Result(dtype, shape) for dtype in usage.typed_for(arguments).results]
 
 
+def _work(arguments: tuple[Any, ...], usage: _Usage) -> Work:
+    return usage.typed_for(arguments).work
+
+
 def _plan(plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View, ...], usage: _Usage) -> None:
     arrays = [each for each in arguments if type(each) is View]
     numbers = tuple(each for each in arguments if type(each) is Number)
-    add_elementwise(plan, usage.typed_for(arguments).work, arrays, outputs, numbers)
+    add_elementwise(plan, _work(arguments, usage), arrays, outputs, numbers)

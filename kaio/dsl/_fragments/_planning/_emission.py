@@ -1,7 +1,7 @@
 """The trace that follows a plan: it keeps the shared memory and the pipelines that are open."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -74,7 +74,7 @@ class Emission:
         self.plan = plan
         #: The pipeline of each `for` loop around the point being traced, if it has one.
         self._rings: list[Ring | None] = []
-        self._arenas: dict[tuple[int, bool], Arena] = {}
+        self._arenas: dict[Hashable, Arena] = {}
         #: The most stages that a loop was given without asking for them.
         self._deepest = 1
 
@@ -82,11 +82,16 @@ class Emission:
     def ring(self) -> Ring | None:
         return self._rings[-1] if self._rings else None
 
-    def arena(self, threads: int, is_small: bool = False) -> Arena:
-        """Return a team's memory. Small exchanges have their own, which needs fewer barriers."""
-        if (threads, is_small) not in self._arenas:
-            self._arenas[threads, is_small] = (SmallArena if is_small else Arena)(threads)
-        return self._arenas[threads, is_small]
+    def arena(self, threads: int, is_small: bool = False, use: Hashable = None) -> Arena:
+        """Return a team's memory. Small exchanges have their own, which needs fewer barriers.
+
+        A backward tells memory apart by its variable, so there each `use` gets another.
+        """
+        key = threads, is_small, use if builder().options.gradient else None
+        if key not in self._arenas:
+            self._arenas[key] = (SmallArena if is_small else Arena)(threads)
+            builder().scratch.add(self._arenas[key].variable)
+        return self._arenas[key]
 
     def _depth(self, loop: PlannedLoop) -> int:
         """Return as many stages as fit. Three will do if a second block then fits too."""

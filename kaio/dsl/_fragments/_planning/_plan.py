@@ -85,7 +85,7 @@ def make_plan(survey: Survey, written: frozenset[str] | None) -> Plan:
     staged = {
         node.site: graph.staged(node)
         for node in (*(each for each in feeding if each.load and each.load.is_tile), *demanded)
-        if node.load and not _obstacle(node, written)
+        if node.load and not _obstacle(node, written) and not code.options.gradient
     }
     graph.choose_layouts(products, tilings, staged)
     shared = {each.variable: each for each in code.declared}
@@ -130,7 +130,7 @@ def _planned(
 
 def checked(loop: PlannedLoop) -> PlannedLoop:
     """Refuse a loop that asks for stages, and has nothing to fetch early."""
-    if (loop.stages or 1) > 1 and not loop.loads:
+    if (loop.stages or 1) > 1 and not loop.loads and not builder().options.gradient:
         reasons = "; ".join(dict.fromkeys(loop.obstacles)) or "it loads no fragment"
         refusal = Refusal(
             f"this loop can't have {loop.stages} stages: {reasons}\n"

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from kaio import ir
 from kaio._types._dtypes import ScalarType, f32
 from kaio._types._signature import VECTOR_BYTES
+from kaio.dsl._core._builder import builder
 from kaio.dsl._fragments._planning._layout import Axis, Digit, Layout, digits, primes
 from kaio.dsl._tensor_cores._operands import ELEMENTS, STEP_BYTES
 from kaio.dsl._tensor_cores._warpgroups import WARPGROUP, WARPS_PER_GROUP
@@ -69,6 +70,8 @@ def rounded_up(size: int, unit: int) -> int:
 
 
 def uses_tensor_cores(target: ir.Target, dtype: ScalarType, tf32: bool) -> bool:
+    if builder().options.gradient:  # a backward can follow only multiply-adds
+        return False
     first_sm = 89 if dtype.is_float and dtype.bits == 8 else 80
     return dtype in ELEMENTS and target.sm >= first_sm and (tf32 or dtype is not f32)
 
