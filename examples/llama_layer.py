@@ -1,4 +1,4 @@
-"""A Llama decoder layer from kaio's ops and one custom kernel, checked and timed against torch.
+"""A Llama decoder layer from kaio's ops, checked and timed against torch.
 
 It needs PyTorch. On a GPU it has the sizes of Llama 3 8B. With --small, or with no GPU, it only
 checks a small layer.
@@ -14,11 +14,9 @@ import torch
 import torch.nn.functional as F
 
 import kaio
-import kaio.torch
-from kaio import Array2D, Array4D, f32, i32, ops
+from kaio import ops
 
 EPS = 1e-5
-RUN = 8  # elements that a thread moves at a time
 
 
 class Sizes(NamedTuple):
@@ -49,53 +47,6 @@ class Cache(NamedTuple):
     sin: torch.Tensor
 
 
-@kaio.kernel(block=(8, 16))
-def rotate_and_cache(
-    qkv: Array4D,
-    keys: Array4D,
-    values: Array4D,
-    cos: Array2D[f32],
-    sin: Array2D[f32],
-    start: i32,
-    q: Array4D,
-):
-    """Turn the queries and keys by their positions, and put the keys and values in the cache."""
-    batch, token = divmod(kaio.block_idx.x, qkv.shape[1])
-    head, position, half = kaio.global_idx.y, start + token, qkv.shape[3] // (2 * RUN) * RUN
-    heads, key_heads = q.shape[1], keys.shape[1]
-    if head >= qkv.shape[2]:
-        return
-    if head < heads:
-        target = q[batch, head, token]
-    elif head < heads + key_heads:
-        target = keys[batch, head - heads, position]
-    else:
-        target = values[batch, head - heads - key_heads, position]
-
-    source = qkv[batch, token, head]
-    for i in range(RUN * kaio.thread_idx.x, half, RUN * kaio.block_dim.x):
-        xs, ys = source.load(i, RUN), source.load(half + i, RUN)
-        if head < heads + key_heads:
-            turns = cos.load((position, i), RUN), sin.load((position, i), RUN)
-            terms = list(zip(xs, ys, *turns, strict=True))
-            xs = tuple([q.dtype(x * c - y * s) for x, y, c, s in terms])
-            ys = tuple([q.dtype(y * c + x * s) for x, y, c, s in terms])
-        target.store(i, xs)
-        target.store(half + i, ys)
-
-
-def new_queries(call):
-    batch, tokens, heads, dim = call.qkv.shape
-    return call.qkv.new_empty(batch, tokens, heads - 2 * call.keys.shape[1], dim).transpose(1, 2)
-
-
-rotary = kaio.torch.custom_op(
-    rotate_and_cache,
-    grid=lambda call: (call.qkv.shape[0] * call.qkv.shape[1], kaio.cdiv(call.qkv.shape[2], 16)),
-    outputs={"q": new_queries},
-)
-
-
 def plus(total, residual):
     return total + residual
 
@@ -104,9 +55,15 @@ def kaio_layer(x, weights, cache, start):
     """`x` is [batch, tokens, hidden], and its first token has the position `start`."""
     (batch, tokens, _), end = x.shape, start + x.shape[1]
     qkv = ops.matmul(ops.rms_norm(x, weights.attention_norm, EPS), weights.qkv.T)
-    q = rotary(qkv.view(batch, tokens, -1, cache.keys.shape[3]), *cache, start)
-    mixed = torch.empty_like(q)  # which keeps the heads of each token together
-    ops.attention(q, cache.keys[:, :, :end], cache.values[:, :, :end], causal=True, out=mixed)
+    key_heads, dim = cache.keys.shape[1], cache.keys.shape[3]
+    heads = qkv.view(batch, tokens, -1, dim).transpose(1, 2)
+    q, k, v = heads.tensor_split((-2 * key_heads, -key_heads), dim=1)
+    # Like q, these keep the heads of each token together.
+    turned, mixed = torch.empty_like(q), torch.empty_like(q)
+    places = turned, cache.keys[:, :, start:end], cache.values[:, :, start:end]
+    ops.rope(q, k, cache.cos[start:], cache.sin[start:], v=v, out=places)
+    k, v = cache.keys[:, :, :end], cache.values[:, :, :end]
+    ops.attention(turned, k, v, causal=True, out=mixed)
     mixed = mixed.transpose(1, 2).reshape(batch, tokens, -1)
     x = ops.matmul(mixed, weights.attention_out.T, epilogue=plus, operands=(x,))
     both = ops.matmul(ops.rms_norm(x, weights.mlp_norm, EPS), weights.gate_and_up.T)

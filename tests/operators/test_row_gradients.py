@@ -89,6 +89,14 @@ def test_each_kernel_with_large_means(device, place, monkeypatch, request, op, n
     assert all(map(torch.equal, first, second))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("length", [200, 8192, 24000, 50257, 70000])
+def test_many_rows_for_each_rule(place, op, dtype, length):
+    check(op, inputs_for(op, (2**23 // length, length), dtype, place))
+
+
 def test_compiled(place, compiled):
     inputs = inputs_for(ops.rms_norm, (37, 40), torch.bfloat16, place)
     check_in_torch(compiled(lambda *x: ops.rms_norm(*x)), REFERENCES[ops.rms_norm], inputs)

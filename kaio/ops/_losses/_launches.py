@@ -13,8 +13,9 @@ from kaio.ops._rows._shares import run_width, working_type
 from kaio.ops._rows._team import Team
 
 #: The most threads that share a row's loss, and that share a stretch of its gradient.
-_LOSS_LANES, _GRADIENT_LANES = 256, 256
-_LOSS_RUNS, _GRADIENT_RUNS = 4, 2
+_LOSS_LANES, _GRADIENT_LANES = 256, 128
+#: The loads that a thread has in flight: of vectors, and of single elements.
+_VECTOR_LOADS, _SINGLE_LOADS = 4, 16
 
 
 class Settings(NamedTuple):
@@ -38,8 +39,8 @@ def checked_loss(name: str, rows: View, classes: Any, targets: View, settings: S
     return Result(working_type(rows.dtype), targets.shape if settings.reduction == "none" else ())
 
 
-def _config(logits: View, width: int, most_lanes: int, most_runs: int) -> _kernels.Config:
-    runs, most_runs = logits.shape[-1] // width, most_runs if width > 1 else 4 * most_runs
+def _config(logits: View, width: int, most_lanes: int) -> _kernels.Config:
+    runs, most_runs = logits.shape[-1] // width, _VECTOR_LOADS if width > 1 else _SINGLE_LOADS
     # Use enough lanes that together they read whole 32-byte sectors.
     lanes = min(power_of_two(max(kaio.cdiv(runs, most_runs), min(runs, 8))), most_lanes)
     own = min(power_of_two(kaio.cdiv(runs, lanes)), most_runs)
@@ -54,7 +55,7 @@ def add_losses(
     singles = targets.with_new_axis(0), losses.with_new_axis(0)
     logits, targets, losses, stats = _merged(logits, *singles, stats)
     lanes = _LOSS_LANES if rows > 2 * plan.info.multiprocessors else 1024
-    config = _config(logits, run_width(logits, []), lanes, _LOSS_RUNS)
+    config = _config(logits, run_width(logits, []), lanes)
     kernel = _kernels.losses(config, settings.label_smoothing > 0)
     grid = kaio.cdiv(rows, config.team.per_block)
     plan.launch(kernel, grid, logits, targets, *settings[:2], rows, losses, stats)
@@ -72,7 +73,7 @@ def add_gradients(
     """`scales` has the gradient of each row's loss."""
     rows, singles = math.prod(targets.shape), (targets.with_new_axis(0), scales.with_new_axis(0))
     logits, targets, scales, stats, out = _merged(logits, *singles, stats, out)
-    config = _config(logits, run_width(logits, [out]), _GRADIENT_LANES, _GRADIENT_RUNS)
+    config = _config(logits, run_width(logits, [out]), _GRADIENT_LANES)
     grid = kaio.cdiv(rows, config.team.per_block) * kaio.cdiv(logits.shape[-1], config.stretch)
     arguments = logits, targets, *settings[:2], rows, stats, scales, out
     plan.launch(_kernels.gradients(config), grid, *arguments)

@@ -1,4 +1,4 @@
-"""Chooses the teams of the backwards, and plans their launches."""
+"""Chooses the teams of the backwards, and plans their launches. It was tuned on an H200."""
 
 import math
 from typing import Any
@@ -17,9 +17,11 @@ from kaio.ops._rows._team import Team
 from kaio.runtime import DeviceInfo
 
 INPUTS = "x", "weight", "bias"
-#: The threads on a multiprocessor, each of which then has 128 registers.
-_THREADS = 512
-_MAX_STAGES = 2
+#: The threads on a multiprocessor, and the elements of a row that fit in each one's 128 registers.
+_THREADS, _ELEMENTS = 512, 16
+#: Each team stores partial sums, so kernels that have them run as one wave of blocks. Others run as
+#: this many, which balances the multiprocessors better.
+_WAVES = 32
 
 
 def add_launches(
@@ -34,7 +36,7 @@ def add_launches(
     grad, x, *rest = merge_leading_axes([grad, x, *([dx] if dx else [])])
     rows, length, dtype = math.prod(x.shape[:-1]), x.shape[-1], working_type(x.dtype)
     width = run_width(x, [grad, *rest, *([weight] if weight else [])])
-    config, blocks = choose(plan.info, rows, length // width, width, x.dtype.itemsize, any(sums))
+    config, blocks = choose(plan.info, formula, length // width, width, x.dtype.itemsize, any(sums))
     stretches, summaries = max(kaio.cdiv(length, config.stretch), config.team.blocks), None
     if rows and stretches > config.team.blocks:
         records = plan.temporary(dtype, (rows, stretches, 1 + formula.summary_size))
@@ -55,25 +57,32 @@ def add_launches(
 
 
 def choose(
-    info: DeviceInfo, rows: int, runs: int, width: int, itemsize: int, has_sums: bool
+    info: DeviceInfo, formula: type[Gradient], runs: int, width: int, itemsize: int, has_sums: bool
 ) -> tuple[Config, int]:
     """Return the kernel for rows of this many runs, and the most blocks that it should have."""
-    most_runs = {1: 8, 2: 4, 4: 4, 8: 2}[width] if itemsize < 8 else 4 // width * 2
-    threads = power_of_two(max(kaio.cdiv(runs, most_runs), min(runs, 4 if width > 1 else 8)))
-    if threads <= 256 or (threads <= _THREADS and not info.max_cluster):
-        team = Team(threads)
-    elif threads <= _THREADS * min(info.max_cluster, PORTABLE_CLUSTER):
-        blocks = min(threads // 256, PORTABLE_CLUSTER)
-        team = Team(threads // blocks, blocks)
-    else:
-        team = _streaming.TEAM
+    # With many sums over a row, fewer threads that each take more spend less time in shuffles.
+    factor = 2 if formula.summary_size > 2 and width > 1 else 1
+    threads, most_runs = _THREADS // factor, factor * _ELEMENTS // (width * max(itemsize // 4, 1))
+    team = _team(info, runs, most_runs, threads, least=4 if width > 1 else 8)
     own = min(kaio.cdiv(runs, team.lanes * team.blocks), most_runs)
-    own += own % 2 if own > 4 else 0  # rounding up means fewer kernels to compile
-    min_blocks = _THREADS // team.block_threads
+    own += -own % (most_runs // 4) if own > 4 else 0  # rounding up means fewer kernels to compile
+    min_blocks = threads // team.block_threads
     stage_bytes = 2 * team.block_threads * own * width * itemsize
     room = (info.max_shared // min_blocks - RESERVE) // stage_bytes
-    stages = min(room, _MAX_STAGES) if width > 1 and info.target.sm >= 80 else 0
-    blocks = info.multiprocessors * min_blocks
+    stages = min(room, 2 if has_sums else 1) if width > 1 and info.target.sm >= 80 else 0
+    blocks = info.multiprocessors * min_blocks * (1 if has_sums else _WAVES)
     if team.blocks > 2:  # a cluster stays in one group of multiprocessors, so some are left idle
         blocks = blocks * 7 // 8
     return Config(team, width, own, min_blocks, stages), blocks
+
+
+def _team(info: DeviceInfo, runs: int, most_runs: int, most_lanes: int, least: int) -> Team:
+    """Return a team that holds a row, or else the one that streams it."""
+    size = power_of_two(max(kaio.cdiv(runs, most_runs), min(runs, least)))
+    if size > most_lanes * max(min(info.max_cluster, PORTABLE_CLUSTER), 1):
+        return _streaming.TEAM
+    if size < most_lanes or not info.max_cluster:
+        return Team(size)
+    # Pairs of blocks leave no multiprocessor idle. Larger clusters do best with small blocks.
+    blocks = 2 if size <= 2 * most_lanes else min(info.max_cluster, PORTABLE_CLUSTER)
+    return Team(size // blocks, blocks)
