@@ -4,10 +4,11 @@ Nothing here imports torch before the user has. The `torch` extra allows only th
 these hooks were tested with.
 """
 
+import contextlib
 import functools
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 #: The first and the last version whose tensor guards are known to check what kaio needs.
@@ -53,14 +54,52 @@ def torch_mode_is_active() -> bool:
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
         or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
     )
+
+
+def autocast_is_on() -> bool:
+    """Whether `torch.autocast` is on for any kind of device."""
+    return is_imported("torch") and bool(imported.torch._C._is_any_autocast_enabled())
+
+
+def without_autocast() -> contextlib.AbstractContextManager[Any]:
+    return imported.torch._C._DisableAutocast() if autocast_is_on() else contextlib.nullcontext()
+
+
+def in_func_transform() -> bool:
+    """Whether this is within a transform of `torch.func`, which wraps the tensors it follows."""
+    return bool(sys.modules["torch"]._C._are_functorch_transforms_active())
+
+
+def is_vmapped_last(tensors: Iterable[Any]) -> bool:
+    """Whether the innermost transform that has wrapped any of these tensors is a `vmap`."""
+    core = sys.modules["torch"]._C._functorch
+    return bool(core.is_batchedtensor(max(tensors, key=core.maybe_get_level)))
+
+
+def needs_grad_at_some_level(tensor: Any) -> bool:
+    """Whether a tensor needs a gradient, for any transform that wraps it or for plain autograd."""
+    core = sys.modules["torch"]._C._functorch
+    while not tensor.requires_grad and core.is_functorch_wrapped_tensor(tensor):
+        tensor = core.get_unwrapped(tensor)
+    return bool(tensor.requires_grad)
+
+
+def unwrap_if_dead(tensor: Any) -> Any:
+    """Remove the wrapper of a transform that has ended, as that of `torch.func.vjp` has."""
+    return sys.modules["torch"]._C._functorch.unwrap_if_dead(tensor)
+
+
+def in_backward() -> bool:
+    return bool(sys.modules["torch"]._C._current_graph_task_id() != -1)
 
 
 def in_autograd_function() -> bool:
     """Whether this is within the `forward` or `backward` of a `torch.autograd.Function`."""
     torch = sys.modules["torch"]
     in_forward = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-    return in_forward or torch._C._current_graph_task_id() != -1
+    return in_forward or in_backward()
 
 
 def version_of(tensor: Any) -> int:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from kaio._errors import ArgumentError
 from kaio._operators._backward import Backward
+from kaio._operators._splitting import Splitting
 from kaio._operators._views import Result, View
 from kaio.ir import Target
 
@@ -59,6 +60,8 @@ class Operator(abc.ABC):
     backward_advice = ""
     #: Whether `infer_outputs` runs the user's code.
     has_output_functions = False
+    #: Without one, `vmap` loops. Only an operator that has one takes DTensors.
+    splitting: Splitting | None = None
 
     def __init__(self, name: str, backward: Backward | None) -> None:
         self.name, self.backward = name, backward

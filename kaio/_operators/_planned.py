@@ -13,13 +13,14 @@ from kaio._operators._call import Call, Pair, check_outs, is_number, out_names
 from kaio._operators._functions import options_like
 from kaio._operators._operator import Effects, Framework, Named, Operator, Options
 from kaio._operators._plan import Plan, Runner, allocator
+from kaio._operators._splitting import Splitting
 from kaio._operators._tracers import (
     framework_for,
     is_spread_by_jax,
     is_traced_by_jax,
 )
 from kaio._operators._views import Argument, Number, Result, View
-from kaio._torch_hooks import torch_mode_is_active
+from kaio._torch_hooks import autocast_is_on, torch_mode_is_active
 from kaio.runtime import Device
 from kaio.runtime._arrays._adapters import adapter_for, not_an_array
 from kaio.runtime._arrays._adapters._base import Fingerprint, Maker
@@ -45,7 +46,8 @@ class PlannedOperator(Operator):
     `results(arguments, *options)` checks views of the arguments and returns a `Result` for each
     output. `plan(made, arguments, outputs, *options)` adds the launches, unless all are empty.
     The arguments in `arrays` must be arrays, and others may be numbers or None as well. An output
-    may be the very same array as any argument that is not in `no_overlap`.
+    may be the very same array as any argument that is not in `no_overlap`. Under `torch.autocast`,
+    the arguments in `autocast` are converted first.
     """
 
     def __init__(
@@ -56,10 +58,14 @@ class PlannedOperator(Operator):
         arrays: Collection[str] = (),
         no_overlap: Collection[str] = (),
         backward: Backward | None = None,
+        *,
+        splitting: Splitting | None = None,
+        autocast: Collection[str] = (),
     ) -> None:
         super().__init__(name, backward)
         self.results, self._add_launches = results, plan
         self._arrays, self._no_overlap = arrays, no_overlap
+        self.splitting, self._autocast = splitting or Splitting({}), autocast
         #: The fingerprint function for each class of argument that has run directly. Tracers never
         #: do, so they always miss the cache.
         self._fingerprints: dict[type, Fingerprint] = {}
@@ -74,13 +80,17 @@ class PlannedOperator(Operator):
     def __call__(self, arguments: Named, out: Any, *options: Hashable) -> Any:
         """Return the result, or a tuple of several."""
         outs = () if out is None else out if type(out) is tuple else (out,)
-        if torch_mode_is_active():
-            if not is_compiling():
-                return _unpacked(self._check_and_run(arguments, outs, options, None))
+        if (is_followed := torch_mode_is_active()) and is_compiling():
             from kaio._operators._torch._compile import opaque
 
             made = opaque(_compiled_call, (arguments, outs), self, options)
             return _unpacked(outs) if outs else made
+        if self._autocast and not outs and autocast_is_on():
+            from kaio._operators._torch._autocast import autocast
+
+            arguments = autocast(arguments, self._autocast)
+        if is_followed:
+            return _unpacked(self._check_and_run(arguments, outs, options, None))
         values = [*arguments.values(), *outs]
         kinds: list[Hashable] = [len(outs), options]
         addresses = []

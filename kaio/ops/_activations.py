@@ -19,6 +19,7 @@ import kaio
 from kaio import f32, f64
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import ELEMENTWISE
 from kaio._operators._tracers import in_a_kernel
 from kaio._operators._views import Result, View
 from kaio.math import fma
@@ -258,7 +259,9 @@ def _op(name: str, names: tuple[str, ...], work_for: Callable[..., Work]) -> Pla
         add_elementwise(plan, work_for(arguments, *options), arguments, outputs)
 
     results, backward = functools.partial(_results, names), ElementwiseBackward(name, work_for)
-    return PlannedOperator(name, results, add_launch, arrays=names, backward=backward)
+    return PlannedOperator(
+        name, results, add_launch, arrays=names, backward=backward, splitting=ELEMENTWISE
+    )
 
 
 GELU = _op("gelu", ("x",), _gelu_work)

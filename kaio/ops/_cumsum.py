@@ -12,6 +12,7 @@ The backward is the same scan in reverse, in which tiles, warps and lanes take m
 
 import functools
 import math
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +22,19 @@ from kaio import Array, i32, i64, u32, u64
 from kaio._operators._backward import Backward
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import Caller
 from kaio._operators._views import VECTOR_BYTES, Result, View
 from kaio.ops._axes import divisors, in_memory_order, merge_axes, power_of_two, select_axes, unravel
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
-from kaio.ops._reduce import as_axes, checked_axes, result_type, unsigned_if_narrowed, working_type
+from kaio.ops._reduce import (
+    AxesSplitting,
+    as_axes,
+    checked_axes,
+    result_type,
+    unsigned_if_narrowed,
+    working_type,
+)
 from kaio.ops._typing import AnyArray, ArrayT
 
 _WARP = kaio.warp.size
@@ -322,10 +331,27 @@ def _backward(grad: Any, axes: Any, reverse: bool, x: Any) -> dict[str, Any]:
     return {"x": CUMSUM({"x": grad}, None, axes, not reverse).reshape(x.shape)}
 
 
+class _ScanSplitting(AxesSplitting):
+    def batch(
+        self,
+        call: Caller,
+        given: dict[str, Any],
+        mapped: Collection[str],
+        outputs: Sequence[str],
+        options: tuple[Any, ...],
+    ) -> Sequence[Any]:
+        x, (axes, reverse) = given["x"], options
+        if axes is not None and x.ndim > 1:
+            return super().batch(call, given, mapped, outputs, options)
+        (sums,) = call({"x": x.reshape(x.shape[0], math.prod(x.shape[1:]))}, ((1,), reverse))
+        return [sums if axes is None else sums[:, 0]]
+
+
 CUMSUM = PlannedOperator(
     "cumsum",
     _results,
     _plan,
     arrays=("x",),
     backward=Backward("cumsum", _backward, ["out"], options=2, reads=lambda *_: ()),
+    splitting=_ScanSplitting({}),
 )

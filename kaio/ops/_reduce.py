@@ -10,7 +10,7 @@ import builtins
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from kaio._operators._backward import Backward
 from kaio._operators._options import as_flag, named_type, plain
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import Caller, Splitting
 from kaio._operators._views import VECTOR_BYTES, Result, View
 from kaio.ops._axes import divisors, in_memory_order, power_of_two, select_axes, unravel
 from kaio.ops._elementwise._kernels import Work
@@ -347,9 +348,39 @@ def _max_backward(grad: Any, axes: Any, keepdims: bool, dtype: Any, x: Any, out:
     return {"x": where(is_largest, share, where(out == out, 0, out))}
 
 
+class AxesSplitting(Splitting):
+    """For an op on "x" whose first option is the axes that it works along, or None for all."""
+
+    def words(self, name: str, ranks: Mapping[str, int], options: Sequence[Any]) -> list[str]:
+        along = self._along(ranks["x"], options[0])
+        return ["_" if axis in along else str(axis) for axis in range(ranks["x"])]
+
+    def batch(
+        self,
+        call: Caller,
+        given: dict[str, Any],
+        mapped: Collection[str],
+        outputs: Sequence[str],
+        options: tuple[Any, ...],
+    ) -> Sequence[Any]:
+        along = self._along(given["x"].ndim - 1, options[0])
+        return call(given, (tuple(axis + 1 for axis in along), *options[1:]))
+
+    def _along(self, rank: int, axes: Any) -> list[int]:
+        return checked_axes(View.dense(0, None, (1,) * rank), axes)
+
+
+class _ReductionSplitting(AxesSplitting):
+    def words(self, name: str, ranks: Mapping[str, int], options: Sequence[Any]) -> list[str]:
+        words, keepdims = super().words(name, ranks, options), options[1]
+        return [word for word in words if name == "x" or keepdims or word != "_"]
+
+
 def _operator(op: str, backward: Backward) -> PlannedOperator:
     results, plan = functools.partial(_results, op), functools.partial(_plan, op)
-    return PlannedOperator(op, results, plan, ("x",), no_overlap=("x",), backward=backward)
+    return PlannedOperator(
+        op, results, plan, ("x",), ("x",), backward, splitting=_ReductionSplitting({})
+    )
 
 
 SUM = _operator("sum", Backward("sum", _sum_backward, ["out"], options=3, reads=lambda *_: ()))

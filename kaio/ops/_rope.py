@@ -4,6 +4,7 @@
 
 import functools
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import kaio
@@ -12,6 +13,7 @@ from kaio._operators._backward import Backward
 from kaio._operators._options import as_flag
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import Splitting
 from kaio._operators._views import Number, Result, View, broadcast_shape
 from kaio.ops._axes import divisors, unravel
 from kaio.ops._checks import check_floats, check_indices, check_integers
@@ -219,10 +221,24 @@ def _backward_with_values(
     return _backward(dq, dk, interleaved, inverse, cos, sin, positions, wanted) | {"v": dv}
 
 
+class _RopeSplitting(Splitting):
+    def words(self, name: str, ranks: Mapping[str, int], options: Sequence[Any]) -> list[str]:
+        """Without `positions`, a piece of the tokens would not know where it starts."""
+        words = super().words(name, ranks, options)
+        return [word if word != "token" or "positions" in ranks else "_" for word in words]
+
+
+_SPLITTING = _RopeSplitting(
+    {"cos": "_ _", "sin": "_ _", "positions": "batch token", "*": "batch head token _"}
+)
+
+
 def _op(inputs: str, function: Any) -> PlannedOperator:
     outputs, arrays = [f"out[{n}]" for n in range(len(inputs))], (*inputs, *_TABLES)
     backward = Backward("rope", function, outputs, options=2, takes_wanted=True)
-    return PlannedOperator("rope", _results, _plan, arrays, (*arrays, "positions"), backward)
+    return PlannedOperator(
+        "rope", _results, _plan, arrays, (*arrays, "positions"), backward, splitting=_SPLITTING
+    )
 
 
 ROPE, ROPE_WITH_VALUES = _op("qk", _backward), _op("qkv", _backward_with_values)

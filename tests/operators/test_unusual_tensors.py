@@ -23,8 +23,8 @@ def test_sparse_and_nested_tensors(scale, make):
 
 
 def test_the_batched_tensors_of_vmap(scale):
-    with pytest.raises(kaio.ArgumentError, match="argument 'x' is a Tensor with no memory"):
-        torch.vmap(lambda x: scale(x, 2.0))(torch.ones(2, 4))
+    x = torch.arange(8.0).reshape(2, 4)
+    assert torch.vmap(lambda x: scale(x, 2.0))(x).equal(2 * x)
 
 
 def test_an_error_of_the_users_own_function_is_left_as_it_is():

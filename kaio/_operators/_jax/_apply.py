@@ -1,6 +1,7 @@
 """Puts a call of an operator into the program that JAX is tracing, with its derivative."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from kaio._errors import ArgumentError, type_name
 from kaio._operators._jax._calls import call, is_array, layout
+from kaio._operators._jax._primitive import Rules
 from kaio._operators._jax._sharding import as_gradient
 from kaio._operators._operator import Named, Operator, Options
 from kaio._operators._trees import Skeleton, by_path, unflatten
@@ -78,8 +80,26 @@ def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[A
         function = _differentiable(operator, options, rebuild, [*arrays])
         if jax.sharding.get_abstract_mesh().manual_axes:
             function = jax.jit(function)  # outside jit, shard_map refuses symbolic zeros
-    made: Sequence[Any] = function(arrays)
-    return made
+    splitting = operator.splitting
+    if splitting is None or not any(isinstance(x, jax.core.Tracer) for x in arrays.values()):
+        made: Sequence[Any] = function(arrays)
+        return made
+    # Check the call as one sample sees it, since a batch may pass for a valid call of another rank.
+    paths, outputs = [*arrays], [*operator.infer_outputs(rebuild(arrays), options, JAX)]
+
+    def named(values: Sequence[Any]) -> Named:
+        return dict(zip(paths, values, strict=True))
+
+    def batch(values: Sequence[Any], is_mapped: Sequence[bool]) -> Sequence[Any] | None:
+        mapped, call = [*itertools.compress(paths, is_mapped)], functools.partial(apply, operator)
+        return splitting.batch(call, rebuild(named(values)), mapped, outputs, options)
+
+    return Rules(
+        operator.name,
+        lambda *values: _run(operator, rebuild(named(values)), options),
+        lambda *values: function(named(values)),
+        batch,
+    ).bind(*arrays.values())
 
 
 def _refuse_derivative(operator: Operator, *_: Any) -> None:
@@ -105,7 +125,10 @@ def _differentiable(
             made = [outputs[name] for name in backward.outputs]
         else:
             # Use the differentiable form here too, so that second derivatives work.
-            made = _differentiable(operator, options, rebuild, paths, needs_grad=True)(values)
+            if operator.splitting is None:
+                made = _differentiable(operator, options, rebuild, paths, needs_grad=True)(values)
+            else:
+                made = [*apply(operator, rebuild(values), options)]
             outputs = dict(zip(backward.outputs, made, strict=False))
         skeleton, saved = by_path(backward.saved(rebuild(values) | outputs, options, wanted))
         arrays = {path: each for path, each in saved.items() if is_array(each)}

@@ -1,6 +1,8 @@
 """Routes a call of an operator through autograd and torch's dispatcher when they need it."""
 
 import contextlib
+import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,10 +22,11 @@ from kaio._operators._torch._tensors import (
     refuse_tangent,
     share_memory,
 )
+from kaio._operators._torch._transforms import Transformed
 from kaio._operators._torch._views import has_symbolic_offset
 from kaio._operators._trees import by_path
 from kaio._operators._views import Result, View
-from kaio._torch_hooks import in_forward_mode
+from kaio._torch_hooks import in_forward_mode, in_func_transform
 from kaio.ir import Target
 from kaio.runtime._arrays._adapters import adapter_for, adapter_of, describe_array
 from kaio.runtime._arrays._adapters._torch import bump_versions, element_type, has_tangent
@@ -64,12 +67,17 @@ class _Torch:
         return torch.empty_like(value, memory_format=torch.contiguous_format)
 
 
-TORCH = _Torch()
+class _ShapesOnly(_Torch):
+    def empty(self, result: Result, arguments: Sequence[Any]) -> Any:
+        return result
+
+
+TORCH, _SHAPES_ONLY = _Torch(), _ShapesOnly()
 
 
 def torch_tracks(tensors: list[Any]) -> bool:
     """Whether a call on these tensors must go through `apply`, for autograd or for a tracer."""
-    return needs_dispatcher(tensors) or _is_differentiated(tensors)
+    return needs_dispatcher(tensors) or _is_differentiated(tensors) or in_func_transform()
 
 
 def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[Any]:
@@ -77,6 +85,10 @@ def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[A
     is_flat = TORCH.leaf_types.issuperset(map(type, given.values()))
     leaves = given if is_flat else by_path(given)[1]
     tensors = _tensors(leaves.values())
+    if tensors and in_func_transform():
+        return _transformed(operator, given, options)
+    if not is_flat and operator.splitting and _has_dtensor(tensors):
+        return operator.splitting.on_shards(functools.partial(_sharded, operator), given, options)
     if _is_differentiated(tensors):
         prefix = f"{operator.name}: "
         refuse = refuse_gradient if operator.backward is None else refuse_tangent
@@ -86,17 +98,44 @@ def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[A
         wanted = {path: tensor for path, tensor in followed.items() if tensor.requires_grad}
         made: Sequence[Any] = Differentiable.apply(
             lambda: _run(operator, given, options, tensors, needs_grad=True),
-            operator.backward,
+            operator,
             given,
             options,
             [*wanted],
             *wanted.values(),
         )
-        return made
+        return made[: len(operator.backward.outputs)] if operator.backward else made
     for path, leaf in () if is_flat else leaves.items():
         if not isinstance(leaf, torch.Tensor):  # `view` raises for another library's array
             TORCH.view(0, leaf, f"{operator.name}: argument {path!r}")
     return [*_run(operator, given, options, tensors).values()]
+
+
+def _transformed(operator: Operator, given: Named, options: Options) -> Sequence[Any]:
+    # Check the call as one sample sees it, since a batch may pass for a valid call of another rank.
+    outputs = operator.infer_outputs(given, options, _SHAPES_ONLY)
+    for path in operator.effects(given | outputs, TORCH).written.difference(outputs):
+        raise ArgumentError(
+            f"{operator.name} writes into {path!r}, which the transforms of torch.func can't "
+            "follow: have it make the array"
+        )
+
+    def run(plain: Named) -> Named:
+        return _run(operator, plain, options, _tensors(by_path(plain)[1].values()))
+
+    return Transformed(operator, given, options, [*outputs], apply, run)()
+
+
+def _sharded(operator: Operator, given: Named, options: Options) -> Sequence[Any]:
+    from kaio._operators._torch._sharding import apply_to_shards
+
+    results = operator.infer_outputs(given, options, _SHAPES_ONLY)
+    return apply_to_shards(operator, given, options, results, apply)
+
+
+def _has_dtensor(tensors: list[Any]) -> bool:
+    kind = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())
+    return any(isinstance(tensor, kind) for tensor in tensors)
 
 
 def opcheck(operator: Operator, given: Named) -> dict[str, str]:

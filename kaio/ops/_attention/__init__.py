@@ -10,6 +10,7 @@ from kaio import bf16, f16, f32, f64
 from kaio._operators._backward import Backward
 from kaio._operators._options import as_flag, as_float
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import Splitting
 from kaio._operators._views import Result
 from kaio.ops._attention._backward import gradients, gradients_of_result
 from kaio.ops._attention._launches import add_launches
@@ -151,7 +152,17 @@ def _keeping_lse(arguments: dict[str, Any], _wanted: Any, *options: Any) -> dict
 def _operator(results: Any, backward: Any, outputs: list[str]) -> PlannedOperator:
     arrays = ("q", "k", "v")
     derivative = Backward("attention", backward, outputs, options=3, forward=_keeping_lse)
-    return PlannedOperator("attention", results, add_launches, arrays, arrays, derivative)
+    splitting = Splitting({"out[1]": "batch head _", "*": "batch head _ _"})
+    return PlannedOperator(
+        "attention",
+        results,
+        add_launches,
+        arrays,
+        arrays,
+        derivative,
+        splitting=splitting,
+        autocast=arrays,
+    )
 
 
 ATTENTION = _operator(_results, gradients_of_result, ["out"])

@@ -14,6 +14,7 @@ from kaio._cache import BoundedDict
 from kaio._operators._functions import first_like
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import ELEMENTWISE
 from kaio._operators._views import Number, Result, Shape, View, broadcast_shape
 from kaio._types._dtypes import ScalarType, device_conversion
 from kaio._types._signature import ConstSpec
@@ -120,8 +121,9 @@ class Elementwise:
         # Wrapping in a partial makes any callable hashable, by identity, for the caches.
         self._function = function if type(function) is FunctionType else functools.partial(function)
         self._parameters = Parameters(function, self.__name__)
+        backward = ElementwiseBackward(self.__name__, _work)
         self._op = _Operator(
-            self.__name__, _results, _plan, backward=ElementwiseBackward(self.__name__, _work)
+            self.__name__, _results, _plan, backward=backward, splitting=ELEMENTWISE
         )
         self._bindings: dict[Any, Binding] = {}
         self._usages = BoundedDict[Any, _Usage](_CACHED_USAGES)

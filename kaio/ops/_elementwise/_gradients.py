@@ -11,6 +11,7 @@ from kaio._operators._arrays import is_float
 from kaio._operators._backward import Backward
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import ELEMENTWISE
 from kaio._operators._views import Number, Result, View, broadcast_shape
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
@@ -76,7 +77,9 @@ class ElementwiseBackward(Backward):
     def __init__(self, name: str, work_for: WorkFor) -> None:
         self.outputs = [f"out[{n}]" for n in range(_MOST_RESULTS)]
         self._work_for = work_for
-        self._op = PlannedOperator(f"the backward of {name}", _results, self._plan)
+        self._op = PlannedOperator(
+            f"the backward of {name}", _results, self._plan, splitting=ELEMENTWISE
+        )
 
     def saved(
         self, named: dict[str, Any], options: Sequence[Any], wanted: Collection[str]

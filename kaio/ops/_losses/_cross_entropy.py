@@ -9,6 +9,7 @@ from kaio._operators._views import Result, View
 from kaio.ops._checks import check_floats
 from kaio.ops._losses import _launches
 from kaio.ops._losses._launches import Settings
+from kaio.ops._losses._splitting import LossSplitting
 
 Views = tuple[View, ...]
 
@@ -55,6 +56,8 @@ def _backward(
 
 _ARRAYS = "logits", "targets"
 _BACKWARD = Backward("cross_entropy", _backward, ["out"], options=3, forward=_forward)
-CROSS_ENTROPY = PlannedOperator("cross_entropy", _results, _plan, _ARRAYS, backward=_BACKWARD)
+CROSS_ENTROPY = PlannedOperator(
+    "cross_entropy", _results, _plan, _ARRAYS, backward=_BACKWARD, splitting=LossSplitting("logits")
+)
 WITH_STATS = PlannedOperator("cross_entropy", _results_and_stats, _plan, _ARRAYS)
 GRADIENT = PlannedOperator("cross_entropy_backward", _gradient_results, _plan_gradient)

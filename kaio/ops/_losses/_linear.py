@@ -21,6 +21,7 @@ from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._losses import _launches
 from kaio.ops._losses._launches import Settings
+from kaio.ops._losses._splitting import LossSplitting
 from kaio.ops._matmul._launches import add_launches as add_product
 from kaio.ops._matmul._shapes import as_product
 from kaio.ops._rows._shares import working_type
@@ -185,6 +186,14 @@ def _backward(
 
 _NAME, _ARRAYS = "linear_cross_entropy", (*_INPUTS, "targets")
 _BACKWARD = Backward(_NAME, _backward, ["out"], options=3, takes_wanted=True, forward=_forward)
-LINEAR_CROSS_ENTROPY = PlannedOperator(_NAME, _results, _plan_loss, _ARRAYS, backward=_BACKWARD)
+LINEAR_CROSS_ENTROPY = PlannedOperator(
+    _NAME,
+    _results,
+    _plan_loss,
+    _ARRAYS,
+    backward=_BACKWARD,
+    splitting=LossSplitting("x"),
+    autocast=_INPUTS,
+)
 WITH_GRADIENTS = PlannedOperator(_NAME, _loss_and_gradient_results, _plan_forward, _ARRAYS)
 GRADIENTS = PlannedOperator(f"{_NAME}_backward", _gradient_results, _plan_backward)

@@ -18,6 +18,7 @@ from kaio._operators._views import Result, View
 from kaio.ops._matmul._gradients import operand_gradients
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, check_dtypes, result_shape
+from kaio.ops._matmul._splitting import ProductSplitting
 from kaio.ops._typing import AnyArray, ArrayT
 
 #: For a and for b, whether it is given as its transpose. Only the backward sets these flags, as JAX
@@ -169,4 +170,6 @@ MATMUL = PlannedOperator(
     arrays=("a", "b"),
     no_overlap=("a", "b"),
     backward=Backward("matmul", _backward, ["out"], options=4, takes_wanted=True, reads=_reads),
+    splitting=ProductSplitting({}, broadcasts=True),
+    autocast=("a", "b"),
 )

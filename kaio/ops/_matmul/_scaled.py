@@ -11,6 +11,7 @@ from kaio._operators._backward import Backward
 from kaio._operators._options import as_flag, float_type
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import Splitting
 from kaio._operators._views import Result, View, broadcast_shape
 from kaio.ops._matmul import product
 from kaio.ops._matmul._gradients import operand_gradients
@@ -154,4 +155,5 @@ SCALED_MATMUL = PlannedOperator(
     arrays=("a", "b"),
     no_overlap=("a", "b", "a_scale", "b_scale"),
     backward=Backward("scaled_matmul", _backward, ["out"], options=2, takes_wanted=True),
+    splitting=Splitting({"a": "... m _", "b": "... _ n", "*": "... m n"}, broadcasts=True),
 )

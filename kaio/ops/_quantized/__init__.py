@@ -7,8 +7,10 @@ from typing import Any
 
 import kaio
 from kaio import bf16, f16
+from kaio._operators._call import out_names
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import Splitting
 from kaio._operators._views import Result, View
 from kaio.ops._quantized._gradients import backward_of
 from kaio.ops._quantized._launches import Projection, add_launches
@@ -142,7 +144,11 @@ def _op(name: str, biases: dict[str, str]) -> PlannedOperator:
     arrays = ["x", *(f"{each}.{part}" for each in biases for part in ("values", "scales"))]
     kept = [*arrays, *(f"{each}.zeros" for each in biases), *biases.values()]
     results = functools.partial(_results, biases)
-    return PlannedOperator(name, results, _plan, arrays, kept, backward_of(name, biases))
+    splitting = Splitting(dict.fromkeys(["x", *out_names(len(biases))], "... _"))
+    backward = backward_of(name, biases)
+    return PlannedOperator(
+        name, results, _plan, arrays, kept, backward, splitting=splitting, autocast=("x",)
+    )
 
 
 QUANTIZED_MATMUL = _op("quantized_matmul", {"weight": "bias"})

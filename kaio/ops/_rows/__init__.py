@@ -8,6 +8,7 @@ from typing import Any
 import kaio
 from kaio._operators._options import as_float
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import Splitting
 from kaio._operators._views import Number, Result
 from kaio.ops._checks import check_floats
 from kaio.ops._rows._backward import BACKWARDS
@@ -133,7 +134,13 @@ def _results(arguments: tuple[Any, ...]) -> list[Result]:
 def _op(name: str, formula: type[Formula]) -> PlannedOperator:
     plan = functools.partial(add_launches, formula)
     return PlannedOperator(
-        name, _results, plan, arrays=("x",), no_overlap=_PARAMETERS, backward=BACKWARDS[name]
+        name,
+        _results,
+        plan,
+        arrays=("x",),
+        no_overlap=_PARAMETERS,
+        backward=BACKWARDS[name],
+        splitting=Splitting({"x": "... _", "out": "... _"}),
     )
 
 

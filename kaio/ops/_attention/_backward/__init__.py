@@ -9,6 +9,7 @@ a tile at a time, from the log-sum-exp that the forward kept.
 from typing import Any
 
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import Splitting
 from kaio._operators._views import Result
 from kaio.ops._attention._backward._launches import add_launches
 
@@ -50,6 +51,12 @@ def _results(arguments: tuple[Any, ...], *_: Any) -> list[Result]:
     return [Result(each.dtype, each.shape) for each in arguments[:3]]
 
 
+_BY_QUERY = ("lse", "grad_lse")
+_SPLITTING = Splitting(dict.fromkeys(_BY_QUERY, "batch head _") | {"*": "batch head _ _"})
 ATTENTION_BACKWARD = PlannedOperator(
-    "attention_backward", _results, add_launches, arrays=("q", "k", "v", "result", "lse", "grad")
+    "attention_backward",
+    _results,
+    add_launches,
+    arrays=("q", "k", "v", "result", "lse", "grad"),
+    splitting=_SPLITTING,
 )

@@ -5,10 +5,13 @@ forwards save nothing more.
 """
 
 import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kaio._operators._backward import Backward
+from kaio._operators._call import out_names
 from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import Splitting
 from kaio._operators._views import Result
 from kaio.ops._rows._backward._formulas import Gradient, LayerNorm, RmsNorm, Softmax
 from kaio.ops._rows._backward._launches import INPUTS, add_launches
@@ -19,8 +22,17 @@ def _results(arguments: tuple[Any, ...], wanted: tuple[str, ...]) -> list[Result
     return [Result(inputs[name].dtype, inputs[name].shape) for name in wanted]
 
 
+class _GradientSplitting(Splitting):
+    def words(self, name: str, ranks: Mapping[str, int], options: Sequence[Any]) -> list[str]:
+        """The outputs are the gradients of the inputs that the first option names."""
+        inputs = dict(zip(out_names(len(options[0])), options[0], strict=True))
+        return super().words(inputs.get(name, name), ranks, options)
+
+
 def _op(name: str, formula: type[Gradient]) -> PlannedOperator:
-    return PlannedOperator(name, _results, functools.partial(add_launches, formula))
+    splitting = _GradientSplitting({"grad": "... _", "x": "... _"})
+    plan = functools.partial(add_launches, formula)
+    return PlannedOperator(name, _results, plan, splitting=splitting)
 
 
 SOFTMAX = _op("softmax_backward", Softmax)

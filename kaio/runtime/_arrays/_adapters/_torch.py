@@ -29,11 +29,13 @@ class TorchAdapter(Adapter):
             raise ArgumentError(f"{what} is a tensor on {value.device}: pass tensor.cpu()")
         if not (address := _address(value)) and value.numel():
             raise ArgumentError(f"{what} is a {type(value).__name__} with no memory of its own")
-        if not value.is_cuda:
-            # NumPy can't take bf16 or fp8 from torch, so convert through integers of that size.
-            bits = value.detach().view(getattr(sys.modules["torch"], f"int{dtype.bits}"))
-            return ArrayDescriptor.on_host(bits.numpy().view(dtype.dtype), what)
         gpu, layout = value.get_device(), layout_of(dtype, tuple(value.shape), value.stride())
+        if not value.is_cuda:
+            from kaio.runtime._arrays._dlpack import bits_at
+
+            # Not `Tensor.numpy`, after which a storage can never be resized, as FSDP needs.
+            bits = bits_at(value, layout, address, read_only=False)
+            return ArrayDescriptor.on_host(bits.view(dtype.dtype), what)
         stream = hooks.quick_calls().current_stream(gpu)
         return aligned(ArrayDescriptor(layout, address, DeviceState(gpu), stream, value), what)
 
