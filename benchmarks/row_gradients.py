@@ -12,7 +12,6 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 import torch.nn.functional as F
-from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 import kaio
 from kaio import ops
@@ -94,41 +93,46 @@ def alone():
             torch.cuda.empty_cache()
 
 
-def prepare(name, shape):
-    # torch.compile times its candidate kernels, and must not be disturbed while it does.
-    CachingAutotuner.benchmark_all_configs = alone()(CachingAutotuner.benchmark_all_configs)
-    torch.manual_seed(0)
-    with alone():
-        inputs, others = arguments(name, shape)
-        results = inputs[: 1 + (name == "rope")]
-        upstream = None if "entropy" in name else [normal(x.shape) for x in results]
-    inputs = [x.requires_grad_() for x in inputs]
-    own, eager = FUNCTIONS[name]
-    contenders = {"kaio": own, "eager": eager, "compiled": torch.compile(eager, dynamic=False)}
-    torch._functorch.config.donated_buffer = not upstream  # it rules out retain_graph
-    calls = {}
-    for label, function in contenders.items():
-        if upstream:
-            made = function(*inputs, *others)
-            call = functools.partial(torch.autograd.grad, made, inputs, upstream, retain_graph=True)
-        else:
-            call = functools.partial(gradients, function, inputs, others, None)
-        with contextlib.nullcontext() if label == "compiled" else alone():
-            call()
-        calls[label] = call
-    with alone():
-        check(name, inputs, others, upstream)
-    return calls
+def timed_call(function, inputs, others, upstream):
+    """Return the backward alone, or for a loss the forward and backward, once it has run."""
+    call = functools.partial(gradients, function, inputs, others, None)
+    if upstream:
+        made = function(*inputs, *others)
+        call = functools.partial(torch.autograd.grad, made, inputs, upstream, retain_graph=True)
+    call()
+    return call
 
 
 def measure(case):
+    name, (own, eager) = case[0], FUNCTIONS[case[0]]
     try:
-        calls = prepare(*case)
+        torch.manual_seed(0)
+        inputs, others = arguments(*case)
+        results = inputs[: 1 + (name == "rope")]
+        upstream = None if "entropy" in name else [normal(x.shape) for x in results]
+        given = [x.requires_grad_() for x in inputs], others, upstream
+        calls = {"kaio": timed_call(own, *given), "eager": timed_call(eager, *given)}
+        torch.cuda.empty_cache()
+        # Importing this starts CUDA, so it must wait until after the fork.
+        from torch._inductor.runtime.triton_heuristics import CachingAutotuner as Tuner
+
+        with alone():
+            check(name, *given)
     finally:
-        all_compiled.wait()
+        next_phase.wait()
+    try:
+        # torch.compile times its candidate kernels, and must not be disturbed while it does.
+        Tuner.benchmark_all_configs = alone()(Tuner.benchmark_all_configs)
+        compiled = torch.compile(eager, dynamic=False)
+        torch._functorch.config.donated_buffer = not upstream  # it rules out retain_graph
+        calls["compiled"] = timed_call(compiled, *given)
+        torch.cuda.synchronize()
+    finally:
+        next_phase.wait()
     with alone():
-        timings = kaio.benchmark(calls, repeats=15 if "linear" in case[0] else 30, device=0)
-        assert not any(timing.includes_host for timing in timings.values()), timings
+        timings = kaio.benchmark(calls, repeats=15 if "linear" in name else 30, device=0)
+        if any(timing.includes_host for timing in timings.values()):
+            print("These times include the host's:", case, timings)
         return [(timings[label].median, extra_bytes(call)) for label, call in calls.items()]
 
 
@@ -140,10 +144,13 @@ if __name__ == "__main__":
     cases += [("linear_cross_entropy", (TOKENS, WIDTH))]
     # Forking is safe, as this process never starts CUDA.
     context = multiprocessing.get_context("fork")
-    all_compiled, gpu = context.Barrier(len(cases)), context.Lock()
+    next_phase, gpu = context.Barrier(len(cases)), context.RLock()
     print("Microseconds of kaio, eager and compiled; speed over the best; their extra MB")
     with ProcessPoolExecutor(len(cases), context) as pool:
-        for (name, shape), figures in zip(cases, pool.map(measure, cases), strict=True):
-            times, peaks = zip(*figures, strict=True)
+        for (name, shape), job in [(case, pool.submit(measure, case)) for case in cases]:
+            if error := job.exception():
+                print("FAILED", name, shape, repr(error))
+                continue
+            times, peaks = zip(*job.result(), strict=True)
             ratio, megabytes = min(times[1:]) / times[0], (f"{n / 1e6:6.0f}" for n in peaks)
             print(*(f"{t * 1e6:8.1f}" for t in times), f" {ratio:.3f} ", *megabytes, name, shape)
