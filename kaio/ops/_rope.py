@@ -70,8 +70,8 @@ def rope(
         [[[[1.0, 2.0, 3.0], [-2.0, 1.0, 3.0]]]]
     """
     interleaved = as_flag("rope", "interleaved", interleaved)
-    if positions is not None and len(shape := getattr(cos, "shape", ())):
-        check_indices("rope", "positions", positions, shape[0])
+    if positions is not None and len(getattr(cos, "shape", ())):
+        check_indices("rope", "positions", positions, cos.shape[0])
     arrays = {"q": q, "k": k} if v is None else {"q": q, "k": k, "v": v}
     return _rotate(arrays, cos, sin, positions, out, interleaved, False)
 

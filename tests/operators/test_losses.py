@@ -148,6 +148,15 @@ def test_jax(jax_device, op, reduction):
     check_in_jax(own, exact, inputs)
 
 
+@pytest.mark.parametrize("op", REFERENCES)
+def test_out_takes_the_loss_but_no_gradient(place, op):
+    inputs = randoms([(5, 16), (37, 16)][: 1 + (op is not cross_entropy)], place=place)
+    targets, out = targets_for((5,), 16, place), inputs[0].new_zeros(())
+    assert op(*inputs, targets, out=out) is out and out == op(*inputs, targets)
+    with pytest.raises(kaio.ArgumentError, match="writes into 'out'"):
+        op(inputs[0].requires_grad_(), *inputs[1:], targets, out=out)
+
+
 X, T = np.zeros((2, 3), np.float32), np.zeros(2, np.int32)
 
 

@@ -40,6 +40,15 @@ CASES = {
     "softmax": (ops.softmax, lambda n: [(3, n + 4)]),
     "layer_norm": (ops.layer_norm, lambda n: [(n, 12), (12,), (12,)]),
     "rms_norm": (lambda x, **out: ops.rms_norm(x, None, 0.1, **out), lambda n: [(n, 12)]),
+    "cross_entropy": (
+        lambda x, **out: ops.cross_entropy(x, x.argmax(-1), label_smoothing=0.5, **out),
+        lambda n: [(n, 12)],
+    ),
+    "linear_cross_entropy": (
+        lambda x, w, **out: ops.linear_cross_entropy(x, w, x.argmax(-1), reduction="none", **out),
+        lambda n: [(n, 8), (12, 8)],
+    ),
+    "rope": (lambda x, t, **out: ops.rope(x, x, t, t, **out), lambda n: [(1, 2, n, 8), (n, 4)]),
     "scaled_matmul": (
         lambda a, b, by, **out: ops.scaled_matmul(a, b.T, by, 0.5, dtype=kaio.f16, **out),
         lambda n: [(n, 8, np.int8), (6, 8, np.int8), (n, 1)],

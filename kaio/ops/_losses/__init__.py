@@ -21,6 +21,7 @@ def cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: Reduction = "mean",
+    out: AnyArray[ArrayT] | None = None,
 ) -> ArrayT:
     """Compute `-log(softmax(logits))` at each row's target, with the classes on the last axis.
 
@@ -31,14 +32,16 @@ def cross_entropy(
         ignore_index: Rows with this target have no loss and no gradient, and are not read.
         label_smoothing: The share of each target that is spread evenly over all classes.
         reduction: `"mean"` over the rows that are not ignored, `"sum"`, or `"none"`.
+        out: The array for the result. It must not overlap an input.
 
     Returns:
         An array of `f32`, or of `f64` for `f64` logits. It has no axes, or with `"none"` the shape
         of `targets`. As in torch, the mean of no rows is NaN.
 
     Raises:
-        ArgumentError: If a shape, a dtype or an option is not as above, or `targets` is a NumPy
-            array with a target that is neither a class nor `ignore_index`.
+        ArgumentError: If a shape, a dtype or an option is not as above, `targets` is a NumPy
+            array with a target that is neither a class nor `ignore_index`, or `out` doesn't match
+            the result or overlaps an input.
 
     Examples:
         >>> import numpy as np
@@ -52,7 +55,7 @@ def cross_entropy(
     """
     options = _options("cross_entropy", ignore_index, label_smoothing, reduction)
     _check_targets("cross_entropy", targets, logits, -1, options[0])
-    return CROSS_ENTROPY({"logits": logits, "targets": targets}, None, *options)
+    return CROSS_ENTROPY({"logits": logits, "targets": targets}, out, *options)
 
 
 def linear_cross_entropy(
@@ -63,6 +66,7 @@ def linear_cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: Reduction = "mean",
+    out: AnyArray[ArrayT] | None = None,
 ) -> ArrayT:
     """Compute `cross_entropy(x @ weight.T, targets)`, with the logits of few tokens at a time.
 
@@ -74,14 +78,16 @@ def linear_cross_entropy(
         ignore_index: Tokens with this target have no loss and no gradient.
         label_smoothing: The share of each target that is spread evenly over all classes.
         reduction: `"mean"` over the tokens that are not ignored, `"sum"`, or `"none"`.
+        out: The array for the result. It must not overlap an input.
 
     Returns:
         An array of `f32`, or of `f64` for an `f64` `x`. It has no axes, or with `"none"` the shape
         of `targets`.
 
     Raises:
-        ArgumentError: If a shape, a dtype or an option is not as above, or `targets` is a NumPy
-            array with a target that is neither a class nor `ignore_index`.
+        ArgumentError: If a shape, a dtype or an option is not as above, `targets` is a NumPy
+            array with a target that is neither a class nor `ignore_index`, or `out` doesn't match
+            the result or overlaps an input.
 
     Examples:
         >>> import numpy as np
@@ -92,7 +98,7 @@ def linear_cross_entropy(
     """
     options = _options("linear_cross_entropy", ignore_index, label_smoothing, reduction)
     _check_targets("linear_cross_entropy", targets, weight, 0, options[0])
-    return LINEAR_CROSS_ENTROPY({"x": x, "weight": weight, "targets": targets}, None, *options)
+    return LINEAR_CROSS_ENTROPY({"x": x, "weight": weight, "targets": targets}, out, *options)
 
 
 def _options(op: str, ignore_index: Any, smoothing: Any, reduction: Any) -> tuple[int, float, str]:

@@ -44,6 +44,8 @@ def _plan_gradient(plan: Plan, arguments: Views, outputs: Views, *options: Any) 
 
 
 def _forward(arguments: dict[str, Any], wanted: Any, *options: Any) -> dict[str, Any]:
+    if "out" in arguments:
+        raise CROSS_ENTROPY.in_place_error("out")
     return dict(zip(("out", "stats"), WITH_STATS(arguments, None, *options), strict=True))
 
 
@@ -57,7 +59,13 @@ def _backward(
 _ARRAYS = "logits", "targets"
 _BACKWARD = Backward("cross_entropy", _backward, ["out"], options=3, forward=_forward)
 CROSS_ENTROPY = PlannedOperator(
-    "cross_entropy", _results, _plan, _ARRAYS, backward=_BACKWARD, splitting=LossSplitting("logits")
+    "cross_entropy",
+    _results,
+    _plan,
+    _ARRAYS,
+    _ARRAYS,
+    backward=_BACKWARD,
+    splitting=LossSplitting("logits"),
 )
 WITH_STATS = PlannedOperator("cross_entropy", _results_and_stats, _plan, _ARRAYS)
 GRADIENT = PlannedOperator("cross_entropy_backward", _gradient_results, _plan_gradient)

@@ -121,7 +121,7 @@ def gradients(config: Config) -> Any:
 
 
 def _sum_over_rows(rows: Any, term: Any) -> Any:
-    total = f64(0)
+    total: Any = f64(0)
     for first in kaio.range(kaio.thread_idx.x, rows, _TOTAL_THREADS * _TOTAL_LOADS, unroll=False):
         numbers = [first + n * _TOTAL_THREADS for n in range(_TOTAL_LOADS)]
         # An index past the end is clamped, so that no load has to wait for a branch.

@@ -155,6 +155,8 @@ def _add_matmul(plan: Plan, a: View, b: View, out: View, addend: View | None = N
 
 
 def _forward(arguments: dict[str, Any], wanted: Any, *options: Any) -> dict[str, Any]:
+    if "out" in arguments:
+        raise LINEAR_CROSS_ENTROPY.in_place_error("out")
     # Gradients that differ by token can't be applied afterwards. Nor can the scaling of a loss that
     # keeps f16 gradients from underflowing.
     is_f16 = str(arguments["x"].dtype).removeprefix("torch.") == "float16"
@@ -191,6 +193,7 @@ LINEAR_CROSS_ENTROPY = PlannedOperator(
     _results,
     _plan_loss,
     _ARRAYS,
+    no_overlap=_ARRAYS,
     backward=_BACKWARD,
     splitting=LossSplitting("x"),
     autocast=_INPUTS,

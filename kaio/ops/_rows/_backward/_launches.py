@@ -49,10 +49,10 @@ def add_launches(
     shape = max(groups, 1) * config.team.per_block, length
     partials = [each and plan.temporary(dtype, shape, zeroed=not rows) for each in sums]
     if rows:
-        common = grad, x, weight, eps, rows, summaries, (*(rest or [None]), *partials)
+        common = grad, x, weight, eps, rows, summaries, (rest[0] if dx else None, *partials)
         plan.launch(gradients(formula, config), groups * stretches, *common)
     for partial, out in zip(partials, sums, strict=True):
-        if out:
+        if partial and out:
             add_sum_of_parts(plan, partial, out)
 
 
