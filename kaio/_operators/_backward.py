@@ -16,9 +16,9 @@ class Backward:
     outputs by name. With `takes_wanted`, its last parameter gets the paths that need a gradient.
     A `**` parameter gets the arguments that it doesn't name, such as "operands[0]".
 
-    `reads(wanted, *options)` returns the names of the arrays whose values it needs for those paths.
-    The others are then not saved, and it gets an `Outline` of each. It raises for a path that it
-    has no gradient for, so that the forward call is refused.
+    `reads(wanted, *options)` returns the names of the arrays whose values it needs for those paths,
+    or None for all. The others are then not saved, and it gets an `Outline` of each. It raises for
+    a path that it has no gradient for, so that the forward call is refused.
 
     `forward(arguments, wanted, *options)` runs in place of the operator when gradients are wanted.
     It calls other operators, and returns a dict of the outputs and of *residuals*: further arrays
@@ -34,7 +34,7 @@ class Backward:
         outputs: Collection[str],
         options: int = 0,
         takes_wanted: bool = False,
-        reads: Callable[..., Collection[str]] | None = None,
+        reads: Callable[..., Collection[str] | None] | None = None,
         forward: Callable[..., dict[str, Any]] | None = None,
     ) -> None:
         self._name, self.function, self.outputs = name, function, [*outputs]
@@ -64,9 +64,8 @@ class Backward:
     ) -> dict[str, Any]:
         rest = [name for name in named if name not in self.outputs] if self._takes_rest else []
         saved = {name: named[name] for name in (*rest, *self._needs)}
-        if self._reads is None:
+        if (read := self._reads(frozenset(wanted), *options) if self._reads else None) is None:
             return saved
-        read = self._reads(frozenset(wanted), *options)
         return {
             name: x if name in read or not getattr(x, "ndim", 0) else Outline(x)
             for name, x in saved.items()

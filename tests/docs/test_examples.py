@@ -42,7 +42,7 @@ def test_runs_as_a_script(script, tmp_path, monkeypatch, capsys, request):
     if script.stem.startswith("hopper_"):
         request.getfixturevalue("hopper")
     arguments = ["picture.png"] if script.stem == "mandelbrot" else []
-    flags = ["--small"] if script.stem == "llama_layer" and pytest.importorskip("torch") else []
+    flags = ["--small"] if script.stem.startswith("llama_") and pytest.importorskip("torch") else []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(script), *arguments, *flags])
     runpy.run_path(str(script), run_name="__main__")

@@ -15,6 +15,7 @@ from kaio._operators._options import as_flag, named_type
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View
+from kaio.ops._matmul._epilogues import TOTAL, epilogue_gradients
 from kaio.ops._matmul._gradients import operand_gradients
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, check_dtypes, result_shape
@@ -46,7 +47,7 @@ def matmul(
         b: The right operand, of the same dtype. Batch axes broadcast.
         out: The array for the result. It must not overlap `a` or `b`, but may be in `operands`.
         epilogue: A function of scalars, `epilogue(total, *operands)`, that is applied to each sum
-            before it is rounded. Values that it captures are compiled in.
+            before it is rounded. Values that it captures are compiled in. Gradients pass through.
         operands: The epilogue's further arguments: numbers, or arrays that broadcast to the result.
         tf32: Whether the tensor cores may multiply `f32` inputs, which they round to 11 bits. It
             has no effect on other dtypes, or before sm_80.
@@ -153,13 +154,21 @@ def _backward(
     a: Any,
     b: Any,
     wanted: frozenset[str],
+    **operands: Any,
 ) -> dict[str, Any]:
-    return operand_gradients(functools.partial(product, tf32=tf32), grad, a, b, transposed, wanted)
-
-
-def _reads(wanted: frozenset[str], epilogue: Any, *_: Any) -> list[str]:
+    multiply, found = functools.partial(product, tf32=tf32), {}
+    factors = wanted & {"a", "b"}
     if epilogue is not None:
-        raise kaio.ArgumentError("matmul: a gradient can't pass through an epilogue")
+        totals = functools.partial(multiply, a, b, transposed, True)
+        names = wanted | {TOTAL} if factors else wanted
+        found = epilogue_gradients(epilogue, grad, operands, names, totals)
+        grad = found.pop(TOTAL, None)
+    return found | operand_gradients(multiply, grad, a, b, transposed, wanted) if factors else found
+
+
+def _reads(wanted: frozenset[str], epilogue: Any, *_: Any) -> list[str] | None:
+    if epilogue is not None:
+        return None
     return [other for name, other in ("ab", "ba") if name in wanted]
 
 

@@ -26,15 +26,23 @@ def operand_gradients(
         grad = grad[..., None]
     if a.ndim == 1:
         grad = grad[..., None, :]
+    if b.ndim <= 2 < a.ndim and not (transposed[0] or is_transposed(a)):
+        # In a linear layer both products take the rows of all batches. If merging them needs a
+        # copy, this makes it once.
+        grad = _as_rows(grad)
     if "a" in wanted:
         other = b[:, None] if b.ndim == 1 else b
         factors = (grad, False), (other, not transposed[1])
         found["a"] = _gradient(multiply, factors, a, transposed[0])
     if "b" in wanted:
-        other = a[None] if a.ndim == 1 else a
+        other = a[None] if a.ndim == 1 else _as_rows(a) if grad.ndim == 2 < a.ndim else a
         factors = (other, not transposed[0]), (grad, False)
         found["b"] = _gradient(multiply, factors, b, transposed[1])
     return found
+
+
+def _as_rows(x: Any) -> Any:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def _gradient(multiply: Multiply, factors: Any, of: Any, was_transposed: bool) -> Any:
@@ -47,7 +55,8 @@ def _gradient(multiply: Multiply, factors: Any, of: Any, was_transposed: bool) -
         (left, turns_left), (right, turns_right) = (right, not turns_right), (left, not turns_left)
     if turns_left and not turns_right and left.shape[:-2] == right.shape[:-2]:
         left, right = _with_batch_in_rows(left, right, of.shape[:-2])
-    is_summed = math.prod(_common_batch(left, right)) != math.prod(of.shape[:-2])
+    batch = _common_batch(left, right)
+    is_summed = bool(batch) and math.prod(batch) != math.prod(of.shape[:-2])
     product = multiply(left, right, (turns_left, turns_right), is_summed)
     if is_summed:
         product = sum_to_shape(product, (*of.shape[:-2], *product.shape[-2:]), of.dtype)

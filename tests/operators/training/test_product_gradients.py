@@ -6,6 +6,7 @@ import pytest
 
 import kaio
 from kaio import ops
+from kaio._operators._planned import PlannedOperator
 from tests.operators.gradients import check_in_jax, check_in_torch, randoms, torch
 
 SHAPES = [
@@ -61,10 +62,80 @@ def test_the_input_of_a_frozen_layer_is_not_kept(place):
     torch.testing.assert_close(x.grad, weight.sum(1).expand(5, 7))
 
 
-def test_no_gradient_passes_through_an_epilogue(place):
-    a, b = randoms([(5, 7), (7, 3)], place=place)
-    with pytest.raises(kaio.ArgumentError, match="through an epilogue"):
-        ops.matmul(a.requires_grad_(), b, epilogue=abs)
+def biased(total, bias, residual):
+    return total + bias + residual
+
+
+def scaled(total, bias, factor):
+    return total * factor + bias
+
+
+def gated(total, bias, gate):
+    return max(total + bias, 0) * gate
+
+
+#: An epilogue, its reference, its last operand's shape or value, and the ops of its backward.
+EPILOGUES = {
+    "biased": (biased, biased, (2, 5, 3), ["sum", "matmul", "matmul"]),
+    "scaled": (scaled, scaled, 0.5, ["sum", "epilogue", "matmul", "matmul"]),
+    "gated": (
+        gated,
+        lambda total, bias, gate: (total + bias).relu() * gate,
+        (5, 1),
+        ["matmul", "epilogue", "sum", "sum", "matmul", "matmul"],
+    ),
+}
+
+
+def with_epilogue(name, dtype, place):
+    """Return the op, its reference and their inputs."""
+    epilogue, reference, last, _ = EPILOGUES[name]
+    shapes, numbers = ([last], ()) if isinstance(last, tuple) else ([], (last,))
+    return (
+        lambda a, b, *rest: ops.matmul(a, b, epilogue=epilogue, operands=rest + numbers),
+        lambda a, b, *rest: reference(a @ b, *rest, *numbers),
+        randoms([(2, 5, 7), (7, 3), (3,), *shapes], dtype, place),
+    )
+
+
+@pytest.mark.parametrize("name", EPILOGUES)
+def test_an_epilogue_takes_only_the_kernels_that_it_needs(name, place, monkeypatch):
+    op, reference, inputs = with_epilogue(name, torch.float64, place)
+    check_in_torch(op, reference, inputs)
+    made, called, call = op(*[x.requires_grad_() for x in inputs]), [], PlannedOperator.__call__
+    monkeypatch.setattr(
+        PlannedOperator, "__call__", lambda *a: called.append(a[0].name.split()[-1]) or call(*a)
+    )
+    made.backward(made.detach())
+    assert called == EPILOGUES[name][-1]
+
+
+def test_an_epilogue_on_16_bits_in_each_framework(place, compiled, jax_device):
+    op, reference, inputs = with_epilogue("gated", torch.bfloat16, place)
+    check_in_torch(compiled(op), reference, inputs)
+    check_in_jax(op, reference, inputs)
+
+
+def test_an_epilogue_of_vectors_under_vmap(place):
+    check_in_torch(
+        torch.vmap(lambda w, x: ops.matmul(w, x, epilogue=ops.gelu), (None, 0)),
+        lambda w, x: torch.nn.functional.gelu(x @ w.T),
+        randoms([(3, 7), (5, 7)], place=place),
+    )
+
+
+FACTOR = 1.0
+
+
+def test_the_backward_sees_a_new_value_that_an_epilogue_captures(place, monkeypatch):
+    inputs = randoms([(5, 7), (7, 3)], place=place)
+    for factor in 1.0, 3.0:
+        monkeypatch.setitem(globals(), "FACTOR", factor)
+        check_in_torch(
+            lambda a, b: ops.matmul(a, b, epilogue=lambda total: total * FACTOR),
+            lambda a, b: a @ b * FACTOR,
+            inputs,
+        )
 
 
 def packed_weights(place, *columns):
