@@ -16,9 +16,7 @@ from kaio.ops import attention
 
 MODES = {"default": True, "unordered": False}
 OTHERS = {
-    "dim 64": (4, 32, 32, 4096, 4096, 64, False),
     "dim 64, causal, grouped": (2, 32, 8, 4096, 4096, 64, True),
-    "dim 128, causal, grouped": (1, 32, 8, 8192, 8192, 128, True),
     "dim 128, causal, 1024 keys": (16, 16, 16, 1024, 1024, 128, True),
     "dim 128, causal, one key head": (1, 16, 1, 4096, 4096, 128, True),
     "dim 256, causal": (4, 8, 8, 4096, 4096, 256, True),

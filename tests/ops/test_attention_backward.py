@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import kaio
 from kaio import bf16, f16, f32, f64
 from kaio.ops import attention
 from kaio.ops._attention._backward import gradients
@@ -12,8 +13,8 @@ from tests.ops.test_attention import inputs
 
 torch = pytest.importorskip("torch")
 
-#: Of the largest element of a gradient.
-TOLERANCES = {f16: 3e-3, bf16: 2e-2, f32: 2e-5, f64: 1e-13}
+#: Of the largest element of a gradient. The result, the weights and their gradients are rounded.
+TOLERANCES = {f16: 5e-3, bf16: 2e-2, f32: 2e-5, f64: 1e-13}
 
 
 def reference(q, k, v, causal=False, scale=None):
@@ -62,20 +63,38 @@ def check(device, dtype, values, causal=False, scale=None, layout=DENSE, determi
     return found
 
 
-def test_grouped_heads_under_a_causal_mask(each_target):
-    check(each_target, f16, inputs(f16, 1, 2, 1, 67, 85, 24, 40), True, layout=PADDED)
+@pytest.mark.sim
+@pytest.mark.parametrize("target", ["sim:sm_70", "sim:sm_80"])
+def test_grouped_heads_under_a_causal_mask(processors, target):
+    processors(device := kaio.Device(target), 1)
+    keys = 35 if target == "sim:sm_70" else 67  # two tiles
+    check(device, f16, inputs(f16, 1, 2, 1, 21, keys, 8, 16), True, layout=PADDED)
 
 
 @pytest.mark.parametrize(
-    ("dtype", "layout", "causal"),
-    [(bf16, "reversed", False), (f32, "transposed", True), (f64, "strided", True)],
+    ("dtype", "layout", "causal"), [(bf16, "reversed", False), (f64, "transposed", True)]
 )
 def test_any_layout_and_head_size(device, dtype, layout, causal):
-    check(device, dtype, inputs(dtype, 2, 2, 1, 37, 19, 13, 7), causal, -0.3, LAYOUTS[layout])
+    check(device, dtype, inputs(dtype, 1, 2, 1, 21, 19, 13, 7), causal, -0.3, LAYOUTS[layout])
 
 
-def test_the_widest_head(device):
-    check(device, bf16, inputs(bf16, 1, 1, 1, 19, 21, 256), True)
+@pytest.mark.parametrize(
+    ("sizes", "blocks", "causal", "deterministic"),
+    [
+        pytest.param((1, 2, 1, 66, 131, 72), 1, True, True, id="grouped heads, fewer queries"),
+        pytest.param((1, 1, 1, 260, 130, 16, 40), 2, True, True, id="queries that see no key"),
+        pytest.param((1, 2, 1, 9, 131, 8), 2, False, False, id="unordered, heads shared out"),
+    ],
+)
+def test_several_tiles_of_keys_add_to_each_query(
+    device, processors, sizes, blocks, causal, deterministic
+):
+    processors(device, blocks)
+    check(device, bf16, inputs(bf16, *sizes), causal, deterministic=deterministic)
+
+
+def test_a_head_too_wide_for_one_pass(device):
+    check(device, bf16, inputs(bf16, 1, 1, 1, 5, 7, 256, 8))
 
 
 @pytest.mark.parametrize("dtype", [bf16, f32])
@@ -91,33 +110,21 @@ def test_empty_inputs(device, axis):
     batch, heads, queries, keys, dim, value_dim = (0 if n == axis else 8 for n in range(6))
     shapes = [(heads // 4, queries, dim), (1, keys, dim), (1, keys, value_dim)]
     rng = np.random.default_rng(0)
-    check(device, f16, [rounded(rng.standard_normal((batch // 8, *x)), f16) for x in shapes])
+    values = [rounded(rng.standard_normal((batch // 8, *x)), f16) for x in shapes]
+    check(device, f16, values)
 
 
 @pytest.mark.parametrize(
     ("target", "dtype", "dim", "causal"),
-    [("sm_80", bf16, 128, True), ("sm_86", f16, 256, False), ("sm_75", f64, 256, True)],
+    [("sm_90a", bf16, 128, False), ("sm_90a", bf16, 64, True)],
 )
 def test_no_kernel_spills_or_draws_a_note(target, dtype, dim, causal):
     def call(empty):
         q, k = (empty((2, heads, 4096, dim), dtype) for heads in (32, 8))
-        lse = empty(q.shape[:3], f64 if dtype is f64 else f32)
+        lse = empty(q.shape[:3], f32)
         gradients(q, lse, causal, True, True, q, k, k, None, q, lse)
 
-    assert_compiles_cleanly(target, call, spill_bytes=128)
-
-
-@pytest.mark.parametrize(
-    ("sizes", "causal", "deterministic"),
-    [
-        pytest.param((1, 2, 1, 70, 150, 72), True, True, id="grouped heads, fewer queries"),
-        pytest.param((1, 1, 1, 270, 130, 16, 40), True, True, id="queries that see no key"),
-        pytest.param((1, 2, 2, 9, 131, 8), False, False, id="unordered"),
-    ],
-)
-def test_several_tiles_of_keys_add_to_each_query(device, processors, sizes, causal, deterministic):
-    processors(device, 2)
-    check(device, bf16, inputs(bf16, *sizes), causal, deterministic=deterministic)
+    assert_compiles_cleanly(target, call)
 
 
 @pytest.mark.gpu

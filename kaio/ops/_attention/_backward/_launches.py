@@ -56,12 +56,14 @@ def add_launches(
 def choose(info: Any, q: View, k: View, v: View, causal: bool, deterministic: bool) -> Any:
     dims = _padded(k), _padded(v)
     if info.target.sm < 80 or q.dtype.itemsize != 2:
-        rows = min(32, 2**13 // (max(dims) * max(q.dtype.itemsize, 4)))
+        rows = min(32, 2**13 // (power_of_two(max(dims)) * max(q.dtype.itemsize, 4)))
         return _portable.Config(rows, rows, dims, causal)
     suits_tma = all(0 not in x.shape and x.shape[3] % (VECTOR_BYTES // 2) == 0 for x in (q, k, v))
-    if info.target == "sm_90a" and max(dims) <= 128 and suits_tma:
-        return _hopper.Config(max(*dims, 64), causal, deterministic)
-    return _portable.Config(64, min(64, 4096 // max(dims)), dims, causal)
+    if info.target != "sm_90a":
+        return _portable.Config(64, min(64, 4096 // power_of_two(max(dims))), dims, causal)
+    if max(dims) <= 128 and suits_tma:
+        return _hopper.Config(64 if max(dims) <= 64 else 128, causal, deterministic)
+    return _portable.Config(128, 64 if max(dims) <= 128 else 32, dims, causal, threads=256)
 
 
 def _shares(info: Any, q: View, k: View, keys: int) -> int:
@@ -77,7 +79,7 @@ def _tiles(view: View, rows: int) -> int:
 
 
 def _padded(view: View) -> int:
-    return max(power_of_two(view.shape[3]), 16)
+    return 16 if view.shape[3] <= 16 else cdiv(view.shape[3], 32) * 32
 
 
 def _copy(elements: Any, numbers: Any) -> Any:
@@ -92,6 +94,19 @@ def _with_aligned_rows(plan: Plan, view: View) -> View:
     return copy
 
 
+def _band(config: _hopper.Config, dq: View, dk: View, processors: int) -> int:
+    """Return how many heads of `dk` take their tiles in turn.
+
+    Some task ends every `steps / processors` steps, and a head's next tile is a band of tasks
+    later. A head that had only a few blocks at a time would get little from L2.
+    """
+    matrices = dk.shape[0] * dk.shape[1]
+    steps = _tiles(dq, config.rows) / matrices / (1 + config.causal)
+    lag = _LAG if config.ordered else _LAG / 2
+    wanted = max(min(lag * processors / steps, processors / 4), 1)
+    return matrices // max(round(matrices / wanted), 1)
+
+
 def _add_hopper(
     plan: Plan, config: Any, inputs: tuple[View, ...], outputs: tuple[View, ...], scale: Any
 ) -> None:
@@ -99,11 +114,7 @@ def _add_hopper(
     inputs, slots = tuple(_with_aligned_rows(plan, x) for x in inputs), _tiles(dq, config.rows)
     sums = plan.temporary(f32, (slots, *_hopper.PART), zeroed=not config.ordered)
     counters = plan.temporary(i32, (1 + slots * config.ordered,), zeroed=True)
-    # A task ends every `steps / processors` steps, and a band's next tiles are `band` tasks later.
-    matrices = dk.shape[0] * dk.shape[1]
-    steps = cdiv(slots // matrices, 1 + config.causal)
-    band = min(cdiv(_LAG * processors, steps), matrices)
-    grid = min(_tiles(dk, _hopper.KEYS), processors)
+    grid, band = min(_tiles(dk, _hopper.KEYS), processors), _band(config, dq, dk, processors)
     plan.launch(_hopper.kernel(config), grid, *inputs, sums, dk, dv, counters, scale, band)
     plan.launch(_hopper.finishing_kernel(config), slots, sums, dq, scale)
 
@@ -112,6 +123,11 @@ def _add_portable(
     plan: Plan, config: Any, inputs: tuple[View, ...], outputs: tuple[View, ...], scale: Any
 ) -> None:
     dq, dk, dv = outputs
+    # A tensor map can't describe a head of no elements, and one of zeros gives the same products.
+    inputs = tuple(
+        plan.temporary(x.dtype, (*x.shape[:3], 1), zeroed=True) if x.shape[3] == 0 else x
+        for x in inputs
+    )
     if grid := _tiles(dq, config.own):
         plan.launch(_portable.queries_kernel(config), grid, *inputs, dq, scale)
     if grid := _tiles(dk, config.own):
