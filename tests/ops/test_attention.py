@@ -203,6 +203,9 @@ def test_other_bad_arguments(device):
         (lambda: attention(q, k, None), "'v' must be an array"),
         (lambda: attention(q, k, k, scale=q), "'scale' must be a real number"),
         (lambda: attention(q, k, k, causal=q), "causal must be True or False"),
+        (lambda: attention(q, k, k, return_lse=q), "return_lse must be True or False"),
+        (lambda: attention(q, k, k, deterministic="no"), "deterministic must be True or False"),
+        (lambda: attention(k, k, k, return_lse=True, out=q), "'out' must hold 2 arrays"),
         (lambda: attention(q, k, k, out=q), "'out' overlaps 'q'"),
     ]:
         with pytest.raises(kaio.ArgumentError, match=message):

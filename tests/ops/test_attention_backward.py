@@ -8,7 +8,7 @@ from kaio import bf16, f16, f32, f64
 from kaio.ops import attention
 from kaio.ops._attention._backward import gradients
 from tests.ops.compiled import assert_compiles_cleanly
-from tests.ops.products import DENSE, LAYOUTS, PADDED, Placed, rounded, to_f64
+from tests.ops.products import DENSE, LAYOUTS, PADDED, Placed, new_out, rounded, to_f64
 from tests.ops.test_attention import inputs
 
 torch = pytest.importorskip("torch")
@@ -101,7 +101,9 @@ def test_a_head_too_wide_for_one_pass(device):
 def test_the_lse_of_split_keys_and_packed_heads(device, dtype):
     values = inputs(dtype, 1, 2, 1, 3, 515, 8)
     values[0][0, 0, 0] *= 2**24
-    lse = attention(*[device.alloc_from(x, dtype) for x in values], True, return_lse=True)[1]
+    out, lse = new_out(device, (1, 2, 3, 8), dtype, DENSE), new_out(device, (1, 2, 3), f32, DENSE)
+    given = [device.alloc_from(x, dtype) for x in values]
+    _, lse = attention(*given, True, return_lse=True, out=(out.buffer, lse.buffer))
     np.testing.assert_allclose(to_f64(lse), reference(*map(torch.tensor, values), True)[1], 1e-5)
 
 
