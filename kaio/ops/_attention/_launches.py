@@ -27,14 +27,14 @@ def add_launches(
     _deterministic: bool,
 ) -> None:
     """`outputs` has the result, and perhaps the log-sum-exp."""
-    (q, k, v, scale), (whole, lse) = arguments, (*outputs, None)[:2]
+    (q, k, v, scale), whole, lse = arguments, outputs[0], outputs[1] if outputs[1:] else None
     scale = default_scale(q) if scale is None else scale
     queries, group, out = q.shape[2], q.shape[1] // k.shape[1], whole
     logs = lse and lse.with_new_axis(0)
     packed = [_packed(each, group) for each in (q, out, logs) if each]
     is_packed = group > 1 and queries <= _FEW_QUERIES and all(packed)
     if is_packed:
-        q, out, logs = (*packed, None)[:3]
+        q, out, logs = packed[0], packed[1], logs and packed[2]
     q, k, v, out = (each.tidied() for each in (q, k, v, out))
     # A single query sees every key, so it needs no causal mask.
     form = Form(causal and queries > 1, is_packed, False, keeps_order)

@@ -29,7 +29,7 @@ def kernel(value_dim: int) -> Any:
         deltas.store(statistics, (*head, DELTA, top))
         # A query that sees no key has weights of 0, which only an infinite shift gives.
         logs = block.load(lse, (*head, top), ROWS)
-        shifts = np.where(logs == -math.inf, math.inf, logs * math.log2(math.e))
+        shifts: Any = np.where(logs == -math.inf, math.inf, logs * math.log2(math.e))
         shifts.store(statistics, (*head, SHIFT, top))
 
     return attention_statistics
