@@ -13,8 +13,9 @@ All ops follow the same rules:
 - With `out=`, the result is written there and `out` is returned. It must be writable, and have the
   result's shape and dtype.
 - Work is queued on the arrays' current stream. The first call that needs a kernel compiles it.
+- torch and JAX can differentiate them, except through `out=` or the packing of a weight.
 - Besides the cases that each op lists, `ArgumentError` is raised for an argument that is not an
-  array, for arrays on different devices, and for a tensor that needs a gradient.
+  array, for arrays on different devices, and for a gradient that the op can't give.
 """
 
 from kaio.ops._activations import gelu, silu_gate

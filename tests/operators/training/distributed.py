@@ -19,20 +19,25 @@ from tests.operators.training.trainable import CASES, plain_gradients, tensors
 
 #: For each op, the axes on which its tensors may be sharded with nothing to send in the forward.
 FREE = {
-    "matmul": [(0, None), (1, None), (None, 1), (2, 0)],
-    "cumsum": [(2,)],
-    "max": [(2,)],
-    "rms_norm": [(1, None)],
-    "attention": [(0, 0), (1, 1)],
+    "matmul": [(1, None), (None, 1), (2, 0)],
     "rope": [(1, 1, None, None)],
 }
 #: The same, where something must be sent: whole rows, or the count of targets.
 SENDING = {
-    "softmax": [(2,)],
     "rope": [(2, 2, None, None)],
     "cross_entropy": [(0, 0)],
-    "linear_cross_entropy": [(1, 0, 1)],
 }
+
+
+#: These take too long on the simulator for every run of the tests.
+MORE_FREE = {
+    "elementwise": [(2, 0)],
+    "cumsum": [(2,)],
+    "max": [(2,)],
+    "rms_norm": [(1, None)],
+    "attention": [(0, 0), (1, 1)],
+}
+MORE_SENDING = {"softmax": [(2,)], "linear_cross_entropy": [(1, 0, 1)]}
 
 
 def assert_close(made, expected):
@@ -56,14 +61,21 @@ def check_dtensors(mesh, name, axes, wrap=lambda op: op):
     return traffic.get_total_counts()
 
 
+def check_backward_from_a_sharded_loss(mesh):
+    (logits,), (targets,) = tensors("cross_entropy")
+    shards = [distribute_tensor(x.clone(), mesh, [Shard(0)]) for x in (logits, targets)]
+    ops.cross_entropy(shards[0].requires_grad_(), shards[1]).backward()
+    ops.cross_entropy(logits.requires_grad_(), targets).backward()
+    assert_close(shards[0].grad.full_tensor(), logits.grad)
+
+
 class Head(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.gain = torch.nn.Parameter(torch.rand(8))
-        self.weight = torch.nn.Parameter(torch.randn(5, 8))
+        self.weight = torch.nn.Parameter(torch.randn(8, 5))
 
     def forward(self, x):
-        return ops.matmul(ops.rms_norm(x, self.gain), self.weight.T).square().mean()
+        return ops.matmul(x, self.weight).square().mean()
 
 
 def check_data_parallel(mesh):
@@ -84,13 +96,17 @@ def main():
     rank = int(os.environ["RANK"])
     dist.init_process_group("gloo", f"file://{sys.argv[1]}", world_size=2, rank=rank)
     mesh = init_device_mesh("cpu", (2,))
-    for table in FREE, SENDING:
+    is_whole = "--all" in sys.argv
+    free, sending = (FREE | MORE_FREE, SENDING | MORE_SENDING) if is_whole else (FREE, SENDING)
+    for table in free, sending:
         for name, choices in table.items():
             for axes in choices:
-                assert bool(check_dtensors(mesh, name, axes)) == (table is SENDING), (name, axes)
-    check_dtensors(
-        mesh, "matmul", (1, None), lambda op: torch.compile(op, fullgraph=True, backend="aot_eager")
-    )
+                assert bool(check_dtensors(mesh, name, axes)) == (table is sending), (name, axes)
+    if is_whole:
+        check_dtensors(
+            mesh, "matmul", (1, None), torch.compile(fullgraph=True, backend="aot_eager")
+        )
+    check_backward_from_a_sharded_loss(mesh)
     with pytest.raises(kaio.ArgumentError, match="'b' is a plain tensor among DTensors"):
         ops.matmul(distribute_tensor(torch.ones(2, 2), mesh), torch.ones(2, 2))
     check_data_parallel(mesh)

@@ -8,16 +8,17 @@ import kaio
 from kaio import ops
 from kaio._operators._planned import PlannedOperator
 from tests.operators.gradients import check_in_jax, check_in_torch, randoms, torch
+from tests.operators.training.trainable import slow
 
 SHAPES = [
-    ((5, 7), (7, 3)),
+    ((2, 3, 5, 7), (7, 3)),
+    ((2, 1, 5, 7), (3, 7, 3)),
     ((7,), (7,)),
     ((7,), (2, 7, 3)),
-    ((2, 5, 7), (7,)),
-    ((2, 3, 5, 7), (7, 3)),
-    ((5, 7), (2, 7, 3)),
-    ((2, 3, 5, 7), (2, 1, 7, 3)),
-    ((2, 1, 5, 7), (3, 7, 3)),
+    slow(((5, 7), (7, 3))),
+    slow(((2, 5, 7), (7,))),
+    slow(((5, 7), (2, 7, 3))),
+    slow(((2, 3, 5, 7), (2, 1, 7, 3))),
     ((0, 7), (7, 3)),
     ((5, 0), (0, 3)),
     ((0, 5, 7), (7, 3)),
@@ -30,7 +31,9 @@ def test_shapes(shapes, place):
     check_in_torch(ops.matmul, torch.matmul, randoms(shapes, place=place))
 
 
-@pytest.mark.parametrize("shapes", [SHAPES[n] for n in (2, 4, 7, 8)], ids=str)
+@pytest.mark.parametrize(
+    "shapes", [SHAPES[0], slow(SHAPES[1]), slow(SHAPES[3]), SHAPES[8]], ids=str
+)
 def test_shapes_in_jax(shapes, jax_device):
     check_in_jax(ops.matmul, torch.matmul, randoms(shapes, torch.float32))
 
@@ -41,12 +44,13 @@ def test_a_gradient_is_stored_as_its_operand_is(place):
     assert [each.mT.is_contiguous() for each in found] == [True, True]
 
 
-@pytest.mark.parametrize("dtype", [None, torch.float32])
+@pytest.mark.parametrize("dtype", [slow(None), torch.float32])
 def test_16_bits(dtype, place):
     inputs = randoms([(2, 1, 9, 24), (2, 24, 8)], torch.bfloat16, place)
     check_in_torch(lambda a, b: ops.matmul(a, b, dtype=dtype), torch.matmul, inputs)
 
 
+@pytest.mark.gpu
 def test_second_derivatives(place):
     inputs = [x.requires_grad_() for x in randoms([(2, 1, 2), (2, 3)], place=place)]
     assert torch.autograd.gradgradcheck(ops.matmul, inputs, fast_mode=True)
@@ -110,6 +114,7 @@ def test_an_epilogue_takes_only_the_kernels_that_it_needs(name, place, monkeypat
     assert called == EPILOGUES[name][-1]
 
 
+@pytest.mark.gpu
 def test_an_epilogue_on_16_bits_in_each_framework(place, compiled, jax_device):
     op, reference, inputs = with_epilogue("gated", torch.bfloat16, place)
     check_in_torch(compiled(op), reference, inputs)
@@ -167,7 +172,7 @@ def test_a_quantized_product_in_jax(jax_device):
     check_in_jax(lambda x: ops.quantized_matmul(x, weight), lambda x: x @ matrix, inputs)
 
 
-@pytest.mark.parametrize("framework", ["torch", "jax"])
+@pytest.mark.parametrize("framework", ["torch", slow("jax")])
 def test_a_scaled_product(framework, place, request):
     a, b, *factors = randoms([(2, 9, 32), (32, 8), (9, 1), (), (8,)], torch.float32, place)
     if framework == "jax":

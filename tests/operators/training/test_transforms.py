@@ -7,9 +7,7 @@ import kaio
 from kaio import ops
 from kaio._operators._planned import PlannedOperator
 from tests.operators.gradients import from_jax, randoms, to_jax, torch
-from tests.operators.training.trainable import CASES, loss_of, plain_gradients, tensors
-
-every_op = pytest.mark.parametrize("name", CASES)
+from tests.operators.training.trainable import loss_of, ops_with, plain_gradients, slow, tensors
 
 
 def assert_close(made, expected):
@@ -38,7 +36,7 @@ def summed_over_samples(gradients):
     return [gradients[0], *(each.sum(0) for each in gradients[1:])]
 
 
-@every_op
+@ops_with("matmul", "cross_entropy")
 def test_compiled_with_checkpoints(name, place, compiled):
     from torch.utils.checkpoint import checkpoint
 
@@ -53,7 +51,7 @@ def test_compiled_with_checkpoints(name, place, compiled):
         assert_close(list(torch.autograd.grad(run(*floats), floats)), expected)
 
 
-@every_op
+@ops_with("matmul", "elementwise", "max", "cumsum", "rms_norm", "rope", "cross_entropy")
 def test_torch_func(name, place, runs):
     xs, shared, rest, expected = samples(name, place)
 
@@ -70,7 +68,7 @@ def test_torch_func(name, place, runs):
     assert_close([first, *others], summed_over_samples(expected))
 
 
-@every_op
+@ops_with("matmul", "sum", "rms_norm", "attention", "cross_entropy")
 def test_jax_vmap_has_no_loop(name, jax_device):
     import jax
 
@@ -84,7 +82,7 @@ def test_jax_vmap_has_no_loop(name, jax_device):
     assert_close([*map(from_jax, (first, *others))], summed_over_samples(expected))
 
 
-@pytest.mark.parametrize("name", ["matmul", "rms_norm", "attention", "linear_cross_entropy"])
+@ops_with("rms_norm", among=["matmul", "rms_norm", "attention", "linear_cross_entropy"])
 def test_jax_gradients_of_each_sample(name, jax_device):
     import jax
 
@@ -95,7 +93,7 @@ def test_jax_gradients_of_each_sample(name, jax_device):
     assert_close([*map(from_jax, (first, *others))], expected)
 
 
-@pytest.mark.parametrize("name", ["matmul", "rms_norm", "attention"])
+@ops_with("matmul", among=["matmul", "rms_norm", "attention"])
 def test_shard_map(name):
     jax = pytest.importorskip("jax")
     from jax.sharding import NamedSharding, PartitionSpec
@@ -119,9 +117,9 @@ def test_shard_map(name):
     ("shapes", "axes"),
     [
         ([(3, 8), (8, 2)], (None, 1)),
-        ([(2, 8), (4, 8, 5)], (0, None)),
+        slow([(2, 8), (4, 8, 5)], (0, None)),
         ([(2, 8), (8, 2)], (0, 1)),
-        ([(4, 3, 8), (8, 2, 5)], (None, 1)),
+        slow([(4, 3, 8), (8, 2, 5)], (None, 1)),
         ([(0, 3, 8), (0, 8)], (0, 0)),
     ],
     ids=str,
@@ -166,7 +164,7 @@ def test_what_a_transform_cannot_follow_is_refused(place):
             call()
 
 
-@every_op
+@ops_with("matmul", "max", "cumsum", "rope", "rms_norm", "cross_entropy")
 def test_a_second_derivative_is_right_or_refused(name, place):
     (x, *shared), rest = tensors(name, place)
 
@@ -183,7 +181,7 @@ def test_a_second_derivative_is_right_or_refused(name, place):
         assert_close(found, slope(x.detach() + step) - slope(x.detach()))
 
 
-@pytest.mark.parametrize("name", ["matmul", "attention", "linear_cross_entropy"])
+@ops_with("matmul", among=["matmul", "attention", "linear_cross_entropy"])
 def test_autocast_narrows_the_operands_of_products(name, place, compiled):
     (floats, rest), loss = tensors(name, place), loss_of(name)
     expected = plain_gradients(name, [x.bfloat16() for x in floats], rest)

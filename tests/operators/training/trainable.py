@@ -1,5 +1,7 @@
 """A call of each op that has a backward, for the tests of the frameworks' transforms."""
 
+import pytest
+
 import kaio
 from kaio import ops
 from tests.operators.gradients import randoms, torch
@@ -31,6 +33,16 @@ CASES = {
     "cross_entropy": (ops.cross_entropy, [(4, 3, 8)], ["targets"]),
     "linear_cross_entropy": (ops.linear_cross_entropy, [(4, 3, 8), (5, 8)], ["targets"]),
 }
+
+
+def slow(*values):
+    """A case that is left to the runs on a GPU, to keep those on the simulator short."""
+    return pytest.param(*values, marks=pytest.mark.gpu)
+
+
+def ops_with(*on_the_simulator, among=CASES):
+    names = [name if name in on_the_simulator else slow(name) for name in among]
+    return pytest.mark.parametrize("name", names)
 
 
 def tensors(name, place="cpu"):
