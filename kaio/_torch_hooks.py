@@ -92,6 +92,7 @@ def unwrap_if_dead(tensor: Any) -> Any:
 
 
 def in_backward() -> bool:
+    """Whether autograd is running a backward pass."""
     return bool(sys.modules["torch"]._C._current_graph_task_id() != -1)
 
 

@@ -24,9 +24,9 @@ from kaio._operators._torch._tensors import (
 )
 from kaio._operators._torch._transforms import Transformed
 from kaio._operators._torch._views import has_symbolic_offset
-from kaio._operators._trees import by_path
+from kaio._operators._trees import by_path, unflatten
 from kaio._operators._views import Result, View
-from kaio._torch_hooks import in_forward_mode, in_func_transform
+from kaio._torch_hooks import in_backward, in_forward_mode, in_func_transform
 from kaio.ir import Target
 from kaio.runtime._arrays._adapters import adapter_for, adapter_of, describe_array
 from kaio.runtime._arrays._adapters._torch import bump_versions, element_type, has_tangent
@@ -90,6 +90,9 @@ def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[A
     if not is_flat and operator.splitting and _has_dtensor(tensors):
         return operator.splitting.on_shards(functools.partial(_sharded, operator), given, options)
     if _is_differentiated(tensors):
+        if operator.backward is None and in_backward():
+            # A recorded backward may never be differentiated, so refuse only when it is.
+            return _transformed(operator, given, options)
         prefix = f"{operator.name}: "
         refuse = refuse_gradient if operator.backward is None else refuse_tangent
         followed = {path: x for path, x in leaves.items() if isinstance(x, torch.Tensor)}
@@ -112,18 +115,38 @@ def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[A
 
 
 def _transformed(operator: Operator, given: Named, options: Options) -> Sequence[Any]:
+    """The kernel writes into copies, and torch copies those back, which a transform can follow."""
+    made, leaves, outputs = _on_copies(operator, given, options), by_path(given)[1], []
+    for name, each in made.items():
+        if name in leaves:
+            leaves[name].copy_(each)
+        else:
+            outputs.append(each)
+    return outputs
+
+
+def _on_copies(operator: Operator, given: Named, options: Options) -> Named:
+    """Return the outputs by name, and then the new values of the written arguments by path."""
     # Check the call as one sample sees it, since a batch may pass for a valid call of another rank.
     outputs = operator.infer_outputs(given, options, _SHAPES_ONLY)
-    for path in operator.effects(given | outputs, TORCH).written.difference(outputs):
-        raise ArgumentError(
-            f"{operator.name} writes into {path!r}, which the transforms of torch.func can't "
-            "follow: have it make the array"
-        )
+    written = sorted(operator.effects(given | outputs, TORCH).written.difference(outputs))
+    if written and (operator.backward or operator.splitting):
+        raise operator.in_place_error(written[0])
 
     def run(plain: Named) -> Named:
-        return _run(operator, plain, options, _tensors(by_path(plain)[1].values()))
+        skeleton, leaves = by_path(plain)
+        copies = {path: leaves[path].clone() for path in written}
+        leaves |= copies
+        tensors = _tensors(leaves.values())
+        return _run(operator, unflatten(skeleton, leaves.values()), options, tensors) | copies
 
-    return Transformed(operator, given, options, [*outputs], apply, run)()
+    def call(unmapped: Named, options: Options) -> Sequence[Any]:
+        if operator.backward:
+            return apply(operator, unmapped, options)
+        return [*_on_copies(operator, unmapped, options).values()]
+
+    names = [*outputs, *written]
+    return dict(zip(names, Transformed(operator, given, options, names, call, run)(), strict=True))
 
 
 def _sharded(operator: Operator, given: Named, options: Options) -> Sequence[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from kaio._errors import ArgumentError
-from kaio._torch_hooks import in_backward, quick_calls
+from kaio._torch_hooks import quick_calls
 from kaio.runtime import Device
 from kaio.runtime._arrays._adapters._torch import has_tangent, needs_grad
 
@@ -46,13 +46,9 @@ def device_of(tensors: Iterable[Any]) -> Device:
 
 def refuse_gradient(prefix: str, path: str, tensor: Any) -> None:
     if needs_grad(tensor):
-        way_out = (
-            "there is no second derivative, so leave out create_graph=True"
-            if in_backward()
-            else "pass its .detach(), or call under torch.no_grad()"
-        )
         raise ArgumentError(
-            f"{prefix}argument {path!r} needs a gradient, and this op has no backward: {way_out}"
+            f"{prefix}argument {path!r} needs a gradient, and this op has no backward: "
+            "pass its .detach(), or call under torch.no_grad()"
         )
     refuse_tangent(prefix, path, tensor)
 

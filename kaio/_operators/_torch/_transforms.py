@@ -3,7 +3,6 @@
 They need a form of `autograd.Function` that takes much longer to call, so other calls don't use it.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,13 +11,12 @@ import torch
 
 from kaio._errors import ArgumentError
 from kaio._operators._operator import Named, Operator, Options
+from kaio._operators._splitting import Caller
 from kaio._operators._torch._autograd import forward_with_residuals, pull_back, save
 from kaio._operators._trees import Skeleton, by_path, flatten, paths, unflatten
 from kaio._torch_hooks import is_vmapped_last, needs_grad_at_some_level
 
-#: Calls an operator on arguments and options, and returns its outputs.
-Apply = Callable[[Operator, Named, Options], Sequence[Any]]
-#: Calls it on tensors that no transform wraps, and returns its outputs by name.
+#: Calls an operator on tensors that no transform wraps, and returns its outputs by name.
 Run = Callable[[Named], Named]
 
 
@@ -31,10 +29,10 @@ class Transformed:
         given: Named,
         options: Options,
         outputs: list[str],
-        apply: Apply,
+        call: Caller,
         run: Run,
     ) -> None:
-        self.operator, self.options, self._apply, self._run = operator, options, apply, run
+        self.operator, self.options, self._call, self._run = operator, options, call, run
         self._skeleton, self._leaves = by_path(given)
         self.tensors = {p: x for p, x in self._leaves.items() if isinstance(x, torch.Tensor)}
         # The rule for vmap makes a new call, which the transforms further out differentiate.
@@ -78,7 +76,7 @@ class Transformed:
         """Return the results for all samples, each with the mapped axis first."""
         if self._has_residuals:
             return self._vmap_with_residuals(axes, tensors)
-        splitting, call = self.operator.splitting, functools.partial(self._apply, self.operator)
+        splitting, call = self.operator.splitting, self._call
         moved = [x if n is None else x.movedim(n, 0) for x, n in zip(tensors, axes, strict=True)]
         mapped = [path for path, n in zip(self.tensors, axes, strict=True) if n is not None]
         given = self.arguments(moved)
@@ -127,8 +125,9 @@ class _Function(torch.autograd.Function):  # type: ignore[misc,unused-ignore]
         # of its own can be refused only here, once a gradient has really reached it.
         if ctx.operator.backward is None:
             raise ArgumentError(
-                f"{ctx.operator.name} has no backward, so torch can't differentiate it: "
-                f"{ctx.operator.backward_advice}pass its inputs' .detach()"
+                f"{ctx.operator.name} has no backward, so it has no gradient, and an op whose "
+                f"backward calls it has no second derivative: {ctx.operator.backward_advice}"
+                "write that step with torch's own operations"
             )
         by_name = dict(zip(ctx.wanted, pull_back(ctx, gradients), strict=True))
         found = (by_name[path] for path in ctx.paths)

@@ -131,6 +131,33 @@ def test_vmap_of_products(shapes, axes, place):
     assert_close(*(torch.autograd.grad((y**2).sum(), inputs) for y in (made, expected)))
 
 
+def test_a_transform_takes_parameters_that_need_gradients_themselves(place):
+    (x, weight), _ = tensors("rms_norm", place)
+    expected = plain_gradients("rms_norm", [x, weight], [])[0]
+    weight.requires_grad_()
+
+    def loss(x):
+        return loss_of("rms_norm")([x, weight], [])
+
+    assert_close(torch.vmap(torch.func.grad(loss))(x), expected)
+    assert_close(torch.func.vjp(loss, x)[1](x.new_ones(()))[0], expected)
+
+
+@kaio.kernel
+def square_kernel(x, y):
+    if (i := kaio.global_idx.x) < len(x):
+        y[i] = x[i] * x[i]
+
+
+def test_a_derived_backward_under_transforms(place):
+    settings = {"over": lambda c: len(c.x), "outputs": {"y": "x"}, "backward": "auto"}
+    square, (x,) = kaio.torch.custom_op(square_kernel, **settings), randoms([(2, 3)], place=place)
+    slope = torch.func.grad(lambda x: square(x).sum())
+    assert_close(torch.vmap(slope)(x), 2 * x)
+    with pytest.raises(kaio.ArgumentError, match="no second derivative"):
+        torch.func.grad(lambda x: slope(x).sum())(x[0])
+
+
 def test_vmap_loops_over_an_argument_that_has_no_batch_axis(place):
     x, weights = randoms([(3, 8), (2, 8)], torch.float32, place)
     normed = torch.vmap(lambda weight: ops.rms_norm(x, weight))
@@ -174,7 +201,7 @@ def test_a_second_derivative_is_right_or_refused(name, place):
 
     if name not in ("matmul", "sum", "max", "cumsum", "rope"):
         with pytest.raises(kaio.ArgumentError, match="second derivative"):
-            slope(x, True)
+            slope(x, True).sum().backward()
     else:
         step = x / 2  # the losses are quadratic, and a scaling moves no maximum
         (found,) = torch.autograd.grad(slope(x, True), x, step)
