@@ -1,0 +1,1 @@
+"""Compares the derived gradients of random programs with those of a tape in CPython."""

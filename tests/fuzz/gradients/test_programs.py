@@ -1,0 +1,12 @@
+"""A few random programs and their gradients. `python -m tests.fuzz.gradients` runs many."""
+
+import pytest
+
+pytest.importorskip("torch")
+from tests.fuzz.gradients.compare import compare, well_conditioned
+from tests.fuzz.gradients.programs import KINDS
+
+
+@pytest.mark.parametrize("seed", range(len(KINDS)))
+def test_a_programs_gradients_agree_with_the_tape(device, seed):
+    assert compare(*well_conditioned(seed), str(device)) == ("right", "", "")
