@@ -6,6 +6,7 @@ import math
 import os
 import re
 import traceback
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ def expectation(program):
         exact, coarse = (reference.run(program, e) for e in (53, COARSE_BITS[program.real]))
     except ArithmeticError:
         return None
-    limit = TOLERANCES[program.real] / 8
+    limit = TOLERANCES[program.precision] / 8
     return exact if all(_error(coarse[name], exact[name]) < limit for name in exact) else None
 
 
@@ -51,7 +52,8 @@ def _operator(program):
     name = next(_NAMES)
     linecache.cache[name] = len(program.source), None, program.source.splitlines(True), name
     scope = {"kaio": kaio, "np": np, "math": math, "block": kaio.block, "warp": kaio.warp}
-    scope |= {"real": getattr(kaio, program.real), "__name__": __name__}
+    scope |= {"real": getattr(kaio, program.real), "dataclass": dataclass, "__name__": __name__}
+    scope |= {"half": kaio.f16, "brain": kaio.bf16, "single": kaio.f32}
     exec(compile(program.source, name, "exec"), scope)
     if program.kind == "elementwise":
         return kaio.elementwise(scope["kernel"])
@@ -60,13 +62,13 @@ def _operator(program):
         for key, each in program.weights.items()
     }
     size = {"over": program.grid * program.block} if program.is_flat else {"grid": program.grid}
-    kernel = kaio.kernel(block=program.block)(scope["kernel"])
+    kernel = kaio.kernel(block=(program.block // program.height, program.height))(scope["kernel"])
     return custom_op(kernel, outputs=outputs, backward="auto" if program.wanted else None, **size)
 
 
 def _results(program, device):
     """Yield the outputs, and then the gradients, each with its name."""
-    place, arguments = "cpu" if device.startswith("sim") else device, {}
+    place, arguments = device if device.startswith("cuda") else "cpu", {}
     for name, each in program.arguments.items():
         if isinstance(each, np.ndarray):
             each = torch.tensor(each).to(place, _DTYPES.get(program.dtypes.get(name)))
@@ -87,7 +89,7 @@ def compare(program, expected, device):
     try:
         for name, found in _results(program, device):
             found, dtype = found.detach().double().cpu().numpy(), program.dtypes.get(name[12:])
-            limit = max(TOLERANCES[program.real], TOLERANCES.get(dtype, 0))
+            limit = max(TOLERANCES[program.precision], TOLERANCES.get(dtype, 0))
             if (error := _error(found, expected[name])) > limit:
                 what = "a gradient" if dtype or not program.wanted else "an output"
                 return Outcome("wrong", what, f"\n{name} is off by {error:.2g}")

@@ -13,7 +13,7 @@ class FragmentWriter(Writer):
 
     def __init__(self, seed, real, team):
         super().__init__(seed, real)
-        self.team, self.shapes, self.shape = team, {}, None
+        self.team, self.shapes, self.shape, self.precision = team, {}, None, real
         self.sizes = [self.pick(*_SIZES[2:]), self.pick(*_SIZES[:-1]), self.pick(*_SIZES[:-1])]
         #: The shapes of the arguments, and those of them that hold 16-bit floats.
         self.inputs, self.outputs, self.narrow = {"x": (3, 4)}, {}, []
@@ -72,8 +72,9 @@ class FragmentWriter(Writer):
         if kind == "move":
             texts = [f"E[{lead}::-1]", f"np.roll(E, {self.pick('n', 1, -2)}, {axis})"]
             texts += [f"E.T.reshape({shape})", f"np.concatenate([E, E], {axis})[{lead}::2]"]
-            places = f"({self.team}.arange({size}) * n % {size})"
-            return [*texts, f"E * E[{lead}n % {size}, None]", f"E[{lead}{places}]"]
+            places = f"{self.team}.arange({size})[{'None, ' * axis}:{', None' * (rank - axis - 1)}]"
+            texts += [f"np.take_along_axis(E, {places} * n % {size}, {axis})"]
+            return [*texts, f"E * E[{lead}n % {size}, None]"]
         if kind == "broadcast":
             other = self.pick(shape[axis:], (*shape[:axis], 1, *shape[axis + 1 :]))
             return [f"E {self.pick('*', '+')} {self.shaped(other, depth=0)}", "E * x[n % 3, me % 4]"]
@@ -102,8 +103,11 @@ class FragmentWriter(Writer):
     def product(self):
         shape = self.known_shape()
         (m, k), n = shape if len(shape) == 2 else self.sizes[:2], self.pick(*self.sizes[1:])
-        if self.real == "f32" and self.chance(0.6):
+        if self.real == "f32" and self.chance(0.4):
             a, b = self.load((m, k), True), self.load((k, n), True)
+        elif self.real == "f32" and self.chance(0.5):  # now and then an element is rounded the other way
+            a, b = (f"{self.shaped(e, 'U')}.astype(half)" for e in ((m, k), (k, n)))
+            self.precision = "bf16"
         else:
             a, b = self.shaped((m, k)), self.shaped((k, n), depth=0)
         name = self.pick(*[each for each in self.shapes if self.shapes[each] == (m, n)], None)
@@ -130,6 +134,21 @@ class FragmentWriter(Writer):
                 self.line(f"if {name}.mean() > 0.8: {self.pick('break', 'continue')}")
             self.update(name)
 
+    def product_loop(self):
+        """The loads of such a loop are fetched some trips early."""
+        m, k, n, j = self.pick(8, 16), self.pick(8, 16), self.pick(8, 16), self.name("j")
+        left, right = self.name("x"), self.name("x")
+        self.inputs |= {left: (m - 1, 2 * k), right: (2 * k + 3, n)}
+        self.narrow += [left, right] * (self.real == "f32" and self.chance(0.7))
+        name = self.define((m, n), f"{self.team}.full({(m, n)}, 0, real)")
+        stages = self.pick(None, None, 2, 3)
+        bounds = f"kaio.range(0, n * {k}, {k}, stages={stages})"
+        with self.within(f"for {j} in {bounds}:"):
+            a, b = f"{left}, (0, {j}), {(m, k)}", f"{right}, ({j}, 0), {(k, n)}"
+            self.line(f"{name} += {self.team}.load({a}) @ {self.team}.load({b})")
+            if self.chance(0.4):
+                self.update(name)
+
     def store(self, name=None):
         name = name or self.pick(*self.shapes)
         shape, out = self.shapes[name], self.name("out")
@@ -148,6 +167,6 @@ class FragmentWriter(Writer):
 
     def statements(self, count):
         kinds = [self.arithmetic] * 2 + [self.product] * 2 + [self.reduction, self.update]
-        kinds += [self.store] + [self.control] * (3, 3, 1, 0)[self.depth]
+        kinds += [self.store] + [self.product_loop] * self.chance(0.4) * (self.depth == 1) + [self.control] * (3, 3, 1, 0)[self.depth]
         for _ in range(count):
             self.pick(*kinds)()

@@ -10,14 +10,15 @@ from tests.fuzz.gradients.writer import PRELUDE, Writer
 
 #: Seeds take these in turn.
 KINDS = "threads", "blocks", "fragments", "threads", "functions", "blocks", "threads", "elementwise"
-_HEAD = "def kernel(x, y, k, n, long, out, flat, sums):"
+_HEAD = "def kernel(x, y, z, k, n, long, out, flat, sums):"
 
 
 class Program(NamedTuple):
     kind: str
     source: str
-    #: The type that it computes in.
+    #: The type that it computes in, and the one that decides the tolerance.
     real: str
+    precision: str
     arguments: dict
     #: The types of the arrays of floats among those, and the ones whose gradients are wanted.
     dtypes: dict[str, str]
@@ -26,6 +27,8 @@ class Program(NamedTuple):
     weights: dict[str, np.ndarray]
     grid: int = 1
     block: int = 1
+    #: The rows of a block.
+    height: int = 1
     #: The threads that hold a fragment.
     team: int = 1
     #: Whether it is launched with `over=`.
@@ -54,12 +57,12 @@ def _program(writer, kind, floats, others, outputs, **launch):
     weights = {name: data.integers(-8, 9, shape) / 4 for name, shape in outputs.items()}
     dtypes = {name: dtype for name, (_, dtype) in floats.items()}
     source = "\n".join([PRELUDE, *writer.lines, ""])
-    return Program(kind, source, writer.real, arguments, dtypes, wanted, weights, **launch)
+    return Program(kind, source, writer.real, writer.precision, arguments, dtypes, wanted, weights, **launch)
 
 
 def _per_thread_program(writer, kind, rows, **launch):
     narrow = writer.pick("f32", "f16", "bf16") if writer.real == "f32" else "f64"
-    floats = {"x": ((rows, 5), writer.real), "y": ((7,), narrow)}
+    floats = {"x": ((rows, 5), writer.real), "y": ((7,), narrow), "z": ((rows, 4), writer.real)}
     long = writer.pick(20, 20, 70, 140) if rows < 20 else writer.pick(7, 14)
     others = {"k": (rows,), "n": writer.pick(0, 1, 2, 3, 3, 4, 5), "long": long}
     outputs = {"out": (rows, 4), "flat": (rows,), "sums": (3,)}
@@ -70,20 +73,26 @@ def _begin_thread(writer):
     writer.floats, writer.integers = ["a", "b", "c"], ["long", "n", "i", "k[i]"]
     writer.reads = ["x[i, 0]", "x[i, INT % 5]", "x[i, INT % 5]", "x[i, -1]", "real(y[INT % 7])"]
     writer.reads += ["x[INT % len(x), 3]", "real(y[k[i]])", "x[i - 1][2]"][: writer.pick(0, 3, 3)]
+    writer.reads += writer.pick([], ["z[i, INT % 4]"], ["z[i].sum()"], ["(x if INT % 2 else z)[i, 1]", "z.T[::-1][INT % 4, i]"])
     writer.line(f"a, b, c = x[i, 1], x[i, 2], {writer.pick('x[i, 3]', 'real(0)', 'real(1)')}")
-    writer.declare_arrays()
+    writer.declare_more()
 
     def store():
         texts = ["out[i, INT % 4] = E", "out[i, 1] = E", "flat[i] = E", "flat[i] += E"]
         texts += ["kaio.atomic.add(sums, INT % 3, E)"] * 2 + ["kaio.atomic.add(out, (i, 2), E)"]
-        texts += ["out[i, INT % 4] -= E", *["out[i, 1:] = V"] * 2 * writer.has_vectors]
+        texts += ["out[i, INT % 4] -= E", "out[i] = z[i] * E", "(out[i] if TEST else flat[i:])[0] = E", *["out[i, 1:] = V"] * 2 * writer.has_vectors]
         writer.line("flat[i] *= U" if writer.chance(0.02) else writer.pick(*texts), 1)
 
     writer.extra_statements = [store] * 2
+    if writer.chance(0.1):
+        writer.line("def nudge(by):")
+        for each in "nonlocal b", "if by > 0: b = 0.5 * b + by * a":
+            writer.line(f"    {each}")
+        writer.extra_statements += [lambda: writer.line("nudge(U)", 1)]
 
 
 def _end_thread(writer):
-    writer.line(f"out[i, 0] = {writer.everything()}")
+    writer.line(f"out[i, 0] {writer.pick('=', '=', '+=')} {writer.everything()}")
     writer.line(writer.pick("out[i, 3] = A", "kaio.atomic.add(sums, 0, A)", "flat[i] = E"), 1)
 
 
@@ -105,8 +114,8 @@ def _threads(writer):
     return _per_thread_program(writer, "threads", rows, is_flat=writer.chance(0.7), **launch)
 
 
-def _together(writer, size, has_shared):
-    """Write a statement that all the threads of a block run."""
+def _together(writer, size, has_shared, is_whole):
+    """Write a statement that all the threads run. Unless it `is_whole`, some have returned."""
 
     def collective():
         teams = ["block", "block", "warp"]
@@ -117,6 +126,18 @@ def _together(writer, size, has_shared):
         texts += ["warp.shuffle_down(E, 3)", "warp.shuffle_xor(E, n)"]
         text = writer.pick(*texts).format(writer.pick(*teams))
         writer.line(writer.pick("A = {}", "A += 0.3 * {}", "A = U * {}").format(text), 1)
+
+    def in_warps():
+        """Each warp goes its own way."""
+        j = writer.name("j")
+        heads = "if t < 32:", f"for {j} in range(t // 32 + n):", "if warp.any(A > 1.4):"
+        with writer.within(writer.pick(*heads), trips=5 * writer.trips):
+            texts = "A = U * warp.sum(U) / 9", "A += warp.shuffle_xor(U, 1)", "A = warp.max(U)"
+            writer.line(writer.pick(*texts), 1)
+            if has_shared and writer.chance(0.5):
+                for each in "new = lanes[t ^ 1]", "warp.sync()", "lanes[t] = U * new", "warp.sync()":
+                    writer.line(each, 1)
+                writer.line("A += lanes[t ^ 2]")
 
     def publish():
         texts = ["s[t] = new", "r[t] = new", f"s[{size - 1} - t] = new", "if t % 3 == 0: r[t] *= new"]
@@ -140,22 +161,23 @@ def _together(writer, size, has_shared):
     def control():
         j = writer.name("j")
         heads = [(f"for {j} in range(n):", 5)] * 3 + [(f"for {j} in range(2):", 2)]
-        heads += [("if n > 1:", 1), ("if block.any(A > 1.2):", 1), ("if kaio.block_idx.x == 0:", 1)]
+        heads += [("if n > 1:", 1), ("if block.any(A > 1.2):" if is_whole else "if n < 4:", 1), ("if kaio.block_idx.x == 0:", 1)]
         heads += [(f"for {j} in range(long):", 30)] * (writer.trips == 1 and size <= 32)
         head, trips = writer.pick(*heads)
         integers = writer.integers + [j] * (trips > 1)
         with writer.within(head, trips=writer.trips * trips, integers=integers):
             for at in range(writer.random.randint(1, 3)):
                 if at and trips > 1 and writer.chance(0.2):
-                    test = writer.pick(f"{j} == 2", "block.max(A) > 1.5")
+                    test = writer.pick(f"{j} == 2", *["block.max(A) > 1.5"] * is_whole)
                     writer.line(f"if {test}: {writer.pick('break', 'continue')}")
-                _together(writer, size, has_shared)
+                _together(writer, size, has_shared, is_whole)
 
     def alone():
         with writer.within(trips=max(writer.trips, 2)):  # which rules out the longest loops
             writer.statements(1)
 
-    kinds = [collective] * (1 if has_shared else 4) + [publish, publish, publish, tree] * has_shared
+    kinds = [*[collective] * (1 if has_shared else 4), in_warps] * is_whole
+    kinds += [publish, publish, publish, tree] * has_shared
     writer.pick(*kinds, alone, alone, *[control] * (0, 4, 1, 0)[writer.depth])()
 
 
@@ -163,22 +185,32 @@ def _blocks(writer):
     """Threads that work together, through shared memory and collectives."""
     size, has_shared = writer.pick(8, 8, 32, 32, 40, 64), writer.chance(0.6)
     grid = writer.pick(1, 2) if size < 40 else 1
+    height, spare = writer.pick(1, 1, 1, 2), 24 * (has_shared and writer.chance(0.1))
+    is_whole, block = not spare, size + spare
     with writer.within(_HEAD):
-        writer.line("i, t = kaio.global_idx.x, kaio.thread_idx.x")
+        if height == 1 and is_whole:
+            writer.line("i, t = kaio.global_idx.x, kaio.thread_idx.x")
+        else:
+            writer.line(f"t = kaio.thread_idx.x + {block // height} * kaio.thread_idx.y")
+            writer.line(f"i = {size} * kaio.block_idx.x + t")
+        if spare:
+            writer.line(f"if t >= {size}: return")
         _begin_thread(writer)
         if has_shared:
             writer.line(f"s, r = kaio.shared(real, {size}), kaio.shared(real, {size})")
-            writer.line("s[t], r[t] = E, E", 0)
+            writer.line(f"lanes = kaio.shared(real, {size})")
+            writer.line("s[t], r[t], lanes[t] = E, E, E", 0)
             writer.line("kaio.barrier()")
             writer.reads += ["s[t]", "s[t - 1]", f"s[INT % {size}]", "s[0]", "r[k[i]]", "r[t]"] * 2
         for _ in range(writer.random.randint(2, 3)):
-            _together(writer, size, has_shared)
+            _together(writer, size, has_shared, is_whole)
         if has_shared:
             writer.line("A += s[t - 2] * r[t]")
         if writer.chance(0.2):
             writer.line("if TEST: return")
         _end_thread(writer)
-    launch = {"grid": grid, "block": size, "is_flat": writer.chance(0.3)}
+    launch = {"grid": grid, "block": block, "height": height}
+    launch["is_flat"] = height == 1 and writer.chance(0.3)
     return _per_thread_program(writer, "blocks", grid * size, **launch)
 
 
@@ -186,13 +218,16 @@ def _functions(writer):
     """A kernel that stores what `kaio.grad` or `kaio.vjp` gives."""
     rows, is_vjp = writer.random.randint(2, 7), writer.chance(0.5)
     result = writer.pick("{}, E", "np.array([{}, E])") if is_vjp else "{}"
-    head, integers = "def function(a, b, c, n, long):", ["long", "n"]
-    writer.function(head, ["a", "b", "c"], integers, writer.random.randint(2, 4), result)
     with writer.within(_HEAD), writer.within("if (i := kaio.global_idx.x) < len(x):"):
+        # It may use what it was given as an argument, and that use is a constant.
+        writer.line("first = x[i, 0]")
+        reads = writer.pick([], ["first", "z[i, INT % 4]"])
+        head, count = "def function(a, b, c, n, long):", writer.random.randint(2, 4)
+        writer.function(head, ["a", "b", "c"], ["long", "n"], count, result, reads=reads)
         head = writer.pick(None, None, "for j in range(n):", "if x[i, 4] > -0.5:")
         with writer.within(head):
             second = writer.pick("x[i, 1]", "x[i, 1]", "x[i, 0]", "out[i, 0] / 9 + 0.3")
-            given = f"x[i, 0], {second}, real(y[i]), k[i], long"
+            given = f"first, {second}, real(y[i]), k[i], long"
             if not is_vjp:
                 writer.line(f"out[i, 0], out[i, 1] = kaio.grad(function, (0, 1))({given})")
                 writer.line(f"flat[i] = kaio.grad(function, 2)({given})")

@@ -5,6 +5,8 @@ import functools
 import itertools
 import math
 import operator
+from dataclasses import dataclass
+from inspect import isfunction
 from types import SimpleNamespace
 
 import numpy as np
@@ -67,7 +69,7 @@ class Array(np.ndarray):
     std = _along(lambda items: _variance(items) ** 0.5)
 
     def astype(self, dtype, **options):
-        return array(self) if dtype in (object, _real) else super().astype(dtype, **options)
+        return dtype(self) if isfunction(dtype) else super().astype(dtype, **options)
 
     def store(self, target, at, mask=True, reduce=None):
         boxes.Fragment.store(self, target, at, np.asarray(mask, bool), reduce)
@@ -252,7 +254,8 @@ def _launch(program, function, kaio, arguments):
             return memory[len(declared) - 1]
 
         def start(at, is_new, block=block, declared=declared):
-            kaio.thread_idx.x, kaio.block_idx.x, kaio.global_idx.x = at, block, block * count + at
+            kaio.thread_idx.y, kaio.thread_idx.x = divmod(at, count // program.height)
+            kaio.block_idx.x, kaio.global_idx.x = block, block * count + at
             declared.clear()
             return function(**arguments) if is_new else None
 
@@ -278,7 +281,8 @@ def run(program, bits):
     )
     warp = SimpleNamespace(**vars(_TEAM), index=lambda: kaio.thread_idx.x)
     scope = {"kaio": kaio, "np": _NUMPY, "math": _MATHS, "block": _TEAM, "warp": warp}
-    scope |= {"real": _real, "__name__": __name__}
+    scope |= {name: getattr(_MATHS, name) for name in ("half", "brain", "single")}
+    scope |= {"real": _real, "dataclass": dataclass, "__name__": __name__}
     tree = ast.fix_missing_locations(_Pausing().visit(ast.parse(program.source)))
     exec(compile(tree, "<reference>", "exec"), scope)
     numbers = _each(Number)

@@ -28,7 +28,7 @@ class Tape:
         for each in reversed(self.numbers[since:]):
             if gradient := each.gradient:
                 for operand, partial in each.terms:
-                    if type(operand) is Number:
+                    if partial and type(operand) is Number:
                         operand.gradient += gradient * partial
 
 
@@ -90,6 +90,9 @@ class Number:
     def __divmod__(self, other):
         return self // other, self % other
 
+    def __rdivmod__(self, other):
+        return other // self, other % self
+
     def __float__(self):
         return self.value
 
@@ -118,6 +121,17 @@ def _digamma(x):
     return torch.special.digamma(torch.tensor(x, dtype=torch.float64)).item()
 
 
+def _rounding(dtype):
+    bits = 1 - round(math.log2(torch.finfo(dtype).eps))
+    least = math.frexp(torch.finfo(dtype).tiny)[1]
+
+    def rounded(x):
+        unit = 2.0 ** (max(math.frexp(x)[1], least) - bits)
+        return round(x / unit) * unit
+
+    return rounded
+
+
 def _bell(x):
     return 2 * math.exp(-x * x) / math.sqrt(math.pi)
 
@@ -131,7 +145,7 @@ def _clip(x, low, high):
 
 
 _PARTIALS = {
-    "sqrt": lambda x: 0.5 * x**-0.5,
+    "sqrt": lambda x: 0.5 * x**-0.5 if x else math.inf,
     "cbrt": lambda x: abs(x) ** (-2 / 3) / 3,
     "exp": math.exp,
     "expm1": math.exp,
@@ -179,6 +193,9 @@ FUNCTIONS |= {
     **dict.fromkeys(("pow", "power"), operator.pow),
     "divide": operator.truediv,
     "sign": _function(_sign, lambda x: 0),
+    "half": _function(_rounding(torch.float16), lambda x: 1),
+    "brain": _function(_rounding(torch.bfloat16), lambda x: 1),
+    "single": _function(_rounding(torch.float32), lambda x: 1),
     "rint": _function(round, lambda x: 0),
     "clip": _clip,
     "where": lambda test, a, b: a if test else b,

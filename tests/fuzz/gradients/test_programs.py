@@ -3,10 +3,11 @@
 import pytest
 
 pytest.importorskip("torch")
+from tests.dsl.gradients.test_kernels import on
 from tests.fuzz.gradients.compare import compare, well_conditioned
 from tests.fuzz.gradients.programs import KINDS
 
 
 @pytest.mark.parametrize("seed", range(len(KINDS)))
 def test_a_programs_gradients_agree_with_the_tape(device, seed):
-    assert compare(*well_conditioned(seed), str(device)) == ("right", "", "")
+    assert compare(*well_conditioned(seed), on(device)) == ("right", "", "")

@@ -10,7 +10,7 @@ _ARITHMETIC = """E + E; E - E; E * E; E * E; E * E + E; E - E * E; E / P; -E; E 
     (E if TEST else E); (E if TEST else 0.0); E * kaio.stop_gradient(E); E * (TEST)"""
 UFUNCS = """np.sin(E); np.cos(E); np.tanh(E); np.exp(U); np.sqrt(P); np.log(P); np.square(E);
     np.maximum(E, E); np.minimum(E, E); np.maximum(E, 0); np.where(TEST, E, E);
-    np.clip(E, -0.6, 0.9); np.reciprocal(P); kaio.stop_gradient(E) * E"""
+    np.clip(E, -0.6, 0.9); np.reciprocal(P); np.sqrt(np.maximum(E, 0)); kaio.stop_gradient(E) * E"""
 RARE_UFUNCS = """np.cbrt(P); np.exp2(U); np.expm1(U); np.log2(P); np.log10(P); np.log1p(P);
     np.tan(U); np.sinh(U); np.cosh(U); np.arcsin(U); np.arccos(U); np.arctan(E); np.arcsinh(E);
     np.arccosh(1 + P); np.arctanh(U); np.arctan2(E, P); np.arctan2(P, E); np.hypot(E, P);
@@ -25,9 +25,11 @@ _SCALAR_FUNCTIONS = """math.erf(E); math.erfc(E); math.gamma(2 + U); math.lgamma
     kaio.math.rsqrt(P); kaio.math.exp10(U); kaio.math.fma(E, E, E); kaio.math.sincos(E)[0];
     kaio.math.sincos(E)[1]; U ** (INT % 4); int(E) * E; round(E) * E; math.floor(E) + E;
     math.exp(U); math.sin(E); math.sqrt(P); math.tanh(E); math.log(P); math.cos(E);
-    sum([E, E, E]); (E, E, E)[INT % 3]"""
+    sum([E, E, E]); np.array([E, E, E])[INT % 3]; math.sqrt(max(E, 0.0))"""
 _FAST = """kaio.fast.exp(U); kaio.fast.log(P); kaio.fast.sin(U); kaio.fast.cos(U);
     kaio.fast.rsqrt(P); kaio.fast.sqrt(P); kaio.fast.divide(E, P); kaio.fast.exp2(U)"""
+_NARROW = """real(half(U)); real(brain(E)); real(single(E)); real(half(half(U) * half(U)));
+    real(brain(brain(E) - brain(E))); real(half(-abs(half(U)))); real(single(single(E) / single(P)))"""
 #: V stands for an array of three.
 _OF_VECTORS = """V.sum(); V @ V; np.linalg.norm(V); V[INT % 3]; V.max(); V.min(); V.prod();
     V.mean(); V.var(); np.dot(V, V); np.sort(V)[1]; np.linalg.det(np.array([V, V, V]))"""
@@ -39,7 +41,11 @@ _BOUNDS = ["squashed(E)"] * 6 + ["{0} / (1 + {0} * {0})"] * 5 + ["0.9 * np.sin(E
 PRELUDE = """def squashed(p):
     return p / (1 + abs(p))
 def combined(p, q):
-    return p + q + p * q"""
+    return p + q + p * q
+@dataclass
+class Pair:
+    p: float
+    q: float"""
 
 
 def split(*texts):
@@ -52,10 +58,12 @@ class Writer:
         self.lines, self.depth, self.count = [], 0, 0
         #: What the code at this point can use: variables, other floats and integers, and helpers.
         self.floats, self.reads, self.integers, self.helpers = [], [], [], []
-        self.has_vectors = self.has_local = False
+        self.has_vectors = self.has_local = self.has_state = False
         #: How many times this point may be run, and the statements that may leave it.
         self.trips, self.exits = 1, []
         self.extra_statements = []
+        #: The type that decides the tolerance. An f64 program may round to narrower types.
+        self.precision = "f32" if self.chance(0.1) else real
 
     def chance(self, share):
         return self.random.random() < share
@@ -92,6 +100,7 @@ class Writer:
     def templates(self):
         groups = [_ARITHMETIC] * 6 + [UFUNCS] * 2 + [RARE_UFUNCS, _SCALAR_FUNCTIONS]
         groups += [_OF_VECTORS] * 3 * self.has_vectors + [_FAST] * (self.real == "f32")
+        groups += [_NARROW] * 3 * (self.precision != self.real)
         return split(self.pick(*groups, *self.helpers * 2))
 
     def expression(self, depth):
@@ -119,7 +128,7 @@ class Writer:
     def test(self, depth):
         tests = ["E > 0.1", "E < E", "A > -0.3", "abs(E) < 0.8", "INT % 2 == 0", "INT > 2"]
         tests += ["(A > 0.2 and E < 0.5)", "(INT % 3 == 1 or A < -0.4)"]
-        return self.fill(self.pick(*tests), depth - 1)
+        return self.fill(self.pick(*tests, *["flag", "not flag"] * self.has_state), depth - 1)
 
     def assignment(self):
         a, b = self.random.sample(self.floats, 2)
@@ -141,6 +150,13 @@ class Writer:
         texts = "own[INT % 4] = U", "own[INT % 4] += U", "own[INT % 4] *= 1 + 0.2 * U"
         self.line(self.pick(*texts, "own[2] = own[INT % 4] * U", "own[1] = 0.25"), 1)
 
+    def state_assignment(self):
+        """Change an integer, a boolean or a field."""
+        texts = ["m += 1", "m += step", "m += n", "m = (3 * m + 1) % 7", "m = INT % 5"]
+        texts += ["step += 1", "step = step % 3 + 1", "step = 1 + INT % 2", "m, step = step, m % 3 + 1"]
+        texts += ["flag = not flag", "flag = TEST", "pair.p, pair.q = pair.q, U", "pair = Pair(U, A)"]
+        self.line(self.pick(*texts), 1)
+
     def branch(self):
         heads = ["if TEST:", *["elif TEST:"] * self.chance(0.2), *["else:"] * self.chance(0.5)]
         for at, head in enumerate(heads):
@@ -161,6 +177,7 @@ class Writer:
         j, n = self.name("j"), self.name("n")
         heads = [("range(n)", 5), ("range(INT % 4)", 3), ("range(2)", 2), ("kaio.range(3)", 3)]
         heads += [("range(n, 0, -1)", 5), ("range(INT % 2, n + 2, 2)", 4)]
+        heads += [("range(0, n + 3, step)", 8), ("range(m % 3, 6, step)", 6)] * 2 * self.has_state
         heads += [("range(long)", 150)] * 2 * (self.trips == 1 and "long" in self.integers)
         rows = [each for each in ("x[i]", "own", "v.copy()") if self.can_iterate(each)]
         exits = [*self.exits[-1:], "break", "continue", "break"][::-1]
@@ -170,7 +187,7 @@ class Writer:
             self.line(f"{n} = 0")
             limit, counter = self.pick("n", "INT % 5", *["long"] * (trips > 5)), [n]
             head = self.pick(f"while {n} < {limit}:", f"while {n} < {limit} and TEST:", "while True:")
-            first = [f"{n} += {self.pick('1', '1', '1 + INT % 2')}"]
+            first = [f"{n} += {self.pick('1', '1', '1 + INT % 2', *['step'] * self.has_state)}"]
             first += [f"if {n} > {limit}: break"] * ("True" in head)
         elif rows and self.chance(0.25):
             head, trips = f"for {j}, item{j} in enumerate({self.pick(*rows)}):", 5
@@ -180,6 +197,8 @@ class Writer:
             for each in first:
                 self.line(each)
             self.statements(self.random.randint(1, 3))
+            if self.has_state and self.chance(0.5):
+                self.state_assignment()
         if self.chance(0.08):
             with self.within("else:"):
                 self.assignment()
@@ -191,6 +210,7 @@ class Writer:
     def statements(self, count):
         kinds = [self.assignment] * 5 + self.extra_statements
         kinds += [self.vector_assignment] * 2 * self.has_vectors
+        kinds += [self.state_assignment] * 2 * self.has_state
         kinds += [self.local_assignment] * 3 * self.has_local
         kinds += [self.jump] * (bool(self.exits) + (self.trips > 1 and bool(self.exits)))
         kinds += [self.branch] * 2 * (self.depth < 4)
@@ -198,8 +218,12 @@ class Writer:
         for _ in range(count):
             self.pick(*kinds)()
 
-    def declare_arrays(self):
-        """Perhaps give the function a thread's arrays, or one in local memory."""
+    def declare_more(self):
+        """Perhaps give the function a thread's arrays, one in local memory, or other state."""
+        if self.chance(0.4):
+            self.line("m, step, flag, pair = INT % 3, 1, TEST, Pair(E, E)", 0)
+            self.has_state, self.reads = True, [*self.reads, "pair.p", "pair.q", "(0.1 * (m % 9))"]
+            self.integers = [*self.integers, "m", "step"]
         if self.chance(0.2):
             self.line("v, w = np.array([E, E, E]), np.array([A, E, 0.5])", 0)
             self.has_vectors = True
@@ -214,12 +238,12 @@ class Writer:
         self.random.shuffle(parts)
         return parts[0] + "".join(self.pick(" + ", " - ", " * ") + each for each in parts[1:])
 
-    def function(self, head, floats, integers, count, result="{}", has_arrays=True):
-        changes = {"floats": floats, "integers": integers, "reads": [], "extra_statements": []}
-        changes |= {"has_vectors": False, "has_local": False}
+    def function(self, head, floats, integers, count, result="{}", has_more=True, reads=()):
+        changes = {"floats": floats, "integers": integers, "reads": [*reads], "extra_statements": []}
+        changes |= {"has_vectors": False, "has_local": False, "has_state": False}
         with self.within(head, exits=["return " + result.format("E")], **changes):
-            if has_arrays:
-                self.declare_arrays()
+            if has_more:
+                self.declare_more()
             self.statements(count)
             self.line("return " + result.format(self.everything()), 1)
 
@@ -229,5 +253,5 @@ class Writer:
             self.line(f"def {name}(p, q, n):\n    return np.floor(4 * p) / 4 * q")
             self.line(f"@kaio.derivative({name})\ndef _(p, q, n):\n    return q, p * n, None")
         else:
-            self.function(f"def {name}(p, q, n):", ["p", "q"], ["n"], 1, has_arrays=self.chance(0.4))
+            self.function(f"def {name}(p, q, n):", ["p", "q"], ["n"], 1, has_more=self.chance(0.4))
         self.helpers = [*self.helpers, f"{name}(E, E, INT % 4)"]
