@@ -21,7 +21,12 @@ def _nbytes(reg: ir.Reg) -> int:
 
 class Checkpoints:
     def __init__(
-        self, out: Writer, regs: Sequence[ir.Reg], variables: Sequence[ir.Variable], threads: int
+        self,
+        out: Writer,
+        regs: Sequence[ir.Reg],
+        variables: Sequence[ir.Variable],
+        threads: int,
+        most_slots: int = _MOST_SLOTS,
     ) -> None:
         """The state is these registers, and this thread's share of these variables."""
         self._out, self._threads = out, threads
@@ -36,7 +41,7 @@ class Checkpoints:
             self._variables.append((each, size))
             size += 4 * math.ceil(each.nbytes / 4 / (threads if each.space == "shared" else 1))
         self._size = size + -size % 8
-        self._slots = min(max(_STACK_BYTES // self._size, _LEAST_SLOTS), _MOST_SLOTS)
+        self._slots = min(max(_STACK_BYTES // self._size, _LEAST_SLOTS), most_slots)
         self._name = out.code.name("checkpoints")
         stack = ir.Variable(self._name, "local", "b32", self._slots * self._size // 4, 8)
         out.code.variables.append(stack)
@@ -68,6 +73,10 @@ class Checkpoints:
                 out.emit(f"st.{ends[1][0]}.b32", ends[1][1], word)
         if barriers:
             out.emit("bar.sync", 0)
+
+    def restore_first(self) -> None:
+        """Bring back the state that this was made with, where no trips are asked for."""
+        self._move(saves=False)
 
     def restore(self, wanted: ir.Reg, run_trip: Callable[[], None]) -> None:
         """Bring back the state of a trip, which must be the one before the last that was wanted."""

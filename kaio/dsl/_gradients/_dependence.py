@@ -6,7 +6,7 @@ input to an output, so a gradient is never dropped without a word.
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from kaio import ir
 from kaio.dsl._core._builder import Builder
@@ -18,6 +18,7 @@ from kaio.ir.isa import Effect
 
 #: A register, or the name of an array argument or of a variable in memory.
 Node = Hashable
+T = TypeVar("T")
 
 _FLOATS = {"f16", "bf16", "f32", "f64"}
 _ARITHMETIC = {"add", "sub", "mul", "fma", "div", "neg"}
@@ -119,11 +120,11 @@ class Dependence:
         return type(link) is Partials or (link is None and is_plain(instr))
 
     def after(self, inputs: Iterable[Node]) -> set[Node]:
-        return _reached(inputs, self._users.__getitem__)
+        return reached(inputs, self._users.__getitem__)
 
     def between(self, inputs: Iterable[Node], outputs: Iterable[Node]) -> set[Node]:
         """Return what depends on an input and flows into an output."""
-        found = self.after(inputs) & _reached(outputs, self._sources.__getitem__)
+        found = self.after(inputs) & reached(outputs, self._sources.__getitem__)
         for instr, source, result, obstacle in self._opaque:
             if source in found and result in found:
                 raise refusal(instr, f"a gradient can't pass through {obstacle}\n{_WAY_OUT}")
@@ -139,8 +140,8 @@ def is_plain(instr: ir.Instr) -> bool:
     return form.opcode in _ARITHMETIC and form.mnemonic.rpartition(".")[2] in _FLOATS
 
 
-def _reached(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    found, pending = set[Node](), list(starts)
+def reached(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> set[T]:
+    found, pending = set[T](), list(starts)
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)

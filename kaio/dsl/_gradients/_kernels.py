@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kaio import ir
@@ -14,11 +14,12 @@ from kaio.dsl._finish._divergence import divergence
 from kaio.dsl._finish._queries import is_a, jump_target
 from kaio.dsl._gradients._adjoints import Adjoints
 from kaio.dsl._gradients._dependence import Dependence, Node, refusal
-from kaio.dsl._gradients._regions import Item, Loop, instrs_in, is_barrier, nest
+from kaio.dsl._gradients._leaving import check_leaving
+from kaio.dsl._gradients._regions import Item, Loop, instrs_in, nest
 from kaio.dsl._gradients._reverse import Reverser
 from kaio.dsl._gradients._rules import wide_type
 from kaio.dsl._gradients._twins import Twin, clear, declared_twins
-from kaio.dsl._gradients._writer import Writer, gradient_type, literal
+from kaio.dsl._gradients._writer import Writer, gradient_type, literal, negated
 from kaio.dsl._scalar._promote import describe, typed
 from kaio.ir._nodes import Statement
 from kaio.ir.isa import Effect
@@ -60,13 +61,27 @@ def _is_fault(statement: Statement) -> bool:
     return is_a(statement, "bra") and jump_target(statement).startswith(("$fault", "$report"))
 
 
+def _with_detours(code: Builder) -> Iterator[Statement]:
+    """Yield the body, with each out-of-line branch for rare arguments put where it is taken."""
+    asides = ([*flatten(each)] for each in code.cold if isinstance(each, list))
+    detours = {each[0].name: each[1:] for each in asides if each and type(each[0]) is ir.Label}
+    for each in flatten(code.body):
+        if type(each) is ir.Instr and is_a(each, "bra") and jump_target(each) in detours:
+            *rare, back = detours[jump_target(each)]
+            assert each.guard and type(back) is ir.Instr
+            yield ir.Instr.of("bra", *back.operands, guard=negated(each.guard), loc=each.loc)
+            yield from rare
+        else:
+            yield each
+
+
 def derive(code: Builder, twins: dict[str, Twin], names: Sequence[str]) -> None:
     """`names` are the paths of the gradients' own arrays, in the order of the `twins`."""
     wanted = code.options.gradient
     assert wanted and code.options.block
     code.records_links = code.has_guarded_collective = False
     # The forward launch has reported any fault, and has printed.
-    body = [each for each in flatten(code.body) if not _is_fault(each)]
+    body = [each for each in _with_detours(code) if not _is_fault(each)]
     code.sites.clear()
     code.cold.clear()
     items, threads = nest(body), math.prod(code.options.block)
@@ -75,8 +90,8 @@ def derive(code: Builder, twins: dict[str, Twin], names: Sequence[str]) -> None:
     dependence = Dependence(code, instrs, [*before, *instrs])
     written = _check_effects(instrs, dependence, wanted.outputs)
     active = dependence.between(wanted.inputs, wanted.outputs)
-    parted = divergence(code, [*before, *body], "block").parted
-    _check_returns(body, {at - len(before) for at in parted}, active, dependence)
+    everything = [*before, *body]
+    check_leaving(code, everything, active, dependence)
     out = Writer(code)
     own = declared_twins(out, dependence, instrs, active)
     live = {path: each for path, each in twins.items() if path in active}
@@ -85,9 +100,8 @@ def derive(code: Builder, twins: dict[str, Twin], names: Sequence[str]) -> None:
         reg: code.register(gradient_type(reg)) for reg in _shared_by_blocks(code, items, active)
     }
     _find_private(code, items, dependence, adjoints, live)
-    divergent = {
-        e.name for at, e in enumerate(body, len(before)) if type(e) is ir.Label and at in parted
-    }
+    parted = (everything[at] for at in divergence(code, everything, "block").parted)
+    divergent = {each.name if type(each) is ir.Label else id(each) for each in parted}
     reverser = Reverser(out, dependence, adjoints, written, divergent, threads)
     reverser.there_and_back(items)
     out.emit("ret")
@@ -129,23 +143,6 @@ def _check_effects(
                     "Write the backward by hand.",
                 )
     return written
-
-
-def _check_returns(
-    body: Sequence[Statement], parted: set[int], active: set[Node], dependence: Dependence
-) -> None:
-    """A thread that returns early walks back early, so it must have shared nothing by then."""
-    instrs = [(at, each) for at, each in enumerate(body) if type(each) is ir.Instr]
-    barriers = [at for at, each in instrs if is_barrier(each) and each.form.scope != "warp"]
-    stores = (at for at, e in instrs if e.form.space == "shared" and dependence.roots(e) & active)
-    first = min([*barriers, *stores], default=0)
-    for at, instr in instrs if barriers else ():
-        if instr.form.opcode == "ret" and at in parted and first < at < barriers[-1]:
-            raise refusal(
-                instr,
-                "some threads return here between the block's barriers, which the backward can't "
-                "mirror\nLet them go on to the last barrier, with an `if` round their work.",
-            )
 
 
 def _shared_by_blocks(code: Builder, items: Sequence[Item], active: set[Node]) -> list[ir.Reg]:

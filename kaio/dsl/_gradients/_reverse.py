@@ -38,8 +38,8 @@ class Reverser:
     adjoints: Adjoints
     #: The array arguments that the kernel writes.
     written: set[str]
-    #: The loops that the threads of a block may not run together.
-    divergent: set[str]
+    #: The labels, and the instructions by id, that a block's threads may not reach together.
+    divergent: set[str | int]
     threads: int
     #: The variables that some loop's checkpoints copy.
     copied: set[str] = attrs.Factory(set)
@@ -79,13 +79,19 @@ class Reverser:
         turn, flags_at = out.label("back"), len(out.lines)
         labels, blocks = self._labels(items, turn), [_Block(None)]
         current: _Block | None = blocks[0]
+        saved = defaultdict[int, set[str]](set)
         for at, item in enumerate(items):
             has_steps = self._has_steps(item) or any(map(is_barrier, instrs_in([item])))
-            if has_steps and current is None:
+            if (has_steps or at in saved) and current is None:
                 blocks.append(current := _Block(out.code.register("pred")))
                 out.emit("mov.pred", current.flag, 1)  # type: ignore[arg-type]
+            if at in saved and current:
+                copy = Checkpoints(out, [], self._variables(saved[at]), self.threads, 1)
+                current.steps.append((None, copy.restore_first))
             if type(item) is Loop and has_steps and current:
-                current.steps.append((None, self._loop(item, needed, labels, items[at + 1 :])))
+                own = self._slice(item.items)
+                variables = self._changing(items, at, own, saved)
+                current.steps.append((None, self._loop(item, own, variables, needed, labels)))
             else:
                 self._copy(item, needed, labels)
                 if type(item) is ir.Instr and has_steps and current:
@@ -104,9 +110,11 @@ class Reverser:
                     step()
                 self.adjoints.end_block()
 
-    def _loop(self, loop: Loop, outer: Slice, labels: Labels, after: Sequence[Item]) -> Step:
+    def _loop(
+        self, loop: Loop, needed: Slice, variables: list[ir.Variable], outer: Slice, labels: Labels
+    ) -> Step:
         """Run a loop and count its trips. Return the step that walks it back."""
-        out, needed = self.out, self._slice(loop.items)
+        out = self.out
         setters = defaultdict[ir.Reg, list[ir.Instr]](list)
         for instr in instrs_in(loop.items):
             for reg in instr.registers()[1]:
@@ -115,7 +123,6 @@ class Reverser:
         regs = sorted((e for e in needed.reads if type(e) is ir.Reg), key=lambda reg: reg.name)
         state = [reg for reg in regs if counts[reg] > max(len(setters[reg]), 1)]
         steps = {reg: _step(reg, setters) for reg in state}
-        variables = self._changing(loop, needed, after)
         is_known = not variables and all(each is not None for each in steps.values())
         firsts = {reg: out.copy(reg) for reg in state} if is_known else {}
         stack = None if is_known else Checkpoints(out, state, variables, self.threads)
@@ -137,8 +144,9 @@ class Reverser:
             out.emit("sub.s32", trips, trips, 1)
             if stack:
                 stack.restore(trips, run_trip)
-            for reg, first in firsts.items():
-                self._advance(reg, first, trips, *steps[reg])  # type: ignore[misc]
+            # Those that the loop leaves alone come first, since one may be another's amount.
+            for reg in sorted(firsts, key=lambda reg: bool(setters[reg])):
+                self._advance(reg, firsts[reg], trips, *steps[reg])  # type: ignore[misc]
             self.there_and_back(loop.items, needed)
             out.emit("bra", top, guard=out.test("ne", trips, 0))
 
@@ -152,28 +160,53 @@ class Reverser:
         count = trips if bits == 32 else out.make("b64", "cvt.u64.u32", trips)
         out.emit(f"{sign}.s{bits}", reg, first, out.make(reg.type, f"mul.lo.s{bits}", count, by))
 
-    def _changing(self, loop: Loop, needed: Slice, after: Sequence[Item]) -> list[ir.Variable]:
-        """Return the variables that a loop reads, and that it or later code overwrites."""
+    def _stored_in(self, items: Sequence[Item]) -> set[str]:
+        stores = (each for each in instrs_in(items) if Effect.WRITES in each.form.effect)
+        return {root for each in stores for root in self.dependence.roots(each)}
 
-        def stored_in(items: Sequence[Item]) -> set[str]:
-            stores = (each for each in instrs_in(items) if Effect.WRITES in each.form.effect)
-            return {root for each in stores for root in self.dependence.roots(each)}
+    def _is_divergent(self, item: Item) -> bool:
+        return (item.label if type(item) is Loop else id(item)) in self.divergent
 
-        code, inside = self.out.code, stored_in(loop.items)
-        names = needed.loads.keys() & ((inside | stored_in(after)) - (inside & code.scratch))
-        variables = {each.name: each for each in code.variables}
-        for name in sorted(names):
-            if name not in variables or (
-                variables[name].space == "shared" and loop.label in self.divergent
-            ):
+    def _variables(self, names: set[str]) -> list[ir.Variable]:
+        self.copied |= names
+        return [each for each in self.out.code.variables if each.name in names]
+
+    def _changing(
+        self, items: Sequence[Item], at: int, needed: Slice, saved: dict[int, set[str]]
+    ) -> list[ir.Variable]:
+        """Return the variables that the loop at a position reads, and its checkpoints must hold.
+
+        Shared memory that only later code overwrites is copied once instead, where the whole block
+        is together again. It is added to `saved`, at that position.
+        """
+        code, inside = self.out.code, self._stored_in(items[at : at + 1])
+        names = needed.loads.keys() & (self._stored_in(items[at:]) - (inside & code.scratch))
+        spaces = {each.name: each.space for each in code.variables}
+        for name in sorted(name for name in names if spaces.get(name) != "local"):
+            if name in spaces and (meeting := self._meeting(items, at, name)):
+                saved[meeting].add(name)
+                names.remove(name)
+            elif name not in spaces or self._is_divergent(items[at]):
                 raise refusal(
                     needed.loads[name],
                     "the backward would need what this loop reads from shared memory, but that is "
-                    "overwritten, and it can be saved only in a kaio.shared array and in a loop "
-                    "that the whole block runs together\nWrite the new values to another array.",
+                    "overwritten, and it can be saved only in a kaio.shared array and where the "
+                    "whole block runs together\nWrite the new values to another array.",
                 )
-        self.copied |= names
-        return [variables[name] for name in sorted(names)]
+        return self._variables(names)
+
+    def _meeting(self, items: Sequence[Item], start: int, name: str) -> int | None:
+        """Find a later item that the whole block passes on its way to any store to a variable."""
+        jumps = set[str]()
+        for at, item in enumerate(items[start:], start):
+            if at > start and type(item) is not ir.Label and not self._is_divergent(item):
+                ends = (n for n in range(at, len(items)) if jumps & {*labels_in([items[n]])})
+                if name not in self._stored_in(items[next(ends, len(items)) :]):
+                    return at
+            if name in self._stored_in([item]):
+                return None
+            jumps |= {jump_target(each) for each in instrs_in([item]) if each.form.opcode == "bra"}
+        return None
 
 
 def _step(reg: ir.Reg, setters: dict[ir.Reg, list[ir.Instr]]) -> tuple[str, Operand] | None:

@@ -95,7 +95,7 @@ def compare(program, expected, device):
                 return Outcome("wrong", what, f"\n{name} is off by {error:.2g}")
     except kaio.CompileError as error:
         reason = re.sub(r"^\S+ \S+: ", "", str(error).partition("\n")[0])
-        verdict = "error" if "internal" in reason else "refused"
+        verdict = "error" if re.match(r"\w+Error", reason) else "refused"
         return Outcome(verdict, re.sub(r"\b\d+", "N", reason)[:110], f"\n{error}")
     except Exception as error:
         return Outcome("error", type(error).__name__, f"\n{traceback.format_exc(-4)}")

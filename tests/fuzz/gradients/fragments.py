@@ -30,7 +30,9 @@ class FragmentWriter(Writer):
     def load(self, shape, is_narrow=False):
         known = [k for k, e in self.inputs.items() if len(e) == len(shape) and k not in self.narrow]
         if is_narrow or not known or self.chance(0.5):
-            self.inputs[name := self.name("x")] = [e + self.pick(0, 0, 0, 2, -(e > 2)) for e in shape]
+            self.inputs[name := self.name("x")] = [
+                e + self.pick(0, 0, 0, 2, -(e > 2)) for e in shape
+            ]
             self.narrow += [name] * is_narrow
         else:
             name = self.pick(*known) + self.pick("", "", ".T", "[::-1]")
@@ -77,7 +79,10 @@ class FragmentWriter(Writer):
             return [*texts, f"E * E[{lead}n % {size}, None]"]
         if kind == "broadcast":
             other = self.pick(shape[axis:], (*shape[:axis], 1, *shape[axis + 1 :]))
-            return [f"E {self.pick('*', '+')} {self.shaped(other, depth=0)}", "E * x[n % 3, me % 4]"]
+            return [
+                f"E {self.pick('*', '+')} {self.shaped(other, depth=0)}",
+                "E * x[n % 3, me % 4]",
+            ]
         rows = f"{self.team}.load(k, (me,), ({shape[-1]},))"
         gather = f"{self.team}.gather(x, ({rows} % 3, n % 4), mask={rows} > 0, fill=0.5)"
         return [f"E * {gather}", *(f"E.map({e.partition('(')[0]}, E, n)" for e in self.helpers)]
@@ -105,7 +110,9 @@ class FragmentWriter(Writer):
         (m, k), n = shape if len(shape) == 2 else self.sizes[:2], self.pick(*self.sizes[1:])
         if self.real == "f32" and self.chance(0.4):
             a, b = self.load((m, k), True), self.load((k, n), True)
-        elif self.real == "f32" and self.chance(0.5):  # now and then an element is rounded the other way
+        elif self.real == "f32" and self.chance(
+            0.5
+        ):  # now and then an element is rounded the other way
             a, b = (f"{self.shaped(e, 'U')}.astype(half)" for e in ((m, k), (k, n)))
             self.precision = "bf16"
         else:
@@ -143,9 +150,12 @@ class FragmentWriter(Writer):
         name = self.define((m, n), f"{self.team}.full({(m, n)}, 0, real)")
         stages = self.pick(None, None, 2, 3)
         bounds = f"kaio.range(0, n * {k}, {k}, stages={stages})"
+        a = f"{self.team}.load({left}, (0, {j}), {(m, k)})"
+        if self.chance(0.5):  # this one stays in shared memory
+            self.line(f"{(kept := self.name('kept'))} = {a.replace(j, self.pick(*self.integers))}")
+            a = kept
         with self.within(f"for {j} in {bounds}:"):
-            a, b = f"{left}, (0, {j}), {(m, k)}", f"{right}, ({j}, 0), {(k, n)}"
-            self.line(f"{name} += {self.team}.load({a}) @ {self.team}.load({b})")
+            self.line(f"{name} += {a} @ {self.team}.load({right}, ({j}, 0), {(k, n)})")
             if self.chance(0.4):
                 self.update(name)
 
@@ -167,6 +177,10 @@ class FragmentWriter(Writer):
 
     def statements(self, count):
         kinds = [self.arithmetic] * 2 + [self.product] * 2 + [self.reduction, self.update]
-        kinds += [self.store] + [self.product_loop] * self.chance(0.4) * (self.depth == 1) + [self.control] * (3, 3, 1, 0)[self.depth]
+        kinds += (
+            [self.store]
+            + [self.product_loop] * (self.depth < 3)
+            + [self.control] * (3, 3, 1, 0)[self.depth]
+        )
         for _ in range(count):
             self.pick(*kinds)()

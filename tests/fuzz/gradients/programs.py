@@ -38,14 +38,17 @@ class Program(NamedTuple):
 
     def listing(self):
         given = {k: getattr(e, "shape", e) for k, e in self.arguments.items()}
-        return f"# {self.dtypes}, {given}, by {self.wanted}, [{self.grid}, {self.block}]\n{self.source}"
+        launch = f"[{self.grid}, {self.block}]"
+        return f"# {self.dtypes}, {given}, by {self.wanted}, {launch}\n{self.source}"
 
 
 def _program(writer, kind, floats, others, outputs, **launch):
     """`floats` has the shape and type of each array of floats, and `outputs` each one's shape."""
     data, arguments = np.random.default_rng(writer.random.getrandbits(32)), {}
     for name, (shape, dtype) in floats.items():
-        values = data.normal(0, 0.8, shape[::-1]).T if writer.chance(0.2) else data.normal(0, 0.8, shape)
+        values = (
+            data.normal(0, 0.8, shape[::-1]).T if writer.chance(0.2) else data.normal(0, 0.8, shape)
+        )
         # They must be exact in their type.
         unit = {"f64": 2.0**-52, "f32": 2.0**-20, "f16": 2.0**-8, "bf16": 2.0**-6}[dtype]
         arguments[name] = (np.floor(values.clip(-1.9, 1.9) / unit) + 0.5) * unit
@@ -57,7 +60,9 @@ def _program(writer, kind, floats, others, outputs, **launch):
     weights = {name: data.integers(-8, 9, shape) / 4 for name, shape in outputs.items()}
     dtypes = {name: dtype for name, (_, dtype) in floats.items()}
     source = "\n".join([PRELUDE, *writer.lines, ""])
-    return Program(kind, source, writer.real, writer.precision, arguments, dtypes, wanted, weights, **launch)
+    return Program(
+        kind, source, writer.real, writer.precision, arguments, dtypes, wanted, weights, **launch
+    )
 
 
 def _per_thread_program(writer, kind, rows, **launch):
@@ -73,14 +78,24 @@ def _begin_thread(writer):
     writer.floats, writer.integers = ["a", "b", "c"], ["long", "n", "i", "k[i]"]
     writer.reads = ["x[i, 0]", "x[i, INT % 5]", "x[i, INT % 5]", "x[i, -1]", "real(y[INT % 7])"]
     writer.reads += ["x[INT % len(x), 3]", "real(y[k[i]])", "x[i - 1][2]"][: writer.pick(0, 3, 3)]
-    writer.reads += writer.pick([], ["z[i, INT % 4]"], ["z[i].sum()"], ["(x if INT % 2 else z)[i, 1]", "z.T[::-1][INT % 4, i]"])
+    writer.reads += writer.pick(
+        [],
+        ["z[i, INT % 4]"],
+        ["z[i].sum()"],
+        ["(x if INT % 2 else z)[i, 1]", "z.T[::-1][INT % 4, i]"],
+    )
     writer.line(f"a, b, c = x[i, 1], x[i, 2], {writer.pick('x[i, 3]', 'real(0)', 'real(1)')}")
     writer.declare_more()
 
     def store():
         texts = ["out[i, INT % 4] = E", "out[i, 1] = E", "flat[i] = E", "flat[i] += E"]
         texts += ["kaio.atomic.add(sums, INT % 3, E)"] * 2 + ["kaio.atomic.add(out, (i, 2), E)"]
-        texts += ["out[i, INT % 4] -= E", "out[i] = z[i] * E", "(out[i] if TEST else flat[i:])[0] = E", *["out[i, 1:] = V"] * 2 * writer.has_vectors]
+        texts += [
+            "out[i, INT % 4] -= E",
+            "out[i] = z[i] * E",
+            "(out[i] if TEST else flat[i:])[0] = E",
+            *["out[i, 1:] = V"] * 2 * writer.has_vectors,
+        ]
         writer.line("flat[i] *= U" if writer.chance(0.02) else writer.pick(*texts), 1)
 
     writer.extra_statements = [store] * 2
@@ -135,12 +150,22 @@ def _together(writer, size, has_shared, is_whole):
             texts = "A = U * warp.sum(U) / 9", "A += warp.shuffle_xor(U, 1)", "A = warp.max(U)"
             writer.line(writer.pick(*texts), 1)
             if has_shared and writer.chance(0.5):
-                for each in "new = lanes[t ^ 1]", "warp.sync()", "lanes[t] = U * new", "warp.sync()":
+                for each in (
+                    "new = lanes[t ^ 1]",
+                    "warp.sync()",
+                    "lanes[t] = U * new",
+                    "warp.sync()",
+                ):
                     writer.line(each, 1)
                 writer.line("A += lanes[t ^ 2]")
 
     def publish():
-        texts = ["s[t] = new", "r[t] = new", f"s[{size - 1} - t] = new", "if t % 3 == 0: r[t] *= new"]
+        texts = [
+            "s[t] = new",
+            "r[t] = new",
+            f"s[{size - 1} - t] = new",
+            "if t % 3 == 0: r[t] *= new",
+        ]
         texts += ["s[t] += new", "kaio.atomic.add(r, k[i], 0.1 * new)", "if t == 0: s[n] = new"]
         texts += [f"r[t] = new * s[(t + 1) % {size}]"]
         for each in "new = U", "kaio.barrier()", writer.pick(*texts), "kaio.barrier()":
@@ -161,7 +186,11 @@ def _together(writer, size, has_shared, is_whole):
     def control():
         j = writer.name("j")
         heads = [(f"for {j} in range(n):", 5)] * 3 + [(f"for {j} in range(2):", 2)]
-        heads += [("if n > 1:", 1), ("if block.any(A > 1.2):" if is_whole else "if n < 4:", 1), ("if kaio.block_idx.x == 0:", 1)]
+        heads += [
+            ("if n > 1:", 1),
+            ("if block.any(A > 1.2):" if is_whole else "if n < 4:", 1),
+            ("if kaio.block_idx.x == 0:", 1),
+        ]
         heads += [(f"for {j} in range(long):", 30)] * (writer.trips == 1 and size <= 32)
         head, trips = writer.pick(*heads)
         integers = writer.integers + [j] * (trips > 1)
@@ -208,6 +237,9 @@ def _blocks(writer):
             writer.line("A += s[t - 2] * r[t]")
         if writer.chance(0.2):
             writer.line("if TEST: return")
+            if has_shared and writer.chance(0.15):
+                writer.line("kaio.barrier()")
+                writer.line("A *= s[t - 1]")
         _end_thread(writer)
     launch = {"grid": grid, "block": block, "height": height}
     launch["is_flat"] = height == 1 and writer.chance(0.3)
@@ -249,7 +281,11 @@ def _elementwise(writer):
 
 
 def _fragments(scalars):
-    team, block, grid = scalars.pick("block", "block", "warp"), scalars.pick(32, 64), scalars.pick(1, 1, 2)
+    team, block, grid = (
+        scalars.pick("block", "block", "warp"),
+        scalars.pick(32, 64),
+        scalars.pick(1, 1, 2),
+    )
     writer = FragmentWriter(scalars.random.random(), scalars.real, team)
     writer.helpers, writer.depth = scalars.helpers, 1
     teams = block // 32 if team == "warp" else 1
@@ -261,7 +297,10 @@ def _fragments(scalars):
     head = f"def kernel({', '.join([*writer.inputs, 'k', 'n', *writer.outputs])}):"
     writer.lines[:0] = [*scalars.lines, head]
     narrow = writer.pick("f16", "bf16")
-    floats = {k: (tuple(e), narrow if k in writer.narrow else writer.real) for k, e in writer.inputs.items()}
+    floats = {
+        k: (tuple(e), narrow if k in writer.narrow else writer.real)
+        for k, e in writer.inputs.items()
+    }
     outputs = {k: [size or teams * grid for size in e] for k, e in writer.outputs.items()}
     others = {"k": (30,), "n": writer.pick(0, 1, 2, 3, 3, 4)}
     launch = {"grid": grid, "block": block, "team": block // teams}

@@ -5,7 +5,7 @@ import operator
 
 import torch
 
-_LARGEST = 1e6
+_LARGEST = 1e13
 
 
 class Tape:

@@ -10,26 +10,28 @@ _ARITHMETIC = """E + E; E - E; E * E; E * E; E * E + E; E - E * E; E / P; -E; E 
     (E if TEST else E); (E if TEST else 0.0); E * kaio.stop_gradient(E); E * (TEST)"""
 UFUNCS = """np.sin(E); np.cos(E); np.tanh(E); np.exp(U); np.sqrt(P); np.log(P); np.square(E);
     np.maximum(E, E); np.minimum(E, E); np.maximum(E, 0); np.where(TEST, E, E);
-    np.clip(E, -0.6, 0.9); np.reciprocal(P); np.sqrt(np.maximum(E, 0)); kaio.stop_gradient(E) * E"""
+    np.clip(E, -0.6, 0.9); np.reciprocal(P); far(E); np.sqrt(np.maximum(E, 0));
+    kaio.stop_gradient(E) * E"""
 RARE_UFUNCS = """np.cbrt(P); np.exp2(U); np.expm1(U); np.log2(P); np.log10(P); np.log1p(P);
     np.tan(U); np.sinh(U); np.cosh(U); np.arcsin(U); np.arccos(U); np.arctan(E); np.arcsinh(E);
     np.arccosh(1 + P); np.arctanh(U); np.arctan2(E, P); np.arctan2(P, E); np.hypot(E, P);
-    np.power(P, U); P ** 1.5; 2 ** U; P ** -2; np.fabs(E); np.copysign(E, P - 1.1);
-    np.fmod(E, P); E % P; E // P * E; np.floor(E) * E; np.rint(E) + E; np.sign(E) * E;
-    np.ceil(E) - E; np.trunc(E) * E; np.fmax(E, E); np.fmin(E, E); np.clip(E, -P, P);
-    np.radians(E); np.degrees(U) / 50; np.divide(E, P)"""
+    np.power(P, U); P ** 1.5; 2 ** U; P ** -2; np.fabs(E); np.copysign(E, P - 1.1); np.fmod(E, P);
+    E % P; E // P * E; np.floor(E) * E; np.rint(E) + E; np.sign(E) * E; np.ceil(E) - E;
+    np.trunc(E) * E; np.fmax(E, E); np.fmin(E, E); np.clip(E, -P, P); np.radians(E);
+    np.degrees(U) / 50; np.divide(E, P)"""
 _SCALAR_FUNCTIONS = """math.erf(E); math.erfc(E); math.gamma(2 + U); math.lgamma(P);
     math.log(P, 1 + P); math.pow(P, U); math.remainder(E, P); math.hypot(E, E, P);
     math.ldexp(E, INT % 3); math.modf(E)[0]; math.frexp(P)[0]; divmod(E, P)[1];
     math.dist((E, P), (E, 0.0)); math.nextafter(E, 9.0); math.atan2(E, P); math.asin(U);
     kaio.math.rsqrt(P); kaio.math.exp10(U); kaio.math.fma(E, E, E); kaio.math.sincos(E)[0];
     kaio.math.sincos(E)[1]; U ** (INT % 4); int(E) * E; round(E) * E; math.floor(E) + E;
-    math.exp(U); math.sin(E); math.sqrt(P); math.tanh(E); math.log(P); math.cos(E);
-    sum([E, E, E]); np.array([E, E, E])[INT % 3]; math.sqrt(max(E, 0.0))"""
+    math.exp(U); math.sin(E); math.sqrt(P); math.tanh(E); math.log(P); math.cos(E); sum([E, E, E]);
+    np.array([E, E, E])[INT % 3]; math.sqrt(max(E, 0.0))"""
 _FAST = """kaio.fast.exp(U); kaio.fast.log(P); kaio.fast.sin(U); kaio.fast.cos(U);
     kaio.fast.rsqrt(P); kaio.fast.sqrt(P); kaio.fast.divide(E, P); kaio.fast.exp2(U)"""
 _NARROW = """real(half(U)); real(brain(E)); real(single(E)); real(half(half(U) * half(U)));
-    real(brain(brain(E) - brain(E))); real(half(-abs(half(U)))); real(single(single(E) / single(P)))"""
+    real(brain(brain(E) - brain(E))); real(half(-abs(half(U))));
+    real(single(single(E) / single(P)))"""
 #: V stands for an array of three.
 _OF_VECTORS = """V.sum(); V @ V; np.linalg.norm(V); V[INT % 3]; V.max(); V.min(); V.prod();
     V.mean(); V.var(); np.dot(V, V); np.sort(V)[1]; np.linalg.det(np.array([V, V, V]))"""
@@ -37,9 +39,13 @@ _VECTORS = """V + V; V * E; V * V; np.cross(V, V); V / P; np.tanh(V); V[::-1] - 
     np.outer(V, V) @ V; np.maximum(V, V); np.where(V > 0, V, E); np.roll(V, 1); abs(V);
     np.linalg.solve(np.outer(v, v) + np.eye(3), V); np.array([E, E, 1.0])"""
 #: These are mostly arithmetic, which is quicker to compile than the functions of an f64.
-_BOUNDS = ["squashed(E)"] * 6 + ["{0} / (1 + {0} * {0})"] * 5 + ["0.9 * np.sin(E)", "0.9 * np.tanh(E)"]
+_BOUNDS = (
+    ["squashed(E)"] * 6 + ["{0} / (1 + {0} * {0})"] * 5 + ["0.9 * np.sin(E)", "0.9 * np.tanh(E)"]
+)
 PRELUDE = """def squashed(p):
     return p / (1 + abs(p))
+def far(p):
+    return np.sin(p - kaio.stop_gradient(p) + (p > 0) * 2.0**41)
 def combined(p, q):
     return p + q + p * q
 @dataclass
@@ -137,7 +143,9 @@ class Writer:
             self.line(self.pick(*texts, f"{a}, {b} = {b}, {a} - 0.02 * E"), 1)
         elif self.trips > 1:
             texts = f"{a} += E", f"{a} *= 1 + U", f"{a} = U + 0.5 * A", f"{a} /= P", f"{a} = E"
-            self.line(self.pick(*texts, f"{a}, {b} = {b}, U", f"{a} = {b}", f"{a} = max({a}, E)"), 1)
+            self.line(
+                self.pick(*texts, f"{a}, {b} = {b}, U", f"{a} = {b}", f"{a} = max({a}, E)"), 1
+            )
         else:
             texts = f"{a} = E", f"{a} += E", f"{a} *= E", f"{a} -= E", f"{a}, {b} = E, {a}"
             self.line(self.pick(*texts * 2, f"{a} = real(0.75)", f"{a} = {b}"))
@@ -153,8 +161,18 @@ class Writer:
     def state_assignment(self):
         """Change an integer, a boolean or a field."""
         texts = ["m += 1", "m += step", "m += n", "m = (3 * m + 1) % 7", "m = INT % 5"]
-        texts += ["step += 1", "step = step % 3 + 1", "step = 1 + INT % 2", "m, step = step, m % 3 + 1"]
-        texts += ["flag = not flag", "flag = TEST", "pair.p, pair.q = pair.q, U", "pair = Pair(U, A)"]
+        texts += [
+            "step += 1",
+            "step = step % 3 + 1",
+            "step = 1 + INT % 2",
+            "m, step = step, m % 3 + 1",
+        ]
+        texts += [
+            "flag = not flag",
+            "flag = TEST",
+            "pair.p, pair.q = pair.q, U",
+            "pair = Pair(U, A)",
+        ]
         self.line(self.pick(*texts), 1)
 
     def branch(self):
@@ -185,8 +203,10 @@ class Writer:
         head, reads = f"for {j} in {bounds}:", self.reads
         if self.chance(0.25):
             self.line(f"{n} = 0")
-            limit, counter = self.pick("n", "INT % 5", *["long"] * (trips > 5)), [n]
-            head = self.pick(f"while {n} < {limit}:", f"while {n} < {limit} and TEST:", "while True:")
+            limit, counter = self.pick("n", "INT % 5", *["long"] * (trips > 100)), [n]
+            head = self.pick(
+                f"while {n} < {limit}:", f"while {n} < {limit} and TEST:", "while True:"
+            )
             first = [f"{n} += {self.pick('1', '1', '1 + INT % 2', *['step'] * self.has_state)}"]
             first += [f"if {n} > {limit}: break"] * ("True" in head)
         elif rows and self.chance(0.25):
@@ -230,7 +250,10 @@ class Writer:
         if self.chance(0.25):
             self.line("own = kaio.local(real, 4)")
             self.line("own[0], own[1], own[2], own[3] = E, E, 1.0, E", 0)
-            self.has_local, self.reads = True, [*self.reads, "own[INT % 4]", "own[INT % 4]", "own[2]"]
+            self.has_local, self.reads = (
+                True,
+                [*self.reads, "own[INT % 4]", "own[INT % 4]", "own[2]"],
+            )
 
     def everything(self):
         """Return a template that depends on all the variables, so that little code is dead."""
@@ -239,7 +262,12 @@ class Writer:
         return parts[0] + "".join(self.pick(" + ", " - ", " * ") + each for each in parts[1:])
 
     def function(self, head, floats, integers, count, result="{}", has_more=True, reads=()):
-        changes = {"floats": floats, "integers": integers, "reads": [*reads], "extra_statements": []}
+        changes = {
+            "floats": floats,
+            "integers": integers,
+            "reads": [*reads],
+            "extra_statements": [],
+        }
         changes |= {"has_vectors": False, "has_local": False, "has_state": False}
         with self.within(head, exits=["return " + result.format("E")], **changes):
             if has_more:
