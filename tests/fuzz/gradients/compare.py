@@ -1,5 +1,6 @@
 """Runs a program both ways, and judges it."""
 
+import contextlib
 import itertools
 import linecache
 import math
@@ -8,11 +9,13 @@ import re
 import traceback
 from dataclasses import dataclass
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
 
 import kaio
+from kaio.dsl._gradients import _checkpoints
 from kaio.torch import custom_op
 from tests.fuzz.gradients import reference
 from tests.fuzz.gradients.programs import generate
@@ -84,10 +87,19 @@ def _results(program, device):
         yield from zip((f"gradient of {e}" for e in program.wanted), gradients, strict=True)
 
 
+def _few_checkpoints(program):
+    """With three, even a short loop must work most of its states out again."""
+    if not program.has_few_checkpoints:
+        return contextlib.nullcontext()
+    return mock.patch.multiple(_checkpoints, _STACK_BYTES=0, _LEAST_SLOTS=3)
+
+
 def compare(program, expected, device):
     """`device` must be the current one."""
     try:
-        for name, found in _results(program, device):
+        with _few_checkpoints(program):
+            results = [*_results(program, device)]
+        for name, found in results:
             found, dtype = found.detach().double().cpu().numpy(), program.dtypes.get(name[12:])
             limit = max(TOLERANCES[program.precision], TOLERANCES.get(dtype, 0))
             if (error := _error(found, expected[name])) > limit:

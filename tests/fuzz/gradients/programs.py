@@ -33,6 +33,7 @@ class Program(NamedTuple):
     team: int = 1
     #: Whether it is launched with `over=`.
     is_flat: bool = False
+    has_few_checkpoints: bool = False
     #: How many programs of this seed were ill-conditioned.
     attempt: int = 0
 
@@ -69,7 +70,7 @@ def _per_thread_program(writer, kind, rows, **launch):
     narrow = writer.pick("f32", "f16", "bf16") if writer.real == "f32" else "f64"
     floats = {"x": ((rows, 5), writer.real), "y": ((7,), narrow), "z": ((rows, 4), writer.real)}
     long = writer.pick(20, 20, 70, 140) if rows < 20 else writer.pick(7, 14)
-    others = {"k": (rows,), "n": writer.pick(0, 1, 2, 3, 3, 4, 5), "long": long}
+    others = {"k": (rows,), "n": writer.pick(0, 1, 2, 3, 4, 4, 5, 5), "long": long}
     outputs = {"out": (rows, 4), "flat": (rows,), "sums": (3,)}
     return _program(writer, kind, floats, others, outputs, **launch)
 
@@ -84,7 +85,7 @@ def _begin_thread(writer):
         ["z[i].sum()"],
         ["(x if INT % 2 else z)[i, 1]", "z.T[::-1][INT % 4, i]"],
     )
-    writer.line(f"a, b, c = x[i, 1], x[i, 2], {writer.pick('x[i, 3]', 'real(0)', 'real(1)')}")
+    writer.line(f"a, b, c = x[i, 1], x[i, 2], {writer.pick('x[i, 3]', 'real(0)', '0.0', '1.0')}")
     writer.declare_more()
 
     def store():
@@ -123,7 +124,9 @@ def _threads(writer):
             writer.line("if i >= len(x): return")
         with writer.within(head, exits=["out[i, 0] = E\nreturn"]):
             _begin_thread(writer)
-            writer.statements(writer.random.randint(2, 4))
+            writer.statements(writer.random.randint(0, 2))
+            writer.pick(writer.loop, writer.loop, writer.branch)()
+            writer.statements(writer.random.randint(0, 2))
             _end_thread(writer)
     launch = {"grid": 1, "block": 4} if is_strided else {"grid": -(-rows // block), "block": block}
     return _per_thread_program(writer, "threads", rows, is_flat=writer.chance(0.7), **launch)
@@ -314,4 +317,4 @@ def generate(seed, attempt=0, kind=None):
         writer.helper()
     makers = _threads, _blocks, _functions, _elementwise, _fragments
     make = {each.__name__[1:]: each for each in makers}[kind or KINDS[seed % len(KINDS)]]
-    return make(writer)._replace(attempt=attempt)
+    return make(writer)._replace(attempt=attempt, has_few_checkpoints=writer.chance(0.5))

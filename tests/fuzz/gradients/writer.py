@@ -148,7 +148,7 @@ class Writer:
             )
         else:
             texts = f"{a} = E", f"{a} += E", f"{a} *= E", f"{a} -= E", f"{a}, {b} = E, {a}"
-            self.line(self.pick(*texts * 2, f"{a} = real(0.75)", f"{a} = {b}"))
+            self.line(self.pick(*texts * 2, f"{a} = 0.75", f"{a} = {b}"))
 
     def vector_assignment(self):
         texts = "v = np.tanh(V)", "w = 0.5 * w + 0.1 * V", "v[INT % 3] = U", "w[1] *= U"
@@ -196,7 +196,7 @@ class Writer:
         heads = [("range(n)", 5), ("range(INT % 4)", 3), ("range(2)", 2), ("kaio.range(3)", 3)]
         heads += [("range(n, 0, -1)", 5), ("range(INT % 2, n + 2, 2)", 4)]
         heads += [("range(0, n + 3, step)", 8), ("range(m % 3, 6, step)", 6)] * 2 * self.has_state
-        heads += [("range(long)", 150)] * 2 * (self.trips == 1 and "long" in self.integers)
+        heads += [("range(long)", 150)] * 3 * (self.trips == 1 and "long" in self.integers)
         rows = [each for each in ("x[i]", "own", "v.copy()") if self.can_iterate(each)]
         exits = [*self.exits[-1:], "break", "continue", "break"][::-1]
         (bounds, trips), counter, first = self.pick(*heads), [j], []
@@ -217,6 +217,8 @@ class Writer:
             for each in first:
                 self.line(each)
             self.statements(self.random.randint(1, 3))
+            if self.chance(0.5):  # the gradient then needs each trip's state
+                self.line("A += 0.2 * squashed(A * E)", 0)
             if self.has_state and self.chance(0.5):
                 self.state_assignment()
         if self.chance(0.08):
@@ -258,6 +260,8 @@ class Writer:
     def everything(self):
         """Return a template that depends on all the variables, so that little code is dead."""
         parts = [*self.floats, *["v @ w"] * self.has_vectors, *["own[INT % 4]"] * self.has_local]
+        functions = split(UFUNCS, RARE_UFUNCS, _SCALAR_FUNCTIONS)
+        parts += [f"({self.fill(self.pick(*functions), 0)})"]
         self.random.shuffle(parts)
         return parts[0] + "".join(self.pick(" + ", " - ", " * ") + each for each in parts[1:])
 
