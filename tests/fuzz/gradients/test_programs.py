@@ -8,6 +8,6 @@ from tests.fuzz.gradients.compare import compare, well_conditioned
 from tests.fuzz.gradients.programs import KINDS
 
 
-@pytest.mark.parametrize("seed", range(len(KINDS)))
-def test_a_programs_gradients_agree_with_the_tape(device, seed):
-    assert compare(*well_conditioned(seed), on(device)) == ("right", "", "")
+@pytest.mark.parametrize("kind", sorted({*KINDS}))
+def test_a_programs_gradients_agree_with_the_tape(device, kind):
+    assert compare(*well_conditioned(0, kind), on(device)) == ("right", "", "")
