@@ -1,14 +1,15 @@
 """The backward that `custom_op(..., backward="auto")` derives from a kernel."""
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from kaio._errors import ArgumentError
+from kaio._errors import ArgumentError, CompileError
 from kaio._jit._backward import BackwardKernel
 from kaio._jit._kernel import COVERING_BLOCKS, Kernel
-from kaio._operators._arrays import contiguous, copied, is_float, wide_zeros, widened
+from kaio._operators._arrays import contiguous, copied, is_float, namespace, wide_zeros, widened
 from kaio._operators._backward import Backward
 from kaio._operators._operator import Framework, Named
 from kaio._operators._trees import by_path, unflatten
@@ -41,6 +42,7 @@ class DerivedBackward(Backward):
         self._forward, self.is_deterministic = forward, is_deterministic
         self.function, self.outputs = "auto", [*forward.outputs]  # type: ignore[assignment]
         self._operators: dict[Any, Any] = {}
+        self._widened: set[Any] = set()
 
     def saved(self, named: Named, options: Sequence[Any], wanted: Collection[str]) -> Named:
         # The outputs are never read. A float one's gradient has its shape, and stands in for it.
@@ -64,6 +66,15 @@ class DerivedBackward(Backward):
             )  # type: ignore[call-arg]
         return self._operators[key]
 
+    def _keeps_types(self, operator: Any, named: Named, framework: Framework) -> bool:
+        """Whether gradients of 16 bits will do, as they do when none is added up in memory."""
+        if operator not in self._widened:
+            try:
+                operator.effects(named, framework)
+            except CompileError:  # any other reason for it is raised again with f32
+                self._widened.add(operator)
+        return operator not in self._widened
+
     def ptx(self, given: Named, target: str) -> str:
         inputs = {path: x for path, x in by_path(given)[1].items() if is_float(x) and x.ndim}
         if not inputs:
@@ -75,7 +86,10 @@ class DerivedBackward(Backward):
         examples = {path: np.empty(e.shape, e.dtype.dtype) for path, e in views.items() if e}
         named = unflatten(skeleton, (leaves | examples).values())
         kernel = self.operator(named, [*inputs]).kernel
-        arrays = (examples[path] for path in (*inputs, *outputs) if is_float(examples[path]))
+        arrays = [examples[path] for path in (*inputs, *outputs) if is_float(examples[path])]
+        with contextlib.suppress(CompileError):
+            specialized = kernel.specialize(**named, **{kernel.keyword: tuple(arrays)})
+            return specialized.ptx(target, annotate=True)  # type: ignore[no-any-return]
         named[kernel.keyword] = tuple(np.empty(x.shape, f"f{max(x.itemsize, 4)}") for x in arrays)
         return kernel.specialize(**named).ptx(target, annotate=True)  # type: ignore[no-any-return]
 
@@ -96,10 +110,12 @@ class DerivedBackward(Backward):
         named: Named = unflatten(skeleton, leaves.values())
         operator = self.operator(named, [*wanted])
         keyword, (framework, apply) = operator.kernel.keyword, _framework(leaves[next(iter(given))])
-        arrays = [
-            *(wide_zeros(leaves[path]) for path in wanted),
-            *(widened(leaves[name]) for name in given),
-        ]
+        models = [leaves[path] for path in (*wanted, *given)]
+        if self._keeps_types(operator, named | {keyword: tuple(models)}, framework):
+            arrays = [*map(namespace(models[0]).zeros_like, models[: len(wanted)])]
+            arrays += models[len(wanted) :]
+        else:
+            arrays = [*map(wide_zeros, models[: len(wanted)]), *map(widened, models[len(wanted) :])]
         paths = [f"{keyword}[{at}]" for at in range(len(arrays))]
         written = operator.effects(named | {keyword: tuple(arrays)}, framework).written
         # The kernel may clear an output's gradient as it goes, and that belongs to the caller.

@@ -43,6 +43,8 @@ def test_runs_as_a_script(script, tmp_path, monkeypatch, capsys, request):
         request.getfixturevalue("hopper")
     arguments = ["picture.png"] if script.stem == "mandelbrot" else []
     flags = ["--small"] if script.stem.startswith("llama_") and pytest.importorskip("torch") else []
+    if script.stem == "fit_cloth":
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(script), *arguments, *flags])
     runpy.run_path(str(script), run_name="__main__")

@@ -8,6 +8,7 @@ from kaio import ir
 from kaio.dsl._core._links import Shuffle
 from kaio.dsl._gradients._dependence import Access, Dependence, Node, refusal
 from kaio.dsl._gradients._regions import is_barrier
+from kaio.dsl._gradients._sums import Sums
 from kaio.dsl._gradients._twins import Twin, twin_addresses
 from kaio.dsl._gradients._writer import Guard, Writer, gradient_type, literal
 from kaio.dsl._intrinsics._collectives import ALL_LANES
@@ -35,6 +36,7 @@ class Adjoints:
         self.written_once: set[str] = set()
         #: The registers whose gradient is passed between blocks, each with the register for that.
         self.lasting: dict[ir.Reg, ir.Reg] = {}
+        self.sums: Sums
         #: What the block being written has added to gradients so far.
         self._pending: dict[ir.Reg, Operand] = {}
 
@@ -123,6 +125,7 @@ class Adjoints:
         access = access._replace(address=ir.Addr(base, access.address.offset))
         type_ = "f64" if access.itemsize == 8 else "f32"
         is_own, zero = space == "local" or access.roots <= self.private, literal(0, type_)
+        narrow = max(self._twins[root].narrow for root in access.roots if root in self._twins)
         gradient = out.code.options.gradient
         if access.kind == "ld" and not is_own and gradient and gradient.is_deterministic:
             raise refusal(
@@ -133,6 +136,9 @@ class Adjoints:
             )
 
         def load(place: ir.Addr, wanted: Guard) -> ir.Reg:
+            if narrow:
+                out.emit("ld.global.b16", half := out.copy(0, "b16"), place, guard=wanted)
+                return out.widened(half, narrow)
             out.emit(f"ld.{space}.{type_}", found := out.copy(zero), place, guard=wanted)
             return found
 
@@ -141,11 +147,13 @@ class Adjoints:
 
         def step() -> None:
             places, wanted = twin_addresses(out, self._twins, access, space, guard)
-            for place, value in zip(places, access.values, strict=True):
+            for at, (place, value) in enumerate(zip(places, access.values, strict=True)):
                 reg = value if type(value) is ir.Reg and value in self._active else None
                 if access.kind == "ld":
                     if reg and (total := self._take(reg, guard)) is not None:
-                        if space == "local":
+                        if later := self.sums.total_for(instr, at):
+                            out.emit(f"add.rn.{type_}", later, later, total)
+                        elif space == "local":
                             store(place, out.add(load(place, wanted), total, type_), wanted)
                         else:
                             out.emit(

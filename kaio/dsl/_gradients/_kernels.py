@@ -15,9 +15,10 @@ from kaio.dsl._finish._queries import is_a, jump_target
 from kaio.dsl._gradients._adjoints import Adjoints
 from kaio.dsl._gradients._dependence import Dependence, Node, refusal
 from kaio.dsl._gradients._leaving import check_leaving
-from kaio.dsl._gradients._regions import Item, Loop, instrs_in, nest
+from kaio.dsl._gradients._regions import Item, Loop, instrs_in, is_barrier, nest
 from kaio.dsl._gradients._reverse import Reverser
 from kaio.dsl._gradients._rules import wide_type
+from kaio.dsl._gradients._sums import Sums
 from kaio.dsl._gradients._twins import Twin, clear, declared_twins
 from kaio.dsl._gradients._writer import Writer, gradient_type, literal, negated
 from kaio.dsl._scalar._promote import describe, typed
@@ -42,7 +43,8 @@ def argument_twins(code: Builder, gradients: Sequence[Any]) -> dict[str, Twin]:
             raise Refusal(
                 f"{path} can have no gradient, since it is no array of f16, bf16, f32 or f64"
             )
-        dtype = wide_type(array.dtype)
+        is_narrow = array.dtype.bits == 16 and getattr(twin, "dtype", None) is array.dtype
+        dtype: Any = array.dtype if is_narrow else wide_type(array.dtype)
         if getattr(twin, "dtype", None) is not dtype or not (
             array.is_contiguous and twin.is_contiguous
         ):
@@ -51,9 +53,8 @@ def argument_twins(code: Builder, gradients: Sequence[Any]) -> dict[str, Twin]:
                 f"{describe(twin)}"
             )
         nbytes = typed(array.size * array.dtype.itemsize, i64).register
-        twins[path] = Twin(
-            array.base.register, nbytes, twin.base.register, dtype.itemsize // array.dtype.itemsize
-        )
+        scale, narrow = dtype.itemsize // array.dtype.itemsize, str(dtype) * is_narrow
+        twins[path] = Twin(array.base.register, nbytes, twin.base.register, scale, narrow)
     return twins
 
 
@@ -100,13 +101,20 @@ def derive(code: Builder, twins: dict[str, Twin], names: Sequence[str]) -> None:
         reg: code.register(gradient_type(reg)) for reg in _shared_by_blocks(code, items, active)
     }
     _find_private(code, items, dependence, adjoints, live)
+    adjoints.sums = sums = Sums(out, dependence, live, before, items, adjoints.private)
+    for path in live.keys() - sums.stored - adjoints.written_once:
+        if live[path].narrow:
+            raise Refusal(f"the gradient of {path} is added up in memory, so it must be of f32")
     parted = (everything[at] for at in divergence(code, everything, "block").parted)
     divergent = {each.name if type(each) is ir.Label else id(each) for each in parted}
     reverser = Reverser(out, dependence, adjoints, written, divergent, threads)
     reverser.there_and_back(items)
+    # A thread that skips a barrier would wait at the end for those that wait for it there.
+    meetings = (each for each in instrs if each.form.scope != "thread" or is_barrier(each))
+    sums.finish(threads if divergent.isdisjoint(map(id, meetings)) else None)
     out.emit("ret")
     lines, out.lines, out.loc = out.lines, [], None
-    for reg in adjoints.lasting.values():
+    for reg in (*adjoints.lasting.values(), *sums.totals):
         out.assign(reg, literal(0, reg.type))
     clear(out, [*(each.own.name for each in own.values()), *reverser.copied], threads)  # type: ignore[union-attr]
     code.body[:] = [*out.lines, *lines]

@@ -19,6 +19,8 @@ class Twin(NamedTuple):
     own: Operand
     #: The gradient of a 16-bit float is an f32, so its twin is twice as large.
     scale: int
+    #: It is "f16" or "bf16" if the twin has that type too, as one that nothing is added to can.
+    narrow: str = ""
 
 
 def declared_twins(

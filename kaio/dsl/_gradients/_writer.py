@@ -101,6 +101,12 @@ class Writer:
             type_, "cvt.f64.f32" if old == "f32" else "cvt.rn.f32.f64", self.copy(item)
         )
 
+    def widened(self, item: Operand, name: str) -> ir.Reg:
+        """Convert an "f16" or a "bf16" to an f32."""
+        if name == "bf16":
+            return self.make("f32", "mov.b32", ir.Vec([ir.Imm(0), item]))  # type: ignore[list-item]
+        return self.make("f32", "cvt.f32.f16", item)
+
     def add(self, a: Operand | None, b: Operand, type_: str) -> Operand:
         b = self.converted(b, type_)
         return b if a is None else self.make(type_, f"add.rn.{type_}", a, b)
@@ -166,9 +172,7 @@ class Writer:
             return Factor(is_negated=True)
 
         def times(number: Operand) -> Factor:
-            if name == "bf16":
-                return Factor(self.make("f32", "mov.b32", ir.Vec([ir.Imm(0), number])))  # type: ignore[list-item]
-            return Factor(self.make("f32", "cvt.f32.f16", number) if name == "f16" else number)
+            return Factor(self.widened(number, name) if name in ("f16", "bf16") else number)
 
         def over(top: Operand, bottom: Operand) -> Operand:
             return self.make(type_, f"div.rn.{type_}", top, bottom)

@@ -256,3 +256,40 @@ def test_deterministic_refuses_only_sums_in_no_fixed_order(device):
     assert "atom" not in op.backward_ptx(torch.ones(5, 3), False)
     with pytest.raises(kaio.CompileError, match="in no fixed order"):
         op.backward_ptx(torch.ones(5, 3), True)
+
+
+def scaled_rows(x, w, y):
+    if (i := kaio.global_idx.x) >= len(x):
+        return
+    y[i] = sum(f32(x[i, k]) * w[0] + f32(x[i, 0]) * w[1] for k in range(x.shape[1]))
+
+
+@pytest.mark.parametrize("threads", [40, 64])
+def test_a_parameter_of_every_thread_is_added_up_before_it_reaches_memory(device, threads):
+    op = auto(scaled_rows, {"y": per_row}, threads)
+    reference = lambda x, w: (x * w[0] + x[:, :1] * w[1]).sum(1)
+    agree(device, op, reference, (70, 5), (2,), dtype=torch.float32, tolerance=1e-4)
+    ptx = op.backward_ptx(torch.ones(70, 5), torch.ones(2))
+    assert ("partial_sums" in ptx) == (threads == 64)
+    assert ptx[: ptx.rindex("bra $unwind")].count("red.global") == 1  # only that of x[i, k]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_gradients_of_a_threads_own_elements_are_stored_in_their_type(device, dtype):
+    def gate(x, up, y):
+        if (i := kaio.global_idx.x) < len(x):
+            y[i] = math.tanh(f32(x[i])) * up[i] + (x[i] if i % 2 else 0)
+
+    op = auto(gate, {"y": "x"})
+    odd = lambda x: torch.arange(len(x), device=x.device) % 2
+    agree(
+        device,
+        op,
+        lambda x, u: x.tanh() * u + x * odd(x),
+        (300,),
+        (300,),
+        dtype=dtype,
+        tolerance=2e-2,
+    )
+    ptx = op.backward_ptx(*torch.ones(2, 300, dtype=dtype))
+    assert (ptx.count("st.global.b16"), ptx.count("red.global")) == (2, 0)
