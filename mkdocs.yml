@@ -70,6 +70,7 @@ nav:
       - guides/fragments.md
       - guides/tensor-cores.md
       - guides/ops.md
+      - guides/gradients.md
       - guides/runtime.md
       - guides/buffers.md
       - guides/streams.md
@@ -95,6 +96,7 @@ nav:
       - reference/fragments.md
       - reference/tensor-cores.md
       - reference/ops.md
+      - reference/gradients.md
       - reference/runtime.md
       - reference/tools.md
       - reference/ir.md
