@@ -3,8 +3,8 @@
 Every thread of the block must make the call. One that has no work passes a neutral value. They
 are no substitute for `kaio.barrier()`, since a block of one warp may get no barrier from them.
 
-`load`, `gather`, `zeros`, `full`, `arange` and `from_threads` make a `kaio.Fragment` that the
-block holds.
+`load`, `gather`, `zeros`, `ones`, `full`, `arange` and `from_threads` make a `kaio.Fragment`
+that the block holds.
 """
 
 from kaio.dsl._fragments._team import BLOCK as _TEAM
@@ -17,6 +17,7 @@ gather = _TEAM.gather
 load = _TEAM.load
 uniform = _TEAM.uniform
 zeros = _TEAM.zeros
+ones = _TEAM.ones
 
 __all__ = [
     "all",
@@ -30,6 +31,7 @@ __all__ = [
     "load",
     "max",
     "min",
+    "ones",
     "reduce",
     "scan",
     "sum",

@@ -2,8 +2,8 @@
 
 Every thread of the warp must make the call. One that has no work passes a neutral value.
 
-`load`, `gather`, `zeros`, `full`, `arange` and `from_threads` make a `kaio.Fragment` that the
-warp holds.
+`load`, `gather`, `zeros`, `ones`, `full`, `arange` and `from_threads` make a `kaio.Fragment`
+that the warp holds.
 """
 
 from kaio.dsl._fragments._team import WARP as _TEAM
@@ -35,6 +35,7 @@ gather = _TEAM.gather
 load = _TEAM.load
 uniform = _TEAM.uniform
 zeros = _TEAM.zeros
+ones = _TEAM.ones
 
 __all__ = [
     "all",
@@ -51,6 +52,7 @@ __all__ = [
     "load",
     "max",
     "min",
+    "ones",
     "reduce",
     "scan",
     "shuffle",

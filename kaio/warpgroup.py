@@ -1,7 +1,7 @@
 """Warpgroups: teams of four warps, which can take different roles in a block.
 
-`load`, `gather`, `zeros`, `full`, `arange` and `from_threads` make a `kaio.Fragment` that the
-warpgroup holds.
+`load`, `gather`, `zeros`, `ones`, `full`, `arange` and `from_threads` make a `kaio.Fragment`
+that the warpgroup holds.
 """
 
 from kaio.dsl._fragments._team import WARPGROUP as _TEAM
@@ -14,6 +14,7 @@ gather = _TEAM.gather
 load = _TEAM.load
 uniform = _TEAM.uniform
 zeros = _TEAM.zeros
+ones = _TEAM.ones
 
 __all__ = [
     "arange",
@@ -24,6 +25,7 @@ __all__ = [
     "gather",
     "index",
     "load",
+    "ones",
     "set_registers",
     "uniform",
     "zeros",

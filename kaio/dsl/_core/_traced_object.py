@@ -208,6 +208,14 @@ class TracedArray(TracedObject):
         """Apply a pure function of scalars to some operands, of which this is one."""
         raise NotImplementedError
 
+    def zeros(self) -> Self:
+        """Return what a 0 becomes where its path joins this object's."""
+        raise NotImplementedError
+
+    def kept_as(self, dtype: Any) -> Self:
+        """Return what a variable that keeps a narrow integer type holds, once it is given this."""
+        raise NotImplementedError
+
     def add_product(self, a: Any, b: Any) -> Any:
         """Return `self + a @ b`."""
         raise NotImplementedError

@@ -10,6 +10,7 @@ import numpy as np
 from kaio._types._annotations import element_hint
 from kaio._types._dtypes import SCALAR_TYPES, ScalarType, i32
 from kaio.dsl._core._refusal import UNSET, Poison
+from kaio.dsl._core._traced_object import TracedArray
 from kaio.dsl._core._value import is_number
 from kaio.dsl._flow._state import current
 from kaio.dsl._host._containers import VARIABLES
@@ -104,13 +105,16 @@ def kept(variable: FunctionType, value: Any, callee: Any = None) -> Any:
     if old is UNSET or type(old) is Poison:
         is_conversion = isinstance(callee, ScalarType) or callee is ScalarType
         is_conversion |= isinstance(callee, type) and issubclass(callee, np.integer)
-        dtype = getattr(value, "dtype", None) if is_conversion and is_number(value) else None
+        is_typed = is_number(value) or isinstance(value, TracedArray)
+        dtype = getattr(value, "dtype", None) if is_conversion and is_typed else None
         is_narrow = isinstance(dtype, ScalarType) and dtype.is_integer and dtype.max <= i32.max
         # It keeps the type only if it starts that way on every path.
         agreed = is_narrow and (declared is None or declared.hint is dtype)
         known[id(cell)] = Declared(cell, dtype if agreed else None)
         return value
     dtype = declared and declared.hint
+    if dtype and isinstance(value, TracedArray):
+        return value.kept_as(dtype)
     if not dtype or not dtype.is_integer or not is_number(value):
         return value
     new = number(value)

@@ -15,7 +15,7 @@ import numpy as np
 from kaio._types._dtypes import ScalarType, f64
 from kaio.dsl._core._origins import PendingAddress, PendingEstimate
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal
-from kaio.dsl._core._traced_object import Name, TracedArray, TracedObject
+from kaio.dsl._core._traced_object import Name, TracedArray, TracedObject, traced_array
 from kaio.dsl._core._value import Value, constant, is_number, semantics, trailing_zeros
 from kaio.dsl._core._weak import CountedInt, counted_from
 from kaio.dsl._flow._made_arrays import makers_of, needs_registers
@@ -72,6 +72,13 @@ def merged_type(items: Sequence[Number]) -> Promoted | None:
         if not fits(lo, hi, promoted.dtype) and not is_trusted:
             return None
     return promoted
+
+
+def is_zero(item: Any) -> bool:
+    """A 0 can stand for an array. Any other number would sum otherwise than an array of it does."""
+    if type(item) is Value:
+        return item.is_constant and item.const == 0
+    return type(item) in (int, float, CountedInt) and item == 0
 
 
 class Merge:
@@ -180,6 +187,9 @@ class Merge:
             return first
         if all(map(is_number, items)):
             return self.scalar([number(item) for item in items])
+        if (model := traced_array(items[::-1])) is not None and any(map(is_zero, items)):
+            self._items.append(items := [model.zeros() if is_zero(e) else e for e in items])
+            first = items[0]
         is_mixed = any(type(item) is not type(first) for item in items)
         if any(map(_is_array, items)) and (is_mixed or not _are_laid_out_alike(items)):
             return semantics().merge_arrays(items, self, name)
@@ -286,7 +296,8 @@ class Merge:
         elif all(_is_array(item) or is_number(item) for item in items):
             advice = "Make it an array on every path, as with np.full(3, value)."
         elif any(isinstance(item, TracedArray) for item in items):
-            advice = "Make it a fragment of one team, type and shape on every path."
+            advice = "Make it a fragment of one team and shape on every path, as with block.full, "
+            advice += "and of one type, with .astype."
         else:
             advice = "Only numbers, array views and containers of them can vary at run time."
         return Poison(f"{name} can't be used here: it is {story}\n{advice}", makers_of(items))

@@ -13,6 +13,7 @@ from kaio._types._dtypes import ScalarType, boolean
 from kaio._types._signature import VECTOR_BYTES
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._traced_object import TracedArray
 from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._flow._reading import captured_table
 from kaio.dsl._fragments import _elementwise as elementwise
@@ -66,7 +67,7 @@ def _start(array: Any, at: Any, rank: int) -> tuple[Any, ...]:
     if not isinstance(at, tuple | list) or len(at) != array.ndim:
         raise Refusal(
             f"{array.name} has {array.ndim} axes, so a place in it is a tuple of {array.ndim}, "
-            f"not {describe(at)}"
+            f"not {describe(at)}" + "\nFor indices, use gather." * isinstance(at, TracedArray)
         )
     return tuple(map(as_index, at))
 
@@ -290,7 +291,8 @@ def check_indices(name: str, rank: int, indices: Sequence[Any]) -> None:
         if type(each) is not Distributed:
             as_index(each)
         elif not each.dtype.is_integer:
-            raise Refusal(f"an index must be an integer, not {describe(each)}")
+            advice = "Convert it with .astype" if each.dtype.is_float else "Choose with np.where"
+            raise Refusal(f"an index must be an integer, not {describe(each)}\n{advice}.")
 
 
 def gather(threads: int, array: Any, indices: Sequence[Any], mask: Any, fill: Any) -> Distributed:

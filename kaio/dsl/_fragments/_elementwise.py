@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kaio import ir
-from kaio._types._dtypes import ScalarType, bf16, f16, f32, i64, u64
+from kaio._types._dtypes import ScalarType, bf16, f16, f32, i32, i64, u64
 from kaio.dsl._compound._packed import bf16x2, f16x2
 from kaio.dsl._core._builder import builder, flatten
 from kaio.dsl._core._refusal import Refusal, usable
@@ -270,8 +270,8 @@ def converted(data: Distributed, dtype: ScalarType) -> Distributed:
 def mapped(function: Function, call: Call) -> Results:
     """Apply a function that may branch, fail and write."""
     if call.operation.survey:
-        _require_result(function, call)
-        return call.surveyed(function, is_exact=False)
+        zero = probe(function, call.types).zero
+        return call.surveyed(_in_some_threads(function, zero), is_exact=False)
     layout, grids = call.layout, call.grids()
     grids.append(grid_of([None] * np.prod(layout.counts), layout.counts))
 
@@ -304,6 +304,11 @@ def mapped(function: Function, call: Call) -> Results:
     parts = results if type(found.zero) is tuple else [results]
     shared = tuple(_from_first_copy(layout, grid_of(each, layout.counts)) for each in parts)
     return call.finished(shared if type(found.zero) is tuple else shared[0])
+
+
+def _in_some_threads(function: Function, otherwise: Any) -> Function:
+    """Threads hold different numbers of elements, so any variable that a call changes differs."""
+    return functools.partial(where(function, otherwise), unknown(i32) == 0)
 
 
 def _require_result(function: Function, call: Call) -> None:
@@ -347,7 +352,7 @@ def for_each(function: Function, call: Call, with_indices: bool) -> None:
 
     if call.operation.survey:
         call.types += [i64] * len(call.shape) * with_indices
-        call.surveyed(act, is_exact=False)
+        call.surveyed(_in_some_threads(act, None), is_exact=False)
         return
     grids = [teams.real_elements(call.layout), *call.grids()]
     grids += index_grids(call.layout) if with_indices else []

@@ -8,10 +8,11 @@ from typing import Any, NoReturn, overload
 import attrs
 import numpy as np
 
-from kaio._types._dtypes import ScalarType, scalar_type
+from kaio._types._dtypes import ScalarType, i64, scalar_type
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import Refusal, usable
-from kaio.dsl._core._value import is_number
+from kaio.dsl._core._traced_object import traced_array
+from kaio.dsl._core._value import constant, is_number
 from kaio.dsl._flow._guesses import another_like
 from kaio.dsl._flow._reading import captured_table
 from kaio.dsl._fragments import _accesses as accesses
@@ -27,8 +28,11 @@ from kaio.dsl._fragments._reducing_methods import Axes, Reductions
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._comparisons import compare
 from kaio.dsl._python._operators import binary, unary
-from kaio.dsl._scalar._promote import describe, number
+from kaio.dsl._scalar._promote import describe, number, weakness
 from kaio.dsl._tensor_cores._requirements import flag
+
+#: NumPy's functions that are also methods, as they are of its arrays.
+_AS_FUNCTIONS = ("copy", "dot", "repeat", "round", "squeeze", "swapaxes", "take")
 
 
 def unwrapped(item: Any) -> Any:
@@ -44,6 +48,17 @@ def wrapped(item: Any) -> Any:
     return Fragment(item) if type(item) is Distributed else item
 
 
+def _from_elements(result: Any, operands: Sequence[Any]) -> Any:
+    def is_narrow(each: Any) -> bool:
+        if type(each) is Fragment:
+            return each.is_exact or each.dtype.bits < 32
+        return is_number(each) and bool(weakness(number(each)) or number(each).dtype.bits < 32)  # type: ignore[union-attr]
+
+    if type(result) is Distributed and result.dtype is i64:
+        return Fragment(result, all(map(is_narrow, operands)))
+    return wrapped(result)
+
+
 def _operator(apply: Any, op: str, reflected: bool = False) -> Callable[[Any, Any], "Fragment"]:
     def method(self: "Fragment", other: Any) -> Any:
         if not isinstance(usable(other), Fragment | np.ndarray) and not is_number(other):
@@ -51,7 +66,8 @@ def _operator(apply: Any, op: str, reflected: bool = False) -> Callable[[Any, An
             return self._operand(other) if is_array else NotImplemented
         operands = [self.data, self._operand(other)][:: -1 if reflected else 1]
         result = operated(op, *operands)
-        return wrapped(result or elementwise.pure(functools.partial(apply, op), operands))
+        result = result or elementwise.pure(functools.partial(apply, op), operands)
+        return _from_elements(result, (self, other))
 
     return method
 
@@ -84,10 +100,12 @@ class Fragment(Reductions):
         *("T", "all", "any", "argmax", "argmin", "astype", "clip", "cumprod", "cumsum", "dtype"),
         *("for_each", "indices", "load_like", "map", "mask_columns", "max", "mean", "min", "ndim"),
         *("prod", "ravel", "reduce", "reduce_rows", "reshape", "scan", "scatter", "shape", "size"),
-        *("std", "store", "sum", "to_threads", "transpose", "var"),
+        *("flatten", "std", "store", "sum", "to_threads", "transpose", "var"),
     )
 
     data: Distributed
+    #: It has 64 bits only because arithmetic on narrower integers is exact.
+    is_exact: bool = attrs.field(default=False, eq=False)
 
     @property
     def dtype(self) -> ScalarType:
@@ -121,6 +139,16 @@ class Fragment(Reductions):
         held = tuple(map(another_like, self.data.held))
         return Fragment(attrs.evolve(self.data, held=held)) if held else self
 
+    def rebuild(self, leaves: Sequence[Any]) -> "Fragment":
+        return Fragment(*leaves)
+
+    def zeros(self) -> "Fragment":
+        held = tuple(constant(0, each.dtype) for each in self.data.held)
+        return Fragment(attrs.evolve(self.data, held=held, formula=None))
+
+    def kept_as(self, dtype: Any) -> "Fragment":
+        return self.astype(dtype) if self.is_exact else self
+
     def printed(self) -> NoReturn:
         raise Refusal(
             f"can't print the whole of {describe(self)}\n"
@@ -137,12 +165,13 @@ class Fragment(Reductions):
         if type(usable(item)) is not Fragment and not is_number(item):
             raise Refusal(
                 f"{describe(self)} goes with fragments and numbers, not with {describe(item)}\n"
-                "Make a fragment of it with the team's load or from_threads."
+                "Make a fragment of it with the team's load or from_threads. A thread's own array "
+                "goes through shared memory."
             )
         return item.data if type(item) is Fragment else number(item)
 
     def elementwise(self, function: Callable[..., Any], *operands: Any) -> Any:
-        return wrapped(elementwise.pure(function, [*map(self._operand, operands)]))
+        return _from_elements(elementwise.pure(function, [*map(self._operand, operands)]), operands)
 
     def apply_maths(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if function is np.matmul:
@@ -160,13 +189,16 @@ class Fragment(Reductions):
         return self.elementwise(of_scalars, *(slots[key] for key in varying))
 
     def _numpy(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        if name in ("matmul", "dot", "outer"):
+            args = tuple(Fragment(self._operand(e)) if _is_table(e) else e for e in args)
         options = {key: unwrapped(each) for key, each in kwargs.items()}
         return wrapped(numpy.FUNCTIONS[name](*unwrapped(args), **options))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function.__name__ not in numpy.FUNCTIONS:
+            name = f"{function.__module__}.{function.__name__}".replace("numpy", "np")
             raise Refusal(
-                f"np.{function.__name__} is not available for fragments\nThese are, besides "
+                f"{name} is not available for fragments\nThese are, besides "
                 f"ufuncs, where and clip: {', '.join(sorted(numpy.FUNCTIONS))}."
             )
         return self._numpy(function.__name__, *args, **kwargs)
@@ -244,6 +276,8 @@ class Fragment(Reductions):
         """
         return self.apply_maths(np.clip, self, min, max)  # type: ignore[no-any-return]
 
+    @overload
+    def map(self, function: Callable[[float], float]) -> "Fragment": ...
     @overload
     def map(self, function: Callable[..., float], *others: Any) -> "Fragment": ...
     @overload
@@ -358,6 +392,13 @@ class Fragment(Reductions):
         """
         return Fragment(numpy.ravel(self.data))
 
+    flatten = ravel
+
+    def attribute_in_kernel(self, name: str) -> Any:
+        if name in _AS_FUNCTIONS:
+            return functools.partial(self._numpy, name, self)
+        return super().attribute_in_kernel(name)
+
     def _combined(self, function: Any, others: Any, caller: str) -> tuple[Any, list[Distributed]]:
         operands = [self.data, *unwrapped(tuple(others))]
         if any(getattr(each, "shape", None) != self.shape for each in operands):
@@ -471,6 +512,10 @@ class Fragment(Reductions):
         return Fragment(matrices.loaded_like(self.data, accesses.memory(source, "the source"), at))
 
 
+def _is_table(item: Any) -> bool:
+    return type(item) is np.ndarray and item.ndim > 0
+
+
 def _spread_out(arguments: tuple[Any, ...]) -> Any:
     """Take both `f(1, 2)` and `f((1, 2))`."""
     is_packed = len(arguments) == 1 and isinstance(arguments[0], tuple | list)
@@ -498,6 +543,8 @@ def dot(a: Fragment, b: Fragment, sums: Fragment | None = None, tf32: bool = Fal
         CompileError: If the shapes don't fit, or the result is too large for the registers.
     """
     builder()
+    if (owner := traced_array((a, b))) is not None:
+        a, b = (Fragment(owner._operand(e)) if _is_table(e) else e for e in (a, b))  # type: ignore[attr-defined]
     if sums is not None and type(usable(sums)) is not Fragment and not is_number(sums):
         raise Refusal(f"sums must be a fragment, not {describe(sums)}")
     return wrapped(numpy.matmul(unwrapped(a), unwrapped(b), unwrapped(sums), flag(tf32, "tf32")))

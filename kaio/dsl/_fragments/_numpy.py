@@ -172,7 +172,12 @@ def ravel(a: Distributed) -> Distributed:
 def item(a: Distributed, key: Any) -> Any:
     parts = key if type(key) is tuple else (key,)
     if Distributed in map(type, parts):
-        return _looked_up(a, parts)
+        others = [each for each in parts if type(each) is not Distributed]
+        if len(others) < len(parts) - 1 or not all(type(e) is slice or e is ... for e in others):
+            return _looked_up(a, parts)
+        at = [*map(type, parts)].index(Distributed)
+        axis = at - len(parts) if any(each is ... for each in parts[:at]) else at
+        return take(item(a, (*parts[:at], slice(None), *parts[at + 1 :])), parts[at], axis)
     part, is_element = rearranging.indexed(a, key)
     return as_scalar(part) if is_element else part
 
@@ -188,6 +193,22 @@ def _looked_up(a: Distributed, indices: Sequence[Any]) -> Distributed:
     grids = job.grids()
     with rearranging.in_shared_memory(a) as memory:
         return accesses.gathered(job, memory, grids, teams.TRUE, constant(0, a.dtype))
+
+
+def take(a: Distributed, indices: Any, axis: Any = None) -> Any:
+    if axis is None:
+        a, axis = ravel(a), 0
+    along = _axis(a, axis)
+    if type(indices) is not Distributed:
+        return item(a, (*[slice(None)] * along, indices))
+    rank, after = len(a.shape) + len(indices.shape) - 1, len(a.shape) - along - 1
+
+    def own(at: int) -> Distributed:
+        place = at if at < along else at + rank - len(a.shape)
+        return counting(a.threads, (a.shape[at], *[1] * (rank - place - 1)), 0)
+
+    chosen = item(indices, (..., *[None] * after))
+    return _looked_up(a, [chosen if at == along else own(at) for at in range(len(a.shape))])
 
 
 def take_along_axis(arr: Distributed, indices: Distributed, axis: Any = -1) -> Distributed:
@@ -207,6 +228,29 @@ def take_along_axis(arr: Distributed, indices: Distributed, axis: Any = -1) -> D
 
 def expand_dims(a: Distributed, axis: Any) -> Distributed:
     return rearranging.indexed(a, (*[slice(None)] * _axis(a, axis, extra=1), None))[0]
+
+
+def squeeze(a: Distributed, axis: Any = None) -> Any:
+    sizes = np.squeeze(np.empty(a.shape, "V0"), axis).shape
+    return reshape(a, sizes) if sizes else as_scalar(a)
+
+
+def repeat(a: Distributed, repeats: Any, axis: Any = None) -> Distributed:
+    if axis is None:
+        a, axis = ravel(a), 0
+    at, count = _axis(a, axis), whole_number(repeats, "repeats", 1)
+    before, size, after = a.shape[:at], a.shape[at], a.shape[at + 1 :]
+    copies = broadcast_to(expand_dims(a, at + 1), (*before, size, count, *after))
+    return reshape(copies, (*before, size * count, *after))
+
+
+def norm(x: Distributed, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    if ord is not None and (ord != 2 or len(_axes(x, axis)) > 1):
+        raise Refusal(f"ord={ord} is not available for fragments\nWrite it with abs, sum and max.")
+    wide, result = _real_types(x, None)
+    squares = pure(lambda each: (v := conversion(each, wide)) * v, [x], "square")
+    total = _total("sum", squares, axis, keepdims=keepdims)
+    return _on_each(lambda each: conversion(call(np.sqrt, each), result), total)
 
 
 def broadcast_to(array: Distributed, shape: Any) -> Distributed:
@@ -260,7 +304,7 @@ def full_like(a: Distributed, fill_value: Any, dtype: Any = None) -> Distributed
 
 
 def _triangle(keeps: str, m: Distributed, k: Any = 0) -> Distributed:
-    rows, columns = (counting(m.threads, m.shape[-2:], at) for at in (0, 1))
+    rows, columns = (counting(m.threads, (m.shape * 2)[-2:], at) for at in (0, 1))
     zero, k = constant(0, m.dtype), as_index(k, "k")
 
     def kept(value: Value, row: Value, column: Value, diagonal: Any) -> Any:
@@ -273,7 +317,10 @@ def matmul(a: Any, b: Any, sums: Any = None, tf32: bool = False) -> Any:
     """Return `a @ b + sums`."""
     for each in (a, b):
         if type(each) is not Distributed:
-            raise Refusal(f"a fragment is multiplied with a fragment, not with {describe(each)}")
+            raise Refusal(
+                f"a fragment is multiplied with a fragment, not with {describe(each)}\n"
+                "Load that with the team's load, from global or shared memory."
+            )
     products.require_matching(a, b)
     dtype = products.sums_type(products.operand_types(a.dtype, b.dtype)[0])
     if len(a.shape) == len(b.shape) == 2:
@@ -310,7 +357,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"cum{name}": functools.partial(_running, name) for name in ("sum", "prod")},
     **{each.__name__: each for each in (mean, transpose, swapaxes, reshape, ravel, expand_dims)},
     **{each.__name__: each for each in (broadcast_to, concatenate, stack, split, roll, flip)},
-    **{each.__name__: each for each in (take_along_axis, full_like, dot)},
+    **{
+        each.__name__: each
+        for each in (take, take_along_axis, full_like, dot, squeeze, repeat, norm)
+    },
     "amax": functools.partial(_extreme, "max"),
     "amin": functools.partial(_extreme, "min"),
     "var": functools.partial(_spread, np.positive),

@@ -123,6 +123,21 @@ class Team:
         """
         return self.full(shape, 0.0 if dtype is None else 0, dtype)
 
+    def ones(self, shape: Any, dtype: Any = None) -> "Fragment":
+        """Make a fragment of ones.
+
+        Args:
+            shape: A constant size, or a tuple of them.
+            dtype: The type of the elements. The default is the kernel's default float.
+
+        Returns:
+            The fragment.
+
+        Raises:
+            CompileError: If the kernel declares no `block=`, or the shape is empty or too large.
+        """
+        return self.full(shape, 1.0 if dtype is None else 1, dtype)
+
     def arange(self, *bounds: int, dtype: Any = None) -> "Fragment":
         """Make a fragment of the numbers in a range.
 
@@ -139,8 +154,12 @@ class Team:
         from kaio.dsl._fragments import _fragment, _numpy
         from kaio.dsl._tensor_cores._requirements import whole_number
 
-        what = "a bound of arange (add a run-time start to its result)"
-        threads, steps = self._threads(), range(*(whole_number(e, what, -(2**31)) for e in bounds))
+        try:
+            steps = range(*(whole_number(e, "a bound of arange", -(2**31)) for e in bounds))
+        except Refusal as refusal:
+            refusal.explain("Scale its result, or add a run-time start to its result.")
+            raise
+        threads = self._threads()
         found = _fragment.Fragment(_numpy.counting(threads, _numpy.checked_shape(len(steps)), 0))
         found = found * steps.step + steps.start if bounds[1:] else found
         return found if dtype is None else found.astype(dtype)

@@ -14,6 +14,7 @@ from kaio._errors import ArgumentError
 from kaio._types._dtypes import ScalarType, bf16, f16, f32, f64, i64, scalar_type, u32, u64
 from kaio.dsl._core._builder import active_builder
 from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._traced_object import TracedArray
 from kaio.dsl._core._value import Value
 from kaio.dsl._intrinsics._bits import mul_high
 from kaio.dsl._python._calls import call
@@ -42,7 +43,8 @@ def _integer(item: Any, what: str) -> Any:
     if type(usable(item)) is Value and item.dtype.is_integer:
         return item if item.reg else item.const
     if not isinstance(item, int | np.integer):
-        _refuse(f"{what} must be an integer, not {describe(item)}", "Convert it with int(...).")
+        advice = "Use .map." if isinstance(item, TracedArray) else "Convert it with int(...)."
+        _refuse(f"{what} must be an integer, not {describe(item)}", advice)
     if not i64.min <= int(item) <= u64.max:
         _refuse(f"{what} does not fit in 64 bits: {item}", "Take it modulo 2**64.")
     return int(item)

@@ -116,7 +116,7 @@ def call_maths(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     for each in (each for each in args if isinstance(each, TracedObject)):
         if (result := each.apply_maths(function, *args, **kwargs)) is not NotImplemented:
             return result
-    given = [each for each in (*args, *kwargs.values()) if each is not None]
+    given = [usable(each) for each in (*args, *kwargs.values()) if each is not None]
     if not from_math and all(map(is_operand, given)) and not all(map(_is_scalar, given)):
         return _on_each(function, args, kwargs)
     # Other libraries make ufuncs too, and theirs may share a name but not a meaning.

@@ -9,6 +9,7 @@ from kaio._types._sizes import SMALL
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._origins import Add, Multiply, Subtract, Widened
 from kaio.dsl._core._refusal import Refusal, usable
+from kaio.dsl._core._traced_object import TracedArray
 from kaio.dsl._core._value import Value, compute, constant, is_number, ptx_type, trailing_zeros
 from kaio.dsl._core._weak import CountedInt
 from kaio.dsl._scalar import _integers as integers
@@ -32,6 +33,8 @@ def as_index(item: Any, what: str = "an index") -> Value | int:
         if isinstance(value, Value) and value.dtype.is_integer:
             return int(value.const) if value.is_constant else value
     hint = "\nConvert it with int(...), or divide with //." if is_number(item) else ""
+    if isinstance(item, TracedArray):
+        hint = "\nWith a fragment of indices, use the team's gather, or .scatter."
     raise Refusal(f"{what} must be an integer, not {describe(item)}{hint}")
 
 

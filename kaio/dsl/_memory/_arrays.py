@@ -17,7 +17,7 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._origins import Multiply, PendingAddress
 from kaio.dsl._core._refusal import UNSET, Poison, Refusal, usable
-from kaio.dsl._core._traced_object import LoopMerger, Merger, Name, TracedObject
+from kaio.dsl._core._traced_object import LoopMerger, Merger, Name, TracedArray, TracedObject
 from kaio.dsl._core._value import Value, constant, is_number, trailing_zeros
 from kaio.dsl._core._weak import FLOAT64, PYTHON
 from kaio.dsl._memory import _access, _vectors
@@ -311,10 +311,10 @@ class ArrayValue(TracedObject):
         while _is_sequence(first):
             rank, first = rank + 1, first[0] if len(first) else 0
         if not is_number(usable(first)):
-            raise Refusal(
-                f"can't assign {describe(first)} to a part of {self.name}\n"
-                "Copy the elements in a loop."
-            )
+            advice = "Copy the elements in a loop."
+            if isinstance(first, TracedArray):
+                advice = f"Write it with .store({self.name}, at)."
+            raise Refusal(f"can't assign {describe(first)} to a part of {self.name}\n{advice}")
         if rank < self.ndim or len(items) == 1:
             if rank > self.ndim:
                 self[...] = items[0]
@@ -453,8 +453,8 @@ class ArrayValue(TracedObject):
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise Refusal(
-            f"this function is not available for {self.name}, whose elements are known only when "
-            "the kernel runs\nWrite it as a loop."
+            f"this function is not available for the array `{self.name}`, whose elements are known "
+            "only when the kernel runs\nWrite it as a loop."
         )
 
     __bool__ = __float__ = __index__ = __neg__ = __abs__ = _not_a_number

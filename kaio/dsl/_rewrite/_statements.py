@@ -53,6 +53,16 @@ _WITHOUT_JUMPS = (
 )
 
 
+def _before_assignment(test: ast.expr) -> tuple[ast.expr, ast.expr] | None:
+    """Split `a and (t := b)` in two, so that `t` is known to be set where both hold."""
+    if type(test) is not ast.BoolOp or type(test.op) is not ast.And:
+        return None
+    first, *rest = test.values
+    if not any(type(each) is ast.NamedExpr for part in rest for each in ast.walk(part)):
+        return None
+    return first, ast.BoolOp(test.op, rest, **place(test)) if rest[1:] else rest[0]
+
+
 class Rewriter(Assignments):
     def __init__(self, owner: str | None, outside: Iterable[str]) -> None:
         super().__init__(owner, outside)
@@ -316,6 +326,9 @@ class Rewriter(Assignments):
         block: Statements = []
         arms, link = [], node
         while True:
+            if parts := _before_assignment(link.test):
+                inner = ast.If(parts[1], link.body, link.orelse, **place(link))
+                link = ast.If(parts[0], [inner], link.orelse, **place(link))
             test = self._located_test(link.test)
             arms.append(pack(link.test, (test, self._closure(block, link, link.body))))
             if len(link.orelse) != 1 or not isinstance(link.orelse[0], ast.If):
@@ -350,6 +363,10 @@ class Rewriter(Assignments):
 
     def _While_statement(self, node: ast.While) -> Statements:
         block: Statements = []
+        if not node.orelse and (parts := _before_assignment(node.test)):
+            at = place(parts[1])
+            rest = ast.If(parts[1], node.body, [ast.Break(**at)], **place(node))
+            node = ast.While(parts[0], [rest], [], **place(node))
         test = self._located_test(node.test)
         return self._loop("while_", node, block, test, self._closure(block, node, node.body))
 

@@ -60,7 +60,7 @@ def operate(op: str, a: Any, b: Any) -> Value:
         if op not in ("and", "or", "xor", "mul"):
             raise Refusal(
                 f"{SYMBOLS[op]} on two booleans means one thing in Python and another in NumPy\n"
-                "Count with int(a) + int(b), or combine with &, | and ^."
+                "Count with int(a) + int(b), or .astype for arrays, or combine with &, | and ^."
             )
         combined = integers.bitwise("and" if op == "mul" else op, typed(a), typed(b))
         return promoted.finish(combined)

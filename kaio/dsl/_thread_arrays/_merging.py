@@ -15,8 +15,7 @@ from kaio._types._dtypes import ScalarType, boolean, i32, i64
 from kaio.dsl._core._refusal import UNSET, Poison
 from kaio.dsl._core._traced_object import Name
 from kaio.dsl._core._value import Value, constant
-from kaio.dsl._core._weak import CountedInt
-from kaio.dsl._flow._merge import Merge, merged_type
+from kaio.dsl._flow._merge import Merge, is_zero, merged_type
 from kaio.dsl._flow._state import current
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._scalar._promote import number
@@ -27,13 +26,6 @@ from kaio.dsl._thread_arrays._operands import elements
 _CAPTURED = object()
 
 
-def _is_zero(item: Any) -> bool:
-    """Any other number would sum otherwise than an array of it does."""
-    if type(item) is Value:
-        return item.is_constant and item.const == 0
-    return type(item) in (int, float, CountedInt) and item == 0
-
-
 def _is_captured(item: Any) -> bool:
     return type(item) is np.ndarray and id(item) in current().captures.outside
 
@@ -42,7 +34,7 @@ def _shape(items: Sequence[Any]) -> tuple[int, ...] | None:
     """Return the shape that the items share. That of a view may be tested only when it is used."""
     owned = [each for each in items if type(each) is ThreadArray or _is_captured(each)]
     views = [each for each in items if type(each) is ArrayValue]
-    if not owned or len(owned) + len(views) + sum(map(_is_zero, items)) < len(items):
+    if not owned or len(owned) + len(views) + sum(map(is_zero, items)) < len(items):
         return None
     shape: tuple[int, ...] = owned[0].shape
     if not shape or not 0 < math.prod(shape) <= MOST_ELEMENTS:
@@ -86,7 +78,7 @@ def _row(item: Any, merger: Merge, path: int, size: int) -> list[Any]:
         return [held[place] for place in item.places]
     if type(item) is ArrayValue:
         return [0.0 if item.holds_python_floats else constant(0, item.dtype)] * size
-    return [number(item)] * size if _is_zero(item) else [*elements(item).flat]
+    return [number(item)] * size if is_zero(item) else [*elements(item).flat]
 
 
 def _own(item: Any, dtype: ScalarType) -> Any:

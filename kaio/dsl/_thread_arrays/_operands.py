@@ -31,7 +31,7 @@ def is_operand(item: Any) -> bool:
 
 def are_arrays(a: Any, b: Any) -> bool:
     """Whether an operator on these gives a thread's array."""
-    kinds = type(a), type(b)
+    kinds = type(usable(a)), type(usable(b))
     if ThreadArray in kinds or ArrayValue in kinds:
         return is_operand(a) and is_operand(b)
     return np.ndarray in kinds and Value in kinds

@@ -28,7 +28,7 @@ def encoders(
         def encode(address: int, *words: int) -> bytes:
             shape, given = words[: array.ndim], words[array.ndim :]
             if spec.may_be_empty and 0 in shape:
-                address, shape = VECTOR_BYTES, (*[1] * (array.ndim - 1), VECTOR_BYTES)
+                address, shape = _stand_in(backend), (*[1] * (array.ndim - 1), VECTOR_BYTES)
             strides = given + contiguous_strides(shape)[len(given) :]
             in_bytes = tuple(stride * spec.dtype.itemsize for stride in strides)
             if problem := _tma_problem(spec, address, shape, in_bytes):
@@ -40,6 +40,12 @@ def encoders(
         return encode
 
     return [(spec.path, encoder(spec)) for spec in signature.tensor_maps]
+
+
+@functools.cache
+def _stand_in(backend: Backend) -> int:
+    """Return memory for the map of an empty array. A bad address faults even if nothing is read."""
+    return backend.allocate_mapped(8 * VECTOR_BYTES)[0]
 
 
 def _tma_problem(spec: TensorMapSpec, address: int, shape: Shape, strides: Shape) -> str | None:

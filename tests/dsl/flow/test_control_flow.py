@@ -358,3 +358,22 @@ def test_threads_diverge_and_meet_again():
     steps = np.zeros(300, np.int32)
     collatz.over(300)(steps)
     assert steps.tolist() == [expected(n) for n in range(1, 301)]
+
+
+def test_a_name_assigned_after_and_is_set_where_both_hold():
+    def first_small(x, out):
+        i = 0
+        while i < len(x) and (v := x[i]) != 9:
+            if v > 0 and (t := v * 2) < 5 and (u := t + 1):
+                out[i] = t + u
+            elif v < 0 and (w := -v) > 1:
+                out[i] = w
+            else:
+                out[i] = 7
+            i += 1
+
+    x = np.int32([1, 3, -1, -4, 2, 9, 1])
+    found, expected = np.zeros((2, 7), np.int32)
+    kaio.kernel(first_small)[1, 1](x, found)
+    first_small(x, expected)
+    assert found.tolist() == expected.tolist()

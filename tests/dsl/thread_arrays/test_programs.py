@@ -332,3 +332,16 @@ def test_an_index_out_of_bounds_is_reported():
 
     with pytest.raises(kaio.OutOfBoundsError):
         launch(kernel, np.float32([3, 1, 1]))
+
+
+def test_a_constant_start_may_be_any_operand_of_a_view():
+    @kaio.kernel
+    def largest(rows, out):
+        best = chosen = np.zeros(3)
+        for row in rows:
+            best, chosen = np.maximum(row, best), np.where(row > chosen, row, chosen)
+        out[0], out[1] = best, chosen
+
+    rows, out = np.float32([[1, -2, 3], [0, -1, 5]]), np.zeros((2, 3), np.float32)
+    largest[1, 1](rows, out)
+    assert out.tolist() == [[1, 0, 5]] * 2

@@ -89,6 +89,8 @@ def make_plan(survey: Survey, written: frozenset[str] | None) -> Plan:
     }
     graph.choose_layouts(products, tilings, staged)
     shared = {each.variable: each for each in code.declared}
+    if code.dynamic_shared:  # the launch says how much that is
+        shared.pop(code.dynamic_shared.name, None)
     sizes = (each.itemsize * math.prod(each.shape) for each in shared.values())
     return Plan(
         {node.site: layout for node, layout in graph.layouts.items()},
