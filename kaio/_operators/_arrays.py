@@ -3,6 +3,7 @@
 Each function uses the framework's own operations, which it can differentiate and fuse.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from kaio._torch_hooks import imported, is_imported
@@ -65,6 +66,26 @@ def wide_zeros(array: Any) -> Any:
     return library.zeros_like(
         array, dtype=array.dtype if array.dtype.itemsize >= 4 else library.float32
     )
+
+
+def depends_on(function: Callable[[dict[str, Any]], Any], arrays: dict[str, Any]) -> bool:
+    """Whether a gradient would flow from a function's result to these arrays, which need one."""
+    if any(map(is_tensor, arrays.values())):
+        import torch
+
+        with torch.enable_grad():
+            return bool(function(arrays).requires_grad)
+    import jax
+
+    reached, watched = [], jax.custom_vjp(lambda x: x)
+
+    def note(_: None, gradient: Any) -> tuple[Any]:
+        reached.append(type(gradient) is not jax.custom_derivatives.SymbolicZero)
+        return (gradient,)
+
+    watched.defvjp(lambda x: (x.value, None), note, symbolic_zeros=True)
+    jax.eval_shape(jax.grad(lambda given: function(jax.tree.map(watched, given)).sum()), arrays)
+    return any(reached)
 
 
 def copied(array: Any) -> Any:

@@ -9,7 +9,15 @@ import numpy as np
 from kaio._errors import ArgumentError, CompileError
 from kaio._jit._backward import BackwardKernel
 from kaio._jit._kernel import COVERING_BLOCKS, Kernel
-from kaio._operators._arrays import contiguous, copied, is_float, namespace, wide_zeros, widened
+from kaio._operators._arrays import (
+    contiguous,
+    copied,
+    depends_on,
+    is_float,
+    namespace,
+    wide_zeros,
+    widened,
+)
 from kaio._operators._backward import Backward
 from kaio._operators._operator import Framework, Named
 from kaio._operators._trees import by_path, unflatten
@@ -42,11 +50,31 @@ class DerivedBackward(Backward):
         self._forward, self.is_deterministic = forward, is_deterministic
         self.function, self.outputs = "auto", [*forward.outputs]  # type: ignore[assignment]
         self._operators: dict[Any, Any] = {}
+        self._checked: set[frozenset[str]] = set()
         self._widened: set[Any] = set()
 
     def saved(self, named: Named, options: Sequence[Any], wanted: Collection[str]) -> Named:
+        if (key := frozenset(wanted)) not in self._checked:
+            self._check_outputs(named, wanted)
+            self._checked.add(key)
         # The outputs are never read. A float one's gradient has its shape, and stands in for it.
         return {name: x for name, x in named.items() if name not in self.outputs or not is_float(x)}
+
+    def _check_outputs(self, named: Named, wanted: Collection[str]) -> None:
+        """The backward is the kernel's alone, so it would miss what an output starts with."""
+        skeleton, leaves = by_path({k: x for k, x in named.items() if k not in self.outputs})
+        for name, make in self._forward.outputs.items():
+
+            def start(arrays: Named, make: Any = make) -> Any:
+                return make(Names(unflatten(skeleton, (leaves | arrays).values())))
+
+            arrays = {path: leaves[path] for path in wanted}
+            if callable(make) and is_float(named[name]) and depends_on(start, arrays):
+                raise ArgumentError(
+                    f"{self._forward.name}: the output {name!r} starts from an array that needs a "
+                    'gradient, and backward="auto" follows only the kernel. Start it as zeros, and '
+                    "add that array to the result"
+                )
 
     def operator(self, named: Named, inputs: Sequence[str]) -> Any:
         """Return the backward kernel's operator, for a call with these arguments and outputs."""

@@ -105,7 +105,7 @@ class Dependence:
         if (
             form.opcode == "cvt"
             and parts[-1] in _FLOATS
-            and (parts[-2] not in _FLOATS or parts[1][-1] == "i")
+            and (parts[-2][0] in "su" or parts[1][-1] == "i")
         ):
             return []  # rounding to a whole number
         if is_plain(instr):

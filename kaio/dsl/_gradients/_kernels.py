@@ -101,7 +101,9 @@ def derive(code: Builder, twins: dict[str, Twin], names: Sequence[str]) -> None:
         reg: code.register(gradient_type(reg)) for reg in _shared_by_blocks(code, items, active)
     }
     _find_private(code, items, dependence, adjoints, live)
-    adjoints.sums = sums = Sums(out, dependence, live, before, items, adjoints.private)
+    # A store takes its element's gradient so far, so additions to that can't wait.
+    unwritten = {path: each for path, each in live.items() if path not in written}
+    adjoints.sums = sums = Sums(out, dependence, unwritten, before, items, adjoints.private)
     for path in live.keys() - sums.stored - adjoints.written_once:
         if live[path].narrow:
             raise Refusal(f"the gradient of {path} is added up in memory, so it must be of f32")

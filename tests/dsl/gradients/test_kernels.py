@@ -293,3 +293,48 @@ def test_gradients_of_a_threads_own_elements_are_stored_in_their_type(device, dt
     )
     ptx = op.backward_ptx(*torch.ones(2, 300, dtype=dtype))
     assert (ptx.count("st.global.b16"), ptx.count("red.global")) == (2, 0)
+
+
+def test_an_output_that_is_read_back(device):
+    def total(x, y, z):
+        if (i := kaio.global_idx.x) < len(x):
+            y[i] = x[i, 0]
+            for value in x[i]:
+                y[i] += value * value
+            y[i] *= 2
+            z[i] = y[i] + 1
+
+    def reference(x):
+        y = 2 * (x[:, 0] + x.square().sum(1))
+        return y, y + 1
+
+    agree(device, auto(total, {"y": per_row, "z": per_row}), reference, (5, 3))
+
+
+def test_a_pair_of_halves_is_refused():
+    def packed(x, y):
+        pair = kaio.f16x2(x[0], x[1])
+        y[0], y[1] = pair * pair
+
+    with pytest.raises(kaio.CompileError, match="a gradient can't pass through"):
+        auto(packed, {"y": "x"}, 32, grid=1).backward_ptx(torch.ones(4))
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_an_output_that_starts_from_an_input_is_refused(library):
+    @kaio.kernel(block=1)
+    def add_square(x, y):
+        kaio.atomic.add(y, 0, x[0] ** 2)
+
+    module = pytest.importorskip(library)
+    arrays = torch if library == "torch" else module.numpy
+    grad = torch.func.grad if library == "torch" else module.grad
+
+    def gradient(start):
+        make = getattr(kaio, library).custom_op
+        op = make(add_square, grid=1, outputs={"y": lambda c: start(c.x)}, backward="auto")
+        return grad(lambda x: op(x).sum())(arrays.ones(2)).tolist()
+
+    assert gradient(arrays.zeros_like) == [2, 0]
+    with pytest.raises(kaio.ArgumentError, match="'y' starts from an array that needs a gradient"):
+        gradient(lambda x: x + 1)
