@@ -12,7 +12,7 @@ from kaio.runtime._backends._backend import Dim3
 
 
 class BackwardKernel(Kernel):
-    """It takes the forward's arguments, and then a tuple of arrays for gradients by keyword."""
+    """It takes the forward's arguments, and then an array for each gradient by keyword."""
 
     def __init__(self, forward: Kernel, block: Dim3, gradient: Gradient) -> None:
         old, signature = forward._function, forward.__signature__
@@ -25,12 +25,13 @@ class BackwardKernel(Kernel):
             f"{old.__qualname__}_backward",
         )
         function.__annotations__, function.__kwdefaults__ = old.__annotations__, old.__kwdefaults__
-        #: The name of its last parameter.
-        self.keyword = "gradients"
-        while self.keyword in signature.parameters:
-            self.keyword += "_"
-        last = inspect.Parameter(self.keyword, inspect.Parameter.KEYWORD_ONLY)
-        parameters = [*signature.parameters.values(), last]
+        stem = "gradient_"
+        while any(name.startswith(stem) for name in signature.parameters):
+            stem += "_"
+        #: The names of the parameters for the gradients.
+        self.keywords = [f"{stem}{at}" for at in range(len(gradient.inputs + gradient.outputs))]
+        last = (inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in self.keywords)
+        parameters = [*signature.parameters.values(), *last]
         function.__dict__["__signature__"] = signature.replace(parameters=parameters)
         # The passes that use size classes rely on the shape of traced loops.
         super().__init__(

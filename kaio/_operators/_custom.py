@@ -145,6 +145,9 @@ class KernelOperator(Operator):
         }
 
     def effects(self, named: Named, framework: Framework) -> Effects:
+        return self.traced(named, framework).effects
+
+    def traced(self, named: Named, framework: Framework) -> _Traced:
         leaves = [*named.values()]
         skeleton: Skeleton = dict, (*named,), (None,) * len(leaves)
         if not framework.leaf_types.issuperset(map(type, leaves)):
@@ -167,7 +170,7 @@ class KernelOperator(Operator):
             traced = self._trace(skeleton, found, framework)
             places = [at for at, path in enumerate(found) if path in traced.effects.constant]
             self._constant_places[kind], self._traces[key(places)] = places, traced
-        return traced.effects
+        return traced
 
     def _trace(self, skeleton: Skeleton, leaves: Named, framework: Framework) -> _Traced:
         """Trace the kernel, in each configuration if it has several, to see what it writes."""

@@ -1,9 +1,12 @@
 """The backward that `custom_op(..., backward="auto")` derives from a kernel."""
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+import functools
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
+import attrs
 import numpy as np
 
 from kaio._errors import ArgumentError, CompileError
@@ -18,13 +21,22 @@ from kaio._operators._arrays import (
     wide_zeros,
     widened,
 )
-from kaio._operators._backward import Backward
+from kaio._operators._backward import Backward, require_unchanged
 from kaio._operators._operator import Framework, Named
 from kaio._operators._trees import by_path, unflatten
 from kaio._tuning._autotune._variants import Names
 from kaio.dsl._core._builder import Gradient
 from kaio.runtime._launch._config import as_dims
 from kaio.runtime._queue._libraries import is_tensor
+
+_IS_CURRENT = "is current"
+
+
+@attrs.frozen
+class _Test:
+    """It is saved beside the arguments."""
+
+    function: Callable[[], bool]
 
 
 class Forward(Protocol):
@@ -36,6 +48,8 @@ class Forward(Protocol):
     outputs: dict[str, Any]
 
     def infer_outputs(self, given: Named, options: Any, framework: Framework) -> Named: ...
+
+    def traced(self, named: Named, framework: Framework) -> Any: ...
 
 
 class DerivedBackward(Backward):
@@ -58,7 +72,9 @@ class DerivedBackward(Backward):
             self._check_outputs(named, wanted)
             self._checked.add(key)
         # The outputs are never read. A float one's gradient has its shape, and stands in for it.
-        return {name: x for name, x in named.items() if name not in self.outputs or not is_float(x)}
+        saved = {k: x for k, x in named.items() if k not in self.outputs or not is_float(x)}
+        framework = _framework(named[self.outputs[0]])[0]
+        return saved | {_IS_CURRENT: _Test(self._forward.traced(named, framework).is_current)}
 
     def _check_outputs(self, named: Named, wanted: Collection[str]) -> None:
         """The backward is the kernel's alone, so it would miss what an output starts with."""
@@ -116,9 +132,12 @@ class DerivedBackward(Backward):
         kernel = self.operator(named, [*inputs]).kernel
         arrays = [examples[path] for path in (*inputs, *outputs) if is_float(examples[path])]
         with contextlib.suppress(CompileError):
-            specialized = kernel.specialize(**named, **{kernel.keyword: tuple(arrays)})
+            specialized = kernel.specialize(
+                **named, **dict(zip(kernel.keywords, arrays, strict=True))
+            )
             return specialized.ptx(target, annotate=True)  # type: ignore[no-any-return]
-        named[kernel.keyword] = tuple(np.empty(x.shape, f"f{max(x.itemsize, 4)}") for x in arrays)
+        wide = (np.empty(x.shape, f"f{max(x.itemsize, 4)}") for x in arrays)
+        named |= zip(kernel.keywords, wide, strict=True)
         return kernel.specialize(**named).ptx(target, annotate=True)  # type: ignore[no-any-return]
 
     def __call__(
@@ -128,6 +147,8 @@ class DerivedBackward(Backward):
         options: Sequence[Any],
         wanted: Mapping[str, Any],
     ) -> list[Any]:
+        saved = dict(saved)
+        require_unchanged(self._forward.name, saved.pop(_IS_CURRENT).function)
         given = {
             name: x for name, x in zip(self.outputs, gradients, strict=True) if name not in saved
         }
@@ -137,24 +158,35 @@ class DerivedBackward(Backward):
         leaves |= {path: contiguous(leaves[path]) for path in (*wanted, *given)}
         named: Named = unflatten(skeleton, leaves.values())
         operator = self.operator(named, [*wanted])
-        keyword, (framework, apply) = operator.kernel.keyword, _framework(leaves[next(iter(given))])
-        models = [leaves[path] for path in (*wanted, *given)]
-        if self._keeps_types(operator, named | {keyword: tuple(models)}, framework):
-            arrays = [*map(namespace(models[0]).zeros_like, models[: len(wanted)])]
-            arrays += models[len(wanted) :]
-        else:
-            arrays = [*map(wide_zeros, models[: len(wanted)]), *map(widened, models[len(wanted) :])]
-        paths = [f"{keyword}[{at}]" for at in range(len(arrays))]
-        written = operator.effects(named | {keyword: tuple(arrays)}, framework).written
-        # The kernel may clear an output's gradient as it goes, and that belongs to the caller.
-        for at, name in enumerate(given, len(wanted)):
-            if paths[at] in written and arrays[at] is leaves[name]:
-                arrays[at] = copied(arrays[at])
-        found = dict(zip(paths, arrays, strict=True))
-        if written:
-            made = apply(operator, named | {keyword: tuple(arrays)})
-            found |= zip([path for path in paths if path in written], made, strict=False)
-        return [*found.values()][: len(wanted)]
+        framework, apply = _framework(leaves[next(iter(given))])
+        paths = dict(zip(operator.kernel.keywords, (*wanted, *given), strict=True))
+        arrays = {keyword: leaves[path] for keyword, path in paths.items()}
+        is_wide = not self._keeps_types(operator, named | arrays, framework)
+        if is_wide:  # only types and ranks matter to a trace
+            arrays = {key: widened(x[(slice(0),) * x.ndim]) for key, x in arrays.items()}
+        # The operator makes the arrays that it writes, since it may clear an output's gradient.
+        written = operator.effects(named | arrays, framework).written & paths.keys()
+        key = operator, is_wide, frozenset(written)
+        if key not in self._operators:
+            outputs = {
+                keyword: functools.partial(_start, path, path in given, is_wide)
+                for keyword, path in paths.items()
+                if keyword in written or path in wanted
+            }
+            self._operators[key] = type(operator)(operator.kernel, operator.launch, outputs, None)
+        making = self._operators[key]
+        for keyword in (each for each in paths if each not in making.outputs):
+            named[keyword] = widened(leaves[paths[keyword]]) if is_wide else arrays[keyword]
+        return [*apply(making, named)][: len(wanted)]
+
+
+def _start(path: str, is_given: bool, is_wide: bool, arguments: Names) -> Any:
+    """Return what the backward's array for a gradient holds at first."""
+    root = re.split(r"[.\[]", path)[0]
+    array = by_path({root: arguments[root]})[1][path]
+    if is_given:
+        return copied(array) if array.dtype.itemsize >= 4 else widened(array)
+    return wide_zeros(array) if is_wide else namespace(array).zeros_like(array)
 
 
 def _framework(array: Any) -> tuple[Framework, Any]:

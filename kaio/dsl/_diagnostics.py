@@ -2,6 +2,7 @@
 
 import itertools
 import linecache
+import os
 from types import CodeType, FunctionType, TracebackType
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from kaio.dsl._flow._frame import run
 from kaio.dsl._rewrite._statements import ORIGIN
 from kaio.dsl._rewrite._user_code import is_untraced
 
+_PACKAGE = __file__.removesuffix(f"dsl{os.sep}_diagnostics.py")
 _SHOWN_CALLS = 8
 
 
@@ -109,6 +111,7 @@ def compile_error(error: BaseException, kernel: FunctionType) -> CompileError:
         text = linecache.getline(code.co_filename, code.co_firstlineno).rstrip()
         places = [_Place(code.co_filename, code.co_firstlineno, text)]
     *callers, place = places
+    callers = [each for each in callers if not each.file.startswith(_PACKAGE)]
     headline, *advice = _message(error).split("\n")
     lines = [f"{place.file}:{place.line}: {headline}", *_excerpt(place)]
     chain = [caller for caller, _ in itertools.groupby(reversed(callers))]

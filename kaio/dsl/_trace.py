@@ -198,8 +198,8 @@ def _trace(
         if code.options.gradient:
             from kaio.dsl._gradients import _kernels as backward
 
-            *_, (last, _) = arguments
-            values, gradients = {n: v for n, v in values.items() if n != last}, values[last]
+            own = len(values) - len(code.options.gradient.inputs + code.options.gradient.outputs)
+            values, gradients = dict([*values.items()][:own]), [*values.values()][own:]
             twins = code.once("twins", lambda: backward.argument_twins(code, gradients))
         bound = inspect.BoundArguments(signature, values)
         traceable(function)(*bound.args, **bound.kwargs)

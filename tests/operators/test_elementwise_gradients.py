@@ -93,3 +93,52 @@ def test_check_gradient_names_a_wrong_element():
         kaio.check_gradient(kaio.torch.custom_op(kaio.kernel(squared_neighbours), **launch), x)
     with pytest.raises(kaio.ArgumentError, match="needs an array of floats"):
         kaio.check_gradient(ops.gelu, np.arange(3))
+
+
+def test_a_derivative_holds_from_when_it_is_supplied():
+    def rounded(v):
+        return np.rint(v)
+
+    op, x = kaio.elementwise(rounded), torch.tensor([0.3, 1.6], requires_grad=True)
+    assert torch.autograd.grad(op(x).sum(), x)[0].tolist() == [0, 0]
+    kaio.derivative(rounded)(lambda v: 1.0)
+    assert torch.autograd.grad(op(x).sum(), x)[0].tolist() == [1, 1]
+
+
+def test_a_derivative_that_would_lose_a_gradient_is_refused():
+    def whole(v):
+        return round(v)
+
+    def captures(v, scale):
+        def scaled(v):
+            return np.rint(v) * scale
+
+        kaio.derivative(scaled)(lambda v: scale)
+        return scaled(v)
+
+    kaio.derivative(whole)(lambda v: 1.0)
+    x = torch.ones(2, requires_grad=True)
+    with pytest.raises(kaio.CompileError, match="must return one float") as caught:
+        kaio.elementwise(lambda v: whole(v) * 0.5)(x).sum().backward()
+    assert "_elementwise/" not in str(caught.value)
+    with pytest.raises(kaio.CompileError, match="has no partial for"):
+        kaio.elementwise(captures)(x, x).sum().backward()
+
+
+@pytest.mark.parametrize("kind", ["elementwise", "kernel"])
+def test_a_captured_value_may_not_change_before_the_backward(kind):
+    settings = {"scale": 2.0}
+
+    @kaio.kernel
+    def scale(x, y):
+        if kaio.global_idx.x == 0:
+            y[0] = x[0] * settings["scale"]
+
+    op = kaio.elementwise(lambda v: v * settings["scale"])
+    if kind == "kernel":
+        op = kaio.torch.custom_op(scale, over=1, outputs={"y": "x"}, backward="auto")
+    x = torch.ones(1, requires_grad=True)
+    early, settings["scale"] = op(x), 3.0
+    assert torch.autograd.grad(op(x), x)[0].item() == 3
+    with pytest.raises(kaio.ArgumentError, match="has changed since the forward call"):
+        early.backward()

@@ -27,7 +27,7 @@ REGISTER_PREFIX = {"pred": "p", "b16": "h", "b32": "r", "b64": "rd", "f32": "f",
 
 
 class Gradient(NamedTuple):
-    """Asks for the backward of a kernel. Its last parameter has the arrays for the gradients."""
+    """Asks for the backward of a kernel. Its last parameters are the arrays for the gradients."""
 
     #: The paths of the arrays whose gradients it adds to, and of those whose gradients it is given.
     inputs: tuple[str, ...]

@@ -145,6 +145,17 @@ class Adjoints:
         def store(place: ir.Addr, value: Operand, wanted: Guard) -> None:
             out.emit(f"st.{space}.{type_}", place, out.copy(value), guard=wanted)
 
+        if access.roots <= self.written_once:  # a load that starts now is over before it is needed
+            places, wanted = twin_addresses(out, self._twins, access, space, guard)
+            pairs = zip(places, access.values, strict=True)
+            loaded = [(e, load(at, wanted)) for at, e in pairs if e in self._active]
+
+            def give() -> None:
+                for value, gradient in loaded:
+                    self._give(value, gradient)  # type: ignore[arg-type]
+
+            return give
+
         def step() -> None:
             places, wanted = twin_addresses(out, self._twins, access, space, guard)
             for at, (place, value) in enumerate(zip(places, access.values, strict=True)):
@@ -159,7 +170,7 @@ class Adjoints:
                             out.emit(
                                 f"red.{space}.add.{type_}", place, out.copy(total), guard=wanted
                             )
-                elif access.kind == "add" or access.roots <= self.written_once:
+                elif access.kind == "add":
                     if reg:
                         self._give(reg, load(place, wanted))
                 elif is_own:

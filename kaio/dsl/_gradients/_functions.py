@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, TypeVar
 
 from kaio import ir
@@ -13,7 +14,7 @@ from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._traced_object import TracedArray
 from kaio.dsl._core._value import Value, constant, emit_into, fresh, is_number, register_type
 from kaio.dsl._flow._state import current
-from kaio.dsl._gradients._rules import SUPPLIED, wide_type
+from kaio.dsl._gradients._rules import REGISTRY, SUPPLIED, wide_type
 from kaio.dsl._gradients._tangents import jacobian
 from kaio.dsl._python._calls import call
 from kaio.dsl._scalar._integers import select
@@ -210,7 +211,7 @@ def derivative(function: Callable[..., Any]) -> Callable[[F], F]:
     """Supply the partial derivatives of a function, to be used in place of derived ones.
 
     Args:
-        function: Kernel code that takes numbers and returns one.
+        function: Kernel code that takes numbers and returns a float.
 
     Returns:
         A decorator for a function of the same arguments. That returns the derivative, or a tuple
@@ -220,11 +221,12 @@ def derivative(function: Callable[..., Any]) -> Callable[[F], F]:
         ArgumentError: If `function` is not a Python function or an elementwise one.
     """
     plain = getattr(function, "_function", function)  # an elementwise function calls this one
-    if not hasattr(plain, "__code__"):
-        raise ArgumentError(f"kaio.derivative takes a Python function, not {function!r}")
+    if type(plain) is not FunctionType:
+        raise ArgumentError(f"kaio.derivative takes a plain Python function, not {function!r}")
 
     def register(partials: F) -> F:
         SUPPLIED[plain] = partials
+        REGISTRY.changes += active_builder.get() is None
         return partials
 
     return register

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kaio import ir
-from kaio._types._dtypes import i64
+from kaio._types._dtypes import i64, scalar_type
 from kaio.dsl._core._builder import Builder, flatten
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._finish._divergence import divergence
@@ -35,8 +35,6 @@ def argument_twins(code: Builder, gradients: Sequence[Any]) -> dict[str, Twin]:
     assert code.options.gradient
     arrays: dict[str, Any] = {each.name: each for each in code.arguments}  # type: ignore[attr-defined]
     paths, twins = (*code.options.gradient.inputs, *code.options.gradient.outputs), {}
-    if len(gradients) != len(paths):
-        raise Refusal(f"the gradients are those of {', '.join(paths)}, so not {len(gradients)}")
     for path, twin in zip(paths, gradients, strict=True):
         array = arrays.get(path)
         if array is None or not array.dtype.is_float or array.dtype.bits < 16:
@@ -44,7 +42,7 @@ def argument_twins(code: Builder, gradients: Sequence[Any]) -> dict[str, Twin]:
                 f"{path} can have no gradient, since it is no array of f16, bf16, f32 or f64"
             )
         is_narrow = array.dtype.bits == 16 and getattr(twin, "dtype", None) is array.dtype
-        dtype: Any = array.dtype if is_narrow else wide_type(array.dtype)
+        dtype = scalar_type(array.dtype) if is_narrow else wide_type(array.dtype)
         if getattr(twin, "dtype", None) is not dtype or not (
             array.is_contiguous and twin.is_contiguous
         ):

@@ -4,9 +4,11 @@ A rule takes the result and the arguments, as f32 or f64, and gives a partial fo
 """
 
 import importlib
+import inspect
 import math
 import weakref
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,14 +18,19 @@ from kaio.dsl._core._device_function import device_function
 from kaio.dsl._core._links import recording, with_partials
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, is_number
+from kaio.dsl._flow._state import current
+from kaio.dsl._host._containers import VARIABLES
+from kaio.dsl._host._slots import Slot
 from kaio.dsl._maths._extras import rsqrt
-from kaio.dsl._python._calls import call
+from kaio.dsl._python._calls import call, has_traced_values
 from kaio.dsl._scalar._operators import conversion, select
-from kaio.dsl._scalar._promote import describe
+from kaio.dsl._scalar._promote import describe, is_float, number
 
 Rule = Callable[..., Any]
 
 #: The functions that `kaio.derivative` was given, by the function that each differentiates.
+#: It counts the calls of `kaio.derivative`, so that a later one has gradients derived again.
+REGISTRY = SimpleNamespace(changes=0)
 SUPPLIED: weakref.WeakKeyDictionary[Any, Rule] = weakref.WeakKeyDictionary()
 
 _LN2, _LN10, _TWO_OVER_ROOT_PI = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
@@ -212,6 +219,7 @@ def by_name(
 
 def call_with_rule(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a function and record its derivative. Return NotImplemented if it needs no rule."""
+    current().captures.watch(Slot(getattr, REGISTRY, "changes"))
     if _supplied(function):
         return _with_supplied(function, args, kwargs)
     name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
@@ -246,22 +254,21 @@ def _supplied(function: Any) -> Rule | None:
 
 def _with_supplied(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", "the function")
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    args, kwargs = bound.args, bound.kwargs
     with recording(False):
         result = call(function, *args, **kwargs)
         partials = call(SUPPLIED[function], *args, **kwargs)
     partials = partials if isinstance(partials, tuple) else (partials,)
-    if not is_number(result) or len(partials) != len(args):
+    if not (is_number(result) and is_float(number(result))) or len(partials) != len(args):
         raise Refusal(
-            f"{name} has a kaio.derivative, so it must return one number, and that function a "
+            f"{name} has a kaio.derivative, so it must return one float, and that function a "
             f"partial for each of the {len(args)} positional arguments, but they return "
             f"{describe(result)} and {describe(partials)}"
         )
-    for each in (*kwargs.values(), *(e for e in args if not is_number(e))):
-        if (
-            hasattr(each, "describe_in_kernel")
-            or type(each) in (tuple, list)
-            or (type(each) is Value and each.dtype.is_float)
-        ):
+    captured = (VARIABLES.read(cell)[1][0] for cell in function.__closure__ or ())
+    for each in (*kwargs.values(), *(e for e in args if not is_number(e)), *captured):
+        if each.dtype.is_float if type(each) is Value else has_traced_values(each):
             raise Refusal(
                 f"{name} has a kaio.derivative, which has no partial for {describe(each)} here\n"
                 "Pass each run-time float as a positional argument of its own."

@@ -32,6 +32,14 @@ def jacobian(
                 "Keep it in variables or a kaio.local array, or use "
                 'custom_op(..., backward="auto").',
             )
+        if type(code.links.get(id(instr), (None, None))[1]) is Shuffle and useful.intersection(
+            instr.registers()[1]
+        ):
+            raise refusal(
+                instr,
+                "kaio.grad and kaio.vjp are for one thread, and this value goes to others\n"
+                'Combine the gradients afterwards, or use custom_op(..., backward="auto").',
+            )
     counts = Counter(reg for each in instrs for reg in each.registers()[1])
     out, carriers = Writer(code), list[_Carrier]()
     for each in inputs:
@@ -93,13 +101,8 @@ class _Carrier:
         if access and access.roots & self._twins.keys():
             return self._access(instr, access)
         for result in (each for each in instr.registers()[1] if each in self._active):
-            link = out.code.links.get(id(instr), (None, None))[1]
             total: Operand | None = None
-            if type(link) is Shuffle:
-                total = out.shuffled(
-                    link.mode, self.tangents[link.operand], link.amount, link.limit
-                )
-            elif not access and self._dependence.has_rule(instr):
+            if not access and self._dependence.has_rule(instr):
                 for operand, factor in out.factors(instr, self._active.__contains__, lambda e: e):
                     term = out.converted(self.tangents[operand], gradient_type(result))
                     total = out.add(total, out.scaled(term, factor), gradient_type(result))

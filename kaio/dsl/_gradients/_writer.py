@@ -174,8 +174,11 @@ class Writer:
         def times(number: Operand) -> Factor:
             return Factor(self.widened(number, name) if name in ("f16", "bf16") else number)
 
-        def over(top: Operand, bottom: Operand) -> Operand:
-            return self.make(type_, f"div.rn.{type_}", top, bottom)
+        def inverse(number: Operand) -> Operand:
+            return self.make(type_, f"rcp.rn.{type_}", number)
+
+        def by_bottom(quotient: Operand, bottom: Operand) -> Factor:
+            return Factor(self.make(type_, f"mul.rn.{type_}", quotient, inverse(bottom)), True)
 
         if opcode == "selp":
             b, when = rest
@@ -190,8 +193,7 @@ class Writer:
                 *((c, [], Factor) for c in rest[1:]),
             ]
         if opcode == "div":
-            by_top = a, rest, lambda b: Factor(over(literal(1, type_), b))
-            return [by_top, (rest[0], [result, *rest], lambda r, b: Factor(over(r, b), True))]
+            return [(a, rest, lambda b: Factor(inverse(b))), (rest[0], [result, *rest], by_bottom)]
         return [
             (a, [], minus if opcode == "neg" else Factor),
             *((b, [], minus if opcode == "sub" else Factor) for b in rest),

@@ -225,6 +225,6 @@ def _fingerprint(code: CodeType) -> tuple[Any, ...]:
 
 def _constant(value: Any, code: CodeType) -> Any:
     # A class body stores its qualified name.
-    if isinstance(value, str) and value == code.co_qualname:
+    if isinstance(value, str) and value == code.co_qualname and "__qualname__" in code.co_names:
         return None
     return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)

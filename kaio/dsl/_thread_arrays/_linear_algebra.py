@@ -1,11 +1,14 @@
 """Products of small vectors and matrices, and their determinants, inverses and solutions."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from kaio._types._dtypes import ScalarType, boolean
+from kaio.dsl._core._builder import builder
 from kaio.dsl._core._device_function import device_function
+from kaio.dsl._core._links import recording, with_partials
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import constant
 from kaio.dsl._memory._arrays import ArrayValue
@@ -166,10 +169,22 @@ def _as_rows(*parts: Grid) -> tuple[list[list[Any]], ScalarType]:
 
 def det(a: Any) -> Any:
     rows, dtype = _as_rows(_square("det", a))
-    found = select(_eliminate(rows), -1, constant(1, total_type(dtype)))
-    for k, row in enumerate(rows):
-        found = found * row[k]
-    return conversion(found + 0.0, dtype)  # NumPy gives no negative zero
+
+    def without(i: int, j: int) -> Any:
+        minor = [row[:j] + row[j + 1 :] for row in rows[:i] + rows[i + 1 :]]
+        found = select(_eliminate(minor), -1, one) if minor else one
+        return math.prod((row[k] for k, row in enumerate(minor)), start=found)
+
+    one, size = constant(1, total_type(dtype)), len(rows)
+    with recording(False):
+        found = without(size, size) + 0.0  # NumPy gives no negative zero
+    if builder().records_links:  # the elimination has no derivative at a pivot of zero
+        with recording(False):
+            terms = [
+                (rows[i][j], (-1) ** (i + j) * without(i, j)) for i, j in np.ndindex(size, size)
+            ]
+        found = with_partials(found, terms)
+    return conversion(found, dtype)
 
 
 def solve(a: Any, b: Any) -> Any:

@@ -8,7 +8,7 @@ import attrs
 import kaio
 from kaio import f32, f64
 from kaio._operators._arrays import is_float
-from kaio._operators._backward import Backward
+from kaio._operators._backward import Backward, require_unchanged
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._splitting import ELEMENTWISE
@@ -76,7 +76,7 @@ def _results(arguments: tuple[Any, ...], job: _Job) -> list[Result]:
 class ElementwiseBackward(Backward):
     def __init__(self, name: str, work_for: WorkFor) -> None:
         self.outputs = [f"out[{n}]" for n in range(_MOST_RESULTS)]
-        self._work_for = work_for
+        self._name, self._work_for = name, work_for
         self._op = PlannedOperator(
             f"the backward of {name}", _results, self._plan, splitting=ELEMENTWISE
         )
@@ -93,6 +93,8 @@ class ElementwiseBackward(Backward):
         options: Sequence[Any],
         wanted: Mapping[str, Any],
     ) -> list[Any]:
+        for each in (each for each in options if hasattr(each, "is_current")):
+            require_unchanged(self._name, each.is_current)
         has_gradient = tuple(map(is_float, gradients))
         given = [each for each, has in zip(gradients, has_gradient, strict=True) if has]
         if not given:

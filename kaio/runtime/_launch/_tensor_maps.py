@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from kaio._errors import ArgumentError
 from kaio._types._layout import Shape, contiguous_strides, may_overlap_itself
@@ -43,9 +44,9 @@ def encoders(
 
 
 @functools.cache
-def _stand_in(backend: Backend) -> int:
+def _stand_in(backend: Any) -> int:
     """Return memory for the map of an empty array. A bad address faults even if nothing is read."""
-    return backend.allocate_mapped(8 * VECTOR_BYTES)[0]
+    return int(backend.allocate_mapped(8 * VECTOR_BYTES)[0])
 
 
 def _tma_problem(spec: TensorMapSpec, address: int, shape: Shape, strides: Shape) -> str | None:

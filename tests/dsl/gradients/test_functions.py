@@ -201,3 +201,22 @@ def test_what_has_no_derivative_is_refused(function, says):
     with pytest.raises(kaio.CompileError, match=says) as caught:
         slopes(function, [1], dtype=np.float32)
     assert str(caught.value).startswith(__file__)
+
+
+def test_a_singular_matrix_has_its_cofactors():
+    @kaio.kernel
+    def cofactors(m, out):
+        out[:] = kaio.grad(np.linalg.det)(m.copy())
+
+    m, out = np.float32([[0, 1, 2], [0, 3, 5], [0, 4, 4]]), np.ones((3, 3), np.float32)
+    cofactors[1, 1](m, out)
+    assert np.allclose(out, [[-8, 0, 0], [4, 0, 0], [-1, 0, 0]])
+
+
+def test_a_gradient_stays_in_its_thread():
+    @kaio.kernel(block=32)
+    def across(x: kaio.Array[kaio.f32]):
+        x[0] = kaio.grad(lambda v: kaio.warp.sum(v * v))(x[1])
+
+    with pytest.raises(kaio.CompileError, match="are for one thread"):
+        across.ptx("sm_80")
