@@ -40,19 +40,10 @@ def repack(source: Any, target: Any) -> None:
 @kaio.kernel(block=THREADS, any_size=True)
 def transpose(source: Any, target: Any) -> None:
     """Copy the transposes of matrices, reading and writing along their rows."""
-    rows, columns = source.shape[-2:]
-    blocks = *source.shape[:-2], kaio.cdiv(rows, SIDE), kaio.cdiv(columns, SIDE)
+    blocks = *source.shape[:-2], *(kaio.cdiv(size, SIDE) for size in source.shape[-2:])
     *batch, top, left = _indices(i64(kaio.block_idx.x), blocks)
-    top, left = top * SIDE, left * SIDE
-    square = kaio.shared(source.dtype, (SIDE, SIDE + 1))
-    first, across = divmod(kaio.thread_idx.x, SIDE)
-    for down in [first + n for n in range(0, SIDE, THREADS // SIDE)]:
-        if top + down < rows and left + across < columns:
-            square[down, across] = source[(*batch, top + down, left + across)]
-    kaio.barrier()
-    for down in [first + n for n in range(0, SIDE, THREADS // SIDE)]:
-        if left + down < columns and top + across < rows:
-            target[(*batch, left + down, top + across)] = square[across, down]
+    square = kaio.block.load(source, (*batch, top * SIDE, left * SIDE), (SIDE, SIDE))
+    square.T.store(target, (*batch, left * SIDE, top * SIDE))
 
 
 @functools.lru_cache(256)
