@@ -174,6 +174,7 @@ class DerivedBackward(Backward):
                 if keyword in written or path in wanted
             }
             self._operators[key] = type(operator)(operator.kernel, operator.launch, outputs, None)
+            self._operators[key].backward_advice = "kaio derives no second derivative, so "
         making = self._operators[key]
         for keyword in (each for each in paths if each not in making.outputs):
             named[keyword] = widened(leaves[paths[keyword]]) if is_wide else arrays[keyword]

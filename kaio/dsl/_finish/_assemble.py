@@ -86,6 +86,8 @@ def assemble(
     if code.options.sizes:
         body = with_whole_floats(code, without_repeated_loads(code, body))
         body = with_early_loads(with_arms_merged(code, body))
+    elif code.options.gradient:
+        body = with_early_loads(body)
     body = improve_loops(code, body)
     if code.options.sizes:
         body = with_native_choices(code, with_extremes_shortened(code, body))

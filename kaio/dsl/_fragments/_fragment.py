@@ -346,7 +346,7 @@ class Fragment(Reductions):
     def scatter(
         self, target: Any, indices: Any, mask: Any = None, reduce: str | None = None
     ) -> None:
-        """Write each element to a place of its own. Of several for one place, any may win.
+        """Write each element to a place of its own. Only with `reduce` may several share one.
 
         Args:
             target: A global or shared array, or a tile.

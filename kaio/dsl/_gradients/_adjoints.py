@@ -136,11 +136,10 @@ class Adjoints:
             )
 
         def load(place: ir.Addr, wanted: Guard) -> ir.Reg:
-            if narrow:
-                out.emit("ld.global.b16", half := out.copy(0, "b16"), place, guard=wanted)
-                return out.widened(half, narrow)
-            out.emit(f"ld.{space}.{type_}", found := out.copy(zero), place, guard=wanted)
-            return found
+            kind = "b16" if narrow else type_
+            found = out.copy(0 if narrow else zero, kind) if wanted else out.code.register(kind)
+            out.emit(f"ld.{space}.{kind}", found, place, guard=wanted)
+            return out.widened(found, narrow) if narrow else found
 
         def store(place: ir.Addr, value: Operand, wanted: Guard) -> None:
             out.emit(f"st.{space}.{type_}", place, out.copy(value), guard=wanted)

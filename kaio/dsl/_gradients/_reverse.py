@@ -191,7 +191,7 @@ class Reverser:
                     needed.loads[name],
                     "the backward would need what this loop reads from shared memory, but that is "
                     "overwritten, and it can be saved only in a kaio.shared array and where the "
-                    "whole block runs together\nWrite the new values to another array.",
+                    "whole block runs together\nGive all threads the same count of trips.",
                 )
         return self._variables(names)
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from kaio._errors import ArgumentError
 from kaio._types._layout import Shape, contiguous_strides, may_overlap_itself
@@ -29,7 +28,8 @@ def encoders(
         def encode(address: int, *words: int) -> bytes:
             shape, given = words[: array.ndim], words[array.ndim :]
             if spec.may_be_empty and 0 in shape:
-                address, shape = _stand_in(backend), (*[1] * (array.ndim - 1), VECTOR_BYTES)
+                address = _stand_in(backend)  # type: ignore[arg-type]
+                shape = (*[1] * (array.ndim - 1), VECTOR_BYTES)
             strides = given + contiguous_strides(shape)[len(given) :]
             in_bytes = tuple(stride * spec.dtype.itemsize for stride in strides)
             if problem := _tma_problem(spec, address, shape, in_bytes):
@@ -44,9 +44,9 @@ def encoders(
 
 
 @functools.cache
-def _stand_in(backend: Any) -> int:
+def _stand_in(backend: Backend) -> int:
     """Return memory for the map of an empty array. A bad address faults even if nothing is read."""
-    return int(backend.allocate_mapped(8 * VECTOR_BYTES)[0])
+    return backend.allocate_mapped(8 * VECTOR_BYTES)[0]
 
 
 def _tma_problem(spec: TensorMapSpec, address: int, shape: Shape, strides: Shape) -> str | None:
