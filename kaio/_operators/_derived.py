@@ -29,14 +29,15 @@ from kaio.dsl._core._builder import Gradient
 from kaio.runtime._launch._config import as_dims
 from kaio.runtime._queue._libraries import is_tensor
 
-_IS_CURRENT = "is current"
+_FORWARD = "the forward"
 
 
 @attrs.frozen
-class _Test:
-    """It is saved beside the arguments."""
+class _Launched:
+    """What is saved of the forward's launch, beside its arguments."""
 
-    function: Callable[[], bool]
+    is_current: Callable[[], bool]
+    size: Any
 
 
 class Forward(Protocol):
@@ -74,7 +75,8 @@ class DerivedBackward(Backward):
         # The outputs are never read. A float one's gradient has its shape, and stands in for it.
         saved = {k: x for k, x in named.items() if k not in self.outputs or not is_float(x)}
         framework = _framework(named[self.outputs[0]])[0]
-        return saved | {_IS_CURRENT: _Test(self._forward.traced(named, framework).is_current)}
+        is_current = self._forward.traced(named, framework).is_current
+        return saved | {_FORWARD: _Launched(is_current, self._size(named))}
 
     def _check_outputs(self, named: Named, wanted: Collection[str]) -> None:
         """The backward is the kernel's alone, so it would miss what an output starts with."""
@@ -92,11 +94,15 @@ class DerivedBackward(Backward):
                     "add that array to the result"
                 )
 
+    def _size(self, named: Named) -> Any:
+        launch = self._forward.launch
+        size = launch.grid if launch.over is None else launch.over
+        return size(Names(named)) if callable(size) else size
+
     def operator(self, named: Named, inputs: Sequence[str]) -> Any:
         """Return the backward kernel's operator, for a call with these arguments and outputs."""
         kernel, launch = self._forward.kernel, self._forward.launch
-        size = launch.grid if launch.over is None else launch.over
-        size = size(Names(named)) if callable(size) else size
+        size = self._size(named)
         rank = len(size) if isinstance(size, tuple | list) else 1
         block = kernel._block or (
             as_dims(launch.block, "block") if launch.block else COVERING_BLOCKS[rank - 1]
@@ -148,7 +154,7 @@ class DerivedBackward(Backward):
         wanted: Mapping[str, Any],
     ) -> list[Any]:
         saved = dict(saved)
-        require_unchanged(self._forward.name, saved.pop(_IS_CURRENT).function)
+        was = saved.pop(_FORWARD)
         given = {
             name: x for name, x in zip(self.outputs, gradients, strict=True) if name not in saved
         }
@@ -157,6 +163,7 @@ class DerivedBackward(Backward):
         skeleton, leaves = by_path(saved | given)
         leaves |= {path: contiguous(leaves[path]) for path in (*wanted, *given)}
         named: Named = unflatten(skeleton, leaves.values())
+        require_unchanged(self._forward.name, was.is_current() and self._size(named) == was.size)
         operator = self.operator(named, [*wanted])
         framework, apply = _framework(leaves[next(iter(given))])
         paths = dict(zip(operator.kernel.keywords, (*wanted, *given), strict=True))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, TypeVar
 
+import numpy as np
+
 from kaio import ir
 from kaio._errors import ArgumentError
 from kaio.dsl._core._builder import active_builder, builder
@@ -16,11 +18,12 @@ from kaio.dsl._core._value import Value, constant, emit_into, fresh, is_number, 
 from kaio.dsl._flow._state import current
 from kaio.dsl._gradients._rules import REGISTRY, SUPPLIED, wide_type
 from kaio.dsl._gradients._tangents import jacobian
+from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._calls import call
 from kaio.dsl._scalar._integers import select
 from kaio.dsl._scalar._operators import conversion
 from kaio.dsl._scalar._promote import describe, is_float, number, typed
-from kaio.dsl._thread_arrays._array import ThreadArray, grid_of
+from kaio.dsl._thread_arrays._array import grid_of
 from kaio.dsl._thread_arrays._operands import as_array, elements, elementwise, is_array
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,7 +39,7 @@ def _floats(item: Any) -> list[Value] | None:
             if any(part is None for part in parts)
             else [each for part in parts for each in part or ()]
         )
-    if not (is_number(item) or is_array(item)):
+    if not (is_number(item) or is_array(item) or type(item) is np.ndarray):
         return None
     found = list(elements(item).flat)
     return (
@@ -51,7 +54,7 @@ def _like(item: Any, values: list[Value]) -> Any:
         return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
     if is_number(item):
         return values.pop(0)
-    shape = item.constant_shape() if type(item) is not ThreadArray else item.shape
+    shape = item.constant_shape() if type(item) is ArrayValue else item.shape
     return as_array(grid_of([values.pop(0) for _ in range(math.prod(shape))], shape))
 
 
@@ -73,7 +76,10 @@ def differentiate(
     inputs: list[Value] = []
     for at in wrt:
         if (given := _floats(args[at])) is None:
-            raise Refusal(f"a gradient is by floats, and argument {at} is {describe(args[at])}")
+            raise Refusal(
+                f"a gradient is by floats, and argument {at} is {describe(args[at])}\n"
+                "Pass a float, or an array, tuple or NamedTuple of floats."
+            )
         copies = [
             emit_into(fresh(e.dtype), f"mov.{register_type(e.dtype)}", e).but(weak=e.weak)
             for e in given

@@ -271,7 +271,8 @@ def _with_supplied(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         if each.dtype.is_float if type(each) is Value else has_traced_values(each):
             raise Refusal(
                 f"{name} has a kaio.derivative, which has no partial for {describe(each)} here\n"
-                "Pass each run-time float as a positional argument of its own."
+                "Pass each run-time float as a positional argument of its own. For a fragment, "
+                "use .map."
             )
     pairs = [(x, p) for x, p in zip(args, partials, strict=True) if p is not None and is_number(x)]
     return with_rule(result, [x for x, _ in pairs], lambda *_: [p for _, p in pairs])

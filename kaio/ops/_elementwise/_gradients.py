@@ -94,7 +94,7 @@ class ElementwiseBackward(Backward):
         wanted: Mapping[str, Any],
     ) -> list[Any]:
         for each in (each for each in options if hasattr(each, "is_current")):
-            require_unchanged(self._name, each.is_current)
+            require_unchanged(self._name, each.is_current())
         has_gradient = tuple(map(is_float, gradients))
         given = [each for each, has in zip(gradients, has_gradient, strict=True) if has]
         if not given:

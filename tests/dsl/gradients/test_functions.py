@@ -213,6 +213,15 @@ def test_a_singular_matrix_has_its_cofactors():
     assert np.allclose(out, [[-8, 0, 0], [4, 0, 0], [-1, 0, 0]])
 
 
+def test_a_gradient_at_a_constant_array():
+    @kaio.kernel
+    def slope(x):
+        x[:] = kaio.grad(lambda v: (v * v) @ x)(np.array([1.0, 2.0]))
+
+    slope[1, 1](x := np.float32([3, 5]))
+    assert x.tolist() == [6, 20]
+
+
 def test_a_gradient_stays_in_its_thread():
     @kaio.kernel(block=32)
     def across(x: kaio.Array[kaio.f32]):

@@ -338,3 +338,23 @@ def test_an_output_that_starts_from_an_input_is_refused(library):
     assert gradient(arrays.zeros_like) == [2, 0]
     with pytest.raises(kaio.ArgumentError, match="'y' starts from an array that needs a gradient"):
         gradient(lambda x: x + 1)
+
+
+def test_a_derived_backward_under_compilers_and_maps():
+    jax = pytest.importorskip("jax")
+
+    @kaio.kernel
+    def cubes(x, w, y):
+        if (i := kaio.global_idx.x) < len(x):
+            y[i] = x[i] ** 3 * w[0]
+
+    launch = {"over": lambda c: len(c.x), "outputs": {"y": "x"}, "backward": "auto"}
+    x, w = np.float32([[1, 2, 3], [4, 5, 6]]), np.float32([2])
+    op = kaio.jax.custom_op(cubes, **launch)
+    found = jax.jit(jax.vmap(jax.grad(lambda x, w: op(x, w).sum(), (0, 1)), (0, None)))(x, w)
+    assert [each.tolist() for each in found] == [(6 * x * x).tolist(), [[36], [405]]]
+
+    op = torch.compile(custom_op(cubes, **launch), fullgraph=True, backend="aot_eager")
+    inputs = [torch.tensor(each, requires_grad=True) for each in (x[0], w)]
+    found = torch.autograd.grad(op(*inputs).sum(), inputs)
+    assert [each.tolist() for each in found] == [[6, 24, 54], [36]]
