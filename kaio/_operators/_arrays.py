@@ -83,8 +83,12 @@ def depends_on(function: Callable[[dict[str, Any]], Any], arrays: dict[str, Any]
         reached.append(type(gradient) is not jax.custom_derivatives.SymbolicZero)
         return (gradient,)
 
+    def total(given: dict[str, Any]) -> Any:
+        made = function(jax.tree.map(watched, given))
+        return 0.0 if isinstance(made, jax.ShapeDtypeStruct) else made.sum()
+
     watched.defvjp(lambda x: (x.value, None), note, symbolic_zeros=True)
-    jax.eval_shape(jax.grad(lambda given: function(jax.tree.map(watched, given)).sum()), arrays)
+    jax.eval_shape(jax.grad(total), arrays)
     return any(reached)
 
 

@@ -350,7 +350,8 @@ def test_a_derived_backward_under_compilers_and_maps():
 
     launch = {"over": lambda c: len(c.x), "outputs": {"y": "x"}, "backward": "auto"}
     x, w = np.float32([[1, 2, 3], [4, 5, 6]]), np.float32([2])
-    op = kaio.jax.custom_op(cubes, **launch)
+    outputs = {"y": lambda c: jax.ShapeDtypeStruct(c.x.shape, c.x.dtype)}
+    op = kaio.jax.custom_op(cubes, **launch | {"outputs": outputs})
     found = jax.jit(jax.vmap(jax.grad(lambda x, w: op(x, w).sum(), (0, 1)), (0, None)))(x, w)
     assert [each.tolist() for each in found] == [(6 * x * x).tolist(), [[36], [405]]]
 
