@@ -66,7 +66,7 @@ class DerivedBackward(Backward):
         self.function, self.outputs = "auto", [*forward.outputs]  # type: ignore[assignment]
         self._operators: dict[Any, Any] = {}
         self._checked: set[frozenset[str]] = set()
-        self._widened: set[Any] = set()
+        self._failed: set[Any] = set()
 
     def saved(self, named: Named, options: Sequence[Any], wanted: Collection[str]) -> Named:
         if (key := frozenset(wanted)) not in self._checked:
@@ -99,7 +99,7 @@ class DerivedBackward(Backward):
         size = launch.grid if launch.over is None else launch.over
         return size(Names(named)) if callable(size) else size
 
-    def operator(self, named: Named, inputs: Sequence[str]) -> Any:
+    def operator(self, named: Named, inputs: Sequence[str], fills_inputs: bool = False) -> Any:
         """Return the backward kernel's operator, for a call with these arguments and outputs."""
         kernel, launch = self._forward.kernel, self._forward.launch
         size = self._size(named)
@@ -109,21 +109,25 @@ class DerivedBackward(Backward):
         )
         outputs = tuple(name for name in self.outputs if is_float(named[name]))
         is_flat = rank == 1 and block[1:] == (1, 1)
-        key = block, Gradient(tuple(inputs), outputs, is_flat, self.is_deterministic)
+        key = block, Gradient(tuple(inputs), outputs, is_flat, self.is_deterministic, fills_inputs)
         if key not in self._operators:
             self._operators[key] = type(self._forward)(
                 BackwardKernel(kernel, *key), launch, None, None
             )  # type: ignore[call-arg]
         return self._operators[key]
 
-    def _keeps_types(self, operator: Any, named: Named, framework: Framework) -> bool:
-        """Whether gradients of 16 bits will do, as they do when none is added up in memory."""
-        if operator not in self._widened:
+    def _has_thread_for_each(self, size: Any, arrays: Sequence[Any]) -> Any:
+        is_count = self._forward.launch.over is not None and not isinstance(size, tuple | list)
+        return is_count and all(x.ndim == 1 and x.shape[0] <= size for x in arrays)
+
+    def _compiles(self, operator: Any, named: Named, framework: Framework) -> bool:
+        """Try a form of the backward that works only if no gradient is added up in memory."""
+        if operator not in self._failed:
             try:
                 operator.effects(named, framework)
-            except CompileError:  # any other reason for it is raised again with f32
-                self._widened.add(operator)
-        return operator not in self._widened
+            except CompileError:  # any other reason for it is raised again by the general form
+                self._failed.add(operator)
+        return operator not in self._failed
 
     def ptx(self, given: Named, target: str) -> str:
         inputs = {path: x for path, x in by_path(given)[1].items() if is_float(x) and x.ndim}
@@ -168,7 +172,11 @@ class DerivedBackward(Backward):
         framework, apply = _framework(leaves[next(iter(given))])
         paths = dict(zip(operator.kernel.keywords, (*wanted, *given), strict=True))
         arrays = {keyword: leaves[path] for keyword, path in paths.items()}
-        is_wide = not self._keeps_types(operator, named | arrays, framework)
+        filling = self._has_thread_for_each(was.size, [leaves[path] for path in wanted])
+        filling = filling and self.operator(named, [*wanted], fills_inputs=True)
+        fills = bool(filling) and self._compiles(filling, named | arrays, framework)
+        operator = filling if fills else operator
+        is_wide = not self._compiles(operator, named | arrays, framework)
         if is_wide:  # only types and ranks matter to a trace
             arrays = {key: widened(x[(slice(0),) * x.ndim]) for key, x in arrays.items()}
         # The operator makes the arrays that it writes, since it may clear an output's gradient.
@@ -176,7 +184,7 @@ class DerivedBackward(Backward):
         key = operator, is_wide, frozenset(written)
         if key not in self._operators:
             outputs = {
-                keyword: functools.partial(_start, path, path in given, is_wide)
+                keyword: functools.partial(_start, path, path in given, is_wide, fills)
                 for keyword, path in paths.items()
                 if keyword in written or path in wanted
             }
@@ -188,12 +196,14 @@ class DerivedBackward(Backward):
         return [*apply(making, named)][: len(wanted)]
 
 
-def _start(path: str, is_given: bool, is_wide: bool, arguments: Names) -> Any:
+def _start(path: str, is_given: bool, is_wide: bool, is_filled: bool, arguments: Names) -> Any:
     """Return what the backward's array for a gradient holds at first."""
     root = re.split(r"[.\[]", path)[0]
     array = by_path({root: arguments[root]})[1][path]
     if is_given:
         return copied(array) if array.dtype.itemsize >= 4 else widened(array)
+    if is_filled:
+        return _framework(array)[0].empty_like(array)
     return wide_zeros(array) if is_wide else namespace(array).zeros_like(array)
 
 

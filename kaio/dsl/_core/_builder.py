@@ -35,6 +35,8 @@ class Gradient(NamedTuple):
     #: Its grid and its block have only one axis.
     is_flat: bool
     is_deterministic: bool
+    #: The inputs' gradients are uninitialised, have one axis, and have a thread for each element.
+    fills_inputs: bool = False
 
 
 class Options(NamedTuple):

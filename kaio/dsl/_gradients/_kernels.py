@@ -107,6 +107,8 @@ def derive(code: Builder, twins: dict[str, Twin], names: Sequence[str]) -> None:
             raise Refusal(f"the gradient of {path} is added up in memory, so it must be of f32")
     parted = (everything[at] for at in divergence(code, everything, "block").parted)
     divergent = {each.name if type(each) is ir.Label else id(each) for each in parted}
+    if wanted.fills_inputs and not sums.stored.issuperset(wanted.inputs):
+        raise Refusal("a gradient that is added up in memory must start as zeros")
     reverser = Reverser(out, dependence, adjoints, written, divergent, threads)
     reverser.there_and_back(items)
     # A thread that skips a barrier would wait at the end for those that wait for it there.

@@ -164,10 +164,14 @@ class Sums:
 
     def _write(self, element: _Sum, total: ir.Reg) -> None:
         out, access, twin = self._out, element.access, self._twins[element.root]
-        # A thread that loaded nothing has a zero, and its address may be out of bounds.
-        with out.only_if(out.test("neu", total, literal(0, total.type), total.type)):
-            base = self._again(access.address.base, {})
-            assert type(base) is ir.Reg
+        base, options = self._again(access.address.base, {}), out.code.options.gradient
+        assert type(base) is ir.Reg and options
+        if options.fills_inputs:
+            distance = out.make("b64", "sub.s64", base, twin.base)
+            is_wanted = out.test("lt", distance, twin.nbytes, "u64")
+        else:  # a thread that loaded nothing has a zero, and its address may be out of bounds
+            is_wanted = out.test("neu", total, literal(0, total.type), total.type)
+        with out.only_if(is_wanted):
             access = access._replace(address=ir.Addr(base, access.address.offset))
             (place,), _ = twin_addresses(out, self._twins, access, "global", None)
             if twin.narrow:

@@ -175,7 +175,8 @@ class Writer:
             return Factor(self.widened(number, name) if name in ("f16", "bf16") else number)
 
         def inverse(number: Operand) -> Operand:
-            return self.make(type_, f"rcp.rn.{type_}", number)
+            # The approximation is within an ulp, and has no branch.
+            return self.make(type_, "rcp.rn.f64" if type_ == "f64" else "rcp.approx.f32", number)
 
         def by_bottom(quotient: Operand, bottom: Operand) -> Factor:
             return Factor(self.make(type_, f"mul.rn.{type_}", quotient, inverse(bottom)), True)

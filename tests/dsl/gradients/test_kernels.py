@@ -295,6 +295,19 @@ def test_gradients_of_a_threads_own_elements_are_stored_in_their_type(device, dt
     assert (ptx.count("st.global.b16"), ptx.count("red.global")) == (2, 0)
 
 
+@pytest.mark.parametrize("threads", [200, 300])
+def test_an_element_that_no_thread_reads_has_a_gradient_of_zero(device, threads):
+    def some(x, y):
+        if (i := kaio.global_idx.x) < len(y) and i % 3:
+            y[i] = 1 / x[i]
+
+    def reference(x):
+        return (torch.arange(200, device=x.device) % 3 > 0) / x[:200]
+
+    op = auto(some, {"y": lambda c: c.x.new_zeros(200)}, over=threads)
+    agree(device, op, reference, (300,))
+
+
 def test_an_output_that_is_read_back(device):
     def total(x, y, z):
         if (i := kaio.global_idx.x) < len(x):
