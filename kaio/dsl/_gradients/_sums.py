@@ -127,7 +127,10 @@ class Sums:
         if type(item) is ir.Reg and item not in made:
             setter = self._setters[item]
             operands = [self._again(each, made) for each in setter.operands[1:]]
-            made[item] = self._out.make(item.type, setter.form.mnemonic, *operands)
+            made[item] = self._out.code.register(item.type)
+            self._out.lines.append(
+                self._out.code.with_operands(setter, (made[item], *operands), None)
+            )
         return made.get(item, item)
 
     def finish(self, threads: int | None) -> None:
@@ -164,20 +167,33 @@ class Sums:
 
     def _write(self, element: _Sum, total: ir.Reg) -> None:
         out, access, twin = self._out, element.access, self._twins[element.root]
-        base, options = self._again(access.address.base, {}), out.code.options.gradient
-        assert type(base) is ir.Reg and options
-        if options.fills_inputs:
-            distance = out.make("b64", "sub.s64", base, twin.base)
-            is_wanted = out.test("lt", distance, twin.nbytes, "u64")
-        else:  # a thread that loaded nothing has a zero, and its address may be out of bounds
-            is_wanted = out.test("neu", total, literal(0, total.type), total.type)
-        with out.only_if(is_wanted):
+        if out.code.options.gradient and out.code.options.gradient.fills_inputs:
+            thread, block, size = (
+                out.make("b32", "mov.u32", ir.Special(f"%{name}.x"))
+                for name in ("tid", "ctaid", "ntid")
+            )
+            own = out.make(
+                "b64", "mad.wide.u32", block, size, out.make("b64", "cvt.u64.u32", thread)
+            )
+            distance = out.make("b64", "mul.lo.s64", own, access.itemsize)
+            with out.only_if(out.test("lt", distance, twin.nbytes, "u64")):
+                self._put(
+                    element, ir.Addr(out.make("b64", "mad.lo.s64", distance, 1, twin.own)), total
+                )
+            return
+        # A thread that loaded nothing has a zero, and its address may be out of bounds.
+        with out.only_if(out.test("neu", total, literal(0, total.type), total.type)):
+            base = self._again(access.address.base, {})
+            assert type(base) is ir.Reg
             access = access._replace(address=ir.Addr(base, access.address.offset))
             (place,), _ = twin_addresses(out, self._twins, access, "global", None)
-            if twin.narrow:
-                narrow = out.make("b16", f"cvt.rn.{twin.narrow}.f32", total)
-                out.emit("st.global.b16", place, narrow)
-            elif element.root in self.stored:
-                out.emit(f"st.global.{total.type}", place, total)
-            else:
-                out.emit(f"red.global.add.{total.type}", place, total)
+            self._put(element, place, total)
+
+    def _put(self, element: _Sum, place: ir.Addr, total: ir.Reg) -> None:
+        out = self._out
+        if narrow := self._twins[element.root].narrow:
+            out.emit("st.global.b16", place, out.make("b16", f"cvt.rn.{narrow}.f32", total))
+        elif element.root in self.stored:
+            out.emit(f"st.global.{total.type}", place, total)
+        else:
+            out.emit(f"red.global.add.{total.type}", place, total)
