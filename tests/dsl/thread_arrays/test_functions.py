@@ -125,6 +125,7 @@ def test_a_view_of_any_size_is_reduced_by_a_loop(shape, dtype):
     agree(reductions, x, tolerance=2e-6)
 
 
+@pytest.mark.sim
 def test_one_variant_reduces_every_length():
     @kaio.kernel(any_size=True)
     def lengths(a, b, out):
@@ -144,6 +145,7 @@ def test_a_nan_is_the_extreme():
     agree(lambda x: (*reductions(x), *reductions(x + 0)), x, tolerance=1e-6)
 
 
+@pytest.mark.sim
 def test_an_empty_view_has_no_extreme():
     with pytest.raises(kaio.KernelError, match="an empty array has no least"):
         on_device(lambda x: [x[4:].max()], [np.ones(4)], 1)
@@ -174,6 +176,7 @@ def test_systems_that_need_pivots(size, scale):
     agree(function, m, sides, tolerance=1e-6)
 
 
+@pytest.mark.sim
 def test_a_singular_matrix():
     m = np.float32([[0.1, 0.7, 0.3], [5, 1, 2], [0.1, 0.7, 0.3]])
     got = on_device(

@@ -326,6 +326,7 @@ def test_refusals(function, message):
     assert GRAVITY.tolist() == [0, 0, -8]
 
 
+@pytest.mark.sim
 def test_an_index_out_of_bounds_is_reported():
     def kernel(x):
         x[0] = (x + 1)[int(x[0])]
