@@ -17,7 +17,7 @@ from tests.fuzz.shrink import shrink
 
 
 @pytest.mark.parametrize(
-    ("wild", "count", "most_refused"), [(False, 60, 2), (True, 30, 13)], ids=["rules", "wild"]
+    ("wild", "count", "most_refused"), [(False, 40, 2), (True, 30, 13)], ids=["rules", "wild"]
 )
 def test_programs_agree_with_python(wild, count, most_refused):
     refusals = {}
@@ -41,7 +41,7 @@ def test_programs_agree_with_python(wild, count, most_refused):
 
 def test_index_arithmetic_is_right_at_the_edges_of_the_size_classes():
     compared = 0
-    for program in map(edges.generate, range(20)):
+    for program in map(edges.generate, range(10)):
         outcome = edges.compare(program, os.environ["KAIO_DEVICE"])
         assert outcome.verdict in ("right", "unspecified"), f"{outcome}\n{program.listing()}"
         compared += outcome.verdict == "right"

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn
 
 import attrs
 import numpy as np
@@ -276,13 +276,7 @@ class Fragment(Reductions):
         """
         return self.apply_maths(np.clip, self, min, max)  # type: ignore[no-any-return]
 
-    @overload
-    def map(self, function: Callable[[float], float]) -> "Fragment": ...
-    @overload
-    def map(self, function: Callable[..., float], *others: Any) -> "Fragment": ...
-    @overload
-    def map(self, function: Callable[..., Any], *others: Any) -> Any: ...
-    def map(self, function: Callable[..., Any], *others: Any) -> Any:
+    def map(self, function: Callable[..., Any], *others: Any) -> "Fragment":
         """Apply a function to each element. It is per-thread code, and may branch and loop.
 
         Args:
@@ -302,7 +296,8 @@ class Fragment(Reductions):
         function = _function(function, "map")
         operands = matrices.of_one_team([*map(self._operand, (self, *others))])
         job = elementwise.Call("map", operands, is_uniform=False)
-        return wrapped(elementwise.mapped(function, job))
+        # Type checkers let a Fragment be unpacked, so that type serves for a tuple too.
+        return wrapped(elementwise.mapped(function, job))  # type: ignore[no-any-return]
 
     def for_each(self, function: Callable[..., Any]) -> None:
         """Call a function exactly once for each element, in a thread that holds it.
