@@ -9,13 +9,15 @@ from kaio import ir
 from kaio._errors import PtxLoadError
 from kaio.ir._names import IDENTIFIER
 
+# Each group that repeats possessively is atomic too. Without that, Python before 3.11.5 stays where
+# the last, failed repeat left off.
 _TOKEN = re.compile(
     r"""
-    (?: \s+ | //[^\n]* | /\*.*?\*/
+    (?> \s+ | //[^\n]* | /\*.*?\*/
       | \#(?:line)?[ \t]+\d[^\n]*  # the C preprocessor's line marker
     )*+
-    (   [A-Za-z_$%] [\w$]*+ (?: (?: \.(?=\w) | :: ) [\w$]*+ )*+
-      | \.[A-Za-z_] (?: \w+ | :: )*+
+    (   [A-Za-z_$%] [\w$]*+ (?> (?: \.(?=\w) | :: ) [\w$]*+ )*+
+      | \.[A-Za-z_] (?> \w+ | :: )*+
       | (?: \d++\.\d* | \.\d+ ) (?: [eE][-+]?\d+ )? | \d++[eE][-+]?\d+ | \d\w*
       | "[^"\n]*" | /\*.* | << | >> | [<>=!]= | && | \|\| | . | \Z
     )
@@ -25,7 +27,7 @@ _TOKEN = re.compile(
 #: A *table* is a long list of plain integers that initialises a flat array. It is one token, since
 #: a token for each of millions of numbers would take a hundred times the array's memory.
 _WORD = r"\s*+(?:0x[0-9A-Fa-f]{1,16}+|[1-9]\d{0,18}+|0)\s*+"
-_TABLE = re.compile(rf"\s*+(\{{(?:{_WORD},){{256,}}+{_WORD}\}})", re.ASCII)
+_TABLE = re.compile(rf"\s*+(\{{(?>{_WORD},){{256,}}+{_WORD}\}})", re.ASCII)
 _TABLE_HEAD = re.compile(r"\.[bus](?:8|16|32|64) \S+ \[ \d+ \] =")
 _LONGEST_MESSAGE = 2000
 

@@ -20,7 +20,7 @@ from kaio.runtime._formats._nvrtc import CudaSource, compile_cuda
 from kaio.runtime._module import Module
 
 #: White space, and the line markers that the C preprocessor leaves.
-_BLANK = r"(?:\s|#(?:line)?[ \t]+\d[^\n]*)*+"
+_BLANK = r"(?>\s|#(?:line)?[ \t]+\d[^\n]*)*+"
 _HEADER = re.compile(
     rf"{_BLANK}\.version\s+0*(\d{{1,2}})\.0*(\d{{1,2}})(?:{_BLANK}\.target\s+(\w+))?"
 )
