@@ -42,8 +42,6 @@ class Launch(NamedTuple):
 
 class _Traced(NamedTuple):
     effects: Effects
-    #: Returns False once a value that the kernel captured has changed.
-    is_current: Callable[[], bool]
     #: The sizes that the kernel was compiled for.
     fixed_sizes: dict[Axis, int]
 
@@ -145,9 +143,6 @@ class KernelOperator(Operator):
         }
 
     def effects(self, named: Named, framework: Framework) -> Effects:
-        return self.traced(named, framework).effects
-
-    def traced(self, named: Named, framework: Framework) -> _Traced:
         leaves = [*named.values()]
         skeleton: Skeleton = dict, (*named,), (None,) * len(leaves)
         if not framework.leaf_types.issuperset(map(type, leaves)):
@@ -165,12 +160,12 @@ class KernelOperator(Operator):
         if traced and traced.fixed_sizes:
             size_of = _sizes(dict(zip(paths(skeleton), leaves, strict=True)), framework)
             traced = traced if all(size_of(k) == n for k, n in traced.fixed_sizes.items()) else None
-        if traced is None or not traced.is_current():
+        if traced is None or not traced.effects.is_current():
             found = dict(zip(paths(skeleton), leaves, strict=True))
             traced = self._trace(skeleton, found, framework)
             places = [at for at, path in enumerate(found) if path in traced.effects.constant]
             self._constant_places[kind], self._traces[key(places)] = places, traced
-        return traced
+        return traced.effects
 
     def _trace(self, skeleton: Skeleton, leaves: Named, framework: Framework) -> _Traced:
         """Trace the kernel, in each configuration if it has several, to see what it writes."""
@@ -193,7 +188,7 @@ class KernelOperator(Operator):
             raise InvalidConfigError(f"no configuration of {self.name} fits: {misfits[0]}")
         written = frozenset[str]().union(*(each.signature.written for each in found))
         fixed = dict(size for each in found for size in each.signature.fixed_sizes)
-        return _Traced(Effects(written, constant), found[0].unchanged, fixed)
+        return _Traced(Effects(written, constant, is_current=found[0].unchanged), fixed)
 
     def _stand_in(self, path: str, leaf: Any, framework: Framework) -> Any:
         """Return a concrete value of a tracer's type, for tracing the kernel."""

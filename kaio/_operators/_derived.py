@@ -22,7 +22,7 @@ from kaio._operators._arrays import (
     widened,
 )
 from kaio._operators._backward import Backward, require_unchanged
-from kaio._operators._operator import Framework, Named
+from kaio._operators._operator import Effects, Framework, Named
 from kaio._operators._trees import by_path, unflatten
 from kaio._tuning._autotune._variants import Names
 from kaio.dsl._core._builder import Gradient
@@ -50,7 +50,7 @@ class Forward(Protocol):
 
     def infer_outputs(self, given: Named, options: Any, framework: Framework) -> Named: ...
 
-    def traced(self, named: Named, framework: Framework) -> Any: ...
+    def effects(self, named: Named, framework: Framework) -> Effects: ...
 
 
 class DerivedBackward(Backward):
@@ -75,7 +75,7 @@ class DerivedBackward(Backward):
         # The outputs are never read. A float one's gradient has its shape, and stands in for it.
         saved = {k: x for k, x in named.items() if k not in self.outputs or not is_float(x)}
         framework = _framework(named[self.outputs[0]])[0]
-        is_current = self._forward.traced(named, framework).is_current
+        is_current = self._forward.effects(named, framework).is_current
         return saved | {_FORWARD: _Launched(is_current, self._size(named))}
 
     def _check_outputs(self, named: Named, wanted: Collection[str]) -> None:

@@ -1,7 +1,7 @@
 """The interface through which torch and JAX call both kaio's ops and users' custom ops."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from kaio._errors import ArgumentError
@@ -51,6 +51,8 @@ class Effects(NamedTuple):
     constant: frozenset[str] = frozenset()
     #: Every element of the written arrays is written, and none is read.
     overwrites: bool = False
+    #: Returns False once a value that the kernel captured has changed.
+    is_current: Callable[[], bool] = lambda: True
 
 
 class Operator(abc.ABC):

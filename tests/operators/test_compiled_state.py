@@ -90,3 +90,29 @@ def test_out_in_a_layer_of_dynamic_shape_whose_old_values_are_needed(place, comp
     for layer in 1, 0, 3:
         assert function(caches[layer]).tolist() == step(expected[layer]).tolist()
     assert caches.tolist() == expected.tolist()
+
+
+@kaio.kernel
+def copy_and_clear(x, y):
+    if kaio.global_idx.x < len(x):
+        y[kaio.global_idx.x] = x[kaio.global_idx.x] * SCALE
+        if SCALE == 0:
+            x[kaio.global_idx.x] = 0
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_changed_global_never_writes_what_was_only_read(request, place, monkeypatch, framework):
+    launch = {"over": lambda c: len(c.x), "outputs": {"y": "x"}}
+    if framework == "torch":
+        op, x = kaio.torch.custom_op(copy_and_clear, **launch), torch.tensor([3], device=place)
+        function = request.getfixturevalue("compiled")(lambda x: op(x))
+    else:
+        jax, _ = pytest.importorskip("jax"), request.getfixturevalue("jax_device")
+        function, x = jax.jit(kaio.jax.custom_op(copy_and_clear, **launch)), jax.numpy.array([3])
+    assert function(x).tolist() == [6]
+    monkeypatch.setitem(globals(), "SCALE", 5)
+    assert function(x).tolist() == [15]
+    monkeypatch.setitem(globals(), "SCALE", 0)
+    with pytest.raises(Exception, match=r"now writes 'x'|'x'.* read-only"):
+        function(x).tolist()
+    assert x.tolist() == [3]

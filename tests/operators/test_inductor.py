@@ -29,3 +29,25 @@ def test_ops_and_a_custom_op_train(place):
     loss = torch.compile(lambda *a: model(*a, kaio.ops.softmax, scale), fullgraph=True)(x, weight)
     torch.testing.assert_close(loss, expected)
     torch.testing.assert_close(*(torch.autograd.grad(each, weight) for each in (loss, expected)))
+
+
+@kaio.kernel
+def add_one(x):
+    if kaio.global_idx.x < len(x):
+        x[kaio.global_idx.x] += 1
+
+
+def test_an_update_of_a_layer_of_dynamic_shape_whose_old_values_are_needed(place):
+    increment = kaio.torch.custom_op(add_one, over=lambda c: len(c.x))
+
+    def step(cache):
+        old = cache * 2
+        increment(cache)
+        return old + cache
+
+    caches, expected = (torch.arange(20.0, device=place).reshape(4, 5) for _ in "ab")
+    torch.compiler.reset()
+    function = torch.compile(step, dynamic=True, fullgraph=True)
+    for layer in 1, 3:
+        assert function(caches[layer]).tolist() == step(expected[layer]).tolist()
+    assert caches.tolist() == expected.tolist()

@@ -9,13 +9,12 @@ from typing import Any
 import torch
 
 from kaio._errors import ArgumentError, type_name
-from kaio._operators._operator import Named, Operator, Options
+from kaio._operators._operator import Effects, Named, Operator, Options
 from kaio._operators._torch._autograd import Differentiable
 from kaio._operators._torch._capture import guard_outputs
-from kaio._operators._torch._library import library_call
+from kaio._operators._torch._framework import SHAPES_ONLY, TORCH, tensors_among
+from kaio._operators._torch._library import library_call, opaque_clone
 from kaio._operators._torch._tensors import (
-    SYMBOL_TYPES,
-    device_of,
     fixed,
     needs_dispatcher,
     refuse_gradient,
@@ -23,56 +22,13 @@ from kaio._operators._torch._tensors import (
     share_memory,
 )
 from kaio._operators._torch._transforms import Transformed
-from kaio._operators._torch._views import has_symbolic_offset
+from kaio._operators._torch._views import base_of, has_symbolic_offset
 from kaio._operators._trees import by_path, unflatten
-from kaio._operators._views import Result, View
 from kaio._torch_hooks import in_backward, in_forward_mode, in_func_transform
-from kaio.ir import Target
-from kaio.runtime._arrays._adapters import adapter_for, adapter_of, describe_array
-from kaio.runtime._arrays._adapters._torch import bump_versions, element_type, has_tangent
+from kaio.runtime._arrays._adapters import describe_array
+from kaio.runtime._arrays._adapters._torch import bump_versions, has_tangent
 
 _UNGUARDED = contextlib.nullcontext()
-
-
-class _Torch:
-    leaf_types = frozenset([torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None)])
-    fixed = staticmethod(fixed)
-
-    def view(self, slot: int, value: Any, what: str) -> View | None:
-        if isinstance(value, torch.Tensor):
-            return View(slot, element_type(value, what), tuple(value.shape), value.stride())
-        if adapter_for(value) is not None:
-            raise ArgumentError(
-                f"{what} is a {type_name(value)}, which torch can't follow: pass a tensor"
-            )
-        return None
-
-    def number_type(self, value: Any) -> type | None:
-        return SYMBOL_TYPES.get(type(value))
-
-    def kind(self, value: Any) -> object:
-        is_tensor = isinstance(value, torch.Tensor)
-        return (value.dtype, value.ndim, value.get_device()) if is_tensor else type(value)
-
-    def target(self, values: Sequence[Any]) -> Target:
-        return device_of(_tensors(values)).info().target
-
-    def empty(self, result: Result, arguments: Sequence[Any]) -> Any:
-        model = _tensors(arguments)[0]
-        return adapter_of(model).allocator(*result)(model)  # type: ignore[misc]
-
-    def empty_like(self, value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            return value
-        return torch.empty_like(value, memory_format=torch.contiguous_format)
-
-
-class _ShapesOnly(_Torch):
-    def empty(self, result: Result, arguments: Sequence[Any]) -> Any:
-        return result
-
-
-TORCH, _SHAPES_ONLY = _Torch(), _ShapesOnly()
 
 
 def torch_tracks(tensors: list[Any]) -> bool:
@@ -84,7 +40,7 @@ def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[A
     """Call an operator, and return the outputs that it made."""
     is_flat = TORCH.leaf_types.issuperset(map(type, given.values()))
     leaves = given if is_flat else by_path(given)[1]
-    tensors = _tensors(leaves.values())
+    tensors = tensors_among(leaves.values())
     if tensors and in_func_transform():
         return _transformed(operator, given, options)
     if not is_flat and operator.splitting and _has_dtensor(tensors):
@@ -128,7 +84,7 @@ def _transformed(operator: Operator, given: Named, options: Options) -> Sequence
 def _on_copies(operator: Operator, given: Named, options: Options) -> Named:
     """Return the outputs by name, and then the new values of the written arguments by path."""
     # Check the call as one sample sees it, since a batch may pass for a valid call of another rank.
-    outputs = operator.infer_outputs(given, options, _SHAPES_ONLY)
+    outputs = operator.infer_outputs(given, options, SHAPES_ONLY)
     written = sorted(operator.effects(given | outputs, TORCH).written.difference(outputs))
     if written and (operator.backward or operator.splitting):
         raise operator.in_place_error(written[0])
@@ -137,7 +93,7 @@ def _on_copies(operator: Operator, given: Named, options: Options) -> Named:
         skeleton, leaves = by_path(plain)
         copies = {path: leaves[path].clone() for path in written}
         leaves |= copies
-        tensors = _tensors(leaves.values())
+        tensors = tensors_among(leaves.values())
         return _run(operator, unflatten(skeleton, leaves.values()), options, tensors) | copies
 
     def call(unmapped: Named, options: Options) -> Sequence[Any]:
@@ -152,7 +108,7 @@ def _on_copies(operator: Operator, given: Named, options: Options) -> Named:
 def _sharded(operator: Operator, given: Named, options: Options) -> Sequence[Any]:
     from kaio._operators._torch._sharding import apply_to_shards
 
-    results = operator.infer_outputs(given, options, _SHAPES_ONLY)
+    results = operator.infer_outputs(given, options, SHAPES_ONLY)
     return apply_to_shards(operator, given, options, results, apply)
 
 
@@ -171,10 +127,6 @@ def opcheck(operator: Operator, given: Named) -> dict[str, str]:
     function, arguments = library_call(operator, named, (), effects, in_place)
     detached = [x.detach() if isinstance(x, torch.Tensor) else x for x in arguments]
     return dict(torch.library.opcheck(function, tuple(detached)))
-
-
-def _tensors(values: Any) -> list[Any]:
-    return [value for value in values if isinstance(value, torch.Tensor)]
 
 
 def _is_differentiated(tensors: list[Any]) -> bool:
@@ -209,19 +161,28 @@ def _run(
         if tensor.is_floating_point():
             raise operator.in_place_error(path)
     if is_traced:
-        # Inductor may misplace an operator's write to such a tensor, but never torch's own copy.
-        risky = [
-            path for path, x in in_place.items() if effects.overwrites and has_symbolic_offset(x)
-        ]
-        named |= {path: TORCH.empty_like(named[path]) for path in risky}
-        function, arguments = library_call(operator, named, options, effects, bool(in_place))
-        function(*arguments)
-        for path in risky:
-            in_place[path].copy_(named[path])
+        _record(operator, named, options, effects, in_place)
         bump_versions([*in_place.values()])
     else:
         operator.run(named, options)
     return outputs
+
+
+def _record(
+    operator: Operator, named: Named, options: Options, effects: Effects, in_place: Named
+) -> None:
+    """Put a call into the graph that torch is tracing."""
+    # Inductor may misplace an operator's write to such a tensor, but never torch's own copy.
+    risky = {path: x for path, x in in_place.items() if has_symbolic_offset(x)}
+    fresh = {path: TORCH.empty_like(x) for path, x in risky.items() if effects.overwrites}
+    bases = dict.fromkeys(base_of(x) for path, x in risky.items() if path not in fresh)
+    clones = {base: opaque_clone(base) for base in bases}
+    function, arguments = library_call(operator, named | fresh, options, effects, bool(in_place))
+    function(*[clones.get(x, x) if isinstance(x, torch.Tensor) else x for x in arguments])
+    for path, x in fresh.items():
+        in_place[path].copy_(x)
+    for base, clone in clones.items():
+        base.copy_(clone)
 
 
 def _outputs(operator: Operator, given: Named, options: Options, tensors: list[Any]) -> Named:

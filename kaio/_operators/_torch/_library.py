@@ -13,7 +13,9 @@ from typing import Any
 
 import torch
 
+from kaio._errors import ArgumentError
 from kaio._operators._operator import Effects, Named, Operator, Options
+from kaio._operators._torch._framework import TORCH
 from kaio._operators._torch._tensors import SYMBOL_TYPES, fixed, refuse_gradient, share_memory
 from kaio._operators._torch._views import place_of, view_at
 from kaio._operators._trees import Skeleton, by_path, paths, unflatten
@@ -26,7 +28,20 @@ _INT64 = range(-(2**63), 2**63)
 _library = torch.library.Library("kaio", "FRAGMENT")
 _lock = threading.Lock()
 _operators: dict[Any, Any] = {}
-_taken: set[str] = set()
+_taken = {"opaque_clone"}
+
+
+def _empty_strided_like(x: Any) -> Any:
+    return x.new_empty_strided(x.shape, x.stride())
+
+
+_library.define("opaque_clone(Tensor x) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
+_library.impl(
+    "opaque_clone", lambda x: _empty_strided_like(x).copy_(x), "CompositeExplicitAutograd"
+)
+torch.library.register_fake("kaio::opaque_clone", _empty_strided_like, lib=_library)
+#: Copies a tensor with its strides. Unlike `clone`, Inductor can't leave it out.
+opaque_clone = torch.ops.kaio.opaque_clone.default
 
 
 def library_call(
@@ -56,7 +71,7 @@ def library_call(
     with _lock:
         if key not in _operators:
             _operators[key] = _define(
-                operator, skeleton, layout, disjoint, views, in_place, options
+                operator, skeleton, layout, disjoint, views, in_place, options, effects
             )
     return _operators[key], arguments + view_places
 
@@ -80,6 +95,7 @@ def _define(
     views: list[tuple[int, Any]],
     in_place: bool,
     options: Options,
+    effects: Effects,
 ) -> Any:
     """Register an operator. For each leaf, `layout` has its schema type or its constant value."""
     template = [each.value if isinstance(each, ConstSpec) else None for each in layout]
@@ -107,7 +123,10 @@ def _define(
                 leaves[places[read]] = arguments[read].clone()
         for (n, dtype), place in zip(views, arguments[len(places) :], strict=True):
             leaves[places[n]] = view_at(arguments[n], place, dtype)
-        operator.run(unflatten(skeleton, leaves), options)
+        named = unflatten(skeleton, leaves)
+        if not effects.is_current():
+            _require_declared(operator, named, effects.written)
+        operator.run(named, options)
 
     # Inductor's cache on disk knows an operator by its name alone, not by its tags.
     own_name = _fresh(operator.name + "_in_place" * in_place, _taken)
@@ -118,6 +137,15 @@ def _define(
     _library.impl(own_name, torch.compiler.disable(real), "CompositeExplicitAutograd")
     torch.library.register_fake(f"kaio::{own_name}", fake, lib=_library)
     return getattr(torch.ops.kaio, own_name).default
+
+
+def _require_declared(operator: Operator, named: Named, written: frozenset[str]) -> None:
+    """A graph may reuse or share the memory of any tensor that the schema calls read-only."""
+    if others := operator.effects(named, TORCH).written - written:
+        raise ArgumentError(
+            f"a value that {operator.name} captures has changed, and it now writes "
+            f"{min(others)!r}: compile again, after torch.compiler.reset()"
+        )
 
 
 @functools.cache

@@ -12,10 +12,15 @@ from kaio._errors import KaioError
 from kaio._torch_hooks import functionalized_base
 
 
+def base_of(tensor: Any) -> Any:
+    """Return the tensor that an operator is given in order to write this one."""
+    base = functionalized_base(tensor)
+    return tensor if base is None else base
+
+
 def has_symbolic_offset(tensor: Any) -> bool:
     """Whether the tensor, or the one that it is a view of, has an offset known only at run time."""
-    base = functionalized_base(tensor)
-    return isinstance((tensor if base is None else base).storage_offset(), torch.SymInt)
+    return isinstance(base_of(tensor).storage_offset(), torch.SymInt)
 
 
 def place_of(view: Any, base: Any) -> list[Any]:
