@@ -19,7 +19,7 @@ def count_hits(seed: u64, samples: i64, total: Array[i64]):
     hits = 0
     for sample in range(kaio.global_idx.x, samples, kaio.global_dim.x):
         hits += is_hit(seed, sample)
-    hits = kaio.block.sum(i64(hits))
+    hits = kaio.block.sum(hits)
     if kaio.thread_idx.x == 0:
         kaio.atomic.add(total, 0, hits)
 

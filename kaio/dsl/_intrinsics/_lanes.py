@@ -3,7 +3,7 @@
 from typing import Any
 
 from kaio import ir
-from kaio._types._dtypes import boolean, u16, u32
+from kaio._types._dtypes import boolean, i32, u16, u32
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._links import Shuffle, linked, recording
 from kaio.dsl._core._value import (
@@ -20,6 +20,9 @@ from kaio.dsl._intrinsics._combiners import Builtin, Combiner, Terms
 from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._overflow import convert
 from kaio.ir._targets import WARP_SIZE
+
+#: A warp's sum of integers of this many bits fits an i32.
+_PIECE_BITS = 25
 
 
 def move(mode: str, value: Value, amount: Value | int, limit: Value | int) -> tuple[Value, Value]:
@@ -68,8 +71,19 @@ def tree(combiner: Combiner, lanes: int) -> list[int]:
     return distances(lanes)[:: -1 if isinstance(combiner, Builtin) else 1]
 
 
-def _has_instruction(term: Value) -> bool:
-    return builder().target.sm >= 80 and term.dtype.is_integer and term.dtype.bits == 32
+def _redux(op: str, term: Value) -> Value:
+    mnemonic = f"redux.sync.{op}.{ptx_type(term.dtype)}"
+    return emit_into(fresh(term.dtype), mnemonic, term.register, ALL_LANES)
+
+
+def _wide_sum(term: Value) -> Value:
+    """Add up a 64-bit integer in pieces, since `redux` takes only 32 bits."""
+    *lower, top = range(0, max(-term.lo, term.hi, 1).bit_length(), _PIECE_BITS)
+    total = convert(_redux("add", convert(term >> top, i32)), term.dtype) << top
+    for shift in lower:
+        piece = convert(term >> shift, i32) & 2**_PIECE_BITS - 1
+        total += convert(_redux("add", piece), term.dtype) << shift
+    return total
 
 
 def _reduce_everywhere(combiner: Combiner, terms: Terms) -> Terms | None:
@@ -77,9 +91,11 @@ def _reduce_everywhere(combiner: Combiner, terms: Terms) -> Terms | None:
     if not isinstance(combiner, Builtin):
         return None
     (term,) = terms
-    if _has_instruction(term):
-        mnemonic = f"redux.sync.{combiner.reduction.op}.{ptx_type(term.dtype)}"
-        return (emit_into(fresh(term.dtype), mnemonic, term.register, ALL_LANES),)
+    if builder().target.sm >= 80 and term.dtype.is_integer:
+        if term.dtype.bits == 32:
+            return (_redux(combiner.reduction.op, term),)
+        if combiner.reduction.op == "add":
+            return (_wide_sum(term),)
     if not has_full_warps():
         return None
     # Each lane adds the same pairs as lane 0 does in `reduce_to_first`, so all get the same bits.

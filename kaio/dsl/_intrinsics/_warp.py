@@ -67,7 +67,7 @@ def sum(value: Summand) -> Summand:
 
     Returns:
         The sum, with the same bits in every thread. Booleans and typed integers of under 32 bits
-        add up to an `i32`, and other types keep theirs.
+        add up to an `i32`, `i32`s to an exact Python integer, and other types keep theirs.
 
     Raises:
         CompileError: If the argument is not one number.

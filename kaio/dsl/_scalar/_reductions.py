@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from kaio._types._dtypes import ScalarType, boolean, f32, f64, i32, i64
 from kaio.dsl._core._value import Value, constant
-from kaio.dsl._core._weak import DERIVED, TYPED
+from kaio.dsl._core._weak import TYPED
 from kaio.dsl._scalar import _integers as integers
 from kaio.dsl._scalar._casts import bitcast
 from kaio.dsl._scalar._overflow import convert
-from kaio.dsl._scalar._promote import computable
+from kaio.dsl._scalar._promote import computable, derived_from
 from kaio.dsl._scalar._python_ints import holding_type
 
 MAX_THREADS = 1024
@@ -27,12 +27,14 @@ class Reduction(NamedTuple):
     weak: int = TYPED
 
     @classmethod
-    def of(cls, op: str, value: Value) -> "Reduction":
-        if not value.weak or not value.dtype.is_integer:
+    def of(cls, op: str, value: Value, threads: int = MAX_THREADS) -> "Reduction":
+        """A sum of i32s is one of Python's integers, as `sum` of them is, and so never wraps."""
+        is_exact = value.weak or (op == "add" and value.dtype is i32)
+        if not (is_exact and value.dtype.is_integer):
             return cls(op, value.dtype)
+        terms = threads if op == "add" else 1
         # The threads' values differ, so the result is a run-time value even for a literal.
-        threads = MAX_THREADS if op == "add" else 1
-        return cls(op, holding_type(value.lo * threads, value.hi * threads), value.weak | DERIVED)
+        return cls(op, holding_type(value.lo * terms, value.hi * terms), derived_from(value))
 
     def term(self, value: Value) -> Value:
         """Return a value as it is combined, in 32 or 64 bits."""

@@ -15,7 +15,8 @@ from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import usable
 from kaio.dsl._core._value import Value, compute, emit_into, fresh
 from kaio.dsl._intrinsics import _collectives as collectives
-from kaio.dsl._intrinsics._block import _reduce as reduce_in_block
+from kaio.dsl._intrinsics._block import _total
+from kaio.dsl._intrinsics._combiners import Builtin
 from kaio.dsl._memory import _access as access
 from kaio.dsl._scalar._reductions import Reduction
 from kaio.dsl._tensor_cores._cluster import block_rank, in_block
@@ -79,16 +80,17 @@ def _reduce(op: str, item: Any, caller: str) -> Any:
     values = [collectives.scalar(each, caller) for each in (item if is_several else (item,))]
     require_target("kaio.cluster", 90)
     blocks, threads = declared_cluster(caller), declared_threads(caller)
-    reductions = [Reduction(op, value.dtype) for value in values]
-    own = [reduce_in_block(op, Reduction(op, v.dtype).term(v), caller) for v in values]
+    reductions = [Reduction.of(op, value, blocks * threads) for value in values]
+    terms = map(Reduction.term, reductions, values)
+    own = [_total(Builtin(Reduction(op, term.dtype), term), caller) for term in terms]
     if threads <= WARP_SIZE:  # such a block's reduction has no barrier
         builder().emit("bar.warp.sync", ir.Imm(collectives.ALL_LANES))
     gathered = _exchange(own, blocks, threads) if blocks > 1 else [[term] for term in own]
     results = []
-    for reduction, terms in zip(reductions, gathered, strict=True):
-        while len(terms) > 1:
-            terms = [*terms[2:], reduction.combine(*terms[:2])]
-        results.append(reduction.result(terms[0]))
+    for reduction, parts in zip(reductions, gathered, strict=True):
+        while len(parts) > 1:
+            parts = [*parts[2:], reduction.combine(*parts[:2])]
+        results.append(reduction.result(parts[0]))
     return tuple(results) if is_several else results[0]
 
 

@@ -24,7 +24,7 @@ def sample(dtype, shape, seed=0):
 
 
 def sum_type(dtype):
-    return (dtype if dtype.is_float or dtype.bits >= 32 else i32).dtype
+    return (i64 if dtype is i32 else dtype if dtype.is_float or dtype.bits >= 32 else i32).dtype
 
 
 def cumsum(values, dtype):

@@ -49,8 +49,7 @@ def reduce_all(team, x, block, declared, where=None):
         assert least.dtype == most.dtype == x.dtype
         sums[0, i], sums[1, i], extremes[0, i], extremes[1, i] = total, running, least, most
 
-    small = x.dtype.kind in "biu" and x.itemsize < 4
-    sums = np.zeros((2, len(x)), np.int32 if small else x.dtype)
+    sums = np.zeros((2, len(x)), sum_type(next(t for t in SCALARS if t.dtype == x.dtype)))
     extremes = np.zeros((2, len(x)), x.dtype)
     launcher(reductions, block, declared, where)(x, sums, extremes)
     return *sums, *extremes
@@ -60,7 +59,6 @@ def check_reductions(team, dtype, block, declared, where=None):
     threads = math.prod(block) if isinstance(block, tuple) else block
     x = sample(dtype, 2 * threads)
     total, running, least, most = reduce_all(team, x, block, declared, where)
-    assert total.dtype == sum_type(dtype)
     for part in teams_of(team, threads):
         assert_same(running[part], cumsum(x[part], dtype))
         assert_same(total[part], cumsum(x[part], dtype)[-1])

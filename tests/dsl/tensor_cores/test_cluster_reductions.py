@@ -29,6 +29,17 @@ def test_rounds_in_a_loop_and_a_branch(hopper, block, cluster):
     assert (out == np.array(expected)[:, None, None]).all()
 
 
+def test_sums_of_i32_and_of_pythons_integers_pass_32_bits(hopper):
+    @kaio.kernel(block=1024, cluster=4)
+    def totals(x, out):
+        out[kaio.global_idx.x] = kaio.cluster.sum((x[kaio.global_idx.x], 2**20 + 1))
+
+    x = np.random.default_rng(0).integers(-(2**31), 2**30, 4096, np.int32)
+    out = np.zeros((4096, 2), np.int64)
+    totals[4, 1024](x, out)
+    assert (out == [x.sum(), 4096 * (2**20 + 1)]).all()
+
+
 def test_halves_are_rounded_once_and_nan_wins(hopper):
     @kaio.kernel(block=32, cluster=2)
     def totals(x, out):
