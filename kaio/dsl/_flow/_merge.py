@@ -7,7 +7,7 @@ remembered as an alias of whatever it may really be. Anything else becomes poiso
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, count, repeat
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from kaio.dsl._flow._snapshots import Group, Saved, Snapshot
 from kaio.dsl._flow._state import Trace
 from kaio.dsl._flow._variable_names import named
 from kaio.dsl._host._containers import LIST, VARIABLES, kind_of
+from kaio.dsl._host._identities import differing
 from kaio.dsl._host._reach import Reach
 from kaio.dsl._host._slots import same_constant
 from kaio.dsl._scalar._integers import fits
@@ -152,9 +153,7 @@ class Merge:
             keys = list(dict.fromkeys(key for each in fields for key in each))
             rows = [[each.get(key, UNSET) for key in keys] for each in fields]
         values, owner = list(rows[0]), None
-        # Few slots of a large container differ, so they are found without a Python loop.
-        differing = (compress(count(), map(operator.is_not, values, row)) for row in rows[1:])
-        for at in sorted(set().union(*differing)):
+        for at in sorted({at for row in rows[1:] for at in differing(values, row)}):
             column = [row[at] for row in rows]
             values[at] = self.slot(column, lambda at=at: kind.slot(name(), keys[at]))  # type: ignore[misc]
             if type(key := keys[at]) is not str and owner is None:

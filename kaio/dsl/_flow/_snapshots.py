@@ -1,7 +1,6 @@
 """Snapshots: what the mutable objects that a kernel can reach held at one point of its trace."""
 
 import math
-import operator
 from collections.abc import Collection, Container, Iterable, Sequence
 from types import CellType
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from kaio.dsl._core._traced_object import TracedObject
 from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import CountedInt
 from kaio.dsl._host._containers import VARIABLES, Cells, Kind, held_by, kind_of
+from kaio.dsl._host._identities import LONG, differing
 
 _ATOMS = {Value, Poison, CountedInt, int, float, bool, str, type(None), type(UNSET)}
 _SMALLEST_GROUP = 32
@@ -26,7 +26,7 @@ class Saved(NamedTuple):
 
     def holds(self, keys: Sequence[Any], values: list[Any]) -> bool:
         same_keys = self.keys is keys or self.keys == keys
-        return same_keys and (self.values is values or all(map(operator.is_, self.values, values)))
+        return same_keys and (self.values is values or not differing(self.values, values))
 
 
 #: Every mutable container that the kernel can reach, by id.
@@ -104,8 +104,33 @@ class Variables:
         return list(dict.fromkeys(filter(None, map(self._group_of.get, names))))
 
 
+def _non_atoms(items: Any) -> list[Any]:
+    if _ATOMS.issuperset(map(type, items)):
+        return []
+    return [each for each in items if type(each) not in _ATOMS]
+
+
+class LongContainers:
+    """The last record of each long container, so that a branch looks only at what has changed."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[Saved, list[Any]]] = {}
+
+    def save(self, now: Saved) -> tuple[Saved, list[Any]]:
+        """Return a record equal to this one, and those of its values that may hold others."""
+        last, others = self._last.get(id(now.container), (None, []))
+        if last is None or last.keys != now.keys:
+            others = _non_atoms(now.values)
+        elif not (changed := differing(last.values, now.values)):
+            return last, others
+        elif _non_atoms([each.values[at] for each in (last, now) for at in changed]):
+            others = _non_atoms(now.values)
+        self._last[id(now.container)] = now, others
+        return now, others
+
+
 def take_snapshot(
-    roots: Iterable[Any], outside: Container[int], skipped: Container[int]
+    roots: Iterable[Any], outside: Container[int], skipped: Container[int], long: LongContainers
 ) -> Snapshot:
     """Save the containers that `roots` lead to, other than through objects with these ids."""
     seen: set[int] = set()
@@ -122,14 +147,13 @@ def take_snapshot(
                 snapshot[id(group)], holders = group.save()
                 pending += holders
             continue
-        kind = kind_of(type(item))
-        if kind is None:
-            inner = held_by(item)
-        else:
-            keys, inner = kind.read(item)
-            snapshot[key] = Saved(item, kind, keys, inner)
-        if not _ATOMS.issuperset(map(type, inner)):
-            pending += [each for each in inner if type(each) not in _ATOMS]
+        if (kind := kind_of(type(item))) is None:
+            pending += _non_atoms(held_by(item))
+            continue
+        saved = Saved(item, kind, *kind.read(item))
+        is_long = len(saved.values) >= LONG
+        snapshot[key], others = long.save(saved) if is_long else (saved, _non_atoms(saved.values))
+        pending += others
     return snapshot
 
 
@@ -137,5 +161,7 @@ def restore(snapshot: Snapshot) -> None:
     for saved in snapshot.values():
         if type(saved.container) is Group:
             saved.container.restore(saved)
+        elif type(saved.container) is list:  # which is quicker than finding what has changed
+            saved.container[:] = saved.values
         elif not saved.holds(*saved.kind.read(saved.container)):
             saved.kind.write(saved.container, saved.keys, saved.values)

@@ -8,7 +8,7 @@ from kaio import ir
 from kaio.dsl._core._builder import MAX_INSTRUCTIONS, BasicBlock, Builder, StatementList, builder
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._flow._loop_notes import LoopNotes
-from kaio.dsl._flow._snapshots import Snapshot, Variables, take_snapshot
+from kaio.dsl._flow._snapshots import LongContainers, Snapshot, Variables, take_snapshot
 from kaio.dsl._host._captures import Captures
 
 MAX_STEPS = 200_000
@@ -83,7 +83,10 @@ class Trace:
         self.table_bytes: dict[int, bytes] = {}
         #: A `MadeArray` for each NumPy array that the kernel has made, by its id.
         self.made_arrays: dict[int, Any] = {}
+        #: Counts the conditions that were decided at compile time.
+        self.decisions = 0
         self._steps = 0
+        self._long = LongContainers()
 
     def step(self, count: int = 1) -> None:
         """Count a loop trip or a call made at compile time."""
@@ -129,7 +132,7 @@ class Trace:
             self.frame_cells |= ended
 
     def reachable(self, roots: Iterable[Any], skipped: Container[int] = ()) -> Snapshot:
-        return take_snapshot(roots, self.captures.outside, skipped)
+        return take_snapshot(roots, self.captures.outside, skipped, self._long)
 
 
 active_trace: ContextVar[Trace] = ContextVar("active_trace")

@@ -3,7 +3,6 @@
 import enum
 import gc
 import itertools
-import operator
 from array import array
 from collections import deque
 from collections.abc import (
@@ -33,6 +32,7 @@ import numpy as np
 
 from kaio.dsl._core._refusal import UNSET
 from kaio.dsl._core._traced_object import TracedObject
+from kaio.dsl._host._identities import differing
 from kaio.dsl._rewrite._user_code import is_kaio_module, is_untraced
 
 #: The types written in C whose state kaio can read, or which have none that changes.
@@ -77,7 +77,7 @@ class _List(Kind):
             container.clear()
             container.extend(values)
         # In place, as a loop may be iterating it.
-        for position in itertools.compress(keys, map(operator.is_not, list(container), values)):
+        for position in differing(list(container), values):
             container[position] = values[position]
 
 
@@ -88,8 +88,10 @@ class _Dict(Kind):
     def write(self, container: Any, keys: Sequence[Any], values: list[Any]) -> None:
         if list(container) != keys:  # else in place, as a loop may be iterating it
             container.clear()
-        for key, value in zip(keys, values, strict=True):
-            container[key] = value
+            for key, value in zip(keys, values, strict=True):
+                container[key] = value
+        for position in differing(list(container.values()), values):
+            container[keys[position]] = values[position]
 
 
 class _Object(Kind):

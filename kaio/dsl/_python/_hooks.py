@@ -18,6 +18,7 @@ from kaio.dsl._core._value import Value
 from kaio.dsl._core._weak import PYTHON, CountedInt
 from kaio.dsl._flow import _mutation as mutation
 from kaio.dsl._flow._declared import kept
+from kaio.dsl._flow._forecast import Forecast
 from kaio.dsl._flow._identity import as_key
 from kaio.dsl._flow._made_arrays import check_views, holds_only_constants, note_view
 from kaio.dsl._flow._reading import after_item, before_use, captured_table, read_buffers
@@ -84,11 +85,12 @@ def truth(item: Any) -> Value | bool:
     """`bool(item)`: a Python bool if it is known, else a run-time boolean."""
     if type(item) is Value:
         condition = convert(item, boolean)
-        return bool(condition.const) if condition.is_constant else condition
+        return truth(condition.const) if condition.is_constant else condition
     if type(item) is Steps:
         return truth(item.length)
     if method := special(item, "__bool__") or special(item, "__len__"):
         return truth(call(method, item))
+    current().decisions += 1
     return bool(item)
 
 
@@ -217,6 +219,12 @@ def iterate(items: Any) -> Iterator[Any]:
     if type(items) is range:
         return _counting(trace, map(CountedInt, items), is_shared=False)
     return _counting(trace, iter(items), is_shared=isinstance(items, Iterator))
+
+
+def collected(items: Any) -> Iterator[Any]:
+    """Like `iterate`, for a comprehension that will take all the items."""
+    forecast = Forecast(current(), len(items) if type(items) in (range, list, tuple) else 0)
+    return forecast.following(iterate(items))
 
 
 def _until(end: type[Exception], items: Iterator[Any]) -> Iterator[Any]:

@@ -7,15 +7,14 @@ from typing import Any
 import attrs
 
 from kaio._types._dtypes import ScalarType, boolean, i32, i64, u32, u64
-from kaio.dsl._core._builder import MAX_INSTRUCTIONS
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, compute, constant, fresh
 from kaio.dsl._flow._branches import copy_in_parallel
 from kaio.dsl._flow._carry import Checkpoint, Moves, RunTimeLoop
+from kaio.dsl._flow._forecast import Forecast
 from kaio.dsl._flow._frame import Body, Frame, Jump, Signal, Test
 from kaio.dsl._flow._iterators import Cursor, UsedInItsLoop
 from kaio.dsl._flow._ranges import UNROLL_LIMIT, Unrolled, as_steps, needs_run_time_loop
-from kaio.dsl._flow._state import MAX_STEPS
 from kaio.dsl._flow._steps import CountedLoop, LoopWatcher, Steps
 from kaio.dsl._python._hooks import iterate
 from kaio.dsl._python._loop_statement import (
@@ -32,9 +31,6 @@ from kaio.dsl._scalar._python_ints import as_python_int
 from kaio.dsl._scalar._reports import check
 from kaio.dsl._scalar._signs import Fact, joined, never_negative
 from kaio.dsl._scalar._totals import as_counter
-
-#: Unrolling is refused once it has used the first share of a limit, and projects to the second.
-_SAMPLED_SHARE, _PROJECTED_LIMIT = 0.05, 2.5
 
 
 def for_(
@@ -110,7 +106,7 @@ def _unrolled(
     before_trip: BeforeTrip,
 ) -> Signal:
     """`trips` is the number of items, or 0 if that is not known."""
-    before = statement.trace.spent()
+    forecast = Forecast(statement.trace, trips)
     if signal := before_trip(0):
         return signal
     for done, item in enumerate(items, 1):
@@ -120,13 +116,7 @@ def _unrolled(
         statement.frame.line = statement.line
         if signal := before_trip(done):
             return signal
-        spent = statement.trace.spent() - before
-        if spent > _SAMPLED_SHARE and spent / done * trips > _PROJECTED_LIMIT:
-            raise Refusal(
-                f"unrolling the {trips:,} trips of this loop would go far past the limit of "
-                f"{MAX_INSTRUCTIONS:,} instructions, or of {MAX_STEPS:,} loop trips and calls\n"
-                "Keep it as a loop with kaio.range(...)."
-            )
+        forecast.after_trip(done)
     return None
 
 

@@ -21,6 +21,7 @@ from kaio.dsl._python._hooks import (
     assign,
     carried,
     caught,
+    collected,
     delete,
     item,
     iterate,

@@ -349,9 +349,9 @@ class Expressions:
         return ast.Dict(list(map(self._key, node.keys)), values, **place(node))
 
     def _comprehension(self, node: Any) -> ast.expr:
-        clauses = []
+        clauses, taking = [], "iterate" if type(node) is ast.GeneratorExp else "collected"
         for clause in node.generators:
-            items = hook("iterate", clause.iter, self.expression(clause.iter))
+            items = hook(taking, clause.iter, self.expression(clause.iter))
             what = "the filter of a comprehension"
             tests = [hook("static_condition", each, self.test(each), what) for each in clause.ifs]
             clauses.append(ast.comprehension(clause.target, items, list(tests), clause.is_async))

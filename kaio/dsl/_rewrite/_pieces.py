@@ -12,13 +12,14 @@ from types import CodeType
 from kaio.dsl._rewrite._expressions import FRAME, LOAD, pack, place
 from kaio.dsl._rewrite._source import compile_function
 
-#: A piece has up to this many lines. A function with no more variables than this stays whole.
+#: A piece has up to this many lines. A block with no more names than this stays whole.
 PIECE_SIZE = 64
 
 
 def split(statements: Sequence[ast.stmt], variables: int) -> Iterator[tuple[list[ast.stmt], bool]]:
     """Yield runs of a block's statements, each with whether it should be a piece."""
-    if not statements or min(variables, _lines(statements[0], statements[-1])) <= PIECE_SIZE:
+    names = max(variables, len(statements))  # the closures of a statement have names too
+    if not statements or min(names, _lines(statements[0], statements[-1])) <= PIECE_SIZE:
         yield list(statements), False
         return
     runs: list[list[ast.stmt]] = []
