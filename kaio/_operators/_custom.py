@@ -257,8 +257,9 @@ class BaseCustomOp:
             **kwargs: More of the op's arguments.
 
         Returns:
-            Validated PTX. Its parameters are the kernel's, then an array of zeros for each of those
-            gradients, and then the gradient of each output of floats.
+            Validated PTX. It is the backward that a call with these arguments runs. Its parameters
+            are the kernel's, then an array of zeros for each of those gradients, and then the
+            gradient of each output of floats.
 
         Raises:
             ArgumentError: If the op was not made with `backward="auto"`.

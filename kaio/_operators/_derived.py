@@ -1,10 +1,8 @@
 """The backward that `custom_op(..., backward="auto")` derives from a kernel."""
 
-import contextlib
 import functools
-import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import attrs
 import numpy as np
@@ -38,6 +36,19 @@ class _Launched:
 
     is_current: Callable[[], bool]
     size: Any
+
+
+class _Form(NamedTuple):
+    """One way to run the backward."""
+
+    operator: Any
+    #: By the kernel's keyword for each gradient: its array's path, and an array of its type.
+    paths: dict[str, str]
+    arrays: Named
+    #: The gradients are held in at least f32, since some are added up in memory.
+    is_wide: bool
+    #: It writes every element of the inputs' gradients, so they need no clearing.
+    fills: bool
 
 
 class Forward(Protocol):
@@ -99,10 +110,9 @@ class DerivedBackward(Backward):
         size = launch.grid if launch.over is None else launch.over
         return size(Names(named)) if callable(size) else size
 
-    def operator(self, named: Named, inputs: Sequence[str], fills_inputs: bool = False) -> Any:
+    def _operator(self, named: Named, size: Any, inputs: Sequence[str], fills_inputs: bool) -> Any:
         """Return the backward kernel's operator, for a call with these arguments and outputs."""
         kernel, launch = self._forward.kernel, self._forward.launch
-        size = self._size(named)
         rank = len(size) if isinstance(size, tuple | list) else 1
         block = kernel._block or (
             as_dims(launch.block, "block") if launch.block else COVERING_BLOCKS[rank - 1]
@@ -116,7 +126,7 @@ class DerivedBackward(Backward):
             )  # type: ignore[call-arg]
         return self._operators[key]
 
-    def _has_thread_for_each(self, size: Any, arrays: Sequence[Any]) -> Any:
+    def _has_thread_for_each(self, size: Any, arrays: Iterable[Any]) -> Any:
         is_count = self._forward.launch.over is not None and not isinstance(size, tuple | list)
         return is_count and all(x.ndim == 1 and x.shape[0] <= size for x in arrays)
 
@@ -129,26 +139,37 @@ class DerivedBackward(Backward):
                 self._failed.add(operator)
         return operator not in self._failed
 
+    def _form(
+        self, named: Named, size: Any, inputs: Named, outputs: Named, framework: Framework
+    ) -> _Form:
+        """Choose the cheapest backward that works. The arrays stand in for their gradients."""
+        for fills in (True, False) if self._has_thread_for_each(size, inputs.values()) else [False]:
+            operator = self._operator(named, size, [*inputs], fills)
+            paths = dict(zip(operator.kernel.keywords, (*inputs, *outputs), strict=True))
+            arrays = {keyword: (inputs | outputs)[path] for keyword, path in paths.items()}
+            if self._compiles(operator, named | arrays, framework):
+                return _Form(operator, paths, arrays, False, fills)
+        # Only types and ranks matter to a trace.
+        wide = {keyword: widened(x[(slice(0),) * x.ndim]) for keyword, x in arrays.items()}
+        return _Form(operator, paths, wide, True, False)
+
     def ptx(self, given: Named, target: str) -> str:
         inputs = {path: x for path, x in by_path(given)[1].items() if is_float(x) and x.ndim}
         if not inputs:
             raise ArgumentError(f"{self._forward.name} was given no array of floats")
         framework = _framework(next(iter(inputs.values())))[0]
         outputs = self._forward.infer_outputs(given, (), framework)
-        skeleton, leaves = by_path(given | outputs)
+        library = namespace(next(iter(inputs.values())))
+        outputs = {name: library.zeros(x.shape, dtype=x.dtype) for name, x in outputs.items()}
+        floats, named = {name: x for name, x in outputs.items() if is_float(x)}, given | outputs
+        form = self._form(named, self._size(named), inputs, floats, framework)
+        skeleton, leaves = by_path(named | form.arrays)
         views = {path: framework.view(0, x, path) for path, x in leaves.items()}
         examples = {path: np.empty(e.shape, e.dtype.dtype) for path, e in views.items() if e}
-        named = unflatten(skeleton, (leaves | examples).values())
-        kernel = self.operator(named, [*inputs]).kernel
-        arrays = [examples[path] for path in (*inputs, *outputs) if is_float(examples[path])]
-        with contextlib.suppress(CompileError):
-            specialized = kernel.specialize(
-                **named, **dict(zip(kernel.keywords, arrays, strict=True))
-            )
-            return specialized.ptx(target, annotate=True)  # type: ignore[no-any-return]
-        wide = (np.empty(x.shape, f"f{max(x.itemsize, 4)}") for x in arrays)
-        named |= zip(kernel.keywords, wide, strict=True)
-        return kernel.specialize(**named).ptx(target, annotate=True)  # type: ignore[no-any-return]
+        kernel = form.operator.kernel.specialize(
+            **unflatten(skeleton, (leaves | examples).values())
+        )
+        return kernel.ptx(target, annotate=True)  # type: ignore[no-any-return]
 
     def __call__(
         self,
@@ -168,27 +189,21 @@ class DerivedBackward(Backward):
         leaves |= {path: contiguous(leaves[path]) for path in (*wanted, *given)}
         named: Named = unflatten(skeleton, leaves.values())
         require_unchanged(self._forward.name, was.is_current() and self._size(named) == was.size)
-        operator = self.operator(named, [*wanted])
         framework, apply = _framework(leaves[next(iter(given))])
-        paths = dict(zip(operator.kernel.keywords, (*wanted, *given), strict=True))
-        arrays = {keyword: leaves[path] for keyword, path in paths.items()}
-        filling = self._has_thread_for_each(was.size, [leaves[path] for path in wanted])
-        filling = filling and self.operator(named, [*wanted], fills_inputs=True)
-        fills = bool(filling) and self._compiles(filling, named | arrays, framework)
-        operator = filling if fills else operator
-        is_wide = not self._compiles(operator, named | arrays, framework)
-        if is_wide:  # only types and ranks matter to a trace
-            arrays = {key: widened(x[(slice(0),) * x.ndim]) for key, x in arrays.items()}
+        inputs, outputs = ({path: leaves[path] for path in each} for each in (wanted, given))
+        operator, paths, arrays, is_wide, fills = self._form(
+            named, was.size, inputs, outputs, framework
+        )
         # The operator makes the arrays that it writes, since it may clear an output's gradient.
         written = operator.effects(named | arrays, framework).written & paths.keys()
         key = operator, is_wide, frozenset(written)
         if key not in self._operators:
-            outputs = {
+            starts = {
                 keyword: functools.partial(_start, path, path in given, is_wide, fills)
                 for keyword, path in paths.items()
                 if keyword in written or path in wanted
             }
-            self._operators[key] = type(operator)(operator.kernel, operator.launch, outputs, None)
+            self._operators[key] = type(operator)(operator.kernel, operator.launch, starts, None)
             self._operators[key].backward_advice = "kaio derives no second derivative, so "
         making = self._operators[key]
         for keyword in (each for each in paths if each not in making.outputs):
@@ -198,8 +213,7 @@ class DerivedBackward(Backward):
 
 def _start(path: str, is_given: bool, is_wide: bool, is_filled: bool, arguments: Names) -> Any:
     """Return what the backward's array for a gradient holds at first."""
-    root = re.split(r"[.\[]", path)[0]
-    array = by_path({root: arguments[root]})[1][path]
+    array = by_path(vars(arguments))[1][path]
     if is_given:
         return copied(array) if array.dtype.itemsize >= 4 else widened(array)
     if is_filled:
@@ -209,9 +223,10 @@ def _start(path: str, is_given: bool, is_wide: bool, is_filled: bool, arguments:
 
 def _framework(array: Any) -> tuple[Framework, Any]:
     if is_tensor(array):
-        from kaio._operators._torch import _apply as torch
+        from kaio._operators._torch._apply import apply
+        from kaio._operators._torch._framework import TORCH
 
-        return torch.TORCH, torch.apply
+        return TORCH, apply
     from kaio._operators._jax import _apply as jax
 
     return jax.JAX, jax.apply

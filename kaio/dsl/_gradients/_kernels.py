@@ -216,5 +216,5 @@ def _note_accesses(code: Builder, lines: Sequence[Statement], names: dict[Any, s
         found = frozenset().union(*(behind[each] for each in reads))
         if instr.form.space == "global" and found:
             code.accesses[id(instr)] = instr, found
-        elif found and instr.form.opcode in ("mad", "selp"):
+        elif found and instr.form.opcode in ("add", "mad", "selp"):
             behind[writes[0]] = found

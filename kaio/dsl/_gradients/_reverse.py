@@ -7,6 +7,7 @@ is recovered, the trip is replayed, and it is walked back in the same way.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 import attrs
 
@@ -80,7 +81,12 @@ class Reverser:
         labels, blocks = self._labels(items, turn), [_Block(None)]
         current: _Block | None = blocks[0]
         saved = defaultdict[int, set[str]](set)
+        end = len(items) - len([*takewhile(_is_label_or_jump, reversed(items))])
         for at, item in enumerate(items):
+            if (
+                at == end and current and not any(later >= at for later in saved)
+            ):  # it can turn round right here, with no flag
+                self._walk_back(blocks.pop())
             has_steps = self._has_steps(item) or any(map(is_barrier, instrs_in([item])))
             if (has_steps or at in saved) and current is None:
                 blocks.append(current := _Block(out.code.register("pred")))
@@ -106,9 +112,12 @@ class Reverser:
         out.place(turn)
         for block in reversed(blocks):
             with out.only_if(block.flag):
-                for out.loc, step in reversed(block.steps):
-                    step()
-                self.adjoints.end_block()
+                self._walk_back(block)
+
+    def _walk_back(self, block: _Block) -> None:
+        for self.out.loc, step in reversed(block.steps):
+            step()
+        self.adjoints.end_block()
 
     def _loop(
         self, loop: Loop, needed: Slice, variables: list[ir.Variable], outer: Slice, labels: Labels
@@ -207,6 +216,10 @@ class Reverser:
                 return None
             jumps |= {jump_target(each) for each in instrs_in([item]) if each.form.opcode == "bra"}
         return None
+
+
+def _is_label_or_jump(item: Item) -> bool:
+    return type(item) is ir.Label or (type(item) is ir.Instr and item.form.opcode in ("bra", "ret"))
 
 
 def _step(reg: ir.Reg, setters: dict[ir.Reg, list[ir.Instr]]) -> tuple[str, Operand] | None:

@@ -11,10 +11,13 @@ from typing import NamedTuple
 import attrs
 
 from kaio import ir
+from kaio._types._dtypes import i64
 from kaio.dsl._gradients._dependence import Access, Dependence
 from kaio.dsl._gradients._regions import Item, instrs_in
 from kaio.dsl._gradients._twins import Twin, thread_rank, twin_addresses
 from kaio.dsl._gradients._writer import Writer, literal
+from kaio.dsl._intrinsics._threads import global_idx
+from kaio.dsl._scalar._promote import typed
 from kaio.ir._operands import Operand
 from kaio.ir._targets import WARP_SIZE
 from kaio.ir.isa import Effect
@@ -168,18 +171,10 @@ class Sums:
     def _write(self, element: _Sum, total: ir.Reg) -> None:
         out, access, twin = self._out, element.access, self._twins[element.root]
         if out.code.options.gradient and out.code.options.gradient.fills_inputs:
-            thread, block, size = (
-                out.make("b32", "mov.u32", ir.Special(f"%{name}.x"))
-                for name in ("tid", "ctaid", "ntid")
-            )
-            own = out.make(
-                "b64", "mad.wide.u32", block, size, out.make("b64", "cvt.u64.u32", thread)
-            )
-            distance = out.make("b64", "mul.lo.s64", own, access.itemsize)
+            own = out.code.once("own element", lambda: typed(global_idx.x, i64).register)
+            distance = out.make("b64", "shl.b64", own, access.itemsize.bit_length() - 1)
             with out.only_if(out.test("lt", distance, twin.nbytes, "u64")):
-                self._put(
-                    element, ir.Addr(out.make("b64", "mad.lo.s64", distance, 1, twin.own)), total
-                )
+                self._put(element, ir.Addr(out.make("b64", "add.s64", distance, twin.own)), total)
             return
         # A thread that loaded nothing has a zero, and its address may be out of bounds.
         with out.only_if(out.test("neu", total, literal(0, total.type), total.type)):

@@ -92,7 +92,9 @@ def twin_addresses(
     scales = {twins[root].scale for root in access.roots if root in twins}
     for twin in (twins[root] for root in sorted(access.roots) if root in twins):
         distance = out.make(type_, f"sub.s{bits}", place, value(twin.base))
-        own = out.make(type_, f"mad.lo.s{bits}", distance, twin.scale, value(twin.own))
+        # ptxas keeps a 64-bit multiplication by 1.
+        adding = (f"add.s{bits}", distance) if twin.scale == 1 else (f"mad.lo.s{bits}", distance, 2)
+        own = out.make(type_, *adding, value(twin.own))
         if len(access.roots) > 1:  # the array was chosen at run time
             is_in = out.test("lt", distance, twin.nbytes, f"u{bits}")
             own = own if found is None else out.choose(is_in, own, found, type_)

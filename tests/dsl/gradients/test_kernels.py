@@ -372,3 +372,14 @@ def test_a_derived_backward_under_compilers_and_maps():
     inputs = [torch.tensor(each, requires_grad=True) for each in (x[0], w)]
     found = torch.autograd.grad(op(*inputs).sum(), inputs)
     assert [each.tolist() for each in found] == [[6, 24, 54], [36]]
+
+
+def test_backward_ptx_is_of_the_form_that_runs():
+    def square(x, y):
+        if (i := kaio.global_idx.x) < len(y):
+            y[i] = x[i] * x[i]
+
+    # With a thread for each element, every gradient is stored. Else only those that aren't zero.
+    x = torch.ones(300)
+    assert "setp.neu" not in auto(square, {"y": "x"}).backward_ptx(x)
+    assert "setp.neu" in auto(square, {"y": "x"}, over=200).backward_ptx(x)
