@@ -38,14 +38,14 @@ def are_odd(place: Place, layout: Layout) -> bool:
     if type(array) is not ArrayValue or array.space != "global" or len(shape) > 2:
         return False
     itemsize, step = array.dtype.itemsize, array.steps[-1]
+    run = max(4 // itemsize, 2)  # the shortest vector that is worth having
     return bool(
         type(step) is int
         and step == 1
         and shape[-1] * itemsize >= _LEAST_ROW_BYTES
         and math.prod(shape) * itemsize <= _MOST_BYTES_PER_THREAD * layout.threads
-        and itemsize < 4
         and builder().packs(array.dtype)
-        and not Window(place, (0,) * len(shape)).takes_vectors(len(shape) - 1, 4 // itemsize, False)
+        and not Window(place, (0,) * len(shape)).takes_vectors(len(shape) - 1, run, False)
     )
 
 
