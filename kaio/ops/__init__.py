@@ -30,6 +30,7 @@ from kaio.ops._quantized._weight import QuantizedWeight
 from kaio.ops._reduce import max, sum
 from kaio.ops._rope import rope
 from kaio.ops._rows import layer_norm, rms_norm, softmax
+from kaio.ops._sample import sample
 
 __all__ = [
     "QuantizedWeight",
@@ -48,6 +49,7 @@ __all__ = [
     "quantized_qkv",
     "rms_norm",
     "rope",
+    "sample",
     "scaled_matmul",
     "silu_gate",
     "softmax",

@@ -49,6 +49,10 @@ CASES = {
         lambda n: [(n, 8), (12, 8)],
     ),
     "rope": (lambda x, t, **out: ops.rope(x, x, t, t, **out), lambda n: [(1, 2, n, 8), (n, 4)]),
+    "sample": (
+        lambda x, t, **out: ops.sample(x, temperature=t, top_k=5, top_p=0.9, seed=len(x), **out),
+        lambda n: [(n, 12), (n,)],
+    ),
     "scaled_matmul": (
         lambda a, b, by, **out: ops.scaled_matmul(a, b.T, by, 0.5, dtype=kaio.f16, **out),
         lambda n: [(n, 8, np.int8), (6, 8, np.int8), (n, 1)],
@@ -165,7 +169,8 @@ def test_under_jit(name, jax_device):
     expected = several(call(*arrays(name, 5, np.asarray)))
     made = several(jax.jit(call)(*arrays(name, 5, jax.numpy.asarray)))
     for each, wanted in zip(made, expected, strict=True):
-        np.testing.assert_array_equal(np.asarray(each), wanted, strict=True)
+        narrowed = wanted.astype(jax.dtypes.canonicalize_dtype(wanted.dtype))
+        np.testing.assert_array_equal(np.asarray(each), narrowed, strict=True)
 
 
 @pytest.mark.parametrize("compiles", [False, True])
