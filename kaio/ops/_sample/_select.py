@@ -81,7 +81,7 @@ class Selection:
         return self._logit(self._kth_least(lambda count: count(key), k, bits, self._key_type)[0])
 
     def cut(self, floor: Any, k: Any) -> Cut:
-        """Return the cut after the first `k` tokens, or after all with a logit of `floor` or more."""
+        """Return the cut after the first `k` tokens, or after all that reach `floor`."""
         share = self._share
 
         def logits(count: Any) -> None:
