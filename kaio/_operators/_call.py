@@ -66,6 +66,7 @@ class Call:
         self.values: list[Any] = []
         self.arguments = tuple([self._add(*each) for each in enumerate(given.values())])
         self.pairs: list[Pair] = []
+        self._updated: list[int] = []
 
     def _add(self, slot: int, value: Any) -> Argument:
         array = self._described.get(slot)
@@ -79,6 +80,13 @@ class Call:
             slot, array.dtype, array.shape, array.strides, array.address % VECTOR_BYTES == 0
         )
 
+    def add_updates(self, names: Collection[str]) -> None:
+        """Check the arguments that the op writes in place."""
+        self._updated = [slot for slot, each in self._described.items() if each.path in names]
+        paths = [each.path for each in self._described.values()]
+        for slot in self._updated:
+            self._check_out(slot, self._described[slot], paths, len(self.arguments))
+
     def add_outputs(
         self, results: Sequence[Result], no_overlap: Collection[str]
     ) -> tuple[View, ...]:
@@ -87,7 +95,7 @@ class Call:
         for position, result in enumerate(results):
             slot, out = len(self.values), self._outs[position] if self._outs else None
             if out is not None:
-                self._check_out(slot, out, no_overlap)
+                self._check_out(slot, out, no_overlap, slot)
             if out is not None and out.host is None:
                 views.append(self._add(slot, out.value))
             else:
@@ -95,15 +103,19 @@ class Call:
                 views.append(View.dense(slot, *result))
         return tuple(views)
 
-    def _check_out(self, slot: int, out: ArrayDescriptor, no_overlap: Collection[str]) -> None:
+    def _check_out(
+        self, slot: int, out: ArrayDescriptor, no_overlap: Collection[str], end: int
+    ) -> None:
+        """Check an array that is written, also against the others in the slots before `end`."""
         what = f"argument {out.path!r}"
         if out.read_only:
-            raise ArgumentError(f"{what} is read-only: pass a writable array, or none")
+            advice = ", or none" * (slot not in self._updated)
+            raise ArgumentError(f"{what} is read-only: pass a writable array{advice}")
         if may_overlap_itself(out.dtype.itemsize, out.shape, _footprint(out).strides):
             raise ArgumentError(f"the elements of {what} overlap each other: pass a copy")
         for position, each in self._described.items():
-            if position >= slot:
-                break
+            if position >= end or position == slot:
+                continue
             is_alike = each.path not in no_overlap and each not in self._outs and _alike(out, each)
             if _overlap(out, each) and not (is_alike and _start(out) == _start(each)):
                 raise ArgumentError(
@@ -118,6 +130,9 @@ class Call:
     def finish(self) -> list[Any]:
         """Return the outputs, as the kind of array that the op was given."""
         made = self.values[len(self.arguments) :]
+        for slot in self._updated:
+            if (host := self._described[slot].host) is not None:
+                self.values[slot].copy_to(host)
         if not self._outs:
             return [self._converted(each) if isinstance(each, Buffer) else each for each in made]
         for array, out in zip(made, self._outs, strict=True):

@@ -48,6 +48,9 @@ class PlannedOperator(Operator):
     The arguments in `arrays` must be arrays, and others may be numbers or None as well. An output
     may be the very same array as any argument that is not in `no_overlap`. Under `torch.autocast`,
     the arguments in `autocast` are converted first.
+
+    The launches may write parts of the arguments in `updates`, which must overlap no other. Under
+    JAX a new array for each of them follows the outputs.
     """
 
     def __init__(
@@ -61,10 +64,11 @@ class PlannedOperator(Operator):
         *,
         splitting: Splitting | None = None,
         autocast: Collection[str] = (),
+        updates: Collection[str] = (),
     ) -> None:
         super().__init__(name, backward)
         self.results, self._add_launches = results, plan
-        self._arrays, self._no_overlap = arrays, no_overlap
+        self._arrays, self._no_overlap, self._updates = arrays, no_overlap, updates
         self.splitting, self._autocast = splitting or Splitting({}), autocast
         #: The fingerprint function for each class of argument that has run directly. Tracers never
         #: do, so they always miss the cache.
@@ -110,14 +114,19 @@ class PlannedOperator(Operator):
             values += outs
         else:
             bump_versions([*filter(is_tensor, outs)])
+        if self._updates:
+            self._report_updates(arguments)
         known.run(values, model)
         return outs[0] if len(outs) == 1 else outs
+
+    def _report_updates(self, arguments: Named) -> None:
+        bump_versions([arguments[name] for name in self._updates if is_tensor(arguments[name])])
 
     def _check_and_run(
         self, arguments: Named, outs: tuple[Any, ...], options: Options, key: Hashable
     ) -> Sequence[Any]:
         values = [*arguments.values(), *outs]
-        if apply := framework_for(values):
+        if apply := framework_for(values, [arguments[name] for name in self._updates]):
             if outs and (is_traced_by_jax(values) or is_spread_by_jax(values)):
                 raise ArgumentError(
                     f"{self.name}: JAX's arrays can't be written into, so leave out 'out'"
@@ -129,11 +138,13 @@ class PlannedOperator(Operator):
         try:
             call = Call(arguments, outs, self._arrays)
             results = self.results(call.arguments, *options)
+            call.add_updates(self._updates)
             outputs = call.add_outputs(results, self._no_overlap)
             plan = self._plan(call.device, call.arguments, outputs, options)
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}") from error.__cause__
         bump_versions([*filter(is_tensor, outs)])
+        self._report_updates(arguments)
         run = plan.runner(call.model)
         run(list(call.values), call.model)
         for value in values:
@@ -168,7 +179,8 @@ class PlannedOperator(Operator):
         return Number(slot, number) if number else None
 
     def effects(self, named: Named, framework: Framework) -> Effects:
-        return Effects(frozenset(filter(_is_out, named)), overwrites=True)
+        written = frozenset([*filter(_is_out, named), *self._updates])
+        return Effects(written, overwrites=not self._updates)
 
     def run(self, named: Named, options: Options) -> None:
         self(*_split(named), *options)
@@ -177,7 +189,7 @@ class PlannedOperator(Operator):
         self, device: Device, given: tuple[Argument, ...], outputs: tuple[View, ...], options: Any
     ) -> Plan:
         plan = Plan(device, (*given, *outputs))
-        if not all(0 in output.shape for output in outputs):
+        if self._updates or not all(0 in output.shape for output in outputs):
             self._add_launches(plan, given, outputs, *options)
         return plan
 

@@ -28,9 +28,18 @@ def is_spread_by_jax(values: list[Any]) -> bool:
     return len(gpus) > 1 or any(len(each) > 1 for each in places)
 
 
-def framework_for(values: list[Any]) -> Callable[..., Sequence[Any]] | None:
-    """Return the `apply` function of the framework that must handle this call, or None."""
-    if is_traced_by_jax(values) or is_spread_by_jax(values):
+def _any_of_jax(values: Sequence[Any]) -> bool:
+    return is_imported("jax") and any(isinstance(x, imported.jax.Array) for x in values)
+
+
+def framework_for(
+    values: list[Any], updated: Sequence[Any] = ()
+) -> Callable[..., Sequence[Any]] | None:
+    """Return the `apply` function of the framework that must handle this call, or None.
+
+    The call writes the arrays in `updated`, which JAX must copy if they are its own.
+    """
+    if is_traced_by_jax(values) or is_spread_by_jax(values) or (updated and _any_of_jax(updated)):
         from kaio._operators._jax._apply import apply
 
         return apply

@@ -7,8 +7,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 import kaio
-from kaio import i64
+from kaio import i64, u64
 from kaio._operators._backward import Backward
 from kaio._operators._options import as_flag
 from kaio._operators._plan import Plan
@@ -22,6 +24,9 @@ from kaio.ops._typing import AnyArray, ArrayT
 
 _THREADS = 128
 _TABLES = "cos", "sin"
+_CACHE = "cache[0]", "cache[1]"
+#: With a cache, the position of a token that is only padding.
+_PADDING = -1
 
 
 def rope(
@@ -33,6 +38,8 @@ def rope(
     v: AnyArray[ArrayT] | None = None,
     positions: Any = None,
     interleaved: bool = False,
+    cache: tuple[AnyArray[ArrayT], AnyArray[ArrayT]] | None = None,
+    pages: Any = None,
     out: tuple[AnyArray[ArrayT], ...] | None = None,
 ) -> tuple[ArrayT, ...]:
     """Apply rotary position embeddings to queries and keys, in one launch.
@@ -49,16 +56,28 @@ def rope(
         v: Values like `k`, which are copied as a third result, so that `out` can fill a cache.
         positions: Each token's row of `cos` and `sin`, as integers that broadcast to
             `[batch, tokens]`, or `None` to count from 0. A position with no row gives NaN.
+            With a cache, -1 marks padding, which is not stored and whose query becomes zeros.
         interleaved: Whether pair `i` is the elements `2 * i` and `2 * i + 1`. Otherwise it is `i`
             and `pairs + i`.
-        out: A tuple of arrays for the results. They must not overlap the inputs.
+        cache: The arrays of keys and of values, each `[batch, heads, length, dim]`. The turned `k`
+            and `v` are stored there, at the tokens' positions. There is then no gradient.
+        pages: A page table of integers, `[batch, most pages]`. The arrays of `cache` are then
+            `[page, heads, size, dim]`, and position `p` is row `p % size` of the page
+            `pages[batch, p // size]`.
+        out: A tuple of arrays for the results, or with a cache for the first alone. They must not
+            overlap the inputs.
 
     Returns:
-        A tuple of the turned `q` and `k`, and then `v` if it was given.
+        A tuple of the turned `q` and `k`, and then `v` if it was given. With a cache, it has the
+        turned `q` and the cache's two arrays. Those are the ones given, except in JAX.
 
     Raises:
         ArgumentError: If a shape or dtype is not as above, `positions` is a NumPy array with a
-            position that has no row, or `out` doesn't match the results or overlaps an input.
+            position that has no row, or `out` doesn't match the results, or it or the cache
+            overlaps an input.
+        KernelError: On the simulator and in checked mode, if a position is outside the cache or the
+            tables, or a page that is needed doesn't exist. Otherwise such a token is not stored,
+            and its query becomes NaN.
 
     Examples:
         >>> import numpy as np
@@ -71,9 +90,26 @@ def rope(
     """
     interleaved = as_flag("rope", "interleaved", interleaved)
     if positions is not None and len(getattr(cos, "shape", ())):
-        check_indices("rope", "positions", positions, cos.shape[0])
+        used = positions[positions != _PADDING] if _is_padded(positions, cache) else positions
+        check_indices("rope", "positions", used, cos.shape[0])
+    if cache is not None:
+        if not isinstance(cache, tuple | list) or len(cache) != 2 or v is None:
+            raise kaio.ArgumentError(
+                "rope: argument 'cache' must be a pair of arrays, for the keys and the values, and "
+                "needs v=..."
+            )
+        given = {"q": q, "k": k, "v": v, "cos": cos, "sin": sin, "positions": positions}
+        given |= {_CACHE[0]: cache[0], _CACHE[1]: cache[1], "pages": pages}
+        made = ROPE_INTO_CACHE(given, out, interleaved)
+        return made if type(made) is tuple else (made, *cache)
+    if pages is not None:
+        raise kaio.ArgumentError("rope: argument 'pages' needs cache=(keys, values)")
     arrays = {"q": q, "k": k} if v is None else {"q": q, "k": k, "v": v}
     return _rotate(arrays, cos, sin, positions, out, interleaved, False)
+
+
+def _is_padded(positions: Any, cache: Any) -> bool:
+    return cache is not None and isinstance(positions, np.ndarray)
 
 
 def _rotate(arrays: dict[str, Any], cos: Any, sin: Any, positions: Any, *rest: Any) -> Any:
@@ -129,11 +165,74 @@ def _check_positions(positions: Any, batch: int, tokens: int, rows: int) -> None
         )
 
 
+def _results_with_cache(arguments: tuple[Any, ...], interleaved: bool) -> list[Result]:
+    *usual, keys, values, pages = arguments
+    results, k, positions = _results(tuple(usual), interleaved, False), usual[1], usual[-1]
+    batch, heads, tokens, dim = k.shape
+    if pages is not None:
+        if type(pages) is Number or len(pages.shape) != 2 or pages.shape[0] != batch:
+            raise kaio.ArgumentError(
+                f"argument 'pages' must be an array of the shape ({batch}, most pages)"
+                + ("" if type(pages) is Number else f", but has {pages.shape}")
+            )
+        check_integers("pages", pages)
+    fits = len(keys.shape) == 4 and keys.shape[1::2] == (heads, dim)
+    if keys.dtype is not k.dtype or not fits or (pages is None and keys.shape[0] != batch):
+        first, third = (batch, "length") if pages is None else ("page", "size")
+        raise kaio.ArgumentError(
+            f"argument 'cache[0]' must be of {k.dtype} with the shape ({first}, {heads}, {third}, "
+            f"{dim}), to match 'k', but is of {keys.dtype} with {keys.shape}"
+        )
+    if values.dtype is not keys.dtype or values.shape != keys.shape:
+        raise kaio.ArgumentError(
+            f"argument 'cache[1]' must be of {keys.dtype} with the shape {keys.shape}, as "
+            f"'cache[0]' is, but is of {values.dtype} with {values.shape}"
+        )
+    room = keys.shape[2] * (1 if pages is None else pages.shape[1])
+    if positions is None and room < tokens:
+        raise kaio.ArgumentError(f"the cache has {room} positions, for {tokens} tokens")
+    return results[:1]
+
+
+def _place_in_cache(keys: Any, pages: Any, size: int, cos: Any, batch: Any, position: Any) -> Any:
+    """Return a token's page and row. The page is -1 if it has none.
+
+    A bad number indexes an array for nothing but the bounds check, which only checked code has. It
+    is unsigned there, since a negative index would count from the end.
+    """
+    page, row = i64(-1), i64(0)
+    if position == _PADDING:
+        pass
+    elif not 0 <= position < len(cos):
+        _ = cos[u64(position)]
+    elif pages is None:
+        if position < keys.shape[2]:
+            page, row = batch, position
+        else:
+            _ = keys[batch, :, position]
+    elif position >= pages.shape[1] * size:
+        _ = pages[:, position // max(size, 1)]
+    elif 0 <= (number := i64(pages[batch, position // max(size, 1)])) < len(keys):
+        page, row = number, position % max(size, 1)
+    else:
+        _ = keys[u64(number)]
+    return page, row
+
+
 @functools.cache
-def _kernel(width: int, interleaved: bool, is_inverse: bool) -> Any:
+def _kernel(width: int, interleaved: bool, is_inverse: bool, page_size: int | None = None) -> Any:
+    """With a `page_size`, the last two targets are a cache. It is 0 for one that has no pages."""
+
     @kaio.kernel(block=_THREADS, any_size=True)
     def rotate(
-        sources: Any, targets: Any, cos: Any, sin: Any, positions: Any, inner: Any, count: i64
+        sources: Any,
+        targets: Any,
+        cos: Any,
+        sin: Any,
+        positions: Any,
+        pages: Any,
+        inner: Any,
+        count: i64,
     ) -> None:
         """A thread takes two runs of `width` elements of one head. A token's heads are together."""
         if kaio.global_idx.x >= count:
@@ -142,15 +241,26 @@ def _kernel(width: int, interleaved: bool, is_inverse: bool) -> Any:
         dtype, pairs, dim = working_type(sources[0].dtype), cos.shape[1], sources[0].shape[3]
         heads, key_heads = sources[0].shape[1], sources[1].shape[1]
         pair, turns = unit * width, head < heads + key_heads
+        first, second = 2 * pair, 2 * pair + width
+        page, row = batch, token
+        if page_size is not None:
+            position = token if positions is None else i64(positions[batch, token])
+            page, row = _place_in_cache(targets[1], pages, page_size, cos, batch, position)
+            if page < 0:
+                if head < heads:
+                    filler = [dtype(0 if position == _PADDING else math.nan)] * width
+                    targets[0][batch, head, token].store(first, filler)
+                    if second < dim:
+                        targets[0][batch, head, token].store(second, filler)
+                return
         if head < heads:
             source, target = sources[0][batch, head, token], targets[0][batch, head, token]
         elif len(sources) == 2 or turns:
-            at = batch, head - heads, token
-            source, target = sources[1][at], targets[1][at]
+            head -= heads
+            source, target = sources[1][batch, head, token], targets[1][page, head, row]
         else:
-            at = batch, head - heads - key_heads, token
-            source, target = sources[2][at], targets[2][at]
-        first, second = 2 * pair, 2 * pair + width
+            head -= heads + key_heads
+            source, target = sources[2][batch, head, token], targets[2][page, head, row]
         if not (turns and pair < pairs):
             target.store(first, source.load(first, width))
             if second < dim:
@@ -159,7 +269,8 @@ def _kernel(width: int, interleaved: bool, is_inverse: bool) -> Any:
         if not interleaved:
             first, second = pair, pairs // width * width + pair
         values = [dtype(x) for x in (*source.load(first, width), *source.load(second, width))]
-        position = token if positions is None else i64(positions[batch, token])
+        if page_size is None:
+            position = token if positions is None else i64(positions[batch, token])
         cs = ss = [dtype(math.nan)] * width
         if positions is None or 0 <= position < len(cos):
             cs, ss = ([dtype(x) for x in t.load((position, pair), width)] for t in (cos, sin))
@@ -174,7 +285,11 @@ def _kernel(width: int, interleaved: bool, is_inverse: bool) -> Any:
 
 
 def _plan(
-    plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View, ...], *options: bool
+    plan: Plan,
+    arguments: tuple[Any, ...],
+    outputs: tuple[View, ...],
+    *options: Any,
+    pages: View | None = None,
 ) -> None:
     *arrays, cos, sin, positions = arguments
     sources, targets = (tuple(each.tidied() for each in group) for group in (arrays, outputs))
@@ -184,7 +299,16 @@ def _plan(
     shape = batch, tokens, heads, kaio.cdiv(dim, 2 * width)
     tables = cos.tidied(), sin.tidied(), positions and positions.broadcast_to((batch, tokens))
     grid, walk = kaio.cdiv(math.prod(shape), _THREADS), (divisors(shape), math.prod(shape))
-    plan.launch(_kernel(width, *options), grid, sources, targets, *tables, *walk)
+    plan.launch(_kernel(width, *options), grid, sources, targets, *tables, pages, *walk)
+
+
+def _plan_with_cache(
+    plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View, ...], interleaved: bool
+) -> None:
+    *usual, keys, values, pages = arguments
+    if not all(0 in each.shape for each in usual[:2]):
+        options = interleaved, False, 0 if pages is None else keys.shape[2]
+        _plan(plan, tuple(usual), (*outputs, keys, values), *options, pages=pages)
 
 
 def _backward(
@@ -242,3 +366,11 @@ def _op(inputs: str, function: Any) -> PlannedOperator:
 
 
 ROPE, ROPE_WITH_VALUES = _op("qk", _backward), _op("qkv", _backward_with_values)
+ROPE_INTO_CACHE = PlannedOperator(
+    "rope with a cache",
+    _results_with_cache,
+    _plan_with_cache,
+    (*"qkv", *_TABLES, *_CACHE),
+    (*"qkv", *_TABLES, *_CACHE, "positions", "pages"),
+    updates=_CACHE,
+)
