@@ -95,3 +95,9 @@ def depends_on(function: Callable[[dict[str, Any]], Any], arrays: dict[str, Any]
 def copied(array: Any) -> Any:
     """JAX copies an array by itself if a kernel writes one that is still needed."""
     return array.clone() if is_tensor(array) else array
+
+
+def positions_along(array: Any) -> Any:
+    """Return `arange(len(array))`, on the array's device."""
+    place = {"device": array.device} if is_tensor(array) else {}
+    return namespace(array).arange(array.shape[0], **place)

@@ -21,6 +21,7 @@ All ops follow the same rules:
 from kaio.ops._activations import gelu, silu_gate
 from kaio.ops._attention import attention
 from kaio.ops._cumsum import cumsum
+from kaio.ops._grouped import grouped_matmul
 from kaio.ops._losses import cross_entropy, linear_cross_entropy
 from kaio.ops._matmul import matmul
 from kaio.ops._matmul._scaled import scaled_matmul
@@ -39,6 +40,7 @@ __all__ = [
     "cumsum",
     "dequantize",
     "gelu",
+    "grouped_matmul",
     "layer_norm",
     "linear_cross_entropy",
     "matmul",

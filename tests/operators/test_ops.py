@@ -33,6 +33,12 @@ CASES = {
         ),
         lambda n: [(n, 8), (6, 8), (6,)],
     ),
+    "grouped_matmul": (
+        lambda x, w, **out: ops.grouped_matmul(
+            x, w.swapaxes(1, 2), (x[:3, 0] > 0).cumsum(0), rows=x[:, :2].argmax(1), **out
+        ),
+        lambda n: [(n, 8), (2, 6, 8)],
+    ),
     "attention": (
         lambda q, k, **out: ops.attention(q, k, k, True, 1 / k.shape[2], **out),
         lambda n: [(1, 4, n, 8), (1, 2, n + 2, 8)],

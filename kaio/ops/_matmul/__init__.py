@@ -74,24 +74,33 @@ def matmul(
         >>> kaio.ops.matmul(a, a, epilogue=bias_and_relu, operands=(bias,)).tolist()
         [[0.0, 11.0], [5.0, 23.0]]
     """
-    if not isinstance(operands, tuple | list):
-        raise kaio.ArgumentError("matmul: operands must be a tuple, as in operands=(bias,)")
-    if epilogue is None and operands:
-        raise kaio.ArgumentError("matmul: operands are for an epilogue, and none was given")
-    if epilogue is not None and not callable(epilogue):
-        raise kaio.ArgumentError(f"matmul: epilogue must be a function, not {epilogue!r}")
     arguments, tf32 = {"a": a, "b": b}, as_flag("matmul", "tf32", tf32)
-    if epilogue is None:
+    if epilogue is None and type(operands) is tuple and not operands:
         return MATMUL(arguments, out, None, tf32, dtype, _AS_GIVEN)
+    return with_epilogue(MATMUL, arguments, out, epilogue, operands, tf32, dtype, _AS_GIVEN)
+
+
+def with_epilogue(
+    op: PlannedOperator, arguments: Any, out: Any, epilogue: Any, operands: Any, *options: Any
+) -> Any:
+    """Call an op that takes an epilogue as its first option, and its operands as last arguments."""
+    if not isinstance(operands, tuple | list):
+        raise kaio.ArgumentError(f"{op.name}: operands must be a tuple, as in operands=(bias,)")
+    if epilogue is None and operands:
+        raise kaio.ArgumentError(f"{op.name}: operands are for an epilogue, and none was given")
+    if epilogue is None:
+        return op(arguments, out, None, *options)
+    if not callable(epilogue):
+        raise kaio.ArgumentError(f"{op.name}: epilogue must be a function, not {epilogue!r}")
     arguments |= {f"operands[{n}]": each for n, each in enumerate(operands)}
     try:
-        return MATMUL(arguments, out, first_like(epilogue), tf32, dtype, _AS_GIVEN)
+        return op(arguments, out, first_like(epilogue), *options)
     except kaio.ArgumentError as error:
         # A number's range is checked at launch, where the kernel calls the operands `extras`.
         # Report the error under the name that the caller used.
         _, found, rest = str(error).partition("argument 'extras[")
         if found:
-            raise kaio.ArgumentError(f"matmul: argument 'operands[{rest}") from None
+            raise kaio.ArgumentError(f"{op.name}: argument 'operands[{rest}") from None
         raise
 
 
@@ -103,18 +112,22 @@ def _results(
     arguments: tuple[Any, ...], epilogue: Any, tf32: bool, dtype: Any, transposed: Transposed
 ) -> list[Result]:
     (a, b), operands = _factors(arguments, transposed), arguments[2:]
-    if None in operands:
-        raise kaio.ArgumentError(
-            f"argument 'operands[{operands.index(None)}]' must be an array or a number, not None"
-        )
-    if epilogue is not None:
-        _check_arity(epilogue, len(operands))
+    check_epilogue(epilogue, operands)
     check_dtypes(a, b)
     result = a.dtype if dtype is None else named_type(dtype)
     if result is not a.dtype and not (result is f32 and a.dtype.bits == 16):
         allowed = f"{a.dtype} or f32" if a.dtype.bits == 16 else a.dtype
         raise kaio.ArgumentError(f"dtype must be {allowed} for inputs of {a.dtype}, not {dtype!r}")
     return [Result(result, result_shape(a, b, *(x for x in operands if type(x) is View)))]
+
+
+def check_epilogue(epilogue: Callable[..., Any] | None, operands: tuple[Any, ...]) -> None:
+    if None in operands:
+        raise kaio.ArgumentError(
+            f"argument 'operands[{operands.index(None)}]' must be an array or a number, not None"
+        )
+    if epilogue is not None:
+        _check_arity(epilogue, len(operands))
 
 
 def _check_arity(epilogue: Callable[..., Any], operands: int) -> None:

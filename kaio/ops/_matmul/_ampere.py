@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import kaio
 from kaio import f32, i64
-from kaio.ops._matmul._work import Form, Tiles, finish_fragment, sum_type
+from kaio.ops._matmul._groups import tiles_for
+from kaio.ops._matmul._work import Form, finish_fragment, sum_type
 
 #: The K of one `mma.sync`, in bytes.
 _SLICE_BYTES = 32
@@ -33,7 +34,11 @@ def kernel(config: Config, form: Form) -> Any:
     @kaio.kernel(block=down * across * kaio.warp.size, min_blocks=min_blocks, any_size=True)
     def matmul_ampere(a: Any, b: Any, out: Any, extras: Any) -> None:
         depth, thin = row_bytes // a.itemsize, _SLICE_BYTES // a.itemsize
-        place = Tiles(form, a, out, (rows, columns, depth), band=8)[kaio.block_idx.x]
+        work, extras = tiles_for(form, a, out, extras, (rows, columns, depth), band=8)
+        if form.grouped == "rows" and kaio.block_idx.x >= work.count:
+            return
+        place = work[kaio.block_idx.x]
+        a, b, out = work.arrays(place, a, b, out)
         a_tiles = kaio.tile(a.dtype, (stages, *form.stored(0, rows, depth)))
         b_tiles = kaio.tile(b.dtype, (stages, *form.stored(1, columns, depth)))
         top, left = kaio.warp.index() // across * high, kaio.warp.index() % across * wide
@@ -78,7 +83,7 @@ def kernel(config: Config, form: Form) -> Any:
                 sums = earlier.map(operator.add, sums)
 
         at = place.row + top, place.column + left
-        result = finish_fragment(form, sums, extras, place.batch, *at).astype(out.dtype)
+        result = finish_fragment(form, sums, extras, place, *at).astype(out.dtype)
         room = max(a_tiles, b_tiles, key=lambda tiles: tiles.nbytes)
         if direct or rows * columns * out.itemsize > room.nbytes:
             result.store(out, (*place.matrix, *at))

@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import kaio
 from kaio import f32, i32
-from kaio.ops._matmul._work import Form, Place, Tiles, finish_fragment, sum_type
+from kaio.ops._matmul._groups import tiles_for
+from kaio.ops._matmul._work import Form, Place, finish_fragment, sum_type
 
 WARPGROUP = 128
 #: The K of one pipeline stage, and the width of an output buffer, in bytes.
@@ -51,14 +52,7 @@ class Block:
     """A block's shared memory, and the code of its producer and its consumers."""
 
     def __init__(self, config: Config, form: Form, a: Any, b: Any, out: Any, extras: Any) -> None:
-        self.config, self.form, self.a, self.b, self.out, self.extras = (
-            config,
-            form,
-            a,
-            b,
-            out,
-            extras,
-        )
+        self.config, self.form, self.a, self.b, self.out = config, form, a, b, out
         self.depth = ROW_BYTES // a.itemsize
         a_tiles = kaio.tile(a.dtype, (config.stages, *form.stored(0, config.rows, self.depth)))
         b_tiles = kaio.tile(b.dtype, (config.stages, *form.stored(1, config.columns, self.depth)))
@@ -74,32 +68,37 @@ class Block:
         if config.alternates:
             turns = kaio.mbarrier(WARPGROUP, count=2)
             self.turns = turns
-        shape = config.rows * config.cluster, config.columns, self.depth
-        self.tiles = Tiles(form, a, out, shape, _BAND_ROWS // shape[0])
-        self.first, self.rank = divmod(kaio.block_idx.x, config.cluster)
+        #: The steps of a tile that come before the loop over the others.
+        self.early = self.count if config.defers else 1
+        shape = config.rows, config.columns, self.depth
+        band = _BAND_ROWS // (config.rows * config.cluster)
+        self.tiles, self.extras = tiles_for(
+            form, a, out, extras, shape, band, config.cluster, least_steps=self.early
+        )
+        self.first = kaio.block_idx.x // config.cluster
         self.stride = kaio.grid_dim.x // config.cluster
 
     def place(self, number: Any, below: Any = 0) -> Place:
         place = self.tiles[number]
-        row = i32(place.row) + self.rank * self.config.rows + below
-        return Place(place.batch, place.matrix, row, i32(place.column), *place[-2:])
+        return place._replace(row=i32(place.row) + below, column=i32(place.column))
 
     def produce(self) -> None:
-        config, form, ring = self.config, self.form, self.ring
+        config, ring = self.config, self.ring
         a_way, b_way = (
             dict[str, Any](tf32=self.a.dtype is f32, evict="first" if streams else "normal")
             for streams in config.streams
         )
-        b_way["multicast"] = config.cluster > 1
         for number in range(self.first, self.tiles.count, self.stride):
             place = self.place(number)
             for step in kaio.range(place.steps, unroll=False):
-                k = (place.first_step + i32(step)) * self.depth
+                a_at, b_at = self.tiles.corners(place, step)
                 stage = ring.acquire(self.a_tiles[0].nbytes + self.b_tiles[0].nbytes)
-                at = *place.batch, *form.stored(0, place.row, k)
-                kaio.tma.load(self.a_tiles[stage], self.a, at, ring.full[stage], **a_way)
-                at = *place.batch, *form.stored(1, place.column, k)
-                kaio.tma.load(self.b_tiles[stage], self.b, at, ring.full[stage], **b_way)
+                b_tile, full = self.b_tiles[stage], ring.full[stage]
+                kaio.tma.load(self.a_tiles[stage], self.a, a_at, full, **a_way)
+                if config.cluster > 1 and place.shares_b:
+                    kaio.tma.load(b_tile, self.b, b_at, full, multicast=True, **b_way)
+                else:
+                    kaio.tma.load(b_tile, self.b, b_at, full, **b_way)
         if config.cluster > 1:
             ring.drain()
 
@@ -143,15 +142,15 @@ class Block:
         ]
 
     def finished(self, piece: Any, place: Place, number: Any) -> Any:
-        done = finish_fragment(
-            self.form, piece, self.extras, place.batch, *self.corner(place, number)
-        )
+        done = finish_fragment(self.form, piece, self.extras, place, *self.corner(place, number))
         return done.astype(self.out.dtype)
 
     def write(self, piece: Any, consumer: Any, place: Place, number: Any) -> None:
         output, at = self.config.output, (*place.matrix, *self.corner(place, number))
+        is_ragged = self.form.grouped == "rows"
+        out = self.tiles.rows_of(place) if is_ragged else self.out
         if output == "direct":
-            piece.store(self.out, at)
+            piece.store(out, at)
             return
         buffer, is_leader = self.buffers[consumer, number % BUFFERS], kaio.warpgroup.elect()
         # After an odd number of pieces, the next tile starts with the buffer that was used last.
@@ -167,8 +166,11 @@ class Block:
         if output == "tma":
             kaio.tma.fence()
         kaio.warpgroup.barrier()
-        if output == "threads":
-            buffer.copy_to(self.out, at, threads=WARPGROUP)
+        # TMA stops only at the array's end, so threads store a piece that passes its group's.
+        if output == "threads" or (is_ragged and at[0] + BUFFER_ROWS > place.stop):
+            buffer.copy_to(out, at, threads=WARPGROUP)
+            if output == "tma" and is_leader:  # the next piece counts on a store for this one
+                kaio.tma.wait_stores()
         elif is_leader:
             kaio.tma.store(self.out, at, buffer)
 
@@ -185,17 +187,16 @@ class Block:
         held = self.pieces(kaio.mma.fragment(self.out.dtype, shape, warps=4))
         for number in range(first, self.tiles.count, stride):
             if config.alternates and number != self.first:
-                self.ring.skip(self.tiles.steps)
+                self.ring.skip(self.tiles.steps_of(number - self.stride))
                 self.turns[consumer].wait(turn)
                 turn += 1
-            early = self.count if config.defers else 1
             pieces = self.pieces(kaio.mma.fragment(f32, shape, warps=4)) if promotes else []
-            for step in kaio.unroll(range(early)):
+            for step in kaio.unroll(range(self.early)):
                 self.step(sums, pieces, top, step == 0)
                 if config.defers and number != first:
                     self.write(held[step], consumer, place, step)
             place = self.place(number, top)
-            for _ in kaio.range(early, place.steps, unroll=False):
+            for _ in kaio.range(self.early, place.steps, unroll=False):
                 self.step(sums, pieces, top, False)
             if config.alternates:
                 self.turns[1 - consumer].arrive()
@@ -211,8 +212,10 @@ class Block:
             else:
                 for n, piece in enumerate(pieces):
                     self.write(self.finished(piece, place, n), consumer, place, n)
-        for n in kaio.unroll(range(self.count if config.defers else 0)):
-            self.write(held[n], consumer, place, n)
+        # Only with groups of rows may the grid have a block with no tile.
+        if config.defers and (self.form.grouped != "rows" or first < self.tiles.count):
+            for n in kaio.unroll(range(self.count)):
+                self.write(held[n], consumer, place, n)
         if config.output == "tma" and kaio.warpgroup.elect():
             kaio.tma.wait_stores()
 

@@ -24,16 +24,12 @@ def add_launches(
     """Add the launches of a product. `fast` turns off the promotion of fp8 sums to f32."""
     path = path_for(plan.info, product, tf32)
     product = orient(path, product)
-    (a, a_k_last), (b, b_k_last) = (_operand(plan, path, each) for each in product[:2])
+    (a, a_k_last), (b, b_k_last) = (readable(plan, path, each) for each in product[:2])
     a, b, out = a.tidied(), b.tidied(), product.out.tidied()
     product = product._replace(a=product.a._replace(dtype=a.dtype))  # it may have been widened
-    varies = tuple(
-        (x.strides[-2] != 0, x.strides[-1] != 0) if type(x) is View else None
-        for x in product.extras
-    )
+    extras, varies = epilogue_operands(product)
     promotes = is_fp8(a.dtype) and path != "plain" and not fast
     form = Form((a_k_last, b_k_last), False, epilogue, varies, promotes)
-    extras = tuple(_unbroadcast(x) if type(x) is View else x for x in product.extras)
     choice = choose(plan.info, path, product, form)
     if choice.parts == 1:
         return plan.launch(choice.kernel(form), choice.grid, a, b, out, extras)
@@ -44,13 +40,22 @@ def add_launches(
     plan.launch(_passes.add_parts(form), grid, parts, out, extras)
 
 
+def epilogue_operands(product: Product) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Return the epilogue's operands as a kernel takes them, and `Form.varies`."""
+    varies = tuple(
+        (x.strides[-2] != 0, x.strides[-1] != 0) if type(x) is View else None
+        for x in product.extras
+    )
+    return tuple(_unbroadcast(x) if type(x) is View else x for x in product.extras), varies
+
+
 def _unbroadcast(view: View) -> View:
     """Shrink each of the last two axes to size 1 if it is broadcast."""
     *batch, rows, columns = view.axes()
     return view.with_axes([*batch, *((n, s) if s else (1, 0) for n, s in (rows, columns))])
 
 
-def _operand(plan: Plan, path: Path, view: View) -> tuple[View, bool]:
+def readable(plan: Plan, path: Path, view: View) -> tuple[View, bool]:
     """Return an operand with its axes as the kernel is to read them, and whether K is last."""
     (outer, outer_step), (inner, inner_step) = view.axes()[-2:]
     if 1 in (outer, inner) and view.has_aligned_rows != view.T.has_aligned_rows:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import kaio
 from kaio import i32, i64, u64
-from kaio.ops._matmul._work import Form, Tiles, finish_element, sum_type
+from kaio.ops._matmul._groups import tiles_for
+from kaio.ops._matmul._work import Form, finish_element, sum_type
 
 #: The elements in one vector load. A thread's rows and columns come in groups of this many.
 RUN = 4
@@ -64,7 +65,11 @@ def kernel(config: Config, form: Form) -> Any:
     @kaio.kernel(block=config.threads, min_blocks=min_blocks, any_size=True)
     def matmul_plain(a: Any, b: Any, out: Any, extras: Any) -> None:
         dtype = sum_type(a.dtype)
-        place = Tiles(form, a, out, (rows, columns, depth), band=8)[kaio.block_idx.x]
+        work, extras = tiles_for(form, a, out, extras, (rows, columns, depth), band=8)
+        if form.grouped == "rows" and kaio.block_idx.x >= work.count:
+            return
+        place = work[kaio.block_idx.x]
+        a, b, out = work.arrays(place, a, b, out)
         a, b = (each[place.batch] if place.batch else each for each in (a, b))
         # The padding avoids bank conflicts when an operand is transposed on its way in.
         a_stages = kaio.shared(dtype, (stages, depth, rows + RUN * form.k_last[0]))

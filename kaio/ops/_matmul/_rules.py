@@ -75,6 +75,31 @@ def choose(info: Any, path: Path, product: Product, form: Form) -> Choice:
     )
 
 
+def choose_for_groups(info: Any, path: Path, product: Product, form: Form) -> Choice:
+    """Choose for a batch of products of the groups' mean size. K is never split."""
+    m, groups = product.sizes[0], product.out.shape[0]
+    if path != "hopper":
+        config = choose(info, path, product, form).config
+        if path == "ampere":
+            is_short = form.grouped == "rows" and m <= _NARROW
+            config = _ampere.Config(32, 128, 128, 4, (1, 4), 2) if is_short else config
+            config = config._replace(direct=not product.out.has_dense_rows)
+        return with_grid(info, product, config)
+    cost, options = _epilogue_cost(form, product), []
+    for tile in _STEP_TIMES:
+        typical = product
+        if form.grouped == "rows":  # a group's last tile is half empty, on average
+            rows = groups * max(m + tile[0] // 2, tile[0])
+            a, out = (x._replace(shape=(1, rows, x.shape[-1])) for x in (product.a, product.out))
+            typical = product._replace(a=a, out=out)
+        options.append(_estimate_on_hopper(info, typical, tile, 1, cost, False))
+    config = min(options, key=lambda option: option[0])[1].config
+    if form.grouped == "rows":
+        cluster = 2 if config.rows == 128 and m > 128 and info.multiprocessors > 1 else 1
+        config = config._replace(cluster=cluster, streams=(False, 2 * m <= config.rows))
+    return with_grid(info, product, config)
+
+
 def _tiles(product: Product, rows: int, columns: int) -> int:
     m, n, _ = product.sizes
     return math.prod((*product.out.shape[:-2], cdiv(m, rows), cdiv(n, columns)))

@@ -53,13 +53,17 @@ def result_shape(a: View, b: View, *extras: View) -> Shape:
     if (batch := broadcast_shape(a.shape[:-2], b.shape[:-2])) is None:
         raise kaio.ArgumentError(f"{shapes}, whose leading axes don't broadcast together")
     shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
+    check_operands(shape, *extras)
+    return shape
+
+
+def check_operands(shape: Shape, *extras: View) -> None:
     for extra in extras:
         if broadcast_shape(extra.shape, shape) != shape:
             raise kaio.ArgumentError(
                 f"one of the operands has the shape {extra.shape}, which doesn't broadcast to the "
                 f"result's {shape}"
             )
-    return shape
 
 
 def as_product(a: View, b: View, out: View, extras: tuple[View | Number, ...]) -> Product:

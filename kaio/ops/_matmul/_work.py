@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import kaio
 from kaio import f32, f64, i32, i64, u32
@@ -30,6 +30,10 @@ class Form(NamedTuple):
     #: Promotion: the tensor cores keep only 14 bits of a sum of fp8, so each K step's sum is added
     #: to a separate f32 total.
     promotes: bool = False
+    #: The axis that offsets on the device cut into groups, as `_groups` describes.
+    grouped: Literal["rows", "inner"] | None = None
+    #: With groups of rows, the most that a launch may have: a power of two.
+    most_groups: int = 0
 
     def stored(self, operand: int, outer: Any, inner: Any) -> tuple[Any, Any]:
         """Order a pair of sizes or indices, for M or N and for K, as the operand's axes are."""
@@ -49,18 +53,27 @@ class Place(NamedTuple):
     column: Any
     first_step: Any
     steps: Any
+    #: In a grouped product: the group's number, and its first row and end.
+    group: Any = None
+    start: Any = None
+    stop: Any = None
+    #: The tiles of the cluster are in one column, so they need the same part of b.
+    shares_b: Any = True
 
 
 class Tiles:
     """Numbers the tiles of `out` so that concurrent blocks find the same operands in L2.
 
     Tiles are taken in bands of `band` rows, a column at a time. Every other band runs backwards.
+    The blocks of a cluster get one number, for tiles that lie one below the other.
     """
 
     def __init__(
-        self, form: Form, a: Any, out: Any, shape: tuple[int, int, int], band: int
+        self, form: Form, a: Any, out: Any, shape: tuple[int, int, int], band: int, cluster: int = 1
     ) -> None:
-        self.form, self.shape, self.band = form, shape, band
+        self.form, self.band, self.cluster = form, band, cluster
+        self.rows, self.rank = shape[0], kaio.block_idx.x % cluster
+        self.shape = shape = (shape[0] * cluster, *shape[1:])
         self.down = u32(kaio.cdiv(out.shape[-2], shape[0]))
         self.across = u32(kaio.cdiv(out.shape[-1], shape[1]))
         self.leading = [u32(size) for size in out.shape[:-2]]
@@ -80,6 +93,7 @@ class Tiles:
         if band % 2:
             across = self.across - 1 - across
         row, column = i64(band * self.band + down) * self.shape[0], i64(across) * self.shape[1]
+        row += self.rank * self.rows
         if not self.form.split:
             return Place(tuple(matrix), tuple(matrix), row, column, 0, i32(self.steps))
         share = kaio.cdiv(self.steps, self.leading[0])
@@ -87,21 +101,37 @@ class Tiles:
         steps = min(share, self.steps - first)
         return Place(tuple(matrix[1:]), tuple(matrix), row, column, i32(first), i32(steps))
 
+    def steps_of(self, number: Any) -> Any:
+        return self.steps
 
-def _spread(operand: Any, batch: tuple[Any, ...], varies: tuple[bool, bool]) -> Any:
+    def corners(self, place: Place, step: Any) -> tuple[Any, Any]:
+        """Return where a step's parts of a and of b start, for TMA."""
+        k, stored = (place.first_step + i32(step)) * self.shape[2], self.form.stored
+        return (*place.batch, *stored(0, place.row, k)), (*place.batch, *stored(1, place.column, k))
+
+    def arrays(self, place: Place, a: Any, b: Any, out: Any) -> tuple[Any, Any, Any]:
+        """Return the arrays that a place's indices refer to, for all other accesses."""
+        return a, b, out
+
+
+def _spread(form: Form, operand: Any, place: Place, varies: tuple[bool, bool]) -> Any:
     """Return an operand of the epilogue as a matrix, with new axes where it does not vary."""
-    matrix = operand[batch] if batch else operand
+    matrix = operand[place.batch] if place.batch else operand
     if not varies[0]:
         matrix = matrix[0][None]
+    elif form.grouped == "rows":  # it may be `out`, whose later rows another block writes
+        matrix = matrix[: place.stop]
     return matrix if varies[1] else matrix[:, 0][:, None]
 
 
-def finish_fragment(form: Form, sums: Any, extras: Any, batch: Any, row: Any, column: Any) -> Any:
+def finish_fragment(form: Form, sums: Any, extras: Any, place: Place, row: Any, column: Any) -> Any:
     """Apply the epilogue to sums that start at this row and column."""
     if form.epilogue is None:
         return sums
     operands = [
-        each if varies is None else sums.load_like(_spread(each, batch, varies), (row, column))
+        each
+        if varies is None
+        else sums.load_like(_spread(form, each, place, varies), (row, column))
         for each, varies in zip(extras, form.varies, strict=True)
     ]
     return sums.map(form.epilogue, *operands)
