@@ -44,6 +44,7 @@ def custom_op(
     cluster: Dims | None = None,
     shared_bytes: int | Callable[[Any], int] | None = None,
     cooperative: bool = False,
+    dependent: bool = False,
     outputs: Outputs | None = None,
     backward: Callable[..., Any] | Literal["auto"] | None = None,
     deterministic: bool = False,
@@ -59,6 +60,7 @@ def custom_op(
         cluster: Likewise.
         shared_bytes: Likewise. It may be a function too.
         cooperative: Likewise.
+        dependent: Likewise.
         outputs: The parameters that the op makes, in the order that it returns them. Each maps to
             the name of the argument that it is like, or to a function that gives a
             `jax.ShapeDtypeStruct` or an array of first values.
@@ -75,5 +77,5 @@ def custom_op(
         InvalidConfigError: There is not exactly one of `over` and `grid`,
             or `over` is given with other launch settings.
     """
-    launch = Launch(over, grid, block, cluster, shared_bytes, cooperative)
+    launch = Launch(over, grid, block, cluster, shared_bytes, cooperative, dependent)
     return CustomOp(KernelOperator(kernel, launch, outputs, backward, deterministic))

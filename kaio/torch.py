@@ -59,6 +59,7 @@ def custom_op(
     cluster: Dims | None = None,
     shared_bytes: int | Callable[[Any], int] | None = None,
     cooperative: bool = False,
+    dependent: bool = False,
     outputs: Outputs | None = None,
     backward: Callable[..., Any] | Literal["auto"] | None = None,
     deterministic: bool = False,
@@ -74,6 +75,7 @@ def custom_op(
         cluster: Likewise.
         shared_bytes: Likewise. It may be a function too.
         cooperative: Likewise.
+        dependent: Likewise.
         outputs: The parameters that the op makes, in the order that it returns them. Each maps to
             the name of the argument that it is like, or to a function that makes the tensor.
         backward: Takes a gradient for each output, in that order, and then any arguments and
@@ -89,5 +91,5 @@ def custom_op(
         InvalidConfigError: There is not exactly one of `over` and `grid`,
             or `over` is given with other launch settings.
     """
-    launch = Launch(over, grid, block, cluster, shared_bytes, cooperative)
+    launch = Launch(over, grid, block, cluster, shared_bytes, cooperative, dependent)
     return CustomOp(KernelOperator(kernel, launch, outputs, backward, deterministic))

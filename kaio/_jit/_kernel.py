@@ -11,6 +11,7 @@ from typing import Any, overload
 from numpy.typing import DTypeLike
 
 from kaio._errors import ArgumentError, CompileError, InvalidConfigError
+from kaio._jit._dependent import prepared_for_overlap
 from kaio._jit._variants import VariantCache
 from kaio._types._annotations import Annotations, Rule
 from kaio._types._dtypes import ScalarType, f32, f64, scalar_type
@@ -232,6 +233,7 @@ class Kernel(Launchable):
         if traced is None:
             options = {"default_float": default_float, "numpy_types": numpy_types, "sizes": sizes}
             traced = self._trace(specs, size_of, target=key[2], **options)
+            traced = traced._replace(module=prepared_for_overlap(traced.module, False))
             self._traced.add(key, traced.signature, traced)
         return traced
 
@@ -247,22 +249,29 @@ class Kernel(Launchable):
         return self._launch_bound(setup, grid, self._arguments(values))
 
     def _launch_bound(self, setup: Setup, grid: Dim3, arguments: Arguments) -> Wrapper | None:
-        compile_for = functools.partial(self._compile, arguments, grid[0] * setup.block[0])
+        threads = grid[0] * setup.block[0]
+        compile_for = functools.partial(self._compile, arguments, threads, setup.dependent)
         return launch(TracedBinding(arguments, compile_for), setup, grid)
 
     def _asks_for_checks(self) -> bool:
         return self._check or os.environ.get("KAIO_CHECK", "") not in ("", "0")
 
     def _compile(
-        self, arguments: Arguments, threads_along_x: int, device: DeviceState, overlap: Overlap
+        self,
+        arguments: Arguments,
+        threads_along_x: int,
+        dependent: bool,
+        device: DeviceState,
+        overlap: Overlap,
     ) -> Compiled:
+        dependent = dependent and device._backend.has_dependent_launch
         checked = self._asks_for_checks() or (
             device._backend.stops_at_faults and active_probe.get() is None
         )
         specs = arguments.specs()
         sizes = None if self._any_size else classify(arguments, threads_along_x)
         large = sizes and (sizes.arrays, sizes.grid)
-        key = specs, arguments.default_float, device, checked, overlap, large
+        key = specs, arguments.default_float, device, checked, overlap, large, dependent
         for compiled in self._compiled.matches(key, arguments.size_of):
             if compiled.serves(sizes):
                 return compiled
@@ -284,6 +293,7 @@ class Kernel(Launchable):
                 overlap=overlap,
                 sizes=sizes,
             )
+            traced = traced._replace(module=prepared_for_overlap(traced.module, dependent))
             traced.module.validate()
             image = device._cached_image(emit_ptx(traced.module, line_info=True))
             (entry,) = traced.module.kernels

@@ -38,6 +38,7 @@ class Launch(NamedTuple):
     cluster: Dims | None
     shared_bytes: int | Callable[[Any], int] | None
     cooperative: bool
+    dependent: bool = False
 
 
 class _Traced(NamedTuple):
@@ -104,13 +105,13 @@ class KernelOperator(Operator):
         )
 
     def _check_launch(self) -> None:
-        over, grid, block, cluster, shared_bytes, cooperative = self.launch
+        over, grid, *settings = self.launch
         if (over is None) == (grid is None):
             raise InvalidConfigError(
                 f"{self.name} needs either over=, a number of threads, or grid=, a number of "
                 "blocks. Each may be a function of the arguments, as in over=lambda c: len(c.x)"
             )
-        if over is not None and (block or cluster or shared_bytes or cooperative):
+        if over is not None and any(settings):
             raise InvalidConfigError(
                 f"{self.name}: over= chooses the whole launch. Use grid= with the other settings"
             )
@@ -206,7 +207,7 @@ class KernelOperator(Operator):
         return [(each.kernel, each.values(values)) for each in self.kernel._tuner._made]
 
     def run(self, named: Named, options: Options) -> None:
-        over, grid, _, _, shared_bytes, _ = self.launch
+        over, grid, _, _, shared_bytes, _, _ = self.launch
         size: Any = grid if over is None else over
         if isinstance(self.kernel, TunedKernel):  # a tuned launcher calls the size functions itself
             key: Any = ()
@@ -222,12 +223,12 @@ class KernelOperator(Operator):
         launcher(*[named[name] for name in self._positional], **keywords)
 
     def _launcher(self, size: Any, shared_bytes: Any) -> Callable[..., None]:
-        over, _, block, cluster, _, cooperative = self.launch
+        over, _, block, cluster, _, cooperative, dependent = self.launch
         if over is not None:
             return self.kernel.over(size)
         settings = {} if shared_bytes is None else {"shared_bytes": shared_bytes}
         return self.kernel.configure(
-            size, block, cluster=cluster, cooperative=cooperative, **settings
+            size, block, cluster=cluster, cooperative=cooperative, dependent=dependent, **settings
         )
 
 

@@ -1,6 +1,7 @@
 """An op's plan: its temporaries and launches for calls of given shapes, strides and alignment."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from kaio._operators._views import Argument, Number, Shape, View
@@ -9,12 +10,17 @@ from kaio.runtime import Device
 from kaio.runtime._arrays._adapters import adapter_for, adapter_of
 from kaio.runtime._arrays._adapters._base import Maker
 from kaio.runtime._arrays._transfer import zero
+from kaio.runtime._launch._config import as_block, as_grid
 
 #: A function that makes one argument of a launch, and which of the call's values it takes.
 Recipe = tuple[Callable[[Any], Any], Any]
 #: Runs a plan, given a call's arguments and results, and the array whose library allocates the
 #: temporaries.
 Runner = Callable[[list[Any], Any], None]
+
+#: A launch counts as short if its op returns at most this many bytes, and it is given at most that
+#: many.
+_SHORT_RESULTS, _SHORT_ARGUMENTS = 4 << 20, 256 << 20
 
 
 def allocator(model: Any, device: Device, dtype: Any, shape: Shape) -> Maker:
@@ -28,11 +34,11 @@ def allocator(model: Any, device: Device, dtype: Any, shape: Shape) -> Maker:
 
 
 class Plan:
-    def __init__(self, device: Device, slots: Sequence[Argument]) -> None:
-        """`slots` are the call's arguments, and then its results."""
+    def __init__(self, device: Device, given: Sequence[Argument], outputs: Sequence[View]) -> None:
         self.info = device.info()
         self._device = device
-        self._slots = list(slots)
+        self._slots = [*given, *outputs]
+        self._has_small_results = sum(map(_nbytes, outputs)) <= _SHORT_RESULTS
         self._temporaries: list[tuple[Any, Shape]] = []
         self._launches: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
 
@@ -46,8 +52,24 @@ class Plan:
         return view
 
     def launch(self, kernel: Any, grid: Any, *arguments: Any, **settings: Any) -> None:
-        """Add a launch. Each call's own values replace the Views and Numbers, also in tuples."""
+        """Add a launch. Each call's own values replace the Views and Numbers, also in tuples.
+
+        A short launch is dependent, unless `settings` say otherwise.
+        """
+        if self._is_short(kernel, grid, arguments, settings):
+            settings.setdefault("dependent", True)
         self._launches.append((self._launcher(kernel, grid, settings), arguments))
+
+    def _is_short(self, kernel: Any, grid: Any, arguments: Any, settings: dict[str, Any]) -> bool:
+        """Whether starting early is worth more than the read-only cache, which that gives up."""
+        block = as_block(settings.get("block") or kernel._block)
+        resident = self.info.multiprocessors * self.info.threads_per_multiprocessor
+        if not self._has_small_results or math.prod((*as_grid(grid), *block)) > resident:
+            return False
+        views = [*_views(arguments)]
+        # A page table, lengths or offsets may pick a small part of the large arrays.
+        has_indices = any(x.dtype.is_integer and _nbytes(x) <= _SHORT_RESULTS for x in views)
+        return has_indices or sum(map(_nbytes, views)) <= _SHORT_ARGUMENTS
 
     def _launcher(self, kernel: Any, grid: Any, settings: dict[str, Any]) -> Any:
         return kernel.configure(grid, device=self._device, **settings)
@@ -83,3 +105,15 @@ class Plan:
         layout, offset = layout_of(item.dtype, item.shape, item.strides), item.offset
         view = adapter_of(models[slot]).viewer(models[slot], layout, offset * item.dtype.itemsize)
         return view, slot
+
+
+def _views(item: Any) -> Iterator[View]:
+    if type(item) is View:
+        yield item
+    elif type(item) is tuple:
+        for each in item:
+            yield from _views(each)
+
+
+def _nbytes(view: View) -> int:
+    return int(view.dtype.itemsize * math.prod(size for size, step in view.axes() if step))

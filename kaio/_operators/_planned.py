@@ -188,7 +188,7 @@ class PlannedOperator(Operator):
     def _new_plan(
         self, device: Device, given: tuple[Argument, ...], outputs: tuple[View, ...], options: Any
     ) -> Plan:
-        plan = Plan(device, (*given, *outputs))
+        plan = Plan(device, given, outputs)
         if self._updates or not all(0 in output.shape for output in outputs):
             self._add_launches(plan, given, outputs, *options)
         return plan

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from kaio.ir._nodes import Instr, Label, Statement
 from kaio.ir._operands import Symbol
+from kaio.ir._queries import WAIT_FOR_DEPENDENCIES
 from kaio.ir.isa import Effect
 
 #: The effects of the instructions after which control does not simply go on.
@@ -42,7 +43,8 @@ class BasicBlock:
 class ControlFlow:
     """The basic blocks of a body in source order, and the block that each label starts.
 
-    With `split_at_waits`, an instruction that involves a whole warp or block ends a block too.
+    With `split_at_waits`, an instruction that involves a whole warp or block, or that waits for
+    earlier kernels, ends a block too.
     """
 
     def __init__(self, body: Sequence[Statement], split_at_waits: bool = False) -> None:
@@ -56,7 +58,8 @@ class ControlFlow:
                 self.labels[statement.name] = block
             elif type(statement) is Instr:
                 form = statement.form
-                if form.effect in _LEAVES or (split_at_waits and form.scope != "thread"):
+                waits = form.scope != "thread" or form.mnemonic == WAIT_FOR_DEPENDENCIES
+                if form.effect in _LEAVES or (split_at_waits and waits):
                     block.last = statement
                 else:
                     block.body.append(statement)

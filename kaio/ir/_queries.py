@@ -29,6 +29,9 @@ BODY_PRAGMAS = {
     "enable_smem_spilling": isa.Needs(ptx=(8, 7)),
 }
 
+#: The two instructions of programmatic dependent launch.
+WAIT_FOR_DEPENDENCIES, LAUNCH_DEPENDENTS = "griddepcontrol.wait", "griddepcontrol.launch_dependents"
+
 
 def lowest_version(module: ModuleData) -> Version:
     """Return the lowest `.version` that has all it uses, so that the oldest drivers load it."""

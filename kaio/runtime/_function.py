@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 from kaio import ir
 from kaio._errors import ArgumentError, InvalidConfigError
 from kaio._types._signature import Overlap
+from kaio.ir._queries import WAIT_FOR_DEPENDENCIES, Index
 from kaio.ir._targets import WARP_SIZE
 from kaio.runtime._backends._backend import Dim3
 from kaio.runtime._formats._names import source_name
@@ -149,12 +150,30 @@ class Function(Launchable):
                 return written_pointers(kernel)
         return Writes(frozenset(), frozenset(param.name for param in self._kernel.params))
 
+    @functools.cached_property
+    def _waits_for_dependencies(self) -> bool:
+        parsed = self._module._parsed
+        return parsed is not None and any(
+            instr.form.mnemonic == WAIT_FOR_DEPENDENCIES
+            for kernel in parsed.kernels
+            if kernel.name == self._kernel.name
+            for routine in Index(parsed).reachable(kernel)
+            for instr in routine.instructions()
+        )
+
     def _launch(self, setup: Setup, grid: Dim3, values: tuple[Any, ...]) -> Wrapper | None:
         module, executable, signature = self._module, self._executable, self._executable.signature
         module._check_open()
         if setup.device not in (None, self._device):
             raise InvalidConfigError(
                 f"{self.__name__} is loaded on {self._device}, and can't run on {setup.device}"
+            )
+        may_overlap = setup.dependent and self._device._backend.has_dependent_launch
+        if may_overlap and not self._waits_for_dependencies:
+            raise InvalidConfigError(
+                f"a dependent launch must wait for the kernel before it, and kaio finds no "
+                f"griddepcontrol.wait in {self.__name__}: load PTX or CUDA source that has one, "
+                "as from cudaGridDependencySynchronize(), or leave out dependent=True"
             )
         setup = setup._replace(device=self._device)
         if signature is None:

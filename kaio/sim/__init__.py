@@ -12,6 +12,7 @@ These terms are used throughout:
 """
 
 from kaio.sim._access._counters import SECTOR_BYTES, Counters
+from kaio.sim._checks._overlap import Footprint
 from kaio.sim._memory import Memory
 from kaio.sim._program import Program
 from kaio.sim._semantics._async_copies._tensor_map import encode as encode_tensor_map
@@ -22,6 +23,7 @@ __all__ = [
     "SECTOR_BYTES",
     "SM_COUNT",
     "Counters",
+    "Footprint",
     "KnownArray",
     "Memory",
     "Program",

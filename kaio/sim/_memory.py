@@ -38,6 +38,8 @@ class Storage:
         self.nbytes = nbytes
         #: Where it starts, if it is in global memory.
         self.address = 0
+        #: There, how many allocations were made before it.
+        self.age = 0
         #: Which bytes have been written. None if all of them count as written.
         self.written = Written(nbytes) if tracked and nbytes else None
         self._data = np.empty(padded(nbytes), np.uint8)
@@ -110,7 +112,7 @@ class Memory:
         self.capacity = capacity
         self._tracked = tracked
         self._allocations: dict[int, Storage] = {}
-        self.used = 0
+        self.used = self.allocation_count = 0
         self._turn = 0
         # Reentrant, because the garbage collector may free a buffer in the middle of `allocate`.
         self._lock = threading.RLock()
@@ -134,6 +136,7 @@ class Memory:
             self._turn += 1
             self._allocations[slot] = storage
             self.used += nbytes
+            storage.age, self.allocation_count = self.allocation_count, self.allocation_count + 1
         storage.address = slot << SLOT_BITS
         return storage.address
 

@@ -11,6 +11,7 @@ from kaio.ir._nodes import Routine, place
 from kaio.ir._operands import specials
 from kaio.ir._queries import Index, routines
 from kaio.sim._access._counters import Counters
+from kaio.sim._checks._overlap import Footprint, Overlap
 from kaio.sim._lowering._linker import is_lowered, link
 from kaio.sim._lowering._old_targets import with_old_semantics
 from kaio.sim._lowering._symbols import function_addresses, initial_bytes
@@ -99,11 +100,13 @@ class Program:
         arrays: Sequence[KnownArray] | None = None,
         checks: bool = True,
         counters: Counters | None = None,
-    ) -> None:
-        """Run a kernel to its end.
+        earlier: Sequence[Footprint] = (),
+    ) -> list[Footprint]:
+        """Run a kernel to its end, and return the launches that a dependent one could overlap.
 
         `shared_bytes` is the size of the dynamic shared memory. `arrays` describes the arrays of a
-        kernel that was traced from Python, and is None for PTX from another compiler.
+        kernel that was traced from Python, and is None for PTX from another compiler. `earlier`
+        has the launches that this one could overlap.
         """
         kernel = self._decode(name)
         expected = kernel.layout.param_bytes
@@ -131,8 +134,10 @@ class Program:
             self._workspace = self._workspace or self._allocate_zeros(_WORKSPACE_BYTES)
             self.memory.fill(self._workspace, _WORKSPACE_BYTES, 0)
             launch.workspace = self._workspace
+        overlap = Overlap(launch, earlier) if self.checks else None
         with np.errstate(all="ignore"):
-            run_grid(kernel, launch, cooperative, counters)
+            run_grid(kernel, launch, cooperative, counters, overlap)
+        return overlap.finish() if overlap else []
 
     def _decode(self, name: str) -> DecodedKernel:
         if self._closed:

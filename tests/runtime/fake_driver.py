@@ -463,6 +463,8 @@ class Calls:
         for attribute in config.attrs:
             if attribute.id == real.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
                 shape = shape._replace(cooperative=True)
+            elif attribute.id.name.endswith("PROGRAMMATIC_STREAM_SERIALIZATION"):
+                shape = shape._replace(dependent=True)
             else:
                 size = attribute.value.clusterDim
                 shape = shape._replace(cluster=(size.x, size.y, size.z))

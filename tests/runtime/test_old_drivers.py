@@ -26,3 +26,14 @@ def test_an_older_one_is_refused(driver):
     driver.version = 11080
     with pytest.raises(kaio.DeviceNotFoundError, match=r"CUDA 11\.8.*525 or later"):
         kaio.Device()
+
+
+@pytest.mark.parametrize(
+    ("version", "call"), [(12020, "cuLaunchKernel"), (12030, "cuLaunchKernelEx")]
+)
+def test_a_dependent_launch_needs_a_driver_that_can_capture_it(driver, version, call):
+    driver.version = version
+    x = kaio.Device().alloc_zeros(1, kaio.i32)
+    for value in range(3):
+        fill.configure(1, 1, dependent=True)(x, value)
+    assert x[0] == 2 and driver.calls.count(call) == 3

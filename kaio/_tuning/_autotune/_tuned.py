@@ -110,6 +110,7 @@ class TunedKernel:
         stream: Stream | CudaStream | None = None,
         device: Device | int | str | None = None,
         cooperative: bool = False,
+        dependent: bool = False,
     ) -> "TunedLauncher":
         """Make a launcher with any of the launch settings.
 
@@ -124,6 +125,8 @@ class TunedKernel:
             stream: A `Stream`, or any object with `__cuda_stream__`. By default the current one.
             device: Where to run. By default the arrays' device, or else `Device()`.
             cooperative: Require that all the blocks run at once.
+            dependent: Let the kernel start while the one before it on the stream still runs. It
+                waits for that one before it touches global memory. Before sm_90 this is ignored.
 
         Returns:
             A launcher, to be called with the kernel's arguments.
@@ -133,11 +136,10 @@ class TunedKernel:
             DeviceNotFoundError: There is no such device.
         """
         fixed = 0 if shared_bytes is None or callable(shared_bytes) else shared_bytes
-        setup = as_setup((1, 1, 1), fixed, stream, device, cooperative, cluster)
+        setup = as_setup((1, 1, 1), fixed, stream, device, cooperative, cluster, dependent)
         shape = None if block is None else as_block(block)
-        settings = Settings(
-            False, shape, setup.cluster, setup.stream, setup.device, setup.cooperative
-        )
+        modes = setup.cooperative, setup.dependent
+        settings = Settings(False, shape, setup.cluster, setup.stream, setup.device, *modes)
         return TunedLauncher(self, settings, grid, shared_bytes, stream)
 
     @property

@@ -86,6 +86,7 @@ class Settings(NamedTuple):
     stream: int | None = None
     device: DeviceState | None = None
     cooperative: bool = False
+    dependent: bool = False
 
 
 class Variant:
@@ -180,6 +181,7 @@ class Variant:
                 shared_bytes=shared_bytes,
                 device=Device(settings.device) if settings.device else None,
                 cooperative=settings.cooperative,
+                dependent=settings.dependent,
             )
         grid, setup = launcher._grid, launcher._setup
         if settings.covers and (cluster := setup.cluster or kernel._cluster):

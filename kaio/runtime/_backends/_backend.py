@@ -4,6 +4,7 @@ Addresses and streams are plain integers. Every method may be called from any th
 """
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -27,6 +28,10 @@ DEFAULT_STREAM = 0
 LEGACY_STREAM = 1
 #: This handle means a different stream in each thread.
 PER_THREAD_STREAM = 2
+
+#: Set while a kernel's log is cleared or read. The simulator doesn't count those waits as ordering
+#: launches, since the same program would not make them on a GPU.
+is_using_log = ContextVar("is_using_log", default=False)
 
 _MOST_QUERIES = 256
 #: A function `ask` and the `status` that it sets. If `ask() or status` is false, the stream is not
@@ -93,6 +98,7 @@ class LaunchShape(NamedTuple):
     shared_bytes: int = 0
     cooperative: bool = False
     cluster: Dim3 | None = None
+    dependent: bool = False
     #: True for kaio's own copy kernel, which the simulator allows to read uninitialised memory.
     is_copy: bool = False
 
@@ -126,15 +132,16 @@ Record = tuple[memoryview, Any, int]
 class Direct(NamedTuple):
     """The parts of a `Start`, which a launch wrapper inlines to save a Python call.
 
-    The wrapper pops a record from `spare`. It packs `make_head(grid)` and the stream into it in the
-    struct format `header`, followed by the parameters. Then it calls the record's function and puts
-    the record back. A result other than 0 means that nothing was launched, and that it must call
-    `Start`.
+    The wrapper pops a record from `spare`. It packs `make_head(grid)`, the stream and `tail` into
+    it in the struct format `header`, followed by the parameters. Then it calls the record's
+    function and puts the record back. A result other than 0 means that nothing was launched, and
+    that it must call `Start`.
     """
 
     header: str
     make_head: Callable[[Dim3], bytes]
     spare: list[Record]
+    tail: tuple[int, ...] = ()
 
 
 class CaptureQueries(BoundedDict[int, CaptureQuery]):
@@ -167,7 +174,7 @@ class Entry(Protocol):
     def prepare(self, shape: LaunchShape) -> Start:
         """Do the work common to all launches of this shape, and return a launch function."""
 
-    def direct(self, block: Dim3, shared_bytes: int) -> Direct | None:
+    def direct(self, block: Dim3, shared_bytes: int, dependent: bool) -> Direct | None:
         """Return the parts of a launch with only these settings, or None if it can't be inlined."""
 
     def blocks_per_multiprocessor(self, threads: int, shared_bytes: int) -> int: ...
@@ -227,6 +234,8 @@ class Backend(Protocol):
     synchronous: bool
     #: Whether every kernel is compiled with checks, and traps at its first fault.
     stops_at_faults: bool
+    #: Whether a kernel can start before the one ahead of it has ended.
+    has_dependent_launch: bool
     #: Called in turn after a fault has destroyed the context. The first error returned is raised.
     fault_reporters: list[Callable[[], KernelError | None]]
 

@@ -31,10 +31,11 @@ from kaio.runtime._backends._backend import (
     MemoryInfo,
     Start,
     Tensor,
+    is_using_log,
 )
 from kaio.runtime._backends._known_arrays import known_arrays
 from kaio.runtime._backends._profiling import active_probe
-from kaio.sim import SM_COUNT, KnownArray, Memory, Program, encode_tensor_map
+from kaio.sim import SM_COUNT, Footprint, KnownArray, Memory, Program, encode_tensor_map
 
 # Negative, so that a simulator stream is never confused with a handle of the driver's.
 _stream_numbers = itertools.count(-2, -1)
@@ -43,14 +44,16 @@ Action = Callable[[], object]
 
 
 class SimulatorMark:
-    def __init__(self) -> None:
+    def __init__(self, on_wait: Action) -> None:
         self._time = time.perf_counter()
+        self._on_wait = on_wait
 
     def is_done(self) -> bool:
+        self._on_wait()
         return True
 
     def synchronize(self) -> None:
-        return
+        self._on_wait()
 
     def seconds_since(self, earlier: "SimulatorMark") -> float:
         return self._time - earlier._time
@@ -64,6 +67,9 @@ class SimulatorBackend:
 
     def __init__(self, target: ir.Target, checks: bool, gpu_code: bool = False) -> None:
         self.stops_at_faults = not gpu_code
+        self.has_dependent_launch = target.sm >= 90
+        #: The stream of the latest launch, and the launches that on a GPU might still run there.
+        self.running: tuple[int, Sequence[Footprint]] = DEFAULT_STREAM, ()
         self._memory = Memory(tracked=checks)
         self._checks = checks
         #: Serialises the work of several threads, as a stream would.
@@ -89,6 +95,14 @@ class SimulatorBackend:
         else:
             with self._queue:
                 action()
+
+    def _end_launches(self) -> None:
+        """Note that the launches so far have ended, so that no later one overlaps them."""
+        if not is_using_log.get():
+            self.running = DEFAULT_STREAM, ()
+
+    def _transfer(self, stream: int, action: Action) -> None:
+        self.run(stream, lambda: (self._end_launches(), action()))
 
     def driver_version(self) -> int:
         return 0
@@ -135,16 +149,16 @@ class SimulatorBackend:
         return int(self._memory.bytes_at(address, nbytes).ctypes.data)
 
     def zero(self, address: int, nbytes: int, stream: int) -> None:
-        self.run(stream, lambda: self._memory.fill(address, nbytes, 0))
+        self._transfer(stream, lambda: self._memory.fill(address, nbytes, 0))
 
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
-        self.run(stream, lambda: self._memory.copy(target, source, nbytes))
+        self._transfer(stream, lambda: self._memory.copy(target, source, nbytes))
 
     def write(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
-        self.run(stream, lambda: self._memory.write(address, data))
+        self._transfer(stream, lambda: self._memory.write(address, data))
 
     def read(self, address: int, data: Bytes, stream: int, wait: bool = True) -> None:
-        self.run(stream, lambda: self._memory.read(address, data))
+        self._transfer(stream, lambda: self._memory.read(address, data))
 
     def tensor_map(self, tensor: Tensor) -> bytes:
         return encode_tensor_map(*tensor)
@@ -181,13 +195,14 @@ class SimulatorBackend:
 
     def synchronize(self, stream: int | None = None) -> None:
         with self._queue:
-            return
+            self._end_launches()
 
     def is_done(self, stream: int) -> bool:
+        self._end_launches()
         return True
 
     def mark(self, stream: int, timed: bool = False) -> SimulatorMark:
-        return SimulatorMark()
+        return SimulatorMark(self._end_launches)
 
     def wait(self, stream: int, mark: SimulatorMark) -> None:
         return
@@ -207,7 +222,7 @@ class SimulatorBackend:
 
         def replay(stream: int) -> None:
             with self._queue:
-                for action in actions:
+                for action in (self._end_launches, *actions, self._end_launches):
                     self.run(stream, action)
 
         return replay
@@ -269,12 +284,12 @@ class SimulatorEntry:
         target, shared = self._image.backend.info.target, self.static_shared + shared_bytes
         return occupancy(target, threads, shared_bytes=shared).blocks_per_multiprocessor
 
-    def direct(self, block: Dim3, shared_bytes: int) -> None:
+    def direct(self, block: Dim3, shared_bytes: int, dependent: bool) -> None:
         return None
 
     def prepare(self, shape: LaunchShape) -> Start:
         image, name = self._image, self._name
-        block, shared_bytes, cooperative, cluster, is_copy = shape
+        block, shared_bytes, cooperative, cluster, dependent, is_copy = shape
 
         def start(grid: Dim3, stream: int, params: bytes) -> None:
             arguments = name, grid, block, shared_bytes, params, cooperative, cluster
@@ -283,7 +298,10 @@ class SimulatorEntry:
 
             def launch() -> None:
                 counters = probe.counters if probe else None
-                image.program.launch(*arguments, arrays, not is_copy, counters)
+                (before, running), image.backend.running = image.backend.running, (stream, ())
+                earlier = running if dependent and before == stream else ()
+                running = image.program.launch(*arguments, arrays, not is_copy, counters, earlier)
+                image.backend.running = stream, running
                 if probe:
                     probe.ptx, probe.entry, probe.dynamic_shared = image.text, name, shared_bytes
 

@@ -23,6 +23,7 @@ class Setup(NamedTuple):
     device: DeviceState | None = None
     cooperative: bool = False
     cluster: Dim3 | None = None
+    dependent: bool = False
 
 
 def _is_integer(value: object) -> bool:
@@ -88,7 +89,13 @@ def as_shared_bytes(value: Any) -> int:
 
 
 def as_setup(
-    block: Dim3, shared_bytes: Any, stream: Any, device: Any, cooperative: Any, cluster: Any
+    block: Dim3,
+    shared_bytes: Any,
+    stream: Any,
+    device: Any,
+    cooperative: Any,
+    cluster: Any,
+    dependent: Any,
 ) -> Setup:
     device = None if device is None else DeviceState(device)
     if isinstance(stream, Stream):
@@ -97,4 +104,5 @@ def as_setup(
         device = stream.device
     cluster = None if cluster is None else as_cluster(cluster)
     handle = None if stream is None else stream_handle(stream)
-    return Setup(block, as_shared_bytes(shared_bytes), handle, device, bool(cooperative), cluster)
+    shared_bytes = as_shared_bytes(shared_bytes)
+    return Setup(block, shared_bytes, handle, device, bool(cooperative), cluster, bool(dependent))

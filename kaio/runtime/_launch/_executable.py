@@ -129,7 +129,10 @@ class Executable:
         threads, cluster = math.prod(setup.block), self._cluster(setup.cluster)
         self.check_threads(threads)
         self.check_shared(shared)
-        start = self.entry.prepare(LaunchShape(setup.block, shared, cooperative, cluster))
+        # The blocks of a cooperative launch need the whole device, so they can't start early.
+        dependent = setup.dependent and self._backend.has_dependent_launch and not cooperative
+        shape = LaunchShape(setup.block, shared, cooperative, cluster, dependent)
+        start = self.entry.prepare(shape)
         if signature and (signature.sites or signature.cooperative):
             start = self._with_hidden_parameters(start, signature, waits)
         if cooperative:
@@ -143,7 +146,8 @@ class Executable:
             return None
         if signature and (signature.sites or signature.cooperative):
             return None
-        return self.entry.direct(setup.block, setup.shared_bytes + self.reserved_shared)
+        dependent = setup.dependent and self._backend.has_dependent_launch
+        return self.entry.direct(setup.block, setup.shared_bytes + self.reserved_shared, dependent)
 
     def _cluster(self, asked: Dim3 | None) -> Dim3 | None:
         required, info = self.entry.required_cluster, self._backend.info

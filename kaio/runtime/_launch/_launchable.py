@@ -79,6 +79,7 @@ class Launchable(abc.ABC):
         stream: Stream | CudaStream | None = None,
         device: "kaio.Device | int | str | None" = None,
         cooperative: bool = False,
+        dependent: bool = False,
     ) -> Launcher:
         """Make a launcher with any of the launch settings.
 
@@ -90,6 +91,8 @@ class Launchable(abc.ABC):
             stream: A `Stream`, or any object with `__cuda_stream__`. By default the current one.
             device: Where to run. By default the arrays' device, or else `Device()`.
             cooperative: Require that all the blocks run at once.
+            dependent: Let the kernel start while the one before it on the stream still runs. It
+                waits for that one before it touches global memory. Before sm_90 this is ignored.
 
         Returns:
             A launcher, to be called with the kernel's arguments.
@@ -102,7 +105,8 @@ class Launchable(abc.ABC):
         if block is None and self._block is None:
             raise InvalidConfigError(f"{self.__name__} declares no block, so pass block=...")
         shape = as_block(self._block if block is None else block)
-        key = as_grid(grid), as_setup(shape, shared_bytes, stream, device, cooperative, cluster)
+        settings = shared_bytes, stream, device, cooperative, cluster, dependent
+        key = as_grid(grid), as_setup(shape, *settings)
         if stream is not None:  # a cached launcher would keep the stream alive
             return self._launcher(*key, stream=stream)
         return self._launchers.get(("configure", key)) or self._launcher(*key, ("configure", key))

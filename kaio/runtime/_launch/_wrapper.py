@@ -108,7 +108,8 @@ class WrapperWriter:
         if direct:
             # If no parameter buffer is free, `pop` raises and the general path allocates one.
             source.lines.append("memory, launch, _ = record = spare.pop()")
-            source.lines.append(f"pack_into(memory, 0, head, {stream}, {values})")
+            fields = ", ".join(["head", stream, *map(str, direct.tail), values])
+            source.lines.append(f"pack_into(memory, 0, {fields})")
             params = f"bytes(memory[{struct.calcsize(direct.header)}:])"
         else:
             params = source.let(f"pack({values})")

@@ -1,5 +1,6 @@
 """Reads the log, through which a kernel prints and reports its first fault."""
 
+import contextlib
 import struct
 import sys
 import threading
@@ -11,7 +12,7 @@ import numpy as np
 
 from kaio._errors import BarrierError, CudaError, KernelError, OutOfBoundsError
 from kaio._types._signature import Field, Log, Site
-from kaio.runtime._backends._backend import DEFAULT_STREAM, Backend, Bytes
+from kaio.runtime._backends._backend import DEFAULT_STREAM, Backend, Bytes, is_using_log
 from kaio.runtime._queue._dispatch import Allocation, Dispatcher
 
 #: The bytes reserved for the print records of one launch.
@@ -36,6 +37,15 @@ def prints(sites: Sites) -> bool:
     return any(site.kind == "print" for site in sites)
 
 
+@contextlib.contextmanager
+def _using_log() -> Iterator[None]:
+    token = is_using_log.set(True)
+    try:
+        yield
+    finally:
+        is_using_log.reset(token)
+
+
 class WaitedLog:
     """A log in device memory, which the host reads once the kernel is done."""
 
@@ -43,7 +53,8 @@ class WaitedLog:
         self._backend, self._sites = dispatcher.backend, sites
         self._blank = np.zeros(Log.RECORDS + PRINT_BYTES * prints(sites), np.uint8)
         struct.pack_into("<Q", self._blank.data, Log.CAPACITY, self._blank.nbytes - Log.RECORDS)
-        self._allocate(dispatcher, stream)
+        with _using_log():
+            self._allocate(dispatcher, stream)
         #: The kernel's parameter. A trap destroys a GPU's context, so there a faulting thread exits
         #: instead.
         self.parameter = self.address + Log.TRAPS * self._backend.stops_at_faults
@@ -107,7 +118,8 @@ def run_and_report(
         if not backend.synchronous:
             raise
         stopped = error
-    faults = [log.report(stream, reuse) for log in logs]
+    with _using_log():
+        faults = [log.report(stream, reuse) for log in logs]
     fault = next(filter(None, faults), None)
     # Report the barrier too, since a GPU could hang there.
     if fault and isinstance(stopped, BarrierError):

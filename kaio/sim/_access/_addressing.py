@@ -11,6 +11,7 @@ from kaio._errors import KernelError, OutOfBoundsError
 from kaio.ir import Addr, Imm, Reg, Symbol, Type
 from kaio.ir.isa._specs import OperandSpec
 from kaio.sim._access._counters import Counters
+from kaio.sim._checks._overlap import EarlyAccesses
 from kaio.sim._memory import RANK_SHIFT, SLOT_BITS, WINDOWS, Piece, Storage
 from kaio.sim._ordering._stamps import SCOPES, MemScope, Role
 from kaio.sim._state._group import Fault, Group, Subgroup
@@ -78,6 +79,9 @@ class Access:
         if counters := group.wave.find(Counters):
             for piece in pieces:
                 counters.access(group, piece, self.role)
+        for piece in pieces:
+            if piece.space == "global" and (early := group.wave.find(EarlyAccesses)):
+                early.access(group, piece, self.role)
         return pieces
 
     def _pieces(self, group: Group, base: Value, offset: int) -> list[Piece]:

@@ -7,6 +7,7 @@ from kaio.ir._occupancy import occupancy
 from kaio.ir._targets import WARP_SIZE
 from kaio.sim._access._counters import Counters
 from kaio.sim._checks._checker import Checks
+from kaio.sim._checks._overlap import EarlyAccesses, Overlap
 from kaio.sim._checks._races import History
 from kaio.sim._memory import Storage
 from kaio.sim._scheduling._decode import DecodedKernel
@@ -22,7 +23,11 @@ _PATIENCE = 32
 
 
 def run_grid(
-    kernel: DecodedKernel, launch: Launch, cooperative: bool, counters: Counters | None
+    kernel: DecodedKernel,
+    launch: Launch,
+    cooperative: bool,
+    counters: Counters | None,
+    overlap: Overlap | None,
 ) -> None:
     blocks, resident_limit = math.prod(launch.grid), _resident_blocks(launch)
     if cooperative and blocks > resident_limit:
@@ -44,6 +49,8 @@ def run_grid(
                 wave.attach(Checks(wave, history, columns, kernel.facts))
             if counters:
                 wave.attach(counters)
+            if overlap:
+                wave.attach(EarlyAccesses(wave, overlap))
             started += count
             turns = [Scheduler(kernel, wave)]
             patience = _PATIENCE

@@ -18,6 +18,7 @@ from kaio.ir._targets import WARP_SIZE
 from kaio.sim._access._counters import Counters
 from kaio.sim._checks._bypass import Bypass
 from kaio.sim._checks._checker import Checks
+from kaio.sim._checks._overlap import EarlyAccesses
 from kaio.sim._scheduling._collectives import Member, run_collective
 from kaio.sim._scheduling._decode import DecodedBlock, DecodedKernel
 from kaio.sim._scheduling._livelock import LivelockWatch, Position
@@ -93,6 +94,9 @@ class Scheduler:
         checks = self._checks
         try:
             self.outcome = self._run_rounds(patience)
+            if (early := self.wave.find(EarlyAccesses)) and early.release():
+                self._watch.restart()
+                self.outcome = self._run_rounds(patience)
             self.changes_seen = self.wave.launch.changes
             if self.outcome is Outcome.FINISHED:
                 if self.wave.launch.layout.registers:

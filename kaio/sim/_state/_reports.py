@@ -21,6 +21,7 @@ _IN_PYTHON = {
     "cp.async.wait_group": "kaio.cp_async.wait",
     "fence.proxy.async.global": 'kaio.asm("fence.proxy.async.global")',
     "fence.proxy.async": "kaio.tma.fence",
+    "griddepcontrol.wait": "kaio.grid.wait_for_dependencies",
     "setmaxnreg": "kaio.warpgroup.set_registers",
 }
 

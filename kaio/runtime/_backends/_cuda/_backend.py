@@ -32,6 +32,9 @@ from kaio.runtime._backends._cuda._context import NOT_READY, Context
 from kaio.runtime._backends._cuda._foreign_graphs import CudaForeignGraphs
 from kaio.runtime._backends._cuda._memory import DeviceMemory
 
+#: The first driver version whose graphs can capture a dependent launch.
+_FIRST_TO_OVERLAP = 12030
+
 
 class CudaMark:
     """A CUDA event. When the mark is dropped, the event goes back to `spare` for reuse."""
@@ -74,6 +77,8 @@ class CudaBackend:
         self.capture_queries = CaptureQueries(self._capture_query)
         self._memory = DeviceMemory(context, ordinal, self.info)
         self._loader = Loader(context, self.info)
+        is_recent = self.driver_version() >= _FIRST_TO_OVERLAP
+        self.has_dependent_launch = is_recent and self.info.target.sm >= 90
         self.foreign_graphs = CudaForeignGraphs(context)
         #: Events for reuse: first the untimed ones, then the timed ones.
         self._spare_events: tuple[list[Any], list[Any]] = [], []

@@ -45,6 +45,8 @@ _ADVICE = {
 _FIRST_TO_INSPECT = 12040
 #: A CUlaunchConfig: the grid, the block and the shared bytes; the stream; no attributes.
 _CONFIG = "<32sQ16x"
+#: The same with the address of some attributes, and their count.
+_CONFIG_WITH_ATTRIBUTES = "<32sQQI4x"
 _CONFIG_BYTES = struct.calcsize(_CONFIG)
 #: More than twice the memory that the driver's compiler uses for a small kernel.
 _COMPILER_HEAP_BYTES = 16 << 20
@@ -65,6 +67,15 @@ class Loader:
         self.info = info
         self.launch_ex = context.c_function("cuLaunchKernelEx")
         keep_compiler_heap()
+
+    @functools.cached_property
+    def dependent_attribute(self) -> Any:
+        """The attribute of a dependent launch. Wrappers hold its address."""
+        driver = self.context.driver
+        attribute, names = driver.CUlaunchAttribute(), driver.CUlaunchAttributeID
+        attribute.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+        return attribute
 
     def load(self, data: bytes, kind: str, options: JitOptions | None) -> "CudaImage":
         errors, report = bytearray(_LOG_BYTES), bytearray(_REPORT_BYTES if options else 0)
@@ -207,13 +218,16 @@ class CudaEntry:
             launch = functools.partial(launch_ex, config, function, pointers, None)
         return memory, launch, ctypes.addressof(words) + 8 * first
 
-    def direct(self, block: Dim3, shared_bytes: int) -> Direct | None:
+    def direct(self, block: Dim3, shared_bytes: int, dependent: bool) -> Direct | None:
         if self._image.loader.launch_ex is None or not self._context.is_current():
             return None
 
         def make_head(grid: Dim3) -> bytes:
             return struct.pack("<7I", *grid, *block, shared_bytes)
 
+        if dependent:
+            address = self._image.loader.dependent_attribute.getPtr()
+            return Direct(_CONFIG_WITH_ATTRIBUTES, make_head, self._spare, (address, 1))
         return Direct(_CONFIG, make_head, self._spare)
 
     def allow_shared(self, shared_bytes: int) -> None:
@@ -232,7 +246,7 @@ class CudaEntry:
         context, function, spare = self._context, self._function, self._spare
         driver, primary = context.driver, int(context.handle)
         current, default = driver.cuCtxGetCurrent, driver.CUstream(LEGACY_STREAM)
-        plain = not shape.cooperative and shape.cluster is None
+        plain = not (shape.cooperative or shape.cluster or shape.dependent)
         launch = driver.cuLaunchKernel if plain else self._launch_with_attributes(shape)
         (bx, by, bz), shared_bytes = shape.block, shape.shared_bytes
 
@@ -262,9 +276,11 @@ class CudaEntry:
         return start
 
     def _launch_with_attributes(self, shape: LaunchShape) -> Callable[..., Any]:
-        """Return a function like cuLaunchKernel that also sets the cluster or cooperative mode."""
+        """Return a function like cuLaunchKernel that also sets the shape's attributes."""
         driver, attributes = self._context.driver, []
         names = driver.CUlaunchAttributeID
+        if shape.dependent:
+            attributes.append(self._image.loader.dependent_attribute)
         if shape.cooperative:
             attributes.append(driver.CUlaunchAttribute())
             attributes[-1].id = names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
@@ -277,12 +293,20 @@ class CudaEntry:
             size = attributes[-1].value.clusterDim
             size.x, size.y, size.z = shape.cluster
 
+        # A configuration is slow to make, so each is used again, by one launch at a time.
+        spare: list[Any] = []
+
         def launch(function: Any, x: int, y: int, z: int, *rest: Any) -> Any:
-            config = driver.CUlaunchConfig()
-            config.gridDimX, config.gridDimY, config.gridDimZ = x, y, z
-            config.blockDimX, config.blockDimY, config.blockDimZ = rest[:3]
-            config.sharedMemBytes, config.hStream = rest[3:5]
-            config.attrs, config.numAttrs = attributes, len(attributes)
-            return driver.cuLaunchKernelEx(config, function, *rest[5:])
+            try:
+                config = spare.pop()
+            except IndexError:
+                config = driver.CUlaunchConfig()
+                config.blockDimX, config.blockDimY, config.blockDimZ = shape.block
+                config.sharedMemBytes = shape.shared_bytes
+                config.attrs, config.numAttrs = attributes, len(attributes)
+            config.gridDimX, config.gridDimY, config.gridDimZ, config.hStream = x, y, z, rest[4]
+            result = driver.cuLaunchKernelEx(config, function, *rest[5:])
+            spare.append(config)
+            return result
 
         return launch

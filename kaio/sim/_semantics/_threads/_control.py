@@ -6,6 +6,7 @@ import numpy as np
 
 from kaio.ir._targets import WARP_SIZE
 from kaio.sim._checks._checker import Checks
+from kaio.sim._checks._overlap import EarlyAccesses
 from kaio.sim._ordering._stamps import SCOPES
 from kaio.sim._semantics._registry import handles
 from kaio.sim._state._actions import Barrier, Exit, Jump, Step, Trap, Wait
@@ -103,9 +104,24 @@ def _proxy_fence(site: Site) -> Step:
     return fence if modifiers["proxy"].startswith("async") else _nothing
 
 
-@handles("griddepcontrol pmevent", "action mask")
-def _signal(site: Site) -> Step:
-    """Do nothing: launches run one after another, and no profiler counts events."""
+@handles("griddepcontrol", "action")
+def _control_dependencies(site: Site) -> Step | Wait:
+    """Launches run one after another, so these matter only to the checks."""
+
+    def may_pass(group: Group) -> Array:
+        early = group.wave.find(EarlyAccesses)
+        return early.may_pass(group) if early else np.ones(group.size, bool)
+
+    def signal(group: Group) -> None:
+        if early := group.wave.find(EarlyAccesses):
+            early.signal()
+
+    return Wait(may_pass, _nothing) if site.form.modifiers["action"] == "wait" else signal
+
+
+@handles("pmevent", "mask")
+def _count_event(site: Site) -> Step:
+    """Do nothing, since no profiler counts events."""
     return _nothing
 
 
