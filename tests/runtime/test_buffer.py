@@ -67,6 +67,14 @@ def test_a_copy_is_independent(device):
     assert [copy.to_host().tolist() for copy in copies] == [[1, 2]] * 3
 
 
+@pytest.mark.parametrize("axes", [(), (1, -1, 0), ((0, 2, 1),)])
+def test_transposes_are_numpys(device, axes):
+    buffer = device.alloc_from(CUBE)
+    assert np.array_equal(buffer[::-1].transpose(*axes).to_host(), CUBE[::-1].transpose(*axes))
+    buffer.T[1, 2].copy_from([7, 8, 9])
+    assert buffer.to_host()[:, 2, 1].tolist() == [7, 8, 9]
+
+
 def test_reshape_and_view_share_memory(device):
     buffer = device.alloc_zeros(6, f16)
     buffer.reshape(-1, 2)[1].copy_from([1, -2])
@@ -104,6 +112,7 @@ def test_repr(device):
     [
         (lambda b: b.expect(f32), "expected a Buffer of f32"),
         (lambda b: b.reshape(4, -1), "can't reshape"),
+        (lambda b: b.transpose(0, 0), "can't transpose"),
         (lambda b: b[::2].reshape(3, 1), "copy"),
         (lambda b: b[1:5].view(f64), "multiple of 8"),
         (lambda b: b[::2].view(u8), "contiguous"),

@@ -146,6 +146,15 @@ class Buffer(ArrayHandle):
 
         return _export.cuda_array_interface(self._described())
 
+    def _dummy(self) -> NDArray[np.uint8]:
+        """Return an array that is never read, on which NumPy can work out a view's layout.
+
+        Its elements are one byte long, so its byte counts are element counts.
+        """
+        return np.lib.stride_tricks.as_strided(
+            np.empty(1, np.uint8), self.shape, self._array.strides
+        )
+
     def __getitem__(self, index: _Index | tuple[_Index, ...]) -> "Buffer":
         """Return a view, as NumPy's basic indexing does. One element is a view with no axes.
 
@@ -156,11 +165,7 @@ class Buffer(ArrayHandle):
         items = [_basic_index(item) for item in (index if isinstance(index, tuple) else (index,))]
         if ... not in items:
             items.append(...)
-        # Let NumPy compute the shape, strides and offset, by indexing a dummy array that is never
-        # read. Its elements are one byte long, so its byte counts are element counts.
-        whole = np.lib.stride_tricks.as_strided(
-            np.empty(1, np.uint8), self.shape, self._array.strides
-        )
+        whole = self._dummy()
         part = whole[tuple(items)]
         dtype = self._array.dtype
         offset = (part.ctypes.data - whole.ctypes.data + 2**63) % 2**64 - 2**63
@@ -190,6 +195,32 @@ class Buffer(ArrayHandle):
         if not self._array.is_contiguous:
             raise ArgumentError(f"can't reshape the strided {self!r} in place: use .copy() first")
         return self._view(self._array.dtype, sizes)
+
+    def transpose(self, *axes: int | tuple[int, ...]) -> "Buffer":
+        """Return a view with the axes in another order.
+
+        Args:
+            *axes: The old axis for each new one, as separate ints or one tuple. By default they
+                are reversed.
+
+        Returns:
+            A Buffer over the same memory.
+
+        Raises:
+            ArgumentError: These are not all the axes, each once.
+        """
+        try:
+            turned = self._dummy().transpose(*axes)  # type: ignore[arg-type]
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(
+                f"can't transpose a Buffer of shape {self.shape} by {axes}: {error}"
+            ) from None
+        return self._view(self._array.dtype, turned.shape, turned.strides)
+
+    @property
+    def T(self) -> "Buffer":
+        """A view with the axes reversed."""
+        return self.transpose()
 
     def view(self, dtype: DTypeLike) -> "Buffer":
         """Return a view that reads the same bits as another type.
