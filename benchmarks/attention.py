@@ -21,6 +21,7 @@ HEADLINE = {
 OTHERS = {
     "dim 256, causal": (4, 8, 8, 4096, 4096, 256, True),
     "prefill of 2048, grouped": (1, 32, 8, 2048, 2048, 128, True),
+    "short, 64 x 12 x 197": (64, 12, 12, 197, 197, 64, False),
     "decoding 1 x 8192 keys": (1, 32, 8, 1, 8192, 128, False),
     "decoding 16 x 4096 keys": (16, 32, 8, 1, 4096, 128, False),
 }

@@ -59,7 +59,7 @@ from kaio.dsl._gradients._functions import grad as grad
 from kaio.dsl._gradients._functions import stop_gradient as stop_gradient
 from kaio.dsl._gradients._functions import vjp as vjp
 from kaio.dsl._intrinsics._asm import asm
-from kaio.dsl._intrinsics._numbers import bitcast, cdiv
+from kaio.dsl._intrinsics._numbers import bitcast, cdiv, is_checked
 from kaio.dsl._intrinsics._ordering import fence
 from kaio.dsl._intrinsics._threads import (
     barrier,
@@ -183,6 +183,7 @@ __all__ = [
     "i16",
     "i32",
     "i64",
+    "is_checked",
     "kernel",
     "local",
     "mbarrier",

@@ -101,3 +101,11 @@ def positions_along(array: Any) -> Any:
     """Return `arange(len(array))`, on the array's device."""
     place = {"device": array.device} if is_tensor(array) else {}
     return namespace(array).arange(array.shape[0], **place)
+
+
+def without_gradient(value: Any) -> Any:
+    """Hide an array from autograd and from JAX's gradients. Anything else is returned as it is."""
+    if is_tensor(value):
+        return value.detach()
+    is_traced = is_imported("jax") and isinstance(value, imported.jax.core.Tracer)
+    return imported.jax.lax.stop_gradient(value) if is_traced else value

@@ -1,7 +1,7 @@
 """Checks the arrays of one call of an op, and copies host arrays to the device and back."""
 
 import numbers
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +88,7 @@ class Call:
             self._check_out(slot, self._described[slot], paths, len(self.arguments))
 
     def add_outputs(
-        self, results: Sequence[Result], no_overlap: Collection[str]
+        self, results: Sequence[Result], no_overlap: Container[str]
     ) -> tuple[View, ...]:
         check_outs([Result(out.dtype, out.shape) for out in self._outs], results)
         views: list[Any] = []
@@ -104,7 +104,7 @@ class Call:
         return tuple(views)
 
     def _check_out(
-        self, slot: int, out: ArrayDescriptor, no_overlap: Collection[str], end: int
+        self, slot: int, out: ArrayDescriptor, no_overlap: Container[str], end: int
     ) -> None:
         """Check an array that is written, also against the others in the slots before `end`."""
         what = f"argument {out.path!r}"

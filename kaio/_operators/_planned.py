@@ -1,7 +1,7 @@
 """The operator behind each of kaio's ops, which plans its launches for the shapes of a call."""
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +59,7 @@ class PlannedOperator(Operator):
         results: Callable[..., list[Result]],
         plan: Callable[..., None],
         arrays: Collection[str] = (),
-        no_overlap: Collection[str] = (),
+        no_overlap: Container[str] = (),
         backward: Backward | None = None,
         *,
         splitting: Splitting | None = None,

@@ -20,6 +20,7 @@ All ops follow the same rules:
 
 from kaio.ops._activations import gelu, silu_gate
 from kaio.ops._attention import attention
+from kaio.ops._attention._blocks import attention_blocks
 from kaio.ops._cumsum import cumsum
 from kaio.ops._grouped import grouped_matmul
 from kaio.ops._losses import cross_entropy, linear_cross_entropy
@@ -36,6 +37,7 @@ from kaio.ops._sample import sample
 __all__ = [
     "QuantizedWeight",
     "attention",
+    "attention_blocks",
     "cross_entropy",
     "cumsum",
     "dequantize",

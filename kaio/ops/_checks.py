@@ -1,5 +1,7 @@
 """Checks of the dtypes and values of an op's arrays."""
 
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,21 @@ def check_integers(name: str, array: View) -> None:
         raise kaio.ArgumentError(
             f"argument {name!r} must be of integers, but is of {array.dtype}: convert it first"
         )
+
+
+def check_arity(
+    what: str, function: Callable[..., Any], first: Sequence[str], operands: int
+) -> None:
+    """Refuse a user's function that can't take some arguments, and then so many operands."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*first, *range(operands))
+    except ValueError:  # some built-in functions have no signature
+        pass
+    except TypeError as error:
+        raise kaio.ArgumentError(
+            f"{what} can't take {', '.join(first)} and {operands} "
+            f"operand{'s' * (operands != 1)}: {error}"
+        ) from None
 
 
 def check_indices(op: str, name: str, array: Any, size: Any, ignored: int | None = None) -> None:

@@ -6,6 +6,7 @@ import pytest
 import kaio
 from kaio import bf16, f16, f32, f64
 from kaio.ops import attention
+from kaio.ops._attention._arguments import Options
 from kaio.ops._attention._backward import gradients
 from tests.ops.compiled import assert_compiles_cleanly
 from tests.ops.products import DENSE, LAYOUTS, PADDED, Placed, new_out, rounded, to_f64
@@ -58,7 +59,8 @@ def check(device, dtype, values, causal=False, scale=None, layout=DENSE, determi
     np.testing.assert_allclose(to_f64(lse), expected_lse, TOLERANCES[wide], TOLERANCES[wide])
     grad_lse = Placed(device, upstream[1], wide, layout).buffer
     binary_scale = None if scale is None else float(scale * np.log2(np.e))
-    made = gradients(grad, grad_lse, causal, True, deterministic, q, k, v, binary_scale, out, lse)
+    saved = {"q": q, "k": k, "v": v, "scale": binary_scale, "out": out, "lse": lse}
+    made = gradients(grad, grad_lse, *Options(causal, True, deterministic), wanted=(), **saved)
     assert_close(found := [to_f64(made[name]) for name in "qkv"], expected, dtype)
     return found
 
@@ -124,7 +126,8 @@ def test_no_kernel_spills_or_draws_a_note(target, dtype, dim, causal):
     def call(empty):
         q, k = (empty((2, heads, 4096, dim), dtype) for heads in (32, 8))
         lse = empty(q.shape[:3], f32)
-        gradients(q, lse, causal, True, True, q, k, k, None, q, lse)
+        options = Options(causal)
+        gradients(q, lse, *options, out=q, lse=lse, wanted=(), q=q, k=k, v=k, scale=None)
 
     assert_compiles_cleanly(target, call)
 

@@ -40,6 +40,18 @@ def cdiv(a: SupportsIndex, b: SupportsIndex) -> int:
     return cast(int, Promoted(quotient.dtype, quotient.weak).finish(total))
 
 
+def is_checked() -> bool:
+    """Tell whether the kernel is compiled with checks, as on the simulator and in checked mode.
+
+    Under `if kaio.is_checked():`, an `assert` or any other test costs an ordinary launch nothing.
+
+    Returns:
+        A compile-time boolean. It is False outside a kernel.
+    """
+    code = active_builder.get()
+    return code is not None and code.options.checked
+
+
 def _bits_of(item: Any, target: ScalarType) -> Value:
     value = number(item)
     if is_float(value) and weakness(value) and target.bits == 64:

@@ -3,20 +3,44 @@
 # mypy: disable-error-code="no-any-return"
 
 import math
-from typing import Any, Literal, overload
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypedDict, Unpack, overload
 
-import kaio
-from kaio import bf16, f16, f32, f64
+from kaio import f32, f64
 from kaio._operators._backward import Backward
 from kaio._operators._options import as_flag, as_float
 from kaio._operators._planned import PlannedOperator
-from kaio._operators._splitting import Splitting
 from kaio._operators._views import Result
-from kaio.ops._attention._backward import gradients, gradients_of_result
+from kaio.ops._attention._arguments import (
+    ARRAYS,
+    MODERATE,
+    Options,
+    check_extras,
+    check_shapes,
+    optional_arguments,
+)
+from kaio.ops._attention._backward import check_wanted, gradients, gradients_of_result
 from kaio.ops._attention._launches import add_launches
+from kaio.ops._attention._splitting import AttentionSplitting
 from kaio.ops._typing import AnyArray, ArrayT
 
-_MAX_HEAD_DIM, _MAX_LENGTH = 256, 2**30
+
+class _Keywords(TypedDict, total=False):
+    window: tuple[int | None, int | None] | None
+    softcap: float | None
+    bias: Any
+    sinks: Any
+    score: Callable[..., Any] | None
+    mask: Any
+    operands: Sequence[Any]
+    blocks: Any
+    dropout: float
+    seed: Any
+    starts: Any
+    key_starts: Any
+    key_lengths: Any
+    pages: Any
+    deterministic: bool
 
 
 @overload
@@ -28,8 +52,8 @@ def attention(
     scale: float | None = None,
     *,
     return_lse: Literal[False] = False,
-    deterministic: bool = True,
     out: AnyArray[ArrayT] | None = None,
+    **options: Unpack[_Keywords],
 ) -> ArrayT: ...
 @overload
 def attention(
@@ -40,8 +64,8 @@ def attention(
     scale: float | None = None,
     *,
     return_lse: Literal[True],
-    deterministic: bool = True,
     out: tuple[AnyArray[ArrayT], AnyArray[ArrayT]] | None = None,
+    **options: Unpack[_Keywords],
 ) -> tuple[ArrayT, ArrayT]: ...
 def attention(
     q: AnyArray[ArrayT],
@@ -50,6 +74,20 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
     *,
+    window: tuple[int | None, int | None] | None = None,
+    softcap: float | None = None,
+    bias: AnyArray[ArrayT] | None = None,
+    sinks: AnyArray[ArrayT] | None = None,
+    score: Callable[..., Any] | None = None,
+    mask: Callable[..., Any] | AnyArray[ArrayT] | None = None,
+    operands: Sequence[Any] = (),
+    blocks: AnyArray[ArrayT] | None = None,
+    dropout: float = 0.0,
+    seed: int | AnyArray[ArrayT] | None = None,
+    starts: AnyArray[ArrayT] | None = None,
+    key_starts: AnyArray[ArrayT] | None = None,
+    key_lengths: AnyArray[ArrayT] | None = None,
+    pages: AnyArray[ArrayT] | None = None,
     return_lse: bool = False,
     deterministic: bool = True,
     out: Any = None,
@@ -66,8 +104,28 @@ def attention(
         causal: Whether to mask later keys. The last query sees every key, and each earlier query
             one key fewer. torch's `is_causal` is the same only for equal lengths.
         scale: The factor of the scores. The default is `1 / sqrt(dim)`.
-        return_lse: Whether to return the log-sum-exp of each query's scaled scores too. Gradients
-            pass through it.
+        window: `(left, right)`: a query sees so many keys before its own and after it. Its own is
+            found as for `causal`. None on a side sets no limit there.
+        softcap: If given, each scaled score `s` becomes `softcap * tanh(s / softcap)`.
+        bias: Floats that broadcast to `(batch, heads, queries, keys)`, and are added next.
+        sinks: One more logit for each head, which takes a share of the weights and has no value.
+        score: `score(s, at, *operands)` returns the score that replaces `s`. `at` has the integers
+            `batch`, `head`, `query` and `key`. It is compiled into the kernel.
+        mask: `mask(at, *operands)` returns whether the query sees the key. It may also be an
+            array of booleans that broadcasts as `bias` does.
+        operands: Arrays and numbers for the two functions, which get no gradients.
+        blocks: What `attention_blocks` gave for this mask, to save finding it again.
+        dropout: The probability with which a weight is dropped.
+        seed: An integer, or an array of one, that decides which are. For torch's tensors the
+            default comes from torch's generator.
+        starts: For sequences that are packed into a batch of 1, the row at which each starts, and
+            last the row at which they end.
+        key_starts: The same for `k` and `v`. The default is `starts`.
+        key_lengths: Each sequence's number of keys. Later ones are ignored, whatever they hold.
+        pages: A page table of shape `(sequences, most pages)`, with `key_lengths`. `k` and `v` then
+            have the shape `(pages, key_heads, page size, dim)`, and there is no gradient.
+        return_lse: Whether to return the log-sum-exp of each query's final scores too.
+            Gradients pass through it.
         deterministic: If False, the last bits of the gradient of `q` may differ from run to run.
         out: The array for the result, or a pair with `return_lse`. It must not overlap an input.
 
@@ -78,7 +136,10 @@ def attention(
 
     Raises:
         ArgumentError: If the shapes or dtypes are not as above, `dim` or `value_dim` exceeds 256, a
-            length exceeds 2**30, or `out` doesn't match the result or overlaps an input.
+            length exceeds 2**30, options don't go together, or `out` doesn't match the result or
+            overlaps an input.
+        CompileError: If `score` or `mask` is not valid kernel code.
+        KernelError: On the simulator and in checked mode, for a bad offset, length or page number.
 
     Examples:
         With equal scores, each query gets the mean of the values that it sees.
@@ -92,6 +153,10 @@ def attention(
         >>> _, lse = kaio.ops.attention(q, k, v, causal=True, return_lse=True)
         >>> np.exp(lse).ravel().round(3)
         array([1., 2., 3.], dtype=float32)
+        >>> def is_even(at):
+        ...     return at.key % 2 == 0
+        >>> kaio.ops.attention(q, k, v, mask=is_even, window=(1, 1)).ravel().round(3)
+        array([2. , 5.5, 9. ], dtype=float32)
     """
     causal = as_flag("attention", "causal", causal)
     binary_scale = (
@@ -99,69 +164,61 @@ def attention(
     )
     # The kernel can apply the scale after masking and taking the maximum only if scaling keeps the
     # scores' order, so it must be positive and neither tiny nor huge.
-    keeps_order = binary_scale is None or 2.0**-60 < binary_scale < 2.0**60
+    keeps_order = binary_scale is None or 1 / MODERATE < binary_scale < MODERATE
     if deterministic is not True:
         deterministic = as_flag("attention", "deterministic", deterministic)
     with_lse = return_lse is not False and as_flag("attention", "return_lse", return_lse)
-    return (ATTENTION_WITH_LSE if with_lse else ATTENTION)(
-        {"q": q, "k": k, "v": v, "scale": binary_scale}, out, causal, keeps_order, deterministic
-    )
+    operator = ATTENTION_WITH_LSE if with_lse else ATTENTION
+    arguments = {"q": q, "k": k, "v": v, "scale": binary_scale}
+    if (
+        window is softcap is bias is sinks is score is mask is blocks is None
+        and starts is key_starts is key_lengths is pages is None
+        and (operands, dropout) == ((), 0)
+    ):
+        return operator(arguments, out, causal, keeps_order, deterministic, (), None, None)
+    given = {"window": window, "softcap": softcap, "bias": bias, "sinks": sinks, "score": score}
+    given |= {"mask": mask, "operands": operands, "blocks": blocks, "dropout": dropout}
+    given |= {"seed": seed, "starts": starts, "key_starts": key_starts, "key_lengths": key_lengths}
+    more, *functions = optional_arguments("attention", q, given | {"pages": pages})
+    options = causal, keeps_order, deterministic, tuple(more), *functions
+    return operator(arguments | more, out, *options)
 
 
-def _results(arguments: tuple[Any, ...], *_: Any) -> list[Result]:
-    q, k, v, _scale = arguments
-    if not q.dtype is k.dtype is v.dtype or q.dtype not in (f16, bf16, f32, f64):
-        raise kaio.ArgumentError(
-            "arguments 'q', 'k' and 'v' must all be of f16, bf16, f32 or f64, and are of "
-            f"{q.dtype}, {k.dtype} and {v.dtype}"
-        )
-    if problem := _mismatch(q.shape, k.shape, v.shape):
-        raise kaio.ArgumentError(
-            f"arguments 'q', 'k' and 'v' have the shapes {q.shape}, {k.shape} and {v.shape}, but "
-            f"{problem}"
-        )
+def _results(arguments: tuple[Any, ...], *options: Any) -> list[Result]:
+    (q, k, v), own = arguments[:3], Options(*options)
+    check_shapes(q, k, v, extras := own.extras(arguments))
+    check_extras(q, k, extras, own)
     return [Result(q.dtype, (*q.shape[:3], v.shape[3]))]
 
 
-def _results_with_lse(arguments: tuple[Any, ...], *_: Any) -> list[Result]:
-    (out,) = _results(arguments)
+def _results_with_lse(arguments: tuple[Any, ...], *options: Any) -> list[Result]:
+    (out,) = _results(arguments, *options)
     return [out, Result(f64 if out.dtype is f64 else f32, out.shape[:3])]
 
 
-def _mismatch(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> str | None:
-    if not len(q) == len(k) == len(v) == 4:
-        return "each must be [batch, heads, length, dim]"
-    if k[:3] != v[:3]:
-        return "'k' and 'v' may differ only in their last size"
-    if (q[0], q[3]) != (k[0], k[3]):
-        return "'q' and 'k' must agree in their first and last sizes"
-    if q[1] % k[1] if k[1] else q[1]:
-        return "the heads of 'q' must be a multiple of those of 'k'"
-    if max(q[3], v[3]) > _MAX_HEAD_DIM:
-        return f"a head can have at most {_MAX_HEAD_DIM} elements"
-    return f"a length can be at most {_MAX_LENGTH}" if max(q[2], k[2]) > _MAX_LENGTH else None
-
-
-def _keeping_lse(arguments: dict[str, Any], _wanted: Any, *options: Any) -> dict[str, Any]:
+def _keeping_lse(arguments: dict[str, Any], wanted: Any, *options: Any) -> dict[str, Any]:
     """The forward of a call that will be differentiated."""
     if "out" in arguments or "out[0]" in arguments:
         raise ATTENTION.in_place_error("out")
+    check_wanted(wanted, Options(*options))
     return dict(zip(("out", "lse"), ATTENTION_WITH_LSE(arguments, None, *options), strict=True))
 
 
+class _EveryName:
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
 def _operator(results: Any, backward: Any, outputs: list[str]) -> PlannedOperator:
-    arrays = ("q", "k", "v")
-    derivative = Backward("attention", backward, outputs, options=3, forward=_keeping_lse)
-    splitting = Splitting({"out[1]": "batch head _", "*": "batch head _ _"})
     return PlannedOperator(
         "attention",
         results,
         add_launches,
-        arrays,
-        arrays,
-        derivative,
-        splitting=splitting,
-        autocast=arrays,
+        ARRAYS,
+        _EveryName(),
+        Backward("attention", backward, outputs, 1, takes_wanted=True, forward=_keeping_lse),
+        splitting=AttentionSplitting(["out[1]"]),
+        autocast=("q", "k", "v"),
     )
 
 

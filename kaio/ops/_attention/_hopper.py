@@ -13,11 +13,15 @@ from typing import Any, NamedTuple
 
 import kaio
 from kaio import f32, i32, u32
+from kaio.ops._attention._form import Form
 from kaio.ops._attention._masked_values import Watch, remake_rows
+from kaio.ops._attention._pages import Cache
 from kaio.ops._attention._softmax import Softmax
-from kaio.ops._attention._work import Form, Place, Tiles
+from kaio.ops._attention._work import Place, Tiles
 
 WARPGROUP, OWN_ROWS = 128, 64
+#: The elements in 16 bytes.
+_VECTOR = 8
 #: For each number of consumers: the registers per thread of the producer, and of a consumer.
 _REGISTERS = {2: (40, 232), 3: (32, 160)}
 
@@ -52,6 +56,9 @@ class Block:
         v_ring = kaio.pipeline(config.stages, consumers=warps)
         self.q_tile, self.k_tiles, self.v_tiles = q_tile, k_tiles, v_tiles
         self.q_ring, self.k_ring, self.v_ring = q_ring, k_ring, v_ring
+        #: A sequence's last values land here first, so that the producer can clear the rest.
+        self.tail = kaio.mbarrier() if tiles.extras.has_device_lengths else None
+        self.tail_phase = i32(0)
 
     def for_each_tile(self, work: Callable[[Place], None]) -> None:
         tiles, each = self.tiles, 2 if self.config.pairs else 1
@@ -64,36 +71,83 @@ class Block:
                 work(tiles.place(matrix, ends[1] if n else ends[0]))
 
     def produce(self, q: Any, k: Any, v: Any) -> None:
-        def fetch(ring: Any, stages: Any, array: Any, place: Place, block: Any) -> None:
-            stage, at = ring.acquire(stages[0].nbytes), (place.batch, place.key_head)
-            kaio.tma.load(
-                stages[stage], array, (*at, block * self.config.keys, 0), ring.full[stage]
-            )
+        """One thread runs this, or a whole warp if the lengths are on the device."""
+        tiles = self.tiles
+
+        def fetch_keys(place: Place, step: Any) -> None:
+            self._fetch(self.k_ring, self.k_tiles, tiles.cache(place, k), place, step)
+
+        def fetch_values(place: Place, step: Any) -> None:
+            self._fetch(self.v_ring, self.v_tiles, tiles.cache(place, v), place, step, True)
 
         def work(place: Place) -> None:
-            fetch(self.k_ring, self.k_tiles, k, place, place.last)
-            full = self.q_ring.full[self.q_ring.acquire(self.q_tile.nbytes)]
-            kaio.tma.load(self.q_tile, q, (place.batch, place.head, place.row, 0), full)
-            for block in kaio.range(place.last, place.first, -1, unroll=False):
-                fetch(self.k_ring, self.k_tiles, k, place, block - 1)
-                fetch(self.v_ring, self.v_tiles, v, place, block)
-            fetch(self.v_ring, self.v_tiles, v, place, place.first)
+            fetch_keys(place, place.last)
+            full = self.q_ring.full[self.q_ring.acquire()]
+            if self._is_leader():
+                at = place.span.batch, place.head, place.span.first_query + place.row, 0
+                full.arrive(self.q_tile.nbytes)
+                kaio.tma.load(self.q_tile, q, at, full)
+            for step in kaio.range(place.last, place.first, -1, unroll=False):
+                fetch_keys(place, step - 1)
+                fetch_values(place, step)
+            fetch_values(place, place.first)
 
         self.for_each_tile(work)
+
+    def _is_leader(self) -> Any:
+        """Where a warp produces, this also keeps its lanes from missing a phase of a barrier."""
+        if not self.tiles.extras.has_device_lengths:
+            return True
+        kaio.warp.sync()
+        return kaio.warp.lane() == 0
+
+    def _fetch(
+        self, ring: Any, stages: Any, cache: Cache, place: Place, step: Any, clears: bool = False
+    ) -> None:
+        """Load a block of keys or values. Each lane takes one piece of a paged cache."""
+        keys, first = self.config.keys, self.tiles.first_key(place, step)
+        piece = cache.piece(keys)
+        number = 0 if piece == keys else kaio.warp.lane()
+        page, row = cache.find(first + min(number, keys // piece - 1) * piece)
+        stage = ring.acquire()
+        tile, present = stages[stage], place.span.keys - first
+        is_ragged = clears and self.tail is not None and present < keys
+        full = self.tail if is_ragged else ring.full[stage]
+        if is_leader := self._is_leader():
+            full.arrive(tile.nbytes)
+        if is_leader if piece == keys else number < keys // piece:
+            rows = tile[number * piece : number * piece + piece]
+            kaio.tma.load(rows, cache.array, (page, cache.head, row, 0), full)
+        if is_ragged:
+            self._clear_from(tile, max(present, 0))
+            if self._is_leader():
+                ring.full[stage].arrive()
+
+    def _clear_from(self, tile: Any, first: Any) -> None:
+        """Zero the values past a sequence's end, since a weight of 0 times a stale NaN is NaN."""
+        self.tail.wait(self.tail_phase)
+        self.tail_phase ^= 1
+        across = tile.shape[1] // _VECTOR
+        for number in kaio.range(
+            first * across + kaio.warp.lane(), tile.shape[0] * across, kaio.warp.size, unroll=False
+        ):
+            row, vector = divmod(u32(number), across)
+            tile.store((row, vector * _VECTOR), [0] * _VECTOR)
+        kaio.tma.fence()
 
 
 class Consumer:
     """A warpgroup that computes 64 rows of each tile."""
 
-    def __init__(self, block: Block, index: Any, scale: Any, out: Any, logs: Any) -> None:
+    def __init__(self, block: Block, index: Any, out: Any, logs: Any) -> None:
         config = block.config
         self.block, self.out, self.logs = block, out, logs
         self.top = index * OWN_ROWS
-        self.softmax = Softmax(block.tiles.form, scale, OWN_ROWS, 4)
+        self.softmax = Softmax(block.tiles, OWN_ROWS, 4)
         scores = kaio.wgmma.accumulator(f32, (OWN_ROWS, config.keys))
         sums = kaio.wgmma.accumulator(f32, (OWN_ROWS, config.dims[1]))
         self.scores, self.sums = scores, sums
-        if block.tiles.form.causal:
+        if block.tiles.scoring.hides_keys:
             self.watch = Watch(config.consumers * WARPGROUP)
         if config.stages_result:
             results = kaio.tile(
@@ -106,19 +160,17 @@ class Consumer:
         keys = block.k_tiles[block.k_ring.wait()]
         self.scores.multiply(block.q_tile[self.top : self.top + OWN_ROWS], keys.T, add=False)
 
-    def weigh(self, place: Place, masked_block: Any) -> tuple[Any, Any]:
-        tiles, scores, limits = self.block.tiles, self.scores.read(), None
+    def weigh(self, place: Place, first_key: Any, is_masked: Any) -> tuple[Any, Any]:
+        products = self.scores.read()
         self.block.k_ring.release()
-        if masked_block is not None:
-            start = masked_block * tiles.keys
-            limits = scores.indices()[0].map(lambda i: tiles.limit(place, i) - start)
-        return self.softmax.weigh(scores, limits)
+        return self.softmax.weigh(place, first_key, products, is_masked)
 
-    def step(self, earlier: Any, values: Any, place: Place, masked_block: Any = None) -> Any:
+    def step(self, earlier: Any, values: Any, place: Place, step: Any, is_masked: Any) -> Any:
         """Process one key block.
 
         It takes the previous block's weights and the stage of its values, and returns this block's.
         """
+        first_key = self.block.tiles.first_key(place, step)
         self.start_scores()
         self.sums.multiply(earlier, self.block.v_tiles[values])
         # With three consumers and a mask, ptxas would start this wait midway through the softmax.
@@ -126,7 +178,7 @@ class Consumer:
         if waits_early:
             values = self.block.v_ring.wait()
         kaio.wgmma.wait(1)
-        weights, factors = self.weigh(place, masked_block)
+        weights, factors = self.weigh(place, first_key, is_masked)
         if not waits_early:
             # This wait compiles to a loop, which stops ptxas from moving the softmax below the
             # `wgmma` wait that follows. That would undo the overlap.
@@ -137,10 +189,11 @@ class Consumer:
         return weights.astype(earlier.dtype), values
 
     def work(self, whole: Place) -> None:
-        block, place = self.block, self.block.tiles.part_of(whole, self.top, OWN_ROWS)
+        block, tiles = self.block, self.block.tiles
+        place = tiles.part_of(whole, self.top, OWN_ROWS)
         # Under a causal mask, other warpgroups see key blocks that this one doesn't. It must still
         # release their stages.
-        for _ in kaio.range(place.last, whole.last, unroll=False) if block.tiles.is_sloped else ():
+        for _ in kaio.range(place.last, whole.last, unroll=False) if tiles.is_sloped else ():
             for ring in (block.k_ring, block.v_ring):
                 ring.wait()
                 ring.release()
@@ -149,13 +202,19 @@ class Consumer:
         block.q_ring.wait()
         self.start_scores()
         kaio.wgmma.wait()
-        weights = self.weigh(place, place.last)[0].astype(block.q_tile.dtype)
+        weights = self.weigh(place, tiles.first_key(place, place.last), True)[0]
+        weights = weights.astype(block.q_tile.dtype)
         values = block.v_ring.wait()
-        if block.tiles.form.causal:
-            for number in kaio.range(place.last - 1, place.masked - 1, -1, unroll=False):
-                weights, values = self.step(weights, values, place, number)
-        for _ in kaio.range(place.first, place.masked, unroll=False):
-            weights, values = self.step(weights, values, place)
+        if tiles.masks_only_the_end:  # then the main loop has no test
+            if tiles.sequences.has_upper_edge:
+                for step in kaio.range(place.last - 1, place.masked - 1, -1, unroll=False):
+                    weights, values = self.step(weights, values, place, step, True)
+            for step in kaio.range(place.masked - 1, place.first - 1, -1, unroll=False):
+                weights, values = self.step(weights, values, place, step, False)
+        else:
+            for step in kaio.range(place.last - 1, place.first - 1, -1, unroll=False):
+                is_masked = tiles.is_masked(place, step, OWN_ROWS)
+                weights, values = self.step(weights, values, place, step, is_masked)
         block.q_ring.release()
         self.sums.multiply(weights, block.v_tiles[values])
         kaio.wgmma.wait()
@@ -165,10 +224,10 @@ class Consumer:
 
     def write(self, result: Any, place: Place) -> None:
         at = (*place.matrix, place.row)
-        if self.block.tiles.form.causal:
+        if self.block.tiles.scoring.hides_keys:
             self.watch.note(result)
         if not self.block.config.stages_result:
-            result.store(self.out, (*at, 0))
+            self.block.tiles.store(place, result, self.out)
             return
         is_leader, width = kaio.warpgroup.elect(), self.buffer.shape[1]
         for left in kaio.unroll(range(0, result.shape[1], width)):
@@ -181,7 +240,7 @@ class Consumer:
             if is_leader:
                 kaio.tma.store(self.out, (*at, left), self.buffer)
 
-    def remake_spoilt_rows(self, arrays: Any, scale: Any) -> None:
+    def remake_spoilt_rows(self, arrays: Any) -> None:
         """Recompute the rows that a masked NaN or infinity may have corrupted.
 
         This runs after all the tiles, so that it takes no registers from their loops.
@@ -196,7 +255,7 @@ class Consumer:
 
         def remake(whole: Place) -> None:
             place, top = tiles.part_of(whole, self.top, OWN_ROWS), kaio.warp.index() % 4 * rows
-            remake_rows(tiles, place, top, rows, arrays, scale, config.dims[1])
+            remake_rows(tiles, place, top, rows, arrays, config.dims[1])
 
         self.block.for_each_tile(remake)
 
@@ -210,22 +269,23 @@ def kernel(config: Config, form: Form) -> Any:
         any_size=True,
     )
     def attention_hopper(
-        q: Any, k: Any, v: Any, out: Any, logs: Any, scale: f32, queries: i32
+        q: Any, k: Any, v: Any, out: Any, logs: Any, scale: f32, queries: i32, extras: Any
     ) -> None:
-        tiles = Tiles(form, q, k, out, queries, config.rows, config.keys, OWN_ROWS)
+        tiles = Tiles(form, (q, k, out, scale, queries, extras), config.rows, config.keys, OWN_ROWS)
         block, role = Block(config, tiles, q.dtype), kaio.warpgroup.index()
         if role == config.consumers:
             if registers:
                 kaio.warpgroup.set_registers(registers[0])
-            if kaio.warpgroup.elect():
+            is_warp = tiles.extras.has_device_lengths
+            if kaio.warp.index() % 4 == 0 if is_warp else kaio.warpgroup.elect():
                 block.produce(q, k, v)
         else:
             if registers:
                 kaio.warpgroup.set_registers(registers[1])
-            consumer = Consumer(block, role, scale, out, logs)
+            consumer = Consumer(block, role, out, logs)
             block.for_each_tile(consumer.work)
-            if form.causal:
-                consumer.remake_spoilt_rows((q, k, v, out), scale)
+            if tiles.scoring.hides_keys:
+                consumer.remake_spoilt_rows((q, k, v, out))
             if config.stages_result and kaio.warpgroup.elect():
                 kaio.tma.wait_stores()
 

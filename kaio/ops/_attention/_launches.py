@@ -8,10 +8,14 @@ from kaio import cdiv, f32, f64
 from kaio._operators._plan import Plan
 from kaio._operators._views import VECTOR_BYTES, View
 from kaio.ops._attention import _ampere, _hopper, _plain
+from kaio.ops._attention._arguments import Options, prepared
 from kaio.ops._attention._combine import attention_combine
-from kaio.ops._attention._work import Form, default_scale
+from kaio.ops._attention._form import Extras, Form
+from kaio.ops._attention._pages import LEAST_PIECE
+from kaio.ops._attention._sequences import tile_slots
+from kaio.ops._attention._sparsity import Tiling, key_capacity, with_steps
 
-#: With at most this many queries, the heads that share keys are packed into one tile.
+#: With at most this many queries, the heads that share keys are stacked in one tile.
 _FEW_QUERIES = 64
 #: The fewest keys in a part. With fewer, combining the parts would cost more than splitting saves.
 _MIN_PART_KEYS = 256
@@ -19,31 +23,28 @@ _KERNELS = {module.Config: module.kernel for module in (_hopper, _ampere, _plain
 
 
 def add_launches(
-    plan: Plan,
-    arguments: tuple[Any, ...],
-    outputs: tuple[View, ...],
-    causal: bool,
-    keeps_order: bool,
-    _deterministic: bool,
+    plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View, ...], *options: Any
 ) -> None:
     """`outputs` has the result, and perhaps the log-sum-exp."""
-    (q, k, v, scale), whole, lse = arguments, outputs[0], outputs[1] if outputs[1:] else None
-    scale = default_scale(q) if scale is None else scale
-    queries, group, out = q.shape[2], q.shape[1] // k.shape[1], whole
-    logs = lse and lse.with_new_axis(0)
-    packed = [_packed(each, group) for each in (q, out, logs) if each]
-    is_packed = group > 1 and queries <= _FEW_QUERIES and all(packed)
-    if is_packed:
-        q, out, logs = packed[0], packed[1], logs and packed[2]
+    whole, lse = outputs[0], outputs[1] if outputs[1:] else None
+    (unstacked, k, v, scale), form, extras = prepared(plan, arguments, Options(*options))
+    q, out, logs = unstacked, whole, lse and lse.with_new_axis(0)
+    queries, group = q.shape[2], q.shape[1] // k.shape[1]
+    stacked = [_stacked(each, group) for each in (q, out, logs) if each]
+    if group > 1 and queries <= _FEW_QUERIES and all(stacked) and extras.starts is None:
+        q, out, logs = stacked[0], stacked[1], logs and stacked[2]
+        form = form._replace(stacked=True)
     q, k, v, out = (each.tidied() for each in (q, k, v, out))
-    # A single query sees every key, so it needs no causal mask.
-    form = Form(causal and queries > 1, is_packed, False, keeps_order)
 
-    config = choose(plan.info, q, k, v, out, form)
-    tiles = math.prod((*q.shape[:2], cdiv(q.shape[2], config.rows)))
+    config = choose(plan.info, q, k, v, out, form, extras)
+    if extras.blocks is not None:
+        tiling = Tiling(_FEW_QUERIES if form.stacked else config.rows, config.keys)
+        extras = with_steps(plan, form, unstacked, k, extras, tiling, q.shape[1])
+    keys = key_capacity(k, extras)
+    tiles = math.prod((*q.shape[:2], tile_slots(extras, q.shape[2], config.rows)))
     room = plan.info.multiprocessors * (1 if type(config) is _hopper.Config else 2)
-    blocks = cdiv(k.shape[2], config.keys)
-    wanted = min(room // tiles, k.shape[2] // _MIN_PART_KEYS)
+    blocks = cdiv(keys, config.keys)
+    wanted = min(room // tiles, keys // _MIN_PART_KEYS)
     parts = cdiv(blocks, cdiv(blocks, wanted)) if wanted > 1 and v.shape[3] else 1
     grid = tiles * parts
     if type(config) is _hopper.Config:
@@ -53,12 +54,13 @@ def add_launches(
         )
         grid = cdiv(items, cdiv(items, room))
     kernel = _KERNELS[type(config)](config, form._replace(split=parts > 1))
+    numbers = scale, queries, extras._replace(blocks=None).as_argument()
     if parts == 1:
-        return plan.launch(kernel, grid, q, k, v, out, logs, scale, queries)
+        return plan.launch(kernel, grid, q, k, v, out, logs, *numbers)
 
     dtype = f64 if q.dtype is f64 else f32
     sums, logs = (plan.temporary(dtype, (parts, *out.shape[:3], n)) for n in (out.shape[3], 3))
-    plan.launch(kernel, grid, q, k, v, sums, logs, scale, queries)
+    plan.launch(kernel, grid, q, k, v, sums, logs, *numbers)
     sums, logs = (
         View.dense(x.slot, dtype, (parts, *whole.shape[:3], x.shape[4])) for x in (sums, logs)
     )
@@ -66,7 +68,7 @@ def add_launches(
     plan.launch(attention_combine, rows, sums, logs, whole, lse)
 
 
-def _packed(view: View, group: int) -> Any:
+def _stacked(view: View, group: int) -> Any:
     """Stack each group of heads into the rows of one, or return None if the strides don't allow."""
     batch, (heads, head_step), (rows, row_step), columns = view.axes()
     if rows > 1 and head_step != rows * row_step:
@@ -75,11 +77,12 @@ def _packed(view: View, group: int) -> Any:
     return view.with_axes([batch, (heads // group, head_step * group), stacked, columns])
 
 
-def choose(info: Any, q: View, k: View, v: View, out: View, form: Form) -> Any:
+def choose(info: Any, q: View, k: View, v: View, out: View, form: Form, extras: Extras) -> Any:
     sizes, rows = (q.shape[3], v.shape[3]), q.shape[2]
     if info.target.sm < 80 or q.dtype.itemsize != 2 or 0 in k.shape + v.shape:
         return _plain.Config(cdiv(sizes[1], _plain.COLUMNS) * _plain.COLUMNS)
-    if info.target != "sm_90a" or not all(each.has_aligned_rows for each in (q, k, v)):
+    suits_tma = form.page_size % LEAST_PIECE == 0 and all(x.has_aligned_rows for x in (q, k, v))
+    if info.target != "sm_90a" or not suits_tma:
         dim, value_dim = (cdiv(size, 32) * 32 for size in sizes)
         is_tall = max(sizes) <= 64 and rows > 64
         return _ampere.Config(
@@ -98,8 +101,10 @@ def choose(info: Any, q: View, k: View, v: View, out: View, form: Form) -> Any:
     ends_evenly = out.shape[3] * out.dtype.itemsize % VECTOR_BYTES == 0
     return config._replace(
         stages=3 if consumers == 1 and widest <= 128 else 2,
-        stages_result=out.has_aligned_rows and ends_evenly,
+        # TMA clips a store at the array's end, and not at a sequence's.
+        stages_result=out.has_aligned_rows and ends_evenly and extras.starts is None,
         pairs=form.causal
+        and extras.left is extras.starts is None
         and rows > config.rows
         and heads * cdiv(rows, config.rows) > info.multiprocessors,
     )

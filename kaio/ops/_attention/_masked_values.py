@@ -1,4 +1,4 @@
-"""Stops a NaN or infinite value that the causal mask hides from reaching a query's result.
+"""Stops a NaN or infinite value that a mask hides from reaching a query's result.
 
 Tensor cores give a masked key the weight 0, but 0 times such a value is NaN. Testing the values
 first would slow every call. So a kernel only records whether its results were all finite. If they
@@ -11,6 +11,8 @@ from typing import Any
 
 import kaio
 from kaio import f32, i32, u8
+from kaio.ops._attention._pages import Cache
+from kaio.ops._attention._scoring import Positions
 from kaio.ops._attention._work import Place, Tiles
 
 _LANES = kaio.warp.size
@@ -43,58 +45,72 @@ class Watch:
 
 
 def remake_rows(
-    tiles: Tiles, place: Place, top: Any, rows: int, arrays: Any, scale: Any, value_dim: int
+    tiles: Tiles, place: Place, top: Any, rows: int, arrays: Any, value_dim: int
 ) -> None:
-    """In one warp, recompute those of `rows` rows whose mask hides a non-finite value."""
+    """In one warp, recompute those of `rows` rows whose mask may hide a non-finite value."""
     q, k, v, out = arrays
-    q, out = q[place.batch, place.head], out[place.matrix]
-    k, v = k[place.batch, place.key_head], v[place.batch, place.key_head]
-    end = min((place.last + 1) * tiles.keys, tiles.length)
-    culprit = _last_not_finite(v, place.masked * tiles.keys, end)
+    span, k, v = place.span, tiles.cache(place, k), tiles.cache(place, v)
+    q, out = q[span.batch, place.head], out[place.matrix]
+    culprit = _last_not_finite(tiles, place, v)
     for i in kaio.range(top, top + rows, unroll=False):
-        row, limit = place.row + i, tiles.limit(place, i)
-        if 0 <= row < len(out) and max(limit, 0) <= culprit:
-            _attend(q[row], k, v, out[row], place.first * tiles.keys, limit, scale, value_dim)
+        where, row = tiles.positions(place, i32(i)), place.row + i32(i)
+        limit = min(tiles.sequences.upper(span, where.queries), place.end)
+        is_spoilt = (max(limit, 0) if tiles.masks_only_the_end else 0) <= culprit
+        if 0 <= row < span.queries * tiles.stack and is_spoilt:
+            row += span.first_query
+            _attend(tiles, place, where, (q[row], k, v, out[row]), limit, value_dim)
 
 
-def _last_not_finite(v: Any, start: Any, end: Any) -> Any:
-    found = i32(-1)
-    for key in kaio.range(start, end, unroll=False):
-        for column in kaio.range(kaio.warp.lane(), v.shape[1], _LANES, unroll=False):
-            if not math.isfinite(v[key, column]):
-                found = i32(key)
+def _last_not_finite(tiles: Tiles, place: Place, v: Cache) -> Any:
+    found, first = i32(-1), place.masked if tiles.masks_only_the_end else place.first
+    for step in kaio.range(first, place.last + 1, unroll=False):
+        start = tiles.first_key(place, step)
+        for key in kaio.range(start, min(start + tiles.keys, place.span.keys), unroll=False):
+            values = v.row(i32(key))
+            for column in kaio.range(kaio.warp.lane(), len(values), _LANES, unroll=False):
+                if not math.isfinite(values[column]):
+                    found = i32(key)
     return kaio.warp.max(found)
 
 
 def _attend(
-    query: Any, k: Any, v: Any, out: Any, start: Any, end: Any, scale: Any, value_dim: int
+    tiles: Tiles, place: Place, where: Positions, arrays: Any, limit: Any, value_dim: int
 ) -> None:
     """Compute one query's result without tensor cores.
 
     Each lane takes one key for the scores, and then every 32nd column of the values.
     """
-    lane = kaio.warp.lane()
+    (query, k, v, out), scoring, lane = arrays, tiles.scoring, kaio.warp.lane()
     columns = [left + lane for left in range(0, value_dim, _LANES)]
+    start, runs = tiles.sequences.lower(place.span, where.queries), kaio.cdiv(tiles.keys, _LANES)
     largest, total, sums = f32(-math.inf), f32(0), [f32(0)] * len(columns)
-    for first in kaio.range(start, end, _LANES, unroll=False):
-        score = f32(-math.inf)
-        if first + lane < end:
-            score = f32(0)
+    for run in kaio.range(place.first * runs, (place.last + 1) * runs, unroll=False):
+        offset = i32(run % runs) * _LANES
+        first, score = tiles.first_key(place, run // runs) + offset, f32(-math.inf)
+        own = Positions(*where[:3], first + lane)
+        is_seen = start <= own.keys < limit and offset + lane < tiles.keys
+        is_seen = is_seen and scoring.masked(f32(1), own, 0) != 0
+        if is_seen:
+            score, key = f32(0), k.row(own.keys)
             for j in kaio.range(len(query), unroll=False):
-                score += f32(query[j]) * f32(k[first + lane, j])
-            score *= scale
+                score += f32(query[j]) * f32(key[j])
+            score = scoring.changed(score, own) * scoring.unit
         earlier, largest = largest, kaio.math.fmax(largest, kaio.warp.max(score))
         shift = f32(0) if largest == -math.inf else largest
         factor, weight = math.exp2(earlier - shift), math.exp2(score - shift)
         total = total * factor + kaio.warp.sum(weight)
         if math.isnan(total):  # the row is NaN, whatever the values are
             break
+        weight, seen = scoring.dropped(weight, own), kaio.warp.ballot(is_seen)
         sums = [each * factor for each in sums]
-        for n in kaio.range(i32(min(end - first, _LANES)), unroll=False):
+        for n in kaio.range(_LANES, unroll=False):
             share = kaio.warp.shuffle(weight, n)
-            for at, column in enumerate(columns):
-                if column < len(out):
-                    sums[at] += share * f32(v[first + n, column])
+            if seen >> n & 1:
+                values = v.row(first + i32(n))
+                for at, column in enumerate(columns):
+                    if column < len(out):
+                        sums[at] += share * f32(values[column])
+    factor = tiles.last_factor(place, largest, where.heads, largest, total)[0]
     for each, column in zip(sums, columns, strict=True):
         if column < len(out):
-            out[column] = each if total == 0 else each / total
+            out[column] = each * factor

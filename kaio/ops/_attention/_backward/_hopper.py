@@ -6,7 +6,8 @@ weights and their gradients are left operands in its registers, where `dk` and `
 It starts a product before it works on the result of the one before, so the tensor cores keep busy.
 
 Each step also gives a part of `dq`, which spare warps add to `f32` sums in global memory. To make
-those repeatable, the tiles of keys take turns, in ascending order.
+those repeatable, the tiles of keys take turns, in ascending order. Under a window or a mask, a
+list says which tiles of queries each takes, and when its turn comes.
 """
 
 import functools
@@ -18,6 +19,10 @@ import numpy as np
 import kaio
 from kaio import f32, i32, u32
 from kaio.ops._attention._backward._statistics import DELTA, SHIFT
+from kaio.ops._attention._form import Extras, Form
+from kaio.ops._attention._scoring import Positions, Scoring
+from kaio.ops._attention._sequences import Sequences
+from kaio.ops._attention._sparsity import Steps
 
 KEYS, _OWN, _WARPGROUP = 128, 64, 128
 #: The threads and warps of both consumers, and the spare warps that add parts of `dq`.
@@ -33,7 +38,6 @@ _FACTORS, _BY_THREAD = (4, 2, 8, 8, 4, 2), (0, 2, 4, 3, 1, 5)
 class Config(NamedTuple):
     #: The larger head size, rounded up to 64 or 128.
     dim: int
-    causal: bool
     #: The parts of `dq` are added in a fixed order.
     ordered: bool
 
@@ -55,9 +59,9 @@ class Task(NamedTuple):
 class Block:
     """A block's shared memory and barriers, and the work of its spare warps."""
 
-    def __init__(self, config: Config, q: Any, k: Any, dk: Any) -> None:
+    def __init__(self, config: Config, sequences: Sequences, q: Any, k: Any, dk: Any) -> None:
         self.config, dim, rows = config, config.dim, config.rows
-        self.q, self.k = q, k
+        self.q, self.k, self.sequences, self.lists = q, k, sequences, sequences.extras.steps
         #: `dk` may have several heads for each of `k`, which share out its group of query heads.
         self.heads, self.group = u32(dk.shape[1]), u32(q.shape[1]) // u32(dk.shape[1])
         self.query_tiles = i32(kaio.cdiv(q.shape[2], rows))
@@ -91,15 +95,26 @@ class Block:
         width = band if first + 2 * band <= matrices else matrices - first
         tile, matrix = divmod(ticket - first * tiles, width)
         count = self.query_tiles
-        if self.config.causal and tile > 0:  # the first also writes the queries that see no key
+        at = *divmod(first + matrix, heads), tile
+        if self.lists is not None:
+            count = Steps(self.lists[at]).count if tile < tiles else 0
+        elif self.sequences.form.causal and tile > 0:
+            # The first tile also writes the queries that see no key.
             count -= max(i32(tile) * KEYS - self.offset, 0) // self.config.rows
-        steps = count * i32(self.group) if tile < tiles else 0
-        return Task(*map(i32, (*divmod(first + matrix, heads), tile, steps)))
+        return Task(*map(i32, (*at, count * i32(self.group) if tile < tiles else 0)))
+
+    def listed(self, task: Task, step: Any) -> tuple[Steps, Any]:
+        """Return a task's list, and a step's place in it."""
+        steps = Steps(self.lists[u32(task.batch), u32(task.key_head), u32(task.tile)])
+        return steps, u32(task.steps - 1 - step) // self.group
 
     def place(self, task: Task, step: Any) -> tuple[Any, Any]:
         """Return the head of a step, and its tile of queries."""
         back, member = divmod(u32(step), self.group)
-        return task.key_head * i32(self.group) + i32(member), self.query_tiles - 1 - i32(back)
+        head = task.key_head * i32(self.group) + i32(member)
+        if self.lists is None:
+            return head, self.query_tiles - 1 - i32(back)
+        return head, Steps.tile(*self.listed(task, step))
 
     def produce(self, v: Any, grad: Any, statistics: Any, counters: Any, band: Any) -> None:
         """In one thread, take tasks, announce them to the block, and load their tiles.
@@ -144,16 +159,22 @@ class Block:
             while step < task.steps:
                 head, tile = self.place(task, step)
                 slot = (task.batch * i32(self.q.shape[1]) + head) * self.query_tiles + tile
+                turn = task.tile if self.lists is None else Steps.turn(*self.listed(task, step))
                 if kaio.warp.elect():
-                    self._add_part(self.part_full[adder], phase, sums, counters, slot, task.tile)
+                    full, turns = self.part_full[adder], (turn, task.tile + 1)
+                    self._add_part(full, phase, sums, counters, slot, turns)
                 kaio.warp.sync()
                 step, phase = step + _ADDERS, phase ^ 1
             step -= task.steps
 
     def _add_part(
-        self, full: Any, phase: Any, sums: Any, counters: Any, slot: Any, turn: Any
+        self, full: Any, phase: Any, sums: Any, counters: Any, slot: Any, turns: Any
     ) -> None:
-        ordered, counter = self.config.ordered, u32(slot) + 1
+        """`turns` has the counter's value when this part's turn comes, and when it is over."""
+        ordered, counter, (turn, following) = self.config.ordered, u32(slot) + 1, turns
+        if self.lists is not None and turn < 0:  # the step only stands in for an empty list
+            full.wait(phase)
+            return self.part_free.arrive()
         if ordered:
             while kaio.atomic.load(counters, counter, order="acquire") != turn:
                 pass
@@ -168,7 +189,7 @@ class Block:
         if ordered:
             kaio.tma.wait_stores(written=True)
             kaio.asm("fence.proxy.async.global")
-            kaio.atomic.store(counters, counter, turn + 1, order="release")
+            kaio.atomic.store(counters, counter, following, order="release")
 
 
 class Consumer:
@@ -177,6 +198,7 @@ class Consumer:
     def __init__(self, block: Block, index: Any, scale: Any) -> None:
         config, dtype = block.config, block.q.dtype
         self.block, self.index, self.scale = block, index, scale
+        self.scoring = Scoring(block.sequences, scale, dtype)
         self.own = slice(index * _OWN, index * _OWN + _OWN)
         # The warpgroups exchange their `ds`, since `dq` needs that of all the keys.
         exchange = kaio.tile(dtype, (2, KEYS, config.rows))
@@ -201,10 +223,12 @@ class Consumer:
 
         def take_step(step: Any, stage: Any) -> None:
             self.dp.multiply(block.values[self.own], block.grads[stage].T, add=False)
-            weights = self._weights(stage)
-            if step >= unmasked:
-                weights = self._masked(weights, task, first_key, step)
-            self._start_gradients(weights.astype(block.q.dtype), stage, *sums)
+            is_masked = step >= unmasked
+            if block.lists is not None:
+                is_masked = Steps.is_partial(*block.listed(task, step))
+            elif self.scoring.changes_scores:  # the score of a query past the end may be huge
+                is_masked |= step < i32(block.group)
+            self._start_gradients(*self._weights(task, step, stage, is_masked), stage, *sums)
 
         block.key_ring.wait()
         stage = self._start_scores()
@@ -221,7 +245,8 @@ class Consumer:
         self._hand_over()
         at = task.batch, task.key_head, first_key
         self._write(sums[0].read() * (self.scale * math.log(2)), dk, at)
-        self._write(sums[1].read(), dv, at)
+        boost = self.scoring.boost
+        self._write(sums[1].read() if boost is None else sums[1].read() * boost, dv, at)
 
     def _start_scores(self) -> Any:
         block, stage = self.block, self.block.ring.wait()
@@ -231,19 +256,35 @@ class Consumer:
     def _statistic(self, like: Any, stage: Any, row: int) -> Any:
         return like.indices()[1].load_like(self.block.statistics[stage], (row, 0))
 
-    def _weights(self, stage: Any) -> Any:
-        scores = self.scores.read()
-        shifts = self._statistic(scores, stage, SHIFT)
-        return scores.map(lambda score, shift: kaio.fast.exp2(score * self.scale - shift), shifts)
+    def _weights(self, task: Task, step: Any, stage: Any, is_masked: Any) -> tuple[Any, Any]:
+        """Return the weights that dropout keeps, and all the weights times their scores' slopes."""
+        block, scoring, scores = self.block, self.scoring, self.scores.read()
+        (keys, queries), (head, tile) = scores.indices(), block.place(task, step)
+        span, first_key = block.sequences.locate(task.batch, task.tile, KEYS, of_keys=True)
+        first_query, first_key = tile * block.config.rows, first_key + self.own.start
+        where = Positions(span, head, first_query + queries, first_key + keys)
+        weights, sloped = scoring.weights(scores, self._statistic(scores, stage, SHIFT), where)
+        if is_masked:
+            weights = scoring.only_seen(weights, where)
+            sloped = np.where(weights == 0, 0, sloped) if scoring.changes_scores else sloped
+        dtype, sloped = block.q.dtype, sloped if scoring.changes_scores else weights
+        if scoring.changes_scores or scoring.boost is not None:
+            return scoring.dropped(weights, where).astype(dtype), sloped.astype(dtype)
+        return (weights := weights.astype(dtype)), weights
 
-    def _start_gradients(self, weights: Any, stage: Any, key_sums: Any, value_sums: Any) -> None:
+    def _start_gradients(
+        self, weights: Any, sloped: Any, stage: Any, key_sums: Any, value_sums: Any
+    ) -> None:
         """Start a step's last three products. That of `dq` is still running afterwards."""
         block, exchanged = self.block, self.exchange[self.parity]
         value_sums.multiply(weights, block.grads[stage])
         deltas = self._statistic(weights, stage, DELTA)
         kaio.wgmma.wait(1)
         # The registers can't hold the weights as they were before rounding, too.
-        ds = (weights.astype(f32) * (self.dp.read() - deltas)).astype(weights.dtype)
+        dp, boost = self.dp.read(), self.scoring.boost
+        if boost is not None:
+            dp = np.where(weights != 0, dp * boost, 0)
+        ds = (sloped.astype(f32) * (dp - deltas)).astype(weights.dtype)
         ds.store(exchanged[self.own])
         key_sums.multiply(ds, block.queries[stage])
         kaio.tma.fence()
@@ -256,19 +297,14 @@ class Consumer:
         block.ring.release()
 
     def _unmasked_steps(self, task: Task, first_key: Any) -> Any:
+        """Without a list, return how many steps come before those that need a mask."""
         block = self.block
-        if not block.config.causal:
+        if self.scoring.has_mask:
+            return 0
+        if not block.sequences.form.causal:
             return task.steps if first_key + _OWN <= i32(block.k.shape[2]) else 0
         masked = kaio.cdiv(max(first_key + _OWN - 1 - block.offset, 0), block.config.rows)
         return (block.query_tiles - masked) * i32(block.group)
-
-    def _masked(self, weights: Any, task: Task, first_key: Any, step: Any) -> Any:
-        """Keys past the end are masked too, since the weight of their score of 0 can overflow."""
-        block, (keys, queries) = self.block, weights.indices()
-        if not block.config.causal:
-            return np.where(keys < i32(block.k.shape[2]) - first_key, weights, 0)
-        first_query = block.place(task, step)[1] * block.config.rows
-        return np.where(keys + (first_key - first_query - block.offset) <= queries, weights, 0)
 
     def _hand_over(self) -> None:
         """Give a part of `dq` to an adder. In the order of the registers, no banks conflict."""
@@ -294,7 +330,7 @@ class Consumer:
 
 
 @functools.lru_cache(64)
-def kernel(config: Config) -> Any:
+def kernel(config: Config, form: Form) -> Any:
     @kaio.kernel(block=_THREADS + _WARPGROUP, any_size=True)
     def attention_backward_hopper(
         q: Any,
@@ -308,9 +344,11 @@ def kernel(config: Config) -> Any:
         counters: Any,
         scale: f32,
         band: i32,
+        extras: Any,
     ) -> None:
         """`counters` starts as zeros: the next task, and then the turn of each of the `sums`."""
-        block, role = Block(config, q, k, dk), kaio.warpgroup.index()
+        sequences = Sequences(form, Extras.of(extras), q.shape[2], k.shape[2])
+        block, role = Block(config, sequences, q, k, dk), kaio.warpgroup.index()
         if role == 2:
             kaio.warpgroup.set_registers(24)
             warp = kaio.warp.index() - _WARPS

@@ -5,8 +5,11 @@ from typing import Any
 from kaio import cdiv, f32, i32
 from kaio._operators._plan import Plan
 from kaio._operators._views import VECTOR_BYTES, View
-from kaio.ops._attention._backward import _hopper, _portable, _statistics
-from kaio.ops._attention._work import default_scale
+from kaio.ops._attention._arguments import Options, prepared
+from kaio.ops._attention._backward import _bias, _hopper, _portable, _statistics
+from kaio.ops._attention._form import Extras, Form
+from kaio.ops._attention._sequences import tile_slots
+from kaio.ops._attention._sparsity import Tiling, with_steps
 from kaio.ops._axes import power_of_two
 from kaio.ops._elementwise._kernels import Work
 from kaio.ops._elementwise._launches import add_elementwise
@@ -17,25 +20,28 @@ from kaio.ops._reduce import add_sum_of_parts
 _LAG = 4
 #: With fewer tiles of keys for each multiprocessor, the query heads of a group are shared out.
 _MIN_WAVES = 1.9
+Views = tuple[View, ...]
 
 
 def add_launches(
-    plan: Plan,
-    arguments: tuple[Any, ...],
-    outputs: tuple[View, ...],
-    causal: bool,
-    deterministic: bool,
+    plan: Plan, arguments: tuple[Any, ...], outputs: tuple[View, ...], *options: Any
 ) -> None:
-    (q, k, v, out, lse, grad, grad_lse, scale), (dq, *whole) = arguments, outputs
+    (out, lse, grad, grad_lse), (dq, *whole) = arguments[-4:], outputs[:3]
+    own, learned = Options(*options[:-1]), dict(zip(options[-1], outputs[3:], strict=True))
+    (q, k, v, scale), form, extras = prepared(plan, arguments, own)
     q, k, v, out, grad = (each.tidied() for each in (q, k, v, out, grad))
-    scale = default_scale(q) if scale is None else scale
     unit = VECTOR_BYTES // lse.dtype.itemsize
     statistics = plan.temporary(lse.dtype, (*q.shape[:2], 2, cdiv(q.shape[2], unit) * unit))
     statistics = statistics.sliced(3, 0, q.shape[2])
     if grid := _tiles(q, _statistics.ROWS):
-        plan.launch(_statistics.kernel(_padded(v)), grid, out, lse, grad, grad_lse, statistics)
+        given = out, lse, grad, grad_lse, statistics, extras.sinks, learned.get("sinks")
+        plan.launch(_statistics.kernel(_padded(v)), grid, *given)
+    inputs, extras = (q, k, v, grad, statistics), extras._replace(sinks=None)
+    if "bias" in learned:
+        bias = own.extras(arguments).bias
+        _bias.add_launches(plan, form, bias, inputs, learned["bias"], scale, extras)
 
-    config = choose(plan.info, q, k, v, causal, deterministic)
+    config = choose(plan.info, q, k, v, extras, own.deterministic)
     is_hoppers = type(config) is _hopper.Config
     shares = _shares(plan.info, q, k, _hopper.KEYS if is_hoppers else config.own)
     dk, dv = (
@@ -45,7 +51,7 @@ def add_launches(
         for x in whole
     )
     add = _add_hopper if is_hoppers else _add_portable
-    add(plan, config, (q, k, v, grad, statistics), (dq, dk, dv), scale)
+    add(plan, config, form, inputs, (dq, dk, dv), scale, extras)
     for parts, total in zip((dk, dv), whole, strict=True) if shares > 1 else ():
         batch, (heads, step), *matrix = parts.axes()
         axes = [(shares, step), batch, (heads // shares, step * shares), *matrix]
@@ -53,17 +59,18 @@ def add_launches(
             add_sum_of_parts(plan, parts.with_axes(axes), total)
 
 
-def choose(info: Any, q: View, k: View, v: View, causal: bool, deterministic: bool) -> Any:
+def choose(info: Any, q: View, k: View, v: View, extras: Extras, deterministic: bool) -> Any:
     dims = _padded(k), _padded(v)
     if info.target.sm < 80 or q.dtype.itemsize != 2:
         rows = min(32, 2**13 // (power_of_two(max(dims)) * max(q.dtype.itemsize, 4)))
-        return _portable.Config(rows, rows, dims, causal)
+        return _portable.Config(rows, rows, dims)
     suits_tma = all(0 not in x.shape and x.shape[3] % (VECTOR_BYTES // 2) == 0 for x in (q, k, v))
     if info.target != "sm_90a":
-        return _portable.Config(64, min(64, 4096 // power_of_two(max(dims))), dims, causal)
-    if max(dims) <= 128 and suits_tma:
-        return _hopper.Config(64 if max(dims) <= 64 else 128, causal, deterministic)
-    return _portable.Config(128, 64 if max(dims) <= 128 else 32, dims, causal, threads=256)
+        return _portable.Config(64, min(64, 4096 // power_of_two(max(dims))), dims)
+    # TMA would bring what lies past a sequence's end into the products.
+    if max(dims) <= 128 and suits_tma and not extras.has_device_lengths:
+        return _hopper.Config(64 if max(dims) <= 64 else 128, deterministic)
+    return _portable.Config(128, 64 if max(dims) <= 128 else 32, dims, threads=256)
 
 
 def _shares(info: Any, q: View, k: View, keys: int) -> int:
@@ -94,43 +101,49 @@ def _with_aligned_rows(plan: Plan, view: View) -> View:
     return copy
 
 
-def _band(config: _hopper.Config, dq: View, dk: View, processors: int) -> int:
+def _band(config: _hopper.Config, form: Form, dq: View, dk: View, processors: int) -> int:
     """Return how many heads of `dk` take their tiles in turn.
 
     Some task ends every `steps / processors` steps, and a head's next tile is a band of tasks
     later. A head that had only a few blocks at a time would get little from L2.
     """
     matrices = dk.shape[0] * dk.shape[1]
-    steps = _tiles(dq, config.rows) / matrices / (1 + config.causal)
+    steps = _tiles(dq, config.rows) / matrices / (1 + form.causal)
     lag = _LAG if config.ordered else _LAG / 2
     wanted = max(min(lag * processors / steps, processors / 4), 1)
     return matrices // max(round(matrices / wanted), 1)
 
 
 def _add_hopper(
-    plan: Plan, config: Any, inputs: tuple[View, ...], outputs: tuple[View, ...], scale: Any
+    plan: Plan, config: Any, form: Form, inputs: Views, outputs: Views, scale: Any, extras: Extras
 ) -> None:
     (dq, dk, dv), processors = outputs, plan.info.multiprocessors
     inputs, slots = tuple(_with_aligned_rows(plan, x) for x in inputs), _tiles(dq, config.rows)
-    sums = plan.temporary(f32, (slots, *_hopper.PART), zeroed=not config.ordered)
+    if is_listed := extras.has_window or extras.blocks is not None:
+        tiling = Tiling(_hopper.KEYS, config.rows, of_keys=True, with_turns=True)
+        extras = with_steps(plan, form, *inputs[:2], extras, tiling, dk.shape[1])
+    # With lists, some queries may be in no step.
+    sums = plan.temporary(f32, (slots, *_hopper.PART), zeroed=is_listed or not config.ordered)
     counters = plan.temporary(i32, (1 + slots * config.ordered,), zeroed=True)
-    grid, band = min(_tiles(dk, _hopper.KEYS), processors), _band(config, dq, dk, processors)
-    plan.launch(_hopper.kernel(config), grid, *inputs, sums, dk, dv, counters, scale, band)
+    grid = min(_tiles(dk, _hopper.KEYS), processors)
+    numbers = scale, _band(config, form, dq, dk, processors), extras.as_argument()
+    plan.launch(_hopper.kernel(config, form), grid, *inputs, sums, dk, dv, counters, *numbers)
     plan.launch(_hopper.finishing_kernel(config), slots, sums, dq, scale)
 
 
 def _add_portable(
-    plan: Plan, config: Any, inputs: tuple[View, ...], outputs: tuple[View, ...], scale: Any
+    plan: Plan, config: Any, form: Form, inputs: Views, outputs: Views, scale: Any, extras: Extras
 ) -> None:
+    def add(kernel: Any, like: View, of_keys: bool, passes: list[Any]) -> None:
+        own = extras
+        if extras.blocks is not None:
+            tiling = Tiling(config.own, config.step, of_keys)
+            own = with_steps(plan, form, *inputs[:2], extras, tiling, like.shape[1])
+        grid = like.shape[0] * like.shape[1] * tile_slots(extras, like.shape[2], config.own)
+        for each in passes if grid else ():
+            plan.launch(kernel(config, form), grid, *inputs, *each, scale, own.as_argument())
+
     dq, dk, dv = outputs
-    # A tensor map can't describe a head of no elements, and one of zeros gives the same products.
-    inputs = tuple(
-        plan.temporary(x.dtype, (*x.shape[:3], 1), zeroed=True) if x.shape[3] == 0 else x
-        for x in inputs
-    )
-    if grid := _tiles(dq, config.own):
-        plan.launch(_portable.queries_kernel(config), grid, *inputs, dq, scale)
-    if grid := _tiles(dk, config.own):
-        both_fit = config.own * sum(config.dims) // config.threads <= 128
-        for each in [(dk, dv)] if both_fit else [(dk, None), (None, dv)]:
-            plan.launch(_portable.keys_kernel(config), grid, *inputs, *each, scale)
+    add(_portable.queries_kernel, dq, False, [(dq,)])
+    both_fit = config.own * sum(config.dims) // config.threads <= 128
+    add(_portable.keys_kernel, dk, True, [(dk, dv)] if both_fit else [(dk, None), (None, dv)])

@@ -8,11 +8,13 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import kaio
-from kaio import block, f64, i32, u32
+from kaio import block, cdiv, f64, i32, u32
 from kaio.ops._attention._backward._statistics import DELTA, SHIFT
+from kaio.ops._attention._form import Extras, Form
+from kaio.ops._attention._scoring import Positions, Scoring
+from kaio.ops._attention._sequences import Sequences, block_tile, tile_slots
+from kaio.ops._attention._sparsity import Steps
 
 
 class Config(NamedTuple):
@@ -21,97 +23,121 @@ class Config(NamedTuple):
     step: int
     #: The head sizes of the keys and of the values, rounded up.
     dims: tuple[int, int]
-    causal: bool
     threads: int = 128
 
 
-def _tile(array: Any, rows: int) -> tuple[Any, Any, Any]:
-    """Return this block's batch, head and number among the tiles of `array`."""
-    rest, tile = divmod(u32(kaio.block_idx.x), u32(kaio.cdiv(array.shape[2], rows)))
-    batch, head = divmod(rest, u32(array.shape[1]))
-    return batch, head, i32(tile)
-
-
-def _weights(scores: Any, scale: Any, shifts: Any) -> Any:
-    exp2 = np.exp2 if scores.dtype is f64 else kaio.fast.exp2
-    return exp2(scores * scores.dtype(scale) - shifts)
-
-
-def _is_seen(config: Config, q: Any, k: Any, queries: Any, keys: Any) -> Any:
-    """Keys past the end are masked too, since the weight of their score of 0 can overflow."""
-    length = i32(k.shape[2])
-    return keys <= queries + (length - i32(q.shape[2])) if config.causal else keys < length
+def _listed(sequences: Sequences, at: tuple[Any, ...]) -> Steps | None:
+    return None if sequences.extras.steps is None else Steps(sequences.extras.steps[at])
 
 
 @functools.lru_cache(256)
-def queries_kernel(config: Config) -> Any:
-    own, step, (dim, value_dim), causal, threads = config
+def queries_kernel(config: Config, form: Form) -> Any:
+    own, step, (dim, value_dim), threads = config
 
     @kaio.kernel(block=threads, any_size=True)
     def attention_backward_queries(
-        q: Any, k: Any, v: Any, grad: Any, statistics: Any, dq: Any, scale: f64
+        q: Any, k: Any, v: Any, grad: Any, statistics: Any, dq: Any, scale: f64, extras: Any
     ) -> None:
-        batch, head, tile = _tile(q, own)
-        top = (i32(kaio.cdiv(q.shape[2], own)) - 1 - tile) * own  # long tiles start first
-        key_head, end = head // (u32(q.shape[1]) // u32(k.shape[1])), i32(k.shape[2])
-        if causal:
-            end += min(top + own - i32(q.shape[2]), 0)
-        queries = block.load(q, (batch, head, top, 0), (own, dim))
-        grads = block.load(grad, (batch, head, top, 0), (own, value_dim))
-        shifts, deltas = (
-            block.load(statistics, (batch, head, n, top), own)[:, None] for n in (SHIFT, DELTA)
+        sequences = Sequences(form, Extras.of(extras), q.shape[2], k.shape[2])
+        scoring, slots = (
+            Scoring(sequences, scale, q.dtype),
+            tile_slots(sequences.extras, q.shape[2], own),
         )
+        batch, head, up = block_tile(q, slots)
+        slot = i32(slots) - 1 - up  # long tiles start first
+        span, top = sequences.locate(batch, slot, own)
+        key_head, first = head // (u32(q.shape[1]) // u32(k.shape[1])), span.first_query + top
+        queries = block.load(q, (batch, head, first, 0), (own, dim))
+        grads = block.load(grad, (batch, head, first, 0), (own, value_dim))
+        shifts, deltas = (
+            block.load(statistics, (batch, head, n, first), own)[:, None] for n in (SHIFT, DELTA)
+        )
+        (k, matrix), (v, _) = (
+            sequences.rows(x, (batch, key_head), span.first_key, span.keys) for x in (k, v)
+        )
+        steps = _listed(sequences, (batch, head, slot))
+        start, stop = sequences.keys_of(span, top, own)
         sums, rows = block.zeros((own, dim), statistics.dtype), block.arange(own, dtype=i32)
-        for at in kaio.range(0, end, step):
-            keys = block.load(k, (batch, key_head, at, 0), (step, dim))
-            values = block.load(v, (batch, key_head, at, 0), (step, value_dim))
-            columns = i32(at) + block.arange(step, dtype=i32)
-            is_seen = _is_seen(config, q, k, top + rows[:, None], columns)
-            weights = np.where(is_seen, _weights(queries @ keys.T, scale, shifts), 0)
-            sums += (weights * (grads @ values.T - deltas)).astype(q.dtype) @ keys
-        (sums * sums.dtype(scale * math.log(2))).store(dq, (batch, head, top, 0))
+        for n in kaio.range(
+            *((0, steps.count) if steps is not None else (start // step, cdiv(stop, step)))
+        ):
+            at = (steps.tile(n) if steps is not None else i32(n)) * step
+            keys = block.load(k, (*matrix, at, 0), (step, dim))
+            values = block.load(v, (*matrix, at, 0), (step, value_dim))
+            columns = at + block.arange(step, dtype=i32)
+            where = Positions(span, i32(head), top + rows[:, None], columns)
+            weights = scoring.weights(queries @ keys.T, shifts, where)[1]
+            changes = scoring.boosted(grads @ values.T, where) - deltas
+            sums += scoring.only_seen(weights * changes, where).astype(q.dtype) @ keys
+        dq, matrix = sequences.rows(dq, (batch, head), span.first_query, span.queries)
+        (sums * sums.dtype(scale * math.log(2))).store(dq, (*matrix, top, 0))
 
     return attention_backward_queries
 
 
 @functools.lru_cache(256)
-def keys_kernel(config: Config) -> Any:
-    own, step, (dim, value_dim), causal, threads = config
+def keys_kernel(config: Config, form: Form) -> Any:
+    own, step, (dim, value_dim), threads = config
 
     @kaio.kernel(block=threads, any_size=True)
     def attention_backward_keys(
-        q: Any, k: Any, v: Any, grad: Any, statistics: Any, dk: Any, dv: Any, scale: f64
+        q: Any,
+        k: Any,
+        v: Any,
+        grad: Any,
+        statistics: Any,
+        dk: Any,
+        dv: Any,
+        scale: f64,
+        extras: Any,
     ) -> None:
         """`dk` or `dv` may be None, for heads so wide that the registers can't hold both.
 
         They may have several heads for each of `k`, which share out its group of query heads.
         """
-        out = dv if dk is None else dk
-        (batch, share, tile), shares = _tile(out, own), u32(out.shape[1])
+        sequences = Sequences(form, Extras.of(extras), q.shape[2], k.shape[2])
+        scoring, out = Scoring(sequences, scale, q.dtype), dv if dk is None else dk
+        batch, share, slot = block_tile(out, tile_slots(sequences.extras, k.shape[2], own))
+        span, top = sequences.locate(batch, slot, own, of_keys=True)
+        shares = u32(out.shape[1])
         key_head, group = share // (shares // u32(k.shape[1])), i32(u32(q.shape[1]) // shares)
-        top, length = tile * own, i32(q.shape[2])
-        start = max(top + length - i32(k.shape[2]), 0) // step * step if causal else 0
-        keys = block.load(k, (batch, key_head, top, 0), (own, dim))
-        values = block.load(v, (batch, key_head, top, 0), (own, value_dim))
+        (k, matrix), (v, _) = (
+            sequences.rows(x, (batch, key_head), span.first_key, span.keys) for x in (k, v)
+        )
+        keys = block.load(k, (*matrix, top, 0), (own, dim))
+        values = block.load(v, (*matrix, top, 0), (own, value_dim))
         key_sums, value_sums = (block.zeros((own, n), statistics.dtype) for n in (dim, value_dim))
+        steps = _listed(sequences, (batch, share, slot))
+        start, stop = sequences.queries_of(span, top, own)
         rows = top + block.arange(own, dtype=i32)[:, None]
+        # A key past the end only spoils its own row, which is not stored.
+        needs_mask = scoring.hides_keys or scoring.changes_scores
+        needs_mask |= sequences.extras.has_device_lengths
         for head in kaio.range(i32(share) * group, i32(share + 1) * group, unroll=False):
-            for at in kaio.range(start, length, step):
-                queries = block.load(q, (batch, head, at, 0), (step, dim))
-                grads = block.load(grad, (batch, head, at, 0), (step, value_dim))
-                shifts = block.load(statistics, (batch, head, SHIFT, at), step)
-                weights = _weights(keys @ queries.T, scale, shifts)
-                if causal:
-                    columns = i32(at) + block.arange(step, dtype=i32)
-                    weights = np.where(_is_seen(config, q, k, columns, rows), weights, 0)
+            (own_q, matrix), (own_grad, _) = (
+                sequences.rows(x, (batch, head), span.first_query, span.queries) for x in (q, grad)
+            )
+            for n in kaio.range(
+                *((0, steps.count) if steps is not None else (start // step, cdiv(stop, step)))
+            ):
+                at = (steps.tile(n) if steps is not None else i32(n)) * step
+                queries = block.load(own_q, (*matrix, at, 0), (step, dim))
+                grads = block.load(own_grad, (*matrix, at, 0), (step, value_dim))
+                shifts = block.load(statistics, (batch, head, SHIFT, span.first_query + at), step)
+                where = Positions(span, i32(head), at + block.arange(step, dtype=i32), rows)
+                weights, sloped = scoring.weights(keys @ queries.T, shifts, where)
                 if dv is not None:
-                    value_sums += weights.astype(q.dtype) @ grads
+                    weights = scoring.only_seen(weights, where) if needs_mask else weights
+                    value_sums += scoring.boosted(weights, where).astype(q.dtype) @ grads
                 if dk is not None:
-                    deltas = block.load(statistics, (batch, head, DELTA, at), step)
-                    key_sums += (weights * (values @ grads.T - deltas)).astype(q.dtype) @ queries
-        if dk is not None:
-            (key_sums * key_sums.dtype(scale * math.log(2))).store(dk, (batch, share, top, 0))
-        if dv is not None:
-            value_sums.store(dv, (batch, share, top, 0))
+                    first = span.first_query + at
+                    deltas = block.load(statistics, (batch, head, DELTA, first), step)
+                    ds = sloped * (scoring.boosted(values @ grads.T, where) - deltas)
+                    ds = scoring.only_seen(ds, where) if needs_mask else ds
+                    key_sums += ds.astype(q.dtype) @ queries
+        for sums, array in (key_sums * key_sums.dtype(scale * math.log(2)), dk), (value_sums, dv):
+            if array is not None:
+                array, matrix = sequences.rows(array, (batch, share), span.first_key, span.key_rows)
+                sums.store(array, (*matrix, top, 0))
 
     return attention_backward_keys

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import kaio
-from kaio import block, i32, u32
+from kaio import block
+from kaio.ops._attention._sequences import block_tile
 
 #: The rows of a head's statistics. A weight is `2 ** (score * scale - shift)`.
 SHIFT, DELTA = 0, 1
@@ -17,9 +18,12 @@ ROWS = 32
 @functools.lru_cache(64)
 def kernel(value_dim: int) -> Any:
     @kaio.kernel(block=128, any_size=True)
-    def attention_statistics(out: Any, lse: Any, grad: Any, grad_lse: Any, statistics: Any) -> None:
-        rest, tile = divmod(u32(kaio.block_idx.x), u32(kaio.cdiv(out.shape[2], ROWS)))
-        head, top, dtype = divmod(rest, u32(out.shape[1])), i32(tile) * ROWS, statistics.dtype
+    def attention_statistics(
+        out: Any, lse: Any, grad: Any, grad_lse: Any, statistics: Any, sinks: Any, shares: Any
+    ) -> None:
+        """`shares` takes each query's share of the gradient of its head's sink."""
+        *head, tile = block_tile(out, kaio.cdiv(out.shape[2], ROWS))
+        top, dtype = tile * ROWS, statistics.dtype
         a, b = (
             block.load(x, (*head, top, 0), (ROWS, value_dim)).astype(dtype) for x in (out, grad)
         )
@@ -31,5 +35,8 @@ def kernel(value_dim: int) -> Any:
         logs = block.load(lse, (*head, top), ROWS)
         shifts: Any = np.where(logs == -math.inf, math.inf, logs * math.log2(math.e))
         shifts.store(statistics, (*head, SHIFT, top))
+        if shares is not None:
+            weights = np.exp2(dtype(sinks[head[1]]) * dtype(math.log2(math.e)) - shifts)
+            (-weights * deltas).store(shares, (*head, top))
 
     return attention_statistics
