@@ -72,6 +72,12 @@ def device(_choose_device):
 
 
 @pytest.fixture
+def place(device):
+    """Where torch keeps the tensors."""
+    return "cpu" if str(device).startswith("sim") else str(device)
+
+
+@pytest.fixture
 def early_wrapper(monkeypatch):
     """Make a launch wrapper at a kernel's first launch, so that the test's second one runs it."""
     monkeypatch.setattr("kaio.runtime._launch._executable.Executable.has_run", True)

@@ -8,12 +8,6 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 
 
 @pytest.fixture
-def place(device):
-    """Where torch keeps the tensors."""
-    return "cpu" if str(device).startswith("sim") else str(device)
-
-
-@pytest.fixture
 def compiled(place):
     """torch.compile. On a CPU, Inductor takes seconds for each graph, so it is only by request."""
     torch = pytest.importorskip("torch")
