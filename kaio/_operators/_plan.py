@@ -18,9 +18,12 @@ Recipe = tuple[Callable[[Any], Any], Any]
 #: temporaries.
 Runner = Callable[[list[Any], Any], None]
 
-#: A launch counts as short if its op returns at most this many bytes, and it is given at most that
-#: many.
-_SHORT_RESULTS, _SHORT_ARGUMENTS = 4 << 20, 256 << 20
+#: The most bytes that an op of short launches returns.
+_SHORT_RESULTS = 4 << 20
+#: The most bytes in a short launch's arrays: with any grid, and with a block per multiprocessor.
+#: Blocks that start early fill whichever multiprocessors are free first, so a larger grid is spread
+#: unevenly. That cost an f32 product 28% of its speed on an H200.
+_SHORT_ARRAYS, _SHORT_ARRAYS_OF_FEW_BLOCKS = 2 << 20, 256 << 20
 
 
 def allocator(model: Any, device: Device, dtype: Any, shape: Shape) -> Maker:
@@ -61,15 +64,16 @@ class Plan:
         self._launches.append((self._launcher(kernel, grid, settings), arguments))
 
     def _is_short(self, kernel: Any, grid: Any, arguments: Any, settings: dict[str, Any]) -> bool:
-        """Whether starting early is worth more than the read-only cache, which that gives up."""
-        block = as_block(settings.get("block") or kernel._block)
-        resident = self.info.multiprocessors * self.info.threads_per_multiprocessor
-        if not self._has_small_results or math.prod((*as_grid(grid), *block)) > resident:
+        """Whether a launch gains more by starting early than it loses, as by plainer loads."""
+        blocks = math.prod(as_grid(grid)) / self.info.multiprocessors
+        threads = blocks * math.prod(as_block(settings.get("block") or kernel._block))
+        if not self._has_small_results or threads > self.info.threads_per_multiprocessor:
             return False
         views = [*_views(arguments)]
         # A page table, lengths or offsets may pick a small part of the large arrays.
         has_indices = any(x.dtype.is_integer and _nbytes(x) <= _SHORT_RESULTS for x in views)
-        return has_indices or sum(map(_nbytes, views)) <= _SHORT_ARGUMENTS
+        most = _SHORT_ARRAYS if blocks > 1 else _SHORT_ARRAYS_OF_FEW_BLOCKS
+        return has_indices or sum(map(_nbytes, views)) <= most
 
     def _launcher(self, kernel: Any, grid: Any, settings: dict[str, Any]) -> Any:
         return kernel.configure(grid, device=self._device, **settings)

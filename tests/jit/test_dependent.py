@@ -118,7 +118,7 @@ def test_a_dependent_kernel_starts_early(hopper, in_graph, cluster):
 
     flag, heard = zeros(hopper, 2)
     both()  # this compiles
-    before = heard[0]
+    before = heard.to_host()[0]
     if in_graph:
         with hopper.capture() as graph:
             both()
@@ -172,6 +172,7 @@ def test_only_short_ops_are_dependent(sim, monkeypatch):
         assert found.pop()
         kaio.ops.rms_norm(tall)
         kaio.ops.matmul(small, wide)
+        kaio.ops.matmul(*sim.alloc_empty((2, 1024, 1024), kaio.f32))
         assert found and not any(found)
     finally:
         forget_plans()
