@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.operators.conftest import compiled, place  # noqa: F401
+import kaio
+from tests.operators.conftest import compiled  # noqa: F401
 from tests.runtime.support import run_python
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -29,6 +30,26 @@ def test_the_llama_layer_compiles_as_one_graph(request):
     sizes = example["Sizes"](64, 4, 2, 16, 96)
     inputs = example["random_inputs"](sizes, 2, 1, 7, "cuda" if on_gpu else "cpu")
     example["check"](compile_whole(example["kaio_layer"]), *inputs)
+
+
+def test_generation_has_the_logits_of_a_model_with_no_cache(device):
+    """The second sequence enters a new page, and in the second run the first one stops early."""
+    example = load("generate")
+    model = example["random_model"](device, kaio.f16, layers=2)
+    prompts, steps = [[7], [*range(15)], [3, 1, 4]], []
+    generator = example["Generator"](model, prompts, 3, temperature=0)
+    for step in (generator.prefill, generator.graph.replay, generator.graph.replay):
+        step()
+        steps.append(generator.logits.to_host())
+    made = np.argmax(steps, -1).T.tolist()
+    for n, prompt in enumerate(prompts):
+        expected = example["numpy_logits"](model, prompt + made[n][:-1])[-3:]
+        np.testing.assert_allclose(np.array(steps)[:, n], expected, atol=0.02)
+
+    stop = made[0][0]
+    generator = example["Generator"](model, prompts, 2, stop, temperature=0)
+    generator.prefill()
+    assert generator.decode() == [row[: 1 if row[0] == stop else 2] for row in made]
 
 
 def test_dask_workers_run_a_kernel():
