@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.docs import coverage_page
-from tests.operators.conftest import compiled, jax_device, place  # noqa: F401
+from tests.operators.conftest import compiled, jax_device  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
