@@ -21,9 +21,8 @@ def _grouped_rows(starts: Any, count: Any) -> tuple[Any, Any]:
     return bounds(starts, 0, count)[0], bounds(starts, len(starts) - 1, count)[1]
 
 
-def _source(rows: Any, number: Any, sources: Any) -> Any:
-    """Return `rows[number]`, or -1 if there is no such row."""
-    source = i64(rows[number])
+def _valid(source: Any, number: Any, sources: Any) -> Any:
+    """Return the entry `number` of `rows`, or -1 if it names no row."""
     if is_checked():
         assert 0 <= source < sources, f"rows[{number}] is {source}, and x has {sources} rows"
     return source if 0 <= source < sources else i64(-1)
@@ -49,24 +48,34 @@ def gather_rows(x: Any, rows: Any, starts: Any, out: Any) -> None:
     number, columns, width = _stretch(out)
     if number >= len(out):
         return
-    first, stop = _grouped_rows(starts, len(out))
+    source, (first, stop) = i64(rows[number]), _grouped_rows(starts, len(out))
     is_used = first <= number < stop
-    source = _source(rows, number, len(x)) if is_used else i64(-1)
-    vectors = [(out.dtype(math.nan) if is_used else out.dtype(0),) * width] * LOADS
-    if source >= 0:
-        vectors = [x[source].load(at, width, fill=0) for at in columns]
-    for at, vector in zip(columns, vectors, strict=True):
-        out[number].store(at, vector, partial=True)
+    source, target = _valid(source, number, len(x)) if is_used else i64(-1), out[number]
+    if source >= 0 and columns[-1] + width <= len(target):
+        # With no bounds to test, all the loads start before the first store waits for one.
+        for at, vector in [(at, x[source].load(at, width)) for at in columns]:
+            target.store(at, vector)
+        return
+    for at in columns:
+        if source >= 0:
+            target.store(at, x[source].load(at, width, fill=0), partial=True)
+        else:
+            target.store(at, [out.dtype(math.nan if is_used else 0)] * width, partial=True)
 
 
 @kaio.kernel(block=THREADS, any_size=True)
 def list_uses(rows: Any, starts: Any, counts: Any, uses: Any) -> None:
     """Count each row's uses, and list some of them, in no fixed order."""
     number, (first, stop) = kaio.global_idx.x, _grouped_rows(starts, len(rows))
-    if first <= number < stop and (source := _source(rows, number, len(counts))) >= 0:
+    if first <= number < stop and (source := _valid(i64(rows[number]), number, len(counts))) >= 0:
         slot = kaio.atomic.add(counts, source, 1)
         if slot < LISTED:
             uses[source, slot] = i32(number)
+
+
+def _sums(totals: Any, vectors: Any) -> Any:
+    pairs = zip(totals, vectors, strict=True)
+    return [[total + total.dtype(x) for total, x in zip(*pair, strict=True)] for pair in pairs]
 
 
 @kaio.kernel(block=THREADS, any_size=True)
@@ -78,9 +87,9 @@ def add_uses(grad: Any, rows: Any, starts: Any, counts: Any, uses: Any, out: Any
     lane, count, wide = kaio.warp.lane(), counts[source], sum_type(out.dtype)
 
     def added(totals: Any, number: Any) -> Any:
-        vectors = [grad[number].load(at, width, fill=0) for at in columns]
-        pairs = zip(totals, vectors, strict=True)
-        return [[t + wide(x) for t, x in zip(*pair, strict=True)] for pair in pairs]
+        if columns[-1] + width <= grad.shape[1]:
+            return _sums(totals, [grad[number].load(at, width) for at in columns])
+        return _sums(totals, [grad[number].load(at, width, fill=0) for at in columns])
 
     totals = [[wide(0)] * width for _ in columns]
     if count <= LISTED:

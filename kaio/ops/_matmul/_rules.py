@@ -95,8 +95,9 @@ def choose_for_groups(info: Any, path: Path, product: Product, form: Form) -> Ch
         options.append(_estimate_on_hopper(info, typical, tile, 1, cost, False))
     config = min(options, key=lambda option: option[0])[1].config
     if form.grouped == "rows":
-        cluster = 2 if config.rows == 128 and m > 128 and info.multiprocessors > 1 else 1
-        config = config._replace(cluster=cluster, streams=(False, 2 * m <= config.rows))
+        # Pairs of blocks were measured to gain only with wide tiles.
+        is_paired = config.columns > 128 and m > config.rows and info.multiprocessors > 1
+        config = config._replace(cluster=1 + is_paired, streams=(False, 2 * m <= config.rows))
     return with_grid(info, product, config)
 
 
