@@ -59,6 +59,7 @@ def test_in_jax(jax_device):
     check_in_jax(*gated(jax.numpy.array), randoms(SHAPES, torch.float32))
 
 
+@pytest.mark.gpu
 def test_compiled(place, compiled):
     starts, rows = (torch.tensor(each, device=place) for each in (STARTS, ROWS))
     op = compiled(lambda x, w: ops.grouped_matmul(x, w.mT, starts, rows=rows), dynamic=True)
@@ -86,6 +87,7 @@ def test_a_large_layer_is_right_and_repeats(place, dtype, turned):
     assert all(map(torch.equal, first, second))
 
 
+@pytest.mark.gpu
 def test_a_broadcast_gradient_and_an_operand_that_unused_rows_never_saw(place):
     x, weights, bias = randoms([(79, 12), (3, 12, 10), (10,)], torch.float32, place)
     starts, bias = torch.tensor(STARTS, device=place), bias.requires_grad_()

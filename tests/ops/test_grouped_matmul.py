@@ -1,6 +1,7 @@
 """`grouped_matmul` and the product of its backward, on integers, whose sums are exact."""
 
 import itertools
+import os
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from tests.ops.products import (
 
 Hopper, Ampere, Plain = _hopper.Config, _ampere.Config, _plain.Config
 PATHS = {Hopper: "hopper", Ampere: "ampere", Plain: "plain"}
+#: Each new kernel takes a second or two to compile, so only a GPU runs these.
 slow = pytest.mark.gpu
 
 
@@ -76,10 +78,11 @@ def use_config(force, device, processors):
 
 
 CONFIGS = [
-    pytest.param(Hopper(128, 256, 3, cluster=2, defers=True), 520, 256, id="deferred"),
+    pytest.param(Hopper(128, 256, 3, cluster=2, defers=True), 520, 256, marks=slow),
     pytest.param(Hopper(128, 128, 2, cluster=2, alternates=True), 264, 72, marks=slow),
     pytest.param(Hopper(128, 192, 2, loops=True, output="threads"), 200, 72, marks=slow),
-    pytest.param(Hopper(64, 64, 3, alternates=True), 72, 72, id="alternating"),
+    pytest.param(Hopper(128, 64, 3, cluster=2, alternates=True), 136, 72, id="in pairs"),
+    pytest.param(Hopper(64, 64, 3, alternates=True), 72, 72, marks=slow),
     pytest.param(Hopper(64, 128, 3, consumers=1), 136, 72, marks=slow),
     pytest.param(Ampere(32, 128, 128, 4, (1, 4), 2), 136, 72, marks=slow),
     pytest.param(Ampere(128, 128, 64, 3, (2, 2), 2), 136, 72, marks=slow),
@@ -95,8 +98,8 @@ def test_the_configurations_for_large_products(device, use_config, check, config
 
 
 @pytest.mark.parametrize("check", [check_forward, check_outer_products])
-def test_each_target(each_target, check):
-    check(each_target, f16, [0, 5, 5, 70, 131], 131, 27, 21, (DENSE,) * 3)
+def test_without_hopper(check):
+    check(kaio.Device("sim:sm_80"), f16, [0, 5, 5, 70, 131], 131, 27, 21, (DENSE,) * 3)
 
 
 @slow
@@ -114,6 +117,7 @@ def test_random_problems(device, processors, seed):
         check(device, [bf16, f16, bf16, f32, bf16, f64][seed % 6], starts, count, n, k, layouts)
 
 
+@slow
 def test_more_groups_than_a_launch_takes(device):
     check_forward(device, f32, [1, *[2] * 254, 3, 4, 4, 6], 8, 3, 2)
 
@@ -122,11 +126,12 @@ def test_more_groups_than_a_launch_takes(device):
     ("starts", "count", "n", "k"),
     [([0, 0, 0], 0, 3, 2), ([0, 1, 4], 4, 0, 2), ([0, 1, 4], 4, 3, 0), ([2, 2, 2], 4, 3, 2)],
 )
-def test_nothing_to_multiply(device, starts, count, n, k):
-    check_forward(device, f32, starts, count, n, k)
-    check_outer_products(device, f32, starts, count, n, k)
+@pytest.mark.parametrize("check", [check_forward, pytest.param(check_outer_products, marks=slow)])
+def test_nothing_to_multiply(device, check, starts, count, n, k):
+    check(device, f32, starts, count, n, k)
 
 
+@slow
 def test_a_block_may_have_no_tile(device, use_config):
     use_config(Hopper(128, 256, 3, cluster=2, defers=True))
     for starts in [3, 3, 3, 3, 3, 3], [0, 0, 1, 1, 1, 1]:
@@ -195,11 +200,14 @@ def test_unchecked_code_keeps_bad_entries_within_the_arrays(changed):
     ("target", "groups", "count", "n", "k"),
     [
         ("sm_90a", 8, 16384, 14336, 4096),
-        pytest.param("sm_90a", 64, 32768, 1408, 2048, marks=slow),
-        pytest.param("sm_90a", 256, 1024, 768, 2048, marks=slow),
-        pytest.param("sm_80", 64, 32768, 1408, 2048, marks=slow),
+        ("sm_90a", 64, 32768, 1408, 2048),
+        ("sm_90a", 256, 1024, 768, 2048),
+        ("sm_80", 64, 32768, 1408, 2048),
+        ("sm_86", 64, 100, 1408, 2048),
+        ("sm_75", 64, 32768, 1408, 2048),
     ],
 )
+@pytest.mark.skipif(not os.environ.get("KAIO_ALL_CASES"), reason="set KAIO_ALL_CASES=1")
 def test_it_compiles_without_spills(target, groups, count, n, k):
     def call(new):
         x, starts = new((count, k), bf16), new(groups + 1, kaio.i32)

@@ -1,6 +1,7 @@
 """`sample` against the distribution that sorting gives in f64."""
 
 import math
+import os
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +11,9 @@ import kaio
 from kaio.ops import sample
 from tests.ops.compiled import assert_compiles_cleanly
 
-DTYPES = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
+#: Each new kernel takes a second to compile, so only a GPU runs these.
+slow = pytest.mark.gpu
+OTHER_DTYPES = [pytest.param(each, marks=slow) for each in (np.float16, np.float32, np.float64)]
 
 
 def probabilities(row, temperature=1.0, top_k=None, top_p=None):
@@ -24,8 +27,16 @@ def probabilities(row, temperature=1.0, top_k=None, top_p=None):
     return made
 
 
-def draws(device, row, count, seed=0, **settings):
-    return sample(device.alloc_from(np.tile(row, (count, 1))), seed=seed, **settings).to_host()
+def tokens_of(device, logits, temperature=1.0, top_k=0, top_p=1.0, seed=None):
+    """Every setting has a value for each row, so that these calls share their kernels."""
+    given = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+    settings = {name: np.full(len(logits), value) for name, value in given.items()}
+    seeds = np.arange(len(logits)) if seed is None else seed
+    return sample(device.alloc_from(logits), seed=seeds, **settings).to_host()
+
+
+def draws(device, row, count, **settings):
+    return tokens_of(device, np.tile(row, (count, 1)), **settings)
 
 
 def assert_distributed(tokens, expected):
@@ -55,7 +66,7 @@ def test_distribution(device, settings):
     assert_distributed(draws(device, row, 500, **settings), probabilities(row, **settings))
 
 
-@pytest.mark.gpu
+@slow
 @pytest.mark.parametrize("settings", [*SETTINGS, {"top_k": 3000, "top_p": 0.9}], ids=str)
 @pytest.mark.parametrize(
     ("tokens", "dtype"), [(45, np.float64), (5001, np.float16), (128256, ml_dtypes.bfloat16)]
@@ -67,7 +78,7 @@ def test_distribution_closely(device, settings, tokens, dtype):
     assert_distributed(np.concatenate(made), probabilities(row, **settings))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, *OTHER_DTYPES])
 def test_exactly_the_first_k_are_drawn(device, dtype):
     """At a huge temperature the kept tokens are equally likely, so that all of them turn up."""
     row = np.random.default_rng(2).integers(-9, 1, 1001).astype(dtype)
@@ -76,19 +87,18 @@ def test_exactly_the_first_k_are_drawn(device, dtype):
     assert set(made) == set(np.flatnonzero(probabilities(row, top_k=5)))
 
 
-def test_top_p_keeps_the_fewest_that_reach_it(each_target):
+def test_top_p_keeps_the_fewest_that_reach_it(device):
     row = np.array([0, -np.inf, 0, 0, 0], np.float32)
-    p = np.repeat(np.array([0, 0.25, 0.5, 0.51, 1], np.float32), 30)
-    made = draws(each_target, row, len(p), top_p=p).reshape(5, -1)
+    p = np.repeat([0, 0.25, 0.5, 0.51, 1], 30)
+    made = draws(device, row, len(p), top_p=p).reshape(5, -1)
     assert [set(each) for each in made] == [{0}, {0}, {0, 2}, {0, 2, 3}, {0, 2, 3, 4}]
 
 
-@pytest.mark.parametrize("tokens", [1, 7, 2049, 270_001])
+@pytest.mark.parametrize("tokens", [1, 7, *(pytest.param(n, marks=slow) for n in (2049, 270_001))])
 def test_rows_of_any_length(device, tokens):
-    logits = np.random.default_rng(tokens).standard_normal((3, tokens)).astype(np.float16)
+    logits = np.random.default_rng(tokens).standard_normal((3, tokens)).astype(np.float32)
     logits[1:, -1] = 40
-    settings = {"temperature": np.array([0, 1, 1], np.float32), "top_k": np.array([0, 0, 2000])}
-    made = sample(device.alloc_from(logits), top_p=0.9, seed=1, **settings).to_host()
+    made = tokens_of(device, logits, temperature=[0.0, 1, 1], top_k=[0, 0, 2000], top_p=0.9)
     assert made.tolist() == [logits[0].argmax(), tokens - 1, tokens - 1]
 
 
@@ -100,28 +110,42 @@ def test_infinities_and_nan(device):
         [3e38, inf, nan, inf],
         [nan, 1, 1, -inf],
     ]
-    logits = np.tile(np.array(rows, np.float32)[:, None], (1, 20, 1))
+    logits = np.array([[*row, nan] for row in rows], np.float32)
     for settings in {}, {"top_k": 3, "top_p": 0.99}, {"temperature": 1e-42}:
-        made = sample(device.alloc_from(logits), seed=0, **settings).to_host()
+        made = tokens_of(device, logits.repeat(20, 0), **settings).reshape(4, 20)
         assert [set(each) for each in made] == [{2}, {0}, {1, 3}, {1, 2}]
-    assert sample(logits[:, 0], temperature=0, seed=0).tolist() == [2, 0, 1, 1]
+    assert tokens_of(device, logits, temperature=0.0).tolist() == [2, 0, 1, 1]
 
 
-def test_a_row_with_its_own_seed_gives_one_token_anywhere(each_target):
-    logits = np.random.default_rng(3).standard_normal((6, 200)).astype(np.float32)
+def test_a_row_with_its_own_seed_gives_one_token_anywhere(device):
+    logits = np.random.default_rng(3).standard_normal((6, 201)).astype(np.float32)
     seeds = np.array([5, -1, 2**40, 0, 1, 2])
     settings = {"top_k": 50, "top_p": 0.9}
-    made = sample(each_target.alloc_from(logits), seed=seeds, **settings).to_host()
-    turned = each_target.alloc_from(np.repeat(logits, 2, 1))[::-1, ::2]
+    made = tokens_of(device, logits, seed=seeds, **settings)
+    assert tokens_of(device, logits[1:2], seed=seeds[1:2], **settings) == made[1]
+    turned = kaio.Device("sim:sm_70").alloc_from(np.repeat(logits, 2, 1))[::-1, ::2]
     assert sample(turned, seed=seeds[::-1], **settings).to_host().tolist() == made[::-1].tolist()
-    assert sample(logits[1], seed=2**64 - 1, **settings) == made[1]
 
 
-def test_a_shared_seed_may_be_on_the_device(device):
-    logits = device.alloc_from(np.zeros((8, 100), np.float32))
-    made = sample(logits, seed=9).to_host()
-    assert len(set(made)) > 4 and (made != sample(logits, seed=10).to_host()).any()
-    assert (sample(logits, seed=device.alloc_from(np.array([9], np.int32))).to_host() == made).all()
+def test_rows_that_share_a_seed_draw_apart(device):
+    logits = np.zeros((8, 101), np.float32)
+    made = sample(device.alloc_from(logits), seed=2**64 - 9).to_host()
+    assert len(set(made)) > 4
+    assert (tokens_of(device, logits, seed=np.array([-9])) == made).all()
+
+
+@slow
+def test_a_graph_reads_the_settings_again(device):
+    torch = pytest.importorskip("torch")
+    logits = torch.randn(4, 8, 5000, device=str(device))
+    seed, temperature = logits.new_zeros((), dtype=torch.int64), logits.new_ones(4, 1)
+    sample(logits, temperature=temperature, top_k=50, seed=seed)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        made = sample(logits, temperature=temperature, top_k=50, seed=seed)
+    for step, heat in enumerate([1.0, 0.0, 2.0]):
+        seed.fill_(step), temperature.fill_(heat)
+        graph.replay()
+        assert torch.equal(made, sample(logits, temperature=heat, top_k=50, seed=step))
 
 
 def test_no_rows():
@@ -151,6 +175,7 @@ def test_bad_arguments(changed, message):
         sample(**{"logits": np.zeros((2, 3)), "seed": 0} | changed)
 
 
+@pytest.mark.skipif(not os.environ.get("KAIO_ALL_CASES"), reason="set KAIO_ALL_CASES=1")
 def test_it_compiles_without_spills():
     assert_compiles_cleanly(
         "sm_90a", lambda new: sample(new((64, 128256), kaio.bf16), top_k=50, top_p=0.9, seed=0)
