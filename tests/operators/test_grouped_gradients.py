@@ -48,7 +48,7 @@ SHAPES = [(6, 12), (3, 10, 12), (79, 10), (79, 1)]
 
 
 def test_through_rows_and_an_epilogue(place):
-    op, expected = gated(lambda values: torch.tensor(values, device=place))
+    op, expected = gated(lambda values: torch.tensor(values, dtype=torch.int32, device=place))
     found = check_in_torch(op, expected, randoms(SHAPES, torch.float32, place))
     assert found[1].is_contiguous()
 
