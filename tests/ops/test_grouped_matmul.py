@@ -185,13 +185,21 @@ def test_bad_arguments(changed, message):
         grouped_matmul(**GOOD | changed)
 
 
+@pytest.mark.sim
+@pytest.mark.parametrize("changed", [changed for changed, _ in BAD_ENTRIES], ids=str)
+def test_bad_entries_on_the_device_are_reported(changed):
+    given = {name: kaio.Device().alloc_from(each) for name, each in (GOOD | changed).items()}
+    with pytest.raises(
+        kaio.KernelError, match=r"rows\[\d\] is" if "rows" in changed else "starts has"
+    ):
+        grouped_matmul(**given)
+
+
 @pytest.mark.parametrize("changed", [changed for changed, _ in BAD_ENTRIES], ids=str)
 def test_unchecked_code_keeps_bad_entries_within_the_arrays(changed):
-    """The simulator still checks every address. Overlapping groups would race, but only there."""
+    """The simulator still checks every address."""
     device = kaio.Device("sim:sm_80", gpu_code=True)
     given = {name: device.alloc_from(each) for name, each in (GOOD | changed).items()}
-    if changed.get("starts", [0, 0])[1] == 3:
-        given["starts"] = device.alloc_from(np.array([0, 9, 7]))
     made = grouped_matmul(**given).to_host()
     assert np.isnan(made).any() == ("rows" in changed) and 2 in made
 

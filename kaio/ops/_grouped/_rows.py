@@ -5,7 +5,7 @@ from typing import Any
 
 import kaio
 from kaio import i32, i64
-from kaio.ops._matmul._groups import bounds, is_checked
+from kaio.ops._matmul._groups import bounds
 from kaio.ops._matmul._work import sum_type
 
 THREADS = 128
@@ -23,7 +23,7 @@ def _grouped_rows(starts: Any, count: Any) -> tuple[Any, Any]:
 
 def _valid(source: Any, number: Any, sources: Any) -> Any:
     """Return the entry `number` of `rows`, or -1 if it names no row."""
-    if is_checked():
+    if kaio.is_checked():
         assert 0 <= source < sources, f"rows[{number}] is {source}, and x has {sources} rows"
     return source if 0 <= source < sources else i64(-1)
 

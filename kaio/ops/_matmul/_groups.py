@@ -37,15 +37,11 @@ def tiles_for(
     return InnerGroups(form, a, out, shape, band, cluster, least_steps, *groups), tuple(operands)
 
 
-def is_checked() -> bool:
-    return bool(getattr(kaio, "is_checked", bool)())
-
-
 def bounds(starts: Any, group: Any, rows: Any) -> tuple[Any, Any]:
     """Return a group's first row and its end. Groups past the last are empty."""
     last = len(starts) - 1
     start, stop = i64(starts[min(group, last)]), i64(starts[min(group + 1, last)])
-    if is_checked():
+    if kaio.is_checked():
         assert 0 <= start <= stop <= rows, (
             f"starts has {start} and then {stop}, but must not fall, and must lie in 0 to {rows}"
         )
