@@ -210,7 +210,7 @@ class Buffer(ArrayHandle):
             ArgumentError: These are not all the axes, each once.
         """
         try:
-            turned = self._dummy().transpose(*axes)  # type: ignore[arg-type]
+            turned = self._dummy().transpose(*axes)
         except (TypeError, ValueError) as error:
             raise ArgumentError(
                 f"can't transpose a Buffer of shape {self.shape} by {axes}: {error}"
