@@ -6,6 +6,8 @@ these hooks were tested with.
 
 import contextlib
 import functools
+import itertools
+import math
 import sys
 import types
 from collections.abc import Callable, Iterable
@@ -91,6 +93,52 @@ def unwrap_if_dead(tensor: Any) -> Any:
     return sys.modules["torch"]._C._functorch.unwrap_if_dead(tensor)
 
 
+def is_lazy_zero(tensor: Any) -> bool:
+    """Whether this is the tensor with no memory that autograd makes for some gradients of zero."""
+    return bool(tensor._is_zerotensor())
+
+
+def batch_level(tensor: Any) -> int:
+    """Return the outermost level at which `is_grads_batched` maps a tensor, or 0 for none."""
+    is_batched = sys.modules["torch"]._C._functorch.is_legacy_batchedtensor
+    if not is_batched(tensor):
+        return 0
+    # Nothing tells the level, so try each. At a wrong one, the tensor is only broadcast.
+    return next(
+        level
+        for level in itertools.count(1)
+        if len(samples_of(tensor, level, 0)) == len(samples_of(tensor, level, 1))
+    )
+
+
+def samples_of(tensor: Any, level: int, count: int) -> Any:
+    """Make the axis that a level maps the first. A tensor that lacks it is repeated."""
+    return sys.modules["torch"]._remove_batch_dim(tensor, level, count, 0)
+
+
+def as_batch(samples: Any, level: int) -> Any:
+    return sys.modules["torch"]._add_batch_dim(samples, 0, level)
+
+
+def in_selective_checkpoint() -> bool:
+    """Whether selective checkpointing sees the operators that run now, and nothing traces them."""
+    if not quick_calls().count_dispatch_modes():
+        return False
+    from torch.utils import _python_dispatch, checkpoint
+
+    modes = _python_dispatch._get_current_dispatch_mode_stack()  # type: ignore[no-untyped-call,unused-ignore]
+    kinds = checkpoint._CachingTorchDispatchMode, checkpoint._CachedTorchDispatchMode
+    is_traced = any(mode.is_infra_mode() for mode in modes)
+    return not is_traced and any(isinstance(mode, kinds) for mode in modes)
+
+
+def hidden_from_checkpoint() -> contextlib.AbstractContextManager[Any]:
+    """Return a context for work that selective checkpointing must neither save nor count."""
+    if not in_selective_checkpoint():
+        return contextlib.nullcontext()
+    return sys.modules["torch.utils._python_dispatch"]._disable_current_modes()  # type: ignore[no-any-return]
+
+
 def in_backward() -> bool:
     """Whether autograd is running a backward pass."""
     return bool(sys.modules["torch"]._C._current_graph_task_id() != -1)
@@ -101,6 +149,17 @@ def in_autograd_function() -> bool:
     torch = sys.modules["torch"]
     in_forward = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
     return in_forward or in_backward()
+
+
+def unpatched(function: Any) -> Any:
+    """Return `min`, `max` or `math.pow` for what `torch.export` puts in its place as it runs."""
+    while type(function) is functools.partial and "real_callable" in function.keywords:
+        function = function.keywords["real_callable"]
+    if function is math.pow and type(function) is types.FunctionType:
+        from importlib.util import module_from_spec
+
+        return module_from_spec(math.__spec__).pow  # torch's keeps no reference to the real one
+    return function
 
 
 def version_of(tensor: Any) -> int:
@@ -201,6 +260,34 @@ def constant_local(context: Any, name: str) -> Any:
     """
     variable = context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker()
     return _constant(variable, context._i_will_not_complain_if_bc_breaks_InstructionTranslator())
+
+
+def guard_by(context: Any, test: Callable[[], bool]) -> None:
+    """Have the code that dynamo is compiling used only while a test passes."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import CallFunctionNoArgsSource, GlobalSource
+
+    output = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output
+    source = GlobalSource(output.install_global("__kaio_captures_are_unchanged", test))
+    install_guard(CallFunctionNoArgsSource(source).make_guard(GuardBuilder.CONSTANT_MATCH))
+
+
+def has_pending_write(context: Any, holder: Any, key: Any) -> bool:
+    """Whether the code being compiled has set a global, a cell, an attribute or an item.
+
+    Dynamo makes such a write only after the graph has run.
+    """
+    tracer = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    effects = tracer.output.side_effects
+    if type(holder) is dict and key is not None:  # a module's globals
+        if holder is tracer.output.global_scope and key in tracer.symbolic_globals:
+            return True
+        holder = sys.modules.get(holder.get("__name__"))  # type: ignore[arg-type]
+    if (variable := effects.id_to_variable.get(id(holder))) is None:
+        return False
+    if key is None or type(holder) is types.CellType:
+        return bool(effects.is_modified(variable))
+    return key in effects.store_attr_mutations.get(variable, ())
 
 
 def _constant(variable: Any, tracer: Any) -> Any:

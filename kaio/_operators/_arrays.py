@@ -6,7 +6,9 @@ Each function uses the framework's own operations, which it can differentiate an
 from collections.abc import Callable
 from typing import Any
 
-from kaio._torch_hooks import imported, is_imported
+import numpy as np
+
+from kaio._torch_hooks import hidden_from_checkpoint, imported, is_imported
 from kaio.runtime._queue._libraries import is_tensor
 
 
@@ -73,7 +75,7 @@ def depends_on(function: Callable[[dict[str, Any]], Any], arrays: dict[str, Any]
     if any(map(is_tensor, arrays.values())):
         import torch
 
-        with torch.enable_grad():
+        with torch.enable_grad(), hidden_from_checkpoint():
             return bool(function(arrays).requires_grad)
     import jax
 
@@ -109,3 +111,12 @@ def without_gradient(value: Any) -> Any:
         return value.detach()
     is_traced = is_imported("jax") and isinstance(value, imported.jax.core.Tracer)
     return imported.jax.lax.stop_gradient(value) if is_traced else value
+
+
+def kept(value: Any) -> Any:
+    """Copy a NumPy array for later use, since no framework would notice a write to it."""
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def is_f16(array: Any) -> bool:
+    return str(array.dtype).removeprefix("torch.") == "float16"

@@ -9,15 +9,6 @@ from kaio._operators._arrays import Outline
 from kaio._operators._trees import by_path
 
 
-def require_unchanged(name: str, is_current: bool) -> None:
-    """A derived backward runs the forward's code again, with what that captures now."""
-    if not is_current:
-        raise ArgumentError(
-            f"a value that {name} captures has changed since the forward call, so its gradient "
-            "would be that of another function: pass the value as an argument"
-        )
-
-
 class Backward:
     """An operator's backward function.
 

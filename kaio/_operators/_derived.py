@@ -19,7 +19,8 @@ from kaio._operators._arrays import (
     wide_zeros,
     widened,
 )
-from kaio._operators._backward import Backward, require_unchanged
+from kaio._operators._backward import Backward
+from kaio._operators._functions import require_unchanged
 from kaio._operators._operator import Effects, Framework, Named
 from kaio._operators._trees import by_path, unflatten
 from kaio._tuning._autotune._variants import Names

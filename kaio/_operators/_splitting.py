@@ -20,9 +20,14 @@ class Splitting:
     that lacks it is the sum of theirs. The name "*" stands for all arrays that are not named.
     """
 
-    def __init__(self, patterns: Mapping[str, str], broadcasts: bool = False) -> None:
-        """With `broadcasts`, the arguments' leading axes may differ as NumPy allows."""
-        self._patterns, self._broadcasts = patterns, broadcasts
+    def __init__(
+        self, patterns: Mapping[str, str], broadcasts: bool = False, shaped_by: Sequence[str] = ()
+    ) -> None:
+        """With `broadcasts`, the arguments' leading axes may differ as NumPy allows.
+
+        If only some arguments can give the results an axis, `shaped_by` names them.
+        """
+        self._patterns, self._broadcasts, self._shaped_by = patterns, broadcasts, shaped_by
 
     def words(self, name: str, ranks: Mapping[str, int], options: Sequence[Any]) -> list[str]:
         """Return an array's pattern. `ranks` has the number of axes of each array argument."""
@@ -56,6 +61,10 @@ class Splitting:
             return None
         split = {name: given[name] for name in ranks if tuple(words[name][:1]) == first}
         count = given[next(iter(mapped))].shape[0]
+        if self._shaped_by and not any(name in mapped for name in self._shaped_by):
+            name = self._shaped_by[0]
+            split[name] = broadcast_to(given[name], (count, *given[name].shape))
+            mapped = [*mapped, name]
         if first == ("...",):
             leading = {name: ranks[name] - len(words[name]) + 1 for name in split}
             return call(given | self._with_axis(split, mapped, count, leading), options)

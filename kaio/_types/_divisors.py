@@ -9,6 +9,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from kaio._torch_hooks import unpatched
+
 #: The operations that a divisor can be made of, by the names of their instructions.
 OPERATIONS: dict[str, Callable[..., int]] = {
     "mov": int,
@@ -19,8 +21,8 @@ OPERATIONS: dict[str, Callable[..., int]] = {
     "mul.wide": operator.mul,
     "shl": lambda a, count: a << min(count, 64) if count >= 0 else 0,
     "shr": lambda a, count: a >> (count if count >= 0 else 64),
-    "min": min,
-    "max": max,
+    "min": unpatched(min),
+    "max": unpatched(max),
     "abs": abs,
     "floordiv": lambda a, b: a // b if b else 0,
 }

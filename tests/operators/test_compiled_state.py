@@ -71,11 +71,10 @@ def test_a_changed_global_never_goes_into_the_old_dtype(request, place, monkeypa
         jax, _ = pytest.importorskip("jax"), request.getfixturevalue("jax_device")
         function, x = jax.jit(scaled), jax.numpy.array([3])
     assert function(x).tolist() == [6]
-    monkeypatch.setitem(globals(), "SCALE", 5)
-    assert function(x).tolist() == [15]
-    monkeypatch.setitem(globals(), "SCALE", 1.5)
-    with pytest.raises(Exception, match="compile again"):
-        function(x).tolist()
+    for scale in 5, 1.5:
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        # As with their own operations, torch compiles again, and JAX keeps what it traced.
+        assert function(x).tolist() == [3 * scale if framework == "torch" else 6]
     assert scaled(x).tolist() == [4.5]
 
 

@@ -120,6 +120,16 @@ def test_linear_cross_entropy_on_shifted_tokens(place, small_chunks, tokens, dty
     check(linear_cross_entropy, [x[:, :-1], weight / 4], targets, **options)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("tokens", [29, 75], ids=["rounded after each", "summed in f32"])
+def test_several_chunks_of_16_bits(place, small_chunks, tokens, dtype, reduction):
+    x, weight = randoms([(tokens, 24), (37, 24)], dtype, place)
+    targets = targets_for((tokens,), 37, place)
+    check(linear_cross_entropy, [x, weight / 4], targets, reduction=reduction, label_smoothing=0.1)
+
+
 @pytest.mark.parametrize("wanted", [0, 1])
 def test_a_frozen_input_and_a_graph_that_is_used_twice(place, wanted):
     inputs, targets = randoms([(5, 16), (37, 16)], place=place), targets_for((5,), 37, place)

@@ -1,8 +1,10 @@
 """Puts a call of an operator into the program that JAX is tracing, with its derivative."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -10,10 +12,12 @@ import jax.extend.backend
 import numpy as np
 
 from kaio._errors import ArgumentError, type_name
+from kaio._operators._arrays import kept
+from kaio._operators._functions import require_current, require_unchanged
 from kaio._operators._jax._calls import call, is_array, layout
 from kaio._operators._jax._primitive import Rules
 from kaio._operators._jax._sharding import as_gradient
-from kaio._operators._operator import Named, Operator, Options
+from kaio._operators._operator import Effects, Named, Operator, Options
 from kaio._operators._trees import Skeleton, by_path, unflatten
 from kaio._operators._views import Result, View
 from kaio._types._signature import ConstSpec
@@ -62,20 +66,25 @@ class _Jax:
 
 
 JAX = _Jax()
+#: The name of the op whose gradient the present calls compute.
+_deriving = ContextVar[str | None]("deriving", default=None)
+#: The tests of what users' kernels captured when they were traced. A compiled program follows a
+#: later change, but one before its first run may be a loop's variable, which differs by call.
+_not_yet_run = set[Callable[[], bool]]()
 
 
 def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[Any]:
     """Call an operator. Return its outputs, and then a new array for each argument it writes."""
     skeleton, leaves = by_path(given)
-    arrays = {path: jax.numpy.asarray(x) for path, x in leaves.items() if is_array(x)}
-    others = leaves | dict.fromkeys(arrays)
+    arrays = {path: jax.numpy.asarray(kept(x)) for path, x in leaves.items() if is_array(x)}
+    others, part_of = leaves | dict.fromkeys(arrays), _deriving.get()
 
     def rebuild(arrays: Named) -> Any:
         return unflatten(skeleton, (others | arrays).values())
 
     if operator.backward is None:
         function = jax.custom_jvp(lambda x: _run(operator, rebuild(x), options))
-        function.defjvp(functools.partial(_refuse_derivative, operator))
+        function.defjvp(functools.partial(_refuse_derivative, operator, part_of))
     else:
         function = _differentiable(operator, options, rebuild, [*arrays])
         if jax.sharding.get_abstract_mesh().manual_axes:
@@ -92,7 +101,8 @@ def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[A
 
     def batch(values: Sequence[Any], is_mapped: Sequence[bool]) -> Sequence[Any] | None:
         mapped, call = [*itertools.compress(paths, is_mapped)], functools.partial(apply, operator)
-        return splitting.batch(call, rebuild(named(values)), mapped, outputs, options)
+        with _derivative_of(part_of):
+            return splitting.batch(call, rebuild(named(values)), mapped, outputs, options)
 
     return Rules(
         operator.name,
@@ -102,7 +112,21 @@ def apply(operator: Operator, given: Named, options: Options = ()) -> Sequence[A
     ).bind(*arrays.values())
 
 
-def _refuse_derivative(operator: Operator, *_: Any) -> None:
+@contextlib.contextmanager
+def _derivative_of(name: str | None) -> Iterator[None]:
+    token = _deriving.set(name)
+    try:
+        yield
+    finally:
+        _deriving.reset(token)
+
+
+def _refuse_derivative(operator: Operator, part_of: str | None, *_: Any) -> None:
+    if part_of:
+        raise ArgumentError(
+            f"{part_of} has no second derivative, since its gradient comes from a kernel that has "
+            f"no backward: {operator.backward_advice}write that step with JAX's own operations"
+        )
     raise ArgumentError(
         f"{operator.name} has no backward, so JAX can't differentiate it: "
         f"{operator.backward_advice}pass its inputs through jax.lax.stop_gradient"
@@ -121,7 +145,8 @@ def _differentiable(
         values = {path: each.value for path, each in primals.items()}
         wanted = {path: jax.typeof(x.value) for path, x in primals.items() if x.perturbed}
         if backward.forward:
-            outputs = backward.forward(rebuild(values), frozenset(wanted), *options)
+            with _derivative_of(operator.name):
+                outputs = backward.forward(rebuild(values), frozenset(wanted), *options)
             made = [outputs[name] for name in backward.outputs]
         else:
             # Use the differentiable form here too, so that second derivatives work.
@@ -136,11 +161,12 @@ def _differentiable(
         return made, jax.tree_util.Partial(lambda *rest: finish(*rest), arrays)
 
     def pull_back(skeleton: Skeleton, others: Any, wanted: Any, arrays: Any, given: Any) -> Any:
+        require_current(operator.name, options)
         gradients = [*map(_dense, given[: len(backward.outputs)])]
         shapes = {path: each.shape for path, each in wanted.items()}
-        found = backward(
-            gradients, unflatten(skeleton, (others | arrays).values()), options, shapes
-        )
+        with _derivative_of(operator.name):
+            saved = unflatten(skeleton, (others | arrays).values())
+            found = backward(gradients, saved, options, shapes)
         typed = {
             path: as_gradient(each, wanted[path])
             for path, each in zip(wanted, found, strict=True)
@@ -153,7 +179,8 @@ def _differentiable(
 
 
 def _run(operator: Operator, given: Named, options: Options, needs_grad: bool = False) -> list[Any]:
-    name, outputs = operator.name, operator.infer_outputs(given, options, JAX)
+    require_current(name := operator.name, options)
+    outputs = operator.infer_outputs(given, options, JAX)
     # Keep an op's Result as it is. Its kernels write 64-bit types, which `layout` would narrow to
     # JAX's 32 bits.
     exact = {path: output for path, output in outputs.items() if type(output) is Result}
@@ -170,8 +197,8 @@ def _run(operator: Operator, given: Named, options: Options, needs_grad: bool = 
         for path, leaf in leaves.items()
         if _has_layout(leaf)
     }
-    written = _written(operator, named, layouts)
-    in_place = [path for path in layouts if path in written and path not in outputs]
+    effects = _effects(operator, named, layouts)
+    in_place = [path for path in layouts if path in effects.written and path not in outputs]
     if not (results := [*outputs, *in_place]):
         raise ArgumentError(f"{name} writes no array, so JAX would never run it")
     for path in in_place if needs_grad else ():
@@ -179,20 +206,25 @@ def _run(operator: Operator, given: Named, options: Options, needs_grad: bool = 
             raise operator.in_place_error(path)
     inputs = [path for path in layouts if is_array(leaves[path])]
     others = leaves | dict.fromkeys(layouts)
+    _not_yet_run.add(is_current := effects.is_current)
 
     def work(read: list[Any], made: list[Any]) -> None:
+        require_current(name, options)
+        if is_current in _not_yet_run:
+            require_unchanged(name, is_current())
+            _not_yet_run.discard(is_current)
         arrays = dict(zip(inputs + results, read + made, strict=True))
         operator.run(unflatten(skeleton, (others | arrays).values()), options)
 
     key = operator, skeleton, tuple(inputs), tuple(results), ConstSpec((*others.values(), options))
     aliases = {inputs.index(path): at for at, path in enumerate(results) if path in inputs}
     read, made = [leaves[path] for path in inputs], [layouts[path] for path in results]
-    return call(name, key, work, read, made, aliases)
+    return call(name, (key, is_current), work, read, made, aliases)
 
 
-def _written(operator: Operator, named: Named, layouts: dict[str, Result]) -> frozenset[str]:
+def _effects(operator: Operator, named: Named, layouts: dict[str, Result]) -> Effects:
     try:
-        return operator.effects(named, JAX).written
+        return operator.effects(named, JAX)
     except ArgumentError as error:
         for path, (_, shape) in layouts.items():
             if not shape and f"argument {path!r}" in str(error):

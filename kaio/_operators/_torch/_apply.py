@@ -12,10 +12,12 @@ from kaio._errors import ArgumentError, type_name
 from kaio._operators._operator import Effects, Named, Operator, Options
 from kaio._operators._torch._autograd import Differentiable
 from kaio._operators._torch._capture import guard_outputs
+from kaio._operators._torch._checkpoint import as_one_operator
 from kaio._operators._torch._framework import SHAPES_ONLY, TORCH, tensors_among
 from kaio._operators._torch._library import library_call, opaque_clone
 from kaio._operators._torch._tensors import (
     fixed,
+    has_own_dispatch,
     needs_dispatcher,
     refuse_gradient,
     refuse_tangent,
@@ -24,7 +26,13 @@ from kaio._operators._torch._tensors import (
 from kaio._operators._torch._transforms import Transformed
 from kaio._operators._torch._views import base_of, has_symbolic_offset
 from kaio._operators._trees import by_path, unflatten
-from kaio._torch_hooks import in_backward, in_forward_mode, in_func_transform
+from kaio._torch_hooks import (
+    hidden_from_checkpoint,
+    in_backward,
+    in_forward_mode,
+    in_func_transform,
+    in_selective_checkpoint,
+)
 from kaio.runtime._arrays._adapters import describe_array
 from kaio.runtime._arrays._adapters._torch import bump_versions, has_tangent
 
@@ -141,6 +149,8 @@ def _run(
     operator: Operator, given: Named, options: Options, tensors: list[Any], needs_grad: bool = False
 ) -> Named:
     is_traced = needs_dispatcher(tensors)
+    if is_traced and in_selective_checkpoint() and not has_own_dispatch(tensors):
+        return _checkpointed(operator, given, options, tensors, needs_grad)
     options = tuple(map(fixed, options)) if is_traced else options
     try:
         outputs = _outputs(operator, given, options, tensors)
@@ -166,6 +176,20 @@ def _run(
     else:
         operator.run(named, options)
     return outputs
+
+
+def _checkpointed(
+    operator: Operator, given: Named, options: Options, tensors: list[Any], needs_grad: bool
+) -> Named:
+    run = functools.partial(_run, operator, given, options, tensors, needs_grad)
+    with hidden_from_checkpoint():
+        outputs = _outputs(operator, given, options, tensors)
+        if operator.effects(given | outputs, TORCH).written.difference(outputs):
+            return run()  # a write in place is always done again
+    names = [*outputs]
+    del outputs
+    made = as_one_operator(operator.name, tensors, lambda: [*run().values()])
+    return dict(zip(names, made, strict=True))
 
 
 def _record(

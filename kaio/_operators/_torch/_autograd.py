@@ -3,10 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from kaio._errors import ArgumentError
+from kaio._operators._arrays import kept
+from kaio._operators._functions import require_current
 from kaio._operators._operator import Named, Operator, Options
+from kaio._operators._torch._framework import TORCH
+from kaio._operators._torch._upstream import with_plain_gradients
 from kaio._operators._trees import flatten, unflatten
 from kaio._torch_hooks import unwrap_if_dead, without_autocast
 
@@ -42,6 +47,9 @@ def forward_with_residuals(
     backward = operator.backward
     if backward is None or backward.forward is None:
         return None
+    for name, value in given.items():
+        if type(value) not in TORCH.leaf_types and not isinstance(value, np.ndarray):
+            TORCH.view(0, value, f"{operator.name}: argument {name!r}")  # refuses other libraries
     made = backward.forward(given, frozenset(wanted), *options)
     return {name: made[name] for name in (*backward.outputs, *made)}
 
@@ -53,7 +61,7 @@ def save(
     assert backward is not None
     ctx.skeleton = flatten(backward.saved(given | made, options, wanted), leaves)
     ctx.save_for_backward(*[x if isinstance(x, torch.Tensor) else None for x in leaves])
-    ctx.others = [None if isinstance(x, torch.Tensor) else x for x in leaves]
+    ctx.others = [None if isinstance(x, torch.Tensor) else kept(x) for x in leaves]
     ctx.operator, ctx.options = operator, options
     ctx.wanted = {path: x.shape for path, x in wanted.items()}
     if backward.forward:  # zeros for the residuals would cost time and memory
@@ -64,6 +72,7 @@ def save(
 def pull_back(ctx: Any, gradients: Sequence[Any]) -> list[Any]:
     """Return the gradients of the tensors that `save` was told are wanted."""
     backward = ctx.operator.backward
+    require_current(ctx.operator.name, ctx.options)
     if backward.forward:
         count = len(backward.outputs)
         if any(each is not None for each in gradients[count:]):
@@ -77,5 +86,6 @@ def pull_back(ctx: Any, gradients: Sequence[Any]) -> list[Any]:
         ctx.skeleton, [other if x is None else unwrap_if_dead(x) for x, other in pairs]
     )
     with without_autocast():  # the forward has settled the dtypes
-        found: list[Any] = backward(gradients, saved, ctx.options, ctx.wanted)
-    return found
+        return with_plain_gradients(
+            lambda plain: backward(plain, saved, ctx.options, ctx.wanted), gradients
+        )

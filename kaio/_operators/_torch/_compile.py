@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
+from kaio._operators._functions import Frozen
 from kaio._operators._trees import flatten, unflatten
-from kaio._torch_hooks import constant_local, dynamo_directives
+from kaio._torch_hooks import constant_local, dynamo_directives, guard_by, has_pending_write
 
 comptime, graph_break = dynamo_directives()
 
@@ -44,6 +45,12 @@ def _keep(context: Any) -> None:
     """Save the constants of a call. Dynamo runs this while it compiles `opaque`."""
     try:
         value = constant_local(context, "call")
+        # The graph holds the functions as they are now, and dynamo has not seen what they read.
+        frozen = Frozen(tuple(filter(callable, value[3])))
+        if any(has_pending_write(context, each.holder, each.key) for each in frozen.slots):
+            raise NotImplementedError("it reads a variable that the compiled code has assigned")
+        if frozen.can_change:
+            guard_by(context, frozen.is_fresh)
     except NotImplementedError as error:
         _latest.outcome = f"kaio can't make a constant of an argument: {error}"
         return

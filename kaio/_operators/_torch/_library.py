@@ -9,11 +9,13 @@ import itertools
 import keyword
 import re
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from kaio._errors import ArgumentError
+from kaio._operators._functions import require_current
 from kaio._operators._operator import Effects, Named, Operator, Options
 from kaio._operators._torch._framework import TORCH
 from kaio._operators._torch._tensors import SYMBOL_TYPES, fixed, refuse_gradient, share_memory
@@ -26,7 +28,7 @@ _SCHEMA_TYPES = {int: "SymInt", float: "Scalar", bool: "bool"}
 _INT64 = range(-(2**63), 2**63)
 
 _library = torch.library.Library("kaio", "FRAGMENT")
-_lock = threading.Lock()
+_lock = threading.RLock()
 _operators: dict[Any, Any] = {}
 _taken = {"opaque_clone"}
 
@@ -109,6 +111,12 @@ def _define(
         # An exported program calls the operator without its autograd wrapper, so check here.
         if torch.is_grad_enabled():
             for n, path in tensors:
+                if operator.backward and arguments[n].requires_grad:
+                    raise ArgumentError(
+                        f"{operator.name}: argument {path!r} needs a gradient, and a program from "
+                        "torch.export or make_fx holds no backward of kaio's ops: run it under "
+                        "torch.no_grad(), or train the module that it was made from"
+                    )
                 refuse_gradient(f"{operator.name}: ", path, arguments[n])
 
     def real(*arguments: Any) -> None:
@@ -126,16 +134,25 @@ def _define(
         named = unflatten(skeleton, leaves)
         if not effects.is_current():
             _require_declared(operator, named, effects.written)
+        require_current(operator.name, options)
         operator.run(named, options)
 
     # Inductor's cache on disk knows an operator by its name alone, not by its tags.
-    own_name = _fresh(operator.name + "_in_place" * in_place, _taken)
+    name = operator.name + "_in_place" * in_place
     # To give an argument exact strides, Inductor computes a copy of it. A later use of the original
     # is then computed too late, from a tensor that this call has overwritten.
     tags = [torch.Tag.pt2_compliant_tag] + [torch.Tag.flexible_layout] * in_place
-    _library.define(f"{own_name}({schema}) -> ()", tags=tags)
-    _library.impl(own_name, torch.compiler.disable(real), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"kaio::{own_name}", fake, lib=_library)
+    function = define(name, f"({schema}) -> ()", torch.compiler.disable(real), tags)
+    torch.library.register_fake(function, fake, lib=_library)
+    return function
+
+
+def define(name: str, schema: str, real: Any, tags: Sequence[Any] = ()) -> Any:
+    """Add an operator to torch.ops.kaio, with a number after its name if that is taken."""
+    with _lock:
+        own_name = _fresh(name, _taken)
+    _library.define(own_name + schema, tags=tags)
+    _library.impl(own_name, real, "CompositeExplicitAutograd")
     return getattr(torch.ops.kaio, own_name).default
 
 

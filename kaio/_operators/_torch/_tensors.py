@@ -20,8 +20,10 @@ def needs_dispatcher(tensors: Iterable[Any]) -> bool:
     """Whether a dispatch mode or a tensor subclass must see the call, so it can't just launch."""
     if torch.jit.is_tracing():
         raise ArgumentError("torch.jit.trace can't record kaio's ops: use torch.compile")
-    if quick_calls().count_dispatch_modes():
-        return True
+    return bool(quick_calls().count_dispatch_modes()) or has_own_dispatch(tensors)
+
+
+def has_own_dispatch(tensors: Iterable[Any]) -> bool:
     for tensor in tensors:
         if tensor.is_meta or (
             type(tensor) not in _PLAIN and type(tensor).__torch_dispatch__ is not _NO_DISPATCH

@@ -4,14 +4,21 @@
 is copied, and the copy's instruction is noted with the partial derivatives.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from kaio import ir
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._value import Value, fresh
 from kaio.ir._operands import Operand
+
+#: The functions that `kaio.derivative` was given, by the function that each differentiates.
+SUPPLIED: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()
+#: It counts the calls of `kaio.derivative`, so that a later one has gradients derived again.
+REGISTRY = SimpleNamespace(changes=0)
 
 
 class Partials(NamedTuple):

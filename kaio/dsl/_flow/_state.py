@@ -52,6 +52,8 @@ class Trace:
         #: Whether shortcuts may be taken that a few kernels fail with, and whether one was.
         self.may_speculate, self.has_speculated = may_speculate, False
         self.captures = Captures()
+        #: Within a frozen function, the copies that are traced in place of it and its helpers.
+        self.frozen_copies: dict[Any, Any] = {}
         self.frames: list[CallFrame] = []
         #: The ids of the cells that belong to those frames.
         self.frame_cells: set[int] = set()

@@ -11,12 +11,12 @@ import numpy as np
 from kaio import ir
 from kaio._errors import ArgumentError
 from kaio.dsl._core._builder import active_builder, builder
-from kaio.dsl._core._links import Opaque, linked, recording, with_partials
+from kaio.dsl._core._links import REGISTRY, SUPPLIED, Opaque, linked, recording, with_partials
 from kaio.dsl._core._refusal import Refusal, usable
 from kaio.dsl._core._traced_object import TracedArray
 from kaio.dsl._core._value import Value, constant, emit_into, fresh, is_number, register_type
 from kaio.dsl._flow._state import current
-from kaio.dsl._gradients._rules import REGISTRY, SUPPLIED, wide_type
+from kaio.dsl._gradients._rules import wide_type
 from kaio.dsl._gradients._tangents import jacobian
 from kaio.dsl._memory._arrays import ArrayValue
 from kaio.dsl._python._calls import call

@@ -6,16 +6,14 @@ A rule takes the result and the arguments, as f32 or f64, and gives a partial fo
 import importlib
 import inspect
 import math
-import weakref
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from kaio._types._dtypes import ScalarType, f32, f64, i32
 from kaio.dsl._core._device_function import device_function
-from kaio.dsl._core._links import recording, with_partials
+from kaio.dsl._core._links import REGISTRY, SUPPLIED, recording, with_partials
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import Value, is_number
 from kaio.dsl._flow._state import current
@@ -27,11 +25,6 @@ from kaio.dsl._scalar._operators import conversion, select
 from kaio.dsl._scalar._promote import describe, is_float, number
 
 Rule = Callable[..., Any]
-
-#: The functions that `kaio.derivative` was given, by the function that each differentiates.
-#: It counts the calls of `kaio.derivative`, so that a later one has gradients derived again.
-REGISTRY = SimpleNamespace(changes=0)
-SUPPLIED: weakref.WeakKeyDictionary[Any, Rule] = weakref.WeakKeyDictionary()
 
 _LN2, _LN10, _TWO_OVER_ROOT_PI = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 

@@ -1,7 +1,7 @@
 """Records what a kernel read from outside itself, so that a launch can tell when that changed."""
 
 import dis
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -129,20 +129,24 @@ class Captures:
 
     def checker(self) -> Callable[[], bool]:
         """Return a test of whether everything read is still as the kernel found it."""
-        reads = [(*slot, seen) for slot, seen in self._reads.values()]
-        tests = self.buffers.tests()
+        return checker(self._reads.values(), self.buffers.tests())
 
-        def unchanged() -> bool:
-            for read, holder, key, seen in reads:
-                now = read(holder, key, UNSET)
-                if now is not seen and not is_same(now, seen):
-                    return False
-            for test in tests:  # noqa: SIM110 (a loop is quicker)
-                if not test():
-                    return False
-            return True
 
-        return _with_shortcut(unchanged, reads, tests)
+def checker(slots: Iterable[tuple[Slot, Any]], tests: list[Test]) -> Test:
+    """Return a test of whether each slot still holds its value, and the other tests pass."""
+    reads = [(*slot, seen) for slot, seen in slots]
+
+    def unchanged() -> bool:
+        for read, holder, key, seen in reads:
+            now = read(holder, key, UNSET)
+            if now is not seen and not is_same(now, seen):
+                return False
+        for test in tests:  # noqa: SIM110 (a loop is quicker)
+            if not test():
+                return False
+        return True
+
+    return _with_shortcut(unchanged, reads, tests)
 
 
 def _with_shortcut(unchanged: Test, reads: list[Any], buffer_tests: list[Test]) -> Test:

@@ -7,6 +7,7 @@ from typing import Any, get_origin
 
 import numpy as np
 
+from kaio._torch_hooks import unpatched
 from kaio._types._dtypes import BY_NUMPY_DTYPE, ScalarType, scalar_type
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._refusal import usable
@@ -51,7 +52,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    kind = type(function)
+    kind = type(function := unpatched(function))
     if kind is MethodType:
         return call(function.__func__, function.__self__, *args, **kwargs)
     if builder().records_links:

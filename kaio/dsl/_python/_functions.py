@@ -42,6 +42,7 @@ def _rewrite(function: FunctionType) -> _Rewritten | str:
 
 def traceable(function: FunctionType, library: bool = False) -> Any:
     """Return a function that traces `function` when it is called. kaio's own are `library`."""
+    function = function if library else current().frozen_copies.get(function, function)
     code = function.__code__
     by_file = _cache.setdefault(code, {})
     if code.co_filename not in by_file:

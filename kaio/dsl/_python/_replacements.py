@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from kaio._torch_hooks import unpatched
+
 Function = Callable[..., Any]
 
 #: Replacements for single functions and classes, by the original's id.
@@ -19,7 +21,7 @@ BY_TYPE: dict[type, Callable[[Any], Function | None]] = {}
 
 def register(replacements: Mapping[Any, Function]) -> None:
     """Add replacements by their originals, which must live as long as the process."""
-    BY_IDENTITY.update((id(original), each) for original, each in replacements.items())
+    BY_IDENTITY.update((id(unpatched(original)), each) for original, each in replacements.items())
 
 
 def is_maths(function: Any) -> bool:
@@ -29,4 +31,4 @@ def is_maths(function: Any) -> bool:
 
 
 def is_replaced(function: Any) -> bool:
-    return id(function) in BY_IDENTITY or is_maths(function)
+    return id(function := unpatched(function)) in BY_IDENTITY or is_maths(function)

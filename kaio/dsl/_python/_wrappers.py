@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from kaio.dsl._flow._state import current
+from kaio.dsl._host._frozen import Frozen
 from kaio.dsl._python._attributes import attribute, default_set_attribute, set_attribute
 from kaio.dsl._python._calls import call
 from kaio.dsl._python._hooks import special
@@ -31,7 +33,18 @@ def _unwrapped(function: FunctionType) -> Callable[..., Any] | None:
     return None
 
 
+def _call_frozen(frozen: Frozen, /, *args: Any, **kwargs: Any) -> Any:
+    trace = current()
+    outer, trace.frozen_copies = trace.frozen_copies, trace.frozen_copies | frozen.copies
+    trace.captures.add(frozen.function)
+    try:
+        return call(frozen.function, *args, **kwargs)
+    finally:
+        trace.frozen_copies = outer
+
+
 BY_TYPE[FunctionType] = _unwrapped
+BY_TYPE[Frozen] = lambda frozen: functools.partial(_call_frozen, frozen)
 
 
 def _dispatch(function: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:

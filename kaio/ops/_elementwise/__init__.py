@@ -11,7 +11,7 @@ import numpy as np
 
 import kaio
 from kaio._cache import BoundedDict
-from kaio._operators._functions import first_like
+from kaio._operators._functions import Frozen, first_like, freeze
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._splitting import ELEMENTWISE
@@ -71,8 +71,6 @@ class _Usage:
         self.form = form
         self.typed: dict[Any, Typed] = {}
         self.returns_tuple = False
-        #: What a compiled program that holds this usage runs, once a captured value has changed.
-        self.renewed: _Usage | None = None
 
     def typed_for(self, arguments: Sequence[Any]) -> Typed:
         kinds = kinds_of(self.form, arguments)
@@ -84,24 +82,6 @@ class _Usage:
 
     def is_current(self) -> bool:
         return all([typed.is_current() for typed in self.typed.values()])  # noqa: C419
-
-
-class _Operator(PlannedOperator):
-    def run(self, named: dict[str, Any], options: tuple[_Usage, ...]) -> None:
-        """Make a call that torch or JAX traced earlier, when its results' dtypes were fixed."""
-        (traced,) = options
-        usage = traced.renewed or traced
-        if not usage.is_current():
-            usage = traced.renewed = _Usage(traced.form)
-        try:
-            super().run(named, (usage,))
-        except kaio.ArgumentError as error:
-            if usage is traced:
-                raise
-            raise kaio.ArgumentError(
-                f"{error}. A value that it captures has changed since the call was compiled: "
-                "compile again, after torch.compiler.reset() or jax.clear_caches()"
-            ) from None
 
 
 class Elementwise:
@@ -122,9 +102,10 @@ class Elementwise:
         self._function = function if type(function) is FunctionType else functools.partial(function)
         self._parameters = Parameters(function, self.__name__)
         backward = ElementwiseBackward(self.__name__, _work)
-        self._op = _Operator(
+        self._op = PlannedOperator(
             self.__name__, _results, _plan, backward=backward, splitting=ELEMENTWISE
         )
+        self._versions: list[Frozen] = []
         self._bindings: dict[Any, Binding] = {}
         self._usages = BoundedDict[Any, _Usage](_CACHED_USAGES)
 
@@ -184,9 +165,10 @@ class Elementwise:
                 has_arrays = has_arrays or not isinstance(value, _NUMBERS)
         if not has_arrays:
             return self._on_scalars(args, kwargs)
-        usage = self._usages.get(key := (shape, *constants))
+        function = freeze(self._function, self._versions, False)
+        usage = self._usages.get(key := (function, shape, *constants))
         if usage is None or not usage.is_current():
-            form = Form(self._function, binding.slots, tuple(constants), self._parameters.returned)
+            form = Form(function, binding.slots, tuple(constants), self._parameters.returned)
             usage = self._usages[key] = _Usage(form)
         try:
             result = self._op(arguments, out, usage)

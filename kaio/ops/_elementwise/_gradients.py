@@ -8,7 +8,7 @@ import attrs
 import kaio
 from kaio import f32, f64
 from kaio._operators._arrays import is_float
-from kaio._operators._backward import Backward, require_unchanged
+from kaio._operators._backward import Backward
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._splitting import ELEMENTWISE
@@ -93,8 +93,6 @@ class ElementwiseBackward(Backward):
         options: Sequence[Any],
         wanted: Mapping[str, Any],
     ) -> list[Any]:
-        for each in (each for each in options if hasattr(each, "is_current")):
-            require_unchanged(self._name, each.is_current())
         has_gradient = tuple(map(is_float, gradients))
         given = [each for each, has in zip(gradients, has_gradient, strict=True) if has]
         if not given:

@@ -14,6 +14,7 @@ import numpy as np
 
 import kaio
 from kaio import f32, f64, i32, i64
+from kaio._operators._functions import Frozen
 from kaio._operators._views import Argument, Number, View
 from kaio._types._annotations import element_hint
 from kaio._types._dtypes import ScalarType, scalar_type
@@ -29,7 +30,7 @@ _TARGET = "sm_90a"
 class Form(NamedTuple):
     """A function with the slots and constants of a call, but not the types of its arrays."""
 
-    function: Callable[..., Any]
+    function: Frozen
     slots: tuple[Slot, ...]
     #: For each slot, its value if that is known at compile time.
     constants: tuple[ConstSpec | None, ...]
@@ -54,14 +55,16 @@ def converted(value: Any, hint: Any) -> Any:
 
 
 def _call(form: Form, values: Sequence[Any]) -> Any:
-    positional, named, rest = [], {}, list(values)
+    positional, named, rest, function = [], {}, list(values), form.function
     for slot, fixed in zip(form.slots, form.constants, strict=True):
         value = rest.pop(0) if fixed is None else fixed.value
+        if type(value) is Frozen:  # pass the user's own function, which they may compare
+            value, function = value.function, function.along_with(value)
         if slot.by_keyword:
             named[slot.name] = value
         else:
             positional.append(value)
-    return form.function(*positional, **named)
+    return function(*positional, **named)
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:
@@ -202,7 +205,7 @@ def _probe(
 ) -> tuple[tuple[Any, ...], bool, Callable[[], bool]]:
     """Trace the function on scalars of these types, to see what it returns."""
     seen = SimpleNamespace()
-    code = getattr(form.function, "__code__", None)
+    code = getattr(form.function.function, "__code__", None)
     place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
 
     @kaio.kernel

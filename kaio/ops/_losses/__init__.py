@@ -75,7 +75,8 @@ def linear_cross_entropy(
         weight: A matrix of the same dtype, classes by width, as a torch `Linear` keeps it.
         targets: Integers, in the shape of `x` without its last axis. One that is neither a class
             nor `ignore_index` gives a loss and gradients of NaN.
-        ignore_index: Tokens with this target have no loss and no gradient.
+        ignore_index: Tokens with this target have no loss, and their logits no gradient. As in
+            torch, a NaN or an infinity in their rows of `x` still makes the weight's gradient NaN.
         label_smoothing: The share of each target that is spread evenly over all classes.
         reduction: `"mean"` over the tokens that are not ignored, `"sum"`, or `"none"`.
         out: The array for the result. It must not overlap an input.

@@ -11,6 +11,7 @@ import operator
 from typing import Any
 
 import kaio
+from kaio._operators._arrays import is_f16
 from kaio._operators._backward import Backward
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
@@ -159,8 +160,7 @@ def _forward(arguments: dict[str, Any], wanted: Any, *options: Any) -> dict[str,
         raise LINEAR_CROSS_ENTROPY.in_place_error("out")
     # Gradients that differ by token can't be applied afterwards. Nor can the scaling of a loss that
     # keeps f16 gradients from underflowing.
-    is_f16 = str(arguments["x"].dtype).removeprefix("torch.") == "float16"
-    if Settings(*options).reduction == "none" or is_f16:
+    if Settings(*options).reduction == "none" or is_f16(arguments["x"]):
         return {"out": WITH_GRADIENTS(arguments, None, (), *options), "early": ()}
     names = tuple(name for name in _INPUTS if name in wanted)
     out, *early = WITH_GRADIENTS(arguments, None, names, *options)

@@ -4,11 +4,13 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import kaio
 from kaio import f32
+from kaio._operators._arrays import is_f16
 from kaio._operators._backward import Backward
 from kaio._operators._functions import first_like
 from kaio._operators._options import as_flag, named_type
@@ -16,7 +18,7 @@ from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View
 from kaio.ops._matmul._epilogues import TOTAL, epilogue_gradients
-from kaio.ops._matmul._gradients import operand_gradients
+from kaio.ops._matmul._gradients import in_range_of_f16, operand_gradients
 from kaio.ops._matmul._launches import add_launches
 from kaio.ops._matmul._shapes import as_product, check_dtypes, result_shape
 from kaio.ops._matmul._splitting import ProductSplitting
@@ -151,11 +153,20 @@ def _plan_product(
 
 
 def product(
-    a: Any, b: Any, transposed: Transposed, is_wide: bool = False, tf32: bool = False
+    a: Any,
+    b: Any,
+    transposed: Transposed,
+    is_wide: bool = False,
+    tf32: bool = False,
+    scale: Any = None,
 ) -> Any:
     """Multiply matrices of torch or JAX, or their transposes. `is_wide` widens 16 bits to f32."""
     dtype = f32 if is_wide and a.dtype.itemsize == 2 else None
-    return MATMUL({"a": a, "b": b}, None, None, tf32, dtype, transposed)
+    if scale is None:
+        return MATMUL({"a": a, "b": b}, None, None, tf32, dtype, transposed)
+    return MATMUL(
+        {"a": a, "b": b, "operands[0]": scale}, None, operator.mul, tf32, dtype, transposed
+    )
 
 
 def _backward(
@@ -176,7 +187,12 @@ def _backward(
         names = wanted | {TOTAL} if factors else wanted
         found = epilogue_gradients(epilogue, grad, operands, names, totals)
         grad = found.pop(TOTAL, None)
-    return found | operand_gradients(multiply, grad, a, b, transposed, wanted) if factors else found
+    if not factors:
+        return found
+    if is_f16(a) and not is_f16(grad):
+        grad, scale = in_range_of_f16(grad)
+        multiply = functools.partial(multiply, scale=scale)
+    return found | operand_gradients(multiply, grad, a, b, transposed, wanted)
 
 
 def _reads(wanted: frozenset[str], epilogue: Any, *_: Any) -> list[str] | None:
@@ -192,6 +208,6 @@ MATMUL = PlannedOperator(
     arrays=("a", "b"),
     no_overlap=("a", "b"),
     backward=Backward("matmul", _backward, ["out"], options=4, takes_wanted=True, reads=_reads),
-    splitting=ProductSplitting({}, broadcasts=True),
+    splitting=ProductSplitting({}, broadcasts=True, shaped_by=("a", "b")),
     autocast=("a", "b"),
 )

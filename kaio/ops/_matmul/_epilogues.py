@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 import kaio
+from kaio._operators._arrays import is_f16, widened
 from kaio._operators._options import named_type
 from kaio._operators._views import Number
 from kaio.ops._elementwise._gradients import ElementwiseBackward
@@ -68,6 +69,8 @@ def epilogue_gradients(
     if shapes := {name: values[name].shape for name in kinds if name not in found}:
         if "with sums" in kinds.values():
             values[TOTAL] = totals()
+        elif TOTAL in shapes and is_f16(grad):  # the sums' gradient may be out of f16's range
+            values[TOTAL] = widened(grad)
         found |= zip(shapes, _BACKWARD([grad], values, (epilogue,), shapes), strict=True)
     return found
 

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Collection
 from typing import Any
 
-from kaio._operators._arrays import astype, is_transposed
+from kaio import f16, f32
+from kaio._operators._arrays import astype, is_transposed, namespace, without_gradient
+from kaio.ops._elementwise import elementwise
 from kaio.ops._reduce import sum_to_shape
 
 #: `multiply(a, b, transposed, is_wide)`. `transposed` has a flag for each operand, and `is_wide`
@@ -39,6 +41,26 @@ def operand_gradients(
         factors = (other, not transposed[0]), (grad, False)
         found["b"] = _gradient(multiply, factors, b, transposed[1])
     return found
+
+
+@elementwise
+def _divided(grad: f32, scale: f32) -> f16:
+    return f16(grad * (1 / scale))
+
+
+def divisor_for(peaks: Any, bits: int) -> Any:
+    """Return the powers of two that bring f32 magnitudes to `2**bits`, or to under twice that."""
+    library = namespace(peaks)
+    exponents = library.floor(library.log2(library.clip(peaks, 2.0**-100, None)))
+    return library.where(library.isfinite(peaks), library.exp2(exponents - bits), 1.0)
+
+
+def in_range_of_f16(grad: Any) -> tuple[Any, Any]:
+    """Split an f32 gradient into a factor and values of f16, which then keep their digits."""
+    if 0 in grad.shape:
+        return astype(grad, namespace(grad).float16), None
+    scale = divisor_for(abs(without_gradient(grad)).max(), 14)
+    return _divided(grad, scale), scale
 
 
 def _as_rows(x: Any) -> Any:

@@ -155,5 +155,7 @@ SCALED_MATMUL = PlannedOperator(
     arrays=("a", "b"),
     no_overlap=("a", "b", "a_scale", "b_scale"),
     backward=Backward("scaled_matmul", _backward, ["out"], options=2, takes_wanted=True),
-    splitting=Splitting({"a": "... m _", "b": "... _ n", "*": "... m n"}, broadcasts=True),
+    splitting=Splitting(
+        {"a": "... m _", "b": "... _ n", "*": "... m n"}, broadcasts=True, shaped_by=("a", "b")
+    ),
 )

@@ -5,15 +5,27 @@ import operator
 from typing import Any
 
 import kaio
-from kaio._operators._arrays import astype
+from kaio._operators._arrays import astype, is_f16, namespace, widened
 from kaio._operators._backward import Backward
 from kaio._operators._call import out_names
 from kaio.ops._matmul import product
+from kaio.ops._matmul._gradients import divisor_for, in_range_of_f16
 from kaio.ops._quantized._packing import dequantize
 from kaio.ops._quantized._weight import VERSION, Format, QuantizedWeight
 from kaio.ops._reduce import sum_to_shape
 
 _PARTS = "values", "scales", "zeros"
+
+
+def _through_weight(grad: Any, arrays: list[Any], form: Format, dtype: Any, is_wide: bool) -> Any:
+    (values, scales, zeros), scale = arrays, None
+    if is_f16(grad) and not is_f16(scales) and 0 not in scales.shape:
+        # f16 may not hold the weights. Rescale each column as the forward does, so that no level
+        # of up to 255 overflows, and move its factor to the gradient.
+        factors = divisor_for(namespace(grad).amax(abs(scales := widened(scales)), 0), 7)
+        scales, (grad, scale) = scales / factors, in_range_of_f16(grad * factors)
+    matrix = dequantize(QuantizedWeight._make((values, scales, zeros, *form, VERSION)), dtype)
+    return product(grad[None], matrix, (False, True), is_wide, scale=scale)
 
 
 def backward_of(op: str, biases: dict[str, str]) -> Backward:
@@ -26,8 +38,7 @@ def backward_of(op: str, biases: dict[str, str]) -> Backward:
                 found[bias] = sum_to_shape(grad, saved[bias].shape, saved[bias].dtype)
             if "x" in wanted:
                 arrays = [saved[f"{name}.{part}"] for part in _PARTS]
-                matrix = dequantize(QuantizedWeight._make((*arrays, *form, VERSION)), x.dtype)
-                terms.append(product(grad[None], matrix, (False, True), is_wide=len(grads) > 1))
+                terms.append(_through_weight(grad, arrays, form, x.dtype, len(grads) > 1))
         if terms:
             found["x"] = astype(functools.reduce(operator.add, terms), x.dtype)[0]
         return found

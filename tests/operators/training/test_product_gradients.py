@@ -7,7 +7,7 @@ import pytest
 import kaio
 from kaio import ops
 from kaio._operators._planned import PlannedOperator
-from tests.operators.gradients import check_in_jax, check_in_torch, randoms, torch
+from tests.operators.gradients import assert_close, check_in_jax, check_in_torch, randoms, torch
 from tests.operators.training.trainable import slow
 
 SHAPES = [
@@ -182,3 +182,45 @@ def test_a_scaled_product(framework, place, request):
         lambda a, b, by_row, by_all, bias: a @ b * by_row * by_all + bias,
         [a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), *factors],
     )
+
+
+@pytest.mark.parametrize(("size", "others"), [(1e-9, 1e4), (1e6, 1e-3)])
+def test_packed_weights_outside_the_range_of_f16(place, size, others):
+    matrix, x, grad = randoms([(24, 8), (3, 24), (3, 8)], torch.float32, place)
+    weight, x = ops.quantize(matrix * size, 8), (x * others).half().requires_grad_()
+    ops.quantized_matmul(x, weight).backward(grad := (grad * others).half())
+    assert_close(x.grad, grad.double() @ ops.dequantize(weight, kaio.f32).double().T, x.dtype)
+
+
+@pytest.mark.parametrize(
+    ("options", "factor", "upstream"),
+    [
+        ({"epilogue": lambda total: total * 2**-14}, 2**-14, 2**-13),
+        ({"dtype": kaio.f32}, 1, 2**-27),
+        ({"dtype": kaio.f32}, 1, 0),
+    ],
+)
+def test_a_gradient_of_the_sums_outside_the_range_of_f16(place, options, factor, upstream):
+    a, b = (torch.full((8, 8), 2.0**12, dtype=torch.float16, device=place) for _ in "ab")
+    y = ops.matmul(a.requires_grad_(), b, **options)
+    y.backward(torch.full_like(y, upstream))
+    assert a.grad.unique().tolist() == [8 * 2**12 * factor * upstream]
+
+
+@pytest.mark.parametrize("shapes", [[(3, 5), (5, 4), (2, 4)], slow([(5,), (3, 5, 4), (2, 4)])])
+def test_vmap_over_an_operand_alone(place, shapes):
+    check_in_torch(
+        lambda a, b, biases: torch.vmap(
+            lambda c: ops.matmul(a, b, epilogue=lambda t, c: t + c, operands=(c,))
+        )(biases),
+        lambda a, b, biases: a @ b + biases[:, None],
+        randoms(shapes, place=place),
+    )
+
+
+def test_vmap_over_a_scale_alone(jax_device):
+    import jax
+
+    ones = jax.numpy.ones((4, 4), "int8")
+    made = jax.vmap(lambda s: ops.scaled_matmul(ones, ones, s, 1.0))(jax.numpy.array([1.0, 2.0]))
+    assert made.reshape(2, 16).tolist() == [[4] * 16, [8] * 16]
