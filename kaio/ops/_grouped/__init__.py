@@ -85,7 +85,7 @@ def grouped_matmul(
 
 def _check_on_host(x: Any, starts: Any, rows: Any) -> None:
     """Refuse bad entries of NumPy arrays. `_results` refuses bad shapes and dtypes."""
-    shapes = [getattr(each, "shape", ()) for each in (x, x if rows is None else rows)]
+    shapes: list[Any] = [getattr(each, "shape", ()) for each in (x, x if rows is None else rows)]
     if not (all(shapes) and starts.ndim == 1 and starts.size and starts.dtype.kind in "iu"):
         return
     if starts[0] < 0 or starts[-1] > shapes[1][0] or (starts[1:] < starts[:-1]).any():
@@ -194,6 +194,11 @@ def _outer_results(arguments: tuple[Any, ...], turned: bool) -> list[Result]:
     return [Result(x.dtype, (starts.shape[0] - 1, *(sizes[::-1] if turned else sizes)))]
 
 
+def _plan_outer_products(plan: Plan, arguments: Any, outputs: tuple[View], turned: bool) -> None:
+    x, grad, starts, rows = arguments
+    _launches.add_outer_products(plan, x, grad, starts, rows, turned, outputs[0])
+
+
 _ARRAYS = "x", "weights", "starts"
 GROUPED_MATMUL = PlannedOperator(
     _NAME,
@@ -207,7 +212,7 @@ GROUPED_MATMUL = PlannedOperator(
 _OUTER_PRODUCTS = PlannedOperator(
     f"the backward of {_NAME}",
     _outer_results,
-    lambda plan, given, outs, turned: _launches.add_outer_products(plan, *given, *outs, turned),
+    _plan_outer_products,
 )
 _ROW_SUMS = PlannedOperator(
     f"the backward of {_NAME}",

@@ -50,7 +50,7 @@ def add_product(
 
 
 def add_outer_products(
-    plan: Plan, x: View, grad: View, starts: View, rows: View | None, out: View, turned: bool
+    plan: Plan, x: View, grad: View, starts: View, rows: View | None, turned: bool, out: View
 ) -> None:
     """Add the launches of `out[g] = x[rows][group g].T @ grad[group g]`, or of its transpose."""
     groups, count = out.shape[0], grad.shape[0]
@@ -61,8 +61,8 @@ def add_outer_products(
     a, b = _by_rows(plan, path, x, starts, rows), _by_rows(plan, path, grad, starts, None)
     a, b = (b, a) if turned else (a, b)
     form = Form((False, False), grouped="inner")
-    mean = (_as_batch(each, groups, cdiv(count, groups)).T for each in (a, b))
-    choice = choose_for_groups(plan.info, path, Product(*mean, out, ()), form)
+    mean_a, mean_b = (_as_batch(each, groups, cdiv(count, groups)).T for each in (a, b))
+    choice = choose_for_groups(plan.info, path, Product(mean_a, mean_b, out, ()), form)
     if path == "hopper":
         a, b = _windows(a, depth), _windows(b, depth)
     plan.launch(choice.kernel(form), choice.grid, a, b, out, ((starts, count),))
@@ -74,7 +74,7 @@ def add_row_sums(plan: Plan, grad: View, starts: View, rows: View, out: View) ->
     uses = plan.temporary(i32, (out.shape[0], _rows.LISTED))
     if rows.shape[0]:
         plan.launch(_rows.list_uses, cdiv(rows.shape[0], _rows.THREADS), rows, starts, counts, uses)
-    grid = _rows.blocks_for(*out.shape, out.dtype.itemsize)
+    grid = _rows.blocks_for(out.shape[0], out.shape[1], out.dtype.itemsize)
     plan.launch(_rows.add_uses, grid, grad.tidied(), rows, starts, counts, uses, out)
 
 

@@ -14,6 +14,7 @@ WARPS = THREADS // 32
 LOADS = 4
 #: How many of a row's uses are listed: one for each lane of a warp.
 LISTED = 32
+_NO_USE = 2**31 - 1
 
 
 def _grouped_rows(starts: Any, count: Any) -> tuple[Any, Any]:
@@ -93,10 +94,10 @@ def add_uses(grad: Any, rows: Any, starts: Any, counts: Any, uses: Any, out: Any
 
     totals = [[wide(0)] * width for _ in columns]
     if count <= LISTED:
-        own = uses[source, lane] if lane < count else i32(i32.max)
+        own = uses[source, lane] if lane < count else i32(_NO_USE)
         for _ in kaio.range(count, unroll=False):
             number = kaio.warp.min(own)
-            totals, own = added(totals, number), i32(i32.max) if own == number else own
+            totals, own = added(totals, number), i32(_NO_USE) if own == number else own
     else:  # few rows can have so many uses, so each can afford a search
         first, stop = _grouped_rows(starts, len(rows))
         for start in kaio.range(first, stop, kaio.warp.size, unroll=False):

@@ -79,7 +79,7 @@ class Block:
         self.stride = kaio.grid_dim.x // config.cluster
 
     def place(self, number: Any, below: Any = 0) -> Place:
-        place = self.tiles[number]
+        place: Place = self.tiles[number]
         return place._replace(row=i32(place.row) + below, column=i32(place.column))
 
     def produce(self) -> None:
