@@ -76,6 +76,7 @@ nav:
       - guides/streams.md
       - Modules: guides/modules.md
       - guides/pytorch.md
+      - guides/transformers.md
       - guides/jax.md
       - guides/interop.md
       - guides/debugging.md

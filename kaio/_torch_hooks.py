@@ -167,6 +167,22 @@ def version_of(tensor: Any) -> int:
     return tensor._version  # type: ignore[no-any-return]
 
 
+def has_hooks(module: Any) -> bool:
+    """Whether a hook would see a call of this `torch.nn.Module`, or its backward."""
+    is_imported("torch")
+    shared = imported.torch.nn.modules.module
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or shared._global_forward_hooks
+        or shared._global_forward_pre_hooks
+        or shared._global_backward_hooks
+        or shared._global_backward_pre_hooks
+    )
+
+
 def functionalized_base(tensor: Any) -> Any:
     """Return the tensor that a view is of, if torch.compile is functionalizing it, or None."""
     if type(tensor).__name__ != "FunctionalTensor" or sys.modules["torch"].compiler.is_exporting():

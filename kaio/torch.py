@@ -1,5 +1,8 @@
-"""Kernels as PyTorch operators."""
+"""Kernels as PyTorch operators, and kaio's ops in models of transformers."""
 
+import collections
+import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -15,7 +18,10 @@ from kaio._operators._custom import BaseCustomOp, KernelOperator, Launch, Output
 from kaio._operators._torch import _apply
 from kaio.runtime._launch._config import Dims
 
-__all__ = ["CustomOp", "custom_op"]
+__all__ = ["Acceleration", "CustomOp", "accelerate", "custom_op"]
+
+#: The first version of transformers whose models `accelerate` was tested with.
+_TRANSFORMERS = 5, 17
 
 
 class CustomOp(BaseCustomOp):
@@ -93,3 +99,70 @@ def custom_op(
     """
     launch = Launch(over, grid, block, cluster, shared_bytes, cooperative, dependent)
     return CustomOp(KernelOperator(kernel, launch, outputs, backward, deterministic))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Acceleration:
+    """What `accelerate` did. Printing it gives a line for each kind of part.
+
+    A part is `"attention"`, `"rotary embedding"`, `"norm"`, `"activation"`, `"gated activation"`,
+    `"experts"`, `"linear layer"` or `"loss"`. Modules have their names in `named_modules`.
+
+    Attributes:
+        replaced: For each part, the modules in which kaio now computes it.
+        left: For each part, the modules that were left as they were, each with the reason.
+    """
+
+    replaced: dict[str, list[str]]
+    left: dict[str, dict[str, str]]
+
+    def __repr__(self) -> str:
+        lines = [f"replaced {part} ({len(names)})" for part, names in self.replaced.items()]
+        for part, reasons in self.left.items():
+            counts = collections.Counter(reasons.values())
+            lines += [f"left {part} ({count}): {reason}" for reason, count in counts.items()]
+        return "\n".join(lines) or "found nothing to replace"
+
+
+def accelerate(model: Any) -> Acceleration:
+    """Put kaio's ops into a model of `transformers`, in place, for inference and training.
+
+    The model computes what it did, up to rounding and the random numbers of dropout. It keeps its
+    modules, parameters and hooks, and gets its own copy of its config. A replaced part still runs
+    its old code for a call that kaio can't match or wouldn't speed up, as on the CPU.
+
+    Args:
+        model: A `PreTrainedModel`, or a module that holds some, such as a PEFT model.
+
+    Returns:
+        What was replaced, and what was left and why. A second call changes nothing more.
+
+    Raises:
+        ArgumentError: `model` is neither of those.
+        ImportError: `transformers` is missing, or older than 5.17.
+
+    Examples:
+        >>> import kaio
+        >>> from transformers import GPT2Config, GPT2LMHeadModel
+        >>> model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=16, n_head=2))
+        >>> kaio.torch.accelerate(model).replaced["attention"]
+        ['transformer.h.0.attn']
+    """
+    advice = "pip install 'kaio-ptx[transformers]'"
+    try:
+        from transformers import __version__ as version
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"accelerate needs transformers: {advice}", name=error.name
+        ) from error
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _TRANSFORMERS:
+        raise ImportError(f"accelerate needs a newer transformers than {version}: {advice}")
+    from kaio import _transformers
+
+    summary = Acceleration({}, {})
+    for name, part, reason in _transformers.accelerate(model):
+        if reason is None:
+            summary.replaced.setdefault(part, []).append(name)
+        else:
+            summary.left.setdefault(part, {})[name] = reason
+    return summary

@@ -202,6 +202,11 @@ def _silu_gate(elements: Any, numbers: Any) -> tuple[Any]:
     return (_silu(gate, elements[0].dtype.bits == 16) * up,)
 
 
+def _gelu_gate(elements: Any, numbers: Any) -> tuple[Any]:
+    gate, up = map(_widened, elements)
+    return (_tanh_gelu(gate, elements[0].dtype.bits == 16) * up,)
+
+
 def _gated_slope(z: Any, change: Any, is_half: bool) -> Any:
     """Return the derivative of `x * sigmoid(z)`, where `change` is `x * dz/dx`."""
     small = kaio.fast.exp2(abs(z) * (-2 * _HALF_LOG2_E)) if is_half else math.exp(-abs(z))
@@ -266,3 +271,5 @@ def _op(name: str, names: tuple[str, ...], work_for: Callable[..., Work]) -> Pla
 
 GELU = _op("gelu", ("x",), _gelu_work)
 SILU_GATE = _op("silu_gate", ("gate", "up"), lambda _: Work(_silu_gate))
+#: Gemma's gate, with GELU by tanh, for `kaio.torch.accelerate`.
+GELU_GATE = _op("gelu_gate", ("gate", "up"), lambda _: Work(_gelu_gate))

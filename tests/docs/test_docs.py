@@ -29,6 +29,8 @@ def test_code(page, tmp_path, request):
         request.getfixturevalue("hopper")
     if "import jax" in code:
         request.getfixturevalue("jax_device")
+    if "transformers" in code:
+        pytest.importorskip("transformers")
     if "import torch" in code:
         quick = request.getfixturevalue("compiled")
         request.getfixturevalue("monkeypatch").setattr(

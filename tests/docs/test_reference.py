@@ -43,7 +43,7 @@ def test_the_index_lists_what_the_pages_hold():
 
 def public_names(module):
     if module in ("kaio.torch", "kaio.jax"):  # importing these needs their libraries
-        return [f"{module}.custom_op"]
+        return [f"{module}.custom_op", "kaio.torch.accelerate"]
     return [f"{module}.{name}" for name in importlib.import_module(module).__all__]
 
 
