@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable, Collection
 from typing import Any
 
-from kaio import f16, f32
+from kaio import f16
 from kaio._operators._arrays import astype, is_transposed, namespace, without_gradient
-from kaio.ops._elementwise import elementwise
+from kaio._operators._planned import PlannedOperator
+from kaio._operators._splitting import Splitting
+from kaio._operators._views import Result
+from kaio.ops._elementwise._kernels import Work
+from kaio.ops._elementwise._launches import add_elementwise
 from kaio.ops._reduce import sum_to_shape
 
 #: `multiply(a, b, transposed, is_wide)`. `transposed` has a flag for each operand, and `is_wide`
@@ -43,9 +47,18 @@ def operand_gradients(
     return found
 
 
-@elementwise
-def _divided(grad: f32, scale: f32) -> f16:
-    return f16(grad * (1 / scale))
+def _divided(elements: Any, numbers: Any) -> tuple[Any]:
+    grad, scale = elements
+    return (grad * (1 / scale),)
+
+
+#: It has no backward, since the gradient of the scaled values would underflow in its turn.
+_TO_F16 = PlannedOperator(
+    "the scaling of a gradient to f16",
+    lambda given: [Result(f16, given[0].shape)],
+    lambda plan, given, outs: add_elementwise(plan, Work(_divided), given, outs),
+    splitting=Splitting({"*": "..."}, broadcasts=True, shaped_by=("grad",)),
+)
 
 
 def divisor_for(peaks: Any, bits: int) -> Any:
@@ -60,7 +73,7 @@ def in_range_of_f16(grad: Any) -> tuple[Any, Any]:
     if 0 in grad.shape:
         return astype(grad, namespace(grad).float16), None
     scale = divisor_for(abs(without_gradient(grad)).max(), 14)
-    return _divided(grad, scale), scale
+    return _TO_F16({"grad": grad, "scale": scale}, None), scale
 
 
 def _as_rows(x: Any) -> Any:

@@ -224,3 +224,10 @@ def test_vmap_over_a_scale_alone(jax_device):
     ones = jax.numpy.ones((4, 4), "int8")
     made = jax.vmap(lambda s: ops.scaled_matmul(ones, ones, s, 1.0))(jax.numpy.array([1.0, 2.0]))
     assert made.reshape(2, 16).tolist() == [[4] * 16, [8] * 16]
+
+
+def test_a_scaled_gradient_has_no_derivative_of_its_own(place):
+    a, b = (torch.ones(8, 8, dtype=torch.float16, device=place) for _ in "ab")
+    loss = ops.matmul(a.requires_grad_(), b, dtype=kaio.f32).square().sum()
+    with pytest.raises(kaio.ArgumentError, match="no second derivative"):
+        torch.autograd.grad(loss, a, create_graph=True)[0].sum().backward()
