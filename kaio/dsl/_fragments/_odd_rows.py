@@ -44,7 +44,7 @@ def are_odd(place: Place, layout: Layout) -> bool:
         and step == 1
         and shape[-1] * itemsize >= _LEAST_ROW_BYTES
         and math.prod(shape) * itemsize <= _MOST_BYTES_PER_THREAD * layout.threads
-        and builder().packs(array.dtype)
+        and builder().options.gradient is None  # a backward follows each element alone
         and not Window(place, (0,) * len(shape)).takes_vectors(len(shape) - 1, run, False)
     )
 
