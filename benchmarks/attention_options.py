@@ -5,6 +5,7 @@ import statistics
 from functools import partial
 
 import torch
+import torch._functorch.config
 from harness import compare_on_gpu, print_figure
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 

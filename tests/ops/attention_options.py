@@ -201,6 +201,8 @@ def check(call, dtype, place, deterministic=True, with_blocks=False):
 
     options = {name: placed(x) for name, x in call.options.items()}
     options["operands"] = tuple(map(placed, options.get("operands", ())))
+    if options["operands"] and dtype is torch.float64:
+        options["operands"] = options["operands"][0].double(), options["operands"][1]
     if with_blocks and "mask" in options:
         names = "mask", "starts", "key_starts", "key_lengths", "pages"
         known = {name: options[name] for name in names if name in options}

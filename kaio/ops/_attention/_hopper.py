@@ -36,6 +36,8 @@ class Config(NamedTuple):
     stages_result: bool = False
     #: A block takes a long tile and a short one together, to balance the work under a causal mask.
     pairs: bool = False
+    #: How many blocks share a multiprocessor.
+    residents: int = 1
 
     @property
     def rows(self) -> int:
@@ -205,7 +207,8 @@ class Consumer:
         weights = self.weigh(place, tiles.first_key(place, place.last), True)[0]
         weights = weights.astype(block.q_tile.dtype)
         values = block.v_ring.wait()
-        if tiles.masks_only_the_end:  # then the main loop has no test
+        # A second copy of the loop saves the main one a test, which matters only if it is short.
+        if tiles.masks_only_the_end and tiles.scoring.is_cheap:
             if tiles.sequences.has_upper_edge:
                 for step in kaio.range(place.last - 1, place.masked - 1, -1, unroll=False):
                     weights, values = self.step(weights, values, place, step, True)

@@ -42,7 +42,7 @@ def add_launches(
         extras = with_steps(plan, form, unstacked, k, extras, tiling, q.shape[1])
     keys = key_capacity(k, extras)
     tiles = math.prod((*q.shape[:2], tile_slots(extras, q.shape[2], config.rows)))
-    room = plan.info.multiprocessors * (1 if type(config) is _hopper.Config else 2)
+    room = plan.info.multiprocessors * (config.residents if type(config) is _hopper.Config else 2)
     blocks = cdiv(keys, config.keys)
     wanted = min(room // tiles, keys // _MIN_PART_KEYS)
     parts = cdiv(blocks, cdiv(blocks, wanted)) if wanted > 1 and v.shape[3] else 1

@@ -3,12 +3,13 @@
 import dataclasses
 import math
 import operator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import kaio
-from kaio import f32, f64, u32
+from kaio import f32, f64, i32, u32
 from kaio.ops._attention._form import has_mask
 from kaio.ops._attention._sequences import Sequences, Span
 
@@ -28,12 +29,22 @@ class At:
 
 
 class Positions(NamedTuple):
-    """Where some scores are. The last three are numbers, or fragments that broadcast to them."""
+    """Where some scores are. Each axis has a number, or a fragment that broadcasts to them."""
 
     span: Span
     heads: Any
     queries: Any
     keys: Any
+    #: If they are a box of one head: its first query and key, and whether its rows are the keys.
+    corner: tuple[Any, Any, bool] | None = None
+
+    @classmethod
+    def of_box(
+        cls, span: Span, head: Any, query: Any, key: Any, like: Any, by_keys: bool = False
+    ) -> "Positions":
+        """Return the positions of a fragment's elements, given those of its first."""
+        queries, keys = like.indices()[:: -1 if by_keys else 1]
+        return cls(span, i32(head), query + queries, key + keys, (query, key, by_keys))
 
 
 def _each(function: Any, *operands: Any) -> Any:
@@ -63,6 +74,8 @@ class Scoring:
         self._tanh = kaio.fast.tanh if self.is_fast else math.tanh
         self._is_general = form.score is not None or extras.bias is not None
         self.changes_scores = self._is_general or extras.softcap is not None
+        #: The code for each score is short.
+        self.is_cheap = not self._is_general and extras.dropout is None
         self.has_mask = has_mask(form, extras)
         #: Whether a key that is not past the end may be hidden from some query.
         self.hides_keys = sequences.has_upper_edge or sequences.has_lower_edge or self.has_mask
@@ -83,31 +96,38 @@ class Scoring:
             self._threshold = u32(min(f64(extras.dropout) * 2**32, 2**32 - 1))
             self.boost = dtype(1 / (1 - f64(extras.dropout)) if extras.dropout < 1 else 0)
 
-    def _inside(self, where: Positions) -> Positions:
-        """Move the positions past a sequence's ends inside it, so that they index no padding."""
+    def _inside(self, where: Positions) -> tuple[Any, Any, Any]:
+        """Return the heads, queries and keys. Those past the ends are moved inside the sequence."""
         span = where.span
         queries = _each(lambda n: max(min(n, span.queries - 1), 0), where.queries)
-        keys = _each(lambda n: max(min(n, span.keys - 1), 0), where.keys)
-        return Positions(span, where.heads, queries, keys)
+        return where.heads, queries, _each(lambda n: max(min(n, span.keys - 1), 0), where.keys)
+
+    def _elements(self, array: Any, like: Any, where: Positions) -> Any:
+        """Return what a bias or a mask holds for some scores."""
+        span = where.span
+        if where.corner is None:
+            return _each(partial(_element, array, span), *self._inside(where))
+        (query, key, by_keys), matrix = where.corner, array[span.batch, where.heads]
+        at = span.first_query + query, span.first_key + key
+        return like.load_like(matrix.T, at[::-1]) if by_keys else like.load_like(matrix, at)
 
     def _exists(self, span: Span) -> Any:
         """An empty sequence has no position that a function or an array could be asked about."""
         return not self.extras.has_device_lengths or (span.queries > 0 and span.keys > 0)
 
-    def _changed(self, span: Span, score: Any, head: Any, query: Any, key: Any) -> tuple[Any, ...]:
-        """Return a score with the soft cap and the bias applied, and the soft cap's slope."""
-        score, slope = score * self._inner, self.dtype(1)
-        if self._cap is not None:
-            score = self._tanh(score)
-            slope = 1 - score * score
-            score = score * self._cap if self._is_general else score
-        if self.extras.bias is not None:
-            score += self.dtype(_element(self.extras.bias, span, head, query, key))
-        return score, slope
+    def _capped(self, score: Any) -> tuple[Any, Any]:
+        """Return a score with the scale and the soft cap applied, and the soft cap's slope."""
+        if self._cap is None:
+            return score * self._inner, self.dtype(1)
+        score = self._tanh(score * self._inner)
+        return score * self._cap if self._is_general else score, 1 - score * score
+
+    def _biased(self, scores: Any, where: Positions) -> Any:
+        if self.extras.bias is None:
+            return scores
+        return scores + self.dtype(self._elements(self.extras.bias, scores, where))
 
     def _by_user(self, span: Span, score: Any, *position: Any) -> Any:
-        if self.form.score is None:
-            return score
         at = At(*map(int, (span.sequence, *position)))
         return self.dtype(self.form.score(score, at, *self.extras.operands))
 
@@ -116,12 +136,12 @@ class Scoring:
         if not self.changes_scores:
             return scores if self.form.scales_late else _each(operator.mul, scores, self._inner)
 
-        def change(score: Any, *at: Any) -> Any:
-            return self._by_user(where.span, self._changed(where.span, score, *at)[0], *at)
-
-        if self._is_general and not self._exists(where.span):
-            return scores
-        return _each(change, scores, *self._inside(where)[1:])
+        scores = _each(lambda score: self._capped(score)[0], scores)
+        if self._is_general and self._exists(where.span):
+            scores = self._biased(scores, where)
+            if self.form.score is not None:
+                scores = _each(partial(self._by_user, where.span), scores, *self._inside(where))
+        return scores
 
     def weights(
         self, scores: Any, shifts: Any, where: Positions, of_bias: bool = False
@@ -135,21 +155,21 @@ class Scoring:
             weights = scores.map(lambda score, shift: exp2(score * self._inner - shift), shifts)
             return weights, weights
 
-        def weigh(score: Any, shift: Any, *at: Any) -> tuple[Any, Any]:
-            score, slope = self._changed(where.span, score, *at)
-            slope = self.dtype(1) if of_bias else slope
-            if self.form.score is not None:
-                score, pull_back = kaio.vjp(lambda s: self._by_user(where.span, s, *at), score)
-                slope *= pull_back(self.dtype(1))[0]
-            exponent = score * self.unit - shift
-            # Beside a huge bias the shift's rounding error could make a weight overflow.
-            weight = exp2(self.dtype(0) if self._is_general and exponent > 0 else exponent)
-            is_idle = self.form.score is not None and weight == 0
-            return weight, self.dtype(0) if is_idle else weight * slope
+        def by_user(score: Any, slope: Any, *at: Any) -> tuple[Any, Any]:
+            score, pull_back = kaio.vjp(lambda s: self._by_user(where.span, s, *at), score)
+            return score, pull_back(slope)[0]
 
-        if self._is_general and not self._exists(where.span):
-            return scores, scores
-        return scores.map(weigh, shifts, *self._inside(where)[1:])  # type: ignore[no-any-return]
+        scores, slopes = scores.map(self._capped)
+        slopes = np.ones_like(slopes) if of_bias else slopes
+        if self._is_general and self._exists(where.span):
+            scores = self._biased(scores, where)
+            if self.form.score is not None:
+                scores, slopes = scores.map(by_user, slopes, *self._inside(where))
+        exponents = scores.map(lambda score, shift: score * self.unit - shift, shifts)
+        # Beside a huge bias, the shift's rounding error could make a weight overflow.
+        weights = (np.minimum(exponents, 0) if self._is_general else exponents).map(exp2)
+        sloped = weights * slopes
+        return weights, sloped if self.form.score is None else np.where(weights == 0, 0, sloped)
 
     def allows(self, span: Span, at: Any) -> Any:
         """Whether the mask lets a query see a key. Both must exist."""
@@ -162,15 +182,18 @@ class Scoring:
         if not self.has_mask or not self._exists(where.span):
             return values
 
-        def choose(value: Any, *position: Any) -> Any:
-            at = At(*map(int, (where.span.sequence, *position)))
-            return value if self.allows(where.span, at) else value.dtype(fill)
+        def is_shown(*position: Any) -> Any:
+            return self.allows(where.span, At(*map(int, (where.span.sequence, *position))))
 
-        return _each(choose, values, *self._inside(where)[1:])
+        if self.form.mask is None:
+            shown = self._elements(self.extras.mask, values, where)
+        else:
+            shown = _each(is_shown, *self._inside(where))
+        return values.dtype(np.where(shown, values, fill))
 
     def only_seen(self, weights: Any, where: Positions) -> Any:
         """For a backward, zero all that is hidden or past an end."""
-        sequences, (span, _, queries, keys) = self.sequences, where
+        sequences, (span, _, queries, keys, _) = self.sequences, where
         # Keys past the end have a score of 0, whose weight can overflow.
         uppers = sequences.upper(span, queries)
         is_seen = keys < (uppers if self.extras.right is None else np.minimum(uppers, span.keys))

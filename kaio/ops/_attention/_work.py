@@ -140,10 +140,15 @@ class Tiles:
             heads, queries = i32(place.head * self.stack + members), i32(u32(queries) % count)
         return Positions(place.span, heads, queries, keys)
 
+    def _positions_of(self, place: Place, first_key: Any, scores: Any) -> Positions:
+        if not self.form.stacked:
+            return Positions.of_box(place.span, place.head, place.row, first_key, scores)
+        rows, columns = scores.indices()
+        return self.positions(place, rows, first_key + columns)
+
     def scores(self, place: Place, first_key: Any, products: Any, is_masked: Any) -> Any:
         """Turn a step's products into scores, with `-inf` for those that are hidden."""
-        rows, columns = products.indices()
-        where = self.positions(place, rows, first_key + columns)
+        where = self._positions_of(place, first_key, products)
         scores = self.scoring.changed(products, where)
         if is_masked:
             span, sequences = place.span, self.sequences
@@ -151,15 +156,14 @@ class Tiles:
             scores = scores.mask_columns(limits, -math.inf)
             if sequences.has_lower_edge:
                 starts = sequences.lower(span, where.queries) - first_key
-                scores = np.where(columns >= starts, scores, -math.inf)
+                scores = np.where(scores.indices()[1] >= starts, scores, -math.inf)
             scores = self.scoring.masked(scores, where, -math.inf)
         return scores
 
     def dropped(self, place: Place, first_key: Any, weights: Any) -> Any:
         if self.scoring.boost is None:
             return weights
-        rows, columns = weights.indices()
-        return self.scoring.dropped(weights, self.positions(place, rows, first_key + columns))
+        return self.scoring.dropped(weights, self._positions_of(place, first_key, weights))
 
     def finish(self, place: Place, logs: Any, lse: Any, shifts: Any, totals: Any) -> Any:
         """Return the factor that turns each row's sums into its result, and fill in any `logs`.

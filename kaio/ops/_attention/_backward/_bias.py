@@ -84,8 +84,7 @@ def _kernel(form: Form, sums_queries: bool, sums_keys: bool) -> Any:
                     block.load(statistics, (batch, head, n, span.first_query + top), _ROWS)[:, None]
                     for n in (SHIFT, DELTA)
                 )
-                rows, columns = sums.indices()
-                where = Positions(span, i32(head), top + rows, left + columns)
+                where = Positions.of_box(span, head, top, left, sums)
                 weights = scoring.weights(product(q, k, span, head), shifts, where, True)[1]
                 changes = scoring.boosted(product(grad, v, span, head), where) - deltas
                 sums += scoring.only_seen(weights * changes, where)

@@ -259,10 +259,10 @@ class Consumer:
     def _weights(self, task: Task, step: Any, stage: Any, is_masked: Any) -> tuple[Any, Any]:
         """Return the weights that dropout keeps, and all the weights times their scores' slopes."""
         block, scoring, scores = self.block, self.scoring, self.scores.read()
-        (keys, queries), (head, tile) = scores.indices(), block.place(task, step)
+        head, tile = block.place(task, step)
         span, first_key = block.sequences.locate(task.batch, task.tile, KEYS, of_keys=True)
         first_query, first_key = tile * block.config.rows, first_key + self.own.start
-        where = Positions(span, head, first_query + queries, first_key + keys)
+        where = Positions.of_box(span, head, first_query, first_key, scores, by_keys=True)
         weights, sloped = scoring.weights(scores, self._statistic(scores, stage, SHIFT), where)
         if is_masked:
             weights = scoring.only_seen(weights, where)

@@ -57,16 +57,15 @@ def queries_kernel(config: Config, form: Form) -> Any:
         )
         steps = _listed(sequences, (batch, head, slot))
         start, stop = sequences.keys_of(span, top, own)
-        sums, rows = block.zeros((own, dim), statistics.dtype), block.arange(own, dtype=i32)
+        sums = block.zeros((own, dim), statistics.dtype)
         for n in kaio.range(
             *((0, steps.count) if steps is not None else (start // step, cdiv(stop, step)))
         ):
             at = (steps.tile(n) if steps is not None else i32(n)) * step
             keys = block.load(k, (*matrix, at, 0), (step, dim))
             values = block.load(v, (*matrix, at, 0), (step, value_dim))
-            columns = at + block.arange(step, dtype=i32)
-            where = Positions(span, i32(head), top + rows[:, None], columns)
-            weights = scoring.weights(queries @ keys.T, shifts, where)[1]
+            where = Positions.of_box(span, head, top, at, scores := queries @ keys.T)
+            weights = scoring.weights(scores, shifts, where)[1]
             changes = scoring.boosted(grads @ values.T, where) - deltas
             sums += scoring.only_seen(weights * changes, where).astype(q.dtype) @ keys
         dq, matrix = sequences.rows(dq, (batch, head), span.first_query, span.queries)
@@ -109,7 +108,6 @@ def keys_kernel(config: Config, form: Form) -> Any:
         key_sums, value_sums = (block.zeros((own, n), statistics.dtype) for n in (dim, value_dim))
         steps = _listed(sequences, (batch, share, slot))
         start, stop = sequences.queries_of(span, top, own)
-        rows = top + block.arange(own, dtype=i32)[:, None]
         # A key past the end only spoils its own row, which is not stored.
         needs_mask = scoring.hides_keys or scoring.changes_scores
         needs_mask |= sequences.extras.has_device_lengths
@@ -124,8 +122,9 @@ def keys_kernel(config: Config, form: Form) -> Any:
                 queries = block.load(own_q, (*matrix, at, 0), (step, dim))
                 grads = block.load(own_grad, (*matrix, at, 0), (step, value_dim))
                 shifts = block.load(statistics, (batch, head, SHIFT, span.first_query + at), step)
-                where = Positions(span, i32(head), at + block.arange(step, dtype=i32), rows)
-                weights, sloped = scoring.weights(keys @ queries.T, shifts, where)
+                scores = keys @ queries.T
+                where = Positions.of_box(span, head, at, top, scores, by_keys=True)
+                weights, sloped = scoring.weights(scores, shifts, where)
                 if dv is not None:
                     weights = scoring.only_seen(weights, where) if needs_mask else weights
                     value_sums += scoring.boosted(weights, where).astype(q.dtype) @ grads
