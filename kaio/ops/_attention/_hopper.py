@@ -165,7 +165,9 @@ class Consumer:
     def weigh(self, place: Place, first_key: Any, is_masked: Any) -> tuple[Any, Any]:
         products = self.scores.read()
         self.block.k_ring.release()
-        return self.softmax.weigh(place, first_key, products, is_masked)
+        scores = self.block.tiles.scores(place, first_key, products, is_masked)
+        factors = self.softmax.follow(scores)
+        return self.softmax.weigh(place, first_key, scores, factors), factors
 
     def step(self, earlier: Any, values: Any, place: Place, step: Any, is_masked: Any) -> Any:
         """Process one key block.
@@ -269,6 +271,7 @@ def kernel(config: Config, form: Form) -> Any:
 
     @kaio.kernel(
         block=config.consumers * WARPGROUP + (WARPGROUP if registers else kaio.warp.size),
+        min_blocks=config.residents if config.residents > 1 else None,
         any_size=True,
     )
     def attention_hopper(

@@ -19,6 +19,8 @@ from kaio.ops._attention._sparsity import Tiling, key_capacity, with_steps
 _FEW_QUERIES = 64
 #: The fewest keys in a part. With fewer, combining the parts would cost more than splitting saves.
 _MIN_PART_KEYS = 256
+#: Up to this many keys, a tile's start and end take much of its time.
+_FEW_KEYS = 1024
 _KERNELS = {module.Config: module.kernel for module in (_hopper, _ampere, _plain)}
 
 
@@ -53,6 +55,10 @@ def add_launches(
             math.prod((*q.shape[:2], cdiv(q.shape[2], 2 * config.rows))) if config.pairs else grid
         )
         grid = cdiv(items, cdiv(items, room))
+        if items > room and (extras.steps is not None or extras.has_device_lengths):
+            # Tiles differ in cost, so no block should get the same tile of every head.
+            each = items // math.prod(q.shape[:2])
+            grid = next(n for n in range(room, 0, -1) if math.gcd(n, each) == 1)
     kernel = _KERNELS[type(config)](config, form._replace(split=parts > 1))
     numbers = scale, queries, extras._replace(blocks=None).as_argument()
     if parts == 1:
@@ -78,33 +84,48 @@ def _stacked(view: View, group: int) -> Any:
 
 
 def choose(info: Any, q: View, k: View, v: View, out: View, form: Form, extras: Extras) -> Any:
-    sizes, rows = (q.shape[3], v.shape[3]), q.shape[2]
     if info.target.sm < 80 or q.dtype.itemsize != 2 or 0 in k.shape + v.shape:
-        return _plain.Config(cdiv(sizes[1], _plain.COLUMNS) * _plain.COLUMNS)
+        return _plain.Config(cdiv(v.shape[3], _plain.COLUMNS) * _plain.COLUMNS)
     suits_tma = form.page_size % LEAST_PIECE == 0 and all(x.has_aligned_rows for x in (q, k, v))
     if info.target != "sm_90a" or not suits_tma:
-        dim, value_dim = (cdiv(size, 32) * 32 for size in sizes)
-        is_tall = max(sizes) <= 64 and rows > 64
-        return _ampere.Config(
-            128 if is_tall else 64, 64 if value_dim <= 128 else 32, (dim, value_dim)
-        )
+        return _for_ampere(info, q, k, v, form, extras)
+    ends_evenly = out.shape[3] * out.dtype.itemsize % VECTOR_BYTES == 0
+    # TMA clips a store at the array's end, and not at a sequence's.
+    stages_result = out.has_aligned_rows and ends_evenly and extras.starts is None
+    return _for_hopper(info, q, k, v, form, extras)._replace(stages_result=stages_result)
 
-    dim, value_dim = (cdiv(size, 64) * 64 for size in sizes)
-    widest, heads = max(dim, value_dim), q.shape[0] * q.shape[1]
+
+def _for_ampere(info: Any, q: View, k: View, v: View, form: Form, extras: Extras) -> Any:
+    dims = cdiv(q.shape[3], 32) * 32, cdiv(v.shape[3], 32) * 32
+    if max(dims) > 128:
+        return _ampere.Config(64, 64 if dims[1] <= 128 else 32, dims)
+    if max(dims) <= 64 and q.shape[2] > 64:
+        return _ampere.Config(128, 64, dims)
+    # Long steps leave no registers for options, and need room for two blocks of 80 KiB.
+    is_plain = extras == Extras() and form.score is form.mask is None
+    has_room = info.max_shared > 160 * 1024
+    is_long = is_plain and has_room and min(q.shape[2], k.shape[2]) > _FEW_KEYS
+    return _ampere.Config(64, 128 if is_long else 64, dims, holds_queries=is_plain)
+
+
+def _for_hopper(info: Any, q: View, k: View, v: View, form: Form, extras: Extras) -> Any:
+    dims = cdiv(q.shape[3], 64) * 64, cdiv(v.shape[3], 64) * 64
+    widest, heads, rows, keys = max(dims), q.shape[0] * q.shape[1], q.shape[2], k.shape[2]
+    is_short = widest == 64 and keys <= _FEW_KEYS and not (form.causal or form.page_size)
+    if is_short and rows > _FEW_QUERIES and heads * cdiv(rows, 64) > info.multiprocessors:
+        # Two small blocks hide each other's starts and ends, and waste few rows and keys.
+        step = next(n for n in (96, 112, 128) if cdiv(keys, n) == cdiv(keys, 128))
+        return _hopper.Config(1, step, dims, residents=2)
     consumers = 3 if widest == 64 else 2
     while consumers > 1 and (
         heads * cdiv(rows, 64 * consumers) < 0.7 * info.multiprocessors
         or rows <= 64 * (consumers - 1)
     ):
         consumers -= 1
-    config = _hopper.Config(consumers, 128 if widest <= 128 else 64, (dim, value_dim))
-    ends_evenly = out.shape[3] * out.dtype.itemsize % VECTOR_BYTES == 0
+    config = _hopper.Config(consumers, 128 if widest <= 128 else 64, dims)
+    is_uneven = (form.causal and extras.left is None) or extras.blocks is not None
+    is_large = rows > config.rows and heads * cdiv(rows, config.rows) > info.multiprocessors
     return config._replace(
         stages=3 if consumers == 1 and widest <= 128 else 2,
-        # TMA clips a store at the array's end, and not at a sequence's.
-        stages_result=out.has_aligned_rows and ends_evenly and extras.starts is None,
-        pairs=form.causal
-        and extras.left is extras.starts is None
-        and rows > config.rows
-        and heads * cdiv(rows, config.rows) > info.multiprocessors,
+        pairs=is_uneven and is_large and extras.starts is None,
     )

@@ -31,17 +31,24 @@ class Softmax:
         self.maxima = kaio.mma.fragment(f32, (self.rows, 1), -math.inf, warps=self.warps)
         self.shifts = self.maxima.map(lambda _: _LOWEST)
 
-    def weigh(self, place: Place, first_key: Any, products: Any, is_masked: Any) -> tuple[Any, Any]:
-        """Return a block's weights, and each row's factor that rescales its earlier sums."""
-        scores = self.tiles.scores(place, first_key, products, is_masked)
+    def follow(self, scores: Any) -> Any:
+        """Take in a block's maxima. Return each row's factor that rescales its earlier sums."""
         self.maxima = scores.reduce_rows(kaio.math.fmax).map(kaio.math.fmax, self.maxima)
-        scales = self.maxima.map(lambda m: self.scale if abs(m) < self.huge else self.exact_scale)
-        shifts = self.maxima.map(lambda m, scale: kaio.math.fmax(m * scale, _LOWEST), scales)
+        shifts = self.maxima.map(lambda m, c: kaio.math.fmax(m * c, _LOWEST), self._scales())
         factors = self.shifts.map(lambda old, new: kaio.fast.exp2(old - new), shifts)
-        weights = scores.map(lambda s, c, shift: kaio.fast.exp2(s * c - shift), scales, shifts)
+        self.shifts = shifts
+        return factors
+
+    def _scales(self) -> Any:
+        return self.maxima.map(lambda m: self.scale if abs(m) < self.huge else self.exact_scale)
+
+    def weigh(self, place: Place, first_key: Any, scores: Any, factors: Any) -> Any:
+        """After `follow`, return the block's weights."""
+        exponents = self._scales(), self.shifts
+        weights = scores.map(lambda s, c, shift: kaio.fast.exp2(s * c - shift), *exponents)
         added = weights.reduce_rows(operator.add, partly=True)
-        self.totals, self.shifts = self.totals.map(kaio.math.fma, factors, added), shifts
-        return self.tiles.dropped(place, first_key, weights), factors
+        self.totals = self.totals.map(kaio.math.fma, factors, added)
+        return self.tiles.dropped(place, first_key, weights)
 
     def normalised(self, sums: Any, logs: Any, place: Place) -> Any:
         """Divide the sums by their rows' totals, and fill in any `logs`."""

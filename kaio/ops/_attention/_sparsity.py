@@ -5,6 +5,7 @@ it hides any. From that and the window, each kernel gets lists for its own size 
 """
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import kaio
@@ -19,7 +20,7 @@ CELL = 64
 #: The bits of a cell's state.
 _SHOWS, _HIDES = 1, 2
 _WARPS, _LANES = 4, kaio.warp.size
-#: The consecutive keys of a cell that one lane tests.
+#: A lane tests squares of this side, so that it needs what it looks up several times.
 _RUN = 8
 #: With fewer keys, testing the mask in every block costs less than the launches that skip some.
 _LEAST_KEYS = 1024
@@ -70,9 +71,9 @@ class _Watched:
 
 def _warps_item(shape: Any) -> tuple[Any, ...]:
     """Return this warp's index into an array of this shape. It may be past the first axis."""
-    rest, index = kaio.block_idx.x * _WARPS + int(kaio.warp.index()), []
+    rest, index = u32(kaio.block_idx.x) * _WARPS + u32(kaio.warp.index()), []
     for size in shape[:0:-1]:
-        rest, at = divmod(rest, size)
+        rest, at = divmod(rest, u32(size))
         index.append(i32(at))
     return i32(rest), *index[::-1]
 
@@ -82,9 +83,10 @@ def _test_cell(scoring: Scoring, span: Span, head: Any, top: Any, left: Any) -> 
     down, across = divmod(kaio.warp.lane(), CELL // _RUN)
     keys = [min(left + across * _RUN + n, span.keys - 1) for n in range(_RUN)]
     shows, shows_all, depends = False, True, False
-    for query in kaio.range(top + down, min(top + CELL, span.queries), _LANES * _RUN // CELL):
-        for key in keys:
-            at = _Watched(span.sequence, head, query, key)
+    for half in kaio.range(2, unroll=False):
+        first = top + (i32(half) * _LANES // _RUN + down) * _RUN
+        for query, key in kaio.unroll(itertools.product(range(_RUN), keys)):
+            at = _Watched(span.sequence, head, min(first + query, span.queries - 1), key)
             is_shown = scoring.allows(span, at)
             shows, shows_all = shows | is_shown, shows_all & is_shown
             depends |= at.head_was_read
@@ -103,9 +105,10 @@ def _table_kernel(form: Form) -> Any:
         sequences = Sequences(form, Extras.of(extras), queries, keys)
         span, top = sequences.locate(batch, slot, CELL)
         scoring, states = Scoring(sequences, 1, f32), table[batch, :, slot, column]
+        start, stop = sequences.keys_of(span, top, CELL)
         for head in kaio.range(len(states), unroll=False):
             state, depends = i32(0), False
-            if top < span.queries and column * CELL < span.keys:
+            if start < (column + 1) * CELL and column * CELL < stop:
                 state, depends = _test_cell(scoring, span, head, top, column * CELL)
             for each in range(
                 head + kaio.warp.lane(), head + 1 if depends else len(states), _LANES
@@ -204,9 +207,9 @@ def _launch_warps(plan: Plan, kernel: Any, warps: int, *arguments: Any) -> None:
 
 
 def add_table(plan: Plan, form: Form, q: View, k: View, extras: Extras, table: View) -> None:
-    """`extras` is as the kernels get it."""
+    """`extras` is as the kernels get it. The cells outside any window are left out."""
     needed = extras._replace(softcap=None, bias=None, sinks=None, dropout=None, seed=None)
-    kernel = _table_kernel(Form(False, mask=form.mask, page_size=form.page_size))
+    kernel = _table_kernel(Form(form.causal, mask=form.mask, page_size=form.page_size))
     warps = table.shape[0] * table.shape[2] * table.shape[3]
     _launch_warps(plan, kernel, warps, table, q.shape[2], k.shape[2], tuple(needed))
 
