@@ -70,6 +70,7 @@ nav:
       - guides/fragments.md
       - guides/tensor-cores.md
       - guides/ops.md
+      - guides/attention.md
       - guides/gradients.md
       - guides/runtime.md
       - guides/buffers.md

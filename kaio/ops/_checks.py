@@ -26,18 +26,24 @@ def check_integers(name: str, array: View) -> None:
         )
 
 
-def check_arity(
-    what: str, function: Callable[..., Any], first: Sequence[str], operands: int
+def check_function(
+    what: str, function: Callable[..., Any] | None, first: Sequence[str], operands: Sequence[Any]
 ) -> None:
-    """Refuse a user's function that can't take some arguments, and then so many operands."""
+    """Refuse a user's function that can't take the arguments named in `first`, and the operands."""
+    if function is None:
+        return
+    if None in operands:
+        raise kaio.ArgumentError(
+            f"argument 'operands[{operands.index(None)}]' must be an array or a number, not None"
+        )
     try:
-        inspect.signature(function, follow_wrapped=False).bind(*first, *range(operands))
+        inspect.signature(function, follow_wrapped=False).bind(*first, *operands)
     except ValueError:  # some built-in functions have no signature
         pass
     except TypeError as error:
         raise kaio.ArgumentError(
-            f"{what} can't take {', '.join(first)} and {operands} "
-            f"operand{'s' * (operands != 1)}: {error}"
+            f"{what} can't take {', '.join(first)} and {len(operands)} "
+            f"operand{'s' * (len(operands) != 1)}: {error}"
         ) from None
 
 

@@ -173,7 +173,8 @@ def attention(
     if (
         window is softcap is bias is sinks is score is mask is blocks is None
         and starts is key_starts is key_lengths is pages is None
-        and (operands, dropout) == ((), 0)
+        and (type(operands), type(dropout)) == (tuple, float)
+        and not (operands or dropout)
     ):
         return operator(arguments, out, causal, keeps_order, deterministic, (), None, None)
     given = {"window": window, "softcap": softcap, "bias": bias, "sinks": sinks, "score": score}

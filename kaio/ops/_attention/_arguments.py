@@ -13,7 +13,7 @@ from kaio._operators._plan import Plan
 from kaio._operators._views import Number, View, broadcast_shape
 from kaio.ops._attention._form import Extras, Form, default_scale, has_mask
 from kaio.ops._attention._sparsity import key_capacity, table_shape, with_table
-from kaio.ops._checks import check_arity, check_floats, check_integers
+from kaio.ops._checks import check_floats, check_function, check_integers
 from kaio.runtime._queue._libraries import is_tensor
 
 _MAX_HEAD_DIM, _MAX_LENGTH = 256, 2**30
@@ -185,7 +185,9 @@ def check_extras(q: View, k: View, extras: Extras, options: Options) -> None:
             _refuse(f"argument 'seed' must have one element, and has the shape {seed.shape}")
     elif type(seed) is Number and not hasattr(seed.type, "__index__"):
         _refuse(f"argument 'seed' must be an integer, not a {seed.type.__name__}")
-    _check_functions(extras, options)
+    first = "the score", "its position"
+    check_function("the score function", options.score, first, extras.operands)
+    check_function("the mask function", options.mask, ["a position"], extras.operands)
     if extras.blocks is not None:
         if options.mask is None and extras.mask is None:
             _refuse("blocks goes with the mask that it was made from, and none was given")
@@ -193,20 +195,6 @@ def check_extras(q: View, k: View, extras: Extras, options: Options) -> None:
             _refuse(f"argument 'blocks' is of {extras.blocks.dtype}: make it with attention_blocks")
         what = "the shape that attention_blocks gives for this call"
         _require_shape("blocks", extras.blocks, table_shape(q, k, extras), what)
-
-
-def _check_functions(extras: Extras, options: Options) -> None:
-    operands = extras.operands
-    if None in operands:
-        _refuse(
-            f"argument 'operands[{operands.index(None)}]' must be an array or a number, not None"
-        )
-    if options.score is not None:
-        check_arity(
-            "the score function", options.score, ("the score", "its position"), len(operands)
-        )
-    if options.mask is not None:
-        check_arity("the mask function", options.mask, ("a position",), len(operands))
 
 
 def for_kernels(q: View, k: View, extras: Extras, options: Options) -> tuple[Form, Extras]:

@@ -17,6 +17,7 @@ from kaio._operators._options import as_flag, named_type
 from kaio._operators._plan import Plan
 from kaio._operators._planned import PlannedOperator
 from kaio._operators._views import Result, View
+from kaio.ops._checks import check_function
 from kaio.ops._matmul._epilogues import TOTAL, epilogue_gradients
 from kaio.ops._matmul._gradients import in_range_of_f16, operand_gradients
 from kaio.ops._matmul._launches import add_launches
@@ -124,24 +125,7 @@ def _results(
 
 
 def check_epilogue(epilogue: Callable[..., Any] | None, operands: tuple[Any, ...]) -> None:
-    if None in operands:
-        raise kaio.ArgumentError(
-            f"argument 'operands[{operands.index(None)}]' must be an array or a number, not None"
-        )
-    if epilogue is not None:
-        _check_arity(epilogue, len(operands))
-
-
-def _check_arity(epilogue: Callable[..., Any], operands: int) -> None:
-    try:
-        inspect.signature(epilogue, follow_wrapped=False).bind(*range(1 + operands))
-    except ValueError:  # some built-in functions have no signature
-        pass
-    except TypeError as error:
-        raise kaio.ArgumentError(
-            f"the epilogue can't take the sum and {operands} "
-            f"operand{'s' * (operands != 1)}: {error}"
-        ) from None
+    check_function("the epilogue", epilogue, ["the sum"], operands)
 
 
 def _plan_product(
