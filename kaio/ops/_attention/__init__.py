@@ -1,6 +1,6 @@
 """`kaio.ops.attention`."""
 
-# mypy: disable-error-code="no-any-return"
+# mypy: disable-error-code="no-any-return, comparison-overlap"
 
 import math
 from collections.abc import Callable, Sequence
@@ -177,10 +177,11 @@ def attention(
         and not (operands or dropout)
     ):
         return operator(arguments, out, causal, keeps_order, deterministic, (), None, None)
-    given = {"window": window, "softcap": softcap, "bias": bias, "sinks": sinks, "score": score}
-    given |= {"mask": mask, "operands": operands, "blocks": blocks, "dropout": dropout}
+    given: dict[str, Any] = {"window": window, "softcap": softcap, "bias": bias, "sinks": sinks}
+    given |= {"score": score, "mask": mask, "operands": operands, "blocks": blocks}
     given |= {"seed": seed, "starts": starts, "key_starts": key_starts, "key_lengths": key_lengths}
-    more, *functions = optional_arguments("attention", q, given | {"pages": pages})
+    given |= {"pages": pages, "dropout": dropout}
+    more, *functions = optional_arguments("attention", q, given)
     options = causal, keeps_order, deterministic, tuple(more), *functions
     return operator(arguments | more, out, *options)
 

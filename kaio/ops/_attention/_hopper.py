@@ -59,7 +59,7 @@ class Block:
         self.q_tile, self.k_tiles, self.v_tiles = q_tile, k_tiles, v_tiles
         self.q_ring, self.k_ring, self.v_ring = q_ring, k_ring, v_ring
         #: A sequence's last values land here first, so that the producer can clear the rest.
-        self.tail = kaio.mbarrier() if tiles.extras.has_device_lengths else None
+        self.tail: Any = kaio.mbarrier() if tiles.extras.has_device_lengths else None
         self.tail_phase = i32(0)
 
     def for_each_tile(self, work: Callable[[Place], None]) -> None:

@@ -81,7 +81,7 @@ class Scoring:
         self.hides_keys = sequences.has_upper_edge or sequences.has_lower_edge or self.has_mask
         # A changed score is `s * _inner`, or its tanh times `_cap`, and times `unit` an exponent.
         self._inner = dtype(scale) * dtype(math.log(2)) if self.changes_scores else dtype(scale)
-        self._cap = None if extras.softcap is None else dtype(extras.softcap)
+        self._cap: Any = None if extras.softcap is None else dtype(extras.softcap)
         if self._cap is not None:
             self._inner /= self._cap
         if self.changes_scores:
@@ -89,7 +89,7 @@ class Scoring:
         else:
             self.unit = dtype(scale if form.scales_late else 1)
         #: What the weights that dropout keeps are multiplied by.
-        self.boost = None
+        self.boost: Any = None
         if extras.dropout is not None:
             seed = extras.seed[0] if getattr(extras.seed, "ndim", 0) else extras.seed
             self._words = kaio.random.bits(seed, 0, size=3)
@@ -129,6 +129,7 @@ class Scoring:
 
     def _by_user(self, span: Span, score: Any, *position: Any) -> Any:
         at = At(*map(int, (span.sequence, *position)))
+        assert self.form.score is not None
         return self.dtype(self.form.score(score, at, *self.extras.operands))
 
     def changed(self, scores: Any, where: Positions) -> Any:

@@ -3,7 +3,6 @@
 # mypy: disable-error-code="no-any-return"
 
 import functools
-import inspect
 import operator
 from collections.abc import Callable
 from typing import Any

@@ -67,7 +67,7 @@ def _results(arguments: tuple[Any, ...], *options: Any) -> list[Result]:
     if "sinks" in options[-1]:
         results.append(Result(lse.dtype, lse.shape))
     if "bias" in options[-1]:
-        results.append(partial_sums(*arguments[:2], extras))
+        results.append(partial_sums(arguments[0], arguments[1], extras))
     return results
 
 

@@ -281,8 +281,8 @@ class Consumer:
         deltas = self._statistic(weights, stage, DELTA)
         kaio.wgmma.wait(1)
         # The registers can't hold the weights as they were before rounding, too.
-        dp, boost = self.dp.read(), self.scoring.boost
-        if boost is not None:
+        dp: Any = self.dp.read()
+        if (boost := self.scoring.boost) is not None:
             dp = np.where(weights != 0, dp * boost, 0)
         ds = (sloped.astype(f32) * (dp - deltas)).astype(weights.dtype)
         ds.store(exchanged[self.own])

@@ -121,7 +121,7 @@ def _add_hopper(
     inputs, slots = tuple(_with_aligned_rows(plan, x) for x in inputs), _tiles(dq, config.rows)
     if is_listed := extras.has_window or extras.blocks is not None:
         tiling = Tiling(_hopper.KEYS, config.rows, of_keys=True, with_turns=True)
-        extras = with_steps(plan, form, *inputs[:2], extras, tiling, dk.shape[1])
+        extras = with_steps(plan, form, inputs[0], inputs[1], extras, tiling, dk.shape[1])
     # With lists, some queries may be in no step.
     sums = plan.temporary(f32, (slots, *_hopper.PART), zeroed=is_listed or not config.ordered)
     counters = plan.temporary(i32, (1 + slots * config.ordered,), zeroed=True)
@@ -138,7 +138,7 @@ def _add_portable(
         own = extras
         if extras.blocks is not None:
             tiling = Tiling(config.own, config.step, of_keys)
-            own = with_steps(plan, form, *inputs[:2], extras, tiling, like.shape[1])
+            own = with_steps(plan, form, inputs[0], inputs[1], extras, tiling, like.shape[1])
         grid = like.shape[0] * like.shape[1] * tile_slots(extras, like.shape[2], config.own)
         for each in passes if grid else ():
             plan.launch(kernel(config, form), grid, *inputs, *each, scale, own.as_argument())
