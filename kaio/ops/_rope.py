@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import kaio
-from kaio import i64, u64
+from kaio import i64
 from kaio._operators._backward import Backward
 from kaio._operators._options import as_flag
 from kaio._operators._plan import Plan
@@ -195,28 +195,23 @@ def _results_with_cache(arguments: tuple[Any, ...], interleaved: bool) -> list[R
 
 
 def _place_in_cache(keys: Any, pages: Any, size: int, cos: Any, batch: Any, position: Any) -> Any:
-    """Return a token's page and row. The page is -1 if it has none.
-
-    A bad number indexes an array for nothing but the bounds check, which only checked code has. It
-    is unsigned there, since a negative index would count from the end.
-    """
-    page, row = i64(-1), i64(0)
-    if position == _PADDING:
-        pass
-    elif not 0 <= position < len(cos):
-        _ = cos[u64(position)]
-    elif pages is None:
-        if position < keys.shape[2]:
-            page, row = batch, position
-        else:
-            _ = keys[batch, :, position]
-    elif position >= pages.shape[1] * size:
-        _ = pages[:, position // max(size, 1)]
-    elif 0 <= (number := i64(pages[batch, position // max(size, 1)])) < len(keys):
-        page, row = number, position % max(size, 1)
-    else:
-        _ = keys[u64(number)]
-    return page, row
+    """Return a token's page and row. The page is -1 if it has none."""
+    room = min(len(cos), keys.shape[2] if pages is None else pages.shape[1] * size)
+    if not 0 <= position < room:
+        if kaio.is_checked():
+            assert position == _PADDING, (
+                f"the position {position} is outside the tables or the cache, which end at {room}"
+            )
+        return i64(-1), i64(0)
+    if pages is None:
+        return i64(batch), position
+    number, row = divmod(position, max(size, 1))
+    page = i64(pages[batch, number])
+    if kaio.is_checked():
+        assert 0 <= page < len(keys), (
+            f"pages[{batch}, {number}] is {page}, and there are {len(keys)} pages"
+        )
+    return page if 0 <= page < len(keys) else i64(-1), row
 
 
 @functools.cache

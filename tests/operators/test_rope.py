@@ -156,7 +156,9 @@ def test_a_token_with_no_place_in_the_cache(position, pages):
         at, numbers = device.alloc_from([position]), pages and device.alloc_from([pages])
         return rope(x, x, table, table, v=x, positions=at, cache=cache, pages=numbers)
 
-    with pytest.raises(kaio.KernelError, match="out of bounds"):
+    with pytest.raises(
+        kaio.KernelError, match=r"outside the tables or the cache|and there are \d+ pages"
+    ):
         fill(kaio.Device("sim"))
     q, keys, values = (x.to_host() for x in fill(kaio.Device("sim", gpu_code=True)))
     assert np.isnan(q).all() and not keys.any() and not values.any()
