@@ -5,6 +5,7 @@ Each works on nested lists, which are unrolled, and on views of any shape, which
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from kaio._types._dtypes import ScalarType, boolean, f32, i64, scalar_type, u64
 from kaio.dsl._core._builder import builder
 from kaio.dsl._core._device_function import device_function
+from kaio.dsl._core._links import recording, with_partials
 from kaio.dsl._core._refusal import Refusal
 from kaio.dsl._core._value import constant, semantics
 from kaio.dsl._memory._arrays import ArrayValue
@@ -184,8 +186,23 @@ def _first(items: Any, dtype: ScalarType) -> Any:
 
 def extreme(items: Any, dtype: ScalarType, choose: Any) -> Any:
     """`choose` is `np.minimum` or `np.maximum`, which pass a NaN on."""
+    if builder().records_links and dtype.is_float:
+        start = _first(items, dtype), constant(0, total_type(dtype))
+        return _fold(partial(_shared_evenly, choose), start, items)[0]
     rest = items[1:] if isinstance(items, list) else items
     return _fold(lambda best, v: _call(choose, best, typed(v, dtype)), _first(items, dtype), rest)
+
+
+def _shared_evenly(choose: Any, state: Any, item: Any) -> Any:
+    """One step of `extreme` that counts the equal elements, so that each gets the same gradient."""
+    (best, count), item = state, typed(item, state[0].dtype)
+    zero, one = constant(0, count.dtype), constant(1, count.dtype)
+    with recording(False):
+        new = _call(choose, best, item)
+        count = select(best == new, count, zero) + select(item == new, one, zero)
+        share = select(item == new, one / count, zero)
+        rest = one - share
+    return with_partials(new, [(best, rest), (item, share)]), count
 
 
 def position_of_extreme(items: Any, dtype: ScalarType, is_largest: bool) -> Any:

@@ -229,3 +229,8 @@ def test_a_gradient_stays_in_its_thread():
 
     with pytest.raises(kaio.CompileError, match="are for one thread"):
         across.ptx("sm_80")
+
+
+def test_equal_elements_share_an_extremes_gradient_evenly():
+    found = slopes(lambda *x: np.array(x).max(), [2, 1], [2, 3], [1, 3], [2, -math.inf])
+    np.testing.assert_allclose(found.T, [[1 / 3, 1 / 3, 0, 1 / 3], [0, 0.5, 0.5, 0]])

@@ -297,6 +297,8 @@ def _fragments(scalars):
     writer.statements(writer.random.randint(1, 3))
     for name in [*writer.shapes][-2:]:
         writer.store(name)
+    if writer.precision == writer.real:  # the helpers may round to narrower types
+        writer.precision = scalars.precision
     head = f"def kernel({', '.join([*writer.inputs, 'k', 'n', *writer.outputs])}):"
     writer.lines[:0] = [*scalars.lines, head]
     narrow = writer.pick("f16", "bf16")

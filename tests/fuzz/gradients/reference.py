@@ -52,6 +52,13 @@ def _variance(items):
     return sum((each - mean) ** 2 for each in items) / len(items)
 
 
+def _best(sign, values):
+    """Equal winners share the gradient evenly."""
+    best = max(sign * plain(each) for each in values)
+    winners = [each for each in values if sign * plain(each) == best]
+    return sum(winners) / len(winners)
+
+
 class Array(np.ndarray):
     """A thread's array, an array in memory, or a fragment."""
 
@@ -62,8 +69,8 @@ class Array(np.ndarray):
         result = super().__array_function__(function, kinds, args, kwargs)
         return result.view(Array) if type(result) is np.ndarray else result
 
-    max = _along(lambda items: _ordered(items)[-1])
-    min = _along(lambda items: _ordered(items)[0])
+    max = _along(lambda items: _best(1, items))
+    min = _along(lambda items: _best(-1, items))
     mean = _along(lambda items: sum(items) / len(items))
     var = _along(_variance)
     std = _along(lambda items: _variance(items) ** 0.5)
@@ -165,12 +172,7 @@ _TEAM = SimpleNamespace(
 
 
 def _extreme(sign):
-    def share(values):
-        best = max(sign * plain(each) for each in values)
-        winners = [each for each in values if sign * plain(each) == best]
-        return [sum(winners) / len(winners)] * len(values)
-
-    return share
+    return lambda values: [_best(sign, values)] * len(values)
 
 
 def _shuffle(source):
