@@ -102,7 +102,8 @@ class SimulatorBackend:
             self.running = DEFAULT_STREAM, ()
 
     def _transfer(self, stream: int, action: Action) -> None:
-        self.run(stream, lambda: (self._end_launches(), action()))
+        self.run(stream, self._end_launches)
+        self.run(stream, action)
 
     def driver_version(self) -> int:
         return 0
