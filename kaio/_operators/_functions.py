@@ -23,7 +23,7 @@ _versions = BoundedDict[Hashable, list[Frozen]](512)
 
 def _identity(item: Any, outer: tuple[int, ...] = ()) -> Hashable:
     """Return a key for a value. `outer` has the ids of enclosing functions, to stop recursion."""
-    kind = type(item)
+    kind: Any = type(item)
     if kind is float:
         return item.hex()  # type: ignore[no-any-return]
     if kind in _SIMPLE:

@@ -16,6 +16,18 @@ def packed(values, scales):
     return ops.QuantizedWeight(values, scales, None, bits=4, rows=8, version=1)
 
 
+def is_positive(at, signs):
+    return signs[at.key] > 0
+
+
+def masked_attention(q, k, signs, **out):
+    blocks = ops.attention_blocks(q, k, is_positive, (signs,))
+    options = {"window": (len(signs) // 2, None), "bias": signs, "dropout": 0.5, "seed": len(signs)}
+    return ops.attention(
+        q, k, k, mask=is_positive, operands=(signs,), blocks=blocks, **options, **out
+    )
+
+
 #: For each op: a call, and its arrays' shapes in terms of a size. A dtype may follow a shape.
 CASES = {
     "elementwise": (
@@ -43,6 +55,7 @@ CASES = {
         lambda q, k, **out: ops.attention(q, k, k, True, 1 / k.shape[2], **out),
         lambda n: [(1, 4, n, 8), (1, 2, n + 2, 8)],
     ),
+    "attention_blocks": (masked_attention, lambda n: [(1, 2, n, 8), (1, 2, n + 2, 8), (n + 2,)]),
     "softmax": (ops.softmax, lambda n: [(3, n + 4)]),
     "layer_norm": (ops.layer_norm, lambda n: [(n, 12), (12,), (12,)]),
     "rms_norm": (lambda x, **out: ops.rms_norm(x, None, 0.1, **out), lambda n: [(n, 12)]),

@@ -1,7 +1,6 @@
 """Checks the arguments of attention, and prepares them for the plans of both passes."""
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
@@ -64,10 +63,15 @@ def optional_arguments(op: str, q: Any, given: dict[str, Any]) -> tuple[dict[str
     return found, *[None if each is None else first_like(each) for each in (score, mask)]  # type: ignore[return-value]
 
 
+def _is_integer(value: Any) -> bool:
+    """torch's symbolic integers are no `int` once dynamo has traced the call."""
+    return isinstance(value, int) or type(value).__name__ == "SymInt"
+
+
 def _window(op: str, window: Any) -> dict[str, int]:
     is_pair = isinstance(window, tuple | list) and len(window) == 2
     sides = [plain(each) for each in window] if is_pair else [-1]
-    if not all(x is None or (hasattr(x, "__index__") and x >= 0) for x in sides):
+    if not all(x is None or (_is_integer(x) and x >= 0) for x in sides):
         _refuse(
             f"{op}: window must be (left, right), each a count of keys or None for no limit, and "
             f"is {window!r}"
@@ -88,8 +92,8 @@ def _dropout(op: str, q: Any, rate: Any, seed: Any) -> dict[str, Any]:
         seed = torch.randint(2**62, (1,), device=q.device)
     elif seed is None:
         _refuse(f"{op}: dropout needs a seed, which only torch's tensors can do without")
-    elif isinstance(plain(seed), int):
-        seed = (operator.index(plain(seed)) + 2**63) % 2**64 - 2**63
+    elif _is_integer(number := plain(seed)):
+        seed = number if -(2**63) <= number < 2**63 else (number + 2**63) % 2**64 - 2**63
     return {"dropout": rate, "seed": seed}
 
 

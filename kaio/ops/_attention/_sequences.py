@@ -36,7 +36,7 @@ def tile_slots(extras: Extras, length: Any, size: int) -> Any:
     through the earlier lengths. A few numbers stay unused.
     """
     if extras.starts is None:
-        return kaio.cdiv(length, size)
+        return (length + size - 1) // size  # `cdiv` would fix a symbolic size of torch's
     return length // size + extras.starts.shape[0] - 1 + _SPARE_SPANS
 
 

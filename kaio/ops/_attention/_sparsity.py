@@ -199,7 +199,7 @@ def table_shape(q: View, k: View, extras: Extras) -> Shape:
     if extras.mask is not None:
         shared = (1, 1, 1, 1, *extras.mask.shape)[-4:]
         batch, heads = batch if extras.has_device_lengths else shared[0], shared[1]
-    return batch, heads, tile_slots(extras, q.shape[2], CELL), cdiv(key_capacity(k, extras), CELL)
+    return batch, heads, tile_slots(extras, q.shape[2], CELL), -(-key_capacity(k, extras) // CELL)
 
 
 def _launch_warps(plan: Plan, kernel: Any, warps: int, *arguments: Any) -> None:

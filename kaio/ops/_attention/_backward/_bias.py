@@ -29,7 +29,7 @@ def partial_sums(q: View, k: View, extras: Extras) -> Result:
     *outer, rows, columns = _shape(extras.bias)
     wide = f64 if q.dtype is f64 else f32
     rows = tile_slots(extras, q.shape[2], _ROWS) if rows == 1 else rows
-    columns = cdiv(k.shape[2], _KEYS) if columns == 1 else columns
+    columns = -(-k.shape[2] // _KEYS) if columns == 1 else columns
     return Result(
         wide if 1 in _shape(extras.bias)[2:] else extras.bias.dtype, (*outer, rows, columns)
     )
