@@ -3,10 +3,12 @@
 python benchmarks/against_checkout.py FOLDER [PATTERN]
 """
 
+import compileall
 import contextlib
 import importlib
 import math
 import multiprocessing
+import os
 import re
 import statistics
 import sys
@@ -140,10 +142,10 @@ CASES = {
 }
 
 
-def prepared(name, copies=COPIES):
+def prepared(name):
     """Return a launch for each copy, once they have been seen to agree."""
     make, first = CASES[name](), None
-    launches = {prefix: make(version(prefix)) for prefix in copies}
+    launches = {prefix: make(version(prefix)) for prefix in COPIES}
     for launch in launches.values():
         if (result := launch()) is not None:
             sample = result.flatten()[:: 1 + result.numel() // 2**20].double()
@@ -152,10 +154,23 @@ def prepared(name, copies=COPIES):
     return launches
 
 
-def warm_up(name):
-    """Fill the driver's cache of compiled PTX, which many processes do sooner than one."""
-    prepared(name, COPIES[:2])
-    torch.cuda.empty_cache()
+def measure(names, ready, turn, found):
+    """Compile some cases while other processes compile theirs, and time them with the GPU alone."""
+    try:
+        launches = {name: prepared(name) for name in names}
+        torch.cuda.empty_cache()
+        ready.wait()
+    except BaseException:
+        ready.abort()
+        raise
+    with turn:
+        for name, each in launches.items():
+            timings = kaio.benchmark(each, repeats=ROUNDS, device=0)
+            this, other = means({prefix: timing.median for prefix, timing in timings.items()})
+            found[name] = other / this
+            print(f"{name:32} {this * 1e6:9.1f} {other * 1e6:9.1f} {other / this:7.3f}", flush=True)
+            torch.cuda.empty_cache()
+    ready.wait()  # a process that exits would disturb another's timing
 
 
 def means(times):
@@ -208,16 +223,22 @@ def launch_times():
 
 def main() -> None:
     names = [name for name in CASES if re.search("".join(sys.argv[2:]), name)]
+    print("Microseconds here and there, and the speed here")
     # Forking is safe, as this process has not started CUDA yet.
-    with multiprocessing.get_context("fork").Pool(8) as pool:
-        pool.map(warm_up, names, chunksize=1)
-    print(f"{torch.cuda.get_device_name()}; microseconds here and there, and the speed here")
-    ratios = []
-    for name in names:
-        timings = kaio.benchmark(prepared(name), repeats=ROUNDS, device=0)
-        this, other = means({prefix: each.median for prefix, each in timings.items()})
-        ratios.append(other / this)
-        print(f"{name:32} {this * 1e6:9.1f} {other * 1e6:9.1f} {ratios[-1]:7.3f}", flush=True)
+    context, count = (
+        multiprocessing.get_context("fork"),
+        min(len(os.sched_getaffinity(0)), 16, len(names)),
+    )
+    shared = context.Barrier(count), context.Lock(), context.Manager().dict()
+    workers = [
+        context.Process(target=measure, args=(names[n::count], *shared)) for n in range(count)
+    ]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    ratios = [shared[2][name] for name in names]
+    print(torch.cuda.get_device_name())
     print_figure("the worst", min(ratios))
     print_figure("geometric mean", statistics.geometric_mean(ratios))
     launch_times()
@@ -229,4 +250,5 @@ if __name__ == "__main__":
             checkout = Path(__file__).parents[1] if "this" in prefix else Path(sys.argv[1])
             install_renamed(checkout, prefix, Path(folder))
         sys.path.append(folder)
+        compileall.compile_dir(folder, quiet=1, workers=0)
         main()

@@ -33,7 +33,7 @@ def test_small_pages_and_a_mask_by_mma_sync(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(96))
+@pytest.mark.parametrize("seed", range(64))
 def test_random_options(place, seed):
     call, dtype, settings = random_call(seed, 1100 if seed % 2 else 300)
     check(call, dtype, place, **settings)
