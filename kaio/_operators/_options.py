@@ -50,3 +50,14 @@ def as_float(op: str, name: str, value: Any) -> float:
         return float(number)
     except OverflowError:
         raise ArgumentError(f"{op}: argument {name!r} is too large for a float") from None
+
+
+def require_kind(result: Any, kinds: str, problem: str) -> None:
+    """While a kernel is traced, refuse a value unless its dtype has one of NumPy's `kinds`.
+
+    Unlike a kernel's own `assert`, this is an error at compile time in a run-time loop too.
+    """
+    dtype = result.dtype if hasattr(result, "dtype") else np.asarray(result).dtype
+    dtype = f32 if getattr(dtype, "is_float", False) else dtype  # NumPy has no kind for bf16
+    if np.dtype(getattr(dtype, "dtype", dtype)).kind not in kinds:
+        raise TypeError(problem)

@@ -136,6 +136,22 @@ def test_options_that_do_not_fit(options, message):
         attention(*arrays(), **options)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            {"mask": lambda at: 0.0 if at.key <= at.query else -math.inf},
+            "must return True or False",
+        ),
+        ({"mask": lambda at: None}, "must return True or False"),
+        ({"score": lambda s, at: at.key <= at.query}, "must return a number"),
+    ],
+)
+def test_a_score_is_not_taken_for_a_mask_nor_a_mask_for_a_score(options, message):
+    with pytest.raises(kaio.CompileError, match=message):
+        attention(*arrays(), **options)
+
+
 def test_gradients_that_can_not_be_given_are_refused(place):
     q, k, v = (torch.tensor(each, device=place, requires_grad=True) for each in arrays())
     one = torch.ones(1, dtype=torch.int32, device=place)

@@ -10,6 +10,7 @@ import numpy as np
 
 import kaio
 from kaio import f32, f64, i32, u32
+from kaio._operators._options import require_kind
 from kaio.ops._attention._form import has_mask
 from kaio.ops._attention._sequences import Sequences, Span
 
@@ -130,7 +131,9 @@ class Scoring:
     def _by_user(self, span: Span, score: Any, *position: Any) -> Any:
         at = At(*map(int, (span.sequence, *position)))
         assert self.form.score is not None
-        return self.dtype(self.form.score(score, at, *self.extras.operands))
+        score = self.form.score(score, at, *self.extras.operands)
+        require_kind(score, "iuf", "the score function must return a number, and no boolean")
+        return self.dtype(score)
 
     def changed(self, scores: Any, where: Positions) -> Any:
         """Apply the soft cap, the bias and the user's function. The results count in `unit`."""
@@ -176,7 +179,9 @@ class Scoring:
         """Whether the mask lets a query see a key. Both must exist."""
         if self.form.mask is None:
             return _element(self.extras.mask, span, at.head, at.query, at.key)
-        return bool(self.form.mask(at, *self.extras.operands))
+        is_shown = self.form.mask(at, *self.extras.operands)
+        require_kind(is_shown, "biu", "the mask function must return True or False, and no float")
+        return bool(is_shown)
 
     def masked(self, values: Any, where: Positions, fill: float) -> Any:
         """Replace the values that the user's mask hides."""
