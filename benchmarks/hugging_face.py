@@ -41,13 +41,13 @@ def batch(models, count, length, padding=None):
     return {"input_ids": tokens, "attention_mask": mask.flip(1) if padding == "left" else mask}
 
 
-def require_close(what, found, expected):
+def require_close(what, found, expected, tolerance=0.1):
     """The two models round in different places."""
     errors = [(a - b).float().norm() for a, b in zip(found, expected, strict=True)]
     sizes = [each.float().norm() for each in expected]
     error = float(torch.stack(errors).norm() / torch.stack(sizes).norm())
     print(f"\n{what}: relative difference {error:.1e}")
-    assert error < 0.1
+    assert error < tolerance
 
 
 def race(title, actions):
@@ -63,7 +63,7 @@ def race(title, actions):
     print_figure("speed", times[PEER] / times[OURS])
 
 
-def train(models, count, length, padding=None):
+def train(models, count, length, padding=None, tolerance=0.1):
     given = batch(models, count, length, padding)
     given["labels"] = given["input_ids"].where(given["attention_mask"] == 1, -100)
 
@@ -75,7 +75,7 @@ def train(models, count, length, padding=None):
         optimizer.step()
         optimizer.zero_grad()
 
-    require_close("The gradients", gradients(models[OURS]), gradients(models[PEER]))
+    require_close("The gradients", gradients(models[OURS]), gradients(models[PEER]), tolerance)
     # A rate of 0 does the same work, and keeps the two models' weights equal for the next check.
     steps = {
         name: functools.partial(step, m.train(), torch.optim.AdamW(m.parameters(), 0, fused=True))
@@ -124,7 +124,8 @@ def main():
     generate(models, 1)
     generate(models, 32, "left")
     generate(models, 1, growth=NEW_TOKENS)
-    train(build("MixtralForCausalLM", **MIXTRAL), 4, 2048)
+    # Rounding sends some tokens to other experts.
+    train(build("MixtralForCausalLM", **MIXTRAL), 4, 2048, tolerance=0.25)
     train(build("GPT2LMHeadModel"), 16, 1024)
     train(build("BertForMaskedLM"), 32, 512, "right")
     classify(build("ViTForImageClassification"), 128)

@@ -12,13 +12,18 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from kaio import ops
-from kaio._torch_hooks import has_hooks
+from kaio._torch_hooks import autocast_is_on, has_hooks
 from kaio._transformers import _masks
-from kaio._transformers._choice import HALVES, dtype_in_products, suits_kaio
+from kaio._transformers._choice import HALVES, dtype_in_products, pays, suits_kaio
+from kaio._transformers._rotary import RotaryAttention
 
 #: The name of each stand-in, by that of transformers' implementation.
 STAND_INS = {"sdpa": "kaio_sdpa", "eager": "kaio_eager"}
 _MAX_HEAD_DIM = 256
+#: The multiplications in the scores from which kaio's attention pays in place of torch's.
+_LEAST_WORK = 0, 2**34
+#: With at most this many queries, the op is quickest with its own layout of the result.
+_FEW_QUERIES = 64
 
 
 def _sdpa(
@@ -32,10 +37,14 @@ def _sdpa(
     **kwargs: Any,
 ) -> tuple[Any, Any]:
     options = None
-    if _suits(query, key, value) and kwargs.get("position_bias") is None:
+    if (
+        _suits(query, key, value)
+        and pays(module, query, query.numel() * key.shape[2], _LEAST_WORK)
+        and kwargs.get("position_bias") is None
+    ):
         queries = query.shape[2]
         if attention_mask is not None:
-            options = _noted(attention_mask, query, key) or _boolean(attention_mask, query)
+            options = _noted(module, attention_mask, query, key) or _boolean(attention_mask, query)
         elif queries == 1 or not _is_causal(module, kwargs.get("is_causal")):
             options = {}
         elif queries <= key.shape[2]:  # the first query is at the first key, as in torch
@@ -55,7 +64,10 @@ def _eager(
     options, dropout = None, kwargs.get("dropout", 0.0)
     # Only a hook can see the weights, and `output_attentions` works by one.
     if _suits(query, key, value) and not has_hooks(module):
-        options = {} if attention_mask is None else _noted(attention_mask, query, key)
+        if attention_mask is None:
+            options = {}
+        elif not dropout:  # a second pass with a copy of the mask would drop other weights
+            options = _noted(module, attention_mask, query, key)
     if options is None:
         return eager_function(module)(module, query, key, value, attention_mask, **kwargs)  # type: ignore[no-any-return]
     if kwargs.get("softcap") is not None and hasattr(module, "attn_logit_softcapping"):
@@ -85,13 +97,16 @@ def _is_causal(module: Any, given: bool | None) -> bool:
     return bool(getattr(module, "is_causal", True) if given is None else given)
 
 
-def _noted(mask: Any, query: Any, key: Any) -> dict[str, Any] | None:
-    """The options mean the same as the mask only if it isn't broadcast."""
+def _noted(module: Any, mask: Any, query: Any, key: Any) -> dict[str, Any] | None:
+    # Families with no rotary embedding pass a layer its mask by position. Checkpointing may then
+    # give its second pass a copy, which has no note, and both passes must do the same.
+    if module.training and not isinstance(module, RotaryAttention):
+        return None
     options = _masks.noted_options(mask)
     batch, _, queries, _ = query.shape
-    return (
-        options if options is not None and mask.shape == (batch, 1, queries, key.shape[2]) else None
-    )
+    if options is None or mask.shape != (batch, 1, queries, key.shape[2]):
+        return None  # the options don't broadcast as the mask does
+    return options
 
 
 def _boolean(mask: Any, query: Any) -> dict[str, Any] | None:
@@ -103,8 +118,20 @@ def _boolean(mask: Any, query: Any) -> dict[str, Any] | None:
 def _attend(
     query: Any, key: Any, value: Any, dropout: float, scale: float | None, options: dict[str, Any]
 ) -> Any:
-    result = ops.attention(query, key, value, scale=scale, dropout=dropout, **options)
-    return result.transpose(1, 2).contiguous()
+    """Return the result as `[batch, queries, heads, dim]`."""
+    batch, heads, queries, _ = query.shape
+    if (
+        queries <= _FEW_QUERIES
+        or torch.is_grad_enabled()
+        or torch.compiler.is_compiling()
+        or autocast_is_on()
+    ):
+        result = ops.attention(query, key, value, scale=scale, dropout=dropout, **options)
+        return result.transpose(1, 2).contiguous()
+    result = query.new_empty(batch, queries, heads, value.shape[3])  # this saves a copy
+    out = result.transpose(1, 2)
+    ops.attention(query, key, value, scale=scale, dropout=dropout, out=out, **options)
+    return result
 
 
 # This happens on import, so that it also does when an accelerated model is unpickled.

@@ -13,9 +13,6 @@ from kaio._torch_hooks import in_forward_mode, in_func_transform, mark_constant_
 HALVES = torch.bfloat16, torch.float16
 _FLOATS = (*HALVES, torch.float32)
 _PLAIN = torch.Tensor, torch.nn.Parameter
-#: Below this many elements, an op's longer time on the host outweighs its gain over one or two of
-#: torch's kernels.
-_LARGE = 2**23
 
 
 def is_simulated() -> bool:
@@ -42,9 +39,14 @@ def suits_kaio(*tensors: Any) -> bool:
     return not (torch.jit.is_tracing() or in_forward_mode() or in_func_transform())
 
 
-def is_large(x: Any) -> bool:
-    """Whether an op pays where it replaces few kernels. On the simulator, speed is no concern."""
-    return bool(x.is_cpu or x.numel() >= _LARGE)
+def pays(module: Any, x: Any, work: int, least: tuple[int, int]) -> bool:
+    """Whether an op that replaces only one or two kernels makes up for its longer time on the host.
+
+    `least` is the work that this takes in inference and in training, where autograd adds far more.
+    It doesn't ask whether gradients are on, as checkpointing's two passes must choose alike.
+    On the simulator, speed is no concern.
+    """
+    return bool(x.is_cpu or work >= least[1 if module.training else 0])
 
 
 def dtype_in_products(x: Any) -> Any:

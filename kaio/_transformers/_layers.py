@@ -10,13 +10,15 @@ from transformers import activations
 
 from kaio import ops
 from kaio._torch_hooks import autocast_is_on, has_hooks
-from kaio._transformers._choice import HALVES, dtype_in_products, is_large, suits_kaio
+from kaio._transformers._choice import HALVES, dtype_in_products, pays, suits_kaio
 from kaio._transformers._swapping import Replacement
 from kaio.ops._activations import GELU_GATE
 
 _SILUS = activations.SiLUActivation, torch.nn.SiLU
 #: With fewer rows, a product takes less time than the host does, or than repacking the weight.
 _MANY_ROWS = 2048
+#: The elements from which an op pays in place of one kernel, and of a gate's two.
+_LEAST_FOR_ONE, _LEAST_FOR_GATE = (2**23, 2**26), (0, 2**23)
 
 
 class RmsNorm(Replacement):
@@ -59,7 +61,7 @@ class LayerNorm(Replacement):
         parameters = [each for each in (weight, bias) if each is not None]
         if (
             suits_kaio(input, *parameters)
-            and is_large(input)
+            and pays(self, input, input.numel(), _LEAST_FOR_ONE)
             and input.shape[-1:] == self.normalized_shape
             and all(each.dtype is input.dtype for each in parameters)
             and (input.dtype is torch.float32 or not autocast_is_on())  # which would give f32
@@ -72,7 +74,11 @@ class Gelu(Replacement):
     part = "activation"
 
     def forward(self, input: Any) -> Any:
-        if suits_kaio(input) and input.dtype in HALVES and is_large(input):
+        if (
+            suits_kaio(input)
+            and input.dtype in HALVES
+            and pays(self, input, input.numel(), _LEAST_FOR_ONE)
+        ):
             return ops.gelu(input)
         return super().forward(input)  # in f32, torch's kernel is as fast
 
@@ -94,11 +100,13 @@ def can_fuse(activation: Any) -> bool:
     return type(activation) in (*_SILUS, activations.GELUTanh)
 
 
-def _gated(activation: Any, gate: Any, up: Any) -> Any:
-    """Return `activation(gate) * up`. A fused activation isn't called, so it must have no hooks."""
+def _gated(module: Any, gate: Any, up: Any) -> Any:
+    """Return `act_fn(gate) * up`. A fused activation isn't called, so it must have no hooks."""
+    activation = module.act_fn
     if (
         suits_kaio(gate, up)
         and gate.dtype is up.dtype
+        and pays(module, gate, gate.numel(), _LEAST_FOR_GATE)
         and can_fuse(activation)
         and not has_hooks(activation)
         and "forward" not in activation.__dict__
@@ -119,7 +127,7 @@ class GatedMlp(Replacement):
     down_proj: Any
 
     def forward(self, x: Any) -> Any:
-        return self.down_proj(_gated(self.act_fn, self.gate_proj(x), self.up_proj(x)))
+        return self.down_proj(_gated(self, self.gate_proj(x), self.up_proj(x)))
 
 
 def has_odd_rows(weight: Any) -> bool:
@@ -175,7 +183,7 @@ class Experts(Replacement):
         starts = torch.searchsorted(experts, torch.arange(len(first) + 1, device=x.device))
         rows = order // top_k_index.shape[1]
         both = ops.grouped_matmul(x, first.mT, starts, rows=rows)
-        hidden = _gated(self.act_fn, *both.chunk(2, dim=-1))
+        hidden = _gated(self, *both.chunk(2, dim=-1))
         by_expert = ops.grouped_matmul(hidden, second.mT, starts)
         by_token = torch.empty_like(by_expert).index_copy_(0, order, by_expert)
         weighted = by_token.unflatten(0, top_k_index.shape) * top_k_weights[..., None]

@@ -28,7 +28,8 @@ def everywhere(place, monkeypatch, request):
         monkeypatch.setattr("kaio._transformers._attention.HALVES", floats)
         monkeypatch.setattr("kaio._transformers._layers.HALVES", floats)
         monkeypatch.setattr("kaio._transformers._layers._MANY_ROWS", 0)
-        monkeypatch.setattr("kaio._transformers._choice._LARGE", 0)
+        monkeypatch.setattr("kaio._transformers._layers.pays", lambda *_: True)
+        monkeypatch.setattr("kaio._transformers._attention.pays", lambda *_: True)
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 

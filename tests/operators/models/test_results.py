@@ -138,10 +138,21 @@ def test_the_options_of_the_loss(place, calls):
     assert len(calls["cross_entropy"]) == 2 and torch.equal(labels, before)
 
 
-@pytest.mark.parametrize(("family", "reentrant"), cases(("llama", "gpt2"), (False, True), quick=[]))
-def test_dropout_follows_the_seed_also_with_checkpointing(family, reentrant, place, calls):
-    rate = {"attn_pdrop" if family == "gpt2" else "attention_dropout": 0.5}
-    (model, fast), given = pair(family, place, **rate), inputs(place, "right")
+@pytest.mark.parametrize(
+    ("family", "attention", "reentrant"),
+    cases(
+        ("llama", "gpt2", "bert"),
+        ATTENTIONS,
+        (False, True),
+        quick=[("gpt2", "eager", True), ("gpt2", "sdpa", False)],
+    ),
+)
+def test_dropout_follows_the_seed_also_with_checkpointing(
+    family, attention, reentrant, place, calls
+):
+    name = {"gpt2": "attn_pdrop", "bert": "attention_probs_dropout_prob"}.get(family)
+    model, fast = pair(family, place, attention, **{name or "attention_dropout": 0.5})
+    given = inputs(place, "right")
     tiny.assert_same_logits(model, fast, given)
 
     def step(seed):
@@ -149,11 +160,39 @@ def test_dropout_follows_the_seed_also_with_checkpointing(family, reentrant, pla
         return tiny.step(fast.train(), given)
 
     expected = step(0)
-    assert calls["attention"][-1]["dropout"] == 0.5
+    assert (calls["attention"][-1]["dropout"] == 0.5) == (attention == "sdpa")
     assert not torch.allclose(step(1)["logits"], expected["logits"])
     fast.gradient_checkpointing_enable({"use_reentrant": reentrant})
-    for name, found in step(0).items():
-        tiny.assert_close(found, expected[name])
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):  # as offloading does
+        found = step(0)
+    for name in found:
+        tiny.assert_close(found[name], expected[name])
+    shapes = [getattr(each.get("mask"), "shape", None) for each in calls["attention"][-2:]]
+    assert attention == "eager" or shapes[0] == shapes[1]
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    cases(("llama", "bert"), ("float32", "float16"), quick=[("llama", "float32")]),
+)
+@torch.no_grad()
+def test_a_long_prompt_is_written_in_its_final_layout(family, dtype, place, calls):
+    model, fast = (each.to(getattr(torch, dtype)) for each in pair(family, place))
+    tokens = torch.arange(140, device=place).view(2, 70) % tiny.VOCABULARY
+    found, expected = (each(tokens, attention_mask=tokens > 0).logits for each in (fast, model))
+    tiny.assert_close(found, expected, 1e-4 if dtype == "float32" else 1e-2)
+    assert "out" in calls["attention"][0]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", ["llama", "bert"])
+def test_small_training_steps_keep_torchs_attention(family, place, monkeypatch):
+    model, fast = (
+        each.half().train()
+        for each in pair(family, place, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    )
+    monkeypatch.setattr(kaio.ops, "attention", None)
+    tiny.assert_close(fast(**inputs(place)).loss, model(**inputs(place)).loss, 1e-2)
 
 
 @pytest.mark.parametrize(

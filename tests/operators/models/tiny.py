@@ -90,13 +90,14 @@ def meaning(shape, causal=False, window=None, key_lengths=None, mask=True, opera
     return seen & (own - window[0] <= key) & (key <= own + window[1]) if window else seen
 
 
-def plain_attention(q, k, v, scale, dropout, softcap=None, **masks):
+def plain_attention(q, k, v, scale, dropout, softcap=None, out=None, **masks):
     """What `kaio.ops.attention` is documented to compute, with nothing to compile."""
     k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
     scores = q @ k.mT * scale
     scores = softcap * torch.tanh(scores / softcap) if softcap else scores
     seen = meaning(scores.shape, **masks)
-    return torch.dropout(scores.where(seen, -1e30).softmax(-1) * seen, dropout, True) @ v
+    weights = torch.dropout(scores.where(seen, -1e30).softmax(-1) * seen, dropout, True)
+    return weights @ v if out is None else out.copy_(weights @ v)
 
 
 def assert_close(found, expected, tolerance=1e-4):
