@@ -61,7 +61,8 @@ def _sdpa(
 def _eager(
     module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **kwargs: Any
 ) -> tuple[Any, Any]:
-    options, dropout = None, kwargs.get("dropout", 0.0)
+    options: dict[str, Any] | None = None
+    dropout = kwargs.get("dropout", 0.0)
     # Only a hook can see the weights, and `output_attentions` works by one.
     if _suits(query, key, value) and not has_hooks(module):
         if attention_mask is None:

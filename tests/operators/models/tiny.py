@@ -96,7 +96,7 @@ def plain_attention(q, k, v, scale, dropout, softcap=None, out=None, **masks):
     scores = q @ k.mT * scale
     scores = softcap * torch.tanh(scores / softcap) if softcap else scores
     seen = meaning(scores.shape, **masks)
-    weights = torch.dropout(scores.where(seen, -1e30).softmax(-1) * seen, dropout, True)
+    weights = torch.dropout(scores.where(seen, -1e4).softmax(-1) * seen, dropout, True)
     return weights @ v if out is None else out.copy_(weights @ v)
 
 
