@@ -117,18 +117,12 @@ def _reads(function: Any, attribute: str) -> bool:
 
 
 def _replace_rotations(modules: Modules) -> Iterator[Outcome]:
-    # `rope` reads half of each table, so they must come from a class that repeats that half.
-    tables = [each for name, each in modules.items() if name.split(".")[-1] == "rotary_emb"]
-    known_tables = _with_role(modules, Role.ROTARY_TABLES)
-    usual = [each for _, each, known in known_tables if not alteration(each, known)]
     for name, module, known in _with_role(modules, Role.ATTENTION):
         if not (rotate := getattr(sys.modules[known.__module__], ROTATE, None)):
             continue
         reason = alteration(module, known)
         if not is_stock(rotate):
             reason = reason or f"{ROTATE} has been patched"
-        if not usual or any(each not in usual for each in tables):
-            reason = reason or "its cosines and sines come from a module that kaio doesn't know"
         yield _swapped(name, module, RotaryAttention, reason)
 
 

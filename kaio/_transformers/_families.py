@@ -6,7 +6,6 @@ from typing import Any
 
 class Role(enum.Enum):
     ATTENTION = enum.auto()
-    ROTARY_TABLES = enum.auto()
     RMS_NORM = enum.auto()
     GEMMA_NORM = enum.auto()
     LAYER_NORM = enum.auto()
@@ -19,7 +18,6 @@ class Role(enum.Enum):
 
 _LLAMA = {
     "Attention": Role.ATTENTION,
-    "RotaryEmbedding": Role.ROTARY_TABLES,
     "RMSNorm": Role.RMS_NORM,
     "MLP": Role.GATED_MLP,
     "Experts": Role.EXPERTS,

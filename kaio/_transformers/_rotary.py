@@ -34,7 +34,7 @@ class RotaryAttention(Replacement):
 
 
 def _rotate(original: Any, q: Any, k: Any, cos: Any, sin: Any) -> Any:
-    """`cos` and `sin` are `[batch or 1, tokens, dim]`, with the same values in both halves."""
+    """`cos` and `sin` are `[batch or 1, tokens, dim]`."""
     batch, _, tokens, dim = q.shape
     if (
         not suits_kaio(q, k, cos, sin)
@@ -43,13 +43,14 @@ def _rotate(original: Any, q: Any, k: Any, cos: Any, sin: Any) -> Any:
         or sin.requires_grad
         or q.dtype is not k.dtype
         or dim % 2
+        or not dim
     ):
         return original(q, k, cos, sin)
     if q.dtype is not cos.dtype:  # as under autocast, where the cache must still get f32 keys
         dtype = torch.promote_types(q.dtype, cos.dtype)
         q, k = q.to(dtype), k.to(dtype)
-    if len(cos) == 1:
-        return ops.rope(q, k, cos[0, :, : dim // 2], sin[0, :, : dim // 2])
-    rows = torch.arange(batch * tokens, device=q.device).view(batch, tokens)
-    cos, sin = cos.flatten(0, 1)[:, : dim // 2], sin.flatten(0, 1)[:, : dim // 2]
+    rows = None
+    if len(cos) > 1:
+        rows = torch.arange(batch * tokens, device=q.device).view(batch, tokens)
+    cos, sin = cos.reshape(-1, 2, dim // 2), sin.reshape(-1, 2, dim // 2)
     return ops.rope(q, k, cos, sin, positions=rows)

@@ -51,7 +51,8 @@ def rope(
         q: The queries, `[batch, heads, tokens, dim]`, of `f16`, `bf16`, `f32` or `f64`.
         k: The keys, like `q` but with any number of heads.
         cos: The cosines, `[positions, pairs]`, of any of those dtypes. Only the first `2 * pairs`
-            elements of a head are turned, and the rest are copied. It gets no gradient.
+            elements of a head are turned, and the rest are copied. It gets no gradient. With
+            the shape `[positions, 2, pairs]`, the new `x` and the new `y` each have their own.
         sin: The sines, with the shape of `cos`.
         v: Values like `k`, which are copied as a third result, so that `out` can fill a cache.
         positions: Each token's row of `cos` and `sin`, as integers that broadcast to
@@ -138,10 +139,11 @@ def _results(arguments: tuple[Any, ...], interleaved: bool, is_inverse: bool) ->
                 f"argument 'v' must be of {k.dtype} with the shape {k.shape}, as 'k' is, but is of "
                 f"{v.dtype} with {v.shape}"
             )
-    if len(cos.shape) != 2 or sin.shape != cos.shape or 2 * cos.shape[1] > dim:
+    is_table = len(cos.shape) == 2 or cos.shape[1:-1] == (2,)
+    if not is_table or sin.shape != cos.shape or 2 * cos.shape[-1] > dim:
         raise kaio.ArgumentError(
-            f"arguments 'cos' and 'sin' must have one shape [positions, pairs], with at most "
-            f"{dim // 2} pairs, but have {cos.shape} and {sin.shape}"
+            f"arguments 'cos' and 'sin' must have one shape [positions, pairs] or [positions, 2, "
+            f"pairs], with at most {dim // 2} pairs, but have {cos.shape} and {sin.shape}"
         )
     _check_positions(positions, batch, tokens, cos.shape[0])
     return [Result(each.dtype, each.shape) for each in arrays]
@@ -233,7 +235,7 @@ def _kernel(width: int, interleaved: bool, is_inverse: bool, page_size: int | No
         if kaio.global_idx.x >= count:
             return
         batch, token, head, unit = map(i64, unravel(kaio.global_idx.x, inner))
-        dtype, pairs, dim = working_type(sources[0].dtype), cos.shape[1], sources[0].shape[3]
+        dtype, pairs, dim = working_type(sources[0].dtype), cos.shape[-1], sources[0].shape[3]
         heads, key_heads = sources[0].shape[1], sources[1].shape[1]
         pair, turns = unit * width, head < heads + key_heads
         first, second = 2 * pair, 2 * pair + width
@@ -266,13 +268,18 @@ def _kernel(width: int, interleaved: bool, is_inverse: bool, page_size: int | No
         values = [dtype(x) for x in (*source.load(first, width), *source.load(second, width))]
         if page_size is None:
             position = token if positions is None else i64(positions[batch, token])
-        cs = ss = [dtype(math.nan)] * width
+        rows = [(position,)] if cos.ndim == 2 else [(position, 0), (position, 1)]
+        cs = ss = ((dtype(math.nan),) * width,) * len(rows)
         if positions is None or 0 <= position < len(cos):
-            cs, ss = ([dtype(x) for x in t.load((position, pair), width)] for t in (cos, sin))
+            cs, ss = (
+                tuple([tuple(map(dtype, table.load((*at, pair), width))) for at in rows])
+                for table in (cos, sin)
+            )
         for n in kaio.unroll(range(width)):
             i, j = (2 * n, 2 * n + 1) if interleaved else (n, width + n)
-            x, y, c, s = values[i], values[j], cs[n], -ss[n] if is_inverse else ss[n]
-            values[i], values[j] = x * c - y * s, y * c + x * s
+            x, y = values[i], values[j]
+            s, t = (-ss[-1][n], -ss[0][n]) if is_inverse else (ss[0][n], ss[-1][n])
+            values[i], values[j] = x * cs[0][n] - y * s, y * cs[-1][n] + x * t
         target.store(first, values[:width])
         target.store(second, values[width:])
 
@@ -290,7 +297,7 @@ def _plan(
     sources, targets = (tuple(each.tidied() for each in group) for group in (arrays, outputs))
     (batch, _, tokens, dim), heads = sources[0].shape, sum(each.shape[1] for each in sources)
     width = run_width(sources[0], [*sources, *targets])
-    width = 1 if cos.shape[1] % width else width
+    width = 1 if cos.shape[-1] % width else width
     shape = batch, tokens, heads, kaio.cdiv(dim, 2 * width)
     tables = cos.tidied(), sin.tidied(), positions and positions.broadcast_to((batch, tokens))
     grid, walk = kaio.cdiv(math.prod(shape), _THREADS), (divisors(shape), math.prod(shape))

@@ -236,3 +236,12 @@ K, V = X.copy(), X.copy()
 def test_bad_arguments(call, message):
     with pytest.raises(kaio.ArgumentError, match=message):
         call()
+
+
+def test_each_element_of_a_pair_may_have_its_own_tables(place):
+    torch = pytest.importorskip("torch")
+    x = torch.randn(1, 2, 3, 8, dtype=torch.float64, device=place, requires_grad=True)
+    cos, sin, grad = (torch.randn_like(each) for each in (x[0, 0], x[0, 0], x))
+    found = rope(x, x, cos.view(3, 2, 4), sin.view(3, 2, 4))[0]
+    expected = x * cos + torch.cat([-x[..., 4:], x[..., :4]], -1) * sin
+    torch.testing.assert_close(*[(y, *torch.autograd.grad(y, x, grad)) for y in (found, expected)])

@@ -122,7 +122,6 @@ def own_forward(model, path):
     [
         (subclass, "model.norm", "norm", "a subclass of LlamaRMSNorm"),
         (subclass, ATTENTION, "attention", "a subclass of LlamaAttention"),
-        (subclass, "model.rotary_emb", "rotary embedding", "its cosines and sines"),
         (own_forward, MLP, "gated activation", "forward has been replaced"),
         (own_forward, ATTENTION, "rotary embedding", "forward has been replaced"),
     ],
