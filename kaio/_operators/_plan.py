@@ -98,11 +98,14 @@ class Plan:
         return run
 
     def _recipe(self, item: Any, models: Sequence[Any]) -> Recipe:
-        if type(item) is tuple:
-            parts = [self._recipe(each, models) for each in item]
-            return lambda values: tuple([make(values[at]) for make, at in parts]), slice(None)
         if type(item) is Number:
             return lambda number: number, item.slot
+        if _holds_arguments(item):
+            parts, pack = (
+                [self._recipe(each, models) for each in item],
+                getattr(item, "_make", tuple),
+            )
+            return lambda values: pack([make(values[at]) for make, at in parts]), slice(None)
         if type(item) is not View:
             return lambda _: item, 0
         slot = item.slot
@@ -111,10 +114,17 @@ class Plan:
         return view, slot
 
 
+def _holds_arguments(item: Any) -> bool:
+    """Whether this is a tuple, named or not, with a View or a Number somewhere inside it."""
+    kinds = View, Number
+    is_tuple = isinstance(item, tuple) and type(item) not in kinds
+    return is_tuple and any(type(each) in kinds or _holds_arguments(each) for each in item)
+
+
 def _views(item: Any) -> Iterator[View]:
     if type(item) is View:
         yield item
-    elif type(item) is tuple:
+    elif _holds_arguments(item):
         for each in item:
             yield from _views(each)
 

@@ -57,13 +57,13 @@ class Extras(NamedTuple):
         return cls(**known, operands=tuple(values[len(known) :]))
 
     @classmethod
-    def of(cls, argument: tuple[Any, ...] | None) -> "Extras":
+    def of(cls, argument: "Extras | None") -> "Extras":
         """In a kernel, undo `as_argument`."""
-        return cls() if argument is None else cls(*argument)
+        return cls() if argument is None else argument
 
-    def as_argument(self) -> tuple[Any, ...] | None:
+    def as_argument(self) -> "Extras | None":
         """A call with no options passes None, which costs its launch the least."""
-        return None if self == Extras() else tuple(self)
+        return None if self == Extras() else self
 
     @property
     def has_device_lengths(self) -> bool:

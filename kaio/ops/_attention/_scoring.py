@@ -82,11 +82,13 @@ class Scoring:
         self.hides_keys = sequences.has_upper_edge or sequences.has_lower_edge or self.has_mask
         # A changed score is `s * _inner`, or its tanh times `_cap`, and times `unit` an exponent.
         self._inner = dtype(scale) * dtype(math.log(2)) if self.changes_scores else dtype(scale)
-        self._cap: Any = None if extras.softcap is None else dtype(extras.softcap)
+        self._cap = None if extras.softcap is None else dtype(extras.softcap)
         if self._cap is not None:
             self._inner /= self._cap
-        if self.changes_scores:
-            self.unit = dtype(LOG2_E) if self._is_general else self._cap * dtype(LOG2_E)
+        if self._is_general:
+            self.unit = dtype(LOG2_E)
+        elif self._cap is not None:
+            self.unit = self._cap * dtype(LOG2_E)
         else:
             self.unit = dtype(scale if form.scales_late else 1)
         #: What the weights that dropout keeps are multiplied by.

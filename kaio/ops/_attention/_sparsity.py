@@ -211,7 +211,7 @@ def add_table(plan: Plan, form: Form, q: View, k: View, extras: Extras, table: V
     needed = extras._replace(softcap=None, bias=None, sinks=None, dropout=None, seed=None)
     kernel = _table_kernel(Form(form.causal, mask=form.mask, page_size=form.page_size))
     warps = table.shape[0] * table.shape[2] * table.shape[3]
-    _launch_warps(plan, kernel, warps, table, q.shape[2], k.shape[2], tuple(needed))
+    _launch_warps(plan, kernel, warps, table, q.shape[2], k.shape[2], needed.as_argument())
 
 
 def with_table(plan: Plan, form: Form, q: View, k: View, extras: Extras, shape: Shape) -> Extras:
