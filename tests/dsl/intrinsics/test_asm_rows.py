@@ -21,6 +21,7 @@ def is_reachable(form):
         and not form.effect & (isa.Effect.BRANCHES | isa.Effect.EXITS)
         and not form.row.needs.until
         and form.opcode not in ("stackrestore", "setmaxnreg")  # these need more around them
+        and form.mnemonic != "griddepcontrol.wait"  # it takes `.nc` from the kernel's loads
     )
 
 
