@@ -77,13 +77,10 @@ def _redux(op: str, term: Value) -> Value:
 
 
 def _wide_sum(term: Value) -> Value:
-    """Add up a 64-bit integer in pieces, since `redux` takes only 32 bits."""
-    *lower, top = range(0, max(-term.lo, term.hi, 1).bit_length(), _PIECE_BITS)
-    total = convert(_redux("add", convert(term >> top, i32)), term.dtype) << top
-    for shift in lower:
-        piece = convert(term >> shift, i32) & 2**_PIECE_BITS - 1
-        total += convert(_redux("add", piece), term.dtype) << shift
-    return total
+    """Add up a 64-bit integer in two pieces, since `redux` takes only 32 bits."""
+    pieces = convert(term >> _PIECE_BITS, i32), convert(term, i32) & 2**_PIECE_BITS - 1
+    high, low = (convert(_redux("add", each), term.dtype) for each in pieces)
+    return (high << _PIECE_BITS) + low  # type: ignore[no-any-return]
 
 
 def _reduce_everywhere(combiner: Combiner, terms: Terms) -> Terms | None:
@@ -94,7 +91,7 @@ def _reduce_everywhere(combiner: Combiner, terms: Terms) -> Terms | None:
     if builder().target.sm >= 80 and term.dtype.is_integer:
         if term.dtype.bits == 32:
             return (_redux(combiner.reduction.op, term),)
-        if combiner.reduction.op == "add":
+        if combiner.reduction.op == "add" and max(-term.lo, term.hi) < 2 ** (2 * _PIECE_BITS):
             return (_wide_sum(term),)
     if not has_full_warps():
         return None
