@@ -185,7 +185,7 @@ def has_hooks(module: Any) -> bool:
 
 def functionalized_base(tensor: Any) -> Any:
     """Return the tensor that a view is of, if torch.compile is functionalizing it, or None."""
-    if type(tensor).__name__ != "FunctionalTensor" or sys.modules["torch"].compiler.is_exporting():
+    if type(tensor).__name__ != "FunctionalTensor" or is_exporting():
         return None
     from torch._higher_order_ops.auto_functionalize import get_base
 
@@ -244,6 +244,14 @@ def is_imported(library: str) -> bool:
 
 
 mark_constant_result(is_imported)
+
+
+def is_exporting() -> bool:
+    """Whether `torch.export` is tracing. Under torch 2.11's dynamo, torch's own always says so."""
+    return bool(sys.modules["torch"].compiler.is_exporting())
+
+
+mark_constant_result(is_exporting)
 
 
 def dynamo_is_active() -> bool:

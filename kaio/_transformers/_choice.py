@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kaio._torch_hooks import in_forward_mode, in_func_transform, mark_constant_result
+from kaio._torch_hooks import in_forward_mode, in_func_transform, is_exporting, mark_constant_result
 
 HALVES = torch.bfloat16, torch.float16
 _FLOATS = (*HALVES, torch.float32)
@@ -35,7 +35,7 @@ def suits_kaio(*tensors: Any) -> bool:
         if not (x.is_cuda or (x.is_cpu and is_simulated())):
             return False
     if torch.compiler.is_dynamo_compiling():
-        return not torch.compiler.is_exporting()
+        return not is_exporting()
     return not (torch.jit.is_tracing() or in_forward_mode() or in_func_transform())
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from transformers import masking_utils as masks
 
-from kaio._torch_hooks import version_of
+from kaio._torch_hooks import is_exporting, version_of
 
 _NOTE = "_kaio_options"
 #: transformers builds a mask's function from closures, which their code identifies.
@@ -25,7 +25,7 @@ def sdpa_mask(**request: Any) -> Any:
     if not torch.compiler.is_compiling():
         return _noted(masks.sdpa_mask, request)
     # transformers builds a mask whenever it is traced, even one that says nothing.
-    if _is_plain(request) and not torch.compiler.is_exporting():
+    if _is_plain(request) and not is_exporting():
         return None
     return masks.sdpa_mask(**request)
 
