@@ -16,6 +16,7 @@ from kaio._torch_hooks import autocast_is_on, has_hooks
 from kaio._transformers import _masks
 from kaio._transformers._choice import HALVES, dtype_in_products, pays, suits_kaio
 from kaio._transformers._rotary import RotaryAttention
+from kaio._transformers._swapping import original_class
 
 #: The name of each stand-in, by that of transformers' implementation.
 STAND_INS = {"sdpa": "kaio_sdpa", "eager": "kaio_eager"}
@@ -78,7 +79,7 @@ def _eager(
 
 def eager_function(module: Any) -> Any:
     """Return a module's eager attention, which each family defines in its own file."""
-    return type(module).forward.__globals__["eager_attention_forward"]
+    return original_class(module).forward.__globals__["eager_attention_forward"]
 
 
 def _suits(query: Any, key: Any, value: Any) -> bool:

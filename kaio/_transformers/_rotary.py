@@ -32,6 +32,11 @@ class RotaryAttention(Replacement):
         new.__kwdefaults__ = old.__kwdefaults__
         return {"forward": new}
 
+    @classmethod
+    def copies(cls, original: Any) -> list[Any]:
+        code = original.forward.__code__
+        return [code, *map(original.forward.__globals__.get, code.co_names)]
+
 
 def _rotate(original: Any, q: Any, k: Any, cos: Any, sin: Any) -> Any:
     """`cos` and `sin` are `[batch or 1, tokens, dim]`."""

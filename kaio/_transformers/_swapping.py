@@ -21,6 +21,11 @@ class Replacement:
         """Return any attributes of the swapped class that depend on the original."""
         return {}
 
+    @classmethod
+    def copies(cls, original: type) -> list[Any]:
+        """Return what `members` keeps of the original's file. A patch there needs a new class."""
+        return []
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         """pickle can't find the swapped class by its name, so have it made again."""
         if "_made_of" not in vars(type(self)):  # someone has derived another class from it
@@ -28,9 +33,13 @@ class Replacement:
         return _blank, self._made_of, self.__getstate__()
 
 
-@functools.cache
 def swapped_class(replacement: type[Replacement], original: type) -> type:
     """It keeps the name, by which transformers and its peers choose what to shard or initialise."""
+    return _class_for(replacement, original, tuple(map(id, replacement.copies(original))))
+
+
+@functools.cache
+def _class_for(replacement: type[Replacement], original: type, _copied: tuple[int, ...]) -> type:
     members = {"_made_of": (replacement, original), "__module__": replacement.__module__}
     return type(original.__name__, (replacement, original), members | replacement.members(original))
 
@@ -39,7 +48,7 @@ def _blank(replacement: Any, original: Any) -> Any:
     return object.__new__(swapped_class(replacement, original))
 
 
-def _original_class(module: Any) -> type:
+def original_class(module: Any) -> Any:
     made_of = vars(type(module)).get("_made_of")
     return made_of[1] if made_of else type(module)
 
@@ -52,7 +61,7 @@ def is_stock(function: Any) -> bool:
 
 def alteration(module: Any, known: type) -> str | None:
     """Say how an instance of a known class may compute something else, if it may."""
-    if _original_class(module) is not known:
+    if original_class(module) is not known:
         return f"a subclass of {known.__name__} may compute something else"
     for name, member in vars(known).items():
         if name == "forward" and not is_stock(member):

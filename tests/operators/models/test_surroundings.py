@@ -147,6 +147,18 @@ def test_patched_code_is_left(owner, name, part, monkeypatch):
     assert part not in summary.replaced and "has been patched" in str(summary)
 
 
+@pytest.mark.parametrize("name", ["eager_attention_forward", "ALL_ATTENTION_FUNCTIONS"])
+def test_a_patch_that_was_undone_leaves_no_trace(name, monkeypatch):
+    monkeypatch.delenv("KAIO_DEVICE", raising=False)
+    with monkeypatch.context() as patching:
+        patching.setattr(llama, name, lambda *arguments: None)
+        patched = build("llama", "cpu", "eager")
+        kaio.torch.accelerate(patched)
+    model, fast = pair("llama", "cpu", "eager")
+    tiny.assert_same_logits(model, fast, inputs("cpu"))
+    assert type(fast.model.layers[0].self_attn) is not type(patched.model.layers[0].self_attn)
+
+
 @pytest.mark.parametrize(
     ("family", "attention", "settings", "part", "reason"),
     [
