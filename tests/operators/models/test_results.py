@@ -179,7 +179,8 @@ def test_dropout_follows_the_seed_also_with_checkpointing(
 def test_a_long_prompt_is_written_in_its_final_layout(family, dtype, place, calls):
     model, fast = (each.to(getattr(torch, dtype)) for each in pair(family, place))
     tokens = torch.arange(140, device=place).view(2, 70) % tiny.VOCABULARY
-    found, expected = (each(tokens, attention_mask=tokens > 0).logits for each in (fast, model))
+    real = tokens > 0
+    found, expected = (each(tokens, attention_mask=real).logits[real] for each in (fast, model))
     tiny.assert_close(found, expected, 1e-4 if dtype == "float32" else 1e-2)
     assert "out" in calls["attention"][0]
 
