@@ -6,12 +6,12 @@ weights are random, so it writes nonsense, which is checked against the same mod
 """
 
 import string
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import kaio
-from kaio import Array, Array2D, i32, i64, ops
+from kaio import Array, i32, i64, ops
 
 EPS, PAGE_SIZE, THREADS = 1e-5, 16, 256
 #: The position of a token that is only padding. `rope` stores nothing for it.
@@ -43,16 +43,18 @@ class Model(NamedTuple):
 
 
 class Sequences(NamedTuple):
+    """Arrays, which a kernel takes as one argument."""
+
     #: [batch, most tokens]. Each row has a prompt, and then what was generated.
-    text: Array2D[i32]
+    text: Any
     #: How many tokens each has, and the most that it may have.
-    lengths: Array[i32]
-    limits: Array[i32]
+    lengths: Any
+    limits: Any
     #: The position of each one's last token, or PADDING once it has ended.
-    positions: Array[i32]
+    positions: Any
     #: How many keys the next step attends to.
-    key_lengths: Array[i32]
-    seeds: Array[i64]
+    key_lengths: Any
+    seeds: Any
 
 
 @kaio.kernel(block=THREADS)
@@ -185,9 +187,9 @@ def random_model(device, dtype, layers=1, hidden=32, heads=2, key_heads=1, dim=1
         return Layer(norm(), *attention, norm(), matrix(2 * inner, hidden), matrix(hidden, inner))
 
     angles = np.outer(np.arange(256), 10_000.0 ** (np.arange(0, dim, 2) / -dim))
-    tables = (device.alloc_from(each, kaio.f32) for each in (np.cos(angles), np.sin(angles)))
+    cos, sin = (device.alloc_from(each, kaio.f32) for each in (np.cos(angles), np.sin(angles)))
     stack = [layer() for _ in range(layers)]
-    return Model(matrix(len(ALPHABET), hidden), stack, norm(), *tables, heads, key_heads)
+    return Model(matrix(len(ALPHABET), hidden), stack, norm(), cos, sin, heads, key_heads)
 
 
 def numpy_logits(model, tokens):
