@@ -72,6 +72,9 @@ def test_decoding_splits_the_keys(each_target):
         ),
         pytest.param(f16, (2, 2, 2, 70, 260, 128), False, id="several tiles in a block"),
         pytest.param(bf16, (1, 1, 1, 66, 70, 256), False, id="the widest head"),
+        pytest.param(
+            f16, (1, 1, 1, 200, 150, 256), True, id="turns, where one consumer skips keys"
+        ),
     ],
 )
 def test_the_configurations_for_large_inputs(device, processors, dtype, sizes, causal):

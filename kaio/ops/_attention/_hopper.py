@@ -22,6 +22,8 @@ from kaio.ops._attention._work import Place, Tiles
 WARPGROUP, OWN_ROWS = 128, 64
 #: The elements in 16 bytes.
 _VECTOR = 8
+#: The first of two named barriers that kaio's own functions leave free.
+_FIRST_TURN_BARRIER = 13
 #: For each number of consumers: the registers per thread of the producer, and of a consumer.
 _REGISTERS = {2: (40, 232), 3: (32, 160)}
 
@@ -38,6 +40,8 @@ class Config(NamedTuple):
     pairs: bool = False
     #: How many blocks share a multiprocessor.
     residents: int = 1
+    #: Two consumers start their products in turn, so one's softmax overlaps the other's products.
+    takes_turns: bool = False
 
     @property
     def rows(self) -> int:
@@ -61,6 +65,9 @@ class Block:
         #: A sequence's last values land here first, so that the producer can clear the rest.
         self.tail: Any = kaio.mbarrier() if tiles.extras.has_device_lengths else None
         self.tail_phase = i32(0)
+        if config.takes_turns:
+            #: Nothing arrives here, so a wait for the phase before its first returns at once.
+            self.open_barrier = kaio.mbarrier()
 
     def for_each_tile(self, work: Callable[[Place], None]) -> None:
         tiles, each = self.tiles, 2 if self.config.pairs else 1
@@ -144,7 +151,10 @@ class Consumer:
     def __init__(self, block: Block, index: Any, out: Any, logs: Any) -> None:
         config = block.config
         self.block, self.out, self.logs = block, out, logs
-        self.top = index * OWN_ROWS
+        self.index, self.top = index, index * OWN_ROWS
+        self.takes_turns = config.takes_turns
+        if self.takes_turns and index == 1:
+            self.pass_turn()
         self.softmax = Softmax(block.tiles, OWN_ROWS, 4)
         scores = kaio.wgmma.accumulator(f32, (OWN_ROWS, config.keys))
         sums = kaio.wgmma.accumulator(f32, (OWN_ROWS, config.dims[1]))
@@ -156,6 +166,14 @@ class Consumer:
                 out.dtype, (config.consumers, OWN_ROWS, math.gcd(sums.shape[1], 128))
             )
             self.buffer = results[index]
+
+    def await_turn(self) -> None:
+        if self.takes_turns:
+            kaio.asm("bar.sync", u32(_FIRST_TURN_BARRIER + self.index), 2 * WARPGROUP)
+
+    def pass_turn(self) -> None:
+        if self.takes_turns:
+            kaio.asm("bar.arrive", u32(_FIRST_TURN_BARRIER + 1 - self.index), 2 * WARPGROUP)
 
     def start_scores(self) -> None:
         block = self.block
@@ -175,22 +193,27 @@ class Consumer:
         It takes the previous block's weights and the stage of its values, and returns this block's.
         """
         first_key = self.block.tiles.first_key(place, step)
+        self.await_turn()
         self.start_scores()
         self.sums.multiply(earlier, self.block.v_tiles[values])
+        self.pass_turn()
         # With three consumers and a mask, ptxas would start this wait midway through the softmax.
         waits_early = self.block.config.consumers == 3 and self.block.tiles.form.causal
         if waits_early:
             values = self.block.v_ring.wait()
         kaio.wgmma.wait(1)
         weights, factors = self.weigh(place, first_key, is_masked)
-        if not waits_early:
-            # This wait compiles to a loop, which stops ptxas from moving the softmax below the
-            # `wgmma` wait that follows. That would undo the overlap.
+        # Either wait compiles to a loop, which stops ptxas from moving the softmax below the
+        # `wgmma` wait that follows. That would undo the overlap.
+        if self.takes_turns:  # the values are awaited later, so the last ones are released sooner
+            self.block.open_barrier.wait(1)
+        elif not waits_early:
             values = self.block.v_ring.wait()
         kaio.wgmma.wait()
         self.block.v_ring.release()
         self.sums.write(self.sums.read().map(operator.mul, factors))
-        return weights.astype(earlier.dtype), values
+        weights = weights.astype(earlier.dtype)
+        return weights, self.block.v_ring.wait() if self.takes_turns else values
 
     def work(self, whole: Place) -> None:
         block, tiles = self.block, self.block.tiles
@@ -198,6 +221,8 @@ class Consumer:
         # Under a causal mask, other warpgroups see key blocks that this one doesn't. It must still
         # release their stages.
         for _ in kaio.range(place.last, whole.last, unroll=False) if tiles.is_sloped else ():
+            self.await_turn()
+            self.pass_turn()
             for ring in (block.k_ring, block.v_ring):
                 ring.wait()
                 ring.release()
@@ -290,6 +315,8 @@ def kernel(config: Config, form: Form) -> Any:
                 kaio.warpgroup.set_registers(registers[1])
             consumer = Consumer(block, role, out, logs)
             block.for_each_tile(consumer.work)
+            if role == 0:  # it is left with a turn, and no block may end with a barrier half met
+                consumer.await_turn()
             if tiles.scoring.hides_keys:
                 consumer.remake_spoilt_rows((q, k, v, out))
             if config.stages_result and kaio.warpgroup.elect():

@@ -66,7 +66,9 @@ def add_launches(
 
     dtype = f64 if q.dtype is f64 else f32
     sums, logs = (plan.temporary(dtype, (parts, *out.shape[:3], n)) for n in (out.shape[3], 3))
-    plan.launch(kernel, grid, q, k, v, sums, logs, *numbers)
+    # An early start pays among the kernels of a decoding step, and slows a call on its own.
+    settings = {} if extras.has_device_lengths else {"dependent": False}
+    plan.launch(kernel, grid, q, k, v, sums, logs, *numbers, **settings)
     sums, logs = (
         View.dense(x.slot, dtype, (parts, *whole.shape[:3], x.shape[4])) for x in (sums, logs)
     )
@@ -95,6 +97,10 @@ def choose(info: Any, q: View, k: View, v: View, out: View, form: Form, extras: 
     return _for_hopper(info, q, k, v, form, extras)._replace(stages_result=stages_result)
 
 
+def _is_plain(form: Form, extras: Extras) -> bool:
+    return bool(extras == Extras() and form.score is form.mask is None)
+
+
 def _for_ampere(info: Any, q: View, k: View, v: View, form: Form, extras: Extras) -> Any:
     dims = cdiv(q.shape[3], 32) * 32, cdiv(v.shape[3], 32) * 32
     if max(dims) > 128:
@@ -102,7 +108,7 @@ def _for_ampere(info: Any, q: View, k: View, v: View, form: Form, extras: Extras
     if max(dims) <= 64 and q.shape[2] > 64:
         return _ampere.Config(128, 64, dims)
     # Long steps leave no registers for options, and need room for two blocks of 80 KiB.
-    is_plain = extras == Extras() and form.score is form.mask is None
+    is_plain = _is_plain(form, extras)
     has_room = info.max_shared > 160 * 1024
     is_long = is_plain and has_room and min(q.shape[2], k.shape[2]) > _FEW_KEYS
     return _ampere.Config(64, 128 if is_long else 64, dims, holds_queries=is_plain)
@@ -127,5 +133,7 @@ def _for_hopper(info: Any, q: View, k: View, v: View, form: Form, extras: Extras
     is_large = rows > config.rows and heads * cdiv(rows, config.rows) > info.multiprocessors
     return config._replace(
         stages=3 if consumers == 1 and widest <= 128 else 2,
+        # Turns need both consumers to start at the same key block, which options may not give.
+        takes_turns=consumers == 2 and _is_plain(form, extras),
         pairs=is_uneven and is_large and extras.starts is None,
     )
