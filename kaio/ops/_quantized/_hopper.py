@@ -91,13 +91,16 @@ class Block:
                 kaio.cp_async.commit()
                 kaio.cp_async.wait()
 
-    def unpacked(self, stage: Any, group: int) -> Any:
+    def unpacked(self, stage: Any, group: int, is_last: bool) -> Any:
         """Unpack a group to a fragment. In the packed layout, a lane needs only its own words."""
         bits, (line, quarter) = self.config.bits, divmod(kaio.warp.lane(), 4)
-        first, words, rows = kaio.warp.index() * 16 + line, GROUP * bits // 32, []
+        first, words = kaio.warp.index() * 16 + line, GROUP * bits // 32
+        rows: list[Any] = []
         for row in (first, first + 8):
             zero = self.factors[1][stage, group, row] if len(self.factors) > 1 else None
             own = [self.packed[stage][row, group * words + n + quarter] for n in range(0, words, 4)]
+            if is_last and len(rows) == 1:
+                kaio.tma.fence()  # `release` needs one, and it costs least right after these loads
             rows.append(
                 [pair for word in own for pair in integers_in(word, bits, zero, self.x.dtype)]
             )
@@ -112,8 +115,7 @@ class Block:
             stage = self.ring.wait()
             for n, part in enumerate(parts):
                 tokens = self.activations[stage][:, n * GROUP : (n + 1) * GROUP]
-                part.multiply(self.unpacked(stage, n), tokens.T, add=False)
-            kaio.tma.fence()  # `release` needs a fence, and here the running `wgmma` hides its cost
+                part.multiply(self.unpacked(stage, n, n == groups - 1), tokens.T, add=False)
             scales = [
                 totals.load_like(self.factors[0][stage, n][:, None], (left, 0))
                 for n in range(groups)
