@@ -159,7 +159,7 @@ def _swapped(name: str, module: Any, replacement: type[Replacement], reason: str
     if isinstance(module, replacement):  # an earlier call did it
         reason = None
     elif reason is None:
-        module.__class__ = swapped_class(replacement, type(module))  # type: ignore[arg-type]
+        module.__class__ = swapped_class(replacement, type(module))
     return name, replacement.part, reason
 
 

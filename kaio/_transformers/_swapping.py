@@ -35,7 +35,8 @@ class Replacement:
 
 def swapped_class(replacement: type[Replacement], original: type) -> type:
     """It keeps the name, by which transformers and its peers choose what to shard or initialise."""
-    return _class_for(replacement, original, tuple(map(id, replacement.copies(original))))
+    copied = tuple(map(id, replacement.copies(original)))
+    return _class_for(replacement, original, copied)  # type: ignore[arg-type]
 
 
 @functools.cache

@@ -80,7 +80,7 @@ def _wide_sum(term: Value) -> Value:
     """Add up a 64-bit integer in two pieces, since `redux` takes only 32 bits."""
     pieces = convert(term >> _PIECE_BITS, i32), convert(term, i32) & 2**_PIECE_BITS - 1
     high, low = (convert(_redux("add", each), term.dtype) for each in pieces)
-    return (high << _PIECE_BITS) + low  # type: ignore[no-any-return]
+    return (high << _PIECE_BITS) + low
 
 
 def _reduce_everywhere(combiner: Combiner, terms: Terms) -> Terms | None:
