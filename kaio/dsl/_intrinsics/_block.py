@@ -154,7 +154,8 @@ def _prefix(
     warps, last = _warps(), collectives.last_lane()
     if warps.const == 1:
         return _warp.prefix(combiner, caller, initial, exclusive)
-    scanned = lanes.scan(combiner, combiner.own(), WARP_SIZE)
+    own = lanes.start_scan(combiner, initial, collectives.thread_rank)
+    scanned = lanes.scan(combiner, own, WARP_SIZE)
     totals = _share_totals(scanned, last, caller)
     warp = collectives.thread_rank() >> 5
     previous = warp - (warp > 0)
@@ -279,7 +280,8 @@ def scan(
     Args:
         value: This thread's value, as for `reduce`.
         function: An associative function of two values, as for `reduce`.
-        initial: A value of the same structure, which comes before the first thread's.
+        initial: A value of the same structure, which comes before the first thread's. Only
+            the first thread's `initial` is used.
         exclusive: Whether to leave out this thread's own value. The first thread then gets
             `initial`. It is known at compile time.
 

@@ -1,5 +1,6 @@
 """Moves and combines values across the lanes of a warp. All of its lanes must take part."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kaio import ir
@@ -18,6 +19,7 @@ from kaio.dsl._core._value import (
 from kaio.dsl._intrinsics._collectives import ALL_LANES, has_full_warps, lane, last_lane
 from kaio.dsl._intrinsics._combiners import Builtin, Combiner, Terms
 from kaio.dsl._scalar._casts import bitcast
+from kaio.dsl._scalar._integers import select
 from kaio.dsl._scalar._overflow import convert
 from kaio.ir._targets import WARP_SIZE
 
@@ -136,6 +138,12 @@ def scan(combiner: Combiner, terms: Terms, lanes: int, count: Value | None = Non
     return terms
 
 
+def start_scan(combiner: Combiner, initial: Terms | None, rank: Callable[[], Value]) -> Terms:
+    """Return this thread's terms. Only the first thread's `initial` counts, as it joins its own."""
+    own = combiner.own()
+    return combiner.combine_if(rank() == 0, initial, own, own) if initial else own
+
+
 def finish_scan(
     combiner: Combiner,
     scanned: Terms,
@@ -148,11 +156,17 @@ def finish_scan(
     `earlier` is the total of the earlier warps of a block, and whether there are any.
     """
     if initial and exclusive:
-        terms = initial
-        for part, exists in filter(None, (earlier, move_all("up", scanned, 1, 0))):
-            terms = combiner.combine_if(exists, terms, part, terms)
-        return combiner.result(terms)
+        previous, has_previous = move_all("up", scanned, 1, 0)
+        if earlier:
+            before, exists = earlier
+            previous = combiner.combine_if(exists & has_previous, before, previous, previous)
+            initial = _select(exists, before, initial)
+        return combiner.result(_select(has_previous, previous, initial))
     if earlier:
         before, exists = earlier
         scanned = combiner.combine_if(exists, before, scanned, scanned)
-    return combiner.result(combiner.combine(initial, scanned) if initial else scanned)
+    return combiner.result(scanned)
+
+
+def _select(condition: Value, chosen: Terms, otherwise: Terms) -> Terms:
+    return tuple(select(condition, *pair) for pair in zip(chosen, otherwise, strict=True))

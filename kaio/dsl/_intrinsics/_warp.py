@@ -51,7 +51,8 @@ def prefix(
 ) -> Any:
     """Scan over the warp."""
     collectives.require_whole_warp(caller)
-    scanned = lanes.scan(combiner, combiner.own(), collectives.last_lane().hi + 1)
+    own = lanes.start_scan(combiner, initial, collectives.lane)
+    scanned = lanes.scan(combiner, own, collectives.last_lane().hi + 1)
     return lanes.finish_scan(combiner, scanned, initial, exclusive)
 
 
@@ -157,7 +158,8 @@ def scan(
     Args:
         value: This thread's value, as for `reduce`.
         function: An associative function of two values, as for `reduce`.
-        initial: A value of the same structure, which comes before the first thread's.
+        initial: A value of the same structure, which comes before the first thread's. Only
+            the first thread's `initial` is used.
         exclusive: Whether to leave out this thread's own value. The first thread then gets
             `initial`. It is known at compile time.
 

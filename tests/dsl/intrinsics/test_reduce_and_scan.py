@@ -76,6 +76,20 @@ def test_operands_are_combined_in_thread_order(team, declared, block):
 
 
 @TEAMS
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_only_the_first_threads_initial_counts(team, exclusive):
+    @kaio.kernel
+    def scan(x, starts):
+        i = kaio.thread_idx.x
+        x[i] = team.scan(x[i], operator.add, initial=starts[i], exclusive=exclusive)
+
+    x, starts = np.ones(70, np.float32), np.arange(1, 71, dtype=np.float32) * 100
+    scan[1, 70](x, starts)
+    place = np.arange(70) % (32 if team is kaio.warp else 70)
+    assert x.tolist() == (starts[np.arange(70) - place] + place + (not exclusive)).tolist()
+
+
+@TEAMS
 @DECLARED
 @pytest.mark.sim
 @pytest.mark.parametrize("block", [50, 128, 352])
