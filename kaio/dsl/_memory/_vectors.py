@@ -1,5 +1,6 @@
 """An array's `load` and `store`: runs of elements, as vectors, and as far as the array goes."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -128,7 +129,13 @@ def checked_fill(fill: Any, dtype: ScalarType) -> Value:
             f"fill must fit an array of {dtype}, and {fill} does not\n"
             f"The type's limits are {dtype}.min and {dtype}.max."
         )
-    return storable(fill, dtype)
+    filler = storable(fill, dtype)
+    if isinstance(fill, float) and math.isnan(filler.const) and not math.isnan(fill):
+        raise Refusal(
+            f"fill must fit an array of {dtype}, and {fill} would become NaN\n"
+            f"The type's limits are {dtype}.min and {dtype}.max."
+        )
+    return filler
 
 
 def _locate(array: View, key: Any, count: int, is_partial: bool) -> _Run:

@@ -242,10 +242,14 @@ def test_a_captured_array_has_load():
     assert out.tolist() == [*table, -1, -1]
 
 
-def test_a_fill_that_does_not_fit_is_named():
+@pytest.mark.parametrize(
+    ("dtype", "fill", "message"),
+    [(kaio.u8, -1, "u8, and -1 does not"), (kaio.f8e4m3, -np.inf, "f8e4m3, and -inf would become")],
+)
+def test_a_fill_that_does_not_fit_is_named(dtype, fill, message):
     @kaio.kernel
     def first(out):
-        out[0] = out.load(4, 4, fill=-1)[3]
+        out[0] = out.load(4, 4, fill=fill)[3]
 
-    with pytest.raises(kaio.CompileError, match="fill must fit an array of u8, and -1 does not"):
-        first[1, 1](np.zeros(6, np.uint8))
+    with pytest.raises(kaio.CompileError, match=f"fill must fit an array of {message}"):
+        first[1, 1](np.zeros(6, dtype))
